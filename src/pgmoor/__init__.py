@@ -1,0 +1,1 @@
+"""Attach lake tables to a stock PostgreSQL."""

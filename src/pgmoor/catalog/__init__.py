@@ -1,0 +1,1 @@
+"""The pgmoor schema: sources, and the foreign tables that link to them."""

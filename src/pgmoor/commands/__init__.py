@@ -1,0 +1,1 @@
+"""Statements that pgmoor adds to PostgreSQL's."""

@@ -1,0 +1,71 @@
+"""What the engine is asked to do. Plain data, sent to a worker process."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from pgmoor.values.zones import UTC, Zone
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """Loaded as pgtypes.engine_type(oid, typmod), which must exist."""
+
+    name: str
+    oid: int
+    typmod: int = -1
+    nullable: bool = True
+
+
+@dataclass(frozen=True)
+class LocalInput:
+    """Rows from PostgreSQL, which the job's SQL finds in a table of this name."""
+
+    name: str
+    columns: tuple[InputColumn, ...]
+    selects: tuple[str, ...]  # PostgreSQL queries that together give the rows, one bounded chunk each
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    """The job's SQL gives it as the type's engine_type, or as VARCHAR that holds PostgreSQL's text for it."""
+
+    oid: int
+    binary: bool = False
+
+
+class Encoding(Enum):
+    DATA_ROWS = auto()  # DataRow messages
+    ARROW = auto()  # each chunk an Arrow IPC stream of the engine's own values
+    ARROW_TEXT = auto()  # the same, with every column as PostgreSQL's text
+    PLAN = auto()  # no rows; Summary.plan is set, and nothing runs
+    PROFILE = auto()  # no rows; Summary.plan is set, with what the run measured
+
+
+@dataclass(frozen=True)
+class Job:
+    sql: str
+    outputs: tuple[OutputColumn, ...]  # may be empty: the SQL then gives one column, which is ignored
+    encoding: Encoding = Encoding.DATA_ROWS
+    zone: Zone = UTC
+    inputs: tuple[LocalInput, ...] = ()
+    spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
+    tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
+    memory_limit: int | None = None  # bytes; can only lower the pool's limit
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node of DuckDB's plan."""
+
+    name: str
+    details: dict[str, str]
+    children: tuple["Operator", ...]
+    estimated_rows: int | None = None
+    actual_rows: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    plan: Operator | None = None

@@ -1,0 +1,1 @@
+"""The server that clients connect to. Relays what it does not understand."""

@@ -1,0 +1,1 @@
+"""From a location to a snapshot, and from a snapshot to a scan."""

@@ -1,0 +1,1 @@
+"""What runs where. Pushdown changes speed, never the answer."""

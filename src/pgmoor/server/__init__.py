@@ -1,0 +1,1 @@
+"""Running the whole: settings, the home folder, the private PostgreSQL."""

@@ -1,0 +1,1 @@
+"""SQL as text: tokens, statement boundaries and quoting. Knows no catalog."""

@@ -1,0 +1,110 @@
+"""PostgreSQL's tokens, plus names in backticks.
+
+Never fails: what is malformed comes out as symbols, and PostgreSQL is the one to complain about it.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    WORD = auto()  # a keyword or bare name; the value is folded to lower case
+    QUOTED = auto()
+    BACKTICK = auto()
+    STRING = auto()
+    NUMBER = auto()
+    PARAMETER = auto()
+    SYMBOL = auto()
+
+
+class Token(NamedTuple):
+    kind: Kind
+    value: str  # without quotes and escapes
+    start: int
+    end: int
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in (Kind.WORD, Kind.QUOTED, Kind.BACKTICK)
+
+    @property
+    def key(self) -> str:
+        """The keyword or symbol that this is; empty for data, so that no string passes for syntax."""
+        return self.value if self.kind is Kind.WORD or self.kind is Kind.SYMBOL else ""
+
+
+def _pattern(escape_prefix: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"""(?:[ \t\n\r\f\v]++|--[^\n\r]*+)*+(?:
+          (?P<escaped>{escape_prefix}'(?:[^'\\]++|\\.|'')*+')
+        | (?P<word>[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_$\x80-\U0010ffff]*+)
+        | (?P<string>'(?:[^']++|'')*+')
+        | (?P<quoted>"(?:[^"]++|"")*+")
+        | (?P<backtick>`(?:[^`]++|``)*+`)
+        | (?P<number>(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
+        | (?P<parameter>\$[0-9]++)
+        | (?P<dollar>\$(?:[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+)?\$)
+        | (?P<comment>/\*)
+        | (?P<open>['"].*+)
+        | (?P<symbol>::|=>|.))""",
+        re.VERBOSE | re.DOTALL,
+    )
+
+
+_PATTERNS = {True: _pattern("[eE]"), False: _pattern("[eE]?")}
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_ESCAPE = re.compile(r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_QUOTES = {"string": Kind.STRING, "quoted": Kind.QUOTED, "backtick": Kind.BACKTICK}
+_PLAIN = {"number": Kind.NUMBER, "parameter": Kind.PARAMETER}
+
+
+def fold(name: str) -> str:
+    """Lower case as PostgreSQL applies it to a bare name: ASCII letters only."""
+    return name.lower() if name.isascii() else name.translate(_FOLD)
+
+
+def tokenize(text: str, standard_strings: bool = True) -> Iterator[Token]:
+    match_at = _PATTERNS[standard_strings].match
+    end = 0
+    while match := match_at(text, end):
+        group = match.lastgroup or ""
+        start, end = match.span(group)
+        raw = match[group]
+        if group == "word":
+            yield Token(Kind.WORD, fold(raw), start, end)
+        elif group in _QUOTES:
+            yield Token(_QUOTES[group], raw[1:-1].replace(raw[0] * 2, raw[0]), start, end)
+        elif group == "escaped":
+            yield Token(Kind.STRING, _ESCAPE.sub(_unescape, raw[raw.index("'") + 1 : -1]), start, end)
+        elif group == "comment" or group == "dollar":
+            close = _comment_end(text, end) if group == "comment" else text.find(raw, end)
+            if close < 0:
+                yield Token(Kind.SYMBOL, text[start:], start, len(text))
+                return
+            if group == "dollar":
+                yield Token(Kind.STRING, text[end:close], start, close + len(raw))
+            end = close + len(raw)
+        else:
+            yield Token(_PLAIN.get(group, Kind.SYMBOL), raw, start, end)
+
+
+def _comment_end(text: str, position: int) -> int:
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(text, position):
+        depth += 1 if edge[0] == "/*" else -1
+        if depth == 0:
+            return edge.start()
+    return -1
+
+
+def _unescape(match: re.Match[str]) -> str:
+    if match[0] == "''":
+        return "'"
+    if match[5]:
+        return _CONTROLS.get(match[5], match[5])
+    return chr(int(match[1], 8) if match[1] else int(match[2] or match[3] or match[4], 16))

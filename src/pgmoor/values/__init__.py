@@ -1,0 +1,1 @@
+"""Columns of values between Arrow and PostgreSQL's text and binary forms."""

@@ -1,0 +1,1 @@
+"""PostgreSQL's protocol as bytes and messages. Opens no sockets."""

@@ -1,0 +1,79 @@
+"""Messages that a server sends."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pgmoor.errors import SqlError
+from pgmoor.wire.framing import Body, Message, pack_values
+
+PARSE_COMPLETE = Message(b"1", b"").encode()
+BIND_COMPLETE = Message(b"2", b"").encode()
+CLOSE_COMPLETE = Message(b"3", b"").encode()
+NO_DATA = Message(b"n", b"").encode()
+PORTAL_SUSPENDED = Message(b"s", b"").encode()
+EMPTY_QUERY = Message(b"I", b"").encode()
+
+AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL = 0, 10, 11, 12
+
+_FIELD = struct.Struct("!IhIhih")
+
+
+class Field(NamedTuple):
+    """One column of a RowDescription."""
+
+    name: bytes
+    table: int = 0
+    column: int = 0
+    oid: int = 25
+    size: int = -1
+    typmod: int = -1
+    format: int = 0
+
+
+def row_description(fields: Sequence[Field]) -> bytes:
+    columns = b"".join(field.name + b"\0" + _FIELD.pack(*field[1:]) for field in fields)
+    return Message(b"T", len(fields).to_bytes(2) + columns).encode()
+
+
+def read_row_description(data: bytes) -> tuple[Field, ...]:
+    body = Body(data)
+    return tuple(Field(body.string(), *_FIELD.unpack(body.take(_FIELD.size))) for _ in range(body.number(2)))
+
+
+def data_row(values: Sequence[bytes | None]) -> bytes:
+    return Message(b"D", pack_values(tuple(values))).encode()
+
+
+def command_complete(tag: str) -> bytes:
+    return Message(b"C", tag.encode() + b"\0").encode()
+
+
+def ready(status: bytes) -> bytes:
+    return Message(b"Z", status).encode()
+
+
+def authentication(code: int, data: bytes = b"") -> bytes:
+    return Message(b"R", code.to_bytes(4) + data).encode()
+
+
+def parameter_status(name: str, value: str) -> bytes:
+    return Message(b"S", f"{name}\0{value}\0".encode()).encode()
+
+
+def read_report(data: bytes) -> dict[bytes, bytes]:
+    """The fields of an ErrorResponse or NoticeResponse, by their one-letter codes."""
+    return {field[:1]: field[1:] for field in data.split(b"\0") if field}
+
+
+def write_report(kind: bytes, fields: dict[bytes, bytes]) -> bytes:
+    return Message(kind, b"".join(code + value + b"\0" for code, value in fields.items()) + b"\0").encode()
+
+
+def report(error: SqlError, severity: str = "ERROR", codec: str = "utf-8") -> bytes:
+    """An ErrorResponse, or a NoticeResponse for a milder severity."""
+    fields = {b"S": severity, b"V": severity, b"C": error.sqlstate, b"M": error.message}
+    extras = {b"D": error.detail, b"H": error.hint, b"P": error.position}
+    fields |= {code: str(value) for code, value in extras.items() if value}
+    encoded = {code: text.replace("\0", "\\0").encode(codec, "replace") for code, text in fields.items()}
+    return write_report(b"E" if severity in ("ERROR", "FATAL") else b"N", encoded)

@@ -1,0 +1,89 @@
+"""Cutting a byte stream into messages."""
+
+import struct
+from typing import NamedTuple
+
+from pgmoor.errors import SqlError, SqlState
+
+HEADER = struct.Struct("!cI")
+MAX_STARTUP_BYTES = 10_000  # PostgreSQL's own limits
+MAX_MESSAGE_BYTES = 1 << 30
+
+
+class Message(NamedTuple):
+    kind: bytes  # one byte; empty for a start-up packet
+    body: bytes
+
+    def encode(self) -> bytes:
+        return self.kind + (len(self.body) + 4).to_bytes(4) + self.body
+
+
+class Framer:
+    """Takes bytes split anywhere and gives whole messages."""
+
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
+        self.buffer = bytearray()
+        self.limit = limit
+
+    def feed(self, data: bytes) -> None:
+        self.buffer += data
+
+    def next(self) -> Message | None:
+        return self._cut(1, self.limit)
+
+    def next_startup(self) -> Message | None:
+        return self._cut(0, MAX_STARTUP_BYTES)
+
+    def _cut(self, skip: int, limit: int) -> Message | None:
+        buffer = self.buffer
+        if len(buffer) < skip + 4:
+            return None
+        length = int.from_bytes(buffer[skip : skip + 4])
+        if not 4 <= length <= limit:
+            raise SqlError(
+                SqlState.PROTOCOL_VIOLATION,
+                f"invalid message length {length}",
+                f"Connect with a PostgreSQL client, and keep each message under {limit} bytes.",
+            )
+        if len(buffer) < skip + length:
+            return None
+        with memoryview(buffer) as view:
+            message = Message(bytes(view[:skip]), bytes(view[skip + 4 : skip + length]))
+        del buffer[: skip + length]
+        return message
+
+
+class Body:
+    """Reads the fields of one message in order."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.offset = 0
+
+    def take(self, count: int) -> bytes:
+        if not 0 <= count <= len(self.data) - self.offset:
+            raise SqlError(SqlState.PROTOCOL_VIOLATION, "invalid message format", "Update the client's driver.")
+        self.offset += count
+        return self.data[self.offset - count : self.offset]
+
+    def number(self, size: int, signed: bool = False) -> int:
+        return int.from_bytes(self.take(size), signed=signed)
+
+    def numbers(self, size: int) -> tuple[int, ...]:
+        return tuple(self.number(size) for _ in range(self.number(2)))
+
+    def string(self) -> bytes:
+        return self.take(self.data.find(b"\0", self.offset) + 1 - self.offset or -1)[:-1]
+
+    def values(self) -> tuple[bytes | None, ...]:
+        sizes = (self.number(4, signed=True) for _ in range(self.number(2)))
+        return tuple(None if size == -1 else self.take(size) for size in sizes)
+
+
+def pack_numbers(numbers: tuple[int, ...], size: int) -> bytes:
+    return len(numbers).to_bytes(2) + b"".join(number.to_bytes(size) for number in numbers)
+
+
+def pack_values(values: tuple[bytes | None, ...]) -> bytes:
+    fields = (b"\xff\xff\xff\xff" if value is None else len(value).to_bytes(4) + value for value in values)
+    return len(values).to_bytes(2) + b"".join(fields)
