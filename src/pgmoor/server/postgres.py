@@ -1,0 +1,168 @@
+"""The private PostgreSQL: one cluster in one folder, on loopback, that never outlives this process.
+
+The caller sees to it that only one process at a time uses the folder.
+"""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+import psutil
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.server import binaries
+from pgmoor.server.account import account_for
+from pgmoor.server.settings import LOOPBACK
+
+log = logging.getLogger(__name__)
+
+SUPERUSER: Final = "postgres"
+_CTYPE: Final = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+_MB: Final = 1 << 20
+_PID_LINE, _STATUS_LINE = 0, 7  # of postmaster.pid
+
+
+@dataclass(frozen=True)
+class Postgres:
+    url: str = field(repr=False)  # the superuser's
+    binaries: binaries.Binaries
+    process: subprocess.Popen[bytes]
+    log: Path
+
+
+@contextmanager
+def private_postgres(folder: Path, options: Mapping[str, str] | None = None) -> Iterator[Postgres]:
+    """Run the cluster in `folder`, making it first if need be. `options` are server settings for this run."""
+    cluster = _Cluster(folder.absolute())
+    if not cluster.data.exists():
+        cluster.initialize()
+    cluster.clear_stale_lock()
+    password = cluster.password.read_text()
+    port = free_port()
+    settings = {"listen_addresses": LOOPBACK, "port": str(port), "unix_socket_directories": "", **(options or {})}
+    with cluster.started(settings) as process:
+        url = f"postgresql://{SUPERUSER}:{password}@{LOOPBACK}:{port}/postgres"
+        yield Postgres(url, cluster.binaries, process, cluster.log)
+
+
+def free_port(*preferred: int) -> int:
+    """The first of `preferred` that is free on loopback, else any free port."""
+    for port in preferred:
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            return port
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class _Cluster:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = folder / "data"
+        self.password = folder / "password"
+        self.log = folder / "log"
+        self.binaries = binaries.find(int((self.data / "PG_VERSION").read_text()) if self.data.exists() else None)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.account = account_for(folder)
+
+    def initialize(self) -> None:
+        """Build the cluster aside and rename it, so that an interrupted first run leaves nothing half made."""
+        log.info("creating a PostgreSQL %d cluster in %s", self.binaries.major, self.data)
+        for abandoned in self.folder.glob("draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        draft = self.folder / f"draft-{secrets.token_hex(4)}"
+        with open(self.password, "w") as file:
+            os.fchmod(file.fileno(), 0o600)
+            os.fchown(file.fileno(), self.folder.stat().st_uid, -1)
+            file.write(secrets.token_hex(16))
+            file.flush()
+            os.fsync(file.fileno())
+        login = [f"--username={SUPERUSER}", f"--pwfile={self.password}", "--auth=scram-sha-256"]
+        locale = ["--encoding=UTF8", "--locale=C", f"--lc-ctype={_CTYPE}"]
+        with self._spawn("initdb", f"--pgdata={draft}", "--no-instructions", *login, *locale) as initdb:
+            if initdb.wait() != 0:
+                raise self._failure("could not create the private PostgreSQL")
+        with open(draft / "postgresql.conf", "a") as file:
+            file.writelines(f"{name} = {value}\n" for name, value in _defaults().items())
+        draft.rename(self.data)
+
+    def clear_stale_lock(self) -> None:
+        """PostgreSQL takes any process with the recorded id, even a zombie, for a server that is still running."""
+        pid = self._lock_line(_PID_LINE)
+        with suppress(psutil.Error, ValueError, OSError):
+            previous = psutil.Process(int(pid))
+            if previous.name() == "postgres" and self.data.samefile(previous.cwd()):
+                previous.send_signal(signal.SIGINT)
+                while previous.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.02)
+        (self.data / "postmaster.pid").unlink(missing_ok=True)
+
+    @contextmanager
+    def started(self, settings: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+        server = self._spawn("postgres", "-D", str(self.data), *(f"--{k}={v}" for k, v in settings.items()))
+        # The guard's input ends when this process does, even by SIGKILL. It then asks for a fast shutdown.
+        script = f"read _; kill -s INT {server.pid}"
+        with subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True) as guard:
+            try:
+                while self._lock_line(_STATUS_LINE) != "ready":
+                    if server.poll() is not None:
+                        raise self._failure("the private PostgreSQL did not start")
+                    time.sleep(0.005)
+                yield server
+            finally:
+                server.send_signal(signal.SIGINT)
+                guard.kill()
+                server.wait()
+
+    def _spawn(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
+        if self.log.exists():
+            self.log.replace(self.log.with_suffix(".previous"))
+        with open(self.log, "ab") as output:
+            return subprocess.Popen(
+                [*self.account.prefix, self.binaries.folder / program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.folder,
+                # The user's PGHOST, PGDATA and the like are about some other server.
+                env={name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"},
+                start_new_session=True,  # Ctrl-C is for pgmoor, which stops its parts in order
+                **self.account.popen,
+            )
+
+    def _lock_line(self, number: int) -> str:
+        try:
+            return (self.data / "postmaster.pid").read_text(errors="replace").splitlines()[number].strip()
+        except (FileNotFoundError, IndexError):
+            return ""
+
+    def _failure(self, message: str) -> SqlError:
+        last_words = "\n".join(self.log.read_text(errors="replace").strip().splitlines()[-4:])
+        return SqlError(SqlState.SYSTEM_ERROR, message, f'Its log is "{self.log}".', last_words)
+
+
+def _defaults() -> dict[str, str]:
+    """Written once to postgresql.conf, so that ALTER SYSTEM overrides them."""
+    memory = psutil.virtual_memory().total // _MB
+    return {
+        "shared_buffers": f"{min(max(memory // 16, 128), 512)}MB",  # the engine needs the larger share
+        "effective_cache_size": f"{memory // 2}MB",
+        "work_mem": "32MB",
+        "maintenance_work_mem": "256MB",
+        "max_wal_size": "2GB",
+        "random_page_cost": "1.1",
+        "dynamic_shared_memory_type": "mmap",  # a container's /dev/shm is often too small for a parallel join
+        "jit": "off",  # lake-sized estimates would have nearly every plan compiled
+        "log_min_messages": "fatal",  # query trees come at level LOG, literals included
+        "log_min_error_statement": "panic",  # a statement may hold a secret
+    }

@@ -1,0 +1,90 @@
+"""Fixtures for every package. PGMOOR_POSTGRES_BIN picks the PostgreSQL that they run."""
+
+import resource
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+from support.servers import Cluster, Moor, fresh_name
+
+from pgmoor.server.postgres import private_postgres
+
+MEMORY_LIMIT = 8 << 30  # for each process, servers included: a runaway test fails before the machine does
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_configure():
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, hard))
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    options = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "128MB", "max_connections": "200"}
+    with private_postgres(tmp_path_factory.mktemp("cluster") / "postgres", options) as postgres:
+        yield Cluster(postgres)
+
+
+@pytest.fixture(scope="session")
+def plain_url(cluster):
+    """A database that pgmoor never touches."""
+    return cluster.create_database()
+
+
+@pytest.fixture
+def pg(plain_url):
+    with psycopg.connect(plain_url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session")
+def moor(cluster, tmp_path_factory):
+    server = Moor(tmp_path_factory.mktemp("moor"), cluster.create_database())
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def start_moor(cluster, tmp_path_factory):
+    """Starts servers for this test alone, each on a fresh database unless given one."""
+    with ExitStack() as servers:
+
+        def start(database_url=None, *flags):
+            server = Moor(tmp_path_factory.mktemp("moor"), database_url or cluster.create_database(), *flags)
+            servers.callback(server.stop)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def schema(moor):
+    """The name of a fresh schema in `moor`'s database."""
+    name = fresh_name("schema")
+    with psycopg.connect(moor.direct_url, autocommit=True) as admin:
+        admin.execute(f"CREATE SCHEMA {name}")
+    return name
+
+
+def _connect(url, schema):
+    return psycopg.connect(url, autocommit=True, options=f"-c search_path={schema},public")
+
+
+@pytest.fixture
+def db(moor, schema):
+    """Through the gateway."""
+    with _connect(moor.url, schema) as connection:
+        yield connection
+
+
+@pytest.fixture
+def direct(moor, schema):
+    """To the same database and schema as `db`, around the gateway."""
+    with _connect(moor.direct_url, schema) as connection:
+        yield connection
