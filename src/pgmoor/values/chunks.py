@@ -1,0 +1,31 @@
+"""Encoded rows, ready for a socket. Light enough for the gateway's process to import."""
+
+from dataclasses import dataclass
+from typing import Final
+
+_END_SIZE: Final = 4
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Protocol messages, one per row."""
+
+    data: bytes
+    count: int
+    ends: bytes  # native int32, where each message ends; a split keeps the origin, so the last is the end of data
+
+    def split(self, count: int) -> tuple["Rows", "Rows"]:
+        """The first `count` rows, or all if there are fewer, and the rest."""
+        if count <= 0:
+            return NO_ROWS, self
+        if count >= self.count:
+            return self, NO_ROWS
+        ends = memoryview(self.ends).cast("i")
+        cut = len(self.data) - (ends[-1] - ends[count - 1])
+        return (
+            Rows(self.data[:cut], count, self.ends[: count * _END_SIZE]),
+            Rows(self.data[cut:], self.count - count, self.ends[count * _END_SIZE :]),
+        )
+
+
+NO_ROWS: Final = Rows(b"", 0, b"")
