@@ -1,0 +1,76 @@
+"""Columns as PostgreSQL's send functions encode them."""
+
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmoor import pgtypes
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.values import datetimes
+from pgmoor.values.buffers import Vector, concat, flags, numbers, packed, plain
+from pgmoor.values.formats import has_binary
+from pgmoor.values.lists import list_binary, take_apart
+from pgmoor.values.numerics import numeric_binary
+from pgmoor.values.scalars import from_hex, typed
+from pgmoor.values.text import to_text
+
+_JSONB_VERSION: Final = b"\x01"
+_NUMBERS: Final = {
+    pgtypes.INT2: "i2",
+    pgtypes.INT4: "i4",
+    pgtypes.INT8: "i8",
+    pgtypes.FLOAT4: "f4",
+    pgtypes.FLOAT8: "f8",
+}
+
+
+def to_binary(array: pa.Array | pa.ChunkedArray, oid: int) -> pa.Array:
+    """A binary array, from engine values or from PostgreSQL's text."""
+    if not has_binary(oid):
+        raise SqlError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f"cannot send the type with OID {oid} in binary format",
+            hint="Ask for the column in text format.",
+        )
+    array = plain(array)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.binary())
+    if (element := pgtypes.ELEMENTS.get(oid)) is not None:
+        lists = take_apart(array)
+        return list_binary(lists, to_binary(lists.elements, element), element)
+    if fields := _fixed_fields(array, oid):
+        return packed(*((f">{field.dtype.char}", field) for field in fields), count=len(array), nulls=array)
+    match oid:
+        case pgtypes.BYTEA:
+            return typed(array, oid)
+        case pgtypes.NUMERIC:
+            return numeric_binary(to_text(array, oid))
+        case pgtypes.UUID:
+            return from_hex(pc.replace_substring(array, "-", ""))
+        case pgtypes.JSONB:
+            return concat(_JSONB_VERSION, to_text(array, oid).view(pa.binary()))
+    return to_text(array, oid).view(pa.binary())
+
+
+def _fixed_fields(array: pa.Array, oid: int) -> list[Vector]:
+    """The numbers that a type of fixed width is sent as; none for any other type."""
+    match oid:
+        case pgtypes.BOOL:
+            return [flags(typed(array, oid))]
+        case pgtypes.INT2 | pgtypes.INT4 | pgtypes.INT8:
+            return [numbers(typed(array, oid), _NUMBERS[oid])]
+        case pgtypes.FLOAT4 | pgtypes.FLOAT8:
+            values = numbers(typed(array, oid), _NUMBERS[oid])
+            return [np.where(np.isnan(values), np.nan, values)]  # the one NaN that PostgreSQL reads from text
+        case pgtypes.DATE:
+            return [datetimes.days(array)]
+        case pgtypes.TIME:
+            return [datetimes.times(array)]
+        case pgtypes.TIMESTAMP | pgtypes.TIMESTAMPTZ:
+            return [datetimes.instants(array)]
+        case pgtypes.INTERVAL:
+            months, days, micros = datetimes.intervals(array)
+            return [micros, days, months]
+    return []

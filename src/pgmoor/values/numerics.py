@@ -1,0 +1,101 @@
+"""numeric: decimals to text, and text to base-10000 digits or back to decimals."""
+
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmoor import pgtypes
+from pgmoor.values.buffers import (
+    Vector,
+    choose,
+    concat,
+    contents,
+    flags,
+    from_contents,
+    from_numbers,
+    holding,
+    numbers,
+    packed,
+    patch,
+    sizes,
+)
+
+_WIDEST_DECIMAL: Final = 76
+_ZEROS: Final = ["", "0", "00", "000"]
+_NEGATIVE: Final = 0x4000
+_SPECIAL_LETTERS: Final = b"NI"
+_SPECIALS: Final = {"NaN": (0xC000, 0), "Infinity": (0xD000, 32), "-Infinity": (0xF000, 32)}  # sign word, scale
+
+
+def numeric_text(array: pa.Array) -> pa.Array:
+    """From the unscaled integers, because Arrow prints small decimals with an exponent."""
+    if pa.types.is_integer(array.type):
+        return array.cast(pa.string())
+    scale = array.type.scale
+    words = numbers(array, f"({array.type.byte_width // 8},)i8")
+    low, negative = words[:, 0], words[:, -1] < 0
+    if (words[:, 1:] == (low >> 63)[:, None]).all():
+        figures = from_numbers(np.abs(low), pa.uint64(), array).cast(pa.string())
+    else:
+        unscaled = array.view(_decimal(array.type.precision, 0))
+        figures = pc.ascii_ltrim(unscaled.cast(pa.string()), "-")
+    if scale:
+        figures = pc.binary_replace_slice(pc.ascii_lpad(figures, scale + 1, "0"), -scale, -scale, ".")
+    return concat(choose(["", "-"], negative), figures) if negative.any() else figures
+
+
+def numeric_binary(text: pa.Array) -> pa.Array:
+    special = holding(text, _SPECIAL_LETTERS)
+    finite = patch(text, special, "0").fill_null("0")
+    signs = np.where(flags(pc.starts_with(finite, "-")), _NEGATIVE, 0)
+    scales = _scales(finite)
+    figures = pc.ascii_ltrim(pc.replace_substring(finite, ".", ""), "-0")
+    whole = np.where(sizes(figures) > 0, sizes(figures) - scales, 4)  # figures before the point; 4 gives zero weight 0
+    figures = pc.ascii_rtrim(figures, "0")
+    before = -whole & 3
+    offsets, data = contents(concat(choose(_ZEROS, before), figures, choose(_ZEROS, -(before + sizes(figures)) & 3)))
+    quads = (data - ord("0")).reshape(-1, 4)
+    groups = (quads[:, 0] * 10 + quads[:, 1]).astype(np.uint16) * 100 + (quads[:, 2] * 10 + quads[:, 3])
+    if special.any():
+        for name, (sign, scale) in _SPECIALS.items():
+            mask = flags(pc.equal(text, name))
+            signs[mask], scales[mask] = sign, scale
+    fields = (">u2", np.diff(offsets) >> 2), (">i2", (whole - 1) >> 2), (">u2", signs), (">u2", scales)
+    body = from_contents(offsets >> 1, groups.astype(">u2").view(np.uint8))
+    return concat(packed(*fields, count=len(text), nulls=text), body)
+
+
+def declared_decimal(typmod: int) -> pa.DataType | None:
+    """The decimal that holds every finite value of numeric(p, s), if there is one."""
+    if (size := pgtypes.numeric_size(typmod)) is None:
+        return None
+    precision, scale = size
+    width = max(precision, scale, precision - scale)
+    return _decimal(width, max(scale, 0)) if width <= _WIDEST_DECIMAL else None
+
+
+def to_decimal(text: pa.Array, typmod: int) -> pa.Array | None:
+    """None if some value fits no decimal."""
+    if holding(text, _SPECIAL_LETTERS).any():
+        return None
+    if (declared := declared_decimal(typmod)) is not None:
+        return text.cast(declared)
+    figures = pc.ascii_ltrim(text.fill_null("0"), "-0")
+    scales = _scales(figures)
+    scale = int(scales.max(initial=0))
+    width = scale + int((sizes(figures) - scales - (scales > 0)).max(initial=0))
+    for precision in (pgtypes.MAX_DECIMAL_WIDTH, _WIDEST_DECIMAL):
+        if width <= precision:
+            return text.cast(_decimal(precision, scale))
+    return None
+
+
+def _decimal(precision: int, scale: int) -> pa.DataType:
+    return (pa.decimal128 if precision <= pgtypes.MAX_DECIMAL_WIDTH else pa.decimal256)(precision, scale)
+
+
+def _scales(text: pa.Array) -> Vector:
+    point = numbers(pc.find_substring(text, "."), np.int32)
+    return np.where(point < 0, 0, sizes(text) - point - 1)

@@ -1,0 +1,116 @@
+"""Encoded columns to protocol messages, a whole batch at a time."""
+
+import struct
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmoor import pgtypes
+from pgmoor.values.buffers import (
+    Vector,
+    check_size,
+    concat,
+    contents,
+    flags,
+    holding,
+    length_words,
+    packed,
+    patch,
+    plain,
+    sizes,
+)
+from pgmoor.values.chunks import Rows
+from pgmoor.values.text import to_text
+
+_DATA_ROW: Final = ord("D")
+_COPY_DATA: Final = ord("d")
+_END_OF_COPY: Final = b"\\."
+# The backslash comes first, so that those of the other escapes stay single.
+_ESCAPES: Final = {"\\": "\\", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v": "v"}
+
+
+def data_rows(columns: Sequence[pa.Array], count: int) -> Rows:
+    """DataRow messages, from the results of to_text and to_binary."""
+    return _tuples(_DATA_ROW, columns, count)
+
+
+def copy_rows(
+    columns: Sequence[pa.Array],
+    count: int,
+    format: Literal["text", "csv", "binary"] = "text",
+    delimiter: str | None = None,
+    null: str | None = None,
+) -> Rows:
+    """CopyData messages as COPY TO writes them, with its defaults, and without a header or a trailer."""
+    if format == "binary":
+        return _tuples(_COPY_DATA, columns, count)
+    csv = format == "csv"
+    delimiter = delimiter or ("," if csv else "\t")
+    null = null if null is not None else "" if csv else "\\N"
+    protect = partial(_csv_field, null=null, alone=len(columns) == 1) if csv else _text_field
+    fields = [protect(_bytes(column), delimiter).fill_null(null.encode()) for column in columns]
+    lengths = sum(map(sizes, fields), np.full(count, 4 + max(len(fields), 1), np.int64))
+    separated = [piece for field in fields for piece in (delimiter.encode(), field)][1:]
+    return _messages(lengths, [packed(("u1", _COPY_DATA), (">i4", lengths), count=count), *separated, b"\n"])
+
+
+def array_parameter(text: pa.Array | pa.ChunkedArray) -> bytes:
+    """A whole column as one text[] value, in binary format."""
+    values = _bytes(to_text(text, pgtypes.TEXT))
+    if len(values) == 0:
+        return struct.pack(">iii", 0, 0, pgtypes.TEXT)
+    _, data = contents(concat(packed((">i4", length_words(values)), count=len(values)), values, skip_nulls=True))
+    return struct.pack(">iiiii", 1, values.null_count > 0, pgtypes.TEXT, len(values), 1) + data.data
+
+
+def _bytes(column: pa.Array) -> pa.Array:
+    return plain(column).view(pa.binary())
+
+
+def _tuples(tag: int, columns: Sequence[pa.Array], count: int) -> Rows:
+    """A count of fields, then each with its length: a DataRow and a row of binary COPY are alike."""
+    columns = [_bytes(column) for column in columns]
+    words = [length_words(column) for column in columns]
+    lengths = np.full(count, 6 + 4 * len(columns), np.int64)
+    for word in words:
+        lengths += np.maximum(word, 0)
+    fields: list[tuple[str, Vector | int]] = [("u1", tag), (">i4", lengths), (">i2", len(columns))]
+    pieces = []
+    # Joining costs by the piece, so everything of a fixed width is packed together first.
+    for column, word in zip(columns, words, strict=True):
+        fields.append((">i4", word))
+        if count and word[0] > 0 and (word == word[0]).all():
+            layout = f"V{word[0]}"
+            fields.append((layout, contents(column)[1].view(layout)))  # type: ignore[call-overload]
+        else:
+            pieces += [packed(*fields, count=count), column]
+            fields = []
+    return _messages(lengths, [*pieces, packed(*fields, count=count)] if fields else pieces)
+
+
+def _messages(lengths: Vector, pieces: Sequence[pa.Array | bytes]) -> Rows:
+    check_size(int(lengths.sum()) + len(lengths))
+    offsets, data = contents(concat(*pieces, skip_nulls=True) if len(pieces) > 1 else pieces[0])
+    return Rows(data.tobytes(), len(lengths), offsets[1:].tobytes())
+
+
+def _text_field(column: pa.Array, delimiter: str) -> pa.Array:
+    escapes = _ESCAPES | {delimiter: _ESCAPES.get(delimiter, delimiter)}
+
+    def escape(values: pa.Array) -> pa.Array:
+        for character, letter in escapes.items():
+            values = pc.replace_substring(values, character, "\\" + letter)
+        return values
+
+    return patch(column, holding(column, "".join(escapes).encode()), escape)
+
+
+def _csv_field(column: pa.Array, delimiter: str, null: str, alone: bool) -> pa.Array:
+    quoted = holding(column, f'{delimiter}"\n\r'.encode()) | flags(pc.equal(column, null.encode()))
+    if alone:
+        quoted |= flags(pc.equal(column, _END_OF_COPY))
+    return patch(column, quoted, lambda values: concat(b'"', pc.replace_substring(values, '"', '""'), b'"'))

@@ -1,0 +1,42 @@
+"""The types whose Arrow values and PostgreSQL's are the same thing: booleans, integers, floats and bytea."""
+
+import binascii
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmoor import pgtypes
+from pgmoor.values.buffers import concat, contents, from_contents, is_text
+
+ARROW_TYPES: Final = {
+    pgtypes.BOOL: pa.bool_(),
+    pgtypes.BYTEA: pa.binary(),
+    pgtypes.INT2: pa.int16(),
+    pgtypes.INT4: pa.int32(),
+    pgtypes.INT8: pa.int64(),
+    pgtypes.FLOAT4: pa.float32(),
+    pgtypes.FLOAT8: pa.float64(),
+}
+
+
+def typed(array: pa.Array, oid: int) -> pa.Array:
+    """As ARROW_TYPES[oid], from engine values or from PostgreSQL's text."""
+    if is_text(array) and oid == pgtypes.BOOL:
+        return pc.equal(array, "t")
+    if is_text(array) and oid == pgtypes.BYTEA:
+        return from_hex(pc.binary_replace_slice(array, 0, 2, ""))
+    return array.cast(ARROW_TYPES[oid])
+
+
+def bytea_text(array: pa.Array) -> pa.Array:
+    offsets, data = contents(array)
+    return concat(
+        "\\x", from_contents(offsets.astype(np.int64) * 2, binascii.hexlify(data.data), array).view(pa.string())
+    )
+
+
+def from_hex(text: pa.Array) -> pa.Array:
+    offsets, data = contents(text.fill_null(""))
+    return from_contents(offsets // 2, binascii.unhexlify(data.data), text)
