@@ -85,7 +85,7 @@ def _tuples(tag: int, columns: Sequence[pa.Array], count: int) -> Rows:
         fields.append((">i4", word))
         if count and word[0] > 0 and (word == word[0]).all():
             layout = f"V{word[0]}"
-            fields.append((layout, contents(column)[1].view(layout)))  # type: ignore[call-overload]
+            fields.append((layout, contents(column)[1].view(layout)))
         else:
             pieces += [packed(*fields, count=count), column]
             fields = []
