@@ -37,7 +37,7 @@ class Cluster:
         self.bin = postgres.binaries.folder  # psql and pg_dump are here too
         self.major = postgres.binaries.major
         with psycopg.connect(self.url) as admin:
-            self.has_icu = admin.execute("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'").fetchone()[0]
+            self.has_icu = admin.execute("SELECT to_regcollation('\"en-x-icu\"') IS NOT NULL").fetchone()[0]
 
     def create_database(self):
         """A superuser's URL. Collation and time zone differ from DuckDB's defaults, so that a slip shows."""
