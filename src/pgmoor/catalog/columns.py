@@ -1,0 +1,26 @@
+"""What a foreign table's column tells the scan endpoint about itself."""
+
+import re
+from dataclasses import dataclass
+
+_OPTION = re.compile(r"(.+):([0-9]+):([0-9]+):(-?[0-9]+):([0-9]+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ColumnRef:
+    """postgres_fdw sends this as the column's name, so a scan never has to look at the table that it serves."""
+
+    source: int
+    id: str
+    oid: int
+    typmod: int
+    collation: int
+
+    def option(self) -> str:
+        """The column's column_name option."""
+        return f"{self.id}:{self.source}:{self.oid}:{self.typmod}:{self.collation}"
+
+    @classmethod
+    def parse(cls, text: str) -> "ColumnRef | None":
+        match = _OPTION.fullmatch(text)
+        return cls(int(match[2]), match[1], int(match[3]), int(match[4]), int(match[5])) if match else None

@@ -1,0 +1,112 @@
+"""pgmoor's own connections to the database."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.rows import TupleRow
+from psycopg_pool import AsyncConnectionPool
+
+from pgmoor.errors import SqlError, SqlState
+
+Connection = psycopg.AsyncConnection[TupleRow]
+
+# A role's or a database's defaults must not change what pgmoor's statements mean.
+SERVICE = {
+    "search_path": "pg_catalog, pg_temp",
+    "default_transaction_isolation": "read committed",
+    "default_transaction_read_only": "off",
+    "standard_conforming_strings": "on",
+    "statement_timeout": "0",
+    "jit": "off",
+}
+# What postgres_fdw sets on its far side, and so assumes in the filters that it sends.
+UNPRIVILEGED = SERVICE | {
+    "timezone": "UTC",
+    "datestyle": "ISO",
+    "intervalstyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "default_transaction_read_only": "on",
+    "role": "pgmoor_nobody",
+}
+
+
+@contextmanager
+def sql_errors() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if error.sqlstate:
+            report = error.diag
+            message = report.message_primary or str(error)
+            raise SqlError(error.sqlstate, message, report.message_hint, report.message_detail) from error
+        if not isinstance(error, psycopg.OperationalError):
+            raise
+        raise SqlError(
+            SqlState.SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION,
+            f"could not reach PostgreSQL: {' '.join(str(error).split())}",
+            "Check that it is running, and the host, port, database, user and password in its URL.",
+        ) from error
+
+
+def conninfo(url: str) -> str:
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.ProgrammingError:
+        raise SqlError(  # libpq's own message quotes the URL, password and all
+            SqlState.INVALID_PARAMETER_VALUE,
+            "the PostgreSQL URL is malformed",
+            "Write postgresql://user:password@host:port/database, with special characters percent-encoded.",
+        ) from None
+    defaults = {"connect_timeout": "10", "application_name": "pgmoor service"}
+    return make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
+
+
+async def configure(connection: Connection, settings: Mapping[str, str]) -> None:
+    await connection.execute(
+        "SELECT pg_catalog.set_config(name, value, false)"
+        " FROM ROWS FROM (pg_catalog.unnest(%s::pg_catalog.text[]), pg_catalog.unnest(%s::pg_catalog.text[]))"
+        " AS setting (name, value)",
+        [list(settings), list(settings.values())],
+    )
+
+
+class Pool:
+    """Autocommit connections with the same settings, opened on demand and replaced when PostgreSQL restarts."""
+
+    def __init__(self, conninfo: str, settings: Mapping[str, str], size: int) -> None:
+        self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
+            conninfo,
+            kwargs={"autocommit": True},
+            min_size=0,
+            max_size=size,
+            open=False,
+            configure=lambda connection: configure(connection, settings),
+            check=AsyncConnectionPool.check_connection,
+            num_workers=1,
+        )
+
+    async def __aenter__(self) -> "Pool":
+        await self._pool.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        """Failing to get one is a SqlError. What the borrower's statements raise is left as psycopg's."""
+        with sql_errors():
+            connection = await self._pool.getconn()
+        try:
+            yield connection
+        finally:
+            await self._pool.putconn(connection)
+
+    async def fetch(self, query: str, *parameters: object) -> list[TupleRow]:
+        with sql_errors():
+            async with self.connection() as connection:
+                cursor = await connection.execute(query, parameters or None)
+                return await cursor.fetchall() if cursor.description else []

@@ -1,0 +1,99 @@
+"""Puts pgmoor's roles and schema into a database: all of it or none, and only once."""
+
+import hashlib
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+import psycopg
+
+from pgmoor.catalog.connections import SERVICE, Connection, configure, sql_errors
+from pgmoor.errors import SqlError, SqlState
+
+VERSION = 1
+OLDEST_POSTGRES = 15
+_LOCK = int.from_bytes(b"pgmoor")
+
+# Roles belong to the cluster, so an installation in another database may be making them right now.
+_ROLES = """
+DO $$
+DECLARE
+    role name;
+BEGIN
+    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_nobody'] LOOP
+        IF to_regrole(role) IS NULL THEN
+            BEGIN
+                EXECUTE format('CREATE ROLE %I NOLOGIN', role);
+            EXCEPTION WHEN duplicate_object OR unique_violation THEN
+            END;
+        END IF;
+        IF NOT pg_has_role(role, 'USAGE') THEN
+            EXECUTE format('GRANT %I TO CURRENT_USER', role);
+        END IF;
+    END LOOP;
+END $$
+"""
+_FACTS = """
+SELECT i.version, current_database(), m.srvid, current_setting('is_superuser')::boolean,
+       (SELECT option_value FROM pg_options_to_table(m.umoptions) WHERE option_name = 'password'),
+       i.inner_key, i.outer_key
+FROM pgmoor.installation i, pg_user_mappings m
+WHERE m.srvname = 'pgmoor' AND m.umuser = 0
+"""
+_PRIVILEGES = (
+    "Connect as a superuser, or as a role with CREATEROLE, CREATE on the database and USAGE on the foreign-data"
+    " wrapper postgres_fdw. Once installed, keep using that role."
+)
+
+
+@dataclass(frozen=True)
+class Installation:
+    database: str
+    server_oid: int
+    superuser: bool
+    scan_password: str = field(repr=False)
+    inner_key: bytes = field(repr=False)
+    outer_key: bytes = field(repr=False)
+
+    def sign(self, stamp: str, ddl: str) -> str:
+        """What pgmoor.run_signed expects: HMAC's nesting, spelled out because core PostgreSQL has only sha256."""
+        inner = hashlib.sha256(self.inner_key + f"{stamp} {ddl}".encode()).digest()
+        return hashlib.sha256(self.outer_key + inner).hexdigest()
+
+
+async def install(conninfo: str) -> Installation:
+    with sql_errors():
+        async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as connection:
+            check_version(connection.info.server_version)
+            await configure(connection, SERVICE)
+            try:
+                async with connection.transaction():
+                    return await _install(connection)
+            except psycopg.errors.InsufficientPrivilege as error:
+                message = f"could not install pgmoor: {error.diag.message_primary}"
+                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, _PRIVILEGES) from error
+
+
+def check_version(server_version: int) -> None:
+    if (major := server_version // 10000) < OLDEST_POSTGRES:
+        message = f"pgmoor needs PostgreSQL {OLDEST_POSTGRES} or later, and this is {major}"
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Upgrade it, or let pgmoor run a private one.")
+
+
+async def _install(connection: Connection) -> Installation:
+    await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+    await connection.execute(_ROLES)
+    # Only a privileged role can make the server, whereas anyone's schema might be called pgmoor.
+    if not await (await connection.execute("SELECT 1 FROM pg_foreign_server WHERE srvname = 'pgmoor'")).fetchone():
+        try:
+            await connection.execute("CREATE SCHEMA pgmoor")
+        except psycopg.errors.DuplicateSchema as error:
+            message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
+            raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
+        await connection.execute(files(__package__).joinpath("schema.sql").read_bytes())
+    facts = await (await connection.execute(_FACTS)).fetchone()
+    if facts is None or facts[4] is None:
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "pgmoor was installed here by another role", _PRIVILEGES)
+    if facts[0] != VERSION:
+        message = f"the schema pgmoor has version {facts[0]}, and this pgmoor knows version {VERSION}"
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
+    return Installation(*facts[1:])

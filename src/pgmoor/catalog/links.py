@@ -1,0 +1,53 @@
+"""The DDL of a link: the foreign table that stands for a source."""
+
+from collections.abc import Mapping, Sequence
+
+from pgmoor import pgtypes
+from pgmoor.catalog.columns import ColumnRef
+from pgmoor.lake.snapshot import Column
+from pgmoor.sql.quoting import identifier, pg_literal
+
+Shape = Mapping[str, ColumnRef]  # by column name, in order
+
+
+def shape_of(source: int, columns: Sequence[Column]) -> Shape:
+    def collation(oid: int) -> int:
+        return pgtypes.DEFAULT_COLLATION if pgtypes.ELEMENTS.get(oid, oid) in pgtypes.STRINGS else 0
+
+    return {each.name: ColumnRef(source, each.id, each.oid, each.typmod, collation(each.oid)) for each in columns}
+
+
+def create(table: str, source: int, shape: Shape) -> list[str]:
+    """`table` is quoted and qualified. Its owner could point it at any source, so no user may own it."""
+    columns = ", ".join(_definition(name, column) for name, column in shape.items())
+    return [
+        f"CREATE FOREIGN TABLE {table} ({columns}) SERVER pgmoor OPTIONS (schema_name 'pgmoor', table_name '{source}')",
+        f"ALTER FOREIGN TABLE {table} OWNER TO pgmoor_owner",
+    ]
+
+
+def alter(table: str, old: Shape, new: Shape) -> list[str]:
+    """Columns are matched by id, so a renamed one keeps its grants and the views over it."""
+    old_names = {column.id: name for name, column in old.items()}
+    new_names = {column.id: name for name, column in new.items()}
+    steps = [f"DROP COLUMN {identifier(name)}" for name, column in old.items() if column.id not in new_names]
+    # By way of spare names, since two columns may have swapped theirs.
+    moves = [
+        (identifier(name), identifier(f"pgmoor renaming {number}"), identifier(new_names[column.id]))
+        for number, (name, column) in enumerate(old.items())
+        if new_names.get(column.id, name) != name
+    ]
+    steps += [f"RENAME COLUMN {before} TO {spare}" for before, spare, _ in moves]
+    steps += [f"RENAME COLUMN {spare} TO {after}" for _, spare, after in moves]
+    for name, column in new.items():
+        if column.id not in old_names:
+            steps.append(f"ADD COLUMN {_definition(name, column)}")
+        elif column != old[old_names[column.id]]:
+            steps.append(f"ALTER COLUMN {identifier(name)} TYPE {pgtypes.type_sql(column.oid, column.typmod)}")
+            steps.append(f"ALTER COLUMN {identifier(name)} OPTIONS (SET column_name {pg_literal(column.option())})")
+    return [f"ALTER FOREIGN TABLE {table} {step}" for step in steps]
+
+
+def _definition(name: str, column: ColumnRef) -> str:
+    type_sql = pgtypes.type_sql(column.oid, column.typmod)
+    return f"{identifier(name)} {type_sql} OPTIONS (column_name {pg_literal(column.option())})"

@@ -1,0 +1,86 @@
+"""Brings a link in line with its source's columns, on a service connection."""
+
+from collections.abc import Sequence
+
+import psycopg
+
+from pgmoor.catalog import links
+from pgmoor.catalog.columns import ColumnRef
+from pgmoor.catalog.connections import Connection
+from pgmoor.catalog.links import Shape
+from pgmoor.lake.snapshot import Column
+from pgmoor.sql.quoting import identifier, pg_literal
+
+_LOCK_CLASS = int.from_bytes(b"moor")
+_LINK = """
+SELECT relation, schema, name, EXISTS (SELECT FROM pg_locks k WHERE k.relation = l.relation AND k.pid = %s)
+FROM pgmoor.links l WHERE source = %s AND NOT retired
+"""
+_COLUMNS = """
+SELECT attname, option_value FROM pg_attribute, pg_options_to_table(attfdwoptions)
+WHERE attrelid = %s AND NOT attisdropped AND option_name = 'column_name' ORDER BY attnum
+"""
+_GRANTS = """
+SELECT attname, privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, is_grantable
+FROM (SELECT NULL::name, relacl FROM pg_class WHERE oid = %(link)s
+      UNION ALL
+      SELECT attname, attacl FROM pg_attribute WHERE attrelid = %(link)s AND NOT attisdropped) AS acls (attname, acl),
+     aclexplode(acl)
+"""
+_COMMENTS = """
+SELECT attname, description FROM pg_description LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
+WHERE classoid = 'pg_class'::regclass AND objoid = %s
+"""
+
+
+async def reshape(connection: Connection, source: int, columns: Sequence[Column], backend_pid: int) -> bool:
+    """Whether the link is now in line. It is left alone if uncommitted, or in use by the backend that is waiting."""
+    async with connection.transaction():
+        # Whoever queues behind our ALTER waits as long as we do.
+        await connection.execute("SET LOCAL lock_timeout = '500ms'")
+        await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
+        link = await (await connection.execute(_LINK, [backend_pid, source])).fetchone()
+        if link is None:
+            return False
+        relation, schema, name, in_use = link
+        options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
+        old = {column: ref for column, option in options if (ref := ColumnRef.parse(option))}
+        # A column that cannot be read for now has no type to go by.
+        unreadable = {column.id for column in columns if column.problem}
+        kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
+        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, columns).items()}
+        steps = links.alter(identifier(schema, name), old, new)
+        if not steps or in_use:
+            return not steps
+        try:
+            async with connection.transaction():
+                await connection.execute("; ".join(steps))
+        except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.FeatureNotSupported):
+            await _replace(connection, relation, schema, name, source, old, new)
+        return True
+
+
+async def _replace(
+    connection: Connection, relation: int, schema: str, name: str, source: int, old: Shape, new: Shape
+) -> None:
+    """Views keep the old table, out of sight. It still serves every column that the source still has."""
+    table, retired = identifier(schema, name), f"link_{source}_{relation}"
+    await connection.execute(f"ALTER FOREIGN TABLE {table} RENAME TO {retired}")
+    await connection.execute(f"ALTER FOREIGN TABLE {identifier(schema, retired)} SET SCHEMA pgmoor_retired")
+    await connection.execute("; ".join(links.create(table, source, new)))
+    # The new table must not gain default privileges that were revoked from the old one.
+    [(fresh,)] = await (await connection.execute("SELECT %s::regclass::oid", [table])).fetchall()
+    defaults = await (await connection.execute(_GRANTS, {"link": fresh})).fetchall()
+    steps = [f"REVOKE ALL ON {table} FROM {grantee}" for grantee in {row[2] for row in defaults} - {"pgmoor_owner"}]
+
+    new_names = {ref.id: identifier(column) for column, ref in new.items()}
+    survivors = {column: new_names[ref.id] for column, ref in old.items() if ref.id in new_names}
+    async for column, privilege, grantee, grantable in await connection.execute(_GRANTS, {"link": relation}):
+        if column is None or column in survivors:
+            scope = f"({survivors[column]})" if column else ""
+            steps.append(f"GRANT {privilege} {scope} ON {table} TO {grantee}" + " WITH GRANT OPTION" * grantable)
+    async for column, comment in await connection.execute(_COMMENTS, [relation]):
+        if column is None or column in survivors:
+            target = f"COLUMN {table}.{survivors[column]}" if column else f"FOREIGN TABLE {table}"
+            steps.append(f"COMMENT ON {target} IS {pg_literal(comment)}")
+    await connection.execute("; ".join(steps))

@@ -1,0 +1,128 @@
+-- Version 1 of pgmoor's objects. Runs in one transaction, as the administrator, with search_path = pg_catalog.
+
+CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA pgmoor;
+GRANT USAGE ON SCHEMA pgmoor TO PUBLIC;
+
+-- Old shapes of attached tables that views still depend on.
+CREATE SCHEMA pgmoor_retired;
+
+-- Port 0 connects nowhere; a running pgmoor sets its own.
+CREATE SERVER pgmoor FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
+    host '127.0.0.1', port '0', dbname 'pgmoor', sslmode 'disable', gssencmode 'disable', connect_timeout '10',
+    application_name 'pgmoor %p', use_remote_estimate 'true', fetch_size '50000',
+    updatable 'false', truncatable 'false'
+);
+GRANT USAGE ON FOREIGN SERVER pgmoor TO pgmoor_owner;
+
+-- The password is made here, so that no client sends it and no log of statements has it.
+DO $$ BEGIN
+    EXECUTE format(
+        'CREATE USER MAPPING FOR PUBLIC SERVER pgmoor OPTIONS (user ''pgmoor'', password %L)',
+        encode(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()), 'hex'));
+END $$;
+
+CREATE TABLE pgmoor.installation (version integer NOT NULL, inner_key bytea NOT NULL, outer_key bytea NOT NULL);
+INSERT INTO pgmoor.installation VALUES (
+    1,
+    uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()),
+    uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()));
+
+-- Rows never change. Each is committed before its foreign table, which transaction attach_xid makes.
+CREATE TABLE pgmoor.sources (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    format text NOT NULL,
+    location text NOT NULL,
+    column_ids text[],
+    attacher name NOT NULL,
+    attacher_oid oid NOT NULL,
+    attach_xid xid8 NOT NULL
+);
+
+CREATE TABLE pgmoor.features (feature_type text NOT NULL, oid oid NOT NULL, name text NOT NULL, description text);
+
+-- With no policy, this also shuts out pg_read_all_data, pg_write_all_data and default privileges.
+ALTER TABLE pgmoor.installation ENABLE ROW LEVEL SECURITY;
+ALTER TABLE pgmoor.sources ENABLE ROW LEVEL SECURITY;
+
+CREATE VIEW pgmoor.links AS
+SELECT c.oid AS relation, n.nspname AS schema, c.relname AS name, substr(option, 12)::bigint AS source,
+       n.nspname = 'pgmoor_retired' AS retired
+FROM pg_foreign_table t
+JOIN pg_foreign_server s ON s.oid = t.ftserver AND s.srvname = 'pgmoor'
+JOIN pg_class c ON c.oid = t.ftrelid
+JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN unnest(t.ftoptions) AS option ON option ~ '^table_name=[0-9]{1,18}$';
+GRANT SELECT ON pgmoor.links TO PUBLIC;
+
+-- The next functions run on users' connections. Each fixes search_path, so that a user cannot swap an operator.
+
+CREATE FUNCTION pgmoor.is_admin() RETURNS boolean LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pg_has_role('pgmoor_admin', 'MEMBER') $$;
+
+CREATE FUNCTION pgmoor.link(regclass) RETURNS SETOF pgmoor.links LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp
+AS $$ SELECT * FROM pgmoor.links WHERE relation = $1 $$;
+
+-- A new role with an old attacher's name or OID lacks the grant option.
+CREATE FUNCTION pgmoor.is_attacher(relation regclass, attacher name, attacher_oid oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_roles r
+        WHERE (r.rolname = $2 OR r.oid = $3) AND pg_has_role(r.oid, 'USAGE')
+          AND has_table_privilege(r.oid, $1, 'SELECT WITH GRANT OPTION'))
+$$;
+
+CREATE FUNCTION pgmoor.transaction_stamp() RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pg_backend_pid() || ' ' || extract(epoch FROM transaction_timestamp()) $$;
+
+-- Makes and drops links in the caller's transaction, with rights that the caller lacks.
+CREATE FUNCTION pgmoor.run_signed(ddl text, signature text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    message bytea := convert_to(pgmoor.transaction_stamp() || ' ' || ddl, 'UTF8');
+    expected text := (SELECT encode(sha256(outer_key || sha256(inner_key || message)), 'hex') FROM pgmoor.installation);
+BEGIN
+    -- Hashed again, so that the time the comparison takes says nothing.
+    IF (sha256(convert_to(signature, 'UTF8')) = sha256(convert_to(expected, 'UTF8'))) IS NOT TRUE THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'pgmoor did not sign this statement for this transaction',
+            HINT = 'Use ATTACH TABLE and DROP TABLE through pgmoor.';
+    END IF;
+    EXECUTE ddl;
+END $$;
+
+CREATE FUNCTION pgmoor.fail(sqlstate text, message text) RETURNS void LANGUAGE plpgsql
+AS $$ BEGIN RAISE USING ERRCODE = $1, MESSAGE = $2; END $$;
+
+CREATE FUNCTION pgmoor.canonical_text(anyelement) RETURNS text LANGUAGE sql STABLE STRICT PARALLEL SAFE
+SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3 SET timezone = 'UTC'
+SET bytea_output = 'hex'
+AS $$ SELECT pg_catalog.format('%s', $1) $$;
+
+-- Before PostgreSQL 16, to_regprocedure raises an error for an argument type that it lacks.
+CREATE FUNCTION pgmoor.feature_oid(feature_type text, name text) RETURNS oid LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN CASE feature_type
+        WHEN 'function' THEN to_regprocedure(name)::oid
+        WHEN 'operator' THEN to_regoperator(name)::oid
+        WHEN 'type' THEN to_regtype(name)::oid
+    END;
+EXCEPTION WHEN undefined_object THEN
+    RETURN NULL;
+END $$;
+
+CREATE FUNCTION pgmoor.available_features()
+RETURNS TABLE (feature_type text, oid oid, name text, description text) LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp
+AS $$ SELECT * FROM pgmoor.features ORDER BY 1, 3 $$;
+GRANT SELECT ON pgmoor.features TO PUBLIC;
+
+-- Default privileges may have withheld this.
+GRANT EXECUTE ON FUNCTION
+    pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.run_signed, pgmoor.fail,
+    pgmoor.canonical_text, pgmoor.available_features
+TO PUBLIC;

@@ -1,0 +1,143 @@
+"""ATTACH TABLE."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pgmoor.catalog import links
+from pgmoor.catalog.sources import Source
+from pgmoor.commands.base import Caller, Context, Outcome
+from pgmoor.commands.session import Name, fetch_row, is_true, read_name, run_as_owner
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.formats import recognise
+from pgmoor.lake.snapshot import Column, Snapshot
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.statements import Statement
+
+USAGE = "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location'."
+_DONE = Outcome("ATTACH TABLE")
+_CALLER = """
+SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
+       pg_catalog.current_setting('transaction_read_only')
+"""
+_OWNER_MAY_CREATE = (
+    "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'CREATE')"
+    " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
+)
+
+
+@dataclass(frozen=True)
+class Attach:
+    name: Name
+    column_names: tuple[str, ...] | None
+    location: str
+    if_not_exists: bool = False
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> Outcome:
+        caller, catalog = context.caller, context.catalog
+        role, role_oid, is_admin, read_only = await fetch_row(caller, _CALLER)
+        if read_only == "on":
+            raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, "cannot execute ATTACH TABLE in a read-only transaction")
+        if is_admin != "t":  # before any look at the disk, so that errors say nothing about it
+            raise SqlError(
+                SqlState.INSUFFICIENT_PRIVILEGE,
+                "permission denied to attach a path on the server",
+                f"An administrator can attach it and grant SELECT, or run GRANT pgmoor_admin TO {identifier(role)}.",
+            )
+        schema, name = await self._schema(context), self.name[-1]
+        table = identifier(schema, name)
+        if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table):
+            if not self.if_not_exists:
+                message = f'relation "{name}" already exists'
+                raise SqlError(SqlState.DUPLICATE_TABLE, message, "Choose another name, or drop it first.")
+            caller.notice(f'relation "{name}" already exists, skipping')
+            return _DONE
+
+        format, location = recognise(self.location)
+        lake_table = catalog.sources.table(format, location)
+        columns = self._choose(await asyncio.to_thread(lake_table.snapshot))
+        if not catalog.installation.superuser:
+            await _admit_owner(caller, schema)
+        ids = None if self.column_names is None else tuple(column.id for column in columns)
+        [xid] = await fetch_row(caller, "SELECT pg_catalog.pg_current_xact_id()")
+        source = await catalog.register(name, Source(format, location, ids, role, int(role_oid)), columns, int(xid))
+        grant = f"GRANT SELECT ON {table} TO {identifier(role)} WITH GRANT OPTION"
+        await run_as_owner(context, [*links.create(table, source, links.shape_of(source, columns)), grant])
+        return _DONE
+
+    async def _schema(self, context: Context) -> str:
+        """Where the table goes, once it is clear that the caller could create a table there."""
+        caller, qualifiers = context.caller, self.name[:-1]
+        if qualifiers[:-1] not in ((), (context.catalog.database,)):
+            message = f"cross-database references are not implemented: {'.'.join(self.name)}"
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        schema = qualifiers[-1] if qualifiers else (await fetch_row(caller, "SELECT pg_catalog.current_schema()"))[0]
+        if not schema:
+            message = "no schema has been selected to create in"
+            raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "Write schema.name, or set search_path.")
+        if schema.startswith("pg_") or schema == "pgmoor_retired":
+            message = f'cannot attach a table in schema "{schema}"'
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use an ordinary, permanent schema.")
+        if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE')", schema):
+            message = f"permission denied for schema {schema}"
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Attaching a table needs CREATE on its schema.")
+        return schema
+
+    def _choose(self, snapshot: Snapshot) -> tuple[Column, ...]:
+        chosen = snapshot.columns
+        if self.column_names is not None:
+            chosen = tuple(_find(snapshot, name) for name in self.column_names)
+        seen = set()
+        for column in chosen:
+            if column.problem:
+                raise SqlError(*column.problem.args)
+            if column.id in seen:
+                raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
+            seen.add(column.id)
+        return chosen
+
+
+def _find(snapshot: Snapshot, name: str) -> Column:
+    """By the source's own spelling, or else by the name that PostgreSQL will show."""
+    matches = [column for column in snapshot.columns if column.source_name == name]
+    matches += [column for column in snapshot.columns if column.name == clip(name)]
+    if not matches:
+        known = ", ".join(identifier(column.name) for column in snapshot.columns)
+        message = f'column "{name}" does not exist in the source'
+        raise SqlError(SqlState.UNDEFINED_COLUMN, message, f"Its columns are {known}.")
+    return matches[0]
+
+
+async def _admit_owner(caller: Caller, schema: str) -> None:
+    """Without a superuser behind it, pgmoor_owner can own a table only in a schema where it may create one."""
+    if await is_true(caller, _OWNER_MAY_CREATE, schema):
+        return
+    grant = f"GRANT USAGE, CREATE ON SCHEMA {identifier(schema)} TO pgmoor_owner"
+    if not await is_true(
+        caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE WITH GRANT OPTION')", schema
+    ):
+        message = f"pgmoor may not create tables in schema {schema}"
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, f"Have the schema's owner run {grant}.")
+    await caller.fetch(grant)
+    caller.notice(f'granted USAGE and CREATE on schema "{schema}" to pgmoor_owner, which owns attached tables')
+
+
+def parse(statement: Statement) -> Attach:
+    reader = Reader(statement, USAGE)
+    reader.expect("attach", "table")
+    if_not_exists = reader.accept("if", "not", "exists")
+    name = read_name(reader)
+    columns = []
+    if reader.accept("("):
+        columns.append(reader.name("a column name"))
+        while reader.accept(","):
+            columns.append(reader.name("a column name"))
+        reader.expect(")")
+    location = reader.string("the location, in single quotes")
+    if reader.at("connection"):
+        message = "CONNECTION is not supported"
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Give a path on the server, or a file:// URL.")
+    reader.finish()
+    return Attach(name, tuple(columns) or None, location, if_not_exists)

@@ -1,0 +1,17 @@
+"""Which statements pgmoor runs itself."""
+
+from collections.abc import Container
+
+from pgmoor.commands import attach, drop, readonly
+from pgmoor.commands.base import Command
+from pgmoor.sql.statements import Statement
+
+# A statement with one of these words may be a command although it names no attached table.
+KEYWORDS = frozenset({"attach"})
+
+
+def parse(statement: Statement, names: Container[str]) -> Command | None:
+    """`names` are the catalog's. Raises a syntax error only for statements that PostgreSQL does not have."""
+    if statement.begins("attach"):
+        return attach.parse(statement)
+    return drop.parse(statement, names) or readonly.parse(statement, names)

@@ -1,0 +1,74 @@
+"""DROP TABLE for attached tables, which no user owns. It removes the link and never touches the source."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.session import Link, Name, find_link, is_true, read_name, run_as_owner
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader
+from pgmoor.sql.statements import Statement
+
+
+@dataclass(frozen=True)
+class Drop:
+    tag: str  # DROP TABLE or DROP FOREIGN TABLE
+    names: tuple[Name, ...]
+    if_exists: bool
+    cascade: bool
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> Outcome | None:
+        found = {name: await find_link(context.caller, name) for name in self.names}
+        attached = [link for link in found.values() if link]
+        if not attached:
+            return None
+        for link in attached:
+            await _check_rights(context, link)
+        behaviour = " CASCADE" * self.cascade
+        if others := [identifier(*name) for name, link in found.items() if not link]:
+            await context.caller.fetch(f"{self.tag} {'IF EXISTS ' * self.if_exists}{', '.join(others)}{behaviour}")
+        # Views over a table's earlier shapes depend on it just as much.
+        retired = await context.catalog.service.fetch(
+            "SELECT schema, name FROM pgmoor.links WHERE retired AND source = ANY (%s)",
+            [link.source for link in attached],
+        )
+        tables = [identifier(link.schema, link.name) for link in attached] + [identifier(*row) for row in retired]
+        # IF EXISTS, since a cascade from the other tables may have taken one already.
+        await run_as_owner(context, [f"DROP FOREIGN TABLE IF EXISTS {', '.join(tables)}{behaviour}"])
+        return Outcome(self.tag)
+
+
+async def _check_rights(context: Context, link: Link) -> None:
+    if await is_true(context.caller, "pgmoor.is_admin()"):
+        return
+    source, _ = await context.catalog.sources.get(link.source)
+    attacher = source.attacher, str(source.attacher_oid)
+    if not await is_true(context.caller, "pgmoor.is_attacher($1, $2, $3)", link.relation, *attacher):
+        raise SqlError(
+            SqlState.INSUFFICIENT_PRIVILEGE,
+            f'permission denied to drop attached table "{link.name}"',
+            "Only the role that attached it and administrators may drop it.",
+        )
+
+
+def parse(statement: Statement, known: Container[str]) -> Drop | None:
+    reader = Reader(statement)
+    if reader.accept("drop", "table"):
+        tag = "DROP TABLE"
+    elif reader.accept("drop", "foreign", "table"):
+        tag = "DROP FOREIGN TABLE"
+    else:
+        return None
+    if_exists = reader.accept("if", "exists")
+    try:
+        names = [read_name(reader)]
+        while reader.accept(","):
+            names.append(read_name(reader))
+        cascade = not reader.accept("restrict") and reader.accept("cascade")
+        reader.finish()
+    except SqlError:
+        return None  # the statement is PostgreSQL's, and so is the complaint
+    return Drop(tag, tuple(names), if_exists, cascade) if any(name[-1] in known for name in names) else None

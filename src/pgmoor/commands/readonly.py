@@ -1,0 +1,73 @@
+"""A plain error for writes to an attached table.
+
+PostgreSQL refuses them anyway, for want of a privilege or because the server is not updatable, but its errors
+suggest that a GRANT would help.
+"""
+
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pgmoor.commands.base import Context
+from pgmoor.commands.session import Name, find_link, read_name
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader
+from pgmoor.sql.statements import Statement
+
+_WRITES = (("insert", "into"), ("update",), ("delete", "from"), ("merge", "into"))
+
+
+@dataclass(frozen=True)
+class Write:
+    targets: tuple[Name, ...]
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> None:
+        for target in self.targets:
+            if link := await find_link(context.caller, target):
+                raise SqlError(
+                    SqlState.READ_ONLY_SQL_TRANSACTION,
+                    f'attached table "{link.name}" is read-only',
+                    f"To change its rows, copy them: CREATE TABLE ... AS SELECT * FROM {identifier(*target)}.",
+                )
+
+
+def parse(statement: Statement, known: Container[str]) -> Write | None:
+    targets = []
+    with suppress(SqlError):  # a malformed statement is for PostgreSQL to complain about
+        for target in _targets(Reader(statement)):
+            if target[-1] in known:
+                targets.append(target)
+    return Write(tuple(targets)) if targets else None
+
+
+def _targets(reader: Reader) -> Iterator[Name]:
+    if reader.accept("truncate"):
+        reader.accept("table")
+        yield _relation(reader)
+        while reader.accept(","):
+            yield _relation(reader)
+    elif reader.accept("copy"):
+        reader.accept("binary")
+        name = read_name(reader)
+        if reader.accept("("):
+            while not reader.accept(")"):
+                reader.name()
+                reader.accept(",")
+        if reader.at("from"):
+            yield name
+    else:
+        # After WITH, a write begins inside a parenthesis or follows one.
+        tokens = reader.statement.tokens if reader.at("with") else []
+        for reader.index in [0, *(index for index, token in enumerate(tokens, 1) if token.key in ("(", ")"))]:
+            if any(reader.accept(*keywords) for keywords in _WRITES):
+                yield _relation(reader)
+
+
+def _relation(reader: Reader) -> Name:
+    parenthesised = reader.accept("only") and reader.accept("(")
+    name = read_name(reader)
+    reader.accept(")" if parenthesised else "*")
+    return name

@@ -1,0 +1,47 @@
+"""What commands ask of, and do on, the caller's connection."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pgmoor.commands.base import Caller, Context
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader, clip
+
+Name = tuple[str, ...]  # a relation, perhaps after its schema and database
+
+
+class Link(NamedTuple):
+    relation: str  # its OID
+    schema: str
+    name: str
+    source: int
+
+
+def read_name(reader: Reader) -> Name:
+    return tuple(map(clip, reader.dotted_name("a table name")))
+
+
+async def fetch_row(caller: Caller, sql: str, *params: str | None) -> list[str]:
+    """The only row, with NULL as the empty string."""
+    [row] = await caller.fetch(sql, *params)
+    return [value or "" for value in row]
+
+
+async def is_true(caller: Caller, expression: str, *params: str | None) -> bool:
+    return await fetch_row(caller, f"SELECT {expression}", *params) == ["t"]
+
+
+async def find_link(caller: Caller, name: Name) -> Link | None:
+    """The attached table that this name means to the caller, if it means one."""
+    rows = await caller.fetch("SELECT * FROM pgmoor.link(pg_catalog.to_regclass($1))", identifier(*name))
+    if not rows:
+        return None
+    relation, schema, table, source = (value or "" for value in rows[0][:4])
+    return Link(relation, schema, table, int(source))
+
+
+async def run_as_owner(context: Context, statements: Sequence[str]) -> None:
+    """Run DDL in the caller's transaction with pgmoor's rights. The command must have checked the caller's."""
+    ddl = "; ".join(statements)
+    [stamp] = await fetch_row(context.caller, "SELECT pgmoor.transaction_stamp()")
+    await context.caller.fetch("SELECT pgmoor.run_signed($1, $2)", ddl, context.catalog.installation.sign(stamp, ddl))

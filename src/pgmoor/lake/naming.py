@@ -1,0 +1,43 @@
+"""Column names and ids that PostgreSQL accepts, from whatever a source calls its columns."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from pgmoor.sql.lexer import fold
+from pgmoor.sql.reader import MAX_NAME_BYTES, clip
+
+_SYSTEM_COLUMNS = frozenset({"tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"})
+_PLAIN_ID = re.compile(r"[a-z0-9_]{1,28}")
+
+
+def column_names(source_names: Sequence[str]) -> list[str]:
+    """Folded to lower case unless two would then be one, cut to length, and numbered if still not unique.
+
+    >>> column_names(["Amount", "id", "ID", "", "xmin"])
+    ['amount', 'id', 'ID', 'column_4', 'xmin_2']
+    """
+    spellings = Counter(fold(name) for name in set(source_names))
+    wishes = [
+        clip((name if spellings[fold(name)] > 1 else fold(name)).replace("\0", "")) or f"column_{position}"
+        for position, name in enumerate(source_names, 1)
+    ]
+    reserved, taken, names = set(wishes), set(_SYSTEM_COLUMNS), []
+    for wish in wishes:
+        name, number = wish, 1
+        while name in taken or (number > 1 and name in reserved):
+            number += 1
+            suffix = f"_{number}"
+            name = wish.encode()[: MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def id_from_name(name: str, occurrence: int = 0) -> str:
+    """For formats without ids. Distinct even to DuckDB, which ignores case, and short enough to fit in a name."""
+    if not occurrence and _PLAIN_ID.fullmatch(name):
+        return name
+    digest = hashlib.sha256(f"{occurrence}:{name}".encode()).hexdigest()
+    return f"{re.sub('[^a-z0-9]', '_', fold(name))[:15]}~{digest[:12]}"

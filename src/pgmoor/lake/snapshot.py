@@ -1,0 +1,92 @@
+"""What every format boils down to: a table's columns and data files at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Protocol
+
+from pgmoor.errors import SqlError
+from pgmoor.lake.types import Stored
+
+# Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
+Key = int | Decimal | bytes
+
+
+@dataclass(frozen=True)
+class Column:
+    id: str  # short, lower case, and the same for as long as the source means the same column
+    name: str  # valid in PostgreSQL and unique in the table
+    oid: int
+    typmod: int = -1
+    source_name: str = ""
+    problem: SqlError | None = None  # why it cannot be read; the other columns still can
+
+
+@dataclass(frozen=True)
+class Field:
+    """A top-level column of a data file."""
+
+    name: str
+    type: Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where a file keeps the table's columns. Files that are alike share one object, and are read together."""
+
+    fields: tuple[Field, ...]
+    positions: Mapping[str, int]  # by column id; a column that is absent reads as NULL
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """Bounds on one field's values in one file. None is unknown."""
+
+    low: Key | None = None
+    high: Key | None = None
+    nulls: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    path: str
+    identity: str  # changes whenever the content does
+    size: int
+    rows: int
+    layout: Layout
+    statistics: tuple[Statistics, ...]  # one for each field of the layout
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    columns: tuple[Column, ...]
+    files: tuple[DataFile, ...]
+    version: str  # equal versions of one source have equal content
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @cached_property
+    def by_id(self) -> Mapping[str, Column]:
+        return {column.id: column for column in self.columns}
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A condition that every wanted row meets. It skips files; it filters no rows."""
+
+    id: str
+    operator: str  # "=" (any of the values), "<", "<=", ">", ">=", "is null" or "is not null"
+    values: tuple[str, ...] = ()  # PostgreSQL's text, in ISO style and UTC; text compares bytewise
+
+
+class Table(Protocol):
+    """One location in one format. It keeps what makes the next snapshot cheap."""
+
+    def snapshot(self) -> Snapshot:
+        """The table as it is now. Blocks, and may be called from several threads."""
+
+    def outlives(self, old: Snapshot) -> bool:
+        """Whether an earlier snapshot can still be read. Blocks."""
