@@ -204,6 +204,18 @@ def test_zones_around_every_transition_and_in_far_years(pg, name):
     assert to_binary(text, t.TIMESTAMPTZ).equals(binary)
 
 
+def test_intervals_whose_nanoseconds_overflow(pg, engine):
+    spans = [2**54, -(2**54), 3_000_000 * 3_600_000_000, 2**60 - 1, -(2**60)]
+    text, binary = outputs(pg, [f"{micros} microseconds" for micros in spans], t.INTERVAL)
+    exported = engine.sql(f"SELECT to_microseconds(unnest({spans}))").to_arrow_table().column(0)
+    check(exported, t.INTERVAL, -1, zones.UTC, text, binary)
+
+
+def test_zone_query_is_too_cheap_to_be_compiled(pg):
+    ((plan,),) = pg.execute(f"EXPLAIN (FORMAT JSON) {zones.TRANSITIONS_SQL}").fetchone()
+    assert plan["Plan"]["Total Cost"] < float(pg.execute("SHOW jit_above_cost").fetchone()[0])
+
+
 def test_zone_query_ignores_the_search_path(pg):
     expected = use_zone(pg, "Europe/Paris")
     with pg.transaction(force_rollback=True):

@@ -50,7 +50,7 @@ def _native(array: pa.Array, oid: int, typmod: int, zone: Zone) -> pa.Array | No
             micros = datetimes.times(array)
             return None if (micros == datetimes.DAY).any() else from_numbers(micros, pa.time64("us"), array)
         case pgtypes.INTERVAL:
-            return _intervals(array) if is_text(array) else array
+            return _intervals(array)
     return None
 
 
@@ -69,10 +69,12 @@ def _since_1970(array: pa.Array, values: Vector, epoch: int, arrow_type: pa.Data
     return from_numbers(values + epoch, arrow_type, array) if is_text(array) else array.cast(arrow_type)
 
 
-def _intervals(text: pa.Array) -> pa.Array | None:
-    months, days, micros = datetimes.intervals(text)
+def _intervals(array: pa.Array) -> pa.Array | None:
+    months, days, micros = datetimes.intervals(array)
     if ((micros > _MAX_INTERVAL_MICROS) | (micros < -_MAX_INTERVAL_MICROS)).any():
         return None
-    values = np.empty(len(text), datetimes.MONTH_DAY_NANO)
+    if not is_text(array):
+        return array
+    values = np.empty(len(array), datetimes.MONTH_DAY_NANO)
     values["months"], values["days"], values["nanos"] = months, days, micros * 1000
-    return from_numbers(values, pa.month_day_nano_interval(), text)
+    return from_numbers(values, pa.month_day_nano_interval(), array)

@@ -18,6 +18,7 @@ MONTH_DAY_NANO: Final = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i
 
 _FIRST_DAY: Final = -2_451_545  # 4714-11-24 BC
 _LAST_DAY: Final = 2_145_031_948  # 5874897-12-31
+_INVERSE_OF_125: Final = pow(125, -1, 2**64)
 
 _DATE: Final = r"(?P<year>\d+)-(?P<month>\d+)-(?P<day>\d+)"
 _CLOCK: Final = r"(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)\.?(?P<fraction>\d*)"
@@ -63,7 +64,9 @@ def intervals(array: pa.Array) -> tuple[Vector, Vector, Vector]:
     """Months, days and microseconds."""
     if not is_text(array):
         values = numbers(array, MONTH_DAY_NANO)
-        return values["months"], values["days"], values["nanos"] // 1000
+        # DuckDB lets microseconds * 1000 wrap around, from 292 years on. Dividing modulo 2**64 undoes that for up to
+        # 2**60 microseconds, or 36,000 years; past that, the top bits are lost before the value gets here.
+        return values["months"], values["days"], (values["nanos"] * _INVERSE_OF_125) >> 3
     fields = _Fields(array, _INTERVAL)
     return (
         _with_infinities((fields.number("years") * 12 + fields.number("months")).astype(np.int32), array),

@@ -51,7 +51,7 @@ def numeric_binary(text: pa.Array) -> pa.Array:
     finite = patch(text, special, "0").fill_null("0")
     signs = np.where(flags(pc.starts_with(finite, "-")), _NEGATIVE, 0)
     scales = _scales(finite)
-    figures = pc.ascii_ltrim(pc.replace_substring(finite, ".", ""), "-0")
+    figures = pc.ascii_ltrim(_without_point(finite, scales), "-0")
     whole = np.where(sizes(figures) > 0, sizes(figures) - scales, 4)  # figures before the point; 4 gives zero weight 0
     figures = pc.ascii_rtrim(figures, "0")
     before = -whole & 3
@@ -94,6 +94,12 @@ def to_decimal(text: pa.Array, typmod: int) -> pa.Array | None:
 
 def _decimal(precision: int, scale: int) -> pa.DataType:
     return (pa.decimal128 if precision <= pgtypes.MAX_DECIMAL_WIDTH else pa.decimal256)(precision, scale)
+
+
+def _without_point(text: pa.Array, scales: Vector) -> pa.Array:
+    offsets, data = contents(text)
+    offsets[1:] -= np.cumsum(scales > 0, dtype=np.int32)
+    return from_contents(offsets, data[data != ord(".")]).view(pa.string())
 
 
 def _scales(text: pa.Array) -> Vector:

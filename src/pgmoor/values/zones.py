@@ -45,7 +45,8 @@ def _series(start: int, stop: int, step: int) -> str:
 
 _MIDDLE: Final = "pg_catalog.int8shr(pg_catalog.int8pl(low, high), 1)"
 
-# Sample the offset, then bisect each step in which it changed down to the second.
+# Sample the offset, then bisect each step in which it changed down to the second. Testing for a change by an
+# equality tells the planner that changes are rare, which keeps the cost below jit_above_cost.
 TRANSITIONS_SQL: Final = f"""
 WITH RECURSIVE change(low, high, old, new) AS (
     SELECT * FROM (
@@ -57,7 +58,7 @@ WITH RECURSIVE change(low, high, old, new) AS (
                 UNION ALL {_series(_HISTORY_END, TABLE_END, _RULE_STEP)}) instant(t)
             ORDER BY t
         ) sample
-    ) step WHERE old OPERATOR(pg_catalog.<>) new
+    ) step WHERE pg_catalog.int4ne(old, new)::pg_catalog.int4 OPERATOR(pg_catalog.=) 1
     UNION ALL
     SELECT CASE WHEN early THEN middle ELSE low END, CASE WHEN early THEN high ELSE middle END, old, new
     FROM (
