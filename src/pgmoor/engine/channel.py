@@ -1,0 +1,23 @@
+"""What the pool and a worker say to each other: pickles, each after its length.
+
+The pool sends a Job, and may send None to interrupt it. The worker answers with any number of Rows, then one End.
+"""
+
+import pickle
+from dataclasses import dataclass
+
+from pgmoor.engine.jobs import Summary
+from pgmoor.errors import SqlError
+
+LENGTH_BYTES = 8
+
+
+@dataclass(frozen=True)
+class End:
+    outcome: Summary | SqlError
+    reusable: bool = True  # whether the worker is fit for another job
+
+
+def frame(message: object) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(data).to_bytes(LENGTH_BYTES) + data

@@ -1,0 +1,104 @@
+"""A worker's DuckDB, and one job's run in it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from pgmoor import pgtypes
+from pgmoor.engine import output, plans, unpack
+from pgmoor.engine.jobs import Encoding, Job, Summary
+from pgmoor.sql.quoting import identifier
+from pgmoor.values.chunks import Rows
+
+_LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
+
+
+class Database:
+    def __init__(self, spill: Path, memory_limit: int) -> None:
+        self._memory_limit = memory_limit
+        self._root = duckdb.connect(
+            config={
+                "memory_limit": f"{memory_limit}B",
+                "temp_directory": str(spill),
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "allocator_background_threads": True,  # gives an idle worker's memory back
+            }
+        )
+        # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
+        self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
+        self._restore: dict[str, str] = {}  # settings that the current job changed
+        self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
+        self._connection = self._connect()
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        return self._root.cursor().execute("SET enable_progress_bar = false")
+
+    def interrupt(self) -> None:
+        with self._lock:
+            self._connection.interrupt()
+
+    def reset(self) -> None:
+        """Drop the last job's tables and unread result, which go with its connection."""
+        with self._lock:
+            self._connection.close()
+            self._connection = self._connect()
+        while self._restore:
+            self._set(*self._restore.popitem())
+
+    def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        if job.memory_limit is not None and job.memory_limit < self._memory_limit:
+            self._override("memory_limit", f"{job.memory_limit}B", f"{self._memory_limit}B")
+        self._create_inputs(job)
+        if job.spool is not None:
+            self._load(job, job.spool)
+        elif job.inputs and job.encoding is Encoding.PLAN:
+            # From empty tables' statistics the optimizer would prove the whole plan empty.
+            self._override("disabled_optimizers", "statistics_propagation", "")
+        if job.encoding in (Encoding.PLAN, Encoding.PROFILE):
+            plan = plans.explain(self._connection, job)
+            return Summary(plan.actual_rows or 0, plan)
+        count = 0
+        for rows in output.chunks(self._connection.sql(job.sql), job):
+            count += rows.count
+            emit(rows)
+        return Summary(count)
+
+    def _set(self, name: str, value: str) -> None:
+        self._root.execute(f"SET GLOBAL {name} = '{value}'")
+
+    def _override(self, name: str, value: str, usual: str) -> None:
+        self._restore[name] = usual
+        self._set(name, value)
+
+    def _create_inputs(self, job: Job) -> None:
+        for local in job.inputs:
+            columns = ", ".join(f"{identifier(c.name)} {pgtypes.engine_type(c.oid, c.typmod)}" for c in local.columns)
+            self._connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
+
+    def _load(self, job: Job, spool: str) -> None:
+        """Into tables, not views of Arrow: they can spill, and the optimizer gets their statistics."""
+        pending: dict[int, list[pa.RecordBatch]] = defaultdict(list)
+        size = 0
+        for position, batch in unpack.read_spool(spool, job.inputs):
+            pending[position].append(batch)
+            size += batch.get_total_buffer_size()
+            if size >= _LOAD_BYTES:
+                self._insert(job, pending)
+                size = 0
+        self._insert(job, pending)
+
+    def _insert(self, job: Job, pending: dict[int, list[pa.RecordBatch]]) -> None:
+        while pending:
+            position, batches = pending.popitem()
+            if len(batches) > 1:  # chunks come in no order, and keeping theirs more than doubles the time
+                self._override("preserve_insertion_order", "false", "true")
+            self._connection.register("pgmoor chunks", pa.Table.from_batches(batches).__arrow_c_stream__())
+            self._connection.execute(f'INSERT INTO {identifier(job.inputs[position].name)} FROM "pgmoor chunks"')
+            if usual := self._restore.pop("preserve_insertion_order", None):
+                self._set("preserve_insertion_order", usual)

@@ -1,0 +1,80 @@
+"""A query's result as encoded chunks of bounded size."""
+
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+
+from pgmoor.engine.jobs import Encoding, Job
+from pgmoor.values.binary import to_binary
+from pgmoor.values.chunks import Rows
+from pgmoor.values.rows import data_rows
+from pgmoor.values.text import to_text
+
+CHUNK_ROWS = 32_768
+CHUNK_BYTES = 1 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
+_READ_ROWS = 4096  # small, because nothing says how wide rows are until they have been read
+
+# Arrow counts an interval's time in nanoseconds, and DuckDB lets that wrap around.
+_CHECKED_INTERVAL = "CASE WHEN abs(hour({0})) >= 2562047 THEN error('interval out of range') ELSE {0} END"
+_CHECKS = {
+    "INTERVAL": _CHECKED_INTERVAL,
+    "INTERVAL[]": f"list_transform({{0}}, lambda e: {_CHECKED_INTERVAL.format('e')})",
+}
+
+
+def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
+    names = relation.columns
+    checks = [_CHECKS.get(str(kind), "{0}") for kind in relation.types]
+    if set(checks) != {"{0}"}:
+        relation = relation.project(", ".join(check.format(f"#{n}") for n, check in enumerate(checks, 1)))
+    reader = relation.to_arrow_reader(_READ_ROWS)
+    empty = True
+    for batch in _gather(reader):
+        empty = False
+        yield _encode(batch, names, job)
+    if empty and job.encoding is not Encoding.DATA_ROWS:  # the receiver still needs the schema
+        yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
+
+
+def _gather(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    pending: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in reader:
+        for piece, piece_size in _cut(batch):
+            pending.append(piece)
+            rows += piece.num_rows
+            size += piece_size
+            if size >= CHUNK_BYTES or rows > CHUNK_ROWS - _READ_ROWS:
+                yield pa.concat_batches(pending)
+                pending, rows, size = [], 0, 0
+    if rows:
+        yield pa.concat_batches(pending)
+
+
+def _cut(batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
+    size = batch.nbytes
+    if size <= CHUNK_BYTES or batch.num_rows <= 1:
+        yield batch, size
+    else:
+        yield from _cut(batch.slice(0, batch.num_rows // 2))
+        yield from _cut(batch.slice(batch.num_rows // 2))
+
+
+def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
+    columns = list(zip(batch.columns if job.outputs else (), job.outputs, strict=True))
+    if job.encoding is Encoding.DATA_ROWS:
+        cells = [
+            to_binary(array, out.oid) if out.binary else to_text(array, out.oid, job.zone) for array, out in columns
+        ]
+        return data_rows(cells, batch.num_rows)
+    if not columns:
+        batch = batch.select([])
+    elif job.encoding is Encoding.ARROW_TEXT:
+        batch = pa.record_batch([to_text(array, out.oid, job.zone) for array, out in columns], names=names)
+    else:
+        batch = batch.rename_columns(names)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return Rows(sink.getvalue().to_pybytes(), batch.num_rows, b"")

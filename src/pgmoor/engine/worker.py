@@ -1,0 +1,93 @@
+"""A worker process: `python -m pgmoor.engine.worker SOCKET_FD SPILL_FOLDER MEMORY_LIMIT`."""
+
+import contextlib
+import os
+import pickle
+import queue
+import shutil
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pgmoor.engine.channel import LENGTH_BYTES, End, frame
+from pgmoor.engine.errors import convert
+from pgmoor.engine.jobs import Job, Summary
+from pgmoor.errors import SqlState
+
+if TYPE_CHECKING:
+    from pgmoor.engine.database import Database
+
+_INTERRUPT_SECONDS = 0.005
+_SPOILERS = (SqlState.INTERNAL_ERROR, SqlState.OUT_OF_MEMORY)  # these can leave DuckDB invalid or bloated
+
+
+class _WithoutPandas:
+    """PyArrow and DuckDB import pandas if they find it, which would slow and swell every worker."""
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
+class _Worker:
+    def __init__(self, channel: socket.socket, database: "Database", spill: Path) -> None:
+        self.channel = channel
+        self.database = database
+        self.spill = spill
+        self.jobs: queue.SimpleQueue[tuple[Job, threading.Event]] = queue.SimpleQueue()
+
+    def listen(self) -> None:
+        """Runs in a thread, so that an interrupt or the pool's death is seen in mid-query."""
+        done = threading.Event()
+        try:
+            with contextlib.suppress(OSError, EOFError), self.channel.makefile("rb") as reader:
+                while header := reader.read(LENGTH_BYTES):
+                    if job := pickle.loads(reader.read(int.from_bytes(header))):
+                        done = threading.Event()
+                        self.jobs.put((job, done))
+                        continue
+                    # Repeated, since DuckDB forgets an interrupt that lands between two statements.
+                    while not done.is_set():
+                        self.database.interrupt()
+                        done.wait(_INTERRUPT_SECONDS)
+        finally:
+            shutil.rmtree(self.spill, ignore_errors=True)
+            os._exit(0)
+
+    def serve(self) -> None:
+        while True:
+            job, done = self.jobs.get()
+            try:
+                end = End(self.run(job))
+            except Exception as failure:
+                error = convert(failure)
+                end = End(error, error.sqlstate not in _SPOILERS)
+            done.set()
+            self.channel.sendall(frame(end))
+            if end.reusable:
+                self.database.reset()
+
+    def run(self, job: Job) -> Summary:
+        return self.database.run(job, lambda rows: self.channel.sendall(frame(rows)))
+
+
+def main(descriptor: str, spill: str, memory_limit: str) -> None:
+    sys.meta_path.insert(0, _WithoutPandas)
+    from pgmoor.engine.database import Database
+
+    if sys.platform == "linux":  # when the machine runs out of memory, lose a query and not PostgreSQL
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    worker = _Worker(socket.socket(fileno=int(descriptor)), Database(Path(spill), int(memory_limit)), Path(spill))
+    listener = threading.Thread(target=worker.listen, daemon=True)
+    listener.start()
+    with contextlib.suppress(ConnectionError):
+        worker.serve()
+    listener.join()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
