@@ -1,0 +1,1 @@
+"""The Python library, and the connection that the command line shares with it."""
