@@ -9,7 +9,7 @@ from pgmoor.catalog import connections
 from pgmoor.catalog.connections import Connection, Pool, sql_errors
 from pgmoor.catalog.install import Installation, install
 from pgmoor.catalog.names import Names
-from pgmoor.catalog.reshape import reshape
+from pgmoor.catalog.reshape import drop_unused, reshape
 from pgmoor.catalog.sources import Pins, Source, Sources
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Column
@@ -120,6 +120,15 @@ class Catalog:
                 await connection.execute("LOCK pgmoor.features IN EXCLUSIVE MODE; DELETE FROM pgmoor.features")
                 await connection.execute(f"INSERT INTO pgmoor.features {_FEATURES}", given)
 
+    async def collect(self) -> None:
+        """Remove what dropped links and abandoned attachments have left, here and in the database."""
+        live = frozenset[int]().union(*self.names.values())
+        self._in_line = {source: columns for source, columns in self._in_line.items() if source in live}
+        await self.sources.collect(live)
+        with sql_errors():
+            async with self.service.connection() as connection:
+                await drop_unused(connection)
+
     async def _keep_fresh(self) -> None:
         """Follows what other gateways and direct connections do, and tidies up after dropped links."""
         collected = None
@@ -128,9 +137,7 @@ class Catalog:
             try:
                 await self.refresh_names()
                 if (names := self.names) is not collected:
-                    live = frozenset[int]().union(*names.values())
-                    self._in_line = {source: columns for source, columns in self._in_line.items() if source in live}
-                    await self.sources.collect(live)
+                    await self.collect()
                     collected = names
             except SqlError as error:
                 log.warning("could not refresh the list of attached tables: %s", error.message)

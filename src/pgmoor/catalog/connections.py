@@ -85,6 +85,7 @@ class Pool:
             open=False,
             configure=lambda connection: configure(connection, settings),
             check=AsyncConnectionPool.check_connection,
+            reconnect_timeout=5,  # then the next borrower tries afresh, instead of waiting out a growing backoff
             num_workers=1,
         )
 

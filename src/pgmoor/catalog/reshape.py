@@ -1,6 +1,7 @@
 """Brings a link in line with its source's columns, on a service connection."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import psycopg
 
@@ -31,13 +32,19 @@ _COMMENTS = """
 SELECT attname, description FROM pg_description LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
 WHERE classoid = 'pg_class'::regclass AND objoid = %s
 """
+_UNUSED = """
+SELECT schema, name FROM pgmoor.links
+WHERE retired AND NOT EXISTS (
+    SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = relation AND deptype = 'n')
+"""
+# Whoever queues behind our DDL waits as long as we do.
+_IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
 
 
 async def reshape(connection: Connection, source: int, columns: Sequence[Column], backend_pid: int) -> bool:
     """Whether the link is now in line. It is left alone if uncommitted, or in use by the backend that is waiting."""
     async with connection.transaction():
-        # Whoever queues behind our ALTER waits as long as we do.
-        await connection.execute("SET LOCAL lock_timeout = '500ms'")
+        await connection.execute(_IMPATIENT)
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
         link = await (await connection.execute(_LINK, [backend_pid, source])).fetchone()
         if link is None:
@@ -84,3 +91,10 @@ async def _replace(
             target = f"COLUMN {table}.{survivors[column]}" if column else f"FOREIGN TABLE {table}"
             steps.append(f"COMMENT ON {target} IS {pg_literal(comment)}")
     await connection.execute("; ".join(steps))
+
+
+async def drop_unused(connection: Connection) -> None:
+    """Drop the retired tables whose last view has gone."""
+    for schema, name in await (await connection.execute(_UNUSED)).fetchall():
+        with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
+            await connection.execute(f"{_IMPATIENT}; DROP FOREIGN TABLE IF EXISTS {identifier(schema, name)}")

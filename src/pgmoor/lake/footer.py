@@ -53,6 +53,7 @@ _CLOCKS = {
 }
 _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 1}
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
+_GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
 _UNKNOWN = Statistics()
 
 
@@ -83,14 +84,26 @@ def _describe(metadata: Any) -> Footer:
     schema = metadata.schema
     groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
     leaves = iter(range(metadata.num_columns))
+    geometries = _geometries(metadata.metadata or {})
     fields, statistics = [], []
     for field in schema.to_arrow_schema():
         used: list[int] = []
         stored = _stored(field, schema, leaves, used)
+        if field.name in geometries and stored == Scalar(PgType(pg.BYTEA), "BLOB"):
+            stored = _GEOMETRY
         fields.append(Field(sys.intern(field.name), stored))
         is_scalar = isinstance(stored, Scalar)
         statistics.append(_statistics(stored, schema, groups, used[0]) if is_scalar else _UNKNOWN)
     return Footer(sum(group.num_rows for group in groups), tuple(fields), tuple(statistics))
+
+
+def _geometries(properties: dict[bytes, bytes]) -> set[str]:
+    """The binary columns that GeoParquet's metadata makes DuckDB read as geometry."""
+    try:
+        columns = json.loads(properties[b"geo"])["columns"]
+        return {name for name, column in columns.items() if column["encoding"] == "WKB"}
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return set()
 
 
 def _stored(field: Any, schema: Any, leaves: Iterator[int], used: list[int]) -> Stored:
@@ -98,6 +111,8 @@ def _stored(field: Any, schema: Any, leaves: Iterator[int], used: list[int]) -> 
     import pyarrow as pa
 
     arrow = getattr(field.type, "storage_type", field.type)
+    if pa.types.is_struct(arrow) and not arrow.num_fields:
+        return Unreadable("it is a group with no fields")
     if not arrow.num_fields:
         used.append(next(leaves))
         return _leaf(schema.column(used[-1]))
@@ -138,7 +153,9 @@ def _leaf(leaf: Any) -> Stored:
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")
             oid, engine = _CLOCKS[kind, zoned]
             return Scalar(PgType(oid), engine + "_NS" * (annotation["timeUnit"] == "nanoseconds"))
-        case "Geometry" | "Geography" | "BSON":
+        case "Geometry":
+            return _GEOMETRY
+        case "Geography" | "BSON":
             return Unreadable(f"the Parquet type {kind} is not supported")
     oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical_type]
     return Scalar(PgType(oid), engine)
