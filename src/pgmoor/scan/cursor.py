@@ -1,0 +1,90 @@
+"""A cursor that gives exactly as many rows as are asked for: postgres_fdw takes fewer for the end."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from pgmoor.engine.errors import EngineError
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.scan.query import Query
+from pgmoor.values.chunks import NO_ROWS, Rows
+
+_READ_AHEAD_CHUNKS = 3  # about one FETCH, made ready while PostgreSQL consumes the last
+
+
+class Cursor:
+    """Its run can be stopped at any time. The next FETCH then runs the query again, and skips what was sent."""
+
+    def __init__(self, query: Query, level: int) -> None:
+        self.query = query
+        self.level = level  # the number of savepoints around its DECLARE
+        self._push = True
+        self._sent = 0
+        self._checksum = 0  # of the rows sent
+        self._rest = NO_ROWS
+        self._ended = False
+        self._run: tuple[asyncio.Task[None], asyncio.Queue[Rows | Exception | None]] | None = None
+
+    async def fetch(self, count: int, send: Callable[[bytes], Awaitable[None]]) -> int:
+        before = self._sent
+        while (missing := before + count - self._sent) and await self._refill():
+            rows, self._rest = self._rest.split(missing)
+            self._sent += rows.count
+            self._checksum = zlib.crc32(rows.data, self._checksum)
+            await send(rows.data)
+        return self._sent - before
+
+    def rewind(self) -> int:
+        sent, self._sent, self._checksum, self._ended = self._sent, 0, 0, False
+        self.stop()
+        return sent
+
+    def stop(self) -> None:
+        if self._run:
+            self._run[0].cancel()
+        self._run, self._rest = None, NO_ROWS
+
+    async def _refill(self) -> bool:
+        while not self._rest.count and not self._ended:
+            if self._run is None:
+                queue: asyncio.Queue[Rows | Exception | None] = asyncio.Queue(_READ_AHEAD_CHUNKS)
+                rows = _after(self.query.rows(self._push), self._sent, self._checksum)
+                self._run = asyncio.create_task(_read_ahead(rows, queue)), queue
+            item = await self._run[1].get()
+            if isinstance(item, Exception):
+                self.stop()
+                if not (isinstance(item, EngineError) and self._push and self.query.select.conditions):
+                    raise item
+                self._push = False  # PostgreSQL may get past that row, or else has its own error for it
+            else:
+                self._rest, self._ended = item or NO_ROWS, item is None
+        return not self._ended
+
+
+async def _read_ahead(rows: AsyncGenerator[Rows], queue: asyncio.Queue[Rows | Exception | None]) -> None:
+    try:
+        async with aclosing(rows):
+            async for chunk in rows:
+                await queue.put(chunk)
+    except Exception as error:
+        await queue.put(error)
+    else:
+        await queue.put(None)
+
+
+async def _after(rows: AsyncGenerator[Rows], count: int, expected: int) -> AsyncGenerator[Rows]:
+    """Skips the rows that an earlier run sent. DuckDB repeats a scan's order, and the checksum makes sure of it."""
+    checksum = 0
+    async with aclosing(rows):
+        async for chunk in rows:
+            skipped, rest = chunk.split(count)
+            count -= skipped.count
+            checksum = zlib.crc32(skipped.data, checksum)
+            if not count:
+                if checksum != expected:
+                    break
+                yield rest
+    if count or checksum != expected:
+        message = "could not resume the scan of an attached table, because its rows have changed"
+        raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the transaction again.")

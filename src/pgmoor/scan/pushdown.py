@@ -1,0 +1,69 @@
+"""Which part of a table scan DuckDB does, and which part is left to PostgreSQL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pgmoor import pgtypes
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.connections import sql_errors
+from pgmoor.engine.jobs import OutputColumn
+from pgmoor.lake.scanner import Wanted, scan
+from pgmoor.lake.snapshot import Bound, Snapshot
+from pgmoor.plan.filters import push_filters
+from pgmoor.scan import remote
+from pgmoor.scan.remote import TableScan, Values
+from pgmoor.sql.quoting import identifier
+
+
+@dataclass(frozen=True)
+class Filters:
+    pushed: Sequence[str]  # in DuckDB's SQL
+    bounds: Sequence[Bound]
+    residual: Sequence[str]  # in PostgreSQL's
+
+
+@dataclass(frozen=True)
+class Pushdown:
+    """The query gives the scan's targets, then any other columns that the residual conditions need."""
+
+    sql: str
+    display_sql: str
+    names: tuple[str, ...]
+    outputs: tuple[OutputColumn, ...]
+
+
+async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
+    if not conditions:
+        return Filters((), (), ())
+    # PostgreSQL rejects a gap in the numbers, which a parameter of LIMIT could leave.
+    used = sorted({number for condition in conditions for number in remote.parameters(condition)})
+    renumbered = [remote.replace_parameters(each, lambda n: f"${used.index(n) + 1}") for each in conditions]
+    with sql_errors():
+        async with catalog.unprivileged() as connection:
+            split = await push_filters(connection, select.columns, renumbered, (), tuple(values[n - 1] for n in used))
+    return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
+
+
+def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str) -> Pushdown:
+    """LIMIT and OFFSET count rows that passed every condition, so they are left out if any is residual."""
+    needed = {word for condition in filters.residual for word in remote.words(condition)} - set(select.targets)
+    names = (*select.targets, *(alias for alias in select.columns if alias in needed))
+    targets = ", ".join(name if name in select.columns else "NULL::VARCHAR" for name in names)
+    alias = remote.table_alias(select.sources[0])
+    wanted = [Wanted(name, column.id, column.oid, column.typmod) for name, column in select.columns.items()]
+    source = scan(snapshot, wanted, filters.bounds, alias)
+    conditions = [f"({condition})" for condition in filters.pushed]
+    if select.sample is not None:
+        conditions.append(f"random() < {select.sample!r}")
+    tail = f") AS {identifier(alias)}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
+    if not filters.residual:
+        tail += (f" LIMIT {limit}" if limit else "") + (f" OFFSET {offset}" if offset != "0" else "")
+    sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
+    outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
+    return Pushdown(sql, display_sql, names, tuple(outputs))
+
+
+def whole_columns(select: remote.Select, source: int) -> TableScan:
+    """The scan that gives everything a statement needs from one of its tables."""
+    columns = {alias: column for alias, column in select.columns.items() if column.source == source}
+    return TableScan("", (source,), columns, tuple(columns) or ("NULL",), (), None, "", "")

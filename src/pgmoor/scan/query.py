@@ -1,0 +1,88 @@
+"""The rows of one remote SELECT, as DataRow messages."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.engine.backlog import Backlog
+from pgmoor.engine.jobs import Encoding, Job
+from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.snapshot import Snapshot
+from pgmoor.scan import evaluate
+from pgmoor.scan.pushdown import Filters, pushdown, split_filters, whole_columns
+from pgmoor.scan.remote import Select, TableScan, Values
+from pgmoor.values.chunks import Rows
+from pgmoor.values.rows import data_rows
+
+MAX_WHOLE_BYTES = 128 << 20  # of the columns, as text, under a join, aggregate or sort that postgres_fdw shipped
+
+
+@dataclass(frozen=True)
+class Query:
+    catalog: Catalog
+    engine: Engine
+    select: Select
+    values: Values
+    snapshots: Mapping[int, Snapshot]
+
+    def rows(self, push: bool) -> AsyncGenerator[Rows]:
+        """Without `push`, PostgreSQL evaluates every condition."""
+        return self._scan(self.select, push) if isinstance(self.select, TableScan) else self._whole()
+
+    async def _scan(self, select: TableScan, push: bool) -> AsyncGenerator[Rows]:
+        filters = Filters((), (), select.conditions)
+        if push:
+            filters = await split_filters(self.catalog, select, select.conditions, self.values)
+        limit, offset = select.window(self.values)
+        snapshot = self.snapshots[select.sources[0]]
+        plan = pushdown(select, snapshot, filters, None if limit is None else str(limit), str(offset))
+        encoding = Encoding.ARROW_TEXT if filters.residual else Encoding.DATA_ROWS
+        with closing(await self.engine.run(Job(plan.sql, plan.outputs, encoding))) as stream:
+            while limit != 0 and (rows := await stream.read()):
+                if filters.residual:
+                    table = _table(rows, plan.names)
+                    table = await evaluate.passing(self.catalog, table, select.columns, filters.residual, self.values)
+                    skipped = min(offset, table.num_rows)
+                    table = table.slice(skipped, limit)
+                    offset, limit = offset - skipped, limit and limit - table.num_rows
+                    if not table.num_rows:
+                        continue
+                    rows = data_rows(table.columns[: len(select.targets)], table.num_rows)
+                yield rows
+
+    async def _whole(self) -> AsyncGenerator[Rows]:
+        tables = {}
+        size = 0
+        for source, snapshot in self.snapshots.items():
+            plan = pushdown(whole_columns(self.select, source), snapshot, Filters((), (), ()), None, "0")
+            parts = []
+            with closing(await self.engine.run(Job(plan.sql, plan.outputs, Encoding.ARROW_TEXT))) as stream:
+                while rows := await stream.read():
+                    if (size := size + len(rows.data)) > MAX_WHOLE_BYTES:
+                        raise _too_large()
+                    parts.append(_table(rows, plan.names))
+            tables[source] = pa.concat_tables(parts)
+        backlog = Backlog(self.engine.temp_dir)
+        try:
+            await evaluate.answer(self.catalog, self.select, tables, self.values, backlog)
+            del tables, parts
+            while backlog:
+                yield backlog.pop()
+        finally:
+            backlog.clear()
+
+
+def _table(rows: Rows, names: tuple[str, ...]) -> pa.Table:
+    return pa.ipc.open_stream(rows.data).read_all().rename_columns(names)
+
+
+def _too_large() -> SqlError:
+    return SqlError(
+        SqlState.PROGRAM_LIMIT_EXCEEDED,
+        f"a join, aggregate or sort that postgres_fdw sent to pgmoor reads more than {MAX_WHOLE_BYTES >> 20} MB",
+        "Turn the planner's enable_sort and enable_* join settings back on, or connect through pgmoor's gateway.",
+    )

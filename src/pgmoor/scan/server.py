@@ -1,0 +1,195 @@
+"""The listener that postgres_fdw takes for a PostgreSQL server."""
+
+import asyncio
+import itertools
+import logging
+import re
+import secrets
+from collections.abc import Coroutine
+from contextlib import suppress
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.scan import remote
+from pgmoor.scan.login import Verifier
+from pgmoor.scan.peer import Peer
+from pgmoor.scan.statements import Statements
+from pgmoor.sql.statements import split
+from pgmoor.wire import backend, frontend
+from pgmoor.wire.framing import Body, Message
+
+log = logging.getLogger(__name__)
+
+LOGIN_SECONDS = 30
+_PARAMETERS = {
+    "server_version": "15.0 (pgmoor)",
+    "server_encoding": "UTF8",
+    "client_encoding": "UTF8",
+    "standard_conforming_strings": "on",
+    "integer_datetimes": "on",
+}
+_BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
+
+
+class ScanEndpoint:
+    def __init__(self, catalog: Catalog, engine: Engine) -> None:
+        self._catalog = catalog
+        self._engine = engine
+        self._verifier = Verifier(catalog.scan_password)
+        self._server: asyncio.Server | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sessions: dict[bytes, _Session] = {}  # by cancel key
+        self._strangers = itertools.count(-1, -1)  # stand-in pids, for when application_name has been overridden
+
+    async def start(self, host: str, port: int) -> int:
+        try:
+            self._server = await asyncio.start_server(self._accept, host, port)
+        except OSError as error:
+            message = f"the scan endpoint could not listen on {host}:{port}: {error.strerror}"
+            raise SqlError(SqlState.SYSTEM_ERROR, message, "Choose another address or port.") from error
+        return int(self._server.sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._serve(Peer(reader, writer)))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: writer.close())
+
+    async def _serve(self, peer: Peer) -> None:
+        with suppress(OSError, EOFError):  # the peer left, or was too slow to log in
+            try:
+                async with asyncio.timeout(LOGIN_SECONDS):
+                    parameters = await self._greet(peer)
+                if parameters is not None:
+                    await self._converse(peer, parameters)
+            except SqlError as error:
+                await peer.send(backend.report(error, "FATAL"))
+
+    async def _greet(self, peer: Peer) -> dict[str, str] | None:
+        """The start-up parameters of a peer that knows the password. None for a cancel request."""
+        while (packet := await peer.startup()) in (frontend.SSL_REQUEST, frontend.GSS_REQUEST):
+            await peer.send(b"N")
+        if packet.startswith(frontend.CANCEL_REQUEST):
+            if session := self._sessions.get(packet[4:]):
+                session.cancel()
+            return None
+        await self._verifier.authenticate(peer)
+        parameters = frontend.startup_parameters(packet)
+        if (encoding := parameters.get("client_encoding", "UTF8")) not in ("UTF8", "SQL_ASCII"):
+            message = f"attached tables cannot be read in a database whose encoding is {encoding}"
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use a database with ENCODING 'UTF8'.")
+        return parameters
+
+    async def _converse(self, peer: Peer, parameters: dict[str, str]) -> None:
+        named = _BACKEND.fullmatch(parameters.get("application_name", ""))
+        statements = Statements(
+            self._catalog, self._engine, int(named[1]) if named else next(self._strangers), peer.send
+        )
+        key = secrets.token_bytes(8)
+        self._sessions[key] = session = _Session(peer, statements)
+        try:
+            status = b"".join(backend.parameter_status(*item) for item in _PARAMETERS.items())
+            await peer.send(status + Message(b"K", key).encode() + backend.ready(b"I"))
+            await session.serve()
+        finally:
+            del self._sessions[key]
+            statements.end_transaction()
+
+
+class _Session:
+    """The simple protocol, and the one use that libpq's PQsendQueryParams makes of the extended one."""
+
+    def __init__(self, peer: Peer, statements: Statements) -> None:
+        self._peer = peer
+        self._statements = statements
+        self._running: asyncio.Timeout | None = None
+        self._sql = ""
+        self._values: list[str | None] = []
+
+    def cancel(self) -> None:
+        if self._running and not self._running.expired():
+            self._running.reschedule(0)
+
+    async def serve(self) -> None:
+        """Reads while it answers, so that a backend's death stops the work done for it."""
+        inbox: asyncio.Queue[Message] = asyncio.Queue(16)
+        tasks = [asyncio.create_task(self._listen(inbox)), asyncio.create_task(self._answer(inbox))]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _listen(self, inbox: asyncio.Queue[Message]) -> None:
+        while (message := await self._peer.message()).kind != b"X":
+            await inbox.put(message)
+
+    async def _answer(self, inbox: asyncio.Queue[Message]) -> None:
+        failed = False
+        while True:
+            message = await inbox.get()
+            if not failed and message.kind != b"S":
+                failed = not await self._attempt(self._handle(message))
+            if message.kind in (b"Q", b"S"):
+                failed = False
+                await self._peer.send(backend.ready(self._statements.status))
+
+    async def _attempt(self, work: Coroutine[None, None, None]) -> bool:
+        try:
+            async with asyncio.timeout(None) as self._running:
+                await work
+            return True
+        except TimeoutError:
+            error = SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request")
+        except SqlError as failure:
+            error = failure
+        except ConnectionError:
+            raise
+        except Exception as failure:
+            log.exception("the scan endpoint failed")
+            message = f"internal error in pgmoor's scan endpoint: {type(failure).__name__}"
+            error = SqlError(SqlState.INTERNAL_ERROR, message, "pgmoor's log has the details.")
+        finally:
+            self._running = None
+        await self._peer.send(backend.report(error))
+        return False
+
+    async def _handle(self, message: Message) -> None:
+        match message.kind:
+            case b"Q":
+                for statement in split(_decode(Body(message.body).string())):
+                    await self._statements.run(statement.text)
+            case b"P":
+                self._sql = _decode(frontend.Parse.decode(message.body).sql)
+                await self._peer.send(backend.PARSE_COMPLETE)
+            case b"B":
+                bind = frontend.Bind.decode(message.body)
+                if any(bind.formats + bind.result_formats):
+                    raise remote.unsupported()
+                self._values = [None if value is None else _decode(value) for value in bind.values]
+                await self._peer.send(backend.BIND_COMPLETE)
+            case b"D":
+                await self._peer.send(backend.NO_DATA)
+            case b"E" if self._sql.startswith("DECLARE "):
+                await self._statements.run(self._sql, self._values)
+            case _:
+                raise remote.unsupported()
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise SqlError(SqlState.CHARACTER_NOT_IN_REPERTOIRE, 'invalid byte sequence for encoding "UTF8"') from None

@@ -1,0 +1,153 @@
+"""The statements of one postgres_fdw connection: transactions, cursors, EXPLAIN and ANALYZE's questions."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.snapshot import Snapshot
+from pgmoor.scan import remote
+from pgmoor.scan.cursor import Cursor
+from pgmoor.scan.explain import estimate
+from pgmoor.scan.query import Query
+from pgmoor.scan.remote import Values
+from pgmoor.wire import backend
+
+_NAME = r"(\w+)"
+_TABLE = r"""'pgmoor\."(\d+)"'::pg_catalog\.regclass"""
+
+
+class Statements:
+    """Each handler sends its rows and returns its command tag.
+
+    Cursors and snapshots end with the transaction, and nothing else has state, so an error need not abort anything.
+    """
+
+    def __init__(self, catalog: Catalog, engine: Engine, pid: int, send: Callable[[bytes], Awaitable[None]]) -> None:
+        self.catalog = catalog
+        self.engine = engine
+        self.pid = pid
+        self.send = send
+        self.status = b"I"
+        self._cursors: dict[str, Cursor] = {}
+        self._savepoints: list[str] = []
+        self._values: Values = ()
+
+    async def run(self, sql: str, values: Values = ()) -> None:
+        self._values = values
+        for pattern, handler in _HANDLERS:
+            if match := pattern.fullmatch(sql):
+                await self.send(backend.command_complete(await handler(self, *match.groups())))
+                return
+        raise remote.unsupported()
+
+    def end_transaction(self) -> None:
+        while self._cursors:
+            self._cursors.popitem()[1].stop()
+        self._savepoints.clear()
+        self.status = b"I"
+        self.catalog.release(self.pid)
+
+    async def _ignore(self, tag: str) -> str:
+        return tag
+
+    async def _begin(self) -> str:
+        self.status = b"T"
+        return "START TRANSACTION"
+
+    async def _end(self, verb: str) -> str:
+        self.end_transaction()
+        return "COMMIT" if verb.upper() == "COMMIT" else "ROLLBACK"
+
+    async def _savepoint(self, name: str) -> str:
+        self._savepoints.append(name)
+        return "SAVEPOINT"
+
+    async def _leave_savepoint(self, verb: str, name: str) -> str:
+        if name not in self._savepoints:
+            raise SqlError(SqlState.UNDEFINED_OBJECT, f'savepoint "{name}" does not exist')
+        level, rollback = self._savepoints.index(name), verb.upper() != "RELEASE"
+        del self._savepoints[level + rollback :]
+        for cursor in self._cursors.values():
+            # Stopped but kept: postgres_fdw declares at the first fetch, so its own cursor may be older than this.
+            if rollback and cursor.level > level:
+                cursor.stop()
+            cursor.level = min(cursor.level, len(self._savepoints))
+        return "ROLLBACK" if rollback else "RELEASE"
+
+    async def _declare(self, name: str, sql: str) -> str:
+        if max(remote.parameters(sql), default=0) > len(self._values):
+            raise SqlError(SqlState.PROTOCOL_VIOLATION, "the statement has more parameters than values")
+        select = remote.parse(sql)
+        pins = self.catalog.pins(self.pid)
+        snapshots = {source: await pins.readable_snapshot(source) for source in select.sources}
+        if replaced := self._cursors.get(name):
+            replaced.stop()
+        query = Query(self.catalog, self.engine, select, self._values, snapshots)
+        self._cursors[name] = Cursor(query, len(self._savepoints))
+        return "DECLARE CURSOR"
+
+    def _cursor(self, name: str) -> Cursor:
+        if name not in self._cursors:
+            raise SqlError(SqlState.INVALID_CURSOR_NAME, f'cursor "{name}" does not exist')
+        return self._cursors[name]
+
+    async def _fetch(self, count: str, name: str) -> str:
+        cursor = self._cursor(name)
+        await self.send(_description(len(cursor.query.select.targets)))
+        try:
+            return f"FETCH {await cursor.fetch(int(count), self.send)}"
+        except BaseException:
+            self._cursors.pop(name).stop()  # the rows that it did send are thrown away, so it cannot go on
+            raise
+
+    async def _rewind(self, name: str) -> str:
+        return f"MOVE {self._cursor(name).rewind()}"
+
+    async def _close(self, name: str) -> str:
+        if cursor := self._cursors.pop(name, None):
+            cursor.stop()
+        return "CLOSE CURSOR"
+
+    async def _explain(self, sql: str) -> str:
+        select = remote.parse(sql)
+        await self._row(estimate(select, {source: await self._snapshot(source) for source in select.sources}))
+        return "EXPLAIN"
+
+    async def _pages(self, source: str, page_bytes: str) -> str:
+        size = sum(file.size for file in (await self._snapshot(int(source))).files)
+        return await self._row(str(size // int(page_bytes) + 1))
+
+    async def _tuples(self, source: str) -> str:
+        """Calling it a foreign table makes ANALYZE sample with random() rather than TABLESAMPLE."""
+        return await self._row(str((await self._snapshot(int(source))).rows), "f")
+
+    async def _snapshot(self, source: int) -> Snapshot:
+        return await self.catalog.pins(self.pid).snapshot(source)
+
+    async def _row(self, *cells: str) -> str:
+        await self.send(_description(len(cells)) + backend.data_row([cell.encode() for cell in cells]))
+        return "SELECT 1"
+
+
+def _description(width: int) -> bytes:
+    """postgres_fdw looks only at the number of fields."""
+    return backend.row_description([backend.Field(b"?column?")] * width)
+
+
+_FORMS: dict[str, Callable[..., Awaitable[str]]] = {
+    rf"FETCH (\d+) FROM {_NAME}": Statements._fetch,
+    rf"DECLARE {_NAME} CURSOR FOR\s(.*)": Statements._declare,
+    rf"CLOSE {_NAME}": Statements._close,
+    rf"MOVE BACKWARD ALL IN {_NAME}": Statements._rewind,
+    r"EXPLAIN (.*)": Statements._explain,
+    r"START TRANSACTION\b.*": Statements._begin,
+    r"(COMMIT|ABORT)(?: TRANSACTION)?": Statements._end,
+    rf"SAVEPOINT {_NAME}": Statements._savepoint,
+    rf"(RELEASE|ROLLBACK TO) SAVEPOINT {_NAME}": Statements._leave_savepoint,
+    r"(SET|DEALLOCATE) .*": Statements._ignore,  # it always asks for the settings that the endpoint assumes
+    rf"SELECT pg_catalog\.pg_relation_size\({_TABLE}\) / ([1-9]\d*)": Statements._pages,
+    rf"SELECT reltuples, relkind FROM pg_catalog\.pg_class WHERE oid = {_TABLE}": Statements._tuples,
+}
+_HANDLERS = [(re.compile(form, re.DOTALL | re.IGNORECASE), handler) for form, handler in _FORMS.items()]
