@@ -81,6 +81,4 @@ def run(home: Path | None) -> None:
         for number, chapter in enumerate(CHAPTERS, 1):
             print(f"\n== {number}. {chapter.__doc__}")
             chapter(Tour(runner, folder))
-    print(
-        "\nNext, with a file of your own: pgmoor sql \"ATTACH TABLE t '/path/to/file.parquet'; SELECT * FROM t LIMIT 5\""
-    )
+    print("\nNext, with your own file: pgmoor sql \"ATTACH TABLE t '/path/to/file.parquet'; SELECT * FROM t LIMIT 5\"")

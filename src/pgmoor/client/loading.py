@@ -3,8 +3,8 @@
 from typing import Any, Final
 
 import psycopg
-from psycopg.abc import AdaptContext, Buffer
-from psycopg.adapt import Loader, Transformer
+from psycopg.abc import AdaptContext, Buffer, Transformer
+from psycopg.adapt import Loader
 from psycopg.pq import Format
 from psycopg.pq.abc import PGresult
 
@@ -43,7 +43,7 @@ def register(connection: psycopg.Connection) -> None:
 
 def loaders(connection: psycopg.Connection, oids: list[int]) -> Transformer:
     """Loaders read the session's settings when they are made, so make them before those change or it closes."""
-    transformer = Transformer(connection)
+    transformer = psycopg.adapt.Transformer(connection)
     for oid in oids:
         transformer.get_loader(oid, Format.TEXT)
         if (info := connection.adapters.types.get(oid)) and info.array_oid == oid:

@@ -122,3 +122,11 @@ def _missing(major: int | None, hint: str, detail: str) -> SqlError:
     else:
         message = f"no PostgreSQL {MAJORS[0]} to {MAJORS[-1]} was found"
     return SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint, detail)
+
+
+if __name__ == "__main__":  # for the Makefile
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    try:
+        print(find().folder)
+    except SqlError as failure:
+        raise SystemExit(str(failure)) from None
