@@ -1,0 +1,1 @@
+"""Measures pgmoor beside its peers. Run `python -m benchmarks --help` in the checkout."""

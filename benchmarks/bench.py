@@ -1,0 +1,128 @@
+"""What suites share. Each part starts when first used, and all stop together."""
+
+import hashlib
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from benchmarks import answers, cache, tpch
+from benchmarks.answers import Answer, Connection, WrongAnswer
+from benchmarks.peer import Peer, running_peer
+from pgmoor import SqlError
+from pgmoor.server.home import Home
+from pgmoor.server.postgres import Postgres, private_postgres
+from pgmoor.sql.quoting import duck_literal, pg_literal
+
+log = logging.getLogger(__name__)
+
+
+class Options(NamedTuple):
+    scale: float
+    runs: int
+    queries: list[int]  # empty for all
+    timeout: int  # in seconds
+
+
+class Gateway(NamedTuple):
+    url: str
+    pid: int
+    home: Path
+
+
+class Bench(ExitStack):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options = options
+        self.faults: list[str] = []
+
+    def __enter__(self) -> Self:
+        self.enter_context(cache.exclusive())
+        return self
+
+    @cached_property
+    def scratch(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgmoor-benchmarks-")))
+
+    @cached_property
+    def lineitem(self) -> Path:
+        return tpch.lineitem_file(self.options.scale)
+
+    @cached_property
+    def postgres(self) -> Postgres:
+        return self.enter_context(private_postgres(tpch.cluster_folder(self.options.scale)))
+
+    @cached_property
+    def url(self) -> str:
+        """PostgreSQL's. Other users can read a command line, so programs get the password from the environment."""
+        password = os.environ["PGPASSWORD"] = urlsplit(self.postgres.url).password or ""
+        return self.postgres.url.replace(f":{password}@", "@")
+
+    @cached_property
+    def plain_url(self) -> str:
+        """Around the gateway, and with `lineitem` as an ordinary table."""
+        return make_conninfo(self.url, options=f"-c search_path={tpch.PLAIN_SCHEMA},public")
+
+    @cached_property
+    def gateway(self) -> Gateway:
+        """`pgmoor serve` with default settings and empty caches, and with `lineitem` attached."""
+        with psycopg.connect(self.url) as admin:  # the cached database may be another pgmoor version's
+            admin.execute("DROP EXTENSION IF EXISTS postgres_fdw CASCADE; DROP SCHEMA IF EXISTS pgmoor CASCADE")
+        home = Home(self.scratch / "home")
+        serve = ["serve", "--postgres", self.url, "--home", str(home.path), "--port", "0"]
+        process = self.enter_context(subprocess.Popen([sys.executable, "-m", "pgmoor", *serve], stdout=sys.stderr))
+        self.callback(process.terminate)
+        while not (server := home.published()):
+            if process.poll() is not None:
+                raise RuntimeError("pgmoor serve ended: its error is above")
+            time.sleep(0.02)
+        with psycopg.connect(server.url, autocommit=True) as admin:
+            admin.execute(f"ATTACH TABLE lineitem {pg_literal(str(self.lineitem))}")
+        return Gateway(server.url, server.pid, home.path)
+
+    @cached_property
+    def peer(self) -> Peer:
+        """It sees the same PostgreSQL tables and the same Parquet file, under the same names."""
+        peer = self.enter_context(running_peer())
+        peer.run(f"ATTACH {duck_literal(self.postgres.url)} AS pg (TYPE postgres, READ_ONLY, SCHEMA 'public')")
+        peer.run(f"CREATE VIEW lineitem AS FROM read_parquet({duck_literal(str(self.lineitem))})")
+        peer.run("SET search_path = 'memory.main,pg.public'")
+        return peer
+
+    def connect(self, url: str) -> Connection:
+        connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        connection.execute(f"SET statement_timeout = '{self.options.timeout}s'")
+        return connection
+
+    def oracle(self, sql: str) -> Answer:
+        """The rows that plain PostgreSQL may give for this query."""
+
+        def ask(folder: Path) -> None:
+            with psycopg.connect(self.plain_url) as plain:
+                answer = answers.read(plain.execute(answers.with_ties(sql)).pgresult)
+            (folder / "answer").write_bytes(pickle.dumps(tuple(answer)))
+
+        name = f"tpch-{self.options.scale:g}/answers/{hashlib.sha256(sql.encode()).hexdigest()[:16]}"
+        return Answer(*pickle.loads((cache.cached(name, ask) / "answer").read_bytes()))
+
+    @contextmanager
+    def measuring(self, name: str) -> Iterator[None]:
+        """A wrong answer, an error or a timeout ends only this measurement, and fails the run at its end."""
+        log.info("measuring %s", name)
+        try:
+            yield
+        except (WrongAnswer, psycopg.Error, SqlError, subprocess.SubprocessError) as error:
+            self.faults.append(f"{name}: {type(error).__name__}: {error}")
+            log.error("%s", self.faults[-1])
