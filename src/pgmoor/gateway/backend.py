@@ -1,0 +1,213 @@
+"""The gateway's side of one client's connection to PostgreSQL.
+
+Mostly it relays, reading just enough to know PostgreSQL's state. The gateway can also wait for the relayed work to
+end and then run statements of its own, whose replies the client never sees.
+"""
+
+import asyncio
+import struct
+from array import array
+from collections import deque
+from collections.abc import Callable
+from typing import cast
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.values.chunks import Rows
+from pgmoor.wire import frontend
+from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, write_report
+from pgmoor.wire.framing import Message
+
+_length_at = struct.Struct("!I").unpack_from
+_BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
+_BEGINS = (b"BEGIN\0", b"START TRANSACTION\0")
+_ENDS = (b"COMMIT\0", b"ROLLBACK\0", b"PREPARE TRANSACTION\0")
+_FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
+
+
+class Backend(asyncio.Protocol):
+    def __init__(self, client: asyncio.Transport, on_event: Callable[[str], None]) -> None:
+        """Events are "idle" (there is no transaction) and "forgot" (all prepared statements are gone)."""
+        self.client = client
+        self.on_event = on_event
+        self.transport: asyncio.Transport
+        self.parameters: dict[str, str] = {}
+        self.key = b""
+        self.status = b"I"  # of the last ReadyForQuery; "T" after an unsynced BEGIN and "?" after an unsynced end
+        self.failed = False  # an error since then, so PostgreSQL is skipping to the next Sync
+        self.started = False  # the client has bound or run something since then
+        self.capturing = False
+        self.hiding = b""  # kinds of message that are not relayed
+        self.errors = 0
+        self.copying = False  # COPY FROM is waiting for the client's data
+        self.relocate: Callable[[int], int] | None = None  # maps an error's position to the client's own text
+        self.client_paused = False
+
+        self._awaited = 0  # ReadyForQuery messages
+        self._unsynced = False
+        self._syncs_since_run = 0
+        self._closes_sent = self._closes_seen = 0
+        self._barrier = False
+        self._inbox: deque[Message | Rows] = deque()
+        self._changed = asyncio.Event()
+        self._pieces: list[bytes] = []
+        self._missing = 0
+        self._lost = False
+
+    @property
+    def pid(self) -> int:
+        return int.from_bytes(self.key[:4])
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._changed.set()
+        if not self.capturing:
+            self.client.close()
+
+    def pause_writing(self) -> None:
+        if not self.client.is_closing():
+            self.client.pause_reading()
+
+    def resume_writing(self) -> None:
+        if not self.client.is_closing():
+            self.client.resume_reading()
+
+    def throttle(self) -> None:
+        """Stop reading while relaying to a client that is behind."""
+        if not self.transport.is_closing():
+            (
+                self.transport.pause_reading
+                if self.client_paused and not self.capturing
+                else self.transport.resume_reading
+            )()
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def note(self, kind: bytes) -> None:
+        """Account for a message of the client's that is being relayed."""
+        if kind == b"S" or kind == b"Q" or kind == b"F":
+            self._awaited += 1
+            self._syncs_since_run = self._syncs_since_run + 1 if kind == b"S" else 0
+            self._unsynced = self.started = False
+            self._closes_sent = 0
+        elif kind == b"c" or kind == b"f":  # during COPY FROM, PostgreSQL ignored these
+            self._awaited = max(self._awaited - self._syncs_since_run, 0)
+            self._unsynced |= self._syncs_since_run > 0
+            self._syncs_since_run = 0
+        elif kind != b"d":
+            self._unsynced = True
+            self._closes_sent += kind == b"C"
+            if kind == b"B" or kind == b"E":
+                self.started = True
+                self._syncs_since_run = 0
+
+    def relay(self, message: Message) -> None:
+        self.note(message.kind)
+        self.write(message.encode())
+
+    async def settle(self) -> None:
+        """Wait until PostgreSQL has answered all that was relayed, or has failed and will not."""
+        await self._until(lambda: not self._awaited)
+        if self._unsynced and not self.failed:
+            self._barrier = True
+            self.write(_BARRIER)
+            await self._until(lambda: not self._barrier or self.failed)
+        self._barrier = self._unsynced = False
+
+    async def receive(self) -> Message | Rows:
+        """The next captured message, or run of DataRow messages."""
+        await self._until(lambda: bool(self._inbox))
+        return self._inbox.popleft()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._lost:
+                raise SqlError(SqlState.CONNECTION_FAILURE, "PostgreSQL closed the connection", "Connect again.")
+            self._changed.clear()
+            await self._changed.wait()
+
+    def data_received(self, data: bytes) -> None:
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return
+            data, self._pieces = b"".join(self._pieces), []
+        size = len(data)
+        position = unsent = 0
+        end = 5
+        while position + 5 <= size and (end := position + 1 + _length_at(data, position + 1)[0]) <= size:
+            kind = data[position]
+            if self.capturing:
+                end = unsent = self._capture(data, position, end)
+            elif kind != 68 and kind != 100:  # neither DataRow nor CopyData
+                replacement = self._observe(kind, data[position + 5 : end])
+                if replacement is not None or kind in self.hiding:
+                    self._send(data[unsent:position] + (b"" if kind in self.hiding else replacement or b""))
+                    unsent = end
+            position = end
+        if position > unsent:
+            self._send(data[unsent:position])
+        if position < size:
+            self._pieces, self._missing = [data[position:]], end - size
+        self._changed.set()
+
+    def _send(self, data: bytes) -> None:
+        if not self.client.is_closing():
+            self.client.write(data)
+
+    def _capture(self, data: bytes, start: int, end: int) -> int:
+        kind = data[start]
+        if kind == 68:
+            ends, size = array("i", [end - start]), len(data)
+            while end + 5 <= size and data[end] == 68 and (after := end + 1 + _length_at(data, end + 1)[0]) <= size:
+                ends.append((end := after) - start)
+            self._inbox.append(Rows(data[start:end], len(ends), ends.tobytes()))
+            return end
+        message = Message(bytes([kind]), data[start + 5 : end])
+        if message.kind in b"SKZE":
+            self._observe(kind, message.body)
+        if message.kind in b"SA" and self.key:  # until the key comes, the login relays them in their turn
+            self._send(data[start:end])
+        else:
+            self._inbox.append(message)
+        return end
+
+    def _observe(self, kind: int, body: bytes) -> bytes | None:
+        """Follows PostgreSQL's state. Gives what to relay in the message's place, if not itself."""
+        if kind == 90:  # ReadyForQuery
+            self.status, self.failed, self._closes_seen, self.copying = body, False, 0, False
+            if not self.capturing:
+                self._awaited -= self._awaited > 0
+                if body == b"I":
+                    self.on_event("idle")
+        elif kind == 71:  # CopyInResponse
+            self.copying = True
+        elif kind == 67:  # CommandComplete
+            if body in _BEGINS:
+                self.status = b"T"
+            elif body in _ENDS:
+                self.status = b"?"  # it may have been AND CHAIN, or TO SAVEPOINT
+            elif body in _FORGETS:
+                self.on_event("forgot")
+        elif kind == CLOSE_COMPLETE[0]:
+            self._closes_seen += 1
+            if self._barrier and self._closes_seen > self._closes_sent:
+                self._barrier = False
+                self._closes_seen -= 1
+                return b""
+        elif kind == 69 or kind == 78:  # ErrorResponse, NoticeResponse
+            self.failed |= kind == 69
+            self.errors += kind == 69
+            if self.relocate and b"P" in (fields := read_report(body)):
+                return write_report(bytes([kind]), fields | {b"P": b"%d" % self.relocate(int(fields[b"P"]))})
+        elif kind == 83:  # ParameterStatus
+            name, value, _ = body.decode(errors="replace").split("\0")
+            self.parameters[name] = value
+        elif kind == 75:  # BackendKeyData
+            self.key = body
+        return None

@@ -1,0 +1,186 @@
+"""Decides, for each message of a client's, between relaying it and answering it.
+
+PostgreSQL prepares every statement that it can parse, so descriptions and errors are its own. The gateway steps in at
+Bind, which is when a query takes its snapshot.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway.actions import Action, Actions
+from pgmoor.gateway.caller import SCRATCH, BackendError
+from pgmoor.gateway.portals import FixedRows, Portal
+from pgmoor.gateway.script import Script
+from pgmoor.sql.statements import split
+from pgmoor.wire import backend as replies
+from pgmoor.wire.framing import Body, Message
+from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe, spread
+
+_LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
+# PostgreSQL holds this under the name of each portal that the gateway serves, and so decides how long the portal lives.
+_STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE in a pushed-down portal; use DECLARE for such a cursor')"
+
+
+class Router:
+    def __init__(self, actions: Actions, write: Callable[[bytes], Awaitable[None]]) -> None:
+        self.actions = actions
+        self.caller = actions.caller
+        self.backend = actions.caller.backend
+        self.write = write
+        self.statements: dict[bytes, Action] = {}
+        self.portals: dict[bytes, Portal] = {}
+        self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
+        self._pinned: Action | None = None  # by its Parse, for the Bind that follows
+
+    def wants(self, message: Message) -> bool:
+        kind, body = message
+        if kind == b"Q":
+            return bool(self.portals) or self.actions.triggers.matches(body)
+        if kind == b"P":
+            name, _, rest = body.partition(b"\0")
+            return name in self.statements or self.actions.triggers.matches(rest[: rest.find(b"\0")])
+        if kind not in b"BEDC":
+            return False
+        if self.portals or self.commands:
+            return True
+        if not self.statements or kind == b"E":
+            return False
+        if kind == b"B":
+            return b"".join(body.split(b"\0", 2)[1:2]) in self.statements
+        return body[:1] == STATEMENT and body[1:-1] in self.statements
+
+    def end_transaction(self) -> None:
+        while self.portals:
+            self.portals.popitem()[1].source.close()
+        self.commands.clear()
+        self._pinned = None
+
+    async def handle(self, message: Message) -> None:
+        await self.backend.settle()
+        if self.backend.failed:  # PostgreSQL would skip it too, but might log it
+            return
+        handler = {b"Q": self._query, b"P": self._parse, b"B": self._bind, b"E": self._execute}.get(message.kind)
+        try:
+            answered = await (handler(message.body) if handler else self._describe_or_close(message))
+        except SqlError as error:
+            await self.report(error)
+            if message.kind == b"Q":
+                self.backend.relay(Message(b"S", b""))
+        else:
+            if not answered:
+                self.backend.relay(message)
+
+    async def report(self, error: SqlError) -> None:
+        error = await self.caller.fail(error)
+        if not isinstance(error, BackendError):
+            return await self.write(replies.report(error, codec=self.caller.codec))
+        hidden = () if error.own else (b"P",)  # it would point into a statement of the gateway's
+        await self.write(replies.write_report(b"E", {k: v for k, v in error.fields.items() if k not in hidden}))
+
+    async def _classify(self, sql: bytes) -> list[Action]:
+        def classify() -> list[Action]:
+            standard = self.backend.parameters.get("standard_conforming_strings") != "off"
+            return [self.actions.classify(statement) for statement in split(self.caller.decode(sql), standard)]
+
+        if not self.actions.triggers.matches(sql):
+            return []
+        return await asyncio.to_thread(classify) if len(sql) > _LONG_SQL else classify()
+
+    def _close(self, name: bytes) -> None:
+        self.commands.pop(name, None)
+        if portal := self.portals.pop(name, None):
+            portal.source.close()
+
+    def _stand_in(self, name: bytes) -> list[bytes]:
+        return [*self.caller.parse(SCRATCH, _STAND_IN), Bind(name, SCRATCH).encode()]
+
+    async def _require_alive(self, name: bytes) -> None:
+        """CLOSE, ROLLBACK TO and the like end a portal with no word to the gateway."""
+        if name and (name in self.portals or name in self.commands):
+            await self.caller.exchange([describe(PORTAL, name)])
+
+    async def _query(self, body: bytes) -> bool:
+        self._close(b"")
+        actions = await self._classify(body[:-1])
+        if all(action.is_plain for action in actions):
+            return False
+        return await Script(self.actions, self.write, self.report).run(actions)
+
+    async def _parse(self, body: bytes) -> bool:
+        parse = Parse.decode(body)
+        if not parse.name:
+            self.statements.pop(b"", None)
+        actions = await self._classify(parse.sql)
+        if len(actions) > 1 and any(action.is_foreign for action in actions):
+            raise SqlError(SqlState.SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement")
+        action = actions[0] if len(actions) == 1 and not actions[0].is_plain else None
+        if action:
+            await self.actions.pin(action)
+            parse = replace(parse, sql=b"") if action.is_foreign else parse
+        await self.caller.exchange([parse.encode()], own=True)
+        self.statements.pop(parse.name, None)
+        if action:
+            self.statements[parse.name] = self._pinned = action
+        await self.write(replies.PARSE_COMPLETE)
+        return True
+
+    async def _bind(self, body: bytes) -> bool:
+        bind = Bind.decode(body)
+        if bind.portal and (bind.portal in self.portals or bind.portal in self.commands):
+            await self.caller.exchange([*self._stand_in(bind.portal), close(PORTAL, bind.portal)])  # fails if it lives
+        self._close(bind.portal)
+        if (action := self.statements.get(bind.statement)) is None:
+            return False
+        if action.command:
+            await self.caller.exchange([bind.encode()], own=True)
+            self.commands[bind.portal] = action, bind
+        else:
+            if action is not self._pinned:
+                await self.actions.pin(action)
+            self._pinned = None
+            if (portal := await self.actions.open(action, bind)) is None:
+                return False
+            with ExitStack() as undo:
+                undo.callback(portal.source.close)
+                if bind.portal:
+                    await self.caller.exchange(self._stand_in(bind.portal))
+                undo.pop_all()
+            self.portals[bind.portal] = portal
+        self.backend.started = True
+        await self.write(replies.BIND_COMPLETE)
+        return True
+
+    async def _execute(self, body: bytes) -> bool:
+        execute = Execute.decode(body)
+        await self._require_alive(execute.portal)
+        action, bind = self.commands.pop(execute.portal, (None, None))
+        if action and action.command and bind and (result := await self.actions.run(action.command, bind)):
+            self.portals[execute.portal] = result
+        if (portal := self.portals.get(execute.portal)) is None:
+            return False
+        if self.backend.status == b"E":
+            raise SqlError(SqlState.IN_FAILED_SQL_TRANSACTION, "current transaction is aborted")
+        await portal.execute(execute.max_rows, self.write)
+        return True
+
+    async def _describe_or_close(self, message: Message) -> bool:
+        body = Body(message.body)
+        target, name = body.take(1), body.string()
+        if message.kind == b"C":
+            self._close(name) if target == PORTAL else self.statements.pop(name, None)
+            return False
+        if target == PORTAL and name in self.portals:
+            await self._require_alive(name)
+            await self.write(self.portals[name].description())
+            return True
+        action, bind = self.commands.get(name, (None, None)) if target == PORTAL else (self.statements.get(name), None)
+        if not action or not action.command or not action.command.columns:
+            return False
+        fields = self.actions.fields(action.command)
+        formats = spread(bind.result_formats if bind else (), len(fields))
+        description = Portal([f._replace(format=code) for f, code in zip(fields, formats, strict=False)], FixedRows())
+        await self.write((b"" if bind else Message(b"t", b"\0\0").encode()) + description.description())
+        return True

@@ -1,0 +1,124 @@
+"""A simple Query message, some of whose statements concern pgmoor."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway.actions import Action, Actions
+from pgmoor.gateway.caller import SCRATCH, BackendError, Retreat
+from pgmoor.sql.statements import Statement
+from pgmoor.wire import backend as replies
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import Bind
+
+_SYNC = Message(b"S", b"")
+_BEGINS = ("begin", "start")
+_ENDS = ("commit", "end", "rollback", "abort")
+
+
+class Script:
+    def __init__(
+        self, actions: Actions, write: Callable[[bytes], Awaitable[None]], report: Callable[[SqlError], Awaitable[None]]
+    ) -> None:
+        self.actions = actions
+        self.caller = actions.caller
+        self.backend = actions.caller.backend
+        self.write = write
+        self.report = report
+
+    async def run(self, actions: list[Action]) -> bool:
+        """False if the message should be relayed as it is."""
+        if len(actions) > 1:
+            await self._check_syntax(actions)
+            await self._run_all(actions)
+        elif await self._answer(actions[0]):
+            self.backend.relay(_SYNC)
+        else:
+            return False
+        return True
+
+    async def _answer(self, action: Action) -> bool:
+        await self.actions.pin(action)
+        command = action.command
+        portal = await (self.actions.run(command, Bind(b"", b"")) if command else self.actions.open(action, None))
+        if portal is None:
+            return False
+        with closing(portal.source):
+            await self.write(b"" if portal.fields is None else portal.description())
+            await portal.execute(0, self.write)
+        return True
+
+    async def _check_syntax(self, actions: list[Action]) -> None:
+        """PostgreSQL runs no part of a malformed script. Parse checks syntax before it refuses a second statement."""
+        if not self.caller.can_retreat:
+            return
+        text = ""
+        for action in actions:
+            if not action.is_foreign:
+                text = text.ljust(action.statement.start) + action.statement.text + ";"
+        mistake = None
+        with suppress(Retreat):
+            async with self.caller.attempt():
+                try:
+                    # The additions make sure that nothing is analyzed, since it may use what the script creates.
+                    await self.caller.exchange(self.caller.parse(SCRATCH, text + "END;END"), quiet=True, own=True)
+                except BackendError as error:
+                    mistake = error if error.fields.get(b"R") != b"exec_parse_message" else None
+                    raise
+        if mistake:
+            raise mistake
+
+    async def _run_all(self, actions: list[Action]) -> None:
+        """PostgreSQL runs a script in one transaction, unless it has its own BEGIN or COMMIT. So does this."""
+        backend = self.backend
+        implicit = failed = False
+        before = dict(backend.parameters)
+        for action in actions:
+            statement = action.statement
+            first = statement.tokens[0].key
+            controls = first in _BEGINS + _ENDS or (statement.begins("prepare", "transaction"))
+            if backend.status in b"I?" and not controls:
+                await self._forward("BEGIN", hidden=True)
+                implicit = True
+            adopts = implicit and first in _BEGINS
+            if implicit and _needs_block(statement):
+                await self._forward("ROLLBACK", hidden=True)  # so that PostgreSQL refuses it in its own words
+                implicit = False
+            elif implicit and first in _ENDS:
+                warning = SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")
+                await self.write(replies.report(warning, "WARNING", self.caller.codec))
+            implicit = implicit and not controls
+            try:
+                if not await self._answer(action):
+                    failed = await self._forward(statement.text, statement.start, quiet=adopts)
+            except SqlError as error:
+                await self.report(error)
+                await self.caller.sync()
+                failed = True
+            if failed:
+                break
+        if implicit:
+            await self._forward("ROLLBACK" if failed else "COMMIT", hidden=True)
+        for name, value in backend.parameters.items():  # as PostgreSQL does, report only the changes that last
+            if value != before.get(name):
+                await self.write(replies.parameter_status(name, value))
+        backend.relay(_SYNC)
+
+    async def _forward(self, sql: str, offset: int = 0, hidden: bool = False, quiet: bool = False) -> bool:
+        """Relay one statement and its answer, but not its ReadyForQuery. Says whether it failed."""
+        backend = self.backend
+        backend.hiding = b"ZS" + b"C" * hidden + b"N" * quiet
+        backend.relocate = lambda position: position + offset
+        errors = backend.errors
+        try:
+            backend.relay(Message(b"Q", self.caller.encode(sql) + b"\0"))
+            await backend.settle()
+        finally:
+            backend.hiding, backend.relocate = b"", None
+        return backend.errors > errors
+
+
+def _needs_block(statement: Statement) -> bool:
+    """Whether it is an error in a script's own transaction, which has no savepoints and cannot be chained."""
+    keys = [token.key for token in statement.tokens]
+    return keys[0] in ("savepoint", "release") or (keys[0] in _ENDS and ("to" in keys or keys[-2:] == ["and", "chain"]))
