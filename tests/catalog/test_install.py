@@ -11,7 +11,7 @@ from support.lake import write
 from support.servers import fresh_name, with_login
 
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.columns import ColumnRef
+from pgmoor.query.remote import ColumnRef
 from pgmoor.catalog.install import check_version
 from pgmoor.errors import SqlError
 from pgmoor.lake.naming import id_from_name

@@ -7,7 +7,7 @@ import pytest
 from support.lake import write
 
 from pgmoor.catalog import links
-from pgmoor.catalog.columns import ColumnRef
+from pgmoor.query.remote import ColumnRef
 from pgmoor.errors import SqlError
 
 ORIGINAL = [("id", "bigint"), ("note", "text")]

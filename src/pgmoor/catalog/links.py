@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from pgmoor import pgtypes
-from pgmoor.catalog.columns import ColumnRef
 from pgmoor.lake.snapshot import Column
+from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier, pg_literal
 
 Shape = Mapping[str, ColumnRef]  # by column name, in order

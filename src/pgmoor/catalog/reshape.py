@@ -6,10 +6,10 @@ from contextlib import suppress
 import psycopg
 
 from pgmoor.catalog import links
-from pgmoor.catalog.columns import ColumnRef
 from pgmoor.catalog.connections import Connection
 from pgmoor.catalog.links import Shape
 from pgmoor.lake.snapshot import Column
+from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier, pg_literal
 
 _LOCK_CLASS = int.from_bytes(b"moor")

@@ -54,6 +54,8 @@ class Database:
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
         if job.memory_limit is not None and job.memory_limit < self._memory_limit:
             self._override("memory_limit", f"{job.memory_limit}B", f"{self._memory_limit}B")
+        for statement in job.setup:
+            self._connection.execute(statement)
         self._create_inputs(job)
         if job.spool is not None:
             self._load(job, job.spool)
@@ -85,7 +87,7 @@ class Database:
         """Into tables, not views of Arrow: they can spill, and the optimizer gets their statistics."""
         pending: dict[int, list[pa.RecordBatch]] = defaultdict(list)
         size = 0
-        for position, batch in unpack.read_spool(spool, job.inputs):
+        for position, batch in unpack.read_spool(spool, job.inputs, job.first_input):
             pending[position].append(batch)
             size += batch.get_total_buffer_size()
             if size >= _LOAD_BYTES:

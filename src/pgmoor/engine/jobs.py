@@ -49,7 +49,10 @@ class Job:
     zone: Zone = UTC
     inputs: tuple[LocalInput, ...] = ()
     spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
+    first_input: int = 0  # the place of its first input among those in the spool, which jobs may share
+    metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
+    setup: tuple[str, ...] = ()  # statements to run first, which define temporary macros
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
 
 

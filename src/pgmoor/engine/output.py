@@ -75,6 +75,6 @@ def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
     else:
         batch = batch.rename_columns(names)
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
+    with pa.ipc.new_stream(sink, batch.schema.with_metadata(job.metadata)) as writer:
         writer.write_batch(batch)
     return Rows(sink.getvalue().to_pybytes(), batch.num_rows, b"")

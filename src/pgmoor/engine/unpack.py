@@ -35,13 +35,13 @@ _ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i8")])
 _MAX_INTERVAL_MICROS = np.iinfo(np.int64).max // 1000
 
 
-def read_spool(path: str, inputs: Sequence[LocalInput]) -> Iterator[tuple[int, pa.RecordBatch]]:
+def read_spool(path: str, inputs: Sequence[LocalInput], first: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each chunk, with the position of its input. An input without columns gets one of NULLs."""
     with open(path, "rb") as spool:
         while header := spool.read(HEADER.size):
             fields = _fields(memoryview(spool.read(HEADER.unpack(header)[1] - 4)))
-            position, count = int.from_bytes(next(fields)), int.from_bytes(next(fields))
-            if count:
+            position, count = int.from_bytes(next(fields)) - first, int.from_bytes(next(fields))
+            if count and 0 <= position < len(inputs):
                 columns = zip(inputs[position].columns, fields, strict=False)
                 arrays = [_column(data, count, c.oid, c.typmod, c.nullable) for c, data in columns] or [pa.nulls(count)]
                 yield position, pa.record_batch(arrays, names=[f"c{index}" for index in range(len(arrays))])

@@ -13,9 +13,10 @@ from psycopg.pq import Format
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.columns import ColumnRef
 from pgmoor.catalog.connections import Connection, sql_errors
 from pgmoor.engine.backlog import Backlog
+from pgmoor.plan.filters import collate
+from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
 from pgmoor.scan.remote import Select, Values
 from pgmoor.values.chunks import Rows
@@ -47,15 +48,9 @@ class _Query:
         for alias, column in columns.items():
             self.arrays.append(table.column(table.column_names.index(alias)))
             texts.append(f"unnest(${len(self.arrays)}) AS {alias}")
-            collate = await self._collate(column.collation)
-            typed.append(f"{alias}::{pgtypes.type_sql(column.oid, column.typmod)}{collate} AS {alias}")
+            clause = await collate(self.cursor, column.collation)
+            typed.append(f"{alias}::{pgtypes.type_sql(column.oid, column.typmod)}{clause} AS {alias}")
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
-
-    async def _collate(self, collation: int) -> str:
-        if collation in (0, pgtypes.DEFAULT_COLLATION):
-            return ""
-        await self.cursor.execute(f"SELECT {collation:d}::regcollation::text")
-        return f" COLLATE {(await self.cursor.fetchall())[0][0]}"
 
 
 async def passing(

@@ -40,7 +40,7 @@ async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequenc
     renumbered = [remote.replace_parameters(each, lambda n: f"${used.index(n) + 1}") for each in conditions]
     with sql_errors():
         async with catalog.unprivileged() as connection:
-            split = await push_filters(connection, select.columns, renumbered, (), tuple(values[n - 1] for n in used))
+            split = await push_filters(connection, select.columns, renumbered, tuple(values[n - 1] for n in used))
     return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
 
 

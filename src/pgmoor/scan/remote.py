@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pgmoor.catalog.columns import ColumnRef
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.quoting import pg_literal
 

@@ -1,0 +1,81 @@
+"""pgmoor's session settings. PostgreSQL stores them as it does any custom setting, but checks nothing."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pgmoor import pgtypes
+from pgmoor.commands.base import Command, Context, Outcome
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.lexer import Kind
+from pgmoor.sql.reader import Reader
+from pgmoor.sql.statements import Statement
+
+_ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
+SETTINGS = {  # with the values that each takes, the default first
+    "pgmoor.pushdown": ("full", "partial", "scan"),
+    "pgmoor.enable_implicit_casts": _ON + _OFF,
+    "pgmoor.result_format": ("rows", "arrow"),
+}
+
+
+@dataclass(frozen=True)
+class Chosen:
+    pushdown: str
+    implicit_casts: bool
+    arrow: bool
+
+
+def checked(name: str, value: str | None) -> str:
+    options = SETTINGS[name]
+    if value and value.lower() not in options:
+        message = f'invalid value for parameter "{name}": "{value}"'
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, f"Available values: {', '.join(options)}.")
+    return value.lower() if value else options[0]
+
+
+def read_settings(values: Mapping[str, str]) -> Chosen:
+    pushdown, casts, form = (checked(name, values[name]) for name in SETTINGS)
+    return Chosen(pushdown, casts in _ON, form == "arrow")
+
+
+@dataclass(frozen=True)
+class Set:
+    name: str
+    value: str
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> None:
+        if self.name not in SETTINGS:
+            message = f'unrecognized configuration parameter "{self.name}"'
+            raise SqlError(SqlState.UNDEFINED_OBJECT, message, f"pgmoor's settings are {', '.join(SETTINGS)}.")
+        checked(self.name, self.value)
+
+
+@dataclass(frozen=True)
+class Show:
+    name: str
+
+    @property
+    def columns(self) -> tuple[tuple[str, int], ...]:
+        return ((self.name, pgtypes.TEXT),)
+
+    async def run(self, context: Context) -> Outcome:
+        ((value,),) = await context.caller.fetch("SELECT pg_catalog.current_setting($1, true)", self.name)
+        return Outcome("SHOW", [(value or SETTINGS[self.name][0],)])
+
+
+def parse(statement: Statement) -> Command | None:
+    reader = Reader(statement)
+    with suppress(SqlError):  # a malformed statement is for PostgreSQL to complain about
+        if reader.accept("show"):
+            name = ".".join(reader.dotted_name()).lower()
+            reader.finish()
+            return Show(name) if name in SETTINGS else None
+        reader.expect("set")
+        reader.accept("local") or reader.accept("session")
+        name = ".".join(reader.dotted_name()).lower()
+        if name.startswith("pgmoor.") and (reader.accept("=") or reader.accept("to")) and not reader.at("default"):
+            return Set(name, reader.take("a value", Kind.WORD, Kind.QUOTED, Kind.STRING, Kind.NUMBER).value)
+    return None

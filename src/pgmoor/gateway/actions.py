@@ -1,0 +1,132 @@
+"""What the gateway does with a statement, if anything, and the doing of it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.commands import dispatch
+from pgmoor.commands.base import Command, Context
+from pgmoor.errors import SqlError
+from pgmoor.gateway.analyzer import Request
+from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.gateway.explain import Explain
+from pgmoor.gateway.portals import FixedRows, Portal
+from pgmoor.gateway.pushdown import Pushdown
+from pgmoor.gateway.reports import Options
+from pgmoor.gateway.triggers import Triggers
+from pgmoor.sql.lexer import Kind, Token
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.references import table_references
+from pgmoor.sql.statements import Statement
+from pgmoor.wire.backend import Field
+from pgmoor.wire.frontend import Bind, spread
+
+_QUERIES = ("select", "with", "values", "table", "(")
+_WRITES = ("into", "update", "delete")  # which the guard cannot hold; a column of such a name only costs speed
+
+
+@dataclass(frozen=True)
+class Action:
+    statement: Statement
+    sources: frozenset[int] = frozenset()  # that it may read
+    command: Command | None = None
+    query: str | None = None  # to push down
+    explain: Options | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.sources or self.command)
+
+    @property
+    def is_foreign(self) -> bool:
+        """PostgreSQL cannot parse it, and must not see it, since it may hold a secret."""
+        return self.command is not None and dispatch.is_own(self.statement)
+
+
+class Actions:
+    def __init__(self, caller: Caller, catalog: Catalog, triggers: Triggers, pushdown: Pushdown) -> None:
+        self.caller = caller
+        self.catalog = catalog
+        self.triggers = triggers
+        self.pushdown = pushdown
+
+    def classify(self, statement: Statement) -> Action:
+        names = self.triggers.names
+        if command := dispatch.parse(statement, names):
+            return Action(statement, command=command)
+        tokens = statement.tokens
+        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in table_references(tokens)))
+        self._expect_new_name(statement, sources)
+        reader, options = Reader(statement), None
+        if reader.accept("explain"):
+            with suppress(SqlError):
+                options = Options.read(reader)
+        body = tokens[reader.index :]
+        if not sources or not _is_query(body) or (options and options.on("generic_plan")):
+            return Action(statement, sources)
+        return Action(statement, sources, query=statement.script[body[0].start : body[-1].end], explain=options)
+
+    def _expect_new_name(self, statement: Statement, sources: frozenset[int]) -> None:
+        tokens = statement.tokens
+        keys = [token.key for token in tokens[:8]]
+        if keys[0] == "create" and "view" in keys and sources:
+            reader = Reader(statement)
+            reader.index = keys.index("view") + 1
+            with suppress(SqlError):
+                self.triggers.expect(clip(reader.dotted_name()[-1]), sources)
+        elif keys[0] == "alter" and [token.key for token in tokens[-3:-1]] == ["rename", "to"] and len(tokens) > 4:
+            self.triggers.expect(clip(tokens[-1].value), self.triggers.names.get(tokens[-4].value, ()))
+
+    async def pin(self, action: Action) -> None:
+        """Fix the snapshots that the statement reads, and bring the tables' columns in line with them."""
+        if action.sources and self.caller.backend.status != b"E":
+            pins = self.catalog.pins(self.caller.pid)
+            if not self.pushdown.repeatable:
+                pins.clear()
+            self.pushdown.interrupts.timeout = None
+            await self.catalog.sync(action.sources, pins)
+
+    async def open(self, action: Action, bind: Bind | None) -> Portal | None:
+        """The result of a query or its EXPLAIN; None to forward it. `bind` is None for a simple Query."""
+        caller = self.caller
+        if action.query is None or caller.backend.status == b"E":
+            return None
+        if bind:
+            types, fields = await caller.describe(bind.statement)
+        elif any(token.kind is Kind.PARAMETER for token in action.statement.tokens):
+            return None
+        else:
+            # Spaces in place of what came before keep an error's position true.
+            text = " " * action.statement.start + action.statement.text
+            types, fields = await caller.describe(SCRATCH, caller.parse(SCRATCH, text))
+        request = Request(action.query, types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
+        if action.explain is None:
+            portal = await self.pushdown.open(request, fields, extended=bind is not None)
+            return portal if isinstance(portal, Portal) else None
+        lines = await Explain(self.pushdown, action.explain, request).lines()
+        return None if lines is None else self._fixed(fields, request.bind, [(line,) for line in lines], "EXPLAIN")
+
+    async def run(self, command: Command, bind: Bind) -> Portal | None:
+        outcome = await command.run(Context(self.caller, self.catalog))
+        return self._fixed(self.fields(command), bind, outcome.rows, outcome.tag) if outcome else None
+
+    def fields(self, command: Command) -> list[Field]:
+        return [Field(self.caller.encode(name), oid=oid) for name, oid in command.columns]
+
+    def _fixed(
+        self, fields: Sequence[Field], bind: Bind, rows: Sequence[Sequence[str | bool | None]], tag: str
+    ) -> Portal:
+        formats = spread(bind.result_formats, len(fields))
+
+        def encode(value: str | bool | None, binary: int) -> bytes | None:
+            if isinstance(value, bool):
+                return bytes([value]) if binary else b"ft"[value : value + 1]
+            return None if value is None else value.encode(self.caller.codec, "replace")
+
+        described = [field._replace(format=code) for field, code in zip(fields, formats, strict=False)]
+        return Portal(described or None, FixedRows([list(map(encode, row, formats)) for row in rows]), tag)
+
+
+def _is_query(tokens: list[Token]) -> bool:
+    return bool(tokens) and tokens[0].key in _QUERIES and not any(token.key in _WRITES for token in tokens)

@@ -1,0 +1,178 @@
+"""Has PostgreSQL analyse a query, and check the caller's right to run it, before each run."""
+
+import re
+from collections import OrderedDict
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from pgmoor.commands.settings import SETTINGS, read_settings
+from pgmoor.gateway.caller import SCRATCH, Caller, Retreat
+from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, find_tree, slots_sql
+from pgmoor.plan.split import Level, Plan
+from pgmoor.query import algebra as ir
+from pgmoor.query.blockers import Blocker, Declined
+from pgmoor.query.build import guard_sql
+from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
+from pgmoor.sql.lexer import Kind, tokenize
+from pgmoor.translate.values import Environment
+from pgmoor.values import zones
+from pgmoor.wire.backend import read_report
+from pgmoor.wire.frontend import Bind
+
+_MAX_GUARDS = 64
+# PostgreSQL renews a tree when the catalog or the search_path changes, but not when one of these does.
+_PARSING = (
+    *("TimeZone", "DateStyle", "IntervalStyle", "standard_conforming_strings", "timezone_abbreviations"),
+    *("transform_null_equals", "array_nulls", "lc_monetary", "role", "session_authorization"),
+)
+_RUNNING = ("statement_timeout", "extra_float_digits", "bytea_output", "transaction_isolation", "jit")
+_NAMES = (*_PARSING, *_RUNNING, *PRINT_TREES, *SETTINGS)
+_SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
+_EXECUTE_SQL = (
+    "SELECT FROM pg_catalog.unnest($1::pg_catalog.oid[]) f WHERE NOT pg_catalog.has_function_privilege(f, 'EXECUTE')"
+)
+_SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+_WIDENING = ("numeric", "int8", "float8")  # the casts that PostgreSQL puts around plain numbers
+_UNICODE = ("UTF8", "SQL_ASCII")
+_zones = {"UTC": zones.UTC, "Etc/UTC": zones.UTC, "GMT": zones.UTC}
+
+
+@dataclass(frozen=True)
+class Request:
+    """A query with its parameters."""
+
+    sql: str
+    types: tuple[int, ...] = ()
+    bind: Bind = field(default_factory=lambda: Bind(b"", b""))
+    reused: bool = False  # prepared earlier, under a name
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run of a query starts from."""
+
+    analysis: Analysis | None
+    settings: dict[str, str]
+    environment: Environment = field(default_factory=Environment)
+    blocker: Blocker | None = None
+
+    def plan(self, careful: bool = False, one_read: bool = False) -> Plan:
+        if self.blocker or not self.analysis:
+            return Plan(Level.SCAN, (self.blocker,) if self.blocker else ())
+        chosen = read_settings(self.settings)
+        cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
+        return self.analysis.plan(replace(self.environment, careful=careful), cap, chosen.implicit_casts, one_read)
+
+    @property
+    def timeout(self) -> float | None:
+        match = re.fullmatch(r"(\d+)(\D*)", self.settings["statement_timeout"])
+        return (match and int(match[1]) * _SECONDS[match[2]]) or None
+
+    @property
+    def prints_plainly(self) -> bool:
+        """Whether the session prints values as the engine's encoders do."""
+        styles = (self.settings["IntervalStyle"], self.settings["bytea_output"])
+        return self.environment.iso and styles == ("postgres", "hex") and int(self.settings["extra_float_digits"]) > 0
+
+
+@dataclass
+class _Guard:
+    name: bytes
+    analysis: Analysis | None = None
+    blocker: Blocker | None = None
+
+
+class Analyzer:
+    def __init__(self, caller: Caller, server_oid: int) -> None:
+        self.caller = caller
+        self.server_oid = server_oid
+        self._guards: OrderedDict[tuple[object, ...], _Guard] = OrderedDict()
+        self._numbers = count()
+
+    def forget(self) -> None:
+        while self._guards:
+            self.caller.discard(self._guards.popitem()[1].name)
+
+    async def start(self, request: Request) -> Run:
+        caller = self.caller
+        (row,) = await caller.fetch(_SETTINGS_SQL, keep=True)
+        settings = {name: value or "" for name, value in zip(_NAMES, row, strict=True)}
+        read_settings(settings)
+        try:
+            guard = await self._guard(request, settings)
+        except BaseException:
+            self.forget()
+            raise
+        run = Run(guard.analysis, settings, blocker=guard.blocker)
+        encodings = [caller.backend.parameters[name] for name in ("server_encoding", "client_encoding")]
+        if not guard.analysis or not guard.analysis.attached:
+            return run
+        if not set(encodings) <= set(_UNICODE):
+            return replace(run, blocker=Blocker("Setting", f"the encodings {' and '.join(encodings)}", "Use UTF8."))
+        if request.reused and _is_momentary(request.sql):
+            return replace(run, blocker=Blocker("SQL syntax", "a literal such as 'now' in a prepared statement"))
+        if settings["pgmoor.pushdown"].lower() == "scan":
+            return run
+        slots = guard.analysis.query.slots
+        if not caller.can_retreat and _may_go_unevaluated(guard.analysis.query):
+            return replace(run, blocker=Blocker("SQL syntax", "a conditional constant in a pipeline"))
+        messages = caller.call(_EXECUTE_SQL, str(set(guard.analysis.functions) or "{}"), keep=True)
+        if slots:
+            bind = Bind(SCRATCH, SCRATCH, request.bind.formats, request.bind.values)
+            messages += caller.parse(SCRATCH, slots_sql(slots), request.types) + caller.execute(bind)
+        rows = caller.values(await caller.exchange(messages))
+        if () in rows:
+            raise Retreat("a function may not be executed")
+        zone = await self._zone(settings["TimeZone"]) if guard.analysis.zoned else zones.UTC
+        values = tuple(row[0] for row in rows)
+        return replace(
+            run, environment=Environment(values, zone, encodings[0] == "UTF8", "ISO" in settings["DateStyle"])
+        )
+
+    async def _guard(self, request: Request, settings: dict[str, str]) -> _Guard:
+        """Run the query's guard, which takes its locks and checks its privileges. A new tree means the old is stale."""
+        caller = self.caller
+        key = (request.sql, request.types, *(settings[name] for name in _PARSING))
+        known = self._guards.pop(key, None)
+        guard = self._guards[key] = known or _Guard(b"pgmoor guard %d" % next(self._numbers))
+        if len(self._guards) > _MAX_GUARDS:
+            caller.discard(self._guards.popitem(last=False)[1].name)
+        sql = guard_sql(request.sql)
+        messages = caller.setting(PRINT_TREES)
+        if not known or _is_momentary(request.sql):
+            messages += caller.parse(guard.name, sql, request.types)
+        messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
+        messages += caller.setting({name: settings[name] for name in PRINT_TREES})
+        answer = await caller.exchange(messages, quiet=True)
+        reports = (read_report(message.body) for message in answer.messages if message.kind == b"N")
+        try:
+            tree = find_tree((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+        except Declined as declined:
+            guard.analysis, guard.blocker = None, declined.blocker
+            return guard
+        if tree:
+            ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid), keep=True)
+            guard.analysis, guard.blocker = Analysis(tree, Objects(objects or ""), caller.encode(sql)), None
+        return guard
+
+    async def _zone(self, name: str) -> zones.Zone:
+        if name not in _zones:
+            if len(_zones) > 1000:  # any offset can be a zone's name
+                _zones.popitem()
+            _zones[name] = zones.parse((await self.caller.fetch(zones.TRANSITIONS_SQL))[0])
+        return _zones[name]
+
+
+def _is_momentary(sql: str) -> bool:
+    strings = (token.value for token in tokenize(sql) if token.kind is Kind.STRING)
+    return bool(MOMENTARY.search(sql)) and any(map(MOMENTARY.search, strings))
+
+
+def _may_go_unevaluated(query: ir.Query) -> bool:
+    """Whether a constant that could fail sits in a branch, where PostgreSQL might never have evaluated it."""
+    branches = (n for rel in (query.rel, *query.ctes.values()) for n in rel.walk() if isinstance(n, ir.Syntax))
+    slots = (
+        n for node in branches if node.form in ("CASE", "COALESCE", "OR") for n in node.walk() if isinstance(n, ir.Slot)
+    )
+    nodes = (node for slot in slots for node in query.slots[slot.index].walk())
+    return any(isinstance(node, ir.Call) and node.routine.name not in _WIDENING for node in nodes)

@@ -1,0 +1,69 @@
+"""EXPLAIN of a query over attached tables: the plan that would run, its level, and what kept it from a higher one."""
+
+import json
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pgmoor.engine.jobs import Encoding
+from pgmoor.gateway.analyzer import Request, Run
+from pgmoor.gateway.caller import SCRATCH, Replies
+from pgmoor.gateway.fragments import Fragment
+from pgmoor.gateway.pushdown import Forward, Pushdown
+from pgmoor.gateway.reports import Node, Options, Report, annotate_json, annotate_text, custom_scan
+from pgmoor.plan.split import Level, Plan
+from pgmoor.scan.explain import pushdown_sql
+from pgmoor.wire.frontend import Bind
+
+
+@dataclass(frozen=True)
+class Explain:
+    pushdown: Pushdown
+    options: Options
+    request: Request
+
+    async def lines(self) -> list[str] | None:
+        """None if the query reads no attached table after all."""
+        report = await self.pushdown.attempt(self.request, self._pushed)
+        if isinstance(report, Forward):
+            if not report.attached:
+                return None
+            caller, bind = self.pushdown.caller, self.request.bind
+            messages = caller.parse(SCRATCH, self.options.prefix() + self.request.sql, self.request.types)
+            answer = await caller.exchange(messages + caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values)))
+            report = Report(Level.SCAN, report.blockers, await self._annotated(answer, report.attached))
+        return report.render(self.options)
+
+    async def _pushed(self, run: Run, plan: Plan) -> Report:
+        began = time.perf_counter()
+        async with self.pushdown.fragments(run).prepare(plan, fetch=self.options.analyze) as fragments:
+            scans = [await self._custom_scan(fragment, began) for fragment in fragments]
+        if plan.level is Level.FULL:
+            timing = {"Execution Time": round((time.perf_counter() - began) * 1000, 3)} if self.options.timed else {}
+            return Report(plan.level, plan.blockers, {"Plan": scans[0], **timing})
+        answer = Replies()
+        with closing(await self.pushdown.finish(run, plan, (), self.options.prefix(), self.options.analyze)) as rows:
+            while chunk := await rows.read():
+                answer.rows.append(chunk)
+        assert run.analysis
+        return Report(plan.level, plan.blockers, await self._annotated(answer, run.analysis.attached), tuple(scans))
+
+    async def _custom_scan(self, fragment: Fragment, began: float) -> Node:
+        job = replace(fragment.job, encoding=Encoding.PROFILE if self.options.analyze else Encoding.PLAN)
+        with closing(await self.pushdown.start(job, hold_back=True)) as stream:
+            root = stream.summary.plan
+        assert root
+        return custom_scan(root, fragment, self.options, time.perf_counter() - began)
+
+    async def _annotated(self, answer: Replies, attached: frozenset[str]) -> Any:
+        """PostgreSQL's own plan, with what DuckDB does under each scan of an attached table."""
+        caller = self.pushdown.caller
+        lines = [row[0] or "" for row in caller.values(answer)]
+
+        async def translate(remote_sql: str) -> str:
+            return await pushdown_sql(self.pushdown.catalog, caller.pid, remote_sql)
+
+        if self.options.format == "text":
+            return await annotate_text(lines, attached, translate)
+        return await annotate_json(json.loads(lines[0])[0], attached, translate)

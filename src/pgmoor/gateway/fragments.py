@@ -1,0 +1,108 @@
+"""Turns a plan's fragments into engine jobs: pins the lake, and spools the local rows."""
+
+import json
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from pgmoor.catalog.sources import Pins
+from pgmoor.engine.errors import disk_full
+from pgmoor.engine.inputs import fetch_sql
+from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
+from pgmoor.engine.pool import Engine
+from pgmoor.gateway.analyzer import Run
+from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.lake.scanner import Scan, Wanted, scan
+from pgmoor.plan.local import FEW_ROWS, chunked_scan, local_input
+from pgmoor.plan.split import Plan
+from pgmoor.query import algebra as ir
+from pgmoor.query.printer import Printer
+from pgmoor.translate.inputs import LocalRead
+from pgmoor.translate.relations import Translation
+from pgmoor.values.chunks import Rows
+from pgmoor.wire.frontend import Bind
+
+
+@dataclass(frozen=True)
+class Fragment:
+    job: Job
+    translation: Translation
+    scans: tuple[Scan, ...]
+    display_sql: str
+
+
+class Fragments:
+    def __init__(self, caller: Caller, engine: Engine, pins: Pins, run: Run) -> None:
+        self.caller = caller
+        self.engine = engine
+        self.pins = pins
+        self.run = run
+
+    @asynccontextmanager
+    async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
+        """The spool lasts as long as the context, by when each job must have started."""
+        fragments = [await self._fragment(translation) for translation in plan.fragments]
+        inputs = [local for fragment in fragments for local in fragment.job.inputs]
+        if not inputs or not fetch:
+            yield fragments
+            return
+        with tempfile.NamedTemporaryFile(dir=self.engine.temp_dir, buffering=0) as spool:
+            failures: list[OSError] = []
+
+            def keep(rows: Rows) -> None:
+                try:
+                    spool.writelines([rows.data] if not failures else [])
+                except OSError as error:  # PostgreSQL must still be heard out
+                    failures.append(error)
+
+            # One statement reads every local input, so that all come from one snapshot.
+            caller = self.caller
+            statement = caller.parse(SCRATCH, fetch_sql(inputs)) + caller.execute(Bind(SCRATCH, SCRATCH, (), (), (1,)))
+            jit = caller.setting({"jit": "off"}), caller.setting({"jit": self.run.settings["jit"]})
+            await caller.exchange(jit[0] + statement + jit[1], keep)
+            if failures:
+                raise disk_full(str(failures[0]))
+            first, spooled = 0, []
+            for fragment in fragments:
+                job = (
+                    replace(fragment.job, spool=spool.name, first_input=first) if fragment.job.inputs else fragment.job
+                )
+                spooled.append(replace(fragment, job=job))
+                first += len(job.inputs)
+            yield spooled
+
+    async def _fragment(self, translation: Translation) -> Fragment:
+        scans, tables = [], {}
+        for read in translation.lake:
+            wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
+            scans.append(scan(await self.pins.snapshot(read.source), wanted, read.bounds, f"{read.name}_files"))
+            tables[f"{read.name}_files"] = read.table.name
+        for local in translation.local:
+            names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))
+            tables[local.name] = ", ".join(dict.fromkeys(names)) or "(subquery)"
+
+        def assemble(reads: list[str]) -> str:
+            lake = [f"{r.name} AS NOT MATERIALIZED ({sql})" for r, sql in zip(translation.lake, reads, strict=True)]
+            definitions = ", ".join([*lake, *translation.ctes])
+            return f"WITH RECURSIVE {definitions} {translation.sql}" if definitions else translation.sql
+
+        job = Job(
+            assemble([found.sql for found in scans]),
+            tuple(OutputColumn(column.ty.oid) for column in translation.columns),
+            zone=self.run.environment.zone,
+            inputs=tuple([await self._input(read) for read in translation.local]),
+            tables=tables,
+            setup=tuple(translation.context.macros.values()),
+        )
+        return Fragment(job, translation, tuple(scans), assemble([found.display_sql for found in scans]))
+
+    async def _input(self, read: LocalRead) -> LocalInput:
+        assert self.run.analysis
+        printer = Printer(self.run.analysis.query.ctes, self.run.environment.values)
+        chunked = chunked_scan(read.rel) is not None
+        if chunked and any(isinstance(node, ir.Filter) for node in read.rel.walk()):
+            # Page ranges would keep PostgreSQL from finding a few rows by an index.
+            ((explained,),) = await self.caller.fetch(f"EXPLAIN (FORMAT JSON) {printer.statement(read.rel)}")
+            chunked = json.loads(explained or "")[0]["Plan"]["Plan Rows"] > FEW_ROWS
+        return local_input(read, printer, chunked)

@@ -1,0 +1,175 @@
+"""Runs a query at the highest level that works.
+
+DuckDB's errors are never the last word: a query that fails there before its first row is tried more carefully, and then
+left to PostgreSQL, which gives the right rows or its own error.
+"""
+
+import json
+import logging
+from array import array
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from pgmoor import pgtypes
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.commands.settings import read_settings
+from pgmoor.engine.errors import EngineError
+from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.pool import Engine, Stream
+from pgmoor.errors import SqlError
+from pgmoor.gateway.analyzer import Analyzer, Request, Run
+from pgmoor.gateway.caller import Caller, Retreat
+from pgmoor.gateway.fragments import Fragment, Fragments
+from pgmoor.gateway.interrupts import Interrupts
+from pgmoor.gateway.portals import Portal, RowSource
+from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Remainder, gather
+from pgmoor.plan.split import Level, Plan
+from pgmoor.query.blockers import Blocker
+from pgmoor.query.printer import Printer
+from pgmoor.values.chunks import Rows
+from pgmoor.values.formats import has_binary
+from pgmoor.wire.backend import Field, data_row
+from pgmoor.wire.frontend import spread
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SNAPSHOT_SQL = "SELECT CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_snapshot() END"
+_ARROW_FIELD = Field(b"pgmoor.arrow", oid=pgtypes.BYTEA)
+
+
+class SnapshotMoved(Retreat):
+    pass
+
+
+@dataclass(frozen=True)
+class Forward:
+    """The statement is PostgreSQL's to run, with table-scan pushdown if it reads attached tables."""
+
+    blockers: tuple[Blocker, ...] = ()
+    attached: frozenset[str] = frozenset()
+
+
+class EngineRows:
+    def __init__(self, stream: Stream, interrupts: Interrupts, as_bytea: bool = False) -> None:
+        self.stream = stream
+        self.interrupts = interrupts
+        self.as_bytea = as_bytea
+
+    async def read(self) -> Rows | None:
+        async with self.interrupts.watching():
+            rows = await self.stream.read()
+        if not rows or not self.as_bytea:
+            return rows
+        message = data_row([rows.data])  # one message, but the command tag counts the rows inside it
+        return Rows(message, rows.count, array("i", [len(message)]).tobytes() * rows.count)
+
+    def close(self) -> None:
+        self.stream.close()
+
+
+class Pushdown:
+    def __init__(self, caller: Caller, catalog: Catalog, engine: Engine, interrupts: Interrupts) -> None:
+        self.caller = caller
+        self.catalog = catalog
+        self.engine = engine
+        self.interrupts = interrupts
+        self.analyzer = Analyzer(caller, catalog.server_oid)
+        self.repeatable = False  # the last query's transaction keeps one snapshot throughout
+
+    async def attempt(self, request: Request, use: Callable[[Run, Plan], Awaitable[T]]) -> T | Forward:
+        """Gives `use` one plan after another, until one works."""
+        careful = one_read = False
+        while True:
+            run, plan = None, Plan(Level.SCAN)
+            try:
+                async with self.caller.attempt():
+                    run = await self.analyzer.start(request)
+                    self.interrupts.timeout = run.timeout
+                    self.repeatable = not run.settings["transaction_isolation"].startswith("read")
+                    plan = run.plan(careful, one_read)
+                    if plan.level is not Level.SCAN:
+                        return await use(run, plan)
+                    blockers = plan.blockers
+            except SnapshotMoved:
+                one_read = True
+                continue
+            except (EngineError, Retreat) as failure:
+                log.debug("pushdown gave way: %s", failure)
+                if isinstance(failure, EngineError) and plan.gambles and not careful:
+                    careful = True
+                    continue
+                blockers = (*plan.blockers, Blocker("SQL syntax", f"at run time: {str(failure).splitlines()[0]}"))
+            except SqlError:
+                raise
+            except Exception:
+                log.exception("pushdown failed, so PostgreSQL runs the statement")
+                self.analyzer.forget()
+                blockers = (Blocker("SQL syntax", "an internal error, which the server's log describes"),)
+            return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
+
+    def fragments(self, run: Run) -> Fragments:
+        return Fragments(self.caller, self.engine, self.catalog.pins(self.caller.pid), run)
+
+    async def start(self, job: Job, hold_back: bool) -> Stream:
+        async with self.interrupts.watching():
+            return await self.engine.run(job, hold_back)
+
+    async def open(self, request: Request, fields: Sequence[Field], extended: bool) -> Portal | Forward:
+        formats = spread(request.bind.result_formats, len(fields))
+        if len(formats) != len(fields) or not set(formats) <= {0, 1}:
+            return Forward()
+        described = [field._replace(format=code) for field, code in zip(fields, formats, strict=True)]
+
+        async def use(run: Run, plan: Plan) -> Portal:
+            encodable = all(has_binary(field.oid) if field.format else run.prints_plainly for field in described)
+            if plan.level is not Level.FULL or not plan.fragments[0].printable or not encodable:
+                return Portal(described, await self.finish(run, plan, formats))
+            arrow = extended and bool(fields) and not any(formats) and read_settings(run.settings).arrow
+            async with self.fragments(run).prepare(plan) as (fragment,):
+                job = replace(fragment.job, outputs=tuple(OutputColumn(f.oid, bool(f.format)) for f in described))
+                if arrow:
+                    job = replace(job, encoding=Encoding.ARROW, metadata=self._arrow_metadata(run, fields))
+                stream = await self.start(job, fragment.translation.context.risks)
+            return Portal([_ARROW_FIELD] if arrow else described, EngineRows(stream, self.interrupts, arrow))
+
+        return await self.attempt(request, use)
+
+    def _arrow_metadata(self, run: Run, fields: Sequence[Field]) -> dict[str, str]:
+        zone = run.environment.zone
+        columns = [(self.caller.decode(field.name), field.oid, field.typmod) for field in fields]
+        return {"pgmoor.fields": json.dumps(columns), "pgmoor.zone": json.dumps([zone.transitions, zone.offsets])}
+
+    async def texts(self, fragment: Fragment) -> RowSource:
+        job = replace(fragment.job, encoding=Encoding.ARROW_TEXT)
+        return EngineRows(await self.start(job, fragment.translation.context.risks), self.interrupts)
+
+    async def finish(
+        self, run: Run, plan: Plan, formats: tuple[int, ...], prefix: str = "", rows: bool = True
+    ) -> Remainder:
+        """Run the fragments, and start the remainder on their rows. Without `rows`, on none."""
+        printer = Printer(plan.ctes, run.environment.values)
+        sql = prefix + printer.statement(plan.remainder)
+        watch = plan.reads_twice and not self.repeatable
+        before = await self.caller.fetch(_SNAPSHOT_SQL, keep=True) if watch else None
+        remainder = Remainder(self.caller, formats)
+        with ExitStack() as on_failure:
+            on_failure.callback(remainder.close)
+            batches: list[list[Rows]] = []
+            async with self.fragments(run).prepare(plan, rows) as fragments:
+                if not rows:
+                    fragments = [replace(f, job=replace(f.job, sql=f"FROM ({f.job.sql}) LIMIT 0")) for f in fragments]
+                if plan.streams and not prefix:
+                    remainder.source = await self.texts(fragments[0])
+                    batches = [list(filter(None, [await remainder.source.read()]))]
+                for index in [] if batches else printer.fragments:
+                    used = sum(len(chunk.data) for chunks in batches for chunk in chunks)
+                    with closing(await self.texts(fragments[index])) as source:
+                        batches.append(await gather(source, MAX_FRAGMENT_BYTES - used))
+            await remainder.start(sql, batches)
+            if before and (before == [(None,)] or before != await self.caller.fetch(_SNAPSHOT_SQL, keep=True)):
+                raise SnapshotMoved
+            on_failure.pop_all()
+        return remainder

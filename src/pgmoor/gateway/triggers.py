@@ -1,0 +1,48 @@
+"""Tells, without parsing, whether a statement may concern pgmoor. A miss costs speed, never the answer."""
+
+import time
+from collections.abc import Iterable
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.commands.dispatch import KEYWORDS
+
+_WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
+_RECENT_SECONDS = 600
+
+
+class Triggers:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._recent: dict[str, tuple[float, frozenset[int]]] = {}
+        self._basis: object = None
+        self._names: dict[str, frozenset[int]] = {}
+        self._words: frozenset[bytes] = frozenset()
+
+    @property
+    def names(self) -> dict[str, frozenset[int]]:
+        """The bare names of attached tables and of views over them, with their sources."""
+        self._update()
+        return self._names
+
+    def expect(self, name: str, sources: Iterable[int]) -> None:
+        """A view is being made. The catalog would learn of it only a moment after the commit."""
+        now = time.monotonic()
+        self._recent = {old: entry for old, entry in self._recent.items() if entry[0] > now}
+        self._recent[name] = now + _RECENT_SECONDS, frozenset(sources)
+        self._basis = None
+
+    def matches(self, sql: bytes) -> bool:
+        self._update()
+        return b"" in self._words or not self._words.isdisjoint(sql.translate(_WORDS).split())
+
+    def _update(self) -> None:
+        known = self._catalog.names
+        if known is not self._basis:
+            recent = {name: sources | known.get(name, frozenset()) for name, (_, sources) in self._recent.items()}
+            self._basis, self._names = known, known | recent
+            self._words = frozenset(map(_word, (*self._names, *KEYWORDS)))
+
+
+def _word(name: str) -> bytes:
+    """The longest word of a name, which any mention of it contains. Empty if it has none."""
+    return max(name.encode().translate(_WORDS).split(), key=len, default=b"")

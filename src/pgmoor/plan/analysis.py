@@ -1,0 +1,85 @@
+"""What is known of a statement once PostgreSQL has analysed it, and its plans for each set of constants."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pgmoor import pgtypes as pg
+from pgmoor.plan import aurora, split
+from pgmoor.plan.passes import normalize
+from pgmoor.plan.split import Level, Plan
+from pgmoor.query import algebra as ir
+from pgmoor.query import nodetree
+from pgmoor.query.blockers import Blocker, Declined
+from pgmoor.query.build import build
+from pgmoor.query.nodes import Trait
+from pgmoor.query.nodetree import Tree
+from pgmoor.query.objects import Objects
+from pgmoor.query.printer import Printer
+from pgmoor.translate.values import Environment
+
+# Under these settings PostgreSQL sends each tree that it makes to the client, as a notice.
+PRINT_TREES = {"debug_print_rewritten": "on", "debug_pretty_print": "off", "client_min_messages": "log"}
+# PostgreSQL reads these literals when it parses, so a tree that has one is good for that moment only.
+MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
+
+_TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
+_MAX_PLANS = 16
+
+
+def find_tree(notices: Iterable[tuple[str | None, str | None]]) -> Tree | None:
+    """The guard's tree among notices, each given as the function that raised it and its detail."""
+    details = [detail for function, detail in notices if function == "elog_node_display" and detail]
+    return next((tree for tree in map(nodetree.parse, details) if tree.get("rtable")), None)
+
+
+def slots_sql(slots: Sequence[ir.Expr], parameters: int = 0) -> str:
+    """A row for each slot. Mentioning every parameter gives even an unused one a type."""
+    printer = Printer({})
+    texts = ", ".join(f"pgmoor.canonical_text({printer.expr(slot)})" for slot in slots)
+    unused = set(range(1, parameters + 1)) - {
+        n.number for slot in slots for n in slot.walk() if isinstance(n, ir.Param)
+    }
+    mentions = "".join(f" OR ${number}::pg_catalog.text IS NULL" for number in unused)
+    return f"SELECT pg_catalog.unnest(ARRAY[{texts}]) WHERE true{mentions}"
+
+
+class Analysis:
+    def __init__(self, tree: Tree, objects: Objects, source: bytes) -> None:
+        self.attached = frozenset(table.name for table in objects.tables.values() if table.attached)
+        routines = (*objects.functions.values(), *objects.operators.values())
+        self.functions = sorted({routine.function for routine in routines})
+        self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
+        self.blocker: Blocker | None = None
+        self.original = self.query = ir.Query(ir.Values((), ()), {})
+        self._plans: dict[tuple[Environment, Level, bool], Plan] = {}
+        try:
+            if self.attached:
+                self.original = build(tree, objects, source)
+                self.query = normalize(self.original)
+        except Declined as declined:
+            self.blocker = declined.blocker
+        except RecursionError:
+            self.blocker = _TOO_DEEP
+
+    def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool = False) -> Plan:
+        if cap is Level.SCAN:
+            return Plan(Level.SCAN, (Blocker("Setting", "pgmoor.pushdown = scan", "RESET pgmoor.pushdown"),))
+        if self.blocker or Trait.LAKE not in self.query.rel.traits:
+            return Plan(Level.SCAN, (self.blocker,) if self.blocker else ())
+        if not implicit_casts and (blockers := aurora.blockers(self.original)):
+            return Plan(Level.SCAN, tuple(blockers))
+        key = (environment, cap, one_read)
+        if key not in self._plans:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            try:
+                plan = split.plan(self.query, environment, cap, one_read)
+            except RecursionError:
+                plan = Plan(Level.SCAN, (_TOO_DEEP,))
+            if cap is Level.PARTIAL and not plan.blockers:
+                plan = replace(
+                    plan, blockers=(Blocker("Setting", "pgmoor.pushdown = partial", "RESET pgmoor.pushdown"),)
+                )
+            self._plans[key] = plan
+        return self._plans[key]

@@ -1,0 +1,28 @@
+"""Rewrites of a query's algebra. Each keeps its meaning, and none depends on the data."""
+
+from collections.abc import Callable
+
+from pgmoor.plan.passes.averages import expand_averages
+from pgmoor.plan.passes.constants import extract_constants
+from pgmoor.plan.passes.filters import push_filters_down
+from pgmoor.plan.passes.hoisting import hoist_local_expressions
+from pgmoor.plan.passes.pruning import prune_columns
+from pgmoor.query.algebra import Query, Rel
+
+_PASSES: tuple[Callable[[Rel], Rel], ...] = (
+    push_filters_down,  # first, so that what a local table can filter by itself is not hoisted
+    hoist_local_expressions,
+    expand_averages,
+    prune_columns,  # after everything that adds columns
+)
+
+
+def apply(query: Query, *passes: Callable[[Rel], Rel]) -> Query:
+    for rewrite in passes:
+        query = Query(rewrite(query.rel), {number: rewrite(body) for number, body in query.ctes.items()})
+    return query
+
+
+def normalize(query: Query) -> Query:
+    # Constants come last, so that one in an unused column is never evaluated.
+    return extract_constants(apply(query, *_PASSES))

@@ -1,0 +1,71 @@
+"""Spell avg and variance of exact types as the sums that PostgreSQL itself keeps.
+
+Before: avg(x)
+After:  sum(x)::numeric / count(x)::numeric
+
+DuckDB does the sums, and whichever side can divide prints PostgreSQL's digits. Never for floats, whose variance
+PostgreSQL does not get from sums.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Binding, Expr, Ty
+from pgmoor.query.nodes import Trait
+from pgmoor.query.objects import builtin_routine
+
+_NUMERIC, _INT4, _INT8 = Ty.of(pg.NUMERIC), Ty.of(pg.INT4), Ty.of(pg.INT8)
+_SPREADS = ("variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_pop")
+
+
+def expand_averages(node: Any) -> Any:
+    node = node.map(expand_averages)
+    if not isinstance(node, ir.Aggregate | ir.Project) or Trait.LAKE not in node.traits:
+        return node
+    sums: dict[Expr, ir.Column] = {}
+    finals = {b.column: _expand(b.expr, lambda call: sums.setdefault(call, ir.Column(call.ty))) for b in node.bindings}
+    if not sums:
+        return node
+    kept = tuple(binding for binding in node.bindings if not finals[binding.column])
+    inner = replace(node, bindings=kept + tuple(Binding(column, call) for call, column in sums.items()))
+    return ir.Project(inner, tuple(Binding(column, finals.get(column) or column) for column in node.columns))
+
+
+def _call(name: str, ty: Ty, *args: Expr) -> ir.Call:
+    return ir.Call(ty, builtin_routine(name, *(pg.BUILTINS[arg.ty.oid].name for arg in args)), args)
+
+
+def _numeric(expr: Expr) -> Expr:
+    return expr if expr.ty.oid == pg.NUMERIC else _call("numeric", _NUMERIC, expr)
+
+
+def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
+    if not isinstance(expr, ir.AggCall) or not expr.call.routine.builtin or Trait.VOLATILE in expr.traits:
+        return None
+    name = expr.call.routine.name
+    if expr.ty.oid != pg.NUMERIC or not (name == "avg" or (name in _SPREADS and not expr.distinct)):
+        return None
+    (x,) = expr.call.args
+
+    def aggregate(call: ir.Call) -> Expr:
+        return _numeric(compute(replace(expr, ty=call.ty, call=call, order=())))
+
+    count = aggregate(ir.Call(_INT8, builtin_routine("count", "any"), (x,)))
+    total = aggregate(_call("sum", _INT8 if x.ty.oid in (pg.INT2, pg.INT4) else _NUMERIC, x))
+    if name == "avg":
+        return _call("/", _NUMERIC, total, count)
+    squares = aggregate(_call("sum", _NUMERIC, _call("*", _NUMERIC, _numeric(x), _numeric(x))))
+    spread = _call("-", _NUMERIC, _call("*", _NUMERIC, count, squares), _call("*", _NUMERIC, total, total))
+    zero, lost = ir.Const(_NUMERIC, "0"), ir.Const(_NUMERIC, "0" if name.endswith("pop") else "1")
+    result: Expr = _call("/", _NUMERIC, spread, _call("*", _NUMERIC, count, _call("-", _NUMERIC, count, lost)))
+    if name.startswith("stddev"):
+        # The root has the variance's scale. With over twice the digits first, rounding twice is rounding once.
+        scale = _call("scale", _INT4, result)
+        ample = _call("+", _INT4, _call("+", _INT4, scale, scale), ir.Const(_INT4, "20"))
+        root = _call("round", _NUMERIC, _call("sqrt", _NUMERIC, _call("round", _NUMERIC, result, ample)), scale)
+        result = ir.Syntax(_NUMERIC, "COALESCE", (root, spread))  # NaN has no scale, so no root
+    too_few, no_spread = _call("<=", ir.BOOLEAN, count, lost), _call("<=", ir.BOOLEAN, spread, zero)
+    return ir.Syntax(_NUMERIC, "CASE", (too_few, ir.Const(_NUMERIC, None), no_spread, zero, result))

@@ -1,0 +1,36 @@
+"""Leave every expression without columns to PostgreSQL.
+
+Before: WHERE d < current_date - $1
+After:  WHERE d < slot 0, and PostgreSQL evaluates current_date - $1 once before each run
+
+So parameters in any format, session state and every function are exact on constants. Never for a volatile function,
+which must run for each row, nor for one that may read tables, which must see the statement's snapshot.
+"""
+
+from typing import Any
+
+from pgmoor.query import algebra as ir
+from pgmoor.query.nodes import Node
+
+
+def extract_constants(query: ir.Query) -> ir.Query:
+    slots: dict[ir.Expr, ir.Slot] = {}
+
+    def visit(node: Any) -> Any:
+        if _is_constant(node):
+            return slots.setdefault(node, ir.Slot(node.ty, len(slots)))
+        if isinstance(node, ir.AggCall):  # its call is not an expression of its own
+            return node.map(lambda part: part.map(visit) if part is node.call else visit(part))
+        if isinstance(node, ir.Compare | ir.Subquery) and not _is_constant(node):
+            return node.map(lambda part: part.map(visit) if part in node.tests else visit(part))
+        return node.map(visit)
+
+    rel, ctes = visit(query.rel), {number: visit(body) for number, body in query.ctes.items()}
+    return ir.Query(rel, ctes, tuple(slots))
+
+
+def _is_constant(node: Node) -> bool:
+    if not isinstance(node, ir.Expr) or isinstance(node, ir.Const) or node.ty.type.pseudo:
+        return False
+    named = isinstance(node, ir.Syntax) and node.form == "=>"
+    return not (named or node.mentions or node.traits or ir.spans_rows(node))

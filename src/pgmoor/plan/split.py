@@ -1,0 +1,175 @@
+"""Finds the highest level of pushdown that is exact."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Expr, Rel
+from pgmoor.query.blockers import Blocker, Declined
+from pgmoor.query.nodes import Trait
+from pgmoor.translate.relations import Relations, Translation, translate
+from pgmoor.translate.values import Environment
+
+
+class Level(StrEnum):
+    FULL = "full"
+    PARTIAL = "partial"
+    SCAN = "table-scan"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """DuckDB runs the fragments, and PostgreSQL the remainder over their rows. At table-scan level there are none."""
+
+    level: Level
+    blockers: tuple[Blocker, ...] = ()
+    fragments: tuple[Translation, ...] = ()
+    remainder: Rel = field(default_factory=lambda: ir.Values((), ()))
+    ctes: dict[int, Rel] = field(default_factory=dict)  # those of the remainder
+
+    @property
+    def gambles(self) -> bool:
+        return any(fragment.context.gambles for fragment in self.fragments)
+
+    @property
+    def reads_twice(self) -> bool:
+        """Whether local rows are read by two statements, which may not share a snapshot."""
+        return Trait.LOCAL in self.remainder.traits and any(fragment.local for fragment in self.fragments)
+
+    @property
+    def streams(self) -> bool:
+        """Whether the remainder can run on each batch of one fragment in turn."""
+        rel = self.remainder
+        while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and not _has_window(rel)):
+            rel = rel.input
+        return isinstance(rel, ir.Fragment) and not self.remainder.traits & ~Trait.VOLATILE
+
+
+def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool = False) -> Plan:
+    """With `one_read`, the remainder gets even its local rows as fragments, so that one statement reads them all."""
+    splitter = _Splitter(query.ctes, environment, one_read)
+    if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
+        remainder = replace(query.rel, input=splitter.split(query.rel.input))
+    else:
+        remainder = splitter.split(query.rel)
+    blockers = tuple(dict.fromkeys(splitter.blockers))
+    whole = isinstance(remainder, ir.Fragment)
+    ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
+    result = Plan(Level.FULL if whole else Level.PARTIAL, blockers, tuple(splitter.fragments), remainder, ctes)
+    # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
+    worthwhile = whole or splitter.saves_work or (not blockers and splitter.fragments)
+    return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
+
+
+def _has_window(rel: ir.Project) -> bool:
+    return any(isinstance(node, ir.AggCall) for binding in rel.bindings for node in binding.walk())
+
+
+def _only_scans(rel: Rel) -> bool:
+    while isinstance(rel, ir.Filter | ir.Project) and not (isinstance(rel, ir.Project) and _has_window(rel)):
+        if Trait.SUBQUERY in rel.traits:
+            return False
+        rel = rel.input
+    return isinstance(rel, ir.Scan)
+
+
+class _Splitter:
+    def __init__(self, ctes: dict[int, Rel], environment: Environment, one_read: bool) -> None:
+        self.ctes = ctes
+        self.environment = environment
+        self.movable = Trait.LAKE | Trait.LOCAL if one_read else Trait.LAKE
+        self.fragments: list[Translation] = []
+        self.remaining: dict[int, Rel] = {}
+        self.blockers: list[Blocker] = []
+        self.saves_work = False
+        self._tried: dict[Rel, Translation | None] = {}
+
+    def _translate(self, rel: Rel) -> Translation | None:
+        if rel not in self._tried:
+            try:
+                self._tried[rel] = None if rel.free else translate(rel, self.ctes, self.environment)
+            except Declined as declined:
+                self._tried[rel] = None
+                self.blockers.append(declined.blocker)
+        return self._tried[rel]
+
+    def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> list[Expr]:
+        """Those that DuckDB can compute over inputs that it can."""
+        relations = Relations(self.ctes, self.environment)
+        for rel in inputs:
+            relations.rel(rel)
+        found = []
+        for expr in exprs:
+            try:
+                if expr.free <= relations.expressions.columns.keys():
+                    relations.expressions.value(expr)
+                    found.append(expr)
+            except Declined as declined:
+                self.blockers.append(declined.blocker)
+        return found
+
+    def split(self, node: Any) -> Any:
+        if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):
+            if self.blockers and Trait.LOCAL not in node.traits and _only_scans(node) and _is_readable(node):
+                return node  # postgres_fdw streams it
+            self.saves_work |= Trait.LAKE in node.traits and not _only_scans(node)
+            self.fragments.append(translation)
+            return ir.Fragment(node.columns, len(self.fragments) - 1)
+        if isinstance(node, ir.CteScan):
+            return self._cte(node)
+        if isinstance(node, ir.Step | ir.Join) and Trait.LAKE in node.traits:
+            node = self._regroup(node)
+        return node.map(self.split)
+
+    def _cte(self, scan: ir.CteScan) -> Rel:
+        if scan.recursive:
+            return scan
+        if scan.cte not in self.remaining:
+            self.remaining[scan.cte] = self.split(self.ctes[scan.cte])
+        return replace(scan, body_traits=self.remaining[scan.cte].traits)
+
+    def _regroup(self, rel: ir.Step | ir.Join) -> Rel:
+        """The same relation, with as much as possible gathered into inputs that DuckDB can run."""
+        if isinstance(rel, ir.Join):
+            return self._regroup_join(rel) if rel.kind == "INNER" else rel
+        if not self._translate(rel.input):
+            return rel
+        if isinstance(rel, ir.Filter):
+            good = self._pushable(rel.conditions, [rel.input])
+            rest = tuple(condition for condition in rel.conditions if condition not in good)
+            return ir.Filter(ir.filtered(rel.input, good), rest) if rest else rel
+        if isinstance(rel, ir.Project | ir.Aggregate):
+            good = self._pushable((binding.expr for binding in rel.bindings), [rel.input])
+            # A subquery costs PostgreSQL a scan for each row.
+            early = [b for b in rel.bindings if b.expr in good and Trait.LAKE in b.expr.traits]
+            if isinstance(rel, ir.Project) and rel.row_by_row and early:
+                bindings = tuple(ir.Binding(b.column, b.column) if b in early else b for b in rel.bindings)
+                return ir.Project(ir.extended(rel.input, early), bindings)
+        return rel
+
+    def _regroup_join(self, rel: ir.Join) -> Rel:
+        groups = [[side] for side in rel.inputs if self._translate(side)]
+        good = self._pushable(rel.conditions, (side for group in groups for side in group))
+
+        def ids(group: list[Rel]) -> frozenset[int]:
+            return frozenset().union(*(side.ids for side in group))
+
+        # Only inputs that a condition links are joined early: a cross product would be larger than its parts.
+        for condition in good:
+            linked = [group for group in groups if condition.free & ids(group)]
+            groups = [group for group in groups if group not in linked] + [[s for group in linked for s in group]]
+        inputs, used = [], []
+        for group in filter(None, groups):
+            own = [condition for condition in good if condition.free and condition.free <= ids(group)]
+            inputs.append(ir.Join("INNER", tuple(group), tuple(own)) if group[1:] else ir.filtered(group[0], own))
+            used += own
+        inputs += [side for side in rel.inputs if not self._translate(side)]
+        rest = tuple(condition for condition in rel.conditions if condition not in used)
+        return ir.Join("INNER", tuple(inputs), rest) if len(inputs) > 1 or rest else rel
+
+
+def _is_readable(rel: Rel) -> bool:
+    """Whether PostgreSQL can scan it as the caller, who may have been granted only a view."""
+    return all(node.table.readable for node in rel.walk() if isinstance(node, ir.Scan))

@@ -1,0 +1,374 @@
+"""Typed expressions, and the relational operators over them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Literal, TypeVar
+
+from pgmoor import pgtypes as pg
+from pgmoor.query.nodes import Node, Trait
+from pgmoor.query.objects import Collation, Routine, Table, Type, builtin_type
+
+_ids = count(1)
+N = TypeVar("N", bound=Node)
+
+
+@dataclass(frozen=True)
+class Ty:
+    type: Type
+    typmod: int = -1
+    collation: Collation | None = None
+
+    @property
+    def oid(self) -> int:
+        return self.type.base
+
+    @classmethod
+    def of(cls, oid: int, typmod: int = -1) -> "Ty":
+        return cls(builtin_type(oid), typmod)
+
+
+BOOLEAN = Ty.of(pg.BOOL)
+
+
+@dataclass(frozen=True)
+class Expr(Node):
+    ty: Ty
+
+
+@dataclass(frozen=True)
+class Column(Expr):
+    id: int = field(default_factory=lambda: next(_ids))
+
+    @cached_property
+    def mentions(self) -> frozenset[int]:
+        return frozenset({self.id})
+
+    @property
+    def name(self) -> str:
+        return f"c{self.id}"
+
+
+@dataclass(frozen=True)
+class Const(Expr):
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Param(Expr):
+    number: int
+
+
+@dataclass(frozen=True)
+class Slot(Expr):
+    """A value that PostgreSQL works out before each run: a parameter, now(), or any expression without columns."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    routine: Routine
+    args: tuple[Expr, ...]
+    collation: Collation | None = None  # the one that it compares with
+    variadic: bool = False
+    returns_set: bool = False
+    explicit_cast: bool = field(default=False, compare=False)
+
+    def own_traits(self) -> Trait:
+        if self.routine.volatility == "v":
+            return Trait.VOLATILE
+        reads = not self.routine.builtin or "_to_xml" in self.routine.name
+        return Trait.LOCAL if self.routine.volatility == "s" and reads else Trait.NONE
+
+
+@dataclass(frozen=True)
+class Cast(Expr):
+    """A cast that calls no function of its own. COLLATE is a relabelling too."""
+
+    arg: Expr
+    method: Literal["relabel", "text", "elements", "domain"]
+    explicit_cast: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Syntax(Expr):
+    """A construct that is not a call. CASE's args are condition, result, ..., else."""
+
+    form: str
+    args: tuple[Expr, ...]
+    collation: Collation | None = None
+
+
+@dataclass(frozen=True)
+class Compare(Expr):
+    """A construct around comparison operators: IS DISTINCT FROM, ANY or ALL of an array, or a row comparison."""
+
+    form: Literal["distinct", "any", "all", "row"]
+    tests: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class SortKey(Node):
+    expr: Expr
+    operator: Routine
+    nulls_first: bool
+
+    @property
+    def direction(self) -> str | None:
+        return {"<": "ASC", ">": "DESC"}.get(self.operator.name) if self.operator.builtin else None
+
+
+@dataclass(frozen=True)
+class Over(Node):
+    partition: tuple[Expr, ...]
+    order: tuple[SortKey, ...]
+    frame: str  # with {0} and {1} for the offsets
+    offsets: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class AggCall(Expr):
+    """An aggregate, or with `over` a window function."""
+
+    call: Call
+    distinct: bool = False
+    order: tuple[SortKey, ...] = ()
+    filter: Expr | None = None
+    within_group: bool = False
+    over: Over | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rel(Node):
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        raise NotImplementedError
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        return frozenset(column.id for column in self.columns)
+
+
+@dataclass(frozen=True)
+class Subquery(Expr):
+    """For ANY and ALL, the right side of each test is the column of `rel` in the same place."""
+
+    form: Literal["exists", "scalar", "array", "any", "all"]
+    rel: Rel
+    tests: tuple[Call, ...] = ()
+
+    def own_traits(self) -> Trait:
+        return Trait.SUBQUERY
+
+
+@dataclass(frozen=True)
+class Binding(Node):
+    column: Column
+    expr: Expr
+
+    @classmethod
+    def of(cls, expr: Expr) -> "Binding":
+        return cls(Column(expr.ty), expr)
+
+    @property
+    def passes(self) -> bool:
+        return self.column == self.expr
+
+    def own_definitions(self) -> frozenset[int]:
+        return frozenset() if self.passes else self.column.mentions
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Rel):
+    """A relation whose columns are all new."""
+
+    outputs: tuple[Column, ...]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.outputs
+
+    def own_definitions(self) -> frozenset[int]:
+        return self.ids
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Source):
+    table: Table
+    numbers: Mapping[int, int]  # attribute numbers by column id
+    only: bool = False
+
+    def own_traits(self) -> Trait:
+        return Trait.LAKE if self.table.attached else Trait.LOCAL
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Source):
+    rows: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionScan(Source):
+    calls: tuple[Expr, ...]
+    ordinality: bool
+
+
+@dataclass(frozen=True, eq=False)
+class SetOp(Source):
+    operation: str  # as in SQL, with its ALL
+    inputs: tuple[Rel, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CteScan(Source):
+    cte: int
+    body_traits: Trait
+    recursive: bool = False  # the reference inside the CTE itself
+
+    def own_traits(self) -> Trait:
+        return self.body_traits
+
+    @cached_property
+    def mentions(self) -> frozenset[int]:
+        # The working table is like an outer column: a subtree that reads it cannot run alone.
+        return self.ids | {-self.cte} if self.recursive else self.ids
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment(Source):
+    """Rows that DuckDB has made, as PostgreSQL's side of a split plan sees them."""
+
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Rel):
+    """A relation with one input."""
+
+    input: Rel
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.input.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Step):
+    conditions: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Step):
+    bindings: tuple[Binding, ...]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(binding.column for binding in self.bindings)
+
+    @cached_property
+    def row_by_row(self) -> bool:
+        """False if it has window functions or set-returning ones, which see or make other rows."""
+        return not any(spans_rows(binding.expr) for binding in self.bindings)
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(Step):
+    keys: tuple[Column, ...]
+    bindings: tuple[Binding, ...]
+    sets: tuple[tuple[Column, ...], ...] | None = None
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.keys + tuple(binding.column for binding in self.bindings)
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Step):
+    """ORDER BY, with the clauses that pick rows by it."""
+
+    keys: tuple[SortKey, ...]
+    limit: Expr | None = None
+    offset: Expr | None = None
+    with_ties: bool = False
+    distinct_on: tuple[Column, ...] = ()
+
+    @property
+    def drops_rows(self) -> bool:
+        return bool(self.limit or self.offset or self.distinct_on)
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Rel):
+    """An inner join has any number of inputs. An input may use the columns of those before it."""
+
+    kind: Literal["INNER", "LEFT", "FULL"]
+    inputs: tuple[Rel, ...]
+    conditions: tuple[Expr, ...]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for rel in self.inputs for column in rel.columns)
+
+
+@dataclass(frozen=True)
+class Query:
+    rel: Rel
+    ctes: dict[int, Rel]  # each may read those before it, and itself
+    slots: tuple[Expr, ...] = ()
+
+
+def returns_set(node: Node) -> bool:
+    if isinstance(node, Call) and node.returns_set:
+        return True
+    return not isinstance(node, Rel) and any(returns_set(part) for part in node.parts)
+
+
+def spans_rows(node: Node) -> bool:
+    if isinstance(node, AggCall) or (isinstance(node, Call) and node.returns_set):
+        return True
+    return not isinstance(node, Rel) and any(spans_rows(part) for part in node.parts)
+
+
+def substitute(node: N, replacements: Mapping[int, Expr]) -> N:
+    """Replace free columns by id."""
+    if node.mentions.isdisjoint(replacements):
+        return node
+    if isinstance(node, Column):
+        return replacements[node.id]  # type: ignore[return-value]
+    return node.map(lambda part: substitute(part, replacements))
+
+
+def conjuncts(expr: Expr | None) -> tuple[Expr, ...]:
+    if isinstance(expr, Syntax) and expr.form == "AND":
+        return tuple(term for arg in expr.args for term in conjuncts(arg))
+    return (expr,) if expr else ()
+
+
+def combine(form: Literal["AND", "OR"], terms: Iterable[Expr]) -> Expr:
+    args = tuple(terms)
+    return args[0] if len(args) == 1 else Syntax(BOOLEAN, form, args)
+
+
+def filtered(rel: Rel, conditions: Iterable[Expr]) -> Rel:
+    terms = tuple(conditions)
+    return Filter(rel, terms) if terms else rel
+
+
+def passing(columns: Iterable[Column]) -> tuple[Binding, ...]:
+    return tuple(Binding(column, column) for column in columns)
+
+
+def extended(rel: Rel, bindings: Iterable[Binding]) -> Rel:
+    """The relation with more columns."""
+    added = tuple(bindings)
+    return Project(rel, passing(rel.columns) + added) if added else rel
+
+
+def equates(condition: Expr, left: frozenset[int], right: frozenset[int]) -> bool:
+    """Whether it is an equality with these columns on one side and those on the other."""
+    if not isinstance(condition, Call) or condition.routine.name != "=" or len(condition.args) != 2:
+        return False
+    first, second = (arg.free for arg in condition.args)
+    return bool(first and second) and ((first <= left and second <= right) or (first <= right and second <= left))

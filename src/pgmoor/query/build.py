@@ -1,0 +1,299 @@
+"""A rewritten query tree as algebra: one operator for each clause, in the order that SQL applies them."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import combinations, count, product
+from typing import Any
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Binding, Column, Expr, Rel
+from pgmoor.query.blockers import Declined
+from pgmoor.query.expressions import Expressions, Scope
+from pgmoor.query.nodes import Node, Trait
+from pgmoor.query.nodetree import Tree
+from pgmoor.query.objects import Objects
+
+_RELATION, _SUBQUERY, _JOIN, _FUNCTION, _VALUES, _CTE, _GROUP = "0", "1", "2", "3", "5", "6", "9"
+_SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
+_MATERIALIZED = "1"
+
+
+def guard_sql(query: str) -> str:
+    """A statement that PostgreSQL analyses, locks and checks privileges for as it would the query, but never runs."""
+    return f"SELECT FROM (SELECT FROM ({query}\n) a OFFSET 0) b WHERE false"
+
+
+def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
+    """`source` is the guard's text."""
+    tree = guard["rtable"][0]["subquery"]["rtable"][0]["subquery"]
+    builder = _Builder(objects, source)
+    rel = builder.query(tree, None)
+    if any(body.free for body in builder.ctes.values()) and any(node.get("limitCount") for node in tree.walk()):
+        raise Declined("SQL syntax", "LIMIT in a recursive query")  # it may be all that ends the recursion
+    return ir.Query(rel, builder.ctes)
+
+
+class _Builder:
+    def __init__(self, objects: Objects, source: bytes) -> None:
+        self.objects = objects
+        self.expressions = Expressions(objects, source, self.query)
+        self.ctes: dict[int, Rel] = {}
+        self.cte_ids = count(1)
+
+    def query(self, tree: Tree, parent: Scope | None) -> Rel:
+        if tree["commandType"] != "1" or tree["rowMarks"]:
+            raise Declined("SQL syntax", "a statement that writes or locks rows")
+        scope = Scope(tree, parent)
+        for cte in tree.each("cteList"):
+            self._declare(cte, scope)
+        if tree["setOperations"]:
+            rel = self._set_operation(tree["setOperations"], scope)
+            scope.entries = dict.fromkeys(range(1, len(tree["rtable"]) + 1), _by_number(rel.columns))
+        else:
+            rel = self._from(tree["jointree"], scope)
+        for index, entry in enumerate(tree.each("rtable"), 1):
+            if entry["rtekind"] == _GROUP:
+                scope.entries[index] = self._lazy(entry["groupexprs"], scope)
+        entries = tree.each("targetList")
+        targets = [self.expressions.entry(entry, scope) for entry in entries]
+        if tree["hasAggs"] or tree["groupClause"] or tree["groupingSets"] or tree["havingQual"]:
+            rel, targets = self._group(rel, targets, scope)
+        if tree["hasWindowFuncs"]:
+            windows: dict[Expr, Column] = {}
+            targets = [_extract(target, {}, windows, _is_window) for target in targets]
+            rel = ir.extended(rel, (Binding(column, call) for call, column in windows.items()))
+        return self._finish(rel, dict(zip((entry["resno"] for entry in entries), targets, strict=True)), scope)
+
+    def _finish(self, rel: Rel, targets: dict[str, Expr], scope: Scope) -> Rel:
+        """DISTINCT, ORDER BY and LIMIT. What they do not need is computed after them, as PostgreSQL may do too."""
+        tree = scope.query
+        number = {entry["ressortgroupref"]: entry["resno"] for entry in tree.each("targetList")}
+        distinct = [number[clause["tleSortGroupRef"]] for clause in tree.each("distinctClause")]
+        sorted_by = [number[clause["tleSortGroupRef"]] for clause in tree.each("sortClause")]
+        early = set(distinct + sorted_by)
+        expanding = {n for n, target in targets.items() if ir.returns_set(target)}
+        if expanding and (distinct or early & expanding):
+            early |= expanding
+            expanding = set()
+        bindings = {n: Binding.of(target) for n, target in targets.items() if n in early}
+        bindings = {n: binding for n, binding in bindings.items() if not _is_own_column(binding.expr, rel)}
+        rel = ir.extended(rel, bindings.values())
+        targets = targets | {n: binding.column for n, binding in bindings.items()}
+        distinct_columns = tuple(dict.fromkeys(c for n in distinct if isinstance(c := targets[n], Column)))
+        if distinct and not tree["hasDistinctOn"]:
+            rel, distinct_columns = ir.Aggregate(rel, distinct_columns, ()), ()
+        keys = tuple(map(self.expressions.sort_key, tree.each("sortClause"), (targets[n] for n in sorted_by)))
+        if distinct_columns:
+            rel = ir.Sort(rel, keys, distinct_on=distinct_columns)
+        limit, offset = (self.expressions.optional(tree[name], scope) for name in ("limitCount", "limitOffset"))
+        with_ties = bool(limit) and tree["limitOption"] == "1"
+        outputs = tuple(Binding.of(targets[e["resno"]]) for e in tree.each("targetList") if not e["resjunk"])
+        if expanding and (limit or offset):
+            if with_ties:
+                raise Declined("SQL syntax", "WITH TIES over a set-returning function")
+            return ir.Sort(ir.Project(ir.Sort(rel, keys) if keys else rel, outputs), (), limit, offset)
+        if keys or limit or offset:
+            rel = ir.Sort(rel, keys, limit, offset, with_ties)
+        return ir.Project(rel, outputs)
+
+    def _group(self, rel: Rel, targets: list[Expr], scope: Scope) -> tuple[Rel, list[Expr]]:
+        tree = scope.query
+        references = [clause["tleSortGroupRef"] for clause in tree.each("groupClause")]
+        grouped = {reference: self.expressions.target(reference, scope) for reference in references}
+        having = ir.conjuncts(self.expressions.optional(tree["havingQual"], scope))
+        exprs = list(grouped.values())
+        if tree["groupingSets"] and (len(set(exprs)) < len(exprs) or not all(expr.free for expr in exprs)):
+            raise Declined("SQL syntax", "a constant or repeated key in grouping sets")
+        if any(Trait.SUBQUERY in expr.traits for expr in exprs) and (having or tree["constraintDeps"]):
+            raise Declined("SQL syntax", "a subquery in GROUP BY")
+        keys = {e: e if isinstance(e, Column) and e.id in rel.ids else Column(e.ty) for e in exprs}
+        calls: dict[Expr, Column] = {}
+        targets = [_extract(target, keys, calls, _is_aggregate) for target in targets]
+        having = tuple(_extract(condition, keys, calls, _is_aggregate) for condition in having)
+        used = frozenset().union(*(expr.free for expr in (*targets, *having)))
+        dependent = tuple(column for column in rel.columns if column.id in used and column not in keys)
+        if dependent and (tree["groupingSets"] or not tree["constraintDeps"]):
+            raise Declined("SQL syntax", "an output that repeats a GROUP BY expression")
+        sets = None
+        if tree["groupingSets"]:
+            sets = [sum(parts, ()) for parts in product(*map(_grouping_sets, tree["groupingSets"]))]
+            sets = [tuple(sorted(set(members))) for members in sets]
+            sets = list(dict.fromkeys(sets)) if tree["groupDistinct"] else sets
+        aggregate = ir.Aggregate(
+            ir.extended(rel, (Binding(column, expr) for expr, column in keys.items() if column != expr)),
+            (*keys.values(), *dependent),
+            tuple(Binding(column, call) for call, column in calls.items()),
+            None if sets is None else tuple(tuple(keys[grouped[ref]] for ref in members) for members in sets),
+        )
+        return ir.filtered(aggregate, having), targets
+
+    def _set_operation(self, node: Tree, scope: Scope) -> Rel:
+        if node.kind == "RANGETBLREF":
+            return self._from(node, scope)
+        operation = _SET_OPERATIONS[node["op"]] + " ALL" * node["all"]
+        outputs = self._columns(node, "colTypes", "colTypmods", "colCollations")
+        inputs: list[Rel] = []
+        for side in (self._set_operation(node["larg"], scope), self._set_operation(node["rarg"], scope)):
+            # The tree leaves the casts between a branch and the whole to the planner.
+            pairs = list(zip(side.columns, outputs, strict=True))
+            if any(old.ty.type != new.ty.type for old, new in pairs):
+                side = ir.Project(side, tuple(Binding.of(_converted(old, new.ty)) for old, new in pairs))
+            inputs.append(side)
+        return ir.SetOp(outputs, operation, tuple(inputs))
+
+    def _columns(self, node: Tree, *fields: str) -> tuple[Column, ...]:
+        return tuple(Column(ty) for ty in map(self.expressions.ty, *(node.each(name) for name in fields)))
+
+    def _lazy(self, nodes: list[Tree], scope: Scope) -> Callable[[int], Expr]:
+        return cache(lambda number: self.expressions.read(nodes[number - 1], scope))
+
+    def _from(self, node: Tree, scope: Scope) -> Rel:
+        if node.kind == "RANGETBLREF":
+            index = node.number("rtindex")
+            rel = self._entry(scope.query["rtable"][index - 1], index, scope)
+            scope.entries.setdefault(index, _by_number(rel.columns))
+            return rel
+        sides = node.each("fromlist") if node.kind == "FROMEXPR" else [node["larg"], node["rarg"]]
+        inputs = tuple(self._from(side, scope) for side in sides) or (ir.Values((), ((),)),)
+        if index := int(node.get("rtindex", 0)):
+            scope.entries[index] = self._lazy(scope.query["rtable"][index - 1]["joinaliasvars"], scope)
+        conditions = ir.conjuncts(self.expressions.optional(node["quals"], scope))
+        match node.get("jointype", "0"):
+            case "0":
+                return ir.filtered(inputs[0] if len(inputs) == 1 else ir.Join("INNER", inputs, ()), conditions)
+            case "2":
+                return ir.Join("FULL", inputs, conditions)
+            case side:
+                return ir.Join("LEFT", inputs if side == "1" else inputs[::-1], conditions)
+
+    def _entry(self, entry: Tree, index: int, scope: Scope) -> Rel:
+        kind = entry["rtekind"]
+        if kind == _RELATION:
+            return self._scan(entry, index, scope)
+        if kind == _SUBQUERY:
+            if entry["security_barrier"]:
+                raise Declined("SQL syntax", "a security_barrier view")
+            return self.query(entry["subquery"], scope)
+        if kind == _VALUES:
+            rows = tuple(self.expressions.each(row, scope) for row in entry["values_lists"])
+            return ir.Values(self._columns(entry, "coltypes", "coltypmods", "colcollations"), rows)
+        if kind == _FUNCTION:
+            calls = self.expressions.each([function["funcexpr"] for function in entry["functions"]], scope)
+            outputs = [Column(call.ty) for call in calls] + [Column(ir.Ty.of(pg.INT8))] * entry["funcordinality"]
+            if len(outputs) != len(entry["eref"]["colnames"]) or not all(map(_is_scalar, calls)):
+                raise Declined("SQL syntax", "a function in FROM that returns records")
+            return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
+        if kind == _CTE:
+            return scope.up(entry.number("ctelevelsup")).ctes[entry.label("ctename")]()
+        raise Declined("SQL syntax", "XMLTABLE, JSON_TABLE or a transition table")
+
+    def _scan(self, entry: Tree, index: int, scope: Scope) -> Rel:
+        table = self.objects.tables[entry.number("relid")]
+        if entry["tablesample"]:
+            raise Declined("SQL syntax", "TABLESAMPLE")
+        position = int(entry.get("perminfoindex", 0))
+        rights = scope.query["rteperminfos"][position - 1] if position else entry
+        if rights["checkAsUser"] != "0" and not table.readable and not table.attached:
+            raise Declined("SQL syntax", f"a view that reads {table.name} with its owner's rights")
+        columns = {
+            var.number("varattno"): Column(self.expressions.ty(var["vartype"], var["vartypmod"], var["varcollid"]))
+            for var in _references(scope.query, index, 0)
+            if var.number("varattno") > 0
+        }
+        scope.entries[index] = columns.__getitem__
+        numbers = {column.id: number for number, column in columns.items()}
+        return ir.Scan(tuple(columns[number] for number in sorted(columns)), table, numbers, not entry["inh"])
+
+    def _declare(self, cte: Tree, scope: Scope) -> None:
+        """Inline a CTE where it is used, unless it must or should run once."""
+        name, number = cte.label("ctename"), next(self.cte_ids)
+
+        def reference(body: Rel, recursive: bool = False) -> Rel:
+            traits = Trait.NONE if recursive else body.traits
+            return ir.CteScan(tuple(Column(column.ty) for column in body.columns), number, traits, recursive)
+
+        def first_use() -> Rel:
+            if cte["search_clause"] or cte["cycle_clause"]:
+                raise Declined("SQL syntax", "SEARCH or CYCLE")
+            if cte["cterecursive"]:
+                operation = cte["ctequery"]["setOperations"]
+                shape = ir.Values(self._columns(operation, "colTypes", "colTypmods", "colCollations"), ())
+                scope.ctes[name] = lambda: reference(shape, recursive=True)
+            body = self.query(cte["ctequery"], scope)
+            if cte["cterecursive"] and isinstance(body, ir.Project):
+                body = body.input
+            must = cte["cterecursive"] or Trait.VOLATILE in body.traits
+            if body.free - {-number} and must:
+                raise Declined("SQL syntax", "a recursive or volatile CTE that uses outer columns")
+            if not must and (body.free or (cte["cterefcount"] == "1" and cte["ctematerialized"] != _MATERIALIZED)):
+                return body
+            self.ctes[number] = body
+            scope.ctes[name] = lambda: reference(body)
+            return reference(body)
+
+        if cte["ctequery"]["commandType"] != "1":
+            raise Declined("SQL syntax", "a statement that writes or locks rows")
+        scope.ctes[name] = first_use
+
+
+def _references(value: Any, index: int, depth: int) -> list[Tree]:
+    """The Vars that point at one entry of a query's range table."""
+    if isinstance(value, list):
+        return [var for item in value for var in _references(item, index, depth)]
+    if not isinstance(value, Tree):
+        return []
+    if value.kind == "VAR":
+        return [value] if (value.number("varno"), value.number("varlevelsup")) == (index, depth - 1) else []
+    parts = [part for part in value.values() if isinstance(part, list | Tree)]
+    return _references(parts, index, depth + (value.kind == "QUERY"))
+
+
+def _by_number(columns: tuple[Column, ...]) -> Callable[[int], Expr]:
+    return lambda number: columns[number - 1]
+
+
+def _is_own_column(expr: Expr, rel: Rel) -> bool:
+    return isinstance(expr, Column) and expr.id in rel.ids
+
+
+def _is_scalar(call: Expr) -> bool:
+    return call.ty.oid < pg.FIRST_USER_OID and not call.ty.type.pseudo
+
+
+def _converted(column: Column, ty: ir.Ty) -> Expr:
+    return column if column.ty.type == ty.type else ir.Syntax(ty, "CAST", (column,))
+
+
+def _grouping_sets(node: Tree) -> list[tuple[str, ...]]:
+    if node["kind"] in ("0", "1"):
+        return [tuple(node.each("content"))]
+    parts = [members for part in node["content"] for members in _grouping_sets(part)]
+    if node["kind"] == "2":
+        return [sum(parts[:size], ()) for size in range(len(parts), -1, -1)]
+    if node["kind"] == "3":
+        return [sum(chosen, ()) for size in range(len(parts), -1, -1) for chosen in combinations(parts, size)]
+    return parts
+
+
+def _is_window(node: Node) -> bool:
+    return isinstance(node, ir.AggCall) and node.over is not None
+
+
+def _is_aggregate(node: Node) -> bool:
+    return (isinstance(node, ir.AggCall) and not node.over) or (isinstance(node, ir.Syntax) and node.form == "GROUPING")
+
+
+def _extract(node: Any, keys: dict[Expr, Column], found: dict[Expr, Column], wanted: Callable[[Node], bool]) -> Any:
+    """Replace grouping keys by their columns, and the wanted calls by new columns, which `found` collects."""
+    if isinstance(node, Rel):
+        return node
+    if isinstance(node, Expr) and node in keys and not isinstance(node, ir.Const):
+        return keys[node]
+    if wanted(node):
+        if isinstance(node, ir.Syntax):
+            node = node.map(keys.__getitem__)
+        if Trait.VOLATILE in node.traits and node in found:
+            raise Declined("SQL syntax", "a repeated aggregate of a volatile function")
+        return found.setdefault(node, Column(node.ty))
+    return node.map(lambda part: _extract(part, keys, found, wanted))

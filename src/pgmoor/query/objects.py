@@ -1,0 +1,201 @@
+"""The catalog entries that a query tree names by OID, and the one query that fetches them."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+from pgmoor import pgtypes as pg
+from pgmoor.query.nodetree import Tree
+
+
+@dataclass(frozen=True)
+class Type:
+    oid: int
+    name: str = field(compare=False)
+    sql: str = field(compare=False)
+    base: int = field(compare=False)  # under every domain
+    pseudo: bool = field(default=False, compare=False)
+    labels: dict[str, str] | None = field(default=None, compare=False)  # an enum's, in order, by OID
+    element: "Type | None" = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function, aggregate or operator."""
+
+    name: str
+    arguments: tuple[str, ...]  # declared types, by pg_type.typname
+    sql: str
+    display: str = field(compare=False)
+    operator: bool = False
+    builtin: bool = True
+    volatility: str = field(default="i", compare=False)
+    strict: bool = field(default=True, compare=False)
+    function: int = field(default=0, compare=False)  # the OID on which EXECUTE is checked
+
+    @property
+    def signature(self) -> str:
+        """The key of the rule table. A user's routine never has one, whatever it is called."""
+        return f"{self.name}({','.join(self.arguments)})" if self.builtin else ""
+
+
+class Order(Enum):
+    BYTES = auto()
+    ICU_ROOT = auto()  # ICU with no tailoring, as for English
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Collation:
+    oid: int
+    name: str
+    sql: str
+    provider: str
+    locale: str
+    ctype: str
+    deterministic: bool
+
+    @property
+    def order(self) -> Order:
+        if self.provider == "i":
+            return Order.ICU_ROOT if self.locale in ("und", "en", "en-US", "en_US", "en-GB") else Order.OTHER
+        return Order.BYTES if self.provider == "b" or self.locale in ("C", "POSIX") else Order.OTHER
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    display: str  # its type, as \d shows it
+    not_null: bool
+    remote: str | None  # postgres_fdw's column_name option
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    oid: int
+    name: str
+    sql: str
+    attached: bool
+    attributes: dict[int, Attribute]
+    readable: bool = True  # by the caller, whole, with no row security
+    pages: int = 0  # of its largest heap; 0 if it cannot be read by page range
+    rows: float = 0
+
+
+def builtin_type(oid: int) -> Type:
+    name = pg.BUILTINS[oid].name if oid in pg.BUILTINS else "_" + pg.BUILTINS[pg.ELEMENTS[oid]].name
+    return Type(oid, name, pg.type_sql(oid), oid)
+
+
+def builtin_routine(name: str, *arguments: str) -> Routine:
+    operator = not name[0].isalpha()
+    sql = f"OPERATOR(pg_catalog.{name})" if operator else f'pg_catalog."{name}"'
+    return Routine(name, arguments, sql, f"{name}({', '.join(arguments)})", operator)
+
+
+# Runs under the caller's search_path, where pg_catalog comes first unless the caller has asked otherwise. The columns
+# of pg_collation and pg_database that hold a locale differ by version, hence to_jsonb.
+LOOKUP_SQL = """
+SELECT pg_catalog.json_build_object(
+'types', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(t.oid::int8, t.typname,
+    pg_catalog.format('%s.%I', t.typnamespace::regnamespace, t.typname),
+    (WITH RECURSIVE d(oid, under) AS (SELECT t.oid, t.typbasetype UNION ALL
+        SELECT b.oid, b.typbasetype FROM pg_catalog.pg_type b JOIN d ON b.oid = d.under)
+     SELECT oid::int8 FROM d WHERE under = 0),
+    t.typtype = 'p',
+    (SELECT pg_catalog.json_object_agg(e.oid, e.enumlabel ORDER BY e.enumsortorder)
+     FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
+    CASE WHEN t.typlen = -1 THEN t.typelem::int8 END))
+  FROM pg_catalog.pg_type t
+  WHERE t.oid = ANY ($1::oid[] || ARRAY(SELECT typelem FROM pg_catalog.pg_type WHERE oid = ANY ($1::oid[])))),
+'routines', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(r.oid::int8, r.name,
+    ARRAY(SELECT t.typname FROM pg_catalog.unnest(r.arguments) WITH ORDINALITY a(oid, n)
+          JOIN pg_catalog.pg_type t ON t.oid = a.oid ORDER BY n),
+    r.sql, r.display, r.operator, r.oid < 10000 OR (r.oid < 16384 AND p.pronamespace = 11),
+    p.provolatile, p.proisstrict, p.oid::int8))
+  FROM (SELECT oid, proname, proargtypes::oid[], pg_catalog.format('%s.%I', pronamespace::regnamespace, proname),
+          oid::regprocedure::text, false, oid FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
+        UNION ALL
+        SELECT oid, oprname, ARRAY[oprleft, oprright],
+          pg_catalog.format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname), oid::regoperator::text, true,
+          oprcode::oid FROM pg_catalog.pg_operator WHERE oid = ANY ($3::oid[])
+       ) r(oid, name, arguments, sql, display, operator, function) JOIN pg_catalog.pg_proc p ON p.oid = r.function),
+'collations', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(c.oid::int8, c.collname,
+    pg_catalog.format('%s.%I', c.collnamespace::regnamespace, c.collname), c.collisdeterministic,
+    CASE WHEN c.collprovider = 'd' THEN (SELECT pg_catalog.to_jsonb(d) FROM pg_catalog.pg_database d
+                                         WHERE datname = pg_catalog.current_database())
+         ELSE pg_catalog.to_jsonb(c) END))
+  FROM pg_catalog.pg_collation c WHERE c.oid = ANY ($4::oid[])),
+'tables', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(c.oid::int8, c.relname,
+    pg_catalog.format('%s.%I', c.relnamespace::regnamespace, c.relname),
+    NOT c.relhassubclass AND EXISTS (SELECT FROM pg_catalog.pg_foreign_table
+                                     WHERE ftrelid = c.oid AND ftserver = $6::oid),
+    (SELECT pg_catalog.json_object_agg(a.attnum, pg_catalog.json_build_array(a.attname,
+         pg_catalog.format_type(a.atttypid, a.atttypmod), a.attnotnull AND c.relkind = 'r' AND NOT c.relhassubclass,
+         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name')))
+     FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+    pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
+      AND NOT c.relrowsecurity,
+    leaves.pages, leaves.rows))
+  FROM pg_catalog.pg_class c, LATERAL (
+    WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
+        SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
+    SELECT CASE WHEN pg_catalog.bool_and(relkind IN ('p', 'r', 'm') AND relam IN (0, 2))
+                THEN COALESCE(pg_catalog.max(pg_catalog.pg_relation_size(l.oid)), 0) / 8192 ELSE 0 END,
+           COALESCE(pg_catalog.sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p'), 0)
+    FROM family JOIN pg_catalog.pg_class l USING (oid)) leaves(pages, rows)
+  WHERE c.oid = ANY ($5::oid[])))::text
+"""
+
+_FIELDS = {
+    "types": (
+        "vartype consttype paramtype aggtype wintype funcresulttype opresulttype resulttype casetype array_typeid "
+        "row_typeid coalescetype minmaxtype refrestype type typeId colTypes coltypes funccoltypes"
+    ),
+    "functions": "funcid aggfnoid winfnoid",
+    "operators": "opno opnos sortop",
+    "collations": (
+        "varcollid constcollid paramcollid aggcollid wincollid funccollid opcollid inputcollid resultcollid collOid "
+        "casecollid array_collid coalescecollid minmaxcollid refcollid inputcollids colCollations colcollations "
+        "funccolcollations"
+    ),
+    "tables": "relid",
+}
+_GROUP_OF = {name: group for group, names in _FIELDS.items() for name in names.split()}
+
+
+def lookup_parameters(tree: Tree, server_oid: int) -> list[str]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for node in tree.walk():
+        for name in _GROUP_OF.keys() & node.keys():
+            value = node[name] or []
+            found[_GROUP_OF[name]].update(value if isinstance(value, list) else [value])
+    return ["{" + ",".join(filter(str.isdigit, found[group])) + "}" for group in _FIELDS] + [str(server_oid)]
+
+
+class Objects:
+    """The answer to LOOKUP_SQL."""
+
+    def __init__(self, answer: str) -> None:
+        rows: dict[str, list[list[Any]]] = {name: found or [] for name, found in json.loads(answer).items()}
+        plain = {row[0]: Type(*row[:-1]) for row in rows["types"]}
+        self.types = {oid: replace(plain[oid], element=plain.get(element)) for oid, *_, element in rows["types"]}
+        routines = [(oid, Routine(name, tuple(types), *rest)) for oid, name, types, *rest in rows["routines"]]
+        self.functions = {oid: routine for oid, routine in routines if not routine.operator}
+        self.operators = {oid: routine for oid, routine in routines if routine.operator}
+        self.collations = {row[0]: _collation(*row) for row in rows["collations"]}
+        self.tables = {
+            oid: Table(oid, name, sql, attached, {int(n): Attribute(*a) for n, a in (columns or {}).items()}, *rest)
+            for oid, name, sql, attached, columns, *rest in rows["tables"]
+        }
+
+
+def _collation(oid: int, name: str, sql: str, deterministic: bool, entry: dict[str, Any]) -> Collation:
+    fields = {key.removeprefix("dat").removeprefix("coll"): value for key, value in entry.items()}
+    provider = fields.get("provider") or fields["locprovider"]
+    locale = fields.get("collate") if provider == "c" else fields.get("locale") or fields.get("iculocale")
+    tailored = "+rules" if fields.get("icurules") else ""
+    ctype = fields.get("ctype") if provider == "c" else locale
+    return Collation(oid, name, sql, provider, (locale or "") + tailored, ctype or "", deterministic)

@@ -1,0 +1,261 @@
+"""Algebra as PostgreSQL's SQL, for the parts of a plan that PostgreSQL runs.
+
+Every name is qualified and every argument has its exact type, so PostgreSQL resolves each call as it did before.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Column, Expr, Rel
+from pgmoor.query.objects import Collation
+from pgmoor.sql.quoting import identifier, pg_literal
+
+
+def cast_from_text(sql: str, ty: ir.Ty) -> str:
+    """The value that this text is the printed form of."""
+    value = f"CAST({sql} AS {ty.type.sql})"
+    if ty.type.oid != ty.oid:  # an outer join makes NULLs even of a NOT NULL domain
+        value = f"CASE WHEN {sql} IS NULL THEN ('{{}}'::{ty.type.sql}[])[1] ELSE {value} END"
+    return value
+
+
+class Printer:
+    def __init__(self, ctes: dict[int, Rel], values: Sequence[str | None] = ()) -> None:
+        self.restrictions: dict[Rel, str] = {}  # a further condition on a scan, over the table's own columns
+        self.ctes = ctes
+        self.values = values
+        self.fragments: dict[int, int] = {}  # the number of each one's first parameter, by index
+        self.parameters = 0
+        self._used: set[int] = set()
+
+    def statement(self, rel: Rel, outputs: Iterable[str] | None = None) -> str:
+        """The relation, with the CTEs that it reads. `outputs` replaces its select list."""
+        self._used = set()
+        sql = self.rel(rel) if outputs is None else f"SELECT {', '.join(outputs)} FROM {self._nested(rel)}"
+        bodies = []
+        for number, body in reversed(self.ctes.items()):
+            if number in self._used:
+                names = f"({_names(body.columns)})" if body.columns else ""
+                text = self._set_operation(body) if isinstance(body, ir.SetOp) and body.free else self.rel(body)
+                bodies.append(f"w{number}{names} AS MATERIALIZED ({text})")
+        return f"WITH RECURSIVE {', '.join(reversed(bodies))} {sql}" if bodies else sql
+
+    def _scan(self, scan: ir.Scan) -> str:
+        attributes = scan.table.attributes
+        columns = (f"{identifier(attributes[scan.numbers[c.id]].name)} AS {c.name}" for c in scan.columns)
+        where = f" WHERE {self.restrictions[scan]}" if scan in self.restrictions else ""
+        return f"SELECT {', '.join(columns)} FROM {'ONLY ' * scan.only}{scan.table.sql}{where}"
+
+    def _nested(self, rel: Rel, alias: str = "t") -> str:
+        return f"({self.rel(rel)}) {alias}"
+
+    def rel(self, rel: Rel) -> str:
+        match rel:
+            case ir.Scan():
+                return self._scan(rel)
+            case ir.Values() if not rel.columns:
+                return "SELECT"
+            case ir.Values():
+                return _renamed(f"(VALUES {', '.join(f'({self.each(row)})' for row in rel.rows)})", rel.columns)
+            case ir.FunctionScan():
+                calls = ", ".join(self._in_from(call) for call in rel.calls)
+                return _renamed(f"ROWS FROM ({calls}){' WITH ORDINALITY' * rel.ordinality}", rel.columns)
+            case ir.SetOp():
+                return _renamed(f"({self._set_operation(rel)})", rel.columns)
+            case ir.CteScan():
+                self._used.add(rel.cte)
+                return _renamed(f"w{rel.cte}", rel.columns)
+            case ir.Fragment():
+                return self._fragment(rel)
+            case ir.Filter():
+                return f"SELECT * FROM {self._nested(rel.input)} WHERE {self._all(rel.conditions)}"
+            case ir.Project():
+                return f"SELECT {self._bindings(rel.bindings)} FROM {self._nested(rel.input)}"
+            case ir.Aggregate():
+                return self._aggregate(rel)
+            case ir.Sort():
+                return self._sort(rel)
+            case ir.Join():
+                sides = [f"{'LATERAL ' * bool(r.free)}{self._nested(r, f't{n}')}" for n, r in enumerate(rel.inputs)]
+                if rel.kind == "INNER":
+                    return f"SELECT * FROM {', '.join(sides)} WHERE {self._all(rel.conditions)}"
+                return f"SELECT * FROM {f' {rel.kind} JOIN '.join(sides)} ON {self._all(rel.conditions)}"
+        raise AssertionError(rel)
+
+    def _in_from(self, call: Expr) -> str:
+        is_function = isinstance(call, ir.Call) and not call.routine.operator
+        return self.expr(call) if is_function else f"COALESCE({self.expr(call)})"
+
+    def _set_operation(self, rel: ir.SetOp) -> str:
+        def branch(side: Rel) -> str:
+            columns = (self.under(old, new.ty.collation) for old, new in zip(side.columns, rel.columns, strict=True))
+            return f"(SELECT {', '.join(columns)} FROM {self._nested(side)})"
+
+        return f" {rel.operation} ".join(map(branch, rel.inputs))
+
+    def _fragment(self, rel: ir.Fragment) -> str:
+        """Each column is a text[] parameter. With no columns, one array still gives the number of rows."""
+        width = max(len(rel.columns), 1)
+        if rel.index not in self.fragments:
+            self.fragments[rel.index] = self.parameters + 1
+            self.parameters += width
+        first = self.fragments[rel.index]
+        arrays = ", ".join(f"pg_catalog.unnest(${first + n}::pg_catalog.text[]) AS a{n}" for n in range(width))
+        columns = (
+            f"{_collated(cast_from_text(f'a{n}', c.ty), c.ty.collation)} AS {c.name}" for n, c in enumerate(rel.columns)
+        )
+        return f"SELECT {', '.join(columns)} FROM (SELECT {arrays}) t"
+
+    def _aggregate(self, rel: ir.Aggregate) -> str:
+        sets = ", ".join(f"({_names(keys)})" for keys in rel.sets or [rel.keys])
+        groups = f"GROUPING SETS ({sets})" if rel.sets else _names(rel.keys) or "()"
+        outputs = self._bindings(ir.passing(rel.keys) + rel.bindings)
+        return f"SELECT {outputs} FROM {self._nested(rel.input)} GROUP BY {groups}"
+
+    def _sort(self, rel: ir.Sort) -> str:
+        distinct = f"DISTINCT ON ({self._keys(rel.distinct_on)}) " if rel.distinct_on else ""
+        sql = f"SELECT {distinct}* FROM {self._nested(rel.input)}{self._order(rel.keys)}"
+        sql += f" OFFSET {self.expr(rel.offset)}" if rel.offset else ""
+        if rel.limit and rel.with_ties:
+            return f"{sql} FETCH FIRST ({self.expr(rel.limit)}) ROWS WITH TIES"
+        return f"{sql} LIMIT {self.expr(rel.limit)}" if rel.limit else sql
+
+    def _bindings(self, bindings: Iterable[ir.Binding]) -> str:
+        return ", ".join(f"{self.under(b.expr, b.column.ty.collation)} AS {b.column.name}" for b in bindings)
+
+    def _all(self, conditions: Iterable[Expr]) -> str:
+        return " AND ".join(map(self.expr, conditions)) or "true"
+
+    def _keys(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(self.under(expr, expr.ty.collation) for expr in exprs)
+
+    def _order(self, keys: Sequence[ir.SortKey]) -> str:
+        terms = (
+            f"{self._keys([key.expr])} {key.direction or 'USING ' + key.operator.sql} "
+            f"NULLS {'FIRST' if key.nulls_first else 'LAST'}"
+            for key in keys
+        )
+        return " ORDER BY " + ", ".join(terms) if keys else ""
+
+    def each(self, exprs: Iterable[Expr], collation: Collation | None = None) -> str:
+        return ", ".join(self.under(expr, collation) for expr in exprs)
+
+    def under(self, expr: Expr, collation: Collation | None) -> str:
+        """The expression with the collation that its consumer was resolved to use."""
+        sql = self.expr(expr)
+        if not collation or not expr.ty.collation or (isinstance(expr, ir.Syntax) and expr.form == "=>"):
+            return sql
+        settled = collation == expr.ty.collation and (isinstance(expr, Column) or collation.oid == pg.DEFAULT_COLLATION)
+        return sql if settled else f"({sql} COLLATE {collation.sql})"
+
+    def expr(self, expr: Expr) -> str:
+        match expr:
+            case Column():
+                return expr.name
+            case ir.Param():
+                return f"${expr.number}"
+            case ir.Const():
+                return _literal(expr.text, expr.ty)
+            case ir.Slot():
+                return _literal(self.values[expr.index], expr.ty)
+            case ir.Call() if expr.routine.operator:
+                *before, right = (self.under(arg, expr.collation) for arg in expr.args)
+                return f"({''.join(before)} {expr.routine.sql} {right})"
+            case ir.Call():
+                return f"{expr.routine.sql}({self._arguments(expr)})"
+            case ir.Cast():
+                return self._cast(expr)
+            case ir.Syntax():
+                return self._syntax(expr)
+            case ir.Compare():
+                return self._compare(expr)
+            case ir.AggCall():
+                return self._aggregate_call(expr)
+            case ir.Subquery() if expr.tests:
+                left = ", ".join(self.under(test.args[0], test.collation) for test in expr.tests)
+                rights = ", ".join(self.under(test.args[1], test.collation) for test in expr.tests)
+                rows = f"SELECT {rights} FROM {self._nested(expr.rel)}"
+                return f"(({left}) {expr.tests[0].routine.sql} {expr.form} ({rows}))"
+            case ir.Subquery():
+                return f"({expr.form.removeprefix('scalar')}({self.rel(expr.rel)}))"
+        raise AssertionError(expr)
+
+    def _arguments(self, call: ir.Call) -> str:
+        args = [self.under(arg, call.collation) for arg in call.args]
+        if call.variadic:
+            args[-1] = f"VARIADIC {args[-1]}"
+        return ", ".join(args)
+
+    def _cast(self, cast: ir.Cast) -> str:
+        sql, ty = self.expr(cast.arg), cast.ty
+        if cast.method == "relabel" and (ty.type == cast.arg.ty.type or ty.type.pseudo):
+            return _collated(sql, ty.collation) if ty.collation != cast.arg.ty.collation else sql
+        sized = cast.method == "elements" and ty.typmod >= 0
+        return f"CAST({sql} AS {pg.type_sql(ty.oid, ty.typmod) if sized else ty.type.sql})"
+
+    def _syntax(self, expr: ir.Syntax) -> str:
+        args = [self.under(arg, expr.collation) for arg in expr.args]
+        match expr.form:
+            case "AND" | "OR":
+                return f"({f' {expr.form} '.join(args)})"
+            case "NOT":
+                return f"(NOT {args[0]})"
+            case "CASE":
+                arms = "".join(f" WHEN {c} THEN {r}" for c, r in zip(args[:-1:2], args[1::2], strict=True))
+                return f"(CASE{arms} ELSE {args[-1]} END)"
+            case "CAST":
+                return f"CAST({args[0]} AS {expr.ty.type.sql})"
+            case "ARRAY":
+                return f"CAST(ARRAY[{', '.join(args)}] AS {expr.ty.type.sql})"
+            case "ROW" if not expr.ty.type.pseudo:
+                return f"CAST(ROW({', '.join(args)}) AS {expr.ty.type.sql})"
+            case "SUBSCRIPT":
+                return f"(({args[0]}){''.join(f'[{index}]' for index in args[1:])})"
+            case "SLICE":
+                return f"(({args[0]}){''.join(f'[{a}:{b}]' for a, b in zip(args[1::2], args[2::2], strict=True))})"
+            case "=>" if isinstance(name := expr.args[0], ir.Const):
+                return f"{identifier(name.text or '')} => {args[1]}"
+            case form if "IS " in form:
+                return f"({args[0]} {form.removeprefix('ROW ')})"
+            case form:
+                return f"{form}({', '.join(args)})" if args or form == "ROW" else form
+
+    def _compare(self, expr: ir.Compare) -> str:
+        left, right = (", ".join(self.under(test.args[side], test.collation) for test in expr.tests) for side in (0, 1))
+        operator = expr.tests[0].routine.sql
+        if expr.form == "distinct":
+            return f"({left} IS DISTINCT FROM {right})"
+        return f"(({left}) {operator} {expr.form.removeprefix('row')}({right}))"
+
+    def _aggregate_call(self, expr: ir.AggCall) -> str:
+        call, order = expr.call, self._order(expr.order)
+        arguments = "DISTINCT " * expr.distinct + self._arguments(call)
+        if expr.within_group:
+            sql = f"{call.routine.sql}({arguments}) WITHIN GROUP ({order})"
+        else:
+            star = "*" if not call.args and (not expr.over or call.routine.name == "count") else ""
+            sql = f"{call.routine.sql}({arguments or star}{order})"
+        sql += f" FILTER (WHERE {self.expr(expr.filter)})" if expr.filter else ""
+        if over := expr.over:
+            partition = f"PARTITION BY {self._keys(over.partition)}" if over.partition else ""
+            sql += f" OVER ({partition}{self._order(over.order)} {over.frame.format(*map(self.expr, over.offsets))})"
+        return sql
+
+
+def _names(columns: Iterable[Column]) -> str:
+    return ", ".join(column.name for column in columns)
+
+
+def _renamed(source: str, columns: Sequence[Column]) -> str:
+    outputs = ", ".join(f"{_collated(c.name, c.ty.collation)} AS {c.name}" for c in columns)
+    return f"SELECT {outputs} FROM {source} t{f'({_names(columns)})' if columns else ''}"
+
+
+def _collated(sql: str, collation: Collation | None) -> str:
+    return f"({sql} COLLATE {collation.sql})" if collation and collation.oid != pg.DEFAULT_COLLATION else sql
+
+
+def _literal(text: str | None, ty: ir.Ty) -> str:
+    sql = "NULL" if text is None else pg_literal(text)
+    return sql if ty.oid == pg.UNKNOWN else _collated(f"CAST({sql} AS {ty.type.sql})", ty.collation)

@@ -1,0 +1,249 @@
+"""Expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Expr, Rel, Ty
+from pgmoor.query.blockers import Category, Declined
+from pgmoor.translate.keys import comparable, key
+from pgmoor.translate.literals import array_items, literal
+from pgmoor.translate.rules import RULES
+from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
+from pgmoor.translate.rules.base import Clauses, Rule, Site
+from pgmoor.translate.rules.comparisons import EQUALITIES
+from pgmoor.translate.rules.strings import cast_through_text
+from pgmoor.translate.values import Context, Value, either, once, stored, unify
+
+MAX_EXPRESSION_BYTES = 2 << 20
+_MAX_ALTERNATIVES = 100  # of an ANY or ALL that is spelled out as OR or AND
+
+
+class Expressions:
+    def __init__(self, context: Context, relation: Callable[[Rel], str]) -> None:
+        self.context = context
+        self.relation = relation
+        self.columns: dict[int, Value] = {}
+
+    def value(self, expr: Expr) -> Value:
+        value = self._value(expr)
+        if len(value.sql) + len(value.shown) > MAX_EXPRESSION_BYTES:
+            raise Declined("SQL syntax", "a very long expression")
+        return value
+
+    def condition(self, exprs: Sequence[Expr]) -> str:
+        return " AND ".join(self.value(expr).sql for expr in exprs) or "true"
+
+    def order(self, keys: Sequence[ir.SortKey]) -> str:
+        return " ORDER BY " + ", ".join(map(self._sort_key, keys)) if keys else ""
+
+    def _sort_key(self, sort: ir.SortKey) -> str:
+        if not sort.direction:
+            raise Declined("Operator", sort.operator.display)
+        sql = key(self.context, self.value(sort.expr), True)
+        return f"{sql} {sort.direction} NULLS {'FIRST' if sort.nulls_first else 'LAST'}"
+
+    def _value(self, expr: Expr) -> Value:
+        match expr:
+            case ir.Column():
+                return replace(self.columns[expr.id], ty=expr.ty)
+            case ir.Const():
+                return literal(expr.text, expr.ty)
+            case ir.Slot():
+                return literal(self.context.environment.values[expr.index], expr.ty)
+            case ir.Call():
+                return self._apply(expr, [self.value(arg) for arg in self._checked(expr).args])
+            case ir.Cast():
+                return self._cast(self.value(expr.arg), expr)
+            case ir.Syntax():
+                return self._syntax(expr)
+            case ir.Compare():
+                return Value(self._compare(expr), expr.ty)
+            case ir.AggCall():
+                return self._aggregate(expr)
+            case ir.Subquery():
+                return self._subquery(expr)
+        raise Declined("Type", f"a parameter of type {expr.ty.type.name}")
+
+    def _rule(self, call: ir.Call, category: Category | None = None) -> Rule:
+        if (rule := RULES.get(call.routine.signature)) is None:
+            raise Declined(category or ("Operator" if call.routine.operator else "Function"), call.routine.display)
+        return rule
+
+    def _checked(self, call: ir.Call) -> ir.Call:
+        """Blame a function that has no rule before any of its arguments."""
+        self._rule(call)
+        return call
+
+    def _apply(self, call: ir.Call, args: list[Value], clauses: Clauses | None = None) -> Value:
+        rule = self._rule(call)
+        args = args if rule.any_form else [self.context.native(arg) for arg in args]
+        return replace(rule.apply(Site(self.context, call, args, clauses or Clauses())), ty=call.ty)
+
+    def _cast(self, value: Value, cast: ir.Cast) -> Value:
+        old, new = value.oid, cast.ty.oid
+        if cast.method == "text":
+            return cast_through_text(self.context, value, cast.ty)
+        if cast.method == "relabel":
+            if cast.ty.type.pseudo:
+                return value
+            if old == new or {old, new} <= {pg.TEXT, pg.VARCHAR} or {old, new} <= {pg.BIT, pg.VARBIT}:
+                return replace(value, ty=cast.ty)
+            if new == pg.BPCHAR and old in pg.STRINGS and self.context.environment.unicode:
+                return Value(f"rtrim({value.sql}, ' ')", cast.ty, shown=f"length({value.sql})")
+        raise Declined("Type", f"a cast from {value.ty.type.name} to {cast.ty.type.name}")
+
+    def _syntax(self, expr: ir.Syntax) -> Value:
+        form, ty = expr.form, expr.ty
+        if form == "GROUPING":
+            keys = (key(self.context, self.value(arg), False) for arg in expr.args)
+            return Value(f"CAST(GROUPING({', '.join(keys)}) AS INTEGER)", ty)
+        args = [self.value(arg) for arg in expr.args]
+        sql = [arg.sql for arg in args]
+        if form in ("AND", "OR"):
+            return Value(f"({f' {form} '.join(sql)})", ty)
+        if form == "NOT":
+            return Value(f"(NOT {sql[0]})", ty)
+        if form.startswith("IS "):
+            return Value(f"({sql[0]} {form})", ty)
+        if form == "CASE":
+            return self._choice(sql[:-1:2], [*args[1::2], args[-1]], ty)
+        if form == "COALESCE":
+            args = unify(self.context, args)
+            chosen = self._choice([f"{arg.sql} IS NOT NULL" for arg in args[:-1]], args, ty)
+            return chosen.derive(f"coalesce({', '.join(arg.sql for arg in args)})")
+        if form in ("GREATEST", "LEAST"):
+            return self._extreme(expr, args)
+        if form == "CAST" and ({args[0].oid, ty.oid} <= {pg.TEXT, pg.VARCHAR} or args[0].oid == ty.oid):
+            return replace(args[0], ty=ty)
+        if form == "ARRAY" and pg.ELEMENTS.get(ty.oid) in PLAIN_ELEMENTS and not any(a.oid == ty.oid for a in args):
+            return Value(f"CAST([{', '.join(sql)}] AS {pg.engine_type(ty.oid)})", ty)
+        if form == "SUBSCRIPT" and len(args) == 2 and args[0].oid in pg.ELEMENTS:
+            array = self.context.native(args[0])
+            # DuckDB counts a negative subscript from the end.
+            item = once(lambda items, n: f"CASE WHEN {n} >= 1 THEN ({items})[{n}] END", array.sql, sql[1])
+            return replace(stored(item, ty), width=array.width, scale=array.scale, shown=array.shown)
+        raise Declined("SQL syntax", form)
+
+    def _choice(self, conditions: list[str], results: list[Value], ty: Ty) -> Value:
+        def case(options: list[str]) -> str:
+            arms = "".join(f" WHEN {c} THEN {r}" for c, r in zip(conditions, options, strict=False))
+            return f"CASE{arms} ELSE {options[-1]} END" if conditions else options[0]
+
+        results = unify(self.context, results)
+        return replace(results[0].derive(case([result.sql for result in results]), either(results, case)), ty=ty)
+
+    def _extreme(self, expr: ir.Syntax, args: list[Value]) -> Value:
+        args = unify(self.context, [self.context.native(arg) for arg in args])
+        keys = comparable(self.context, args, True, expr.collation)
+        best = f"{expr.form}({', '.join(keys)})"
+        # Of equal values PostgreSQL keeps the first, which shows in 1.0 against 1.00, or 0 against -0.
+        chosen = self._choice([f"{candidate} = {best}" for candidate in keys[:-1]], args, expr.ty)
+        direct = keys == [arg.sql for arg in args] and expr.ty.oid not in pg.FLOATS
+        return chosen.derive(best) if direct else chosen
+
+    def _keys(self, test: ir.Call, values: list[Value]) -> list[str]:
+        if not self._rule(test).compares:
+            raise Declined("Operator", test.routine.display)
+        return comparable(self.context, values, test.routine.name not in EQUALITIES, test.collation)
+
+    def _compare(self, expr: ir.Compare) -> str:
+        test = expr.tests[0]
+        if expr.form in ("any", "all"):
+            return self._quantified(expr.form, self._checked(test))
+        pairs = [self._keys(test, [self.value(arg) for arg in test.args]) for test in expr.tests]
+        if expr.form == "distinct":
+            return "({} IS DISTINCT FROM {})".format(*pairs[0])
+        operator = test.routine.name
+        sql = f"({pairs[-1][0]} {operator} {pairs[-1][1]})"
+        for left, right in reversed(pairs[:-1]):
+            sql = f"CASE WHEN {left} = {right} THEN {sql} ELSE {left} {operator} {right} END"
+        return sql
+
+    def _quantified(self, form: str, test: ir.Call) -> str:
+        left, items = self.value(test.args[0]), self.items(test.args[1])
+        membership = (form, test.routine.name) in (("any", "="), ("all", "<>"))
+        negation = "NOT " * (form == "all")
+        if items is None:
+            array = self.context.native(self.value(test.args[1]))
+            if not membership or pg.ELEMENTS.get(array.oid) != left.oid or left.oid not in PLAIN_ELEMENTS:
+                raise Declined("SQL syntax", "ANY or ALL over a computed array")
+            found = (
+                "CASE WHEN len({1}) = 0 THEN false WHEN list_contains({1}, {0}) THEN true "
+                "WHEN {0} IS NOT NULL AND list_count({1}) = len({1}) THEN false END"
+            )
+            return f"({negation}{once(found.format, self._keys(test, [left])[0], array.sql)})"
+        if not items:
+            return "true" if form == "all" else "false"
+        if membership:
+            needle, *keys = self._keys(test, [left, *items])
+            return f"({needle} {negation}IN ({', '.join(keys)}))"
+        if len(items) > _MAX_ALTERNATIVES:
+            raise Declined("SQL syntax", "ANY or ALL over a long array")
+        return f"({(' OR ' if form == 'any' else ' AND ').join(self._apply(test, [left, item]).sql for item in items)})"
+
+    def items(self, array: Expr) -> list[Value] | None:
+        """The elements of an array that is a constant or is written out."""
+        if isinstance(array, ir.Syntax) and array.form == "ARRAY":
+            items = [self.value(arg) for arg in array.args]
+            return None if any(item.oid == array.ty.oid for item in items) else items
+        if not isinstance(array, ir.Const | ir.Slot) or not array.ty.type.element:
+            return None
+        text = array.text if isinstance(array, ir.Const) else self.context.environment.values[array.index]
+        ty = Ty(array.ty.type.element, -1, array.ty.collation)
+        return [literal(item, ty) for item in (array_items(text) if text else [None])]
+
+    def _aggregate(self, expr: ir.AggCall) -> Value:
+        call = expr.call
+        self._rule(call, "Aggregate")
+        outer, self.context.aggregating = self.context.aggregating, not expr.over
+        try:
+            args = [self.value(arg) for arg in call.args]
+        finally:
+            self.context.aggregating = outer
+        order = self.order(expr.order)
+        if expr.distinct and call.routine.name in ("string_agg", "array_agg"):
+            # PostgreSQL finds the distinct values by sorting, and users count on it.
+            if key(self.context, args[0], True, call.collation) != args[0].sql:
+                raise Declined("Aggregate", f"{call.routine.display} with DISTINCT under this collation")
+            order = order or f" ORDER BY {args[0].sql} NULLS LAST"
+        after = f" FILTER (WHERE {self.value(expr.filter).sql})" if expr.filter else ""
+        after += self._over(expr.over) if expr.over else ""
+        return self._apply(call, args, Clauses(expr.distinct, order, after))
+
+    def _over(self, over: ir.Over) -> str:
+        offsets = [self.value(offset) for offset in over.offsets]
+        if not all(offset.oid in pg.INTEGERS and 0 <= int(offset.text or -1) < 2**31 for offset in offsets):
+            raise Declined("SQL syntax", "a window frame whose offset is not a constant count")
+        order = self.order(over.order)
+        if offsets and over.frame.startswith("RANGE"):  # so that key + offset cannot overflow
+            sql = self.value(over.order[0].expr).sql
+            order = order.replace(sql, f"CAST({sql} AS HUGEINT)", 1)
+        keys = ", ".join(key(self.context, self.value(expr), False) for expr in over.partition)
+        frame = over.frame.format(*(offset.text for offset in offsets))
+        return f" OVER ({'PARTITION BY ' * bool(keys)}{keys}{order} {frame})"
+
+    def _subquery(self, expr: ir.Subquery) -> Value:
+        if expr.form == "array" or len(expr.tests) > 1:
+            raise Declined(
+                "SQL syntax", "ARRAY(subquery)" if expr.form == "array" else "a row compared with a subquery"
+            )
+        left = [self.value(test.args[0]) for test in expr.tests]
+        outer, self.context.aggregating = self.context.aggregating, False
+        try:
+            rows = self.relation(expr.rel)
+        finally:
+            self.context.aggregating = outer
+        if expr.form == "exists":
+            return Value(f"EXISTS ({rows})", expr.ty)
+        inner = self.value(expr.rel.columns[0])
+        if expr.form != "scalar":
+            needle, item = self._keys(expr.tests[0], [*left, inner])
+            return Value(f"({needle} {expr.tests[0].routine.name} {expr.form} (SELECT {item} FROM ({rows})))", expr.ty)
+        self.context.raises = True  # on a second row
+        if inner.varies and any(isinstance(node, ir.Sort) and node.drops_rows for node in expr.rel.walk()):
+            # The value and its scale are two reads, which could settle a tie differently.
+            raise Declined("Type", "numeric of varying scale from a subquery with LIMIT")
+        shown = f"(SELECT {inner.shown} FROM ({rows}))" if inner.varies else None
+        return inner.derive(f"(SELECT {inner.sql} FROM ({rows}))", shown)

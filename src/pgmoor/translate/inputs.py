@@ -1,0 +1,75 @@
+"""The leaves of a DuckDB query: scans of attached tables, and rows that PostgreSQL supplies."""
+
+from dataclasses import dataclass
+
+from pgmoor import pgtypes as pg
+from pgmoor.lake.snapshot import Bound
+from pgmoor.query import algebra as ir
+from pgmoor.query.blockers import Declined
+from pgmoor.query.objects import Table
+from pgmoor.query.remote import ColumnRef
+from pgmoor.translate.values import Context, Form, Value, stored
+
+
+@dataclass(frozen=True)
+class LakeRead:
+    name: str
+    table: Table
+    source: int
+    columns: dict[str, ColumnRef]  # by the name that the query uses
+    bounds: tuple[Bound, ...]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """How one column leaves PostgreSQL."""
+
+    name: str
+    sql: str  # PostgreSQL's, over the columns of the relation
+    oid: int
+    typmod: int = -1
+
+
+@dataclass(frozen=True)
+class LocalRead:
+    name: str
+    rel: ir.Rel
+    columns: tuple[Transfer, ...]
+
+
+def reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
+    attribute = scan.table.attributes[scan.numbers[column.id]]
+    ref = ColumnRef.parse(attribute.remote or "")
+    if ref is None or (ref.oid, ref.typmod) != (column.ty.type.oid, column.ty.typmod):
+        raise Declined("Type", f"column {attribute.name}, which was altered after attaching")
+    return ref
+
+
+def source_of(table: Table) -> int:
+    for attribute in table.attributes.values():
+        if ref := ColumnRef.parse(attribute.remote or ""):
+            return ref.source
+    raise Declined("SQL syntax", "an attached table without columns")
+
+
+def lake_value(column: ir.Column) -> Value:
+    ty = column.ty
+    if pg.ELEMENTS.get(ty.oid, ty.oid) == pg.BPCHAR:
+        raise Declined("Type", "an attached column of type character")
+    return stored(column.name, ty) if pg.engine_type(ty.oid, ty.typmod) else Value(column.name, ty, Form.RAW)
+
+
+def local_value(context: Context, column: ir.Column) -> tuple[Transfer, Value]:
+    ty, name = column.ty, column.name
+    if ty.type.pseudo:
+        raise Declined("Type", ty.type.name)
+    if ty.oid == pg.BPCHAR and ty.typmod >= 0 and context.environment.unicode:
+        return Transfer(name, f"{name}::pg_catalog.text", pg.TEXT), stored(name, ty)
+    # A numeric may be NaN, and an array may have several dimensions, whatever the declaration says.
+    doubtful = ty.oid == pg.NUMERIC or ty.oid in pg.ELEMENTS
+    native = pg.engine_type(ty.oid, ty.typmod) and pg.ELEMENTS.get(ty.oid, ty.oid) != pg.BPCHAR
+    if native and not (doubtful and context.environment.careful):
+        context.gambles |= doubtful
+        return Transfer(name, f"{name}::{pg.type_sql(ty.oid)}", ty.oid, ty.typmod), stored(name, ty)
+    text = f"CASE WHEN pg_catalog.num_nulls({name}) = 0 THEN pg_catalog.format('%s', {name}) END"
+    return Transfer(name, text, pg.TEXT), Value(name, ty, Form.PRINTED)

@@ -1,0 +1,252 @@
+"""Relational operators as DuckDB SQL: one nested SELECT each, which DuckDB flattens again.
+
+Column cN is selected under that name. If its scale or padding varies by row, that travels beside it as cN_shown.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Column, Rel
+from pgmoor.query.blockers import Declined
+from pgmoor.query.nodes import Trait
+from pgmoor.query.ordering import is_ordered, lift_order
+from pgmoor.translate.bounds import bounds
+from pgmoor.translate.expressions import Expressions
+from pgmoor.translate.inputs import LakeRead, LocalRead, lake_value, local_value, reference, source_of
+from pgmoor.translate.keys import key
+from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
+
+_ORDER_SENSITIVE = ("string_agg", "array_agg")
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Its SQL reads the lake and local inputs by name, and holds for any snapshot of them."""
+
+    sql: str
+    ctes: tuple[str, ...]
+    columns: tuple[Column, ...]
+    printable: bool  # no column needs PostgreSQL to print it
+    lake: tuple[LakeRead, ...]
+    local: tuple[LocalRead, ...]
+    context: Context
+    names: dict[str, str]  # the tables' own names for columns, for plans
+
+
+def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
+    """Raises Declined unless DuckDB gives exactly PostgreSQL's rows, or fails."""
+    relations = Relations(ctes, environment)
+    inner, keys = lift_order(rel)
+    rows = relations.rel(inner)
+    values = [relations.expressions.value(column) for column in rel.columns]
+    outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
+    return Translation(
+        f"SELECT {outputs} FROM ({rows}){relations.expressions.order(keys)}",
+        tuple(relations.definitions),
+        rel.columns,
+        all(value.form is not Form.RAW for value in values),
+        tuple(relations.lake),
+        tuple(relations.local),
+        relations.context,
+        {
+            column.name: node.table.attributes[node.numbers[column.id]].name
+            for body in (rel, *ctes.values())
+            for node in body.walk()
+            if isinstance(node, ir.Scan)
+            for column in node.columns
+        },
+    )
+
+
+class Relations:
+    def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
+        self.ctes = ctes
+        self.context = Context(environment)
+        self.expressions = Expressions(self.context, self.rel)
+        self.lake: list[LakeRead] = []
+        self.local: list[LocalRead] = []
+        self.definitions: list[str] = []
+        self.cte_values: dict[int, list[Value]] = {}
+
+    def rel(self, rel: Rel) -> str:
+        if Trait.VOLATILE in rel.own_traits():
+            raise Declined("SQL syntax", "a volatile CTE")
+        if self._is_local(rel):
+            return self._local(rel)
+        match rel:
+            case ir.Scan():
+                return self._lake(rel, ())
+            case ir.Filter():
+                scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
+                rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input)
+                return f"{self._select(rel.columns)} FROM ({rows}) WHERE {self.expressions.condition(rel.conditions)}"
+            case ir.Project():
+                rows = self.rel(rel.input)
+                if not rel.row_by_row and is_ordered(rel.input):
+                    raise Declined("SQL syntax", "a window over a sorted subquery")
+                return f"{self._define((b.column, self.expressions.value(b.expr)) for b in rel.bindings)} FROM ({rows})"
+            case ir.Aggregate():
+                return self._aggregate(rel)
+            case ir.Sort():
+                return self._sort(rel)
+            case ir.Join():
+                return self._join(rel)
+            case ir.Values():
+                return self._values(rel)
+            case ir.SetOp():
+                return self._set_operation(rel)
+            case ir.CteScan():
+                return self._cte(rel)
+        raise Declined("SQL syntax", "a function in FROM that uses columns")
+
+    def _is_local(self, rel: Rel) -> bool:
+        """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
+        if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
+            return False
+        return Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
+
+    def _local(self, rel: Rel) -> str:
+        pairs = [local_value(self.context, column) for column in rel.columns]
+        self.local.append(LocalRead(f"local_{len(self.local)}", rel, tuple(transfer for transfer, _ in pairs)))
+        return (
+            f"{self._define(zip(rel.columns, (value for _, value in pairs), strict=True))} FROM {self.local[-1].name}"
+        )
+
+    def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> str:
+        refs = {column: reference(scan, column) for column in scan.columns}
+        select = self._define((column, lake_value(column)) for column in scan.columns)
+        limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
+        name = f"lake_{len(self.lake)}"
+        by_name = {column.name: ref for column, ref in refs.items()}
+        self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits))
+        return f"{select} FROM {name}"
+
+    def _define(self, pairs: Iterable[tuple[Column, Value]]) -> str:
+        """A select list that computes these columns. Above it, they go by their names."""
+        items = []
+        for column, value in list(pairs):
+            name = column.name
+            items += [(value.sql, name)] + [(value.shown, f"{name}_shown")] * value.varies
+            self.expressions.columns[column.id] = value.derive(name, f"{name}_shown" if value.varies else None)
+        return "SELECT " + (", ".join(sql if sql == name else f"{sql} AS {name}" for sql, name in items) or "true")
+
+    def _select(self, columns: Iterable[Column]) -> str:
+        return self._define((column, self.expressions.value(column)) for column in columns)
+
+    def _aggregate(self, rel: ir.Aggregate) -> str:
+        rows = self.rel(rel.input)
+        calls = [binding.expr for binding in rel.bindings if isinstance(binding.expr, ir.AggCall)]
+        if is_ordered(rel.input) and any(c.call.routine.name in _ORDER_SENSITIVE and not c.order for c in calls):
+            raise Declined("SQL syntax", "an aggregate that takes its order from a subquery")
+        keys, outputs = {}, []
+        for column in rel.keys:
+            value = self.expressions.value(column)
+            keys[column] = key(self.context, value, False)
+            if keys[column] != value.sql and rel.sets:
+                raise Declined("Type", f"{value.ty.type.name} in grouping sets")
+            # Values that are equal may print differently. PostgreSQL shows whichever it met first.
+            sql = value.sql if keys[column] == value.sql else f"any_value({value.sql})"
+            outputs.append((column, value.derive(sql, f"any_value({value.shown})" if value.varies else None)))
+        outputs += [(binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings]
+        sets = ", ".join(f"({', '.join(keys[column] for column in members)})" for members in rel.sets or ())
+        groups = (
+            f" GROUP BY GROUPING SETS ({sets})" if rel.sets else f" GROUP BY {', '.join(keys.values())}" * bool(keys)
+        )
+        return f"{self._define(outputs) if outputs else 'SELECT count(*)'} FROM ({rows}){groups}"
+
+    def _sort(self, rel: ir.Sort) -> str:
+        inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)
+        rows = self.rel(inner)
+        sql = f"{self._select(rel.columns)} FROM ({rows})"
+        order = self.expressions.order(keys)
+        limit, offset = self._count(rel.limit), self._count(rel.offset)
+        if rel.distinct_on:
+            partition = ", ".join(key(self.context, self.expressions.value(c), False) for c in rel.distinct_on)
+            return f"{sql} QUALIFY row_number() OVER (PARTITION BY {partition}{order}) = 1"
+        if rel.with_ties and limit is not None:
+            if offset or not limit:
+                raise Declined("SQL syntax", "WITH TIES with an OFFSET")
+            return f"{sql} QUALIFY rank() OVER ({order}) <= {limit}"
+        return sql + order + f" LIMIT {limit}" * (limit is not None) + f" OFFSET {offset}" * bool(offset)
+
+    def _count(self, expr: ir.Expr | None) -> int | None:
+        value = self.expressions.value(expr) if expr else None
+        if value and (not value.constant or not 0 <= int(value.text or 0) < 2**61):
+            raise Declined("SQL syntax", "a LIMIT or OFFSET that is not a constant count")
+        return int(value.text) if value and value.text else None
+
+    def _join(self, rel: ir.Join) -> str:
+        sides = [f"({self.rel(side)}) t{n}" for n, side in enumerate(rel.inputs)]
+        select, condition = self._select(rel.columns), self.expressions.condition(rel.conditions)
+        if rel.kind == "INNER":
+            return f"{select} FROM {', '.join(sides)} WHERE {condition}"
+        if rel.kind == "FULL" and not any(
+            ir.equates(term, *(side.ids for side in rel.inputs)) for term in rel.conditions
+        ):
+            raise Declined("SQL syntax", "FULL JOIN without an equality")  # which PostgreSQL may refuse
+        return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {condition}"
+
+    def _stack(self, columns: Sequence[Column], rows: Sequence[Sequence[Value]]) -> list[list[str]]:
+        """Rows, or the select lists of branches, brought to one representation. Defines the columns."""
+        stacked: list[list[str]] = [[] for _ in rows]
+        for column, options in zip(columns, zip(*rows, strict=True), strict=True):
+            values = unify(self.context, options)
+            varies = any(value.varies or value.shown != values[0].shown for value in values)
+            for row, value in zip(stacked, values, strict=True):
+                row += [value.sql] + [f"CAST({value.shown} AS INTEGER)"] * varies
+            shown = f"{column.name}_shown" if varies else None
+            self.expressions.columns[column.id] = values[0].derive(column.name, shown)
+        return stacked
+
+    def _names(self, columns: Iterable[Column]) -> str:
+        return self._select(columns).removeprefix("SELECT ")
+
+    def _values(self, rel: ir.Values) -> str:
+        if not rel.columns:
+            return "SELECT true"
+        rows = self._stack(rel.columns, [[self.expressions.value(expr) for expr in row] for row in rel.rows])
+        return f"SELECT * FROM (VALUES {', '.join('(' + ', '.join(row) + ')' for row in rows)}) t({self._names(rel.columns)})"
+
+    def _set_operation(self, rel: ir.SetOp) -> str:
+        if not rel.columns and rel.operation != "UNION ALL":
+            raise Declined("SQL syntax", "a set operation without columns")
+        sides = [self.rel(side) for side in rel.inputs]
+        lists = self._stack(rel.columns, [[self.expressions.value(c) for c in side.columns] for side in rel.inputs])
+        if rel.operation != "UNION ALL":
+            for value in map(self.expressions.value, rel.columns):
+                if value.varies or key(self.context, value, False) != value.sql:
+                    raise Declined("Type", f"{value.ty.type.name} in {rel.operation}")
+        branches = (
+            f"(SELECT {', '.join(items) or 'true'} FROM ({side}))" for items, side in zip(lists, sides, strict=True)
+        )
+        names = f" t({self._names(rel.columns)})" if rel.columns else ""
+        return f"SELECT * FROM ({f' {rel.operation} '.join(branches)}){names}"
+
+    def _cte(self, scan: ir.CteScan) -> str:
+        body, name = self.ctes[scan.cte], f"w{scan.cte}"
+        if scan.cte not in self.cte_values:
+            if scan.recursive:
+                raise Declined("SQL syntax", "a part of a recursive CTE")
+            rows = self._recursion(scan.cte, body) if body.free else self.rel(body)
+            self.cte_values[scan.cte] = [self.expressions.value(column) for column in body.columns]
+            names = f"({self._names(body.columns)})" if body.columns else ""
+            self.definitions.append(f"{name}{names} AS {'' if body.free else 'MATERIALIZED '}({rows})")
+        return f"{self._define(zip(scan.columns, self.cte_values[scan.cte], strict=True))} FROM {name}"
+
+    def _recursion(self, number: int, body: Rel) -> str:
+        """DuckDB casts every round to the first one's types, so each column must have just one representation."""
+        plain = (pg.engine_type(c.ty.oid) and c.ty.oid not in (pg.BPCHAR, pg.INTERVAL) for c in body.columns)
+        if not isinstance(body, ir.SetOp) or not body.columns or not all(plain):
+            raise Declined("Type", "numeric, char or interval in a recursive CTE")
+        self._define((column, Value(column.name, column.ty)) for column in body.columns)
+        self.cte_values[number] = [self.expressions.value(column) for column in body.columns]
+        branches = []
+        for side in body.inputs:
+            rows = self.rel(side)
+            values = [self.context.native(self.expressions.value(column)) for column in side.columns]
+            if body.operation != "UNION ALL":
+                values = [replace(value, sql=key(self.context, value, False)) for value in values]
+            branches.append(f"SELECT {', '.join(value.sql for value in values)} FROM ({rows})")
+        return f" {body.operation} ".join(branches)

@@ -1,0 +1,32 @@
+"""The one table of rules. It feeds the translator, available_features() and the differential tests."""
+
+from collections.abc import Iterator
+
+from pgmoor import pgtypes as pg
+from pgmoor.translate.rules import aggregates, arrays, comparisons, decimals, numbers, patterns, strings, times
+from pgmoor.translate.rules.base import Rule
+
+_MODULES = (comparisons, numbers, decimals, strings, patterns, times, arrays, aggregates)
+RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES for rule in module.rules()}
+
+_TYPE_NOTES = {
+    pg.NUMERIC: "up to 38 digits; wider values and NaN are only carried to the output",
+    pg.JSON: "carried to the output",
+    pg.JSONB: "carried to the output",
+    pg.TIMETZ: "carried to the output, or compared for equality",
+    pg.TEXT: 'sorted under "C", or under an English or root ICU collation if the text is in Latin letters',
+}
+
+
+def features() -> Iterator[tuple[str, str, str | None]]:
+    """The kind, name and restriction of each. Names are as to_regprocedure, to_regoperator and to_regtype take them."""
+    for oid, builtin in pg.BUILTINS.items():
+        yield "type", builtin.name, _TYPE_NOTES.get(oid)
+    for signature, rule in RULES.items():
+        name, _, rest = signature.partition("(")
+        note = rule.note or (rule.assumes and f"not for {rule.assumes[1]}") or None
+        arguments = ",".join(f'"{argument}"' for argument in rest[:-1].split(",") if argument)
+        if name[0].isalpha():
+            yield "function", f'"{name}"({arguments})', note
+        else:
+            yield "operator", f"{name}({'' if ',' in arguments else 'NONE,'}{arguments})", note

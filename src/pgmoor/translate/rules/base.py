@@ -1,0 +1,96 @@
+"""What a rule is, and what it is given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from pgmoor import pgtypes as pg
+from pgmoor.query.algebra import Call
+from pgmoor.query.blockers import Declined
+from pgmoor.translate.values import Context, Value, once
+
+TYPE_OIDS = {builtin.name: oid for oid, builtin in pg.BUILTINS.items()}
+
+
+def engine(name: str) -> str:
+    return pg.BUILTINS[TYPE_OIDS[name]].engine or ""
+
+
+@dataclass(frozen=True)
+class Clauses:
+    """What goes with an aggregate or window function, in DuckDB's SQL."""
+
+    distinct: bool = False
+    order: str = ""
+    after: str = ""  # FILTER and OVER
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call, with its arguments translated."""
+
+    context: Context
+    call: Call
+    args: list[Value]
+    clauses: Clauses = field(default_factory=Clauses)
+
+    @property
+    def sql(self) -> list[str]:
+        return [arg.sql for arg in self.args]
+
+    def decline(self, case: str) -> NoReturn:
+        routine = self.call.routine
+        raise Declined("Operator" if routine.operator else "Function", f"{routine.display} {case}")
+
+    def constant(self, index: int) -> str:
+        text = self.args[index].text
+        if text is None:
+            self.decline(f"whose argument {index + 1} is not a constant")
+        return text
+
+    def aggregate(self, name: str, *args: str, ordered: bool = False) -> str:
+        clauses = self.clauses
+        return f"{name}({'DISTINCT ' * clauses.distinct}{', '.join(args)}{clauses.order * ordered}){clauses.after}"
+
+    def fill(self, template: str, fails: str | None = None, assumes: tuple[str, str] | None = None) -> str:
+        """`fails` is where PostgreSQL raises an error. `assumes` is where the template is exact, and what is not."""
+        if fails:
+            template = self.context.failing(fails, template)
+        if assumes:
+            template = self.context.assuming(assumes[0], template, assumes[1])
+        repeats = any(template.count(f"{{{n}}}") > 1 for n in range(len(self.args)))
+        return f"({once(template.format, *self.sql) if repeats else template.format(*self.sql)})"
+
+
+Emit = Callable[[Site], Value | str]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An exact DuckDB equivalent of one PostgreSQL function, operator or aggregate.
+
+    The signature names argument types as pg_type does; a prefix operator has one. Tests run each rule on edge values
+    of its argument types, or for the argument numbers in `samples`, on those SQL expressions.
+    """
+
+    signature: str
+    emit: str | Emit  # a template over the arguments, or a function
+    note: str | None = None  # where it does not apply
+    fails: str | None = None
+    assumes: tuple[str, str] | None = None
+    samples: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    counts_characters: bool = False  # so needs a UTF8 database
+    any_form: bool = False  # takes arguments that DuckDB holds as text
+    compares: bool = False
+    aggregates: bool = False
+    window_only: bool = False
+
+    def apply(self, site: Site) -> Value:
+        if self.counts_characters and not site.context.environment.unicode:
+            site.decline("in a database that is not UTF8")
+        result = site.fill(self.emit, self.fails, self.assumes) if isinstance(self.emit, str) else self.emit(site)
+        return Value(result, site.call.ty) if isinstance(result, str) else result
+
+
+def quoted(*texts: str) -> tuple[str, ...]:
+    return tuple("'" + text.replace("'", "''") + "'" for text in texts)

@@ -1,0 +1,100 @@
+"""Integers and floats. Functions whose last bit depends on the machine's libm (ln, exp, sin) stay in PostgreSQL."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from pgmoor.translate.rules.base import Emit, Rule, Site, engine
+
+INTEGERS = ("int2", "int4", "int8")
+FLOATS = ("float4", "float8")
+_WIDER = {"SMALLINT": "INTEGER", "INTEGER": "BIGINT", "BIGINT": "HUGEINT"}
+# PostgreSQL rounds a float to the nearest even integer.
+_RINT = "CASE WHEN abs({0} - trunc({0})) = 0.5 THEN 2 * round({0} / 2) ELSE round({0}) END"
+
+
+def raising(template: str) -> Emit:
+    """For SQL that DuckDB itself fails on where PostgreSQL does: overflow and division by zero."""
+
+    def emit(site: Site) -> str:
+        site.context.raises = True
+        return site.fill(template)
+
+    return emit
+
+
+def _integer_arithmetic(operator: str, result: str) -> Emit:
+    def emit(site: Site) -> str:
+        site.context.raises = True
+        # DuckDB rewrites x + 1 > 5 as x > 4, and sum(x + 1) as sum(x) + count(x), which would lose the overflow.
+        working = _WIDER[result] if any(arg.constant for arg in site.args) else result
+        left, right = (f"CAST({sql} AS {working})" for sql in site.sql)
+        return f"CAST({left} {operator} {right} AS {result})"
+
+    return emit
+
+
+def _integer_division(operator: str, result: str) -> Emit:
+    def emit(site: Site) -> str:
+        site.context.raises |= site.args[1].text in (None, "0", "-1")
+        left, right = (f"CAST({sql} AS {result})" for sql in site.sql)
+        return f"({left} {operator} {right})"
+
+    return emit
+
+
+def _float_arithmetic(operator: str, left: str, right: str) -> Rule:
+    kind = engine(max(left, right))
+    result = f"(CAST({{0}} AS {kind}) {operator} CAST({{1}} AS {kind}))"
+    # DuckDB follows IEEE 754; PostgreSQL raises on overflow, underflow and division by zero.
+    fails = {
+        "*": f"isinf({result}) AND isfinite({{0}}) AND isfinite({{1}}) OR {result} = 0 AND {{0}} <> 0 AND {{1}} <> 0",
+        "/": f"{{1}} = 0 AND NOT isnan({{0}}) OR isinf({result}) AND isfinite({{0}}) "
+        f"OR {result} = 0 AND {{0}} <> 0 AND isfinite({{1}})",
+    }.get(operator, f"isinf({result}) AND isfinite({{0}}) AND isfinite({{1}})")
+    return Rule(f"{operator}({left},{right})", result, fails=fails)
+
+
+def _integer_rules() -> Iterator[Rule]:
+    for left, right in product(INTEGERS, repeat=2):
+        result = engine(max(left, right))
+        for operator in "+-*":
+            yield Rule(f"{operator}({left},{right})", _integer_arithmetic(operator, result))
+        yield Rule(f"/({left},{right})", _integer_division("//", result))
+        if left != right:
+            cast = f"CAST({{0}} AS {engine(left)})"
+            yield Rule(f"{left}({right})", cast if left > right else raising(cast))
+    for name in INTEGERS:
+        for signature in (f"%({name},{name})", f"mod({name},{name})"):
+            yield Rule(signature, _integer_division("%", engine(name)))
+        yield Rule(f"-({name})", raising(f"CAST(-CAST({{0}} AS {_WIDER[engine(name)]}) AS {engine(name)})"))
+        yield Rule(f"abs({name})", raising(f"CAST(abs(CAST({{0}} AS {_WIDER[engine(name)]})) AS {engine(name)})"))
+        yield Rule(f"&({name},{name})", "{0} & {1}")
+        yield Rule(f"|({name},{name})", "{0} | {1}")
+        yield Rule(f"#({name},{name})", "xor({0}, {1})")
+        yield Rule(f"~({name})", "~ {0}")
+    yield Rule("int4(bool)", "CAST({0} AS INTEGER)")
+    yield Rule("bool(int4)", "{0} <> 0")
+
+
+def _float_rules() -> Iterator[Rule]:
+    for operator, left, right in product("+-*/", FLOATS, FLOATS):
+        yield _float_arithmetic(operator, left, right)
+    for name in FLOATS:
+        yield Rule(f"-({name})", "- {0}")
+        yield Rule(f"abs({name})", "abs({0})")
+        for integer in INTEGERS:
+            yield Rule(f"{name}({integer})", f"CAST({{0}} AS {engine(name)})")
+            rounded = _RINT.replace("{0}", "CAST({0} AS DOUBLE)")
+            yield Rule(f"{integer}({name})", raising(f"CAST({rounded} AS {engine(integer)})"))
+    yield Rule("float8(float4)", "CAST({0} AS DOUBLE)")
+    yield Rule("float4(float8)", "CAST({0} AS FLOAT)", fails="{0} <> 0 AND CAST({0} AS FLOAT) = 0")
+    for name in ("floor", "ceil", "ceiling", "trunc"):
+        yield Rule(f"{name}(float8)", name + "({0})")
+    yield Rule("round(float8)", _RINT)
+    yield Rule("sqrt(float8)", "sqrt({0})", fails="{0} < 0")
+    yield Rule("sign(float8)", "CAST(CASE WHEN isnan({0}) THEN 0 ELSE sign({0}) END AS DOUBLE)")
+
+
+def rules() -> Iterator[Rule]:
+    yield from _integer_rules()
+    yield from _float_rules()

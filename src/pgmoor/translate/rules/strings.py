@@ -1,0 +1,175 @@
+"""text, varchar, char and bytea, and casts that go through text."""
+
+from collections.abc import Iterator
+
+from pgmoor import pgtypes as pg
+from pgmoor.query.algebra import Ty
+from pgmoor.query.blockers import Declined
+from pgmoor.query.objects import Collation
+from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
+from pgmoor.translate.rules.times import ordinary
+from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
+
+_LOWER = "abcdefghijklmnopqrstuvwxyz"
+_COUNTS = ("-2", "0", "1", "3", "100")
+_SIZES = {1: ("5", "7", "24"), 2: ("true",)}
+_PARSED = {  # the plainest spellings, which both sides read alike under every setting
+    **dict.fromkeys(pg.INTEGERS, "-?[0-9]+"),
+    pg.DATE: "[1-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]",
+    pg.UUID: "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+}
+
+
+def printed(context: Context, value: Value) -> str:
+    """What the type's output function gives."""
+    if value.form is Form.PRINTED or (value.form is Form.NATIVE and value.oid in (*pg.STRINGS, pg.JSON)):
+        return padded(value) if value.form is Form.NATIVE else value.sql
+    value = context.native(value)
+    if value.oid == pg.NUMERIC:
+        return numeric_text(value)
+    if value.oid == pg.BOOL:
+        return f"left(CAST({value.sql} AS VARCHAR), 1)"
+    if value.oid in (*pg.INTEGERS, pg.UUID, pg.TIME):
+        return f"CAST({value.sql} AS VARCHAR)"
+    if value.oid in (pg.DATE, pg.TIMESTAMP) and context.environment.iso:
+        return once(lambda sql: ordinary(context, sql, f"CAST({sql} AS VARCHAR)"), value.sql)
+    raise Declined("Type", f"{value.ty.type.name} as text")
+
+
+def cast_through_text(context: Context, value: Value, ty: Ty) -> Value:
+    if ty.oid in (pg.TEXT, pg.VARCHAR) or (ty.oid, value.oid) == (pg.JSON, pg.JSONB):
+        return Value(printed(context, value), ty)
+    if ty.oid not in _PARSED or value.oid not in pg.STRINGS:
+        raise Declined("Type", f"a cast from {value.ty.type.name} to {ty.type.name}")
+
+    def parse(text: str) -> str:
+        plain = f"regexp_full_match({text}, '{_PARSED[ty.oid]}')"
+        return context.assuming(plain, f"CAST({text} AS {pg.engine_type(ty.oid)})", f"unusual {ty.type.name} text")
+
+    return Value(once(parse, printed(context, value)), ty)
+
+
+def recased(context: Context, name: str, text: str, collation: Collation | None) -> str:
+    """upper or lower. Beyond ASCII, case depends on the locale and on the version of its library."""
+    if collation is None or collation.ctype[:2] in ("tr", "az"):
+        raise Declined("Collation", collation.name if collation else "none")
+    ascii_only = f"strlen({text}) = length({text})"
+    if collation.ctype not in ("C", "POSIX"):
+        return context.assuming(ascii_only, f"{name}({text})", "the case of letters beyond ASCII")
+    old, new = (_LOWER, _LOWER.upper()) if name == "upper" else (_LOWER.upper(), _LOWER)
+    return f"CASE WHEN {ascii_only} THEN {name}({text}) ELSE translate({text}, '{old}', '{new}') END"
+
+
+def _recase(site: Site) -> str:
+    return once(lambda text: recased(site.context, site.call.routine.name, text, site.call.collation), site.sql[0])
+
+
+def searching(template: str, fails: str | None = None) -> Emit:
+    """For functions that match text against text, which under a nondeterministic collation is not bytewise."""
+
+    def emit(site: Site) -> str:
+        if site.call.collation and not site.call.collation.deterministic:
+            raise Declined("Collation", site.call.collation.name)
+        return site.fill(template, fails)
+
+    return emit
+
+
+def _concatenate(site: Site) -> str:
+    # The operator casts its other side to text, which for these differs from printing it.
+    parts = [
+        f"CAST({arg.sql} AS VARCHAR)" if arg.oid in (pg.BOOL, pg.BPCHAR) else printed(site.context, arg)
+        for arg in site.args
+        if arg.form is Form.NATIVE or arg.oid == pg.NUMERIC or arg.ty.type.labels
+    ]
+    if len(parts) < 2:
+        site.decline("of this type")
+    return f"({' || '.join(parts)})"
+
+
+def _concat(site: Site) -> str:
+    if site.call.variadic:
+        site.decline("with VARIADIC")
+    return f"{site.call.routine.name}({', '.join(printed(site.context, arg) for arg in site.args)})"
+
+
+def _resize(site: Site) -> Value:
+    length = pg.string_length(int(site.constant(1)))
+    if length is None or site.constant(2) != "t":
+        site.decline("that is not an explicit cast")
+    if site.call.ty.oid == pg.VARCHAR:
+        return Value(f"left({site.sql[0]}, {length})", site.call.ty)
+    return Value(f"rtrim(left({site.sql[0]}, {length}), ' ')", site.call.ty, shown=str(length))
+
+
+def _character_rules() -> Iterator[tuple[str, str | Emit, dict[int, tuple[str, ...]]]]:
+    for name in ("length", "char_length", "character_length"):
+        yield f"{name}(text)", "CAST(length({0}) AS INTEGER)", {}
+        yield f"{name}(bpchar)", "CAST(length({0}) AS INTEGER)", {}
+    for name in ("upper", "lower"):
+        yield f"{name}(text)", _recase, {}
+    for name in ("left", "right"):
+        yield f"{name}(text,int4)", name + "({0}, {1})", {1: _COUNTS}
+    for name in ("substr", "substring"):
+        # DuckDB counts a negative start from the end.
+        start = "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"
+        yield f"{name}(text,int4)", f"substring({{0}}, {start})", {1: _COUNTS}
+        count = "CASE WHEN {1} < 1 THEN greatest(CAST({1} AS BIGINT) + {2} - 1, {2} - {2}) ELSE {2} END"
+        yield f"{name}(text,int4,int4)", _substring(f"substring({{0}}, {start}, {count})"), {1: _COUNTS, 2: _COUNTS}
+    yield "strpos(text,text)", searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
+    yield "position(text,text)", searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
+    for name, duck in (("btrim", "trim"), ("ltrim", "ltrim"), ("rtrim", "rtrim")):
+        yield f"{name}(text)", duck + "({0}, ' ')", {}
+        yield f"{name}(text,text)", duck + "({0}, {1})", {}
+    for name in ("lpad", "rpad"):
+        yield f"{name}(text,int4)", _pad, {1: _COUNTS}
+        yield f"{name}(text,int4,text)", _pad, {1: _COUNTS, 2: quoted("xé", "0")}
+    yield "translate(text,text,text)", "translate({0}, {1}, {2})", {1: quoted("abé", "aa"), 2: quoted("X", "", "xyz")}
+    yield "ascii(text)", "CASE WHEN {0} = '' THEN 0 ELSE unicode({0}) END", {}
+    yield "varchar(varchar,int4,bool)", _resize, _SIZES
+    yield "bpchar(bpchar,int4,bool)", _resize, _SIZES
+
+
+def _substring(general: str) -> Emit:
+    def emit(site: Site) -> str:
+        start, count = site.args[1].text, site.args[2].text
+        if start and count and int(start) > 0 and int(count) >= 0:
+            return site.fill("substring({0}, {1}, {2})")
+        return site.fill(general, fails="{2} < 0 AND {0} IS NOT NULL AND {1} IS NOT NULL")
+
+    return emit
+
+
+def _pad(site: Site) -> str:
+    length = int(site.constant(1))
+    if length > 10_000 or (len(site.args) > 2 and not site.constant(2)):
+        site.decline("with an empty fill or a very great length")
+    return f"{site.call.routine.name}({site.sql[0]}, {max(length, 0)}, {site.sql[2] if site.sql[2:] else repr(' ')})"
+
+
+def rules() -> Iterator[Rule]:
+    for signature, emit, samples in _character_rules():
+        yield Rule(signature, emit, samples=samples, counts_characters=True)
+    yield Rule("||(text,text)", "{0} || {1}")
+    yield Rule("||(bytea,bytea)", "{0} || {1}")
+    yield Rule("||(text,anynonarray)", _concatenate, any_form=True)
+    yield Rule("||(anynonarray,text)", _concatenate, any_form=True)
+    yield Rule("concat(any)", _concat, any_form=True)
+    yield Rule("concat_ws(text,any)", _concat, any_form=True)
+    yield Rule("text(bpchar)", "{0}")
+    yield Rule("text(bool)", "CAST({0} AS VARCHAR)")
+    yield Rule("text(name)", "{0}", any_form=True)
+    yield Rule("octet_length(text)", "CAST(strlen({0}) AS INTEGER)")
+    yield Rule("length(bytea)", "CAST(octet_length({0}) AS INTEGER)")
+    yield Rule("octet_length(bytea)", "CAST(octet_length({0}) AS INTEGER)")
+    yield Rule("md5(text)", "md5({0})")
+    yield Rule("md5(bytea)", "md5({0})")
+    yield Rule("replace(text,text,text)", searching("replace({0}, {1}, {2})"), samples={2: quoted("", "é")})
+    yield Rule("starts_with(text,text)", searching("starts_with({0}, {1})"))
+    # With no separator PostgreSQL has one field, and DuckDB one for each character.
+    part = (
+        "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "
+        "WHEN {2} IN (1, -1) THEN {0} ELSE '' END"
+    )
+    fails = "{2} = 0 AND {0} IS NOT NULL AND {1} IS NOT NULL"
+    yield Rule("split_part(text,text,int4)", searching(part, fails), samples={2: _COUNTS})

@@ -1,0 +1,169 @@
+"""Dates, times and intervals. The two calendars agree from the year 1 to 9999; other values go to PostgreSQL."""
+
+import re
+from collections.abc import Iterator
+
+from pgmoor import pgtypes as pg
+from pgmoor.sql.quoting import duck_literal
+from pgmoor.translate.literals import interval_parts
+from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
+from pgmoor.translate.rules.numbers import raising
+from pgmoor.translate.values import Context, Value, once, with_point
+from pgmoor.translate.zones import to_instant, to_local
+
+_UNUSUAL = "a date that is infinite, or outside the years 1 to 9999"
+_CALENDAR = ("year", "quarter", "month", "week", "day", "dow", "isodow", "doy", "isoyear", "decade")
+_CLOCK = {"hour": 0, "minute": 0, "second": 6, "milliseconds": 3, "microseconds": 0}  # with the scale of each
+_UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
+_FORMATS = {
+    **{"YYYY": "%Y", "MM": "%m", "DDD": "%j", "DD": "%d", "HH24": "%H", "HH12": "%I", "MI": "%M", "SS": "%S"},
+    **{"US": "%f", "MS": "%g", "IYYY": "%G", "IW": "%V", "Mon": "%b", "Dy": "%a", "AM": "%p", "PM": "%p"},
+    **{"FMMonth": "%B", "FMDay": "%A", "yyyy": "%Y", "mm": "%m", "dd": "%d", "hh24": "%H", "mi": "%M", "ss": "%S"},
+}
+# A field must end where PostgreSQL would end it, which it does before a separator or another field of digits.
+_FORMAT = re.compile(rf"({'|'.join(_FORMATS)})(?=$|[-/ :.,_]|MM|DD|HH|MI|(?<=MI)SS|mm|dd)|[-/ :.,_]")
+
+
+def ordinary(context: Context, instant: str, sql: str) -> str:
+    return context.assuming(f"{instant} >= DATE '0001-01-01' AND {instant} < DATE '10000-01-01'", sql, _UNUSUAL)
+
+
+def _checked(context: Context, result: str) -> str:
+    """A computed date or timestamp. DuckDB's range is wider than PostgreSQL's."""
+    return once(lambda r: f"CASE WHEN isinf({r}) THEN {r} ELSE {ordinary(context, r, r)} END", result)
+
+
+def _local(context: Context, value: Value) -> str:
+    return to_local(context, value.sql) if value.oid == pg.TIMESTAMPTZ else value.sql
+
+
+def _shift(template: str) -> Emit:
+    return lambda site: _checked(site.context, site.fill(template))
+
+
+def _shift_instant(site: Site) -> str:
+    """Months, then days, move the local clock, each with its own way back to an instant. The rest is elapsed time."""
+    context, sign = site.context, site.call.routine.name
+    instant = site.sql[0]
+    months, days, micros = interval_parts(site.constant(1))
+    for step in [f"to_months({months})"] * bool(months) + [f"to_days({days})"] * bool(days):
+        instant = to_instant(context, f"({to_local(context, instant)} {sign} {step})")
+    moved = _checked(context, f"(CAST({instant} AS TIMESTAMP) {sign} to_microseconds({micros}))")
+    return f"CAST({moved} AS TIMESTAMPTZ)"
+
+
+def _extract(site: Site) -> Value | str:
+    field, value, context = site.constant(0).lower(), site.args[1], site.context
+    if field not in (*_CALENDAR, "epoch", *(_CLOCK if value.oid != pg.DATE else ())):
+        site.decline(f"of the field {field}")
+    scale = _CLOCK.get(field, 0)
+    template = f"datepart('{'microseconds' if scale else field}', {{0}})"
+    instant = _local(context, value)
+    if field == "epoch":
+        instant = f"CAST({value.sql} AS TIMESTAMP)"
+        template, scale = ("(epoch_us({0}) // 1000000)", 0) if value.oid == pg.DATE else ("epoch_us({0})", 6)
+    whole = once(lambda t: ordinary(context, t, template.format(t)), instant)
+    if site.call.ty.oid == pg.FLOAT8:
+        if field in ("second", "milliseconds"):  # PostgreSQL adds the fraction to whole seconds, rounding twice
+            return once(lambda us: f"({us} // 1000000 * {10 ** (6 - scale)} + {us} % 1000000 / {10**scale})", whole)
+        return f"(CAST({whole} AS DOUBLE) / {10**scale})"
+    width = 18 if field == "epoch" else 8
+    return Value(with_point(whole, width, scale), site.call.ty, width=width, scale=scale, shown=str(scale))
+
+
+def _truncate(site: Site) -> str:
+    unit, value, context = site.constant(0).lower(), site.args[1], site.context
+    if unit not in _UNITS:
+        site.decline(f"to the unit {unit}")
+
+    def truncated(t: str) -> str:
+        exact = ordinary(context, t, f"CAST(date_trunc('{unit}', {t}) AS TIMESTAMP)")
+        return f"CASE WHEN isinf({t}) THEN {t} ELSE {exact} END"
+
+    def keeping_offset(instant: str, local: str) -> str:
+        moved = f"CAST({instant} AS TIMESTAMP) - to_microseconds(epoch_us({local}) - epoch_us({truncated(local)}))"
+        return f"CASE WHEN isinf({instant}) THEN {instant} ELSE CAST({moved} AS TIMESTAMPTZ) END"
+
+    if value.oid == pg.TIMESTAMP:
+        return once(truncated, value.sql)
+    if unit in _CLOCK:
+        return once(keeping_offset, value.sql, _local(context, value))
+    return to_instant(context, once(truncated, _local(context, value)))
+
+
+def _to_char(site: Site) -> str:
+    pattern = site.constant(1)
+    if not pattern or _FORMAT.sub("", pattern):
+        site.decline("with this format")
+    translated = duck_literal(_FORMAT.sub(lambda match: _FORMATS.get(match[0], match[0]), pattern))
+    context = site.context
+    return once(lambda t: ordinary(context, t, f"strftime({t}, {translated})"), _local(context, site.args[0]))
+
+
+def _at_utc(site: Site) -> str:
+    if site.constant(0).upper() != "UTC":
+        site.decline("in a zone other than UTC")
+    return f"CAST({site.sql[1]} AS {pg.engine_type(site.call.ty.oid)})"
+
+
+def _conversion_rules() -> Iterator[Rule]:
+    yield Rule("timestamp(date)", raising("CAST({0} AS TIMESTAMP)"))
+    yield Rule("date(timestamp)", "CAST({0} AS DATE)")
+    yield Rule("time(timestamp)", "CASE WHEN isfinite({0}) THEN CAST({0} AS TIME) END")
+    yield Rule("timestamp(timestamptz)", lambda site: to_local(site.context, site.sql[0]))
+    yield Rule("date(timestamptz)", lambda site: f"CAST({to_local(site.context, site.sql[0])} AS DATE)")
+    yield Rule("timestamptz(timestamp)", lambda site: to_instant(site.context, site.sql[0]))
+    yield Rule("timestamptz(date)", lambda site: to_instant(site.context, f"CAST({site.sql[0]} AS TIMESTAMP)"))
+    for name in ("timestamp", "timestamptz"):
+        yield Rule(f"timezone(text,{name})", _at_utc, "the zone UTC", samples={0: quoted("UTC")})
+    for name in ("timestamp", "timestamptz", "time", "timetz"):
+        yield Rule(f"{name}({name},int4)", _full_precision("6"), "precision 6", samples={1: ("6",)}, any_form=True)
+    typmod = str(0x7FFF << 16 | 6)
+    yield Rule("interval(interval,int4)", _full_precision(typmod), "precision 6", samples={1: (typmod,)})
+
+
+def _full_precision(typmod: str) -> Emit:
+    return lambda site: site.args[0] if site.constant(1) == typmod else site.decline("to a precision below 6")
+
+
+def _arithmetic_rules() -> Iterator[Rule]:
+    steps = {
+        1: tuple(f"interval '{text}'" for text in ("1 month", "-2 months 75 days 50 hours", "1 day", "90 minutes"))
+    }
+    for sign in "+-":
+        yield Rule(f"{sign}(date,int4)", _shift(f"{{0}} {sign} {{1}}"))
+        yield Rule(f"{sign}(date,interval)", _shift(f"CAST({{0}} AS TIMESTAMP) {sign} {{1}}"))
+        yield Rule(f"{sign}(timestamp,interval)", _shift(f"{{0}} {sign} {{1}}"))
+        yield Rule(f"{sign}(timestamptz,interval)", _shift_instant, "a constant interval", samples=steps)
+        yield Rule(f"{sign}(interval,interval)", raising(f"{{0}} {sign} {{1}}"))
+    yield Rule("+(int4,date)", _shift("{1} + {0}"))
+    yield Rule("-(interval)", raising("- {0}"))
+    yield Rule(
+        "-(date,date)", "CAST({0} - {1} AS INTEGER)", fails="(isinf({0}) OR isinf({1})) AND {0} <> {1} IS NOT NULL"
+    )
+    finite = ("isfinite({0}) AND isfinite({1})", "infinite values")
+    for name in ("timestamp", "timestamptz"):
+        yield Rule(f"-({name},{name})", "CAST({0} AS TIMESTAMP) - CAST({1} AS TIMESTAMP)", assumes=finite)
+    whole = "{%d} = trunc({%d}) AND abs({%d}) < 1e6 AND abs(epoch({%d})) < 1e9 AND datepart('us', {%d}) %% 1000000 = 0"
+    for signature, factor, span in (("*(interval,float8)", 1, 0), ("*(float8,interval)", 0, 1)):
+        assumes = (whole % (factor, factor, factor, span, span), "a fractional or huge factor or interval")
+        yield Rule(signature, f"{{{span}}} * CAST({{{factor}}} AS BIGINT)", assumes=assumes)
+
+
+def rules() -> Iterator[Rule]:
+    yield from _conversion_rules()
+    yield from _arithmetic_rules()
+    fields = (*_CALENDAR, "epoch", *_CLOCK)
+    for name in ("date", "timestamp", "timestamptz"):
+        known = fields[: len(_CALENDAR) + 1] if name == "date" else fields
+        yield Rule(f"isfinite({name})", "isfinite({0})")
+        for function in ("extract", "date_part"):
+            yield Rule(
+                f"{function}(text,{name})", _extract, "the fields " + ", ".join(known), samples={0: quoted(*known)}
+            )
+    formats = quoted("YYYY-MM-DD HH24:MI:SS.US", "YYYYMMDD", "Dy, DD Mon HH12 AM", "IYYY/IW DDD MS", "FMDay FMMonth")
+    for name in ("timestamp", "timestamptz"):
+        yield Rule(
+            f"date_trunc(text,{name})", _truncate, "the units " + ", ".join(_UNITS), samples={0: quoted(*_UNITS)}
+        )
+        yield Rule(f"to_char({name},text)", _to_char, "the fields " + ", ".join(_FORMATS), samples={1: formats})
