@@ -41,10 +41,10 @@ class Portal:
     async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
         sent = 0
         while not max_rows or sent < max_rows:
-            rows = self._rest if self._rest.data or self._rest.count else await self.source.read()
+            rows = self._rest if self._rest.count else await self.source.read()
             if rows is None:
                 return await write(replies.command_complete(self.tag.format(sent)))
-            rows, self._rest = rows.split(max_rows - sent if max_rows else rows.count)
+            rows, self._rest = rows.split(max_rows - sent) if max_rows and rows.count else (rows, NO_ROWS)
             sent += rows.count
             await write(rows.data)
         await write(replies.PORTAL_SUSPENDED)

@@ -193,7 +193,8 @@ class Objects:
 
 
 def _collation(oid: int, name: str, sql: str, deterministic: bool, entry: dict[str, Any]) -> Collation:
-    fields = {key.removeprefix("dat").removeprefix("coll"): value for key, value in entry.items()}
+    prefix = "dat" if "datname" in entry else "coll"
+    fields = {key.removeprefix(prefix): value for key, value in entry.items()}
     provider = fields.get("provider") or fields["locprovider"]
     locale = fields.get("collate") if provider == "c" else fields.get("locale") or fields.get("iculocale")
     tailored = "+rules" if fields.get("icurules") else ""

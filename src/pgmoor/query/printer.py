@@ -154,7 +154,7 @@ class Printer:
             case Column():
                 return expr.name
             case ir.Param():
-                return f"${expr.number}"
+                return f"CAST(${expr.number} AS {expr.ty.type.sql})"
             case ir.Const():
                 return _literal(expr.text, expr.ty)
             case ir.Slot():

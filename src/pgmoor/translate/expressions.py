@@ -1,5 +1,7 @@
 """Expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
 
+import re
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -25,6 +27,7 @@ class Expressions:
         self.context = context
         self.relation = relation
         self.columns: dict[int, Value] = {}
+        self.early: list[str] = []  # select items that the current relation must compute in a step before its own
 
     def value(self, expr: Expr) -> Value:
         value = self._value(expr)
@@ -35,13 +38,26 @@ class Expressions:
     def condition(self, exprs: Sequence[Expr]) -> str:
         return " AND ".join(self.value(expr).sql for expr in exprs) or "true"
 
-    def order(self, keys: Sequence[ir.SortKey]) -> str:
-        return " ORDER BY " + ", ".join(map(self._sort_key, keys)) if keys else ""
+    def order(self, keys: Sequence[ir.SortKey], in_window: bool = False) -> str:
+        return " ORDER BY " + ", ".join(self._sort_key(sort, in_window) for sort in keys) if keys else ""
 
-    def _sort_key(self, sort: ir.SortKey) -> str:
+    def window(self, partition: Sequence[Expr], order: Sequence[ir.SortKey]) -> str:
+        keys = ", ".join(self._computed_early(key(self.context, self.value(expr), False)) for expr in partition)
+        return f"{'PARTITION BY ' * bool(keys)}{keys}{self.order(order, in_window=True)}"
+
+    def _computed_early(self, sql: str) -> str:
+        """DuckDB takes no guard in a window's keys, and sorts once only for windows whose keys are the same text."""
+        if sql.isidentifier():
+            return sql
+        name = f"k{zlib.crc32(sql.encode()):x}_{len(sql)}"
+        self.early.append(f"{sql} AS {name}")
+        return name
+
+    def _sort_key(self, sort: ir.SortKey, in_window: bool) -> str:
         if not sort.direction:
             raise Declined("Operator", sort.operator.display)
         sql = key(self.context, self.value(sort.expr), True)
+        sql = self._computed_early(sql) if in_window else sql
         return f"{sql} {sort.direction} NULLS {'FIRST' if sort.nulls_first else 'LAST'}"
 
     def _value(self, expr: Expr) -> Value:
@@ -216,13 +232,10 @@ class Expressions:
         offsets = [self.value(offset) for offset in over.offsets]
         if not all(offset.oid in pg.INTEGERS and 0 <= int(offset.text or -1) < 2**31 for offset in offsets):
             raise Declined("SQL syntax", "a window frame whose offset is not a constant count")
-        order = self.order(over.order)
+        window = self.window(over.partition, over.order)
         if offsets and over.frame.startswith("RANGE"):  # so that key + offset cannot overflow
-            sql = self.value(over.order[0].expr).sql
-            order = order.replace(sql, f"CAST({sql} AS HUGEINT)", 1)
-        keys = ", ".join(key(self.context, self.value(expr), False) for expr in over.partition)
-        frame = over.frame.format(*(offset.text for offset in offsets))
-        return f" OVER ({'PARTITION BY ' * bool(keys)}{keys}{order} {frame})"
+            window = re.sub(r"ORDER BY (\w+)", r"ORDER BY CAST(\1 AS HUGEINT)", window)
+        return f" OVER ({window} {over.frame.format(*(offset.text for offset in offsets))})"
 
     def _subquery(self, expr: ir.Subquery) -> Value:
         if expr.form == "array" or len(expr.tests) > 1:

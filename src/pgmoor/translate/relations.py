@@ -71,6 +71,17 @@ class Relations:
         self.cte_values: dict[int, list[Value]] = {}
 
     def rel(self, rel: Rel) -> str:
+        outer, self.expressions.early = self.expressions.early, []
+        try:
+            return self._rel(rel)
+        finally:
+            self.expressions.early = outer
+
+    def _from(self, rows: str) -> str:
+        early = ", ".join(dict.fromkeys(self.expressions.early))
+        return f"FROM (SELECT *, {early} FROM ({rows}))" if early else f"FROM ({rows})"
+
+    def _rel(self, rel: Rel) -> str:
         if Trait.VOLATILE in rel.own_traits():
             raise Declined("SQL syntax", "a volatile CTE")
         if self._is_local(rel):
@@ -86,7 +97,10 @@ class Relations:
                 rows = self.rel(rel.input)
                 if not rel.row_by_row and is_ordered(rel.input):
                     raise Declined("SQL syntax", "a window over a sorted subquery")
-                return f"{self._define((b.column, self.expressions.value(b.expr)) for b in rel.bindings)} FROM ({rows})"
+                select = self._define(
+                    (binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings
+                )
+                return f"{select} {self._from(rows)}"
             case ir.Aggregate():
                 return self._aggregate(rel)
             case ir.Sort():
@@ -159,17 +173,16 @@ class Relations:
     def _sort(self, rel: ir.Sort) -> str:
         inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)
         rows = self.rel(inner)
-        sql = f"{self._select(rel.columns)} FROM ({rows})"
-        order = self.expressions.order(keys)
+        select = self._select(rel.columns)
         limit, offset = self._count(rel.limit), self._count(rel.offset)
-        if rel.distinct_on:
-            partition = ", ".join(key(self.context, self.expressions.value(c), False) for c in rel.distinct_on)
-            return f"{sql} QUALIFY row_number() OVER (PARTITION BY {partition}{order}) = 1"
-        if rel.with_ties and limit is not None:
-            if offset or not limit:
+        if rel.distinct_on or (rel.with_ties and limit is not None):
+            if offset:
                 raise Declined("SQL syntax", "WITH TIES with an OFFSET")
-            return f"{sql} QUALIFY rank() OVER ({order}) <= {limit}"
-        return sql + order + f" LIMIT {limit}" * (limit is not None) + f" OFFSET {offset}" * bool(offset)
+            window = self.expressions.window(rel.distinct_on, keys)
+            test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
+            return f"{select} {self._from(rows)} QUALIFY {test}"
+        clauses = f" LIMIT {limit}" * (limit is not None) + f" OFFSET {offset}" * bool(offset)
+        return f"{select} FROM ({rows}){self.expressions.order(keys)}{clauses}"
 
     def _count(self, expr: ir.Expr | None) -> int | None:
         value = self.expressions.value(expr) if expr else None
