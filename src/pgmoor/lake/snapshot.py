@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import Stored
+
+if TYPE_CHECKING:
+    from pgmoor.storage.locations import Location
 
 # Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
 Key = int | Decimal | bytes
@@ -21,6 +25,7 @@ class Column:
     typmod: int = -1
     source_name: str = ""
     problem: SqlError | None = None  # why it cannot be read; the other columns still can
+    comment: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,9 @@ class DataFile:
 class Snapshot:
     columns: tuple[Column, ...]
     files: tuple[DataFile, ...]
-    version: str  # equal versions of one source have equal content
+    version: str  # equal versions of one source have equal content; an id from history(), where there is one
+    location: "Location | None" = None  # what the engine needs access to, to read the files
+    comment: str | None = None
 
     @cached_property
     def rows(self) -> int:
@@ -82,11 +89,24 @@ class Bound:
     values: tuple[str, ...] = ()  # PostgreSQL's text, in ISO style and UTC; text compares bytewise
 
 
+@dataclass(frozen=True)
+class Version:
+    """An entry in a table's history."""
+
+    id: str
+    parent: str | None  # which may have been purged
+    timestamp: datetime | None  # in UTC
+    details: Mapping[str, int | str | None]  # in the format's own terms; for Fuse, FUSE_SNAPSHOT's other columns
+
+
 class Table(Protocol):
     """One location in one format. It keeps what makes the next snapshot cheap."""
 
-    def snapshot(self) -> Snapshot:
-        """The table as it is now. Blocks, and may be called from several threads."""
+    def snapshot(self, version: str | None = None) -> Snapshot:
+        """The table as it is now, or at a Version's exact id. Blocks, and may be called from several threads."""
+
+    def history(self) -> list[Version]:
+        """The current version and its surviving ancestors, newest first. Blocks."""
 
     def outlives(self, old: Snapshot) -> bool:
         """Whether an earlier snapshot can still be read. Blocks."""
