@@ -1,11 +1,13 @@
 """Fixtures for every package. PGMOOR_POSTGRES_BIN picks the PostgreSQL that they run."""
 
+import os
 import resource
 from contextlib import ExitStack
 
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
+from support.s3 import Server, running_s3
 from support.servers import Cluster, Moor, fresh_name
 
 from pgmoor.server.postgres import private_postgres
@@ -22,6 +24,32 @@ def pytest_configure():
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, hard))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud_identity():
+    """Whatever the machine has, servers under test find no identity, and ask only a mock for one."""
+    with Server(lambda *_: (404, [], b"")) as metadata, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+            patch.delenv(name)
+        host = metadata.endpoint.removeprefix("http://")
+        for name, value in {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_ENDPOINT_URL": metadata.endpoint,
+            "AZURE_MSI_ENDPOINT": metadata.endpoint,
+            "GCE_METADATA_HOST": host,
+            "GCE_METADATA_IP": host,
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,116 @@
+"""The obstore client for a location's bucket."""
+
+import base64
+import ipaddress
+import json
+import re
+import socket
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import aws
+from pgmoor.storage.environment import cloud_variables
+from pgmoor.storage.locations import Location
+
+RETRIES = 5
+_COMMON: dict[str, Any] = {
+    "client_options": {"allow_http": True, "connect_timeout": "5s", "read_timeout": "30s", "timeout": "5m"},
+    "retry_config": {
+        "max_retries": RETRIES,
+        "retry_timeout": timedelta(seconds=30),
+        "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=2), "base": 2},
+    },
+}
+# Where clouds hand a machine its identity.
+_METADATA_NETWORKS = ("169.254.0.0/16", "100.100.100.200/32", "fe80::/10", "fd00:ec2::/32", "fd20:ce::254/128")
+_REGION_IN_HOST = re.compile(r"(?:^|\.)(?:s3\.dualstack|s3|oss|cos|obs)[.-]([a-z]{2}-[a-z0-9-]+?)(?:-internal)?\.")
+
+
+def connect(location: Location) -> Any:
+    if location.needs_server_rights and not location.ambient:
+        message = "only an administrator may use the server's own cloud identity"
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Give keys in CONNECTION.")
+    options = dict(location.options)
+    kind: Any
+    match location.scheme:
+        case "http" | "https":
+            origin = f"{location.scheme}://{location.bucket}"
+            _check_address(origin, location)
+            return HTTPStore(origin, **_COMMON)
+        case "gcs":
+            kind, arguments = GCSStore, _gcs(location, options)
+        case "azblob":
+            kind, arguments = AzureStore, _azure(location, options)
+        case _:
+            kind, arguments = S3Store, _s3(location, options)
+    with cloud_variables(visible=location.needs_server_rights):
+        return kind(location.bucket, **arguments, **_COMMON)
+
+
+def _check_address(endpoint: str, location: Location) -> str:
+    with suppress(socket.gaierror):  # the request will say so
+        for *_, target in [] if location.ambient else socket.getaddrinfo(urlsplit(endpoint).hostname, None):
+            address = ipaddress.ip_address(target[0])
+            address = getattr(address, "ipv4_mapped", None) or address
+            if any(address in ipaddress.ip_network(network) for network in _METADATA_NETWORKS):
+                message = f'only an administrator may read from "{endpoint}"'
+                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "That address serves the server's identity.")
+    return endpoint
+
+
+def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
+    """OSS, COS and OBS speak S3's protocol too, with the bucket in the host's name."""
+    given = options.get("endpoint_url") or (aws.configured_endpoint() if location.needs_server_rights else "")
+    parts = urlsplit(given or aws.GLOBAL_ENDPOINT)
+    host = parts.hostname or ""
+    region = options.get("region") or (found[1] if (found := _REGION_IN_HOST.search(host)) else "")
+    if parts.geturl() == aws.GLOBAL_ENDPOINT:
+        region = region or aws.bucket_region(location.bucket)
+        parts = urlsplit(f"https://s3.{region}.{aws.domain(region)}")
+    region = region or "us-east-1"
+    service = _check_address(parts.geturl(), location)
+    by_default = location.scheme != "s3" and "." in host and not host.replace(".", "").isdecimal()
+    virtual = options.get("enable_virtual_host_style", str(by_default)).lower() == "true"
+    if virtual and not parts.netloc.startswith(f"{location.bucket}."):
+        parts = parts._replace(netloc=f"{location.bucket}.{parts.netloc}")
+        _check_address(parts.geturl(), location)
+    config: dict[str, Any] = {"endpoint": parts.geturl(), "region": region, "virtual_hosted_style_request": virtual}
+    if "master_key" in options:
+        config |= {"server_side_encryption": "sse-c", "sse_customer_key_base64": options["master_key"]}
+    if "role_arn" in options or location.needs_server_rights:
+        provider = aws.credentials(location, region, service)
+        return {"config": config | {"skip_signature": provider is None}, "credential_provider": provider}
+    config |= zip(("access_key_id", "secret_access_key"), location.keys, strict=False)
+    config |= {"session_token": options["session_token"]} if "session_token" in options else {}
+    return {"config": config | {"skip_signature": not location.keys}}
+
+
+def _gcs(location: Location, options: dict[str, str]) -> dict[str, Any]:
+    endpoint = options.get("endpoint_url")
+    config: dict[str, Any] = {"base_url": _check_address(endpoint, location)} if endpoint else {}
+    if "credential" not in options:
+        return {"config": config | {"skip_signature": not location.ambient}}
+    try:
+        text = options["credential"].strip()
+        account = json.loads(text if text.startswith("{") else base64.b64decode(text))
+        # The rest of such a file can name other addresses and files.
+        key = {name: account[name] for name in ("client_email", "private_key", "private_key_id")}
+    except (ValueError, KeyError, TypeError):
+        hint = "Give the key's JSON file, encoded in base64."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "credential is not a service account key", hint) from None
+    return {"config": config | {"service_account_key": json.dumps(key)}}
+
+
+def _azure(location: Location, options: dict[str, str]) -> dict[str, Any]:
+    endpoint = _check_address(options["endpoint_url"], location)
+    parts = urlsplit(endpoint)
+    account = options.get("account_name") or parts.path.strip("/") or parts.netloc.partition(".")[0]
+    config: dict[str, Any] = {"endpoint": endpoint, "account_name": account}
+    if "account_key" in options:
+        return {"config": config | {"account_key": options["account_key"]}}
+    return {"config": config | {"skip_signature": not location.ambient}}

@@ -1,0 +1,86 @@
+"""A storage service's failures as errors that name the cause.
+
+No text of a response is passed on but its error code: S3 quotes the key id and the session token back.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.locations import Location
+
+_CODE = re.compile(r"<Code>([A-Za-z.]{1,60})</Code>|An error occurred \(([A-Za-z.]{1,60})\)")
+_STATUS = re.compile(r"status code: (\d{3})")
+_WRONG_KEYS = {
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "InvalidClientTokenId",
+    "InvalidToken",
+    "InvalidSecurity",
+    "AuthenticationFailed",
+}
+_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
+_UNREACHABLE = re.compile(r"error sending request|timed out|Could not connect|HTTP error|body error", re.IGNORECASE)
+
+
+class Replaced(Exception):
+    """The object is no longer the version that was listed."""
+
+
+@contextmanager
+def explained(location: Location, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (SqlError, Replaced):
+        raise
+    except Exception as error:
+        raise _explain(error, location, location.child(path).url) from None
+
+
+def _explain(error: Exception, location: Location, url: str) -> Exception:
+    text, kind = str(error), type(error).__name__
+    code = (found[1] or found[2]) if (found := _CODE.search(text)) else ""
+    status = int(found[1]) if (found := _STATUS.search(text)) else 0
+    answer = " ".join(str(part) for part in (status, code) if part)
+
+    def failure(state: SqlState, cause: str, hint: str) -> SqlError:
+        detail = f"The service answered {answer}." if answer else None
+        return SqlError(state, f'could not read "{url}": {cause}', hint, detail)
+
+    if code in ("NoSuchBucket", "ContainerNotFound"):
+        cause = f'the bucket "{location.bucket}" does not exist'
+        return failure(SqlState.UNDEFINED_FILE, cause, "Check its name and ENDPOINT_URL.")
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError()
+    if status == 416 or re.search(r"Requested \S+, got|Wanted range starting", text):
+        return Replaced()
+    login = SqlState.INVALID_AUTHORIZATION_SPECIFICATION
+    if code in ("ExpiredToken", "TokenRefreshRequired"):
+        hint = "Attach with fresh keys, or with ROLE_ARN, whose credentials are renewed."
+        return failure(login, "the session token has expired", hint)
+    if code in _WRONG_KEYS:
+        return failure(login, "the access key or its secret is wrong", "Check the keys in CONNECTION.")
+    if "AssumeRole" in text:
+        return failure(
+            login, "the role could not be assumed", "Check ROLE_ARN, EXTERNAL_ID and the role's trust policy."
+        )
+    if code in _WRONG_REGION or "redirect without LOCATION" in text:
+        return failure(SqlState.IO_ERROR, "the bucket is in another region", "Set REGION in CONNECTION.")
+    if status in (401, 403) or kind in ("PermissionDeniedError", "UnauthenticatedError"):
+        hint = "Check that the keys in CONNECTION are right, and may read and list it."
+        hint = hint if location.keys else "Give keys in CONNECTION, or make it readable without them."
+        return failure(SqlState.INSUFFICIENT_PRIVILEGE, "access is denied", hint)
+    if "token request" in text:
+        return failure(login, "the server has no cloud identity that works", "Give keys in CONNECTION.")
+    if status == 429 or status >= 500:
+        cause = "the service is throttling requests" if status in (429, 503) else "the service is failing"
+        return failure(SqlState.IO_ERROR, f"{cause}, and retries did not help", "Run the statement again later.")
+    if re.search(r"non-partial response|Range request not supported|RangeNotSupported", text):
+        cause = "the server does not answer range requests"
+        return failure(SqlState.FEATURE_NOT_SUPPORTED, cause, "Serve the file from one that does, or copy it.")
+    if not status and _UNREACHABLE.search(text):
+        hint = "Check the address (ENDPOINT_URL), whether it is http or https, and the network."
+        return failure(SqlState.IO_ERROR, "the service could not be reached, or broke off", hint)
+    hint = "Check the location and the parameters in CONNECTION."
+    return failure(SqlState.IO_ERROR, f"the request failed ({kind})", hint)

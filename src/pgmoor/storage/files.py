@@ -1,0 +1,66 @@
+"""Objects as seekable files, by the paths that the engine knows them by."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO, cast
+
+from pgmoor.storage.local import file_errors
+from pgmoor.storage.remote import ENGINE_PATH, SCHEME, resolve
+
+
+class RangeFile(io.RawIOBase):
+    def __init__(self, size: int, read_range: Callable[[int, int], bytes]) -> None:
+        self._size = size
+        self._read_range = read_range
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        end = self._size if size is None or size < 0 else min(start + size, self._size)
+        if end <= start:
+            return b""
+        self._position = end
+        return self._read_range(start, end)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+
+def is_remote(engine_path: str) -> bool:
+    return engine_path.startswith(f"{SCHEME}://")
+
+
+def open_input(engine_path: str) -> BinaryIO:
+    """A remote object's store must be open in this process, as a job's are in its worker."""
+    if not is_remote(engine_path):
+        with file_errors():
+            return open(engine_path, "rb")
+    store, object = resolve(engine_path)
+    return cast(BinaryIO, RangeFile(object.size, lambda start, end: store.read_range(object, start, end)))
+
+
+def shown(text: str) -> str:
+    """With engine paths as the URLs that the user knows."""
+
+    def url(engine_path: str) -> str:
+        store, object = resolve(engine_path)
+        return store.url(object.path)
+
+    return ENGINE_PATH.sub(lambda match: url(match[0]), text)

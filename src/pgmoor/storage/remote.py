@@ -1,0 +1,165 @@
+"""Objects in a bucket or on a web server. Only GET and HEAD are ever sent."""
+
+import re
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import cache, failures
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import MAX_WHOLE_BYTES, Object, Store, in_parallel
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+
+SCHEME = "pgmoor"
+ENGINE_PATH = re.compile(rf"{SCHEME}://([0-9a-f]{{32}})/(\d+)/@([\w.~%-]*)/@([\w.~%/-]*)")
+MAX_LISTED = 2_000_000
+PIECE_BYTES = 8 << 20  # the most that one request asks for
+_CHECKED = ("etag:", "time:")
+
+Span = tuple[int, int]
+
+
+class RemoteStore(Store):
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._lock = threading.Lock()
+        self._client: Any = None
+
+    @contextmanager
+    def _request(self, path: str) -> Iterator[tuple[Any, str]]:
+        """The client and the object's key. Raises FileNotFoundError for a missing object, else SqlError."""
+        from pgmoor.storage.clients import connect
+
+        self.location.check(path)
+        with failures.explained(self.location, path):
+            with self._lock:
+                if self._client is None:
+                    self._client = connect(self.location)
+            yield self._client, f"{self.location.path}/{path}".strip("/")
+
+    def get(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes | None:
+        try:
+            with self._request(path) as (client, key):
+                response = client.get(key)
+                self._check_size(path, response.meta["size"], limit)
+                return bytes(response.bytes())
+        except FileNotFoundError:
+            return None
+
+    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES) -> list[bytes]:
+        def cached(path: str) -> bytes | None:
+            whole = [piece for piece in cache.pieces(self.cache_key(path, "whole")) if piece.end <= limit]
+            return cache.read(whole[0], 0, whole[0].end) if whole else None
+
+        def fetch(path: str) -> bytes:
+            data = self._require(path, limit)
+            cache.write(self.cache_key(path, "whole"), 0, data)
+            return data
+
+        found = {path: data for path in paths if (data := cached(path))}
+        absent = [path for path in dict.fromkeys(paths) if path not in found]
+        found.update(zip(absent, in_parallel(fetch, absent), strict=True))
+        return [found[path] for path in paths]
+
+    def head(self, path: str) -> Object | None:
+        try:
+            with self._request(path) as (client, key):
+                return _object(path, client.head(key)) if key else None
+        except FileNotFoundError:
+            return None
+
+    def read_range(
+        self, object: Object, start: int, end: int, fetch: Callable[[list[Span]], list[bytes]] | None = None
+    ) -> bytes:
+        end = min(end, object.size)
+        parts: dict[int, bytes] = {}
+        absent: list[Span] = []
+        for low, high, piece in cover(cache.pieces(self.object_key(object)), start, end):
+            if piece and (data := cache.read(piece, low, high)):
+                parts[low] = data
+            else:
+                absent += split(low, high)
+        fetched = fetch(absent) if fetch else in_parallel(lambda span: self.fetch(object, *span), absent)
+        parts.update(zip((low for low, _ in absent), fetched, strict=True))
+        return b"".join(parts[low] for low in sorted(parts))
+
+    def object_key(self, object: Object) -> str:
+        return self.cache_key(object.path, f"{object.size}/{object.identity}")
+
+    def fetch(self, object: Object, start: int, end: int) -> bytes:
+        """One request, whose bytes are cached once they prove to be from that very version of the object."""
+        try:
+            with self._request(object.path) as (client, key):
+                response = client.get(key, options={"range": (start, end)})
+                actual = _object(object.path, response.meta)
+                if actual.size != object.size or (
+                    object.identity.startswith(_CHECKED) and actual.identity != object.identity
+                ):
+                    raise failures.Replaced
+                data = bytes(response.bytes())
+        except FileNotFoundError:
+            raise self.missing(object.path) from None
+        except failures.Replaced:
+            raise self.missing(object.path, "has been replaced or truncated") from None
+        cache.write(self.object_key(object), start, data)
+        return data
+
+    def engine_path(self, path: str, size: int, identity: str) -> str:
+        self.location.check(path)
+        return f"{SCHEME}://{self.location.digest}/{size}/@{quote(identity, safe='')}/@{quote(path)}"
+
+    def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
+        if self.location.scheme in ("http", "https"):
+            message = f'there is no file at "{self.url(prefix)}", and a web server\'s folders cannot be listed'
+            raise SqlError(SqlState.UNDEFINED_FILE, message, "Give the URL of one file.")
+        found = []
+        skipped = len(self.location.path) + bool(self.location.path)
+        with self._request(prefix) as (client, key):
+            pages = client.list(key, chunk_size=1000) if recursive else [client.list_with_delimiter(key)["objects"]]
+            for page in pages:
+                found += [_object(meta["path"][skipped:], meta) for meta in page if meta["path"] != key]
+                if len(found) > MAX_LISTED:
+                    message = f'"{self.url(prefix)}" holds more than {MAX_LISTED:,} objects'
+                    raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Name a folder inside it.")
+        return sorted(found)
+
+
+def _object(path: str, meta: "ObjectMeta") -> Object:
+    mtime = meta["last_modified"].timestamp()
+    if tag := meta["e_tag"]:
+        identity = "etag:" + tag.strip('"')  # Azure quotes it in a response, but not in a listing
+    else:  # with no time either, nothing would show an overwrite, so each look finds a new version
+        identity = f"time:{int(mtime)}" if mtime else uuid.uuid4().hex
+    return Object(path, meta["size"], identity, mtime)
+
+
+def resolve(engine_path: str) -> tuple[RemoteStore, Object]:
+    match = ENGINE_PATH.fullmatch(engine_path)
+    assert match, engine_path
+    store = Store.opened(match[1])
+    assert isinstance(store, RemoteStore)
+    return store, Object(unquote(match[4]), int(match[2]), unquote(match[3]))
+
+
+def cover(pieces: Sequence[cache.Piece], start: int, end: int) -> Iterator[tuple[int, int, cache.Piece | None]]:
+    """Cuts a range into the parts that pieces hold and the gaps between them."""
+    for piece in pieces:
+        if start >= end or piece.start >= end:
+            break
+        if piece.end > start:
+            if piece.start > start:
+                yield start, piece.start, None
+            yield max(start, piece.start), min(end, piece.end), piece
+            start = piece.end
+    if start < end:
+        yield start, end, None
+
+
+def split(start: int, end: int) -> list[Span]:
+    return [(low, min(low + PIECE_BYTES, end)) for low in range(start, end, PIECE_BYTES)]

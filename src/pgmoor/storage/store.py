@@ -1,0 +1,101 @@
+"""Reading what is at a location. Every call blocks, and may be made from any thread."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.locations import Location
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_WHOLE_BYTES = 256 << 20  # of an object that is read whole, which only metadata is
+PARALLEL_REQUESTS = 32
+
+_open: "WeakValueDictionary[str, Store]" = WeakValueDictionary()
+
+
+class Object(NamedTuple):
+    path: str  # relative to the store's location; empty for the location itself
+    size: int
+    identity: str  # from a listing, or any text if the name is never used for other content
+    mtime: float = 0.0  # in seconds since 1970
+
+
+class Store(ABC):
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @staticmethod
+    @lru_cache(maxsize=128)
+    def open(location: Location) -> "Store":
+        """Sends no request."""
+        from pgmoor.storage.local import LocalStore
+        from pgmoor.storage.remote import RemoteStore
+
+        return _open.setdefault(location.digest, LocalStore(location) if location.is_local else RemoteStore(location))
+
+    @staticmethod
+    def opened(digest: str) -> "Store":
+        """The store of that location, which the caller holds open."""
+        return _open[digest]
+
+    @abstractmethod
+    def get(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes | None:
+        """One request, never cached. None if there is no such object."""
+
+    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES) -> list[bytes]:
+        """Whole objects whose names are never used for other content."""
+        return [self._require(path, limit) for path in paths]
+
+    @abstractmethod
+    def head(self, path: str) -> Object | None:
+        """None if there is no such object."""
+
+    @abstractmethod
+    def read_range(self, object: Object, start: int, end: int) -> bytes:
+        """Stops at the object's end."""
+
+    @abstractmethod
+    def engine_path(self, path: str, size: int, identity: str) -> str:
+        """What DuckDB and `files.open_input` know the object by. It holds no secret."""
+
+    @abstractmethod
+    def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
+        """The objects in a folder, in path order."""
+
+    def url(self, path: str) -> str:
+        return self.location.child(path).url
+
+    def cache_key(self, path: str, version: str) -> str:
+        """Includes the credentials: bytes that one set of keys fetched never serve another."""
+        return hashlib.sha256(ascii((self.location.digest, path, version)).encode()).hexdigest()[:40]
+
+    def _require(self, path: str, limit: int) -> bytes:
+        data = self.get(path, limit)
+        if data is None:
+            raise self.missing(path)
+        return data
+
+    def missing(self, path: str, fate: str = "does not exist") -> SqlError:
+        hint = "Restore the file, or run the statement again if the table was being rewritten or vacuumed."
+        return SqlError(SqlState.UNDEFINED_FILE, f'the file "{self.url(path)}" {fate}', hint)
+
+    def _check_size(self, path: str, size: int, limit: int) -> None:
+        if size > limit:
+            message = f'"{self.url(path)}" has {size} bytes, and at most {limit} are expected'
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Check that it is one of the table's own files.")
+
+
+def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """For work that waits on requests. The first failure cancels what has not begun."""
+    work = [*items]
+    if len(work) < 2:
+        return [action(item) for item in work]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return [*pool.map(action, work)]
