@@ -14,9 +14,9 @@ from support.lake import duck, rows_at, scan_all, snapshot_of, write
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
 from pgmoor.lake import parquet
-from pgmoor.lake.listing import local_path
 from pgmoor.lake.naming import column_names
 from pgmoor.lake.scanner import Wanted, scan
+from pgmoor.storage.locations import parse
 
 
 def refusal(action, *arguments):
@@ -51,10 +51,13 @@ def test_names_are_literal(tmp_path, name):
 
 
 def test_locations(tmp_path, monkeypatch):
+    def local_path(text):
+        return parse(text, {}, False).url
+
     monkeypatch.chdir(tmp_path)
     assert local_path("./a%20b/") == f"{tmp_path}/a%20b"
     assert local_path("file:///a%20b/*.parquet") == local_path("FILE://localhost/a b/*.parquet") == "/a b/*.parquet"
-    assert [refusal(local_path, bad) for bad in ("", "file://host/a", "s3://b/k")] == ["22023", "22023", "0A000"]
+    assert [refusal(local_path, bad) for bad in ("", "file://host/a", "hdfs://b/k")] == ["22023", "22023", "0A000"]
 
 
 def test_changes_are_seen_and_footers_read_once(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ def serve(arguments: Namespace) -> None:
     """Run the gateway and the scan endpoint."""
     from pgmoor.server import serve
 
-    flags = ("host", "port", "postgres", "scan_host", "scan_port", "memory_limit")
+    flags = ("host", "port", "postgres", "scan_host", "scan_port", "memory_limit", "cache_size")
     serve.serve(Settings(_home(arguments), **{name: getattr(arguments, name) for name in flags}))
 
 

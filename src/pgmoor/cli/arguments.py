@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from pgmoor.cli import actions
-from pgmoor.server.settings import DEFAULT_PORT, LOOPBACK
+from pgmoor.server.settings import DEFAULT_PORT, LOOPBACK, Settings
 
 _UNITS: Final = {"m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _HOME: Final = "the folder for data and caches (default: $PGMOOR_HOME, else pgmoor in your data folder)"
@@ -47,6 +47,13 @@ def parser() -> argparse.ArgumentParser:
     add("--scan-host", default=LOOPBACK, metavar="HOST", help="where PostgreSQL calls back (default: %(default)s)")
     add("--scan-port", type=port, default=0, metavar="N", help="the port for that (default: any)")
     add("--memory-limit", type=size, metavar="SIZE", help="memory for the engine, such as 4GB")
+    add(
+        "--cache-size",
+        type=size,
+        default=Settings.cache_size,
+        metavar="SIZE",
+        help="disk for remote data (default: 10GB)",
+    )
 
     sql = command(actions.sql, 'pgmoor sql --format csv "SELECT 1 AS one"')
     source = sql.add_mutually_exclusive_group()

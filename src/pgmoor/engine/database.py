@@ -3,16 +3,27 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 
 from pgmoor import pgtypes
 from pgmoor.engine import output, plans, unpack
+from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Encoding, Job, Summary
+from pgmoor.lake import functions
+from pgmoor.lake import functions
 from pgmoor.sql.quoting import identifier
+from pgmoor.storage.files import shown
 from pgmoor.values.chunks import Rows
+
+if TYPE_CHECKING:
+    from pgmoor.engine.filesystem import RemoteFiles
 
 _LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
 
@@ -32,6 +43,8 @@ class Database:
         )
         # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
         self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
+        self._forget_decoded = functions.register(self._root)
+        self._clear_functions = functions.register(self._root)
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
         self._connection = self._connect()
@@ -48,10 +61,35 @@ class Database:
         with self._lock:
             self._connection.close()
             self._connection = self._connect()
+        self._forget_decoded()
+        self._clear_functions()
         while self._restore:
             self._set(*self._restore.popitem())
 
+    @cached_property
+    def _remote_files(self) -> "RemoteFiles":
+        from pgmoor.engine.filesystem import RemoteFiles
+
+        self._root.register_filesystem(files := RemoteFiles())
+        # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
+        self._set("parquet_prefetch_column_gap", "0")
+        return files
+
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        if not job.reads:
+            return self._run(job, emit)
+        from pgmoor.storage.reader import Reader
+
+        with closing(Reader(job.reads)) as reader:
+            self._remote_files.reader = reader
+            try:
+                return replace(self._run(job, emit), traffic=replace(reader.traffic))
+            except Exception as failure:
+                error = reader.failure or convert(failure)
+                detail = error.detail and shown(error.detail)
+                raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
+
+    def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
         if job.memory_limit is not None and job.memory_limit < self._memory_limit:
             self._override("memory_limit", f"{job.memory_limit}B", f"{self._memory_limit}B")
         for statement in job.setup:

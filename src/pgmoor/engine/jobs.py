@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
 
 
@@ -53,6 +54,7 @@ class Job:
     metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
     setup: tuple[str, ...] = ()  # statements to run first, which define temporary macros
+    reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
 
 
@@ -72,3 +74,4 @@ class Operator:
 class Summary:
     rows: int
     plan: Operator | None = None
+    traffic: Traffic = field(default_factory=Traffic)

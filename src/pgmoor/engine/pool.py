@@ -15,6 +15,7 @@ from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Job, Summary
 from pgmoor.engine.process import WorkerProcess
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
 
 IDLE_SECONDS = 60  # how long a worker beyond the first is kept without work
@@ -98,6 +99,7 @@ class Engine:
     def __init__(self, temp_dir: Path, memory_limit: int | None = None, max_workers: int | None = None) -> None:
         self.temp_dir = temp_dir
         self.memory_limit = memory_limit or default_memory_limit()
+        self.tallies: dict[int, Traffic] = {}  # by backend pid, while EXPLAIN ANALYZE counts its table scans
         self._slots = asyncio.Semaphore(max_workers or max(4, os.cpu_count() or 0))
         self._waiting = 0
         self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}  # the most recently used comes last

@@ -1,7 +1,6 @@
 """The pool's handle on one worker process."""
 
 import asyncio
-import os
 import pickle
 import shutil
 import socket
@@ -16,6 +15,8 @@ from pgmoor.engine.channel import LENGTH_BYTES, End, frame
 from pgmoor.engine.errors import out_of_memory
 from pgmoor.engine.jobs import Job
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import cache
+from pgmoor.storage.environment import whole_environment
 from pgmoor.values.chunks import Rows
 
 GRACE_SECONDS = 1.0  # from an interrupt to a kill
@@ -35,13 +36,13 @@ class WorkerProcess:
         self._socket, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         with theirs:
-            arguments = [str(theirs.fileno()), self._spill, str(memory_limit)]
+            arguments = [str(theirs.fileno()), self._spill, str(memory_limit), *map(str, cache.configuration())]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "pgmoor.engine.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=whole_environment() | {"OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         self._usage = psutil.Process(self._process.pid)

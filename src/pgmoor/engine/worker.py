@@ -1,4 +1,4 @@
-"""A worker process: `python -m pgmoor.engine.worker SOCKET_FD SPILL_FOLDER MEMORY_LIMIT`."""
+"""A worker process: `python -m pgmoor.engine.worker SOCKET_FD SPILL_FOLDER MEMORY_LIMIT CACHE_FOLDER CACHE_BYTES`."""
 
 import contextlib
 import os
@@ -15,6 +15,7 @@ from pgmoor.engine.channel import LENGTH_BYTES, End, frame
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Job, Summary
 from pgmoor.errors import SqlState
+from pgmoor.storage import cache
 
 if TYPE_CHECKING:
     from pgmoor.engine.database import Database
@@ -74,7 +75,8 @@ class _Worker:
         return self.database.run(job, lambda rows: self.channel.sendall(frame(rows)))
 
 
-def main(descriptor: str, spill: str, memory_limit: str) -> None:
+def main(descriptor: str, spill: str, memory_limit: str, cache_folder: str, cache_bytes: str) -> None:
+    cache.configure(cache_folder, int(cache_bytes))
     sys.meta_path.insert(0, _WithoutPandas)
     from pgmoor.engine.database import Database
 

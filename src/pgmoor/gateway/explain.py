@@ -2,7 +2,8 @@
 
 import json
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.reports import Node, Options, Report, annotate_json, annotate_text, custom_scan
 from pgmoor.plan.split import Level, Plan
 from pgmoor.scan.explain import pushdown_sql
+from pgmoor.storage.reading import Traffic
 from pgmoor.wire.frontend import Bind
 
 
@@ -31,9 +33,20 @@ class Explain:
                 return None
             caller, bind = self.pushdown.caller, self.request.bind
             messages = caller.parse(SCRATCH, self.options.prefix() + self.request.sql, self.request.types)
-            answer = await caller.exchange(messages + caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values)))
-            report = Report(Level.SCAN, report.blockers, await self._annotated(answer, report.attached))
+            messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
+            with self._counting_scans() as traffic:
+                answer = await caller.exchange(messages)
+            report = Report(Level.SCAN, report.blockers, await self._annotated(answer, report.attached), (), traffic)
         return report.render(self.options)
+
+    @contextmanager
+    def _counting_scans(self) -> Iterator[Traffic]:
+        tallies, pid = self.pushdown.engine.tallies, self.pushdown.caller.pid
+        tallies[pid] = Traffic()
+        try:
+            yield tallies[pid]
+        finally:
+            del tallies[pid]
 
     async def _pushed(self, run: Run, plan: Plan) -> Report:
         began = time.perf_counter()
@@ -43,18 +56,22 @@ class Explain:
             timing = {"Execution Time": round((time.perf_counter() - began) * 1000, 3)} if self.options.timed else {}
             return Report(plan.level, plan.blockers, {"Plan": scans[0], **timing})
         answer = Replies()
-        with closing(await self.pushdown.finish(run, plan, (), self.options.prefix(), self.options.analyze)) as rows:
+        with (
+            self._counting_scans() as traffic,
+            closing(await self.pushdown.finish(run, plan, (), self.options.prefix(), self.options.analyze)) as rows,
+        ):
             while chunk := await rows.read():
                 answer.rows.append(chunk)
         assert run.analysis
-        return Report(plan.level, plan.blockers, await self._annotated(answer, run.analysis.attached), tuple(scans))
+        body = await self._annotated(answer, run.analysis.attached)
+        return Report(plan.level, plan.blockers, body, tuple(scans), traffic)
 
     async def _custom_scan(self, fragment: Fragment, began: float) -> Node:
         job = replace(fragment.job, encoding=Encoding.PROFILE if self.options.analyze else Encoding.PLAN)
         with closing(await self.pushdown.start(job, hold_back=True)) as stream:
-            root = stream.summary.plan
-        assert root
-        return custom_scan(root, fragment, self.options, time.perf_counter() - began)
+            summary = stream.summary
+        assert summary.plan
+        return custom_scan(summary.plan, summary.traffic, fragment, self.options, time.perf_counter() - began)
 
     async def _annotated(self, answer: Replies, attached: frozenset[str]) -> Any:
         """PostgreSQL's own plan, with what DuckDB does under each scan of an attached table."""

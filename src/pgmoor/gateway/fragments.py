@@ -13,11 +13,13 @@ from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.lake.reads import off_loop, remote_reads
 from pgmoor.lake.scanner import Scan, Wanted, scan
 from pgmoor.plan.local import FEW_ROWS, chunked_scan, local_input
 from pgmoor.plan.split import Plan
 from pgmoor.query import algebra as ir
 from pgmoor.query.printer import Printer
+from pgmoor.storage.reading import Read
 from pgmoor.translate.inputs import LocalRead
 from pgmoor.translate.relations import Translation
 from pgmoor.values.chunks import Rows
@@ -74,9 +76,12 @@ class Fragments:
 
     async def _fragment(self, translation: Translation) -> Fragment:
         scans, tables = [], {}
+        remote: list[Read] = []
         for read in translation.lake:
             wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
-            scans.append(scan(await self.pins.snapshot(read.source), wanted, read.bounds, f"{read.name}_files"))
+            snapshot = await self.pins.snapshot(read.source)
+            scans.append(await off_loop(snapshot, scan, wanted, read.bounds, f"{read.name}_files"))
+            remote += await off_loop(snapshot, remote_reads, wanted, read.bounds)
             tables[f"{read.name}_files"] = read.table.name
         for local in translation.local:
             names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))
@@ -93,6 +98,7 @@ class Fragments:
             zone=self.run.environment.zone,
             inputs=tuple([await self._input(read) for read in translation.local]),
             tables=tables,
+            reads=tuple(remote),
             setup=tuple(translation.context.macros.values()),
         )
         return Fragment(job, translation, tuple(scans), assemble([found.display_sql for found in scans]))

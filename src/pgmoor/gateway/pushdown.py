@@ -28,6 +28,7 @@ from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Remainder, gather
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.printer import Printer
+from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.values.chunks import Rows
 from pgmoor.values.formats import has_binary
 from pgmoor.wire.backend import Field, data_row
@@ -82,6 +83,7 @@ class Pushdown:
     async def attempt(self, request: Request, use: Callable[[Run, Plan], Awaitable[T]]) -> T | Forward:
         """Gives `use` one plan after another, until one works."""
         careful = one_read = False
+        retries = 0
         while True:
             run, plan = None, Plan(Level.SCAN)
             try:
@@ -102,8 +104,12 @@ class Pushdown:
                     careful = True
                     continue
                 blockers = (*plan.blockers, Blocker("SQL syntax", f"at run time: {str(failure).splitlines()[0]}"))
-            except SqlError:
-                raise
+            except SqlError as error:
+                sources = [read.source for fragment in plan.fragments for read in fragment.lake]
+                retries += 1
+                if retries > MAX_RETRIES or not await moved_on(error, self.catalog.pins(self.caller.pid), sources):
+                    raise
+                continue
             except Exception:
                 log.exception("pushdown failed, so PostgreSQL runs the statement")
                 self.analyzer.forget()

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -14,6 +14,7 @@ from pgmoor.query.blockers import Blocker
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.sql.reader import Reader
+from pgmoor.storage.reading import Traffic
 
 Node = dict[str, Any]
 Translate = Callable[[str], Awaitable[str]]
@@ -63,7 +64,13 @@ class Options:
         return f"EXPLAIN ({', '.join(f'{name} {pg_literal(value)}' for name, value in given.items())}) "
 
 
-def custom_scan(root: Operator, fragment: Fragment, options: Options, seconds: float) -> Node:
+def _counters(traffic: Traffic) -> Node:
+    files = {"Files Read": traffic.files_read, "Files Pruned": traffic.files_pruned}
+    remote = {"Requests": traffic.requests, "Cached Bytes": traffic.cached_bytes, "Remote Bytes": traffic.remote_bytes}
+    return files | remote if any(remote.values()) else files
+
+
+def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: Options, seconds: float) -> Node:
     def describe(operator: Operator) -> Node:
         node: Node = {"Node Type": operator.name}
         if options.on("costs", True) and operator.estimated_rows is not None:
@@ -87,8 +94,8 @@ def custom_scan(root: Operator, fragment: Fragment, options: Options, seconds: f
     if options.on("verbose"):
         top["Pushdown SQL"] = fragment.display_sql
     if options.analyze:
-        top["Files Read"] = sum(scan.files_read for scan in fragment.scans)
-        top["Files Pruned"] = sum(scan.files_pruned for scan in fragment.scans)
+        read = sum(scan.files_read for scan in fragment.scans)
+        top |= _counters(replace(traffic, files_read=read, files_pruned=sum(s.files_pruned for s in fragment.scans)))
     return top | {"Custom Plan Provider": "pgmoor", "Plans": plans}
 
 
@@ -138,6 +145,11 @@ class Report:
     blockers: tuple[Blocker, ...]
     body: Node | list[str]  # a document with a "Plan", or PostgreSQL's lines
     fragments: tuple[Node, ...] = ()
+    traffic: Traffic = field(default_factory=Traffic)  # of all the table scans in PostgreSQL's plan
+
+    @property
+    def _totals(self) -> Node:
+        return _counters(self.traffic) if self.traffic != Traffic() else {}
 
     def render(self, options: Options) -> list[str]:
         blockers = [
@@ -152,7 +164,7 @@ class Report:
             "Pushdown": self.level.value,
             "Unsupported Pushdown Expressions": blockers,
         }
-        document = [self.body | {key: value for key, value in extras.items() if value}]
+        document = [self.body | self._totals | {key: value for key, value in extras.items() if value}]
         if options.format == "xml":
             root = ElementTree.Element("explain", xmlns="http://www.postgresql.org/2009/explain")
             ElementTree.indent(_xml(root, document, "Query"))
@@ -166,6 +178,7 @@ class Report:
             yield from _tree(fragment, 6)
         if isinstance(self.body, dict) and "Execution Time" in self.body:
             yield f"Execution Time: {self.body['Execution Time']:.3f} ms"
+        yield from (f"{label}: {count}" for label, count in self._totals.items())
         yield f"Pushdown: {self.level.value}"
         yield from ["Unsupported Pushdown Expressions:"] * bool(blockers)
         for number, blocker in enumerate(blockers, 1):

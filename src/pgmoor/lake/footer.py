@@ -6,7 +6,7 @@ that some writers embed.
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,8 @@ from typing import Any
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Field, Key, Statistics
-from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant
+from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant, parquet_decimal
+from pgmoor.storage.files import footer_bytes, open_input, shown
 
 _PHYSICAL = {
     "BOOLEAN": (pg.BOOL, "BOOLEAN"),
@@ -65,24 +66,34 @@ class Footer:
 
 
 def read_footer(path: str) -> Footer:
+    return _read(path, _describe)
+
+
+def read_fields(path: str) -> tuple[Field, ...]:
+    """Quicker than the whole footer, for a format that keeps its own statistics."""
+    return _read(path, lambda metadata: _describe(metadata, with_groups=False)).fields
+
+
+def _read(path: str, describe: Callable[[Any], Footer]) -> Footer:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with open(path, "rb") as file:  # an OSError from here is about the file; from PyArrow, about its content
+    with open_input(path) as file:
         try:
-            return _describe(pq.read_metadata(file))
+            return describe(pq.read_metadata(pa.BufferReader(footer_bytes(file))))
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise SqlError(
                 SqlState.DATA_CORRUPTED,
-                f'"{path}" is not a readable Parquet file',
+                f'"{shown(path)}" is not a readable Parquet file',
                 "It may be damaged, encrypted or still being written. Replace it or move it away.",
                 str(error).strip(),
             ) from error
 
 
-def _describe(metadata: Any) -> Footer:
+def _describe(metadata: Any, with_groups: bool = True) -> Footer:
     schema = metadata.schema
-    groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
+    numbers = range(metadata.num_row_groups if with_groups else 0)
+    groups = [group for group in map(metadata.row_group, numbers) if group.num_rows]
     leaves = iter(range(metadata.num_columns))
     geometries = _geometries(metadata.metadata or {})
     fields, statistics = [], []
@@ -115,7 +126,7 @@ def _stored(field: Any, schema: Any, leaves: Iterator[int], used: list[int]) -> 
         return Unreadable("it is a group with no fields")
     if not arrow.num_fields:
         used.append(next(leaves))
-        return _leaf(schema.column(used[-1]))
+        return _leaf(schema.column(used[-1]), used[-1])
     children = [arrow.field(index) for index in range(arrow.num_fields)]
     types = [_stored(child, schema, leaves, used) for child in children]
     names = [child.name for child in children]
@@ -136,7 +147,7 @@ def _annotation(leaf: Any) -> dict[str, Any]:
     return annotation
 
 
-def _leaf(leaf: Any) -> Stored:
+def _leaf(leaf: Any, number: int) -> Stored:
     annotation = _annotation(leaf)
     match kind := annotation["Type"]:
         case "Null":
@@ -144,10 +155,7 @@ def _leaf(leaf: Any) -> Stored:
         case "Int":
             return _INTEGERS[annotation["bitWidth"], annotation["isSigned"]]
         case "Decimal":
-            precision, scale = annotation["precision"], annotation["scale"]
-            if precision > pg.MAX_DECIMAL_WIDTH:  # DuckDB would round it to a double
-                return Unreadable(f"decimal({precision},{scale}) has more than {pg.MAX_DECIMAL_WIDTH} digits")
-            return Scalar(PgType(pg.NUMERIC, pg.numeric_typmod(precision, scale)), f"DECIMAL({precision},{scale})")
+            return parquet_decimal(annotation["precision"], annotation["scale"], number)
         case "Time" | "Timestamp":
             # The older annotations cannot say "no zone", and PyArrow reports them all as adjusted to UTC.
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")

@@ -1,62 +1,90 @@
-"""The files at a location on the server's own disk."""
+"""The files that a file name, folder or glob stands for."""
 
+import fnmatch
 import glob
 import os
 import re
-import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.local import describe, file_errors
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _MAGIC = re.compile(r"[*?[]")
 # Reading the data files of these without their metadata would bring deleted rows back.
 _TABLE_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_ss": "Fuse"}
 
 
 class Entry(NamedTuple):
-    path: str
+    path: str  # the engine's
     size: int
     identity: str
 
 
-def local_path(location: str) -> str:
-    """The absolute path or glob for a plain path or a file:// URL."""
-    path = location
-    if scheme := _SCHEME.match(location):
-        if scheme[1].lower() != "file":
-            raise SqlError(
-                SqlState.FEATURE_NOT_SUPPORTED,
-                f"{scheme[0]} locations are not supported",
-                "Give a path on the server, or a file:// URL.",
-            )
-        path = unquote(location[scheme.end() :]).removeprefix("localhost")
-        if not path.startswith("/"):
-            raise SqlError(
-                SqlState.INVALID_PARAMETER_VALUE, "a file:// URL needs an absolute path", "Write file:///path/to/data."
-            )
-    if not path or "\0" in path:
-        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the location is not a path", "Name a file, folder or glob.")
-    return str(PurePath(os.getcwd(), path))
+class Listing:
+    """A location that exists as written is never taken for a glob."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = self.root = location  # the root is what has to be readable
+        self._pattern: list[str] = []
+        parts = location.path.split("/")
+        first = next((index for index, part in enumerate(parts) if _MAGIC.search(part)), None)
+        if first is not None and location.scheme not in ("fs", "http", "https"):
+            self._pattern = parts[first:]
+            self.root = replace(location, url=f"{location.scheme}://{location.bucket}/{'/'.join(parts[:first])}")
+        self._store = Store.open(self.root)
+        self._is_folder = location.url.endswith("/") or bool(self._pattern)
+
+    def entries(self) -> list[Entry]:
+        """In path order."""
+        if self.location.is_local:
+            with file_errors():
+                return _local_entries(self.location.url)
+        store = self._store
+        found = [single] if not self._is_folder and (single := store.head("")) else []
+        if not found:
+            objects = store.list()
+            chosen = self._choose([each.path for each in objects])
+            found = [each for each in objects if each.path in chosen]
+        return [Entry(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
+
+    def _choose(self, paths: list[str]) -> set[str]:
+        exact = "/".join(self._pattern)
+        literal = any(f"{path}/".startswith(f"{exact}/") for path in paths)
+        pattern = [glob.escape(part) for part in self._pattern] if literal else self._pattern
+        spelled_out = {part for part in self._pattern if part[0] in "._"}
+        chosen = set()
+        for path in paths:
+            parts = path.split("/")
+            if (depth := _matched(parts, pattern)) is None:
+                continue
+            for index in range(depth, len(parts)):
+                _refuse_table(self._store.url("/".join(parts[:index])), parts[index])
+            named = literal or not pattern or pattern[-1].startswith("_")
+            if not any(map(_is_marker, [*parts[depth:], *(() if named else set(parts[:depth]) - spelled_out)])):
+                chosen.add(path)
+        # Some writers mark a folder with an empty object of its name.
+        return chosen - {path[: match.start()] for path in paths for match in re.finditer("/", path)}
 
 
-def entry(path: str) -> Entry | None:
-    """None unless a regular file is there: opening a pipe would hang."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    identity = f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-    return Entry(path, status.st_size, identity) if stat.S_ISREG(status.st_mode) else None
+def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
+    """How many leading parts name a file or folder that the glob matches, at the least."""
+    reached = {0}
+    for each in pattern:
+        if each == "**":
+            reached = set(range(min(reached), len(parts))) if reached else reached
+        else:
+            reached = {at + 1 for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], each)}
+    return min(reached, default=None)
 
 
-def list_files(location: str) -> list[Entry]:
-    """In path order. A location that exists as written is never taken for a glob."""
+def _local_entries(location: str) -> list[Entry]:
     paths = {path for match in _matches(location) for path in (_walk(match) if os.path.isdir(match) else [match])}
-    return [found for path in sorted(paths) if (found := entry(path))]
+    return [Entry(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
 
 
 def _matches(location: str) -> list[str]:
@@ -77,6 +105,15 @@ def _is_marker(name: str) -> bool:
     return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
 
 
+def _refuse_table(folder: str, child: str) -> None:
+    if kind := _TABLE_MARKERS.get(child) or (child.endswith(".metadata.json") and "Iceberg"):
+        raise SqlError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f'"{folder}" belongs to a table in the {kind} format, and cannot be read as plain Parquet',
+            "Its Parquet files may hold deleted rows. To read them anyway, name them with a glob.",
+        )
+
+
 def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:  # a symbolic link to a parent
@@ -84,11 +121,6 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     with os.scandir(folder) as listing:
         children = list(listing)
     for child in children:
-        if kind := _TABLE_MARKERS.get(child.name) or (child.name.endswith(".metadata.json") and "Iceberg"):
-            raise SqlError(
-                SqlState.FEATURE_NOT_SUPPORTED,
-                f'"{folder}" belongs to a table in the {kind} format, which is not supported',
-                "Its Parquet files may hold deleted rows. To read them anyway, name them with a glob.",
-            )
+        _refuse_table(folder, child.name)
         if not _is_marker(child.name):
             yield from _walk(child.path, above | {real}) if child.is_dir() else [child.path]

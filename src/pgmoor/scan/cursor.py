@@ -20,23 +20,23 @@ class Cursor:
         self.query = query
         self.level = level  # the number of savepoints around its DECLARE
         self._push = True
-        self._sent = 0
+        self.sent = 0
         self._checksum = 0  # of the rows sent
         self._rest = NO_ROWS
         self._ended = False
         self._run: tuple[asyncio.Task[None], asyncio.Queue[Rows | Exception | None]] | None = None
 
     async def fetch(self, count: int, send: Callable[[bytes], Awaitable[None]]) -> int:
-        before = self._sent
-        while (missing := before + count - self._sent) and await self._refill():
+        before = self.sent
+        while (missing := before + count - self.sent) and await self._refill():
             rows, self._rest = self._rest.split(missing)
-            self._sent += rows.count
+            self.sent += rows.count
             self._checksum = zlib.crc32(rows.data, self._checksum)
             await send(rows.data)
-        return self._sent - before
+        return self.sent - before
 
     def rewind(self) -> int:
-        sent, self._sent, self._checksum, self._ended = self._sent, 0, 0, False
+        sent, self.sent, self._checksum, self._ended = self.sent, 0, 0, False
         self.stop()
         return sent
 
@@ -49,7 +49,7 @@ class Cursor:
         while not self._rest.count and not self._ended:
             if self._run is None:
                 queue: asyncio.Queue[Rows | Exception | None] = asyncio.Queue(_READ_AHEAD_CHUNKS)
-                rows = _after(self.query.rows(self._push), self._sent, self._checksum)
+                rows = _after(self.query.rows(self._push), self.sent, self._checksum)
                 self._run = asyncio.create_task(_read_ahead(rows, queue)), queue
             item = await self._run[1].get()
             if isinstance(item, Exception):

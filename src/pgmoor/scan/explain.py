@@ -63,13 +63,13 @@ async def pushdown_sql(catalog: Catalog, backend_pid: int, remote_sql: str) -> s
     pins = catalog.pins(backend_pid)
     if not isinstance(select, TableScan):
         scans = [
-            pushdown(whole_columns(select, source), await pins.snapshot(source), Filters((), (), ()), None, "0")
+            await pushdown(whole_columns(select, source), await pins.snapshot(source), Filters((), (), ()), None, "0")
             for source in select.sources
         ]
         return "; ".join(scan.display_sql for scan in scans) + f" /* then in PostgreSQL: {select.sql} */"
     unknown = [condition for condition in select.conditions if remote.parameters(condition)]
     filters = await split_filters(catalog, select, [each for each in select.conditions if each not in unknown], ())
     limit, offset = (count.removesuffix("::bigint") for count in (select.limit, select.offset))
-    sql = pushdown(select, await pins.snapshot(select.sources[0]), filters, limit, offset or "0").display_sql
+    sql = (await pushdown(select, await pins.snapshot(select.sources[0]), filters, limit, offset or "0")).display_sql
     notes = (("with each run's values", unknown), ("then in PostgreSQL", filters.residual))
     return sql + "".join(f" /* {label}: {' AND '.join(conditions)} */" for label, conditions in notes if conditions)

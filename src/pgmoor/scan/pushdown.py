@@ -7,12 +7,14 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import sql_errors
 from pgmoor.engine.jobs import OutputColumn
+from pgmoor.lake.reads import off_loop, remote_reads
 from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.lake.snapshot import Bound, Snapshot
 from pgmoor.plan.filters import push_filters
 from pgmoor.scan import remote
 from pgmoor.scan.remote import TableScan, Values
 from pgmoor.sql.quoting import identifier
+from pgmoor.storage.reading import Read, Traffic
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Pushdown:
     display_sql: str
     names: tuple[str, ...]
     outputs: tuple[OutputColumn, ...]
+    reads: tuple[Read, ...]
+    files: Traffic
 
 
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
@@ -44,14 +48,14 @@ async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequenc
     return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
 
 
-def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str) -> Pushdown:
+async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str) -> Pushdown:
     """LIMIT and OFFSET count rows that passed every condition, so they are left out if any is residual."""
     needed = {word for condition in filters.residual for word in remote.words(condition)} - set(select.targets)
     names = (*select.targets, *(alias for alias in select.columns if alias in needed))
     targets = ", ".join(name if name in select.columns else "NULL::VARCHAR" for name in names)
     alias = remote.table_alias(select.sources[0])
     wanted = [Wanted(name, column.id, column.oid, column.typmod) for name, column in select.columns.items()]
-    source = scan(snapshot, wanted, filters.bounds, alias)
+    source = await off_loop(snapshot, scan, wanted, filters.bounds, alias)
     conditions = [f"({condition})" for condition in filters.pushed]
     if select.sample is not None:
         conditions.append(f"random() < {select.sample!r}")
@@ -60,7 +64,8 @@ def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limit: str
         tail += (f" LIMIT {limit}" if limit else "") + (f" OFFSET {offset}" if offset != "0" else "")
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
-    return Pushdown(sql, display_sql, names, tuple(outputs))
+    reads = await off_loop(snapshot, remote_reads, wanted, filters.bounds)
+    return Pushdown(sql, display_sql, names, tuple(outputs), reads, Traffic(source.files_read, source.files_pruned))
 
 
 def whole_columns(select: remote.Select, source: int) -> TableScan:

@@ -1,8 +1,8 @@
 """The rows of one remote SELECT, as DataRow messages."""
 
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import aclosing
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -13,8 +13,9 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.scan import evaluate
-from pgmoor.scan.pushdown import Filters, pushdown, split_filters, whole_columns
+from pgmoor.scan.pushdown import Filters, Pushdown, pushdown, split_filters, whole_columns
 from pgmoor.scan.remote import Select, TableScan, Values
+from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
 from pgmoor.values.rows import data_rows
 
@@ -28,10 +29,26 @@ class Query:
     select: Select
     values: Values
     snapshots: Mapping[int, Snapshot]
+    pid: int  # of the backend that asks
 
     def rows(self, push: bool) -> AsyncGenerator[Rows]:
         """Without `push`, PostgreSQL evaluates every condition."""
         return self._scan(self.select, push) if isinstance(self.select, TableScan) else self._whole()
+
+    async def repinned(self) -> "Query":
+        pins = self.catalog.pins(self.pid)
+        return replace(self, snapshots={source: await pins.snapshot(source) for source in self.snapshots})
+
+    async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
+        tally = self.engine.tallies.get(self.pid) or Traffic()
+        tally.add(plan.files)
+        stream = await self.engine.run(Job(plan.sql, plan.outputs, encoding, reads=plan.reads))
+        try:
+            while rows := await stream.read():
+                yield rows
+            tally.add(stream.summary.traffic)
+        finally:
+            stream.close()
 
     async def _scan(self, select: TableScan, push: bool) -> AsyncGenerator[Rows]:
         filters = Filters((), (), select.conditions)
@@ -39,10 +56,10 @@ class Query:
             filters = await split_filters(self.catalog, select, select.conditions, self.values)
         limit, offset = select.window(self.values)
         snapshot = self.snapshots[select.sources[0]]
-        plan = pushdown(select, snapshot, filters, None if limit is None else str(limit), str(offset))
+        plan = await pushdown(select, snapshot, filters, None if limit is None else str(limit), str(offset))
         encoding = Encoding.ARROW_TEXT if filters.residual else Encoding.DATA_ROWS
-        with closing(await self.engine.run(Job(plan.sql, plan.outputs, encoding))) as stream:
-            while limit != 0 and (rows := await stream.read()):
+        async with aclosing(self._run(plan, encoding)) as chunks:
+            while limit != 0 and (rows := await anext(chunks, None)):
                 if filters.residual:
                     table = _table(rows, plan.names)
                     table = await evaluate.passing(self.catalog, table, select.columns, filters.residual, self.values)
@@ -58,10 +75,10 @@ class Query:
         tables = {}
         size = 0
         for source, snapshot in self.snapshots.items():
-            plan = pushdown(whole_columns(self.select, source), snapshot, Filters((), (), ()), None, "0")
+            plan = await pushdown(whole_columns(self.select, source), snapshot, Filters((), (), ()), None, "0")
             parts = []
-            with closing(await self.engine.run(Job(plan.sql, plan.outputs, Encoding.ARROW_TEXT))) as stream:
-                while rows := await stream.read():
+            async with aclosing(self._run(plan, Encoding.ARROW_TEXT)) as chunks:
+                async for rows in chunks:
                     if (size := size + len(rows.data)) > MAX_WHOLE_BYTES:
                         raise _too_large()
                     parts.append(_table(rows, plan.names))

@@ -8,10 +8,12 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.scan import remote
+from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
 from pgmoor.scan.explain import estimate
 from pgmoor.scan.query import Query
 from pgmoor.scan.remote import Values
+from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"
@@ -31,8 +33,10 @@ class Statements:
         self.send = send
         self.status = b"I"
         self._cursors: dict[str, Cursor] = {}
+        self._answers: dict[str, str] = {}  # by cursor, for pgmoor.answers
         self._savepoints: list[str] = []
         self._values: Values = ()
+        self._answered: set[int] = set()  # the sources that a FETCH of this transaction has been answered from
 
     async def run(self, sql: str, values: Values = ()) -> None:
         self._values = values
@@ -45,7 +49,9 @@ class Statements:
     def end_transaction(self) -> None:
         while self._cursors:
             self._cursors.popitem()[1].stop()
+        self._answers.clear()
         self._savepoints.clear()
+        self._answered.clear()
         self.status = b"I"
         self.catalog.release(self.pid)
 
@@ -84,8 +90,12 @@ class Statements:
         snapshots = {source: await pins.readable_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
-        query = Query(self.catalog, self.engine, select, self._values, snapshots)
+        query = Query(self.catalog, self.engine, select, self._values, snapshots, self.pid)
         self._cursors[name] = Cursor(query, len(self._savepoints))
+        return "DECLARE CURSOR"
+
+    async def _ask(self, name: str, condition: str) -> str:
+        self._answers[name] = await answer(self.catalog, condition, self._values)
         return "DECLARE CURSOR"
 
     def _cursor(self, name: str) -> Cursor:
@@ -94,18 +104,39 @@ class Statements:
         return self._cursors[name]
 
     async def _fetch(self, count: str, name: str) -> str:
+        if name in self._answers:
+            return await self._row(self._answers[name])
         cursor = self._cursor(name)
         await self.send(_description(len(cursor.query.select.targets)))
         try:
-            return f"FETCH {await cursor.fetch(int(count), self.send)}"
+            return f"FETCH {await self._rows(cursor, int(count))}"
         except BaseException:
             self._cursors.pop(name).stop()  # the rows that it did send are thrown away, so it cannot go on
             raise
+
+    async def _rows(self, cursor: Cursor, count: int) -> int:
+        """A source moves to a newer snapshot only while PostgreSQL has had nothing of the old one, by any cursor."""
+        sources, retries = cursor.query.select.sources, 0
+        while True:
+            try:
+                sent = await cursor.fetch(count, self.send)
+            except SqlError as error:
+                retries += 1
+                untouched = set() if cursor.sent or retries > MAX_RETRIES else set(sources) - self._answered
+                if not await moved_on(error, self.catalog.pins(self.pid), untouched):
+                    raise
+                for each in self._cursors.values():
+                    if untouched.intersection(each.query.snapshots):
+                        each.query = await each.query.repinned()
+            else:
+                self._answered.update(sources)
+                return sent
 
     async def _rewind(self, name: str) -> str:
         return f"MOVE {self._cursor(name).rewind()}"
 
     async def _close(self, name: str) -> str:
+        self._answers.pop(name, None)
         if cursor := self._cursors.pop(name, None):
             cursor.stop()
         return "CLOSE CURSOR"
@@ -138,6 +169,7 @@ def _description(width: int) -> bytes:
 
 _FORMS: dict[str, Callable[..., Awaitable[str]]] = {
     rf"FETCH (\d+) FROM {_NAME}": Statements._fetch,
+    rf"DECLARE {_NAME} CURSOR FOR\sSELECT answer FROM pgmoor\.answers WHERE (.*)": Statements._ask,
     rf"DECLARE {_NAME} CURSOR FOR\s(.*)": Statements._declare,
     rf"CLOSE {_NAME}": Statements._close,
     rf"MOVE BACKWARD ALL IN {_NAME}": Statements._rewind,

@@ -13,6 +13,7 @@ from pgmoor.gateway.session import Session, Shared
 from pgmoor.gateway.triggers import Triggers
 from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server.settings import Settings
+from pgmoor.storage import cache
 from pgmoor.translate.rules import features
 
 
@@ -48,6 +49,8 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
                 lambda: Session(shared), settings.host, settings.port, start_serving=False
             )
         stack.callback(server.close)
+        cache.configure(settings.home / "cache", settings.cache_size)
+        await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
         async with catalog.service.connection() as connection:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from pgmoor.storage import cache
+
 DEFAULT_PORT: Final = 5440
 LOOPBACK: Final = "127.0.0.1"
 
@@ -17,3 +19,4 @@ class Settings:
     scan_host: str = LOOPBACK
     scan_port: int = 0
     memory_limit: int | None = None  # in bytes
+    cache_size: int = cache.DEFAULT_BYTES

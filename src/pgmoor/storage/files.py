@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, cast
 
 from pgmoor.storage.local import file_errors
 from pgmoor.storage.remote import ENGINE_PATH, SCHEME, resolve
+from pgmoor.storage.store import MAX_WHOLE_BYTES
 
 
 class RangeFile(io.RawIOBase):
@@ -54,6 +55,22 @@ def open_input(engine_path: str) -> BinaryIO:
             return open(engine_path, "rb")
     store, object = resolve(engine_path)
     return cast(BinaryIO, RangeFile(object.size, lambda start, end: store.read_range(object, start, end)))
+
+
+def footer_bytes(file: BinaryIO) -> bytes:
+    """Enough of a Parquet file's end to hold its footer, by the same reads that DuckDB makes."""
+    size = file.seek(0, os.SEEK_END)
+    start = file.seek(max(size - tail_size(size), 0))
+    tail = file.read()
+    wanted = size - int.from_bytes(tail[-8:-4], "little") - 8
+    if max(size - MAX_WHOLE_BYTES, 0) <= wanted < start and tail.endswith(b"PAR1"):
+        file.seek(wanted)
+        return file.read(start - wanted) + tail
+    return tail
+
+
+def tail_size(size: int) -> int:
+    return min(max(1 << (size // 1000).bit_length(), 16 << 10), 256 << 10)
 
 
 def shown(text: str) -> str:

@@ -1,0 +1,16 @@
+"""What to do when a file is vacuumed or overwritten between a snapshot and its scan."""
+
+from collections.abc import Iterable
+
+from pgmoor.catalog.sources import Pins
+from pgmoor.errors import SqlError, SqlState
+
+MAX_RETRIES = 3
+
+
+async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> bool:
+    """Whether a file was missing and a newer snapshot has now been pinned. Call it only before any row is sent."""
+    if not (isinstance(error, SqlError) and error.sqlstate == SqlState.UNDEFINED_FILE):
+        return False
+    before = {source: (await pins.snapshot(source)).version for source in sources}
+    return before != {source: (await pins.readable_snapshot(source)).version for source in before}

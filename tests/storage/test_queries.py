@@ -1,0 +1,110 @@
+"""Remote Parquet through a whole server, at both pushdown levels."""
+
+import io
+import re
+import shutil
+
+import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.servers import fresh_name
+
+ROWS = 40_000
+
+
+def parquet(first, rows=ROWS, **options):
+    sink = io.BytesIO()
+    columns = {f"c{n}": pa.array(range(first + n, first + n + rows)) for n in range(8)}
+    pq.write_table(pa.table(columns), sink, compression="none", use_dictionary=False, **options)
+    return sink.getvalue()
+
+
+@pytest.fixture(params=["full", "scan"])
+def level(request, db):
+    if request.param == "scan":
+        db.execute("SET pgmoor.pushdown = scan")
+
+
+@pytest.fixture
+def prefix(bucket, db):
+    name = fresh_name("parquet")
+    for number in range(3):
+        bucket.put(f"{name}/{number}.parquet", parquet(number * ROWS, row_group_size=ROWS // (number + 1)))
+    db.execute(f"ATTACH TABLE t '{bucket.url(name)}/' CONNECTION = ({bucket.connection})")
+    bucket.reset()
+    return name
+
+
+def total(db):
+    return db.execute("SELECT count(*), sum(c0), max(c5) FROM t").fetchone()
+
+
+def counters(db, sql):
+    plan = "\n".join(line for (line,) in db.execute(f"EXPLAIN ANALYZE {sql}"))
+    return {label: int(count) for label, count in re.findall(r"(Files \w+|Requests|\w+ Bytes): (\d+)", plan)}
+
+
+EXPECTED = (3 * ROWS, sum(range(3 * ROWS)), 3 * ROWS + 4)
+
+
+def test_only_wanted_bytes_are_fetched_and_only_once(bucket, prefix, db, level):
+    assert total(db) == EXPECTED
+    assert sum(request.bytes for request in bucket.requests) < 1.1 * (2 * 8 * 3 * ROWS)
+    assert {request.method for request in bucket.requests} == {"GET"}
+    bucket.reset()
+    assert total(db) == EXPECTED
+    assert not [request for request in bucket.requests if request.key]
+
+
+def test_explain_counts_files_requests_and_bytes(bucket, prefix, db, level):
+    sql = f"SELECT sum(c1) FROM t WHERE c1 > {ROWS}"
+    cold = counters(db, sql)
+    fetched = [request.bytes for request in bucket.requests if request.key]
+    assert (cold["Files Read"], cold["Files Pruned"]) == (2, 1)
+    assert (cold["Requests"], cold["Remote Bytes"]) == (len(fetched), sum(fetched))
+    warm = counters(db, sql)
+    assert (warm["Requests"], warm["Remote Bytes"]) == (0, 0) and warm["Cached Bytes"] >= 2 * 8 * ROWS
+    assert bucket.secret not in str(db.execute(f"EXPLAIN (VERBOSE) {sql}").fetchall())
+
+
+def test_an_overwrite_and_a_deleted_cache(bucket, prefix, db, moor):
+    assert total(db) == EXPECTED
+    shutil.rmtree(moor.home / "cache")
+    assert total(db) == EXPECTED
+    bucket.put(f"{prefix}/0.parquet", parquet(1))
+    assert total(db) == (EXPECTED[0], EXPECTED[1] + ROWS, EXPECTED[2])
+
+
+@pytest.mark.parametrize("fate", ["deleted", "overwritten"])
+def test_a_file_that_changes_in_mid_query_gives_the_new_snapshot(bucket, prefix, db, level, fate):
+    pending = [f"{prefix}/0.parquet"]
+
+    def change(_, key):
+        if key in pending:
+            bucket.delete(key) if fate == "deleted" else bucket.put(key, parquet(1))
+            pending.clear()
+
+    bucket.hook = change
+    after = (2 * ROWS, EXPECTED[1] - sum(range(ROWS))) if fate == "deleted" else (3 * ROWS, EXPECTED[1] + ROWS)
+    assert total(db)[:2] == after
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [((404, "NoSuchKey"), "2.parquet. does not exist"), ((403, "AccessDenied"), "access is denied")],
+)
+def test_a_file_that_stays_unreadable_is_an_error(bucket, prefix, db, level, fault, message):
+    bucket.hook = lambda _, key: fault if key.endswith("2.parquet") else None
+    with pytest.raises(psycopg.Error, match=message):
+        db.execute("SELECT c0 FROM t")
+    bucket.reset()
+    assert total(db) == EXPECTED
+
+
+def test_a_cache_smaller_than_the_data_stays_in_bounds(bucket, prefix, start_moor):
+    server = start_moor(None, "--cache-size", "1MB")
+    with psycopg.connect(server.url, autocommit=True) as db:
+        db.execute(f"ATTACH TABLE t '{bucket.url(prefix)}' CONNECTION = ({bucket.connection})")
+        assert total(db) == total(db) == EXPECTED
+    assert 0 < sum(path.stat().st_size for path in (server.home / "cache/objects").glob("*/*")) <= 1 << 20
