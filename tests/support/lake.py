@@ -6,6 +6,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pgmoor.lake import functions
 from pgmoor.lake.parquet import ParquetTable
 from pgmoor.lake.scanner import Wanted, scan
 
@@ -21,6 +22,7 @@ def duck():
     config = {"memory_limit": "500MB", "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(config=config)
     connection.execute("SET timezone = 'America/New_York'")
+    functions.register(connection)
     return connection
 
 

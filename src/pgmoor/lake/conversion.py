@@ -1,27 +1,44 @@
 """DuckDB expressions that turn what a file holds into a PostgreSQL column's values."""
 
 import json
+from typing import NamedTuple
 
 from pgmoor import pgtypes
-from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, element_of
-from pgmoor.sql.quoting import duck_literal
+from pgmoor.lake.snapshot import Value
+from pgmoor.lake.types import Encoded, List, Map, Null, PgType, Scalar, Stored, Struct, element_of
+from pgmoor.sql.quoting import duck_literal, identifier
+
+
+class Place(NamedTuple):
+    """Where a value is: the scan that reads it, and the names of its subscripts in the lists around it."""
+
+    alias: str = ""
+    subscripts: tuple[str, ...] = ()
+
+    def inside(self) -> tuple[str, str, "Place"]:
+        """For a list here: a lambda's head, the name that it gives each item, and the item's place."""
+        item, subscript = f"item{len(self.subscripts)}", f"subscript{len(self.subscripts)}"
+        return f"lambda {item}, {subscript}", item, Place(self.alias, (*self.subscripts, subscript))
 
 
 def carrier(target: PgType) -> str:
     return pgtypes.engine_type(*target) or "VARCHAR"
 
 
-def convert(value: str, stored: Stored, target: PgType) -> str:
+def convert(value: str, stored: Stored, target: PgType, place: Place) -> str:
     """A value that already has the right type is left bare, so that filters on it reach the reader."""
     if isinstance(stored, Null):
         return f"CAST(NULL AS {carrier(target)})"
+    if isinstance(stored, Encoded):
+        return convert(_decode(value, stored, place), stored.decoded, target, place)
     if target.oid == pgtypes.JSONB:
-        return _json(value, stored, 0)
+        return _json(value, stored, place)
     if isinstance(stored, List) and (element := element_of(target)):
-        item = convert("item", stored.element, element)
+        head, item, inside = place.inside()
+        converted = convert(item, stored.element, element, inside)
         if pgtypes.engine_type(*target):
-            return value if item == "item" else f"list_transform({value}, lambda item: {item})"
-        return _joined(value, "item", f"coalesce({item}, 'NULL')", "{}")
+            return value if converted == item else f"list_transform({value}, {head}: {converted})"
+        return _joined(value, head, f"coalesce({converted}, 'NULL')", "{}")
     if target.oid == pgtypes.TIMETZ:  # Parquet's are in UTC, and DuckDB drops the zone of some
         return f"CAST(CAST({value} AS TIME) AS VARCHAR) || '+00'"
     if isinstance(stored, Scalar) and stored.engine == "GEOMETRY":
@@ -31,28 +48,70 @@ def convert(value: str, stored: Stored, target: PgType) -> str:
     return f"CAST({value} AS {carrier(target)})"
 
 
-def _joined(values: str, item: str, text: str, brackets: str) -> str:
+def literal(value: Value, stored: Stored) -> str:
+    """The value as DuckDB's reader would give it from a file."""
+    match stored, value:
+        case List(element), tuple(items):
+            text = f"[{', '.join(literal(item, element) for item in items)}]"
+        case Struct(members), tuple(items):
+            pairs = enumerate(zip(items, members, strict=True))
+            text = f"struct_pack({', '.join(f'm{n} := {literal(item, member)}' for n, (item, (_, member)) in pairs)})"
+        case Map(key, content), tuple():
+            text = f"map_from_entries({literal(value, List(Struct((('key', key), ('value', content)))))})"
+        case _, bytes(data):
+            text = f"from_hex('{data.hex()}')"
+        case _, str(words):
+            text = duck_literal(words)
+        case _:
+            text = "NULL"
+    return f"CAST({text} AS {_engine_type(stored)})"
+
+
+def _engine_type(stored: Stored) -> str:
+    match stored:
+        case Scalar(_, engine):
+            return engine
+        case List(element):
+            return f"{_engine_type(element)}[]"
+        case Struct(members):
+            return f"STRUCT({', '.join(f'm{n} {_engine_type(member)}' for n, (_, member) in enumerate(members))})"
+        case Map(key, content):
+            return f"MAP({_engine_type(key)}, {_engine_type(content)})"
+        case _:
+            return "VARCHAR"
+
+
+def _decode(value: str, stored: Encoded, place: Place) -> str:
+    file, row = (identifier(place.alias, name) for name in ("filename", "file_row_number"))
+    return stored.decoder.format(value=value, file=file, row=row, subscripts=f"[{', '.join(place.subscripts)}]")
+
+
+def _joined(values: str, head: str, text: str, brackets: str) -> str:
     """The text of each item of a list, between commas and in brackets. NULL for NULL."""
-    texts = f"list_transform({values}, lambda {item}: {text})"
+    texts = f"list_transform({values}, {head}: {text})"
     return f"'{brackets[0]}' || array_to_string({texts}, ',') || '{brackets[1]}'"
 
 
-def _json(value: str, stored: Stored, depth: int) -> str:
+def _json(value: str, stored: Stored, place: Place) -> str:
     """JSON text with the values that to_jsonb would give, or NULL.
 
     Put together by hand: DuckDB's JSON functions write bare NaN, have their own escapes for bytes, and pass
     decimals through doubles.
     """
-    item = f"item{depth}"
+    head, item, inside = place.inside()
 
-    def inner(value: str, stored: Stored) -> str:
-        return f"coalesce({_json(value, stored, depth + 1)}, 'null')"
+    def inner(value: str, member: Stored) -> str:
+        return f"coalesce({_json(value, member, place if isinstance(stored, Struct) else inside)}, 'null')"
 
     match stored:
+        case Encoded():
+            return _json(_decode(value, stored, place), stored.decoded, place)
+        case Scalar(PgType(pgtypes.JSONB)):
+            return value
         case Scalar(shown):
-            return _json_scalar(convert(value, stored, shown), shown.oid)
+            return _json_scalar(convert(value, stored, shown, place), shown.oid)
         case List(element):
-            return _joined(value, item, inner(item, element), "[]")
+            return _joined(value, head, inner(item, element), "[]")
         case Struct(members):
             pairs = ", ',', ".join(
                 f"{duck_literal(json.dumps(name) + ':')}, {inner(f'struct_extract_at({value}, {position})', member)}"
@@ -63,7 +122,7 @@ def _json(value: str, stored: Stored, depth: int) -> str:
             name = inner(f"struct_extract_at({item}, 1)", key)
             name = f"CASE WHEN starts_with({name}, '\"') THEN {name} ELSE {_quoted(name)} END"
             pair = f"{name} || ':' || {inner(f'struct_extract_at({item}, 2)', content)}"
-            return _joined(f"map_entries({value})", item, pair, "{}")
+            return _joined(f"map_entries({value})", head, pair, "{}")
         case Null():
             return "CAST(NULL AS VARCHAR)"
         case _:
@@ -85,6 +144,8 @@ def _json_scalar(value: str, oid: int) -> str:
             )
         case pgtypes.BYTEA:
             text = f"'\\x' || lower(hex({value}))"
+        case pgtypes.INTERVAL:
+            text = f"replace({text}, 'month', 'mon')"
         case pgtypes.DATE:
             text = f"replace({text}, '(BC)', 'BC')"
         case pgtypes.TIMESTAMP:

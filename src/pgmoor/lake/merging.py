@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.naming import column_names, id_from_name
+from pgmoor.lake.naming import OTHER_COLUMNS, column_names, id_from_name
 from pgmoor.lake.snapshot import Column, Field, Layout
 from pgmoor.lake.types import List, PgType, Unreadable, array_of, common_type, shown_as
 from pgmoor.sql.lexer import fold
 
 Fields = tuple[Field, ...]
-_OTHERS = "The other columns can be read: list them in ATTACH TABLE name (columns), or select only those."
 
 
 class _Sighting(NamedTuple):
@@ -58,7 +57,7 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
     for field, path in sightings:
         if isinstance(field.type, Unreadable):
             message = f'column "{name}" of "{path}" cannot be read: {field.type.reason}'
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, _OTHERS)
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
         if not (shown := shown_as(field.type)):
             continue
         wider = common_type(merged or shown, shown)
@@ -75,4 +74,4 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
 
 
 def _conflict(name: str, types: str) -> SqlError:
-    return SqlError(SqlState.DATATYPE_MISMATCH, f'column "{name}" is {types}', _OTHERS)
+    return SqlError(SqlState.DATATYPE_MISMATCH, f'column "{name}" is {types}', OTHER_COLUMNS)

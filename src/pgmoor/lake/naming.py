@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.reader import MAX_NAME_BYTES, clip
 
+OTHER_COLUMNS = "The other columns can be read: list them in ATTACH TABLE name (columns), or select only those."
 _SYSTEM_COLUMNS = frozenset({"tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"})
 _PLAIN_ID = re.compile(r"[a-z0-9_]{1,28}")
 

@@ -1,34 +1,92 @@
 """Which files cannot hold a wanted row. In any doubt a file is kept."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pgmoor import pgtypes
-from pgmoor.lake.snapshot import Bound, DataFile, Key, Snapshot
+from pgmoor.lake.snapshot import Bound, Column, DataFile, Key, Snapshot, Statistics
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCHS = {pgtypes.TIMESTAMP: _EPOCH, pgtypes.TIMESTAMPTZ: _EPOCH.replace(tzinfo=UTC)}
+_Mask = NDArray[np.bool_]
+
+
+class _Ranges:
+    """One column's statistics in every file, as arrays. Keys stay objects, so that comparing them is exact."""
+
+    def __init__(self, files: Sequence[DataFile], column: Column) -> None:
+        found = [_statistics(file, column) for file in files]
+        self.has_nulls = np.array([each.nulls != 0 for each in found], bool)
+        self.has_values = np.array([each.nulls != file.rows for each, file in zip(found, files, strict=True)], bool)
+        self.known = np.array([each.low is not None and each.high is not None for each in found], bool)
+        self.lows = np.array([each.low for each in found], object)[self.known]
+        self.highs = np.array([each.high for each in found], object)[self.known]
+
+    def might_match(self, operator: str, keys: list[Any]) -> _Mask:
+        if operator == "is null":
+            return self.has_nulls
+        matches = self.has_values.copy()
+        if keys and None not in keys:
+            matches[self.known] &= self._overlap(operator, np.array(sorted(keys), object))
+        return matches
+
+    def _overlap(self, operator: str, keys: NDArray[np.object_]) -> _Mask | bool:
+        match operator:
+            case "=":
+                return np.searchsorted(keys, self.lows) < np.searchsorted(keys, self.highs, "right")
+            case "<":
+                return self.lows < keys[-1:]
+            case "<=":
+                return self.lows <= keys[-1:]
+            case ">":
+                return self.highs > keys[:1]
+            case ">=":
+                return self.highs >= keys[:1]
+        return True
+
+
+_INDEXES: WeakKeyDictionary[Snapshot, tuple[_Mask, dict[str, _Ranges]]] = WeakKeyDictionary()
 
 
 def prune(snapshot: Snapshot, bounds: Sequence[Bound]) -> list[DataFile]:
-    files = [file for file in snapshot.files if file.rows]
+    if snapshot not in _INDEXES:
+        _INDEXES[snapshot] = np.array([file.rows > 0 for file in snapshot.files], bool), {}
+    kept, ranges = _INDEXES[snapshot]
     for bound in bounds:
         column = snapshot.by_id.get(bound.id)
         if column and not column.problem:
-            keys: list[Any] = [_key(value, column.oid) for value in bound.values]
-            ordered = None if None in keys else sorted(keys)
-            files = [file for file in files if _might_match(file, bound, ordered)]
-    return files
+            if column.id not in ranges:
+                ranges[column.id] = _Ranges(snapshot.files, column)
+            keys = [_key(value, column.oid) for value in bound.values]
+            kept = kept & ranges[column.id].might_match(bound.operator, keys)
+    return [snapshot.files[index] for index in np.flatnonzero(kept).tolist()]
+
+
+def _statistics(file: DataFile, column: Column) -> Statistics:
+    if (position := file.layout.positions.get(column.id)) is not None:
+        return file.statistics[position]
+    constant = file.layout.constants.get(column.id)
+    if constant and constant.problem:
+        return Statistics()
+    if constant is None or constant.value is None:
+        return Statistics(nulls=file.rows)
+    key = _key(constant.value, column.oid) if isinstance(constant.value, str) else None
+    return Statistics(key, key, 0)
 
 
 def _key(text: str, oid: int) -> Key | None:
     """None for what statistics cannot be compared with: NaN, infinity, a year BC, a value of another type."""
     try:
         if oid in pgtypes.INTEGERS or oid == pgtypes.NUMERIC:
-            return number if (number := Decimal(text)).is_finite() else None
+            if not (number := Decimal(text)).is_finite():
+                return None
+            return int(number) if number.adjusted() < 20 and number == int(number) else number
         if oid == pgtypes.DATE:
             return (date.fromisoformat(text) - _EPOCH.date()).days
         if oid in _EPOCHS:
@@ -38,30 +96,3 @@ def _key(text: str, oid: int) -> Key | None:
         return text.encode() if oid in (pgtypes.TEXT, pgtypes.VARCHAR) else None
     except (ValueError, TypeError, ArithmeticError):
         return None
-
-
-def _might_match(file: DataFile, bound: Bound, keys: list[Any] | None) -> bool:
-    position = file.layout.positions.get(bound.id)
-    if position is None:
-        return bound.operator == "is null"
-    statistics = file.statistics[position]
-    if bound.operator == "is null":
-        return statistics.nulls != 0
-    if statistics.nulls == file.rows:
-        return False
-    low, high = statistics.low, statistics.high
-    if not keys or low is None or high is None:
-        return True
-    match bound.operator:
-        case "=":
-            first = bisect_left(keys, low)
-            return first < len(keys) and bool(keys[first] <= high)
-        case "<":
-            return bool(low < keys[-1])
-        case "<=":
-            return bool(low <= keys[-1])
-        case ">":
-            return bool(high > keys[0])
-        case ">=":
-            return bool(high >= keys[0])
-    return True

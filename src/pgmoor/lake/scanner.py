@@ -10,14 +10,17 @@ from dataclasses import dataclass
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.conversion import convert
+from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.pruning import prune
-from pgmoor.lake.snapshot import Bound, DataFile, Layout, Snapshot
+from pgmoor.lake.snapshot import Bound, Constant, DataFile, Layout, Snapshot
 from pgmoor.lake.types import Null, PgType, Scalar, common_type
 from pgmoor.sql.quoting import duck_literal, identifier
+from pgmoor.storage.locations import Location
 
 # PostgreSQL's -infinity is the lowest integer, one below DuckDB's. Their +infinity is the same.
 _LOWEST = {pgtypes.DATE: -(2**31), pgtypes.TIMESTAMP: -(2**63), pgtypes.TIMESTAMPTZ: -(2**63)}
+_VIRTUAL = {"filename", "file_row_number"}
+_NULL = Constant(Null(), None)
 _STALE = "The source's columns have changed. Run the statement in a new transaction, or recreate the view it reads."
 
 
@@ -37,25 +40,27 @@ class Scan:
     display_sql: str  # without the paths, which not every reader of a plan may know
     files_read: int
     files_pruned: int
+    locations: tuple[Location, ...] = ()  # what the engine needs access to
 
 
 def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> Scan:
-    """With no wanted columns, the query gives one column of no meaning."""
+    """With no wanted columns, the query gives one column of no meaning. May block."""
     for column in wanted:
         _check(snapshot, column)
     files = prune(snapshot, bounds)
     groups: dict[Layout, list[DataFile]] = {}
-    for file in files:
-        groups.setdefault(file.layout, []).append(file)
+    for file, layout in zip(files, _layouts(snapshot, files, wanted), strict=True):
+        groups.setdefault(layout, []).append(file)
     queries, displays = [], []
     for layout, group in groups.items():
         before, after = _select(layout, group, wanted, alias)
         paths = ", ".join(duck_literal(glob.escape(file.path)) for file in group)
         queries.append(f"{before}[{paths}]{after}")
         displays.append(f"{before}$pgmoor_files{after}")
-    nothing = f"SELECT {_targets(wanted, [_null(column) for column in wanted])} WHERE false"
+    nothing = f"SELECT {_targets(wanted, [_constant(_NULL, column) for column in wanted])} WHERE false"
     sql, display_sql = (" UNION ALL ".join(parts) or nothing for parts in (queries, displays))
-    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files))
+    locations = (snapshot.location,) if snapshot.location else ()
+    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations)
 
 
 def _check(snapshot: Snapshot, wanted: Wanted) -> None:
@@ -71,33 +76,45 @@ def _check(snapshot: Snapshot, wanted: Wanted) -> None:
         raise SqlError(SqlState.DATATYPE_MISMATCH, message, _STALE)
 
 
+def _layouts(snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted]) -> Sequence[Layout]:
+    layouts = [file.layout for file in files]
+    if snapshot.inspect and any(column.id in layout.positions for layout in set(layouts) for column in wanted):
+        return snapshot.inspect(files)
+    return layouts
+
+
 def _select(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], alias: str) -> tuple[str, str]:
     """The query's text before and after its list of files."""
+    read = [layout.fields[layout.positions[column.id]].type for column in wanted if column.id in layout.positions]
     names = [field.name for field in layout.fields]
+    distinct = {name.lower() for name in names if name and name.isprintable()} - _VIRTUAL
     renames = ""
-    if len({name.lower() for name in names if name and name.isprintable()}) < len(names):  # DuckDB would rename some
+    if read and len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
         names = [f"c{position}" for position in range(len(names))]
         renames = f"({', '.join(names)})"
     values = []
-    options = "hive_partitioning = false"
     for column in wanted:
         position = layout.positions.get(column.id)
         if position is None:
-            values.append(_null(column))
+            values.append(_constant(layout.constants.get(column.id, _NULL), column))
             continue
-        stored = layout.fields[position].type
-        value = convert(identifier(alias, names[position]), stored, PgType(column.oid, column.typmod))
-        if column.oid in _LOWEST and any(file.statistics[position].low == _LOWEST[column.oid] for file in files):
+        target = PgType(column.oid, column.typmod)
+        value = convert(identifier(alias, names[position]), layout.fields[position].type, target, Place(alias))
+        lows = (file.statistics[file.layout.positions[column.id]].low for file in files)
+        if column.oid in _LOWEST and _LOWEST[column.oid] in lows:
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
         values.append(value)
-    read = (layout.fields[layout.positions[column.id]].type for column in wanted if column.id in layout.positions)
+    options = "hive_partitioning = false"
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them
     return f"SELECT {_targets(wanted, values)} FROM read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
 
 
-def _null(column: Wanted) -> str:
-    return convert("NULL", Null(), PgType(column.oid, column.typmod))
+def _constant(constant: Constant, column: Wanted) -> str:
+    if constant.problem:
+        raise SqlError(*constant.problem.args)
+    stored = Null() if constant.value is None else constant.type
+    return convert(literal(constant.value, stored), stored, PgType(column.oid, column.typmod), Place())
 
 
 def _targets(wanted: Sequence[Wanted], values: list[str]) -> str:

@@ -1,17 +1,15 @@
 """What every format boils down to: a table's columns and data files at one moment."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import Stored
-
-if TYPE_CHECKING:
-    from pgmoor.storage.locations import Location
+from pgmoor.storage.locations import Location
 
 # Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
 Key = int | Decimal | bytes
@@ -36,12 +34,26 @@ class Field:
     type: Stored
 
 
+# A scalar is its ISO text, or bytes. A list or a struct is a tuple, and a map a tuple of pairs.
+Value = str | bytes | tuple["Value", ...] | None
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A column's value in every row of a file that does not store it: a default, or a partition's key."""
+
+    type: Stored  # with nothing Encoded
+    value: Value
+    problem: SqlError | None = None  # why the value is unknown; raised only if a query needs it
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Where a file keeps the table's columns. Files that are alike share one object, and are read together."""
 
     fields: tuple[Field, ...]
-    positions: Mapping[str, int]  # by column id; a column that is absent reads as NULL
+    positions: Mapping[str, int]  # by column id
+    constants: Mapping[str, Constant] = field(default_factory=dict)  # a column that is in neither reads as NULL
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +79,12 @@ class DataFile:
 class Snapshot:
     columns: tuple[Column, ...]
     files: tuple[DataFile, ...]
-    version: str  # equal versions of one source have equal content; an id from history(), where there is one
-    location: "Location | None" = None  # what the engine needs access to, to read the files
+    version: str  # equal versions of one source have equal columns and rows; an id from history(), where there is one
+    location: Location | None = None  # what the engine needs access to, to read the files
     comment: str | None = None
+    # For a format whose metadata says which columns a file has, but not under which names: the layouts to read these
+    # files by. Their own then serve only for pruning. Blocks.
+    inspect: Callable[[Sequence[DataFile]], Sequence[Layout]] | None = None
 
     @cached_property
     def rows(self) -> int:

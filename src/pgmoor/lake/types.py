@@ -1,5 +1,6 @@
 """The types that files hold, and the PostgreSQL type that each one is shown as."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,22 +49,76 @@ class Map:
 
 
 @dataclass(frozen=True)
+class Encoded:
+    """A leaf that DuckDB's reader does not give as the value that it means.
+
+    `decoder` is a DuckDB expression that does. It may name the leaf's {value}, and where that is: the {file}, the {row}
+    and the list of {subscripts} that leads from the row to the leaf.
+    """
+
+    decoder: str
+    decoded: "Stored"
+
+
+@dataclass(frozen=True)
 class Unreadable:
     reason: str
 
 
-Stored = Scalar | Null | Variant | List | Struct | Map | Unreadable
+Stored = Scalar | Null | Variant | List | Struct | Map | Encoded | Unreadable
 
 _INTEGER_DIGITS = {INT2: 5, INT4: 10, INT8: 19}
 _WIDER = {INT2: (INT4, INT8, FLOAT4, FLOAT8), INT4: (INT8, FLOAT8), FLOAT4: (FLOAT8,), VARCHAR: (TEXT,)}
 
 
+def decimal(precision: int, scale: int) -> Scalar:
+    """As the engine holds it: as text, if it is too wide for DuckDB."""
+    shown = PgType(NUMERIC, pgtypes.numeric_typmod(precision, scale))
+    return Scalar(shown, pgtypes.engine_type(*shown) or "VARCHAR")
+
+
+def parquet_decimal(precision: int, scale: int, leaf: int) -> Stored:
+    """DuckDB would round a wide one to a double, so its value is fetched again, by position in the file."""
+    if precision <= pgtypes.MAX_DECIMAL_WIDTH:
+        return decimal(precision, scale)
+    return Encoded(f"pgmoor_decimal({{file}}, {leaf}, {{row}}, {{subscripts}})", decimal(precision, scale))
+
+
+def leaves(stored: Stored) -> Iterator[Stored]:
+    """Depth first, as Parquet numbers them."""
+    match stored:
+        case List(element):
+            yield from leaves(element)
+        case Struct(members):
+            for _, member in members:
+                yield from leaves(member)
+        case Map(key, value):
+            yield from leaves(key)
+            yield from leaves(value)
+        case _:
+            yield stored
+
+
+def decoded(stored: Stored) -> Stored:
+    match stored:
+        case Encoded(_, inner):
+            return inner
+        case List(element):
+            return List(decoded(element))
+        case Struct(members):
+            return Struct(tuple((name, decoded(member)) for name, member in members))
+        case Map(key, value):
+            return Map(decoded(key), decoded(value))
+        case _:
+            return stored
+
+
 def shown_as(stored: Stored) -> PgType | None:
     """None where the file does not say, so that another file may."""
-    match stored:
+    match decoded(stored):
         case Scalar(shown):
             return shown
-        case List(Scalar(shown)):
+        case List(Scalar(shown)) if shown.oid != JSONB:
             return array_of(shown)
         case Null() | List(Null()) | Unreadable():
             return None

@@ -1,0 +1,82 @@
+"""Parquet decimals too wide for DuckDB, read by PyArrow at the positions that DuckDB's scan has reached."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pgmoor.storage.files import open_input
+
+
+class _Chunk(NamedTuple):
+    """One leaf of one row group."""
+
+    path: str
+    start: int
+    values: pa.Array
+
+
+class WideDecimals:
+    def __init__(self) -> None:
+        # A thread of DuckDB's stays in a row group to its end, so one chunk for each thread and leaf is enough.
+        self._chunks: dict[tuple[int, int], _Chunk] = {}
+
+    def clear(self) -> None:
+        """Between jobs: the same path may hold another file by the next."""
+        self._chunks.clear()
+
+    def __call__(self, paths: Any, leaves: Any, rows: Any, subscripts: Any) -> pa.Array:
+        """As text. All the rows have one leaf, and as many subscripts as it has lists around it."""
+        leaf, numbers, files = leaves[0].as_py(), rows.to_numpy(), paths.combine_chunks().dictionary_encode()
+        codes = files.indices.to_numpy()
+        steps = pc.list_flatten(subscripts).to_numpy().reshape(len(numbers), -1) - 1
+        pending = np.ones(len(numbers), bool)
+        texts, places = [], []
+        while pending.any():
+            first = pending.argmax()
+            _, start, values = self._chunk(files[first].as_py(), leaf, numbers[first])
+            here = np.flatnonzero((codes == codes[first]) & (numbers >= start) & (numbers < start + len(values)))
+            texts.append(_text(_descend(values, numbers[here] - start, steps[here])))
+            places.append(here)
+            pending[here] = False
+        return pa.concat_arrays(texts).take(np.argsort(np.concatenate(places)))
+
+    def _chunk(self, path: str, leaf: int, row: int) -> _Chunk:
+        key = threading.get_ident(), leaf
+        chunk = self._chunks.get(key)
+        if chunk is None or chunk.path != path or not 0 <= row - chunk.start < len(chunk.values):
+            with open_input(path) as source:
+                file = pq.ParquetFile(source)
+                starts = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))])
+                group = int(np.searchsorted(starts, row, "right")) - 1
+                table = file.reader.read_row_group(group, column_indices=[leaf], use_threads=False)
+            chunk = self._chunks[key] = _Chunk(path, int(starts[group]), table.column(0).combine_chunks())
+            if row >= chunk.start + len(chunk.values):
+                raise ValueError("a row group of a Parquet file has fewer rows than its footer says")
+        return chunk
+
+
+def _descend(values: pa.Array, positions: Any, steps: Any) -> pa.Array:
+    """Read alone, a leaf is wrapped only in lists and in structs of one member."""
+    while values.type.num_fields:
+        if pa.types.is_struct(values.type):
+            (values,) = values.flatten()
+            continue
+        fixed = pa.types.is_fixed_size_list(values.type)
+        starts = positions * values.type.list_size if fixed else values.offsets.to_numpy()[positions]
+        values, positions, steps = values.values, starts + steps[:, 0], steps[:, 1:]
+    return values.take(positions)
+
+
+def _text(values: pa.Array) -> pa.Array:
+    """Arrow's own cast would write small values with an exponent."""
+    scale = values.type.scale
+    whole = values.view(pa.decimal256(values.type.precision, 0))
+    if not scale:
+        return whole.cast(pa.string())
+    digits = pc.utf8_lpad(pc.abs(whole).cast(pa.string()), scale + 1, "0")
+    sign = pc.if_else(pc.less(pc.sign(whole), 0), "-", "")
+    return pc.binary_join_element_wise(sign, pc.binary_replace_slice(digits, -scale, -scale, "."), "")

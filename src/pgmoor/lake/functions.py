@@ -1,0 +1,24 @@
+"""The functions that the decoders of `Encoded` types call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import duckdb
+
+from pgmoor.lake.decimals import WideDecimals
+from pgmoor.lake.fuse import decoders
+
+
+def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
+    """Returns what to call after each query, to drop what the functions kept for it."""
+    decimals = WideDecimals()
+    functions: dict[str, tuple[Any, Any, Any]] = {
+        "pgmoor_decimal": (decimals.__call__, ["VARCHAR", "INTEGER", "BIGINT", "BIGINT[]"], "VARCHAR"),
+        "pgmoor_fuse_variant": (decoders.variants, ["BLOB"], "VARCHAR"),
+        "pgmoor_fuse_bitmap": (decoders.bitmaps, ["BLOB"], "UBIGINT[]"),
+        "pgmoor_fuse_geography": (decoders.geographies, ["BLOB"], "BLOB"),
+    }
+    options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+    for name, (function, parameters, result) in functions.items():
+        connection.create_function(name, function, parameters, result, **options)
+    return decimals.clear

@@ -1,0 +1,100 @@
+"""Blocks as data files.
+
+A segment says which columns a block holds and in what order, which is all that pruning needs. DuckDB matches the files
+of one scan by column name, though, and a block has the names of its time. So the footers of the blocks that a query
+does read are inspected, once.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+
+from pgmoor.lake.footer import read_fields
+from pgmoor.lake.fuse import files
+from pgmoor.lake.fuse.segments import Block, parse_segment
+from pgmoor.lake.fuse.snapshots import Member
+from pgmoor.lake.fuse.types import as_written
+from pgmoor.lake.snapshot import DataFile, Field, Layout
+from pgmoor.lake.types import leaves
+from pgmoor.storage.files import shown
+from pgmoor.storage.store import Store, in_parallel
+
+MAX_BLOCKS = 1_000_000
+_SEGMENTS_AT_ONCE = 128
+
+_Leaves = tuple[int, ...]
+_Fields = tuple[Field, ...]
+
+
+class Blocks:
+    """One snapshot's. What an earlier snapshot has learnt is carried over, and the rest of it is let go."""
+
+    def __init__(self, store: Store, members: Sequence[Member], earlier: "Blocks | None") -> None:
+        self._store = store
+        self._members = members
+        self._earlier = earlier
+        self._segments: dict[str, tuple[DataFile, ...]] = {}
+        alike = earlier if earlier and earlier._members is members else None
+        self._listed: dict[_Leaves, Layout] = dict(alike._listed) if alike else {}
+        self._written: dict[tuple[Layout, _Fields], Layout] = {}
+        self._inspected: dict[str, Layout] = {}
+
+    def load(self, segments: Sequence[str]) -> tuple[DataFile, ...]:
+        earlier, self._earlier = self._earlier, None
+        known = earlier._segments if earlier and earlier._members is self._members else {}
+        found: list[DataFile] = []
+        for start in range(0, len(segments), _SEGMENTS_AT_ONCE):
+            batch = segments[start : start + _SEGMENTS_AT_ONCE]
+            new = [path for path in batch if path not in known]
+            contents = dict(zip(new, self._store.get_immutable(new), strict=True))
+            for path in batch:
+                self._segments[path] = self._parse(path, contents[path]) if path in contents else known[path]
+                found += self._segments[path]
+                if len(found) > MAX_BLOCKS:
+                    raise files.too_large(f'the Fuse table "{self._store.url("")}" has more than {MAX_BLOCKS:,} blocks')
+        if earlier and known:
+            self._written, layouts = dict(earlier._written), earlier._inspected
+            self._inspected = {file.path: layouts[file.path] for file in found if file.path in layouts}
+        return tuple(found)
+
+    def inspect(self, wanted: Sequence[DataFile]) -> list[Layout]:
+        new = [file for file in wanted if file.path not in self._inspected]
+        each = partial(map, self._inspect) if self._store.location.is_local else partial(in_parallel, self._inspect)
+        self._inspected.update(zip((file.path for file in new), each(new), strict=True))
+        return [self._inspected[file.path] for file in wanted]
+
+    def _parse(self, path: str, data: bytes) -> tuple[DataFile, ...]:
+        return tuple(map(self._file, parse_segment(self._store.url(path), data, self._members)))
+
+    def _file(self, block: Block) -> DataFile:
+        if block.leaves not in self._listed:
+            stored = set(block.leaves)
+            held = [member for member in self._members if member.id in stored]
+            self._listed[block.leaves] = Layout(
+                tuple(Field(member.column.id, member.type) for member in held),
+                {member.column.id: position for position, member in enumerate(held)},
+                {member.column.id: member.default for member in self._members if member.id not in stored},
+            )
+        path = self._store.engine_path(block.path, block.size, "fuse")  # a name is never used twice
+        return DataFile(path, "fuse", block.size, block.rows, self._listed[block.leaves], block.statistics)
+
+    def _inspect(self, file: DataFile) -> Layout:
+        fields = read_fields(file.path)
+        if layout := self._written.get((file.layout, fields)):
+            return layout
+        with files.parsing(shown(file.path)):
+            return self._written.setdefault((file.layout, fields), self._match(file.layout, fields))
+
+    def _match(self, listed: Layout, fields: _Fields) -> Layout:
+        """A column is the field whose first leaf has its id."""
+        ids = next(ids for ids, layout in self._listed.items() if layout is listed)
+        *starts, total = accumulate((len([*leaves(field.type)]) for field in fields), initial=0)
+        if total != len(ids):
+            raise ValueError(f"it has {total} columns, and its segment lists {len(ids)}")
+        places = {ids[start]: position for position, start in enumerate(starts)}
+        typed, positions = list(fields), {}
+        for member in self._members:
+            if member.column.id in listed.positions and not member.column.problem:
+                position = positions[member.column.id] = places[member.id]
+                typed[position] = Field(fields[position].name, as_written(member.type, fields[position].type))
+        return Layout(tuple(typed), positions, listed.constants)

@@ -1,0 +1,139 @@
+"""A Fuse table's folder. Only the hint ever changes, so an unchanged table costs one request."""
+
+import re
+import threading
+from bisect import bisect_left
+from dataclasses import replace
+from typing import NamedTuple
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.fuse import files
+from pgmoor.lake.fuse.blocks import Blocks
+from pgmoor.lake.fuse.files import HINT, OLD_HINT, Hint
+from pgmoor.lake.fuse.snapshots import SnapshotFile, parse_snapshot
+from pgmoor.lake.snapshot import Snapshot, Version
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store, in_parallel
+
+MAX_HISTORY = 100_000
+_MAX_HINT_BYTES = 16 << 20
+_PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
+_IDS = re.compile(r"(?:^|/)(\d+/\d+)$")
+
+
+class _Loaded(NamedTuple):
+    hint: Hint
+    file: SnapshotFile
+    blocks: Blocks
+    snapshot: Snapshot
+
+
+def is_fuse(location: Location) -> bool:
+    """Also without a hint, if the folder is named as a table's and nothing else explains it: the error is better."""
+    store = Store.open(location)
+    if store.head(HINT) or store.head(OLD_HINT):
+        return True
+    if location.scheme in ("http", "https") or not _IDS.search(location.path):
+        return False
+    return bool(store.list("_ss")) or not store.list()
+
+
+class FuseTable:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._store = Store.open(location)
+        self._folder = f"{ids[1]}/" if (ids := _IDS.search(location.path)) else ""
+        self._lock = threading.Lock()
+        self._old_hint = False
+        self._current: _Loaded | None = None
+        self._past: dict[str, _Loaded] = {}
+        self._chain: dict[str, tuple[Version, str | None]] = {}
+
+    def snapshot(self, version: str | None = None) -> Snapshot:
+        if version is not None:
+            return self._past_snapshot(version)
+        hint = self._hint()
+        try:
+            return self._current_snapshot(hint)
+        except SqlError as error:  # a commit and a purge may both have come since the hint was read
+            if error.sqlstate != SqlState.UNDEFINED_FILE or (again := self._hint()) == hint:
+                raise
+        return self._current_snapshot(again)
+
+    def history(self) -> list[Version]:
+        chain: dict[str, tuple[Version, str | None]] = {}
+        path: str | None = self._hint().snapshot
+        while path and path not in chain:
+            if len(chain) == MAX_HISTORY:
+                raise files.too_large(f'the Fuse table "{self.location.url}" has more than {MAX_HISTORY:,} snapshots')
+            if not (link := self._chain.get(path)):
+                try:
+                    file = self._read(path)
+                except SqlError as error:  # the oldest survivor of a purge still names its parent
+                    if chain and error.sqlstate == SqlState.UNDEFINED_FILE:
+                        break
+                    raise
+                link = file.version, file.parent
+            chain[path], path = link, link[1]
+        self._chain = chain
+        # Caches remember what has been purged since. A purge takes the oldest first.
+        alive = bisect_left([*chain], True, key=lambda path: not self._store.head(path))
+        return [version for version, _ in chain.values()][:alive]
+
+    def outlives(self, old: Snapshot) -> bool:
+        return self._store.head(files.snapshot_path(old.version)) is not None
+
+    def _hint(self) -> Hint:
+        """The newer file wins, since an upgraded writer leaves the older one behind. So it is always asked for."""
+
+        def get(name: str) -> bytes | None:
+            return self._store.get(name, _MAX_HINT_BYTES)
+
+        if self._old_hint:
+            new, old = in_parallel(get, (HINT, OLD_HINT))
+        else:
+            old = get(OLD_HINT) if (new := get(HINT)) is None else None
+        self._old_hint = new is None
+        data = old if new is None else new
+        if data is None:
+            raise SqlError(
+                SqlState.UNDEFINED_FILE,
+                f'there is no snapshot hint file in "{self.location.url}"',
+                "Check the path. Databend writes the hint with a table's first rows, and on later changes"
+                " while enable_last_snapshot_location_hint is 1.",
+                f"Neither {HINT} nor {OLD_HINT} exists.",
+            )
+        return files.parse_hint(self._store.url(OLD_HINT if new is None else HINT), data)
+
+    def _current_snapshot(self, hint: Hint) -> Snapshot:
+        if (current := self._current) and current.hint == hint:
+            return current.snapshot
+        with self._lock:
+            if not self._current or self._current.hint != hint:
+                self._current = self._load(hint)
+            return self._current.snapshot
+
+    def _past_snapshot(self, version: str) -> Snapshot:
+        if not re.fullmatch("[0-9a-f]{32}", version):
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{version!r} is not a snapshot id", "See FUSE_SNAPSHOT.")
+        with self._lock:
+            loaded = self._past.pop(version, None) or self._load(Hint(files.snapshot_path(version)))
+            self._past = dict([*self._past.items(), (version, loaded)][-_PAST_SNAPSHOTS:])
+            return loaded.snapshot
+
+    def _read(self, path: str) -> SnapshotFile:
+        (data,) = self._store.get_immutable([path])
+        return parse_snapshot(self._store.url(path), data, self._folder + path)
+
+    def _load(self, hint: Hint) -> _Loaded:
+        file, earlier = self._read(hint.snapshot), self._current
+        if earlier and earlier.file.schema == file.schema:
+            file = replace(file, members=earlier.file.members)
+        for path, version in file.segments:
+            files.check_version(self._store.url(path), version)
+        blocks = Blocks(self._store, file.members, earlier and earlier.blocks)
+        found = blocks.load([path for path, _ in file.segments])
+        comments = dict(enumerate(hint.field_comments))
+        columns = tuple(replace(each.column, comment=comments.get(n) or None) for n, each in enumerate(file.members))
+        snapshot = Snapshot(columns, found, file.version.id, self.location, hint.comment or None, blocks.inspect)
+        return _Loaded(hint, file, blocks, snapshot)
