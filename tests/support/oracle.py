@@ -8,6 +8,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pgmoor.pgtypes import FIRST_USER_OID
 from support.servers import fresh_name
 
 LEVELS = ("full", "partial", "scan")
@@ -33,14 +34,14 @@ class Answer(NamedTuple):
 
 
 def answer(connection, sql, params=None, binary=False):
-    """Names, types and the bytes of every value, exactly as they came."""
+    """Names, types and the bytes of every value, exactly as they came. Each twin has its own user types."""
     try:
         result = psycopg.RawCursor(connection).execute(sql, params, binary=binary).pgresult
     except psycopg.Error as error:
         assert not connection.broken, error
         return Answer(sqlstate=error.sqlstate)
     width = range(result.nfields)
-    columns = [(result.fname(n), result.ftype(n), result.fmod(n)) for n in width]
+    columns = [(result.fname(n), min(result.ftype(n), FIRST_USER_OID), result.fmod(n)) for n in width]
     return Answer(columns, [tuple(result.get_value(row, n) for n in width) for row in range(result.ntuples)])
 
 

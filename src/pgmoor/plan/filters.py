@@ -45,7 +45,7 @@ async def push_filters(
     if sql not in _analysed:
         if len(_analysed) >= _CACHE_SIZE:
             _analysed.clear()
-        _analysed[sql] = await _analyse(cursor, sql, values)
+        _analysed[sql] = await analyse_expressions(cursor, sql, values)
     if not (analysed := _analysed[sql]):
         return pushed
     query, inputs = analysed
@@ -80,7 +80,7 @@ async def collate(cursor: psycopg.AsyncRawCursor[tuple[str | None]], collation: 
     return f" COLLATE {(await cursor.fetchall())[0][0]}"
 
 
-async def _analyse(
+async def analyse_expressions(
     cursor: psycopg.AsyncRawCursor[tuple[str | None]], sql: str, values: Sequence[str | None]
 ) -> tuple[ir.Query, tuple[ir.Column, ...]] | None:
     connection, guard = cursor.connection, guard_sql(sql)
