@@ -17,7 +17,6 @@ from pgmoor.engine import output, plans, unpack
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Encoding, Job, Summary
 from pgmoor.lake import functions
-from pgmoor.lake import functions
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.files import shown
 from pgmoor.values.chunks import Rows
@@ -43,7 +42,6 @@ class Database:
         )
         # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
         self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
-        self._forget_decoded = functions.register(self._root)
         self._clear_functions = functions.register(self._root)
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
@@ -61,7 +59,6 @@ class Database:
         with self._lock:
             self._connection.close()
             self._connection = self._connect()
-        self._forget_decoded()
         self._clear_functions()
         while self._restore:
             self._set(*self._restore.popitem())
