@@ -49,7 +49,7 @@ def test_a_refused_attach_leaves_nothing(harness, sales):
         f"absent.t '{sales}'": "3F000",
         f"pg_temp.t '{sales}'": "0A000",
         f"elsewhere.public.t '{sales}'": "0A000",
-        "t 's3://bucket/key'": "0A000",
+        "t 'ftp://bucket/key'": "0A000",
     }.items():
         assert refusal(admin, f"ATTACH TABLE {statement}") == sqlstate, statement
     assert admin.command(f"ATTACH TABLE IF NOT EXISTS taken '{sales}'") == "ATTACH TABLE"

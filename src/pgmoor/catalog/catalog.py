@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from pgmoor.catalog import connections
+from pgmoor.catalog import connections, hidden, secrets
 from pgmoor.catalog.connections import Connection, Pool, sql_errors
+from pgmoor.catalog.follower import Follower
 from pgmoor.catalog.install import Installation, install
+from pgmoor.catalog.links import Outline, Shape, shape_of
 from pgmoor.catalog.names import Names
-from pgmoor.catalog.reshape import drop_unused, reshape
+from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Pins, Source, Sources
 from pgmoor.errors import SqlError
-from pgmoor.lake.snapshot import Column
 from pgmoor.sql.quoting import pg_literal
 
 __all__ = ["Catalog", "Pins"]
@@ -20,6 +22,7 @@ __all__ = ["Catalog", "Pins"]
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
+SWEEP_SECONDS = 60.0
 _FEATURES = """
 SELECT DISTINCT kind, oid, name, description
 FROM unnest(%s::text[], %s::text[], %s::text[]) AS given (kind, name, description), pgmoor.feature_oid(kind, name) oid
@@ -38,7 +41,8 @@ class Catalog:
         self._unprivileged = unprivileged
         self._names = Names(service)
         self._pins: dict[int, Pins] = {}
-        self._in_line: dict[int, Sequence[Column]] = {}  # the columns that each source's link is known to have
+        self._follower = Follower(service, self.sources)
+        self._hiding = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
@@ -79,16 +83,36 @@ class Catalog:
     async def refresh_names(self) -> None:
         await self._names.refresh()
 
-    async def register(self, name: str, source: Source, columns: Sequence[Column], xid: int) -> int:
-        """Store a source that transaction `xid` is about to link under this name, with these columns."""
+    async def register(self, name: str, source: Source, outline: Outline, xid: int) -> int:
+        """Store a source that transaction `xid` is about to link under this name."""
         source_id = await self.sources.add(source, xid)
-        self._in_line[source_id] = columns
         self._names.announce(name, source_id, xid)
+        self._follower.start(source_id, outline)
         return source_id
+
+    async def hide(self, name: str, source: Source, guard: str) -> None:
+        """See that there is a hidden table of this name, which shows the source to whoever passes `guard`."""
+        if (source_id := await hidden.find(self.service, name)) is None:
+            table = self.sources.table(source.format, source.location)
+            outline = Outline(source.columns(await asyncio.to_thread(table.snapshot, source.version)), {})
+
+            async def register(xid: int) -> tuple[int, Shape]:
+                registered = await self.register(name, source, outline, xid)
+                return registered, shape_of(registered, outline.columns)
+
+            async with self._hiding:  # each needs two of the pool's connections at once
+                source_id = await hidden.create(self.service, name, guard, register)
+        self._follower.touch(source_id)
+        if source_id not in self.names.get(name, ()):
+            await self.refresh_names()
+
+    def outlines(self, source_ids: Iterable[int]) -> dict[int, Outline | None]:
+        """What their links look like, as far as is known."""
+        return {source_id: self._follower.outline(source_id) for source_id in source_ids}
 
     def pins(self, backend_pid: int) -> Pins:
         if backend_pid not in self._pins:
-            self._pins[backend_pid] = Pins(self.sources, backend_pid)
+            self._pins[backend_pid] = Pins(self.sources, self._follower.read, backend_pid)
         return self._pins[backend_pid]
 
     def release(self, backend_pid: int) -> None:
@@ -100,14 +124,15 @@ class Catalog:
 
         A statement may name a table that it does not read, so a source's trouble is left for the scan to report.
         """
-        for source_id in source_ids:
-            with suppress(SqlError), sql_errors():
+
+        async def sync_one(source_id: int) -> None:
+            with suppress(SqlError):
                 source, _ = await self.sources.get(source_id)
-                columns = source.columns(await pins.readable_snapshot(source_id))
-                if self._in_line.get(source_id) != columns:
-                    async with self.service.connection() as connection:
-                        if await reshape(connection, source_id, columns, pins.backend_pid):
-                            self._in_line[source_id] = columns
+                snapshot = await pins.readable_snapshot(source_id)
+                if source.version is None:
+                    await self._follower.align(source_id, Outline.of(source, snapshot), pins.backend_pid)
+
+        await asyncio.gather(*map(sync_one, source_ids))
 
     async def publish_features(self, rows: Sequence[tuple[str, str, str | None]]) -> None:
         """Set what pgmoor.available_features() lists: (function, operator or type; its name; any restriction)."""
@@ -120,24 +145,30 @@ class Catalog:
                 await connection.execute("LOCK pgmoor.features IN EXCLUSIVE MODE; DELETE FROM pgmoor.features")
                 await connection.execute(f"INSERT INTO pgmoor.features {_FEATURES}", given)
 
+    @property
+    def _live(self) -> frozenset[int]:
+        return frozenset[int]().union(*self.names.values())
+
     async def collect(self) -> None:
-        """Remove what dropped links and abandoned attachments have left, here and in the database."""
-        live = frozenset[int]().union(*self.names.values())
-        self._in_line = {source: columns for source, columns in self._in_line.items() if source in live}
-        await self.sources.collect(live)
+        """Remove what dropped links, connections and abandoned attachments have left, here and in the database."""
+        await hidden.collect(self.service, self._follower.idle_seconds)
+        await self.sources.collect(self._live)
+        await secrets.collect(self.service)
         with sql_errors():
             async with self.service.connection() as connection:
                 await drop_unused(connection)
 
     async def _keep_fresh(self) -> None:
-        """Follows what other gateways and direct connections do, and tidies up after dropped links."""
-        collected = None
-        while True:
-            await asyncio.sleep(REFRESH_SECONDS)
-            try:
-                await self.refresh_names()
-                if (names := self.names) is not collected:
-                    await self.collect()
-                    collected = names
-            except SqlError as error:
-                log.warning("could not refresh the list of attached tables: %s", error.message)
+        """Follows the sources and what other gateways and direct connections do, and tidies up."""
+        collected, next_sweep = None, 0.0
+        async with asyncio.TaskGroup() as polls:
+            while True:
+                await asyncio.sleep(REFRESH_SECONDS)
+                try:
+                    await self.refresh_names()
+                    self._follower.poll(self._live, polls)
+                    if (names := self.names) is not collected or time.monotonic() > next_sweep:
+                        await self.collect()
+                        collected, next_sweep = names, time.monotonic() + SWEEP_SECONDS
+                except SqlError as error:
+                    log.warning("could not refresh the list of attached tables: %s", error.message)

@@ -106,6 +106,19 @@ class Pool:
         finally:
             await self._pool.putconn(connection)
 
+    async def store(self, table: str, row: Mapping[str, tuple[str, object]]) -> int:
+        """Insert a row, given as column: (type, value), and return its id.
+
+        The values travel as binary COPY data, which PostgreSQL does not log and does not quote in an error.
+        """
+        [(row_id,)] = await self.fetch("SELECT nextval(pg_get_serial_sequence(%s, 'id'))", table)
+        statement = f"COPY {table} (id, {', '.join(row)}) FROM STDIN (FORMAT binary)"
+        with sql_errors():
+            async with self.connection() as connection, connection.cursor().copy(statement) as copy:
+                copy.set_types(["int8", *(kind for kind, _ in row.values())])
+                await copy.write_row([row_id, *(value for _, value in row.values())])
+        return int(row_id)
+
     async def fetch(self, query: str, *parameters: object) -> list[TupleRow]:
         with sql_errors():
             async with self.connection() as connection:

@@ -19,7 +19,7 @@ DO $$
 DECLARE
     role name;
 BEGIN
-    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_nobody'] LOOP
+    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_attacher', 'pgmoor_nobody'] LOOP
         IF to_regrole(role) IS NULL THEN
             BEGIN
                 EXECUTE format('CREATE ROLE %I NOLOGIN', role);
@@ -89,7 +89,8 @@ async def _install(connection: Connection) -> Installation:
         except psycopg.errors.DuplicateSchema as error:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
-        await connection.execute(files(__package__).joinpath("schema.sql").read_bytes())
+        for script in ("schema.sql", "reports.sql"):
+            await connection.execute(files(__package__).joinpath(script).read_bytes())
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "pgmoor was installed here by another role", _PRIVILEGES)

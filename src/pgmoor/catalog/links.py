@@ -1,13 +1,30 @@
 """The DDL of a link: the foreign table that stands for a source."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from pgmoor import pgtypes
-from pgmoor.lake.snapshot import Column
+from pgmoor.catalog.sources import Source
+from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier, pg_literal
 
 Shape = Mapping[str, ColumnRef]  # by column name, in order
+
+
+@dataclass(frozen=True)
+class Outline:
+    """All that a link takes from its source."""
+
+    columns: tuple[Column, ...]
+    comments: Mapping[str | None, str | None]  # by column name, the table's under None; empty to leave them alone
+
+    @classmethod
+    def of(cls, source: Source, snapshot: Snapshot) -> "Outline":
+        columns = source.columns(snapshot)
+        comments = {None: snapshot.comment, **{column.name: column.comment for column in columns}}
+        storable = {name: (text or "").replace("\0", "") or None for name, text in comments.items()}
+        return cls(columns, storable if source.has_comments else {})
 
 
 def shape_of(source: int, columns: Sequence[Column]) -> Shape:
@@ -24,6 +41,27 @@ def create(table: str, source: int, shape: Shape) -> list[str]:
         f"CREATE FOREIGN TABLE {table} ({columns}) SERVER pgmoor OPTIONS (schema_name 'pgmoor', table_name '{source}')",
         f"ALTER FOREIGN TABLE {table} OWNER TO pgmoor_owner",
     ]
+
+
+def revoke_defaults(table: str) -> str:
+    """Takes back what default privileges gave on a new table."""
+    return f"CALL pgmoor.revoke_all({pg_literal(table)})"
+
+
+def comment(table: str, old: Mapping[str | None, str | None], new: Mapping[str | None, str | None]) -> list[str]:
+    return [
+        (f"COMMENT ON COLUMN {table}.{identifier(column)}" if column else f"COMMENT ON FOREIGN TABLE {table}")
+        + f" IS {pg_literal(text or '')}"
+        for column, text in new.items()
+        if old.get(column) != text
+    ]
+
+
+def keeps_order(old: Shape, new: Shape) -> bool:
+    """Whether ALTER can give the new order of columns. It adds them only at the end."""
+    wanted = [column.id for column in new.values()]
+    kept = [column.id for column in old.values() if column.id in wanted]
+    return wanted[: len(kept)] == kept
 
 
 def alter(table: str, old: Shape, new: Shape) -> list[str]:

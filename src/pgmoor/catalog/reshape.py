@@ -1,16 +1,14 @@
 """Brings a link in line with its source's columns, on a service connection."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import psycopg
 
 from pgmoor.catalog import links
 from pgmoor.catalog.connections import Connection
-from pgmoor.catalog.links import Shape
-from pgmoor.lake.snapshot import Column
+from pgmoor.catalog.links import Outline, Shape
 from pgmoor.query.remote import ColumnRef
-from pgmoor.sql.quoting import identifier, pg_literal
+from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
 _LINK = """
@@ -30,7 +28,7 @@ FROM (SELECT NULL::name, relacl FROM pg_class WHERE oid = %(link)s
 """
 _COMMENTS = """
 SELECT attname, description FROM pg_description LEFT JOIN pg_attribute ON attrelid = objoid AND attnum = objsubid
-WHERE classoid = 'pg_class'::regclass AND objoid = %s
+WHERE classoid = 'pg_class'::regclass AND objoid = %s::regclass
 """
 _UNUSED = """
 SELECT schema, name FROM pgmoor.links
@@ -38,13 +36,13 @@ WHERE retired AND NOT EXISTS (
     SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = relation AND deptype = 'n')
 """
 # Whoever queues behind our DDL waits as long as we do.
-_IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
+IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
 
 
-async def reshape(connection: Connection, source: int, columns: Sequence[Column], backend_pid: int) -> bool:
+async def reshape(connection: Connection, source: int, outline: Outline, backend_pid: int) -> bool:
     """Whether the link is now in line. It is left alone if uncommitted, or in use by the backend that is waiting."""
     async with connection.transaction():
-        await connection.execute(_IMPATIENT)
+        await connection.execute(IMPATIENT)
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
         link = await (await connection.execute(_LINK, [backend_pid, source])).fetchone()
         if link is None:
@@ -53,18 +51,33 @@ async def reshape(connection: Connection, source: int, columns: Sequence[Column]
         options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
         old = {column: ref for column, option in options if (ref := ColumnRef.parse(option))}
         # A column that cannot be read for now has no type to go by.
-        unreadable = {column.id for column in columns if column.problem}
+        unreadable = {column.id for column in outline.columns if column.problem}
         kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
-        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, columns).items()}
-        steps = links.alter(identifier(schema, name), old, new)
-        if not steps or in_use:
-            return not steps
-        try:
-            async with connection.transaction():
-                await connection.execute("; ".join(steps))
-        except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.FeatureNotSupported):
-            await _replace(connection, relation, schema, name, source, old, new)
+        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, outline.columns).items()}
+        table = identifier(schema, name)
+        steps, ordered = links.alter(table, old, new), links.keeps_order(old, new)
+        if steps or not ordered:
+            if in_use:
+                return False
+            if not (ordered and await _alter(connection, steps)):
+                await _replace(connection, relation, schema, name, source, old, new)
+        if steps := links.comment(table, await _comments(connection, table), outline.comments):
+            await connection.execute("; ".join(steps))
         return True
+
+
+async def _alter(connection: Connection, steps: list[str]) -> bool:
+    """False if a view is in the way."""
+    try:
+        async with connection.transaction():
+            await connection.execute("; ".join(steps))
+    except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.FeatureNotSupported):
+        return False
+    return True
+
+
+async def _comments(connection: Connection, table: str) -> dict[str | None, str | None]:
+    return {column: text async for column, text in await connection.execute(_COMMENTS, [table])}
 
 
 async def _replace(
@@ -72,29 +85,26 @@ async def _replace(
 ) -> None:
     """Views keep the old table, out of sight. It still serves every column that the source still has."""
     table, retired = identifier(schema, name), f"link_{source}_{relation}"
+    old_comments = await _comments(connection, table)
     await connection.execute(f"ALTER FOREIGN TABLE {table} RENAME TO {retired}")
     await connection.execute(f"ALTER FOREIGN TABLE {identifier(schema, retired)} SET SCHEMA pgmoor_retired")
     await connection.execute("; ".join(links.create(table, source, new)))
     # The new table must not gain default privileges that were revoked from the old one.
-    [(fresh,)] = await (await connection.execute("SELECT %s::regclass::oid", [table])).fetchall()
-    defaults = await (await connection.execute(_GRANTS, {"link": fresh})).fetchall()
-    steps = [f"REVOKE ALL ON {table} FROM {grantee}" for grantee in {row[2] for row in defaults} - {"pgmoor_owner"}]
+    steps = [links.revoke_defaults(table)]
 
-    new_names = {ref.id: identifier(column) for column, ref in new.items()}
+    new_names = {ref.id: column for column, ref in new.items()}
     survivors = {column: new_names[ref.id] for column, ref in old.items() if ref.id in new_names}
     async for column, privilege, grantee, grantable in await connection.execute(_GRANTS, {"link": relation}):
         if column is None or column in survivors:
-            scope = f"({survivors[column]})" if column else ""
+            scope = f"({identifier(survivors[column])})" if column else ""
             steps.append(f"GRANT {privilege} {scope} ON {table} TO {grantee}" + " WITH GRANT OPTION" * grantable)
-    async for column, comment in await connection.execute(_COMMENTS, [relation]):
-        if column is None or column in survivors:
-            target = f"COLUMN {table}.{survivors[column]}" if column else f"FOREIGN TABLE {table}"
-            steps.append(f"COMMENT ON {target} IS {pg_literal(comment)}")
-    await connection.execute("; ".join(steps))
+    renamed = {None: None, **survivors}
+    comments = {renamed[column]: text for column, text in old_comments.items() if column in renamed}
+    await connection.execute("; ".join([*steps, *links.comment(table, {}, comments)]))
 
 
 async def drop_unused(connection: Connection) -> None:
     """Drop the retired tables whose last view has gone."""
     for schema, name in await (await connection.execute(_UNUSED)).fetchall():
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
-            await connection.execute(f"{_IMPATIENT}; DROP FOREIGN TABLE IF EXISTS {identifier(schema, name)}")
+            await connection.execute(f"{IMPATIENT}; DROP FOREIGN TABLE IF EXISTS {identifier(schema, name)}")

@@ -6,6 +6,11 @@ GRANT USAGE ON SCHEMA pgmoor TO PUBLIC;
 -- Old shapes of attached tables that views still depend on.
 CREATE SCHEMA pgmoor_retired;
 
+-- Past versions of attached tables, which statements with AT read.
+CREATE SCHEMA pgmoor_hidden;
+GRANT USAGE ON SCHEMA pgmoor_hidden TO PUBLIC;
+GRANT CREATE ON SCHEMA pgmoor_hidden TO pgmoor_owner;
+
 -- Port 0 connects nowhere; a running pgmoor sets its own.
 CREATE SERVER pgmoor FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
     host '127.0.0.1', port '0', dbname 'pgmoor', sslmode 'disable', gssencmode 'disable', connect_timeout '10',
@@ -32,10 +37,29 @@ CREATE TABLE pgmoor.sources (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     format text NOT NULL,
     location text NOT NULL,
+    options bytea NOT NULL,
+    ambient boolean NOT NULL,  -- whether it may use the server's own identity and files
+    shown_options text NOT NULL,
     column_ids text[],
     attacher name NOT NULL,
     attacher_oid oid NOT NULL,
-    attach_xid xid8 NOT NULL
+    base bigint,  -- with version: the source of which this is a past state
+    version text,
+    attach_xid bigint NOT NULL
+);
+
+-- A named connection is made in its owner's transaction, where statements may be logged, so its values come apart.
+CREATE TABLE pgmoor.secrets (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    options bytea NOT NULL,
+    create_xid bigint NOT NULL
+);
+CREATE TABLE pgmoor.connections (
+    name text COLLATE "C" PRIMARY KEY,
+    storage_type text NOT NULL,
+    storage_params text NOT NULL,  -- masked
+    owner regrole NOT NULL,  -- follows a rename and a restore, and never passes to a new role of the same name
+    secret bigint NOT NULL
 );
 
 CREATE TABLE pgmoor.features (feature_type text NOT NULL, oid oid NOT NULL, name text NOT NULL, description text);
@@ -43,10 +67,16 @@ CREATE TABLE pgmoor.features (feature_type text NOT NULL, oid oid NOT NULL, name
 -- With no policy, this also shuts out pg_read_all_data, pg_write_all_data and default privileges.
 ALTER TABLE pgmoor.installation ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgmoor.sources ENABLE ROW LEVEL SECURITY;
+ALTER TABLE pgmoor.secrets ENABLE ROW LEVEL SECURITY;
+ALTER TABLE pgmoor.connections ENABLE ROW LEVEL SECURITY;
+
+CREATE POLICY usable ON pgmoor.connections FOR SELECT
+USING (pg_has_role('pgmoor_admin', 'MEMBER') OR pg_has_role(owner::oid, 'USAGE'));
+GRANT SELECT ON pgmoor.connections TO PUBLIC;
 
 CREATE VIEW pgmoor.links AS
 SELECT c.oid AS relation, n.nspname AS schema, c.relname AS name, substr(option, 12)::bigint AS source,
-       n.nspname = 'pgmoor_retired' AS retired
+       n.nspname = 'pgmoor_retired' AS retired, n.nspname = 'pgmoor_hidden' AS hidden
 FROM pg_foreign_table t
 JOIN pg_foreign_server s ON s.oid = t.ftserver AND s.srvname = 'pgmoor'
 JOIN pg_class c ON c.oid = t.ftrelid
@@ -58,6 +88,9 @@ GRANT SELECT ON pgmoor.links TO PUBLIC;
 
 CREATE FUNCTION pgmoor.is_admin() RETURNS boolean LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$ SELECT pg_has_role('pgmoor_admin', 'MEMBER') $$;
+
+CREATE FUNCTION pgmoor.may_attach() RETURNS boolean LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pg_has_role('pgmoor_attacher', 'MEMBER') OR pgmoor.is_admin() $$;
 
 CREATE FUNCTION pgmoor.link(regclass) RETURNS SETOF pgmoor.links LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp
@@ -96,6 +129,30 @@ END $$;
 CREATE FUNCTION pgmoor.fail(sqlstate text, message text) RETURNS void LANGUAGE plpgsql
 AS $$ BEGIN RAISE USING ERRCODE = $1, MESSAGE = $2; END $$;
 
+-- PL/pgSQL parses a whole script before it runs the first statement. A caught error is not logged.
+CREATE FUNCTION pgmoor.is_well_formed(script text) RETURNS boolean LANGUAGE plpgsql
+SET client_min_messages = error
+AS $$
+BEGIN
+    EXECUTE pg_catalog.concat('SELECT pgmoor.fail(''PM000'', ''parsed''); ', script);
+EXCEPTION
+    WHEN SQLSTATE 'PM000' THEN RETURN true;
+    WHEN OTHERS THEN RETURN false;
+END $$;
+
+CREATE PROCEDURE pgmoor.revoke_all(relation regclass) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl) WHERE oid = relation AND grantee <> relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, role);
+    END LOOP;
+END $$;
+
 CREATE FUNCTION pgmoor.canonical_text(anyelement) RETURNS text LANGUAGE sql STABLE STRICT PARALLEL SAFE
 SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3 SET timezone = 'UTC'
 SET bytea_output = 'hex'
@@ -124,5 +181,5 @@ GRANT SELECT ON pgmoor.features TO PUBLIC;
 -- Default privileges may have withheld this.
 GRANT EXECUTE ON FUNCTION
     pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.run_signed, pgmoor.fail,
-    pgmoor.canonical_text, pgmoor.available_features
+    pgmoor.may_attach, pgmoor.is_well_formed, pgmoor.canonical_text, pgmoor.available_features
 TO PUBLIC;

@@ -1,28 +1,43 @@
 """What attached tables point at, and the snapshots that each transaction has pinned."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from pgmoor.catalog import secrets
 from pgmoor.catalog.connections import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
 from pgmoor.lake.snapshot import Column, Snapshot, Table
+from pgmoor.storage.locations import Location
 
 # One statement, so one snapshot: if it sees the attaching transaction as over, it sees any link that it committed.
 _COLLECT = """
 DELETE FROM pgmoor.sources
-WHERE pg_visible_in_snapshot(attach_xid, pg_current_snapshot()) AND id NOT IN (SELECT source FROM pgmoor.links)
+WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
+  AND id NOT IN (SELECT source FROM pgmoor.links)
+"""
+_SOURCE = """
+SELECT format, location, options, ambient, column_ids, attacher, attacher_oid, base, version
+FROM pgmoor.sources WHERE id = %s
 """
 
 
 @dataclass(frozen=True)
 class Source:
     format: str
-    location: str
+    location: Location
     column_ids: tuple[str, ...] | None  # None: whatever columns the source has
     attacher: str
     attacher_oid: int
+    base: int | None = None  # for time travel: the source of which this is a past version
+    version: str | None = None
+
+    @property
+    def has_comments(self) -> bool:
+        """If not, the table's comments are a superuser's, and are left alone."""
+        return self.format != "parquet"
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
         if self.column_ids is None:
@@ -36,40 +51,47 @@ class Sources:
     def __init__(self, service: Pool) -> None:
         self._service = service
         self._known: dict[int, tuple[Source, Table]] = {}
-        self._tables: WeakValueDictionary[tuple[str, str], Table] = WeakValueDictionary()
+        self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
 
-    def table(self, format: str, location: str) -> Table:
-        """Sources at one location share what has been read from it."""
-        return self._tables.setdefault((format, location), open_table(format, location))
+    def table(self, format: str, location: Location) -> Table:
+        """Sources with one location and the same credentials share what has been read."""
+        key = format, location
+        return self._tables.get(key) or self._tables.setdefault(key, open_table(format, location))
 
     async def add(self, source: Source, xid: int) -> int:
         """Commits at once. The row is kept while transaction `xid` is open, and then while a link names it."""
-        [(source_id,)] = await self._service.fetch(
-            "INSERT INTO pgmoor.sources (format, location, column_ids, attacher, attacher_oid, attach_xid)"
-            " VALUES (%s, %s, %s, %s, %s, %s::xid8) RETURNING id",
-            source.format,
-            source.location,
-            None if source.column_ids is None else list(source.column_ids),
-            source.attacher,
-            source.attacher_oid,
-            str(xid),
-        )
-        self._known[source_id] = source, self.table(source.format, source.location)
-        return int(source_id)
+        location, options = source.location, dict(source.location.options)
+        row: dict[str, tuple[str, object]] = {
+            "format": ("text", source.format),
+            "location": ("text", location.url),
+            "options": ("bytea", secrets.pack(options)),
+            "ambient": ("bool", location.ambient),
+            "shown_options": ("text", secrets.masked(options)),
+            "column_ids": ("text[]", None if source.column_ids is None else list(source.column_ids)),
+            "attacher": ("name", source.attacher),
+            "attacher_oid": ("oid", source.attacher_oid),
+            "base": ("int8", source.base),
+            "version": ("text", source.version),
+            "attach_xid": ("int8", xid),
+        }
+        source_id = await self._service.store("pgmoor.sources", row)
+        self._known[source_id] = source, self.table(source.format, location)
+        return source_id
 
     async def get(self, source_id: int) -> tuple[Source, Table]:
         if source_id not in self._known:
-            rows = await self._service.fetch(
-                "SELECT format, location, column_ids, attacher, attacher_oid FROM pgmoor.sources WHERE id = %s",
-                source_id,
-            )
-            if not rows:
+            if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 message = f"pgmoor has no source number {source_id}"
                 raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
-            format, location, ids, *attacher = rows[0]
-            source = Source(format, location, None if ids is None else tuple(ids), *attacher)
+            format, url, options, ambient, ids, *rest = rows[0]
+            location = Location(url, tuple(secrets.unpack(options).items()), ambient)
+            source = Source(format, location, None if ids is None else tuple(ids), *rest)
             self._known[source_id] = source, self.table(format, location)
         return self._known[source_id]
+
+    async def read(self, source_id: int) -> Snapshot:
+        source, table = await self.get(source_id)
+        return await asyncio.to_thread(table.snapshot, source.version)
 
     async def collect(self, live: frozenset[int]) -> None:
         """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
@@ -80,16 +102,16 @@ class Sources:
 class Pins:
     """One backend's snapshots, so that the gateway and the scan endpoint read the same files."""
 
-    def __init__(self, sources: Sources, backend_pid: int) -> None:
+    def __init__(self, sources: Sources, read: Callable[[int], Awaitable[Snapshot]], backend_pid: int) -> None:
         self.backend_pid = backend_pid
         self._sources = sources
+        self._read = read
         self._snapshots: dict[int, Snapshot] = {}
 
     async def snapshot(self, source_id: int) -> Snapshot:
         pinned = self._snapshots  # a load that ends after clear() must not pin for the next transaction
         if source_id not in pinned:
-            _, table = await self._sources.get(source_id)
-            pinned.setdefault(source_id, await asyncio.to_thread(table.snapshot))
+            pinned.setdefault(source_id, await self._read(source_id))
         return pinned[source_id]
 
     async def readable_snapshot(self, source_id: int) -> Snapshot:

@@ -8,6 +8,7 @@ import os
 import selectors
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -20,12 +21,14 @@ from psycopg.pq.abc import PGresult
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.server.home import Home
 from pgmoor.server.lease import Lease
+from pgmoor.sql.lexer import tokenize
 
 Target = str | os.PathLike[str]
 
 _TICK_SECONDS: Final = 0.1
 _CHUNK_ROWS: Final = 10_000
 _COPY_BYTES: Final = 1 << 16
+_WORKING_FOLDER: Final = "SELECT pg_catalog.set_config('pgmoor.working_folder', $1, false)"  # for relative paths
 
 
 class Session:
@@ -69,6 +72,9 @@ class Session:
         """
         with _as_sql_errors():
             try:
+                if any(token.key == "attach" for token in islice(tokenize(statement), 1)):
+                    self._send(_WORKING_FOLDER, [os.getcwd()])
+                    list(self._results(None, None))
                 self._send(statement, values)
                 if chunked:
                     self.connection.pgconn.set_chunked_rows_mode(_CHUNK_ROWS)

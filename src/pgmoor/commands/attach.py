@@ -1,26 +1,26 @@
 """ATTACH TABLE."""
 
 import asyncio
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from pgmoor.catalog import links
+from pgmoor.catalog import hidden, links
+from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.base import Caller, Context, Outcome
-from pgmoor.commands.session import Name, fetch_row, is_true, read_name, run_as_owner
+from pgmoor.commands.connections import locate
+from pgmoor.commands.parameters import read_connection
+from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, read_name, require_attacher, run_as_owner
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.formats import recognise
+from pgmoor.lake.formats import detect
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 
-USAGE = "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location'."
+USAGE = "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]."
 _DONE = Outcome("ATTACH TABLE")
-_CALLER = """
-SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
-       pg_catalog.current_setting('transaction_read_only')
-"""
 _OWNER_MAY_CREATE = (
     "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'CREATE')"
     " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
@@ -31,21 +31,15 @@ _OWNER_MAY_CREATE = (
 class Attach:
     name: Name
     column_names: tuple[str, ...] | None
-    location: str
+    location: str = field(repr=False)
     if_not_exists: bool = False
+    options: Options = field(default_factory=dict, repr=False)
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: Context) -> Outcome:
         caller, catalog = context.caller, context.catalog
-        role, role_oid, is_admin, read_only = await fetch_row(caller, _CALLER)
-        if read_only == "on":
-            raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, "cannot execute ATTACH TABLE in a read-only transaction")
-        if is_admin != "t":  # before any look at the disk, so that errors say nothing about it
-            raise SqlError(
-                SqlState.INSUFFICIENT_PRIVILEGE,
-                "permission denied to attach a path on the server",
-                f"An administrator can attach it and grant SELECT, or run GRANT pgmoor_admin TO {identifier(role)}.",
-            )
+        attacher = await require_attacher(caller, _DONE.tag)
+        location = await locate(context, attacher, await self._absolute(caller), self.options)
         schema, name = await self._schema(context), self.name[-1]
         table = identifier(schema, name)
         if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table):
@@ -55,17 +49,29 @@ class Attach:
             caller.notice(f'relation "{name}" already exists, skipping')
             return _DONE
 
-        format, location = recognise(self.location)
+        format = await asyncio.to_thread(detect, location)
         lake_table = catalog.sources.table(format, location)
-        columns = self._choose(await asyncio.to_thread(lake_table.snapshot))
+        snapshot = await asyncio.to_thread(lake_table.snapshot)
+        ids = tuple(column.id for column in self._choose(snapshot))
         if not catalog.installation.superuser:
             await _admit_owner(caller, schema)
-        ids = None if self.column_names is None else tuple(column.id for column in columns)
-        [xid] = await fetch_row(caller, "SELECT pg_catalog.pg_current_xact_id()")
-        source = await catalog.register(name, Source(format, location, ids, role, int(role_oid)), columns, int(xid))
-        grant = f"GRANT SELECT ON {table} TO {identifier(role)} WITH GRANT OPTION"
-        await run_as_owner(context, [*links.create(table, source, links.shape_of(source, columns)), grant])
+        source = Source(format, location, ids if self.column_names else None, attacher.role, attacher.oid)
+        outline = links.Outline.of(source, snapshot)
+        source_id = await catalog.register(name, source, outline, await current_xid(caller))
+        steps = [
+            *links.create(table, source_id, links.shape_of(source_id, outline.columns)),
+            *links.comment(table, {}, outline.comments),
+            f"GRANT SELECT ON {table} TO {identifier(attacher.role)} WITH GRANT OPTION",
+        ]
+        await run_as_owner(context, steps)
         return _DONE
+
+    async def _absolute(self, caller: Caller) -> str:
+        """pgmoor's own clients say where they are working. For others, a relative path is the server's."""
+        if "://" in self.location or not self.location:
+            return self.location
+        [folder] = await fetch_row(caller, "SELECT pg_catalog.current_setting('pgmoor.working_folder', true)")
+        return os.path.join(folder, self.location)
 
     async def _schema(self, context: Context) -> str:
         """Where the table goes, once it is clear that the caller could create a table there."""
@@ -77,7 +83,7 @@ class Attach:
         if not schema:
             message = "no schema has been selected to create in"
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "Write schema.name, or set search_path.")
-        if schema.startswith("pg_") or schema == "pgmoor_retired":
+        if schema.startswith("pg_") or schema in ("pgmoor_retired", hidden.SCHEMA):
             message = f'cannot attach a table in schema "{schema}"'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use an ordinary, permanent schema.")
         if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE')", schema):
@@ -136,8 +142,6 @@ def parse(statement: Statement) -> Attach:
             columns.append(reader.name("a column name"))
         reader.expect(")")
     location = reader.string("the location, in single quotes")
-    if reader.at("connection"):
-        message = "CONNECTION is not supported"
-        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Give a path on the server, or a file:// URL.")
+    options = read_connection(reader)
     reader.finish()
-    return Attach(name, tuple(columns) or None, location, if_not_exists)
+    return Attach(name, tuple(columns) or None, location, if_not_exists, options)

@@ -1,22 +1,31 @@
 """Which statements pgmoor runs itself."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
-from pgmoor.commands import attach, drop, readonly, settings
+from pgmoor.commands import attach, connections, drop, parameters, readonly, settings, show
 from pgmoor.commands.base import Command
 from pgmoor.sql.statements import Statement
 
-# A statement with one of these words may be a command although it names no attached table.
-KEYWORDS = frozenset({"attach", "pgmoor"})
+# A statement with one of these words may be a command, or hold a secret, although it names no attached table.
+KEYWORDS = frozenset({"attach", "pgmoor", "connection", "connections", "storage_type", "show"})
+
+# The statements that PostgreSQL does not have, by their first words.
+_OWN: dict[tuple[str, ...], Callable[[Statement], Command]] = {
+    ("attach",): attach.parse,
+    show.OPENING: show.parse,
+    **dict.fromkeys(connections.OPENINGS, connections.parse),
+}
 
 
 def parse(statement: Statement, names: Container[str]) -> Command | None:
     """`names` are the catalog's. Raises a syntax error only for statements that PostgreSQL does not have."""
-    if statement.begins("attach"):
-        return attach.parse(statement)
+    for opening, parser in _OWN.items():
+        if statement.begins(*opening):
+            return parser(statement)
+    parameters.refuse_strays(statement)
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
 
 
 def is_own(statement: Statement) -> bool:
     """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
-    return statement.begins("attach")
+    return any(statement.begins(*opening) for opening in _OWN)

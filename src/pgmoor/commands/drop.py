@@ -4,12 +4,18 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
+from pgmoor.catalog import hidden
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.session import Link, Name, find_link, is_true, read_name, run_as_owner
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
+
+_DERIVED = """
+SELECT schema, name, hidden FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source
+WHERE (retired OR hidden) AND coalesce(s.base, s.id) = ANY (%s)
+"""
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,13 @@ class Drop:
         behaviour = " CASCADE" * self.cascade
         if others := [identifier(*name) for name, link in found.items() if not link]:
             await context.caller.fetch(f"{self.tag} {'IF EXISTS ' * self.if_exists}{', '.join(others)}{behaviour}")
-        # Views over a table's earlier shapes depend on it just as much.
-        retired = await context.catalog.service.fetch(
-            "SELECT schema, name FROM pgmoor.links WHERE retired AND source = ANY (%s)",
-            [link.source for link in attached],
-        )
-        tables = [identifier(link.schema, link.name) for link in attached] + [identifier(*row) for row in retired]
+        # Views over a table's earlier shapes and past versions depend on it just as much.
+        derived = await context.catalog.service.fetch(_DERIVED, [link.source for link in attached])
+        steps = [step for _, name, is_hidden in derived if is_hidden for step in hidden.drop(name, behaviour)]
+        tables = [identifier(link.schema, link.name) for link in attached]
+        tables += [identifier(schema, name) for schema, name, is_hidden in derived if not is_hidden]
         # IF EXISTS, since a cascade from the other tables may have taken one already.
-        await run_as_owner(context, [f"DROP FOREIGN TABLE IF EXISTS {', '.join(tables)}{behaviour}"])
+        await run_as_owner(context, [*steps, f"DROP FOREIGN TABLE IF EXISTS {', '.join(tables)}{behaviour}"])
         return Outcome(self.tag)
 
 

@@ -4,10 +4,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pgmoor.commands.base import Caller, Context
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 
 Name = tuple[str, ...]  # a relation, perhaps after its schema and database
+_ATTACHER = """
+SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
+       pgmoor.may_attach(), pg_catalog.current_setting('transaction_read_only')
+"""
+
+
+class Attacher(NamedTuple):
+    role: str
+    oid: int
+    is_admin: bool
 
 
 class Link(NamedTuple):
@@ -29,6 +40,21 @@ async def fetch_row(caller: Caller, sql: str, *params: str | None) -> list[str]:
 
 async def is_true(caller: Caller, expression: str, *params: str | None) -> bool:
     return await fetch_row(caller, f"SELECT {expression}", *params) == ["t"]
+
+
+async def require_attacher(caller: Caller, verb: str) -> Attacher:
+    role, oid, is_admin, may_attach, read_only = await fetch_row(caller, _ATTACHER)
+    if read_only == "on":
+        raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, f"cannot execute {verb} in a read-only transaction")
+    if may_attach != "t":
+        hint = f"An administrator can run GRANT pgmoor_attacher TO {identifier(role)}."
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied to {verb.lower()}", hint)
+    return Attacher(role, int(oid), is_admin == "t")
+
+
+async def current_xid(caller: Caller) -> int:
+    [xid] = await fetch_row(caller, "SELECT pg_catalog.pg_current_xact_id()")
+    return int(xid)
 
 
 async def find_link(caller: Caller, name: Name) -> Link | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
@@ -14,13 +14,18 @@ from pgmoor.gateway.explain import Explain
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.reports import Options
+from pgmoor.gateway.rewriting import Rewriter, Scope, Trail, has_parameters, locating, rewrite
+from pgmoor.gateway.travel import FuseSnapshot, TimeTravel
 from pgmoor.gateway.triggers import Triggers
-from pgmoor.sql.lexer import Kind, Token
+from pgmoor.sql.lexer import Token
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.references import table_references
 from pgmoor.sql.statements import Statement
 from pgmoor.wire.backend import Field
 from pgmoor.wire.frontend import Bind, spread
+
+# In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
+REWRITERS: tuple[Rewriter, ...] = (FuseSnapshot(), TimeTravel())
 
 _QUERIES = ("select", "with", "values", "table", "(")
 _WRITES = ("into", "update", "delete")  # which the guard cannot hold; a column of such a name only costs speed
@@ -33,10 +38,16 @@ class Action:
     command: Command | None = None
     query: str | None = None  # to push down
     explain: Options | None = None
+    rewritable: bool = False  # if so, what to do is known only after Actions.ready
+    trail: Trail = field(default_factory=Trail)
+
+    @property
+    def is_rewritten(self) -> bool:
+        return bool(self.trail.passes)
 
     @property
     def is_plain(self) -> bool:
-        return not (self.sources or self.command)
+        return not (self.sources or self.command or self.rewritable)
 
     @property
     def is_foreign(self) -> bool:
@@ -50,10 +61,17 @@ class Actions:
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
+        self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
 
-    def classify(self, statement: Statement) -> Action:
+    def concern(self, sql: bytes) -> bool:
+        return self.triggers.matches(sql) or (bool(self._executable) and b"execute" in sql.lower())
+
+    def classify(self, statement: Statement, rewriters: Sequence[Rewriter] = REWRITERS) -> Action:
         names = self.triggers.names
-        if command := dispatch.parse(statement, names):
+        command = dispatch.parse(statement, names)
+        if not dispatch.is_own(statement) and any(rewriter.wants(statement, names) for rewriter in rewriters):
+            return Action(statement, rewritable=True)
+        if command:
             return Action(statement, command=command)
         tokens = statement.tokens
         sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in table_references(tokens)))
@@ -62,6 +80,8 @@ class Actions:
         if reader.accept("explain"):
             with suppress(SqlError):
                 options = Options.read(reader)
+        if reader.accept("execute") and (name := reader.peek()):
+            return Action(statement, self._executable.get(name.value, frozenset()))
         body = tokens[reader.index :]
         if not sources or not _is_query(body) or (options and options.on("generic_plan")):
             return Action(statement, sources)
@@ -75,10 +95,21 @@ class Actions:
             reader.index = keys.index("view") + 1
             with suppress(SqlError):
                 self.triggers.expect(clip(reader.dotted_name()[-1]), sources)
+        elif keys[0] == "prepare" and sources:
+            self._executable[tokens[1].value] = sources
         elif keys[0] == "alter" and [token.key for token in tokens[-3:-1]] == ["rename", "to"] and len(tokens) > 4:
             self.triggers.expect(clip(tokens[-1].value), self.triggers.names.get(tokens[-4].value, ()))
 
-    async def pin(self, action: Action) -> None:
+    async def ready(self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None) -> Action:
+        """What to do for one run of the statement: it is rewritten, and its tables are pinned."""
+        if action.rewritable:
+            scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
+            statement, trail = await rewrite(action.statement, REWRITERS, scope)
+            action = replace(self.classify(statement, ()), trail=trail)
+        await self._pin(action)
+        return action
+
+    async def _pin(self, action: Action) -> None:
         """Fix the snapshots that the statement reads, and bring the tables' columns in line with them."""
         if action.sources and self.caller.backend.status != b"E":
             pins = self.catalog.pins(self.caller.pid)
@@ -92,14 +123,11 @@ class Actions:
         caller = self.caller
         if action.query is None or caller.backend.status == b"E":
             return None
-        if bind:
-            types, fields = await caller.describe(bind.statement)
-        elif any(token.kind is Kind.PARAMETER for token in action.statement.tokens):
+        if not bind and has_parameters(action.statement.tokens):
             return None
-        else:
-            # Spaces in place of what came before keep an error's position true.
-            text = " " * action.statement.start + action.statement.text
-            types, fields = await caller.describe(SCRATCH, caller.parse(SCRATCH, text))
+        with locating(action.trail.origin):
+            first = [] if bind else caller.parse(SCRATCH, action.statement.padded)
+            types, fields = await caller.describe(bind.statement if bind else SCRATCH, first)
         request = Request(action.query, types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
         if action.explain is None:
             portal = await self.pushdown.open(request, fields, extended=bind is not None)
@@ -124,7 +152,7 @@ class Actions:
                 return bytes([value]) if binary else b"ft"[value : value + 1]
             return None if value is None else value.encode(self.caller.codec, "replace")
 
-        described = [field._replace(format=code) for field, code in zip(fields, formats, strict=False)]
+        described = [each._replace(format=code) for each, code in zip(fields, formats, strict=False)]
         return Portal(described or None, FixedRows([list(map(encode, row, formats)) for row in rows]), tag)
 
 

@@ -38,12 +38,13 @@ class Backend(asyncio.Protocol):
         self.capturing = False
         self.hiding = b""  # kinds of message that are not relayed
         self.errors = 0
+        self.readies = 0  # ReadyForQuery messages so far
         self.copying = False  # COPY FROM is waiting for the client's data
         self.relocate: Callable[[int], int] | None = None  # maps an error's position to the client's own text
         self.client_paused = False
 
         self._awaited = 0  # ReadyForQuery messages
-        self._unsynced = False
+        self.unsynced = False
         self._syncs_since_run = 0
         self._closes_sent = self._closes_seen = 0
         self._barrier = False
@@ -92,14 +93,14 @@ class Backend(asyncio.Protocol):
         if kind == b"S" or kind == b"Q" or kind == b"F":
             self._awaited += 1
             self._syncs_since_run = self._syncs_since_run + 1 if kind == b"S" else 0
-            self._unsynced = self.started = False
+            self.unsynced = self.started = False
             self._closes_sent = 0
         elif kind == b"c" or kind == b"f":  # during COPY FROM, PostgreSQL ignored these
             self._awaited = max(self._awaited - self._syncs_since_run, 0)
-            self._unsynced |= self._syncs_since_run > 0
+            self.unsynced |= self._syncs_since_run > 0
             self._syncs_since_run = 0
         elif kind != b"d":
-            self._unsynced = True
+            self.unsynced = True
             self._closes_sent += kind == b"C"
             if kind == b"B" or kind == b"E":
                 self.started = True
@@ -112,11 +113,11 @@ class Backend(asyncio.Protocol):
     async def settle(self) -> None:
         """Wait until PostgreSQL has answered all that was relayed, or has failed and will not."""
         await self._until(lambda: not self._awaited)
-        if self._unsynced and not self.failed:
+        if self.unsynced and not self.failed:
             self._barrier = True
             self.write(_BARRIER)
             await self._until(lambda: not self._barrier or self.failed)
-        self._barrier = self._unsynced = False
+        self._barrier = self.unsynced = False
 
     async def receive(self) -> Message | Rows:
         """The next captured message, or run of DataRow messages."""
@@ -182,6 +183,7 @@ class Backend(asyncio.Protocol):
         if kind == 90:  # ReadyForQuery
             self.status, self.failed, self._closes_seen, self.copying = body, False, 0, False
             if not self.capturing:
+                self.readies += 1
                 self._awaited -= self._awaited > 0
                 if body == b"I":
                     self.on_event("idle")

@@ -64,6 +64,10 @@ class Caller:
         encoding = self.backend.parameters.get("client_encoding", "UTF8")
         return _CODECS.get(encoding) or encoding.replace("WIN", "cp").replace("LATIN", "l")
 
+    @property
+    def standard_strings(self) -> bool:
+        return self.backend.parameters.get("standard_conforming_strings") != "off"
+
     def encode(self, text: str) -> bytes:
         return text.encode(self.codec, "surrogateescape")
 
@@ -151,9 +155,11 @@ class Caller:
     async def fetch(self, sql: str, *params: str | None, keep: bool = False) -> list[tuple[str | None, ...]]:
         return self.values(await self.exchange(self.call(sql, *params, keep=keep)))
 
-    async def describe(self, name: bytes, first: Sequence[bytes] = ()) -> tuple[tuple[int, ...], tuple[Field, ...]]:
+    async def describe(
+        self, name: bytes, first: Sequence[bytes] = (), quiet: bool = True
+    ) -> tuple[tuple[int, ...], tuple[Field, ...]]:
         """A prepared statement's parameter types and result columns."""
-        answer = await self.exchange([*first, frontend.describe(STATEMENT, name)], quiet=True, own=True)
+        answer = await self.exchange([*first, frontend.describe(STATEMENT, name)], quiet=quiet, own=True)
         fields = replies.read_row_description(answer.body(b"T") or b"\0\0")
         return Body(answer.body(b"t") or b"\0\0").numbers(4), fields
 

@@ -7,16 +7,16 @@ Bind, which is when a query takes its snapshot.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import replace
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
 from pgmoor.gateway.portals import FixedRows, Portal
+from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.script import Script
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
-from pgmoor.wire.framing import Body, Message
+from pgmoor.wire.framing import Body, Framer, Message
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe, spread
 
 _LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
@@ -25,38 +25,38 @@ _STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE in a pushed-down 
 
 
 class Router:
-    def __init__(self, actions: Actions, write: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(self, actions: Actions, write: Callable[[bytes], Awaitable[None]], upcoming: Framer) -> None:
         self.actions = actions
         self.caller = actions.caller
         self.backend = actions.caller.backend
         self.write = write
-        self.statements: dict[bytes, Action] = {}
+        self.upcoming = upcoming  # the client's later messages
+        self.prepared = PreparedStatements(actions)
         self.portals: dict[bytes, Portal] = {}
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
-        self._pinned: Action | None = None  # by its Parse, for the Bind that follows
 
     def wants(self, message: Message) -> bool:
         kind, body = message
         if kind == b"Q":
-            return bool(self.portals) or self.actions.triggers.matches(body)
+            # After an error in unsynced messages PostgreSQL skips even this, and sends no ReadyForQuery for it.
+            return self.backend.unsynced or bool(self.portals) or self.actions.concern(body)
         if kind == b"P":
             name, _, rest = body.partition(b"\0")
-            return name in self.statements or self.actions.triggers.matches(rest[: rest.find(b"\0")])
+            return name in self.prepared.by_name or self.actions.concern(rest[: rest.find(b"\0")])
         if kind not in b"BEDC":
             return False
         if self.portals or self.commands:
             return True
-        if not self.statements or kind == b"E":
+        if not self.prepared.by_name or kind == b"E":
             return False
         if kind == b"B":
-            return b"".join(body.split(b"\0", 2)[1:2]) in self.statements
-        return body[:1] == STATEMENT and body[1:-1] in self.statements
+            return b"".join(body.split(b"\0", 2)[1:2]) in self.prepared.by_name
+        return body[:1] == STATEMENT and body[1:-1] in self.prepared.by_name
 
     def end_transaction(self) -> None:
         while self.portals:
             self.portals.popitem()[1].source.close()
         self.commands.clear()
-        self._pinned = None
 
     async def handle(self, message: Message) -> None:
         await self.backend.settle()
@@ -82,10 +82,9 @@ class Router:
 
     async def _classify(self, sql: bytes) -> list[Action]:
         def classify() -> list[Action]:
-            standard = self.backend.parameters.get("standard_conforming_strings") != "off"
-            return [self.actions.classify(statement) for statement in split(self.caller.decode(sql), standard)]
+            return list(map(self.actions.classify, split(self.caller.decode(sql), self.caller.standard_strings)))
 
-        if not self.actions.triggers.matches(sql):
+        if not self.actions.concern(sql):
             return []
         return await asyncio.to_thread(classify) if len(sql) > _LONG_SQL else classify()
 
@@ -112,18 +111,12 @@ class Router:
     async def _parse(self, body: bytes) -> bool:
         parse = Parse.decode(body)
         if not parse.name:
-            self.statements.pop(b"", None)
+            self.prepared.by_name.pop(b"", None)
         actions = await self._classify(parse.sql)
         if len(actions) > 1 and any(action.is_foreign for action in actions):
             raise SqlError(SqlState.SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement")
         action = actions[0] if len(actions) == 1 and not actions[0].is_plain else None
-        if action:
-            await self.actions.pin(action)
-            parse = replace(parse, sql=b"") if action.is_foreign else parse
-        await self.caller.exchange([parse.encode()], own=True)
-        self.statements.pop(parse.name, None)
-        if action:
-            self.statements[parse.name] = self._pinned = action
+        await self.prepared.parse(parse, action)
         await self.write(replies.PARSE_COMPLETE)
         return True
 
@@ -132,15 +125,14 @@ class Router:
         if bind.portal and (bind.portal in self.portals or bind.portal in self.commands):
             await self.caller.exchange([*self._stand_in(bind.portal), close(PORTAL, bind.portal)])  # fails if it lives
         self._close(bind.portal)
-        if (action := self.statements.get(bind.statement)) is None:
+        if bind.statement not in self.prepared.by_name:
             return False
+        described = self.upcoming.buffer.startswith(describe(PORTAL, bind.portal))
+        action = await self.prepared.renew(bind.statement, bind, described)
         if action.command:
             await self.caller.exchange([bind.encode()], own=True)
             self.commands[bind.portal] = action, bind
         else:
-            if action is not self._pinned:
-                await self.actions.pin(action)
-            self._pinned = None
             if (portal := await self.actions.open(action, bind)) is None:
                 return False
             with ExitStack() as undo:
@@ -170,13 +162,15 @@ class Router:
         body = Body(message.body)
         target, name = body.take(1), body.string()
         if message.kind == b"C":
-            self._close(name) if target == PORTAL else self.statements.pop(name, None)
+            self._close(name) if target == PORTAL else self.prepared.by_name.pop(name, None)
             return False
         if target == PORTAL and name in self.portals:
             await self._require_alive(name)
             await self.write(self.portals[name].description())
             return True
-        action, bind = self.commands.get(name, (None, None)) if target == PORTAL else (self.statements.get(name), None)
+        action, bind = self.commands.get(name, (None, None)) if target == PORTAL else (None, None)
+        if target == STATEMENT and name in self.prepared.by_name:
+            action = await self.prepared.renew(name, None, described=True)
         if not action or not action.command or not action.command.columns:
             return False
         fields = self.actions.fields(action.command)

@@ -31,14 +31,15 @@ class Script:
         if len(actions) > 1:
             await self._check_syntax(actions)
             await self._run_all(actions)
-        elif await self._answer(actions[0]):
+        elif await self._answer(action := await self.actions.ready(actions[0])):
             self.backend.relay(_SYNC)
+        elif action.is_rewritten:
+            await self._forward(action, hiding=b"")
         else:
             return False
         return True
 
     async def _answer(self, action: Action) -> bool:
-        await self.actions.pin(action)
         command = action.command
         portal = await (self.actions.run(command, Bind(b"", b"")) if command else self.actions.open(action, None))
         if portal is None:
@@ -49,13 +50,20 @@ class Script:
         return True
 
     async def _check_syntax(self, actions: list[Action]) -> None:
-        """PostgreSQL runs no part of a malformed script. Parse checks syntax before it refuses a second statement."""
+        """PostgreSQL runs no part of a malformed script. What it cannot parse as written is left out of the check.
+
+        Parse checks syntax before it refuses a second statement, but that refusal goes to PostgreSQL's log.
+        """
         if not self.caller.can_retreat:
             return
         text = ""
         for action in actions:
-            if not action.is_foreign:
+            if not action.is_foreign and not action.rewritable:
                 text = text.ljust(action.statement.start) + action.statement.text + ";"
+        # A function takes a snapshot, and some statements must come before their transaction's first.
+        early = self.backend.status == b"T" and actions[0].statement.tokens[0].key in ("set", "lock", *_BEGINS)
+        if not text or (not early and await self._is_well_formed(text)):
+            return
         mistake = None
         with suppress(Retreat):
             async with self.caller.attempt():
@@ -68,6 +76,11 @@ class Script:
         if mistake:
             raise mistake
 
+    async def _is_well_formed(self, text: str) -> bool:
+        verdict = await self.caller.fetch("SELECT pgmoor.is_well_formed($1)", text, keep=True)
+        await self.caller.sync()
+        return verdict == [("t",)]
+
     async def _run_all(self, actions: list[Action]) -> None:
         """PostgreSQL runs a script in one transaction, unless it has its own BEGIN or COMMIT. So does this."""
         backend = self.backend
@@ -78,19 +91,19 @@ class Script:
             first = statement.tokens[0].key
             controls = first in _BEGINS + _ENDS or (statement.begins("prepare", "transaction"))
             if backend.status in b"I?" and not controls:
-                await self._forward("BEGIN", hidden=True)
+                await self._control("BEGIN")
                 implicit = True
             adopts = implicit and first in _BEGINS
             if implicit and _needs_block(statement):
-                await self._forward("ROLLBACK", hidden=True)  # so that PostgreSQL refuses it in its own words
+                await self._control("ROLLBACK")  # so that PostgreSQL refuses it in its own words
                 implicit = False
             elif implicit and first in _ENDS:
                 warning = SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")
                 await self.write(replies.report(warning, "WARNING", self.caller.codec))
             implicit = implicit and not controls
             try:
-                if not await self._answer(action):
-                    failed = await self._forward(statement.text, statement.start, quiet=adopts)
+                if not await self._answer(ready := await self.actions.ready(action)):
+                    failed = await self._forward(ready, b"ZS" + b"N" * adopts)
             except SqlError as error:
                 await self.report(error)
                 await self.caller.sync()
@@ -98,17 +111,23 @@ class Script:
             if failed:
                 break
         if implicit:
-            await self._forward("ROLLBACK" if failed else "COMMIT", hidden=True)
+            await self._control("ROLLBACK" if failed else "COMMIT")
         for name, value in backend.parameters.items():  # as PostgreSQL does, report only the changes that last
             if value != before.get(name):
                 await self.write(replies.parameter_status(name, value))
         backend.relay(_SYNC)
 
-    async def _forward(self, sql: str, offset: int = 0, hidden: bool = False, quiet: bool = False) -> bool:
-        """Relay one statement and its answer, but not its ReadyForQuery. Says whether it failed."""
+    async def _control(self, sql: str) -> None:
+        await self._relay(sql, b"ZSC", None)
+
+    async def _forward(self, action: Action, hiding: bytes) -> bool:
+        start = action.statement.start
+        return await self._relay(action.statement.text, hiding, lambda position: action.trail.origin(position + start))
+
+    async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
+        """Relay one statement and its answer, but for the kinds of message in `hiding`. Says whether it failed."""
         backend = self.backend
-        backend.hiding = b"ZS" + b"C" * hidden + b"N" * quiet
-        backend.relocate = lambda position: position + offset
+        backend.hiding, backend.relocate = hiding, relocate
         errors = backend.errors
         try:
             backend.relay(Message(b"Q", self.caller.encode(sql) + b"\0"))

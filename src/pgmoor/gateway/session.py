@@ -170,14 +170,14 @@ class Session(asyncio.Protocol):
         ) == shared.catalog.database and "replication" not in parameters:
             caller = Caller(backend, self._send)
             pushdown = Pushdown(caller, shared.catalog, shared.engine, self.interrupts)
-            self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write)
+            self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
 
     def _on_event(self, event: str) -> None:
         if not self.router:
             return
         actions = self.router.actions
         if event == "forgot":
-            self.router.statements = {name: a for name, a in self.router.statements.items() if not name}
+            self.router.prepared.forget_named()
             actions.caller.forget()
             actions.pushdown.analyzer.forget()
         elif event == "idle":

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterable
 
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.commands.dispatch import KEYWORDS
+from pgmoor.commands import dispatch
+from pgmoor.gateway import travel
 
 _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
 _RECENT_SECONDS = 600
@@ -40,7 +41,7 @@ class Triggers:
         if known is not self._basis:
             recent = {name: sources | known.get(name, frozenset()) for name, (_, sources) in self._recent.items()}
             self._basis, self._names = known, known | recent
-            self._words = frozenset(map(_word, (*self._names, *KEYWORDS)))
+            self._words = frozenset(map(_word, (*self._names, *dispatch.KEYWORDS, *travel.KEYWORDS)))
 
 
 def _word(name: str) -> bytes:

@@ -1,35 +1,22 @@
 """Finds where a statement names tables, from its tokens alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pgmoor.sql.lexer import Token
+from pgmoor.sql.lexer import Kind, Token
 
 _ENDS_FROM = frozenset(
-    [
-        "where",
-        "group",
-        "having",
-        "window",
-        "order",
-        "limit",
-        "offset",
-        "fetch",
-        "for",
-        "union",
-        "intersect",
-        "except",
-        "returning",
-        "set",
-        "when",
-        "select",
-        "values",
-        "to",
-    ]
+    {"where", "group", "having", "window", "order", "limit", "offset", "fetch", "for", "returning"}
+    | {"union", "intersect", "except"}
 )
-_BEGINS_QUERY = frozenset({"select", "values", "with", "table", "insert", "update", "delete", "merge"})
-_FROM_OWNERS = frozenset({"select", "update", "delete"})
-_WRITE_TARGETS = frozenset({("insert", "into"), ("merge", "into")})
+_FOLLOWS_TABLE = _ENDS_FROM | frozenset(
+    {"join", "inner", "left", "right", "full", "cross", "natural", "on", "using", "tablesample", "with", "into"}
+)
+_READS = frozenset({"select", "values", "with", "table"})
+_WRITES = frozenset({"insert", "update", "delete", "merge"})
+_BEFORE_STATEMENT = frozenset({"", "(", ")", ";", "as", "explain", "analyze", "analyse", "verbose", "atomic"})
+_BEFORE_TABLE = _BEFORE_STATEMENT | {"union", "intersect", "except", "all", "distinct", "for"}
+_SOURCES = ("from", "join", "using", "table")  # where a name can be a CTE's, or a function's
 
 
 @dataclass(frozen=True)
@@ -37,105 +24,168 @@ class Reference:
     first: int  # token indexes, the last one included
     last: int
     parts: tuple[Token, ...]
-    clause: str  # the keyword that introduced it: from, join, using, into, update, table, copy or truncate
+    clause: str  # what introduced it: from, join, using, table, into, update, delete, copy or truncate
+    called: bool = False  # it is a function
 
 
 @dataclass
 class _Level:
-    """The inside of one pair of parentheses."""
+    """The inside of one pair of brackets."""
 
     command: str = ""
-    clause: str = ""  # while commas separate tables
-    ctes: set[str] = field(default_factory=set)
-    in_with: bool = False
-    recursive: bool = False
-    pending: str | None = None  # a CTE whose name is not visible until its body ends
+    listing: str = ""  # the clause, while commas separate tables
+    may_use: bool = False  # the next USING is that of DELETE or MERGE, not a join's
+    ctes: dict[str, int] = field(default_factory=dict)  # each is visible after the token with this index
 
 
-def table_references(tokens: list[Token]) -> Iterator[Reference]:
-    """Leaves out references to the statement's own CTEs, and functions in FROM."""
-    levels = [_Level()]
-    expecting = ""
-    index = 0
-
-    def key_at(position: int) -> str:
-        return tokens[position].key if 0 <= position < len(tokens) else ""
-
-    while index < len(tokens):
-        token, level = tokens[index], levels[-1]
-        before = key_at(index - 1)
-        key = "" if before in (".", "as") and token.is_name and not _opens_query(token, before, level) else token.key
-        if expecting and key in ("only", "lateral", "table" * (expecting == "truncate") or "only"):
-            pass
-        elif expecting and token.is_name and key not in _BEGINS_QUERY - {"insert", "update", "delete", "merge"}:
-            last = index
-            while key_at(last + 1) == "." and last + 2 < len(tokens) and tokens[last + 2].is_name:
-                last += 2
-            called = key_at(last + 1) == "(" and expecting not in ("into", "copy")
-            shadowed = (
-                last == index and expecting not in ("into", "update") and any(token.value in v.ctes for v in levels)
-            )
-            if not called and not shadowed and (key, key_at(index + 1)) != ("rows", "from"):
-                yield Reference(index, last, tuple(tokens[index : last + 1 : 2]), expecting)
-            index, expecting = last, ""
-        elif key in ("(", "["):
-            nested = (expecting in ("from", "join", "using") and before != "using") or level.command in (
-                "delete",
-                "merge",
-            )
-            levels.append(_Level(clause="from" if expecting and nested else ""))
-            expecting = "from" if expecting and nested else ""
-        elif key in (")", "]"):
-            levels, expecting = levels[:-1] or levels, ""
-        else:
-            expecting = _advance(level, key, token, before, key_at(index - 2), index)
-        index += 1
+def table_references(tokens: Sequence[Token]) -> Iterator[Reference]:
+    """Leaves out references to the statement's own CTEs."""
+    return (reference for reference in _Walk(tokens).references() if not reference.called)
 
 
-def _opens_query(token: Token, before: str, level: _Level) -> bool:
-    """After AS a keyword is a label, unless it begins the query of CREATE ... AS or PREPARE ... AS."""
-    return before == "as" and not level.command and token.key in _BEGINS_QUERY
+def table_functions(tokens: Sequence[Token]) -> Iterator[Reference]:
+    return (reference for reference in _Walk(tokens).references() if reference.called)
 
 
-def _advance(level: _Level, key: str, token: Token, before: str, earlier: str, index: int) -> str:
-    """Follows one token. Gives the clause, if a table's name comes next."""
-    if level.in_with and before in ("with", ",", "recursive") and token.is_name and key != "recursive":
-        level.recursive |= before == "recursive"
-        level.pending = token.value
-        level.ctes.update([token.value] * level.recursive)
+def closing(tokens: Sequence[Token], opening: int) -> int:
+    """The index of the parenthesis that closes the one at `opening`; past the end if none does."""
+    depth = 0
+    for index in range(opening, len(tokens)):
+        depth += (tokens[index].key == "(") - (tokens[index].key == ")")
+        if depth == 0:
+            return index
+    return len(tokens)
+
+
+def has_alias(tokens: Sequence[Token], last: int) -> bool:
+    """Whether the table whose last token has this index is given another name."""
+    return any(token.is_name and token.key not in _FOLLOWS_TABLE for token in tokens[last + 1 : last + 2])
+
+
+class _Walk:
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self.tokens = tokens
+        self.levels = [_Level()]
+
+    def key(self, index: int) -> str:
+        """Empty outside the statement, and "?" for data."""
+        return (self.tokens[index].key or "?") if 0 <= index < len(self.tokens) else ""
+
+    def is_name(self, index: int) -> bool:
+        return index < len(self.tokens) and self.tokens[index].is_name
+
+    def references(self) -> Iterator[Reference]:
+        if self.key(0) in ("grant", "revoke"):
+            return
+        index, clause = 0, ""  # the clause, while a table comes next
+        while index < len(self.tokens):
+            key = self.key(index)
+            if clause and self._is_filler(index, clause):
+                pass
+            elif clause and self.is_name(index) and not self._opens_subquery(index):
+                reference = self._reference(index, clause)
+                if not self._is_cte(reference):
+                    yield reference
+                index, clause = reference.last, ""
+            elif key in ("(", "["):
+                clause = "" if clause == "copy" else clause
+                self.levels.append(_Level())
+            elif key in (")", "]"):
+                self.levels, clause = self.levels[:-1] or self.levels, ""
+            elif self._is_label(index):
+                clause = ""
+            else:
+                clause = self._advance(index)
+            index += 1
+
+    def _is_filler(self, index: int, clause: str) -> bool:
+        key = self.key(index)
+        return key in ("only", "lateral") or (clause, key) in (("truncate", "table"), ("copy", "binary"))
+
+    def _opens_subquery(self, index: int) -> bool:
+        key, after = self.key(index), self.key(index + 1)
+        return (key in _READS and (key != "values" or after == "(")) or (key, after) == ("rows", "from")
+
+    def _is_label(self, index: int) -> bool:
+        """After AS a keyword is a name, unless it begins the query of CREATE ... AS or PREPARE ... AS."""
+        before = self.key(index - 1)
+        named = before == "." or (before == "as" and bool(self.levels[-1].command))
+        return named and self.tokens[index].kind is Kind.WORD
+
+    def _reference(self, first: int, clause: str) -> Reference:
+        last = first
+        while self.key(last + 1) == "." and self.is_name(last + 2):
+            last += 2
+        called = self.key(last + 1) == "(" and clause in _SOURCES
+        return Reference(first, last, tuple(self.tokens[first : last + 1 : 2]), clause, called)
+
+    def _is_cte(self, reference: Reference) -> bool:
+        if reference.called or len(reference.parts) > 1 or reference.clause not in _SOURCES:
+            return False
+        name, index = reference.parts[0].value, reference.first
+        return any(level.ctes.get(name, index) < index for level in self.levels)
+
+    def _advance(self, index: int) -> str:
+        """Follows one token. Gives the clause, if a table comes next."""
+        level, key, before = self.levels[-1], self.key(index), self.key(index - 1)
+        if key == ",":
+            return level.listing
+        if key == ";":
+            self.levels[-1] = _Level()
+        elif key == "with":
+            self._declare_ctes(index)
+        elif key == "select":
+            level.command, level.listing = key, ""
+        elif key in _WRITES and not level.command and before in _BEFORE_STATEMENT:
+            level.command, level.may_use = key, key in ("delete", "merge")
+            return key if key == "update" else ""
+        elif key == "into" and before == level.command and before in ("insert", "merge"):
+            return key
+        elif key == "from" and before == level.command == "delete":
+            return "delete"
+        elif key == "from" and level.command in ("select", "update") and not self._is_other_from(index):
+            level.listing = key
+            return key
+        elif key == "using" and level.may_use:
+            level.may_use, level.listing = False, key if level.command == "delete" else ""
+            return key
+        elif key == "join" or (key == "table" and (before in _BEFORE_TABLE or level.command == "insert")):
+            return key
+        elif key in ("copy", "truncate") and index == 0:
+            level.listing = key if key == "truncate" else ""
+            return key
+        elif key in _ENDS_FROM or (before, key) == ("on", "conflict"):
+            level.listing = ""
         return ""
-    if level.in_with and before == ")" and (key == "," or key in _BEGINS_QUERY):
-        level.ctes.update(filter(None, [level.pending]))
-        level.in_with = key == ","
-    if key == "with" and before in ("", "(", "as", ")", "explain", "analyze", "verbose", "for") and not level.clause:
-        level.in_with = True
-    elif key == "with" and before == "(":
-        level.in_with, level.clause = True, ""
-    if key in _FROM_OWNERS or key in ("insert", "merge"):
-        statement = key == "select" or before not in ("for", "do", "then", "key", "on", "grant", "revoke", ",", "or")
-        level.command = key if statement else level.command
-        level.clause = "" if key in ("select", "update") else level.clause
-        return "update" if key == "update" and statement and before not in ("before", "after", "of") else ""
-    if key == "from" and level.command in _FROM_OWNERS and not (before == "distinct" and earlier in ("is", "not")):
-        level.clause = "from" if before != "rows" or not level.clause else level.clause
-        return "from" if before != "rows" else ""
-    if key == "using" and level.command in ("delete", "merge") and not _joined(level):
-        level.clause = "using" if level.command == "delete" else ""
-        return "using"
-    if key == "join":
-        level.clause = "join"
-        return "join"
-    if (before, key) in _WRITE_TARGETS:
-        return "into"
-    if key == "table" and (before in ("", "(", "as", "union", "all", "intersect", "except", "explain", ")", "for")):
-        return "table"
-    if key in ("copy", "truncate") and index == 0:
-        level.clause = "truncate" * (key == "truncate")
-        return key
-    if key in _ENDS_FROM:
-        level.clause = ""
-    return ("from" if level.clause == "join" else level.clause) if key == "," else ""
 
+    def _is_other_from(self, index: int) -> bool:
+        earlier, before = self.key(index - 2), self.key(index - 1)
+        if before == "rows":  # which may be a column's name
+            return bool(self.levels[-1].listing) and self.key(index + 1) == "("
+        return before == "distinct" and earlier in ("is", "not")
 
-def _joined(level: _Level) -> bool:
-    return level.clause == "join"
+    def _declare_ctes(self, start: int) -> None:
+        recursive = self.key(start + 1) == "recursive"
+        name = start + 1 + recursive
+        while (end := self._cte_end(name)) is not None:
+            self.levels[-1].ctes.setdefault(self.tokens[name].value, start if recursive else end)
+            name = end + 1
+            if self.key(name) in ("search", "cycle"):  # these have commas of their own
+                while self.key(name) not in ("", "(", *_READS, *_WRITES) and not self._continues_ctes(name):
+                    name += 1
+            if self.key(name) != ",":
+                return
+            name += 1
+
+    def _continues_ctes(self, index: int) -> bool:
+        return self.key(index) == "," and self._cte_end(index + 1) is not None
+
+    def _cte_end(self, name: int) -> int | None:
+        """The last token of `name [(columns)] AS [[NOT] MATERIALIZED] (query)`, if that begins here."""
+        index = closing(self.tokens, name + 1) + 1 if self.key(name + 1) == "(" else name + 1
+        if not self.is_name(name) or self.key(index) != "as":
+            return None
+        index += 1
+        while self.key(index) in ("not", "materialized"):
+            index += 1
+        return closing(self.tokens, index) if self.key(index) == "(" else None

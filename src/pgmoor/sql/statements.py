@@ -20,6 +20,11 @@ class Statement:
     def text(self) -> str:
         return self.script[self.start : self.tokens[-1].end]
 
+    @property
+    def padded(self) -> str:
+        """With spaces in place of what came before, which keep an error's position true."""
+        return " " * self.start + self.text
+
     def begins(self, *keywords: str) -> bool:
         return tuple(token.key for token in self.tokens[: len(keywords)]) == keywords
 

@@ -1,0 +1,112 @@
+"""Keeps links in line with their sources, also for connections that bypass the gateway."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pgmoor.catalog.connections import Pool, sql_errors
+from pgmoor.catalog.links import Outline
+from pgmoor.catalog.reshape import reshape
+from pgmoor.catalog.sources import Sources
+from pgmoor.errors import SqlError
+from pgmoor.lake.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 3.0, 30.0  # seconds between polls, for a table in use and for one long idle
+_IDLE_PER_PAUSE = 20
+_PAUSE_PER_READ = 20  # so that a table which is slow to list is being listed for a twentieth of the time at most
+_MAX_POLLS = 2  # they share threads with queries
+
+
+@dataclass
+class _State:
+    link: Outline | None = None  # what the link is known to look like
+    source: Outline | None = None  # what the source last looked like
+    used: float = field(default_factory=time.monotonic)
+    checked: float = field(default_factory=time.monotonic)
+    least_pause: float = SHORTEST_PAUSE
+
+    @property
+    def due(self) -> float:
+        return self.checked + max(self.least_pause, min((self.checked - self.used) / _IDLE_PER_PAUSE, LONGEST_PAUSE))
+
+
+class Follower:
+    def __init__(self, service: Pool, sources: Sources) -> None:
+        self._service = service
+        self._sources = sources
+        self._states: dict[int, _State] = {}
+        self._polling: set[int] = set()
+
+    def _state(self, source_id: int) -> _State:
+        return self._states.get(source_id) or self._states.setdefault(source_id, _State())
+
+    def start(self, source_id: int, outline: Outline) -> None:
+        self._states[source_id] = _State(outline, outline)
+
+    def outline(self, source_id: int) -> Outline | None:
+        return self._state(source_id).link
+
+    def idle_seconds(self, source_id: int) -> float:
+        return time.monotonic() - self._state(source_id).used
+
+    def touch(self, source_id: int) -> None:
+        self._state(source_id).used = time.monotonic()
+
+    async def read(self, source_id: int) -> Snapshot:
+        """The source as it is now, for a query. That saves a poll."""
+        self.touch(source_id)
+        return await self._read(source_id)
+
+    async def _read(self, source_id: int) -> Snapshot:
+        snapshot = await self._sources.read(source_id)
+        source, _ = await self._sources.get(source_id)
+        state = self._state(source_id)
+        state.source, state.checked = Outline.of(source, snapshot), time.monotonic()
+        return snapshot
+
+    async def align(self, source_id: int, outline: Outline, backend_pid: int = 0) -> None:
+        state = self._state(source_id)
+        if state.link != outline:
+            with sql_errors():
+                async with self._service.connection() as connection:
+                    if await reshape(connection, source_id, outline, backend_pid):
+                        state.link = outline
+
+    def poll(self, live: Set[int], tasks: asyncio.TaskGroup) -> None:
+        """Start on the sources that are due, and on those whose links a scan has found to be behind."""
+        self._states = {source_id: self._state(source_id) for source_id in live}
+        now = time.monotonic()
+        due = [key for key, state in self._states.items() if state.due <= now or state.link != state.source]
+        if due := sorted(set(due) - self._polling, key=lambda key: self._states[key].due):
+            queue = due[::-1]
+            for _ in range(_MAX_POLLS - len(self._polling)):
+                tasks.create_task(self._work_through(queue))
+
+    async def _work_through(self, queue: list[int]) -> None:
+        while queue:
+            if (source_id := queue.pop()) in self._polling or source_id not in self._states:
+                continue
+            self._polling.add(source_id)
+            try:
+                await self._poll(source_id, self._states[source_id])
+            except Exception:
+                log.exception("could not follow source %d", source_id)
+            finally:
+                self._polling.discard(source_id)
+
+    async def _poll(self, source_id: int, state: _State) -> None:
+        with suppress(SqlError):  # the next query of the table reports it
+            if state.due <= (began := time.monotonic()):
+                state.checked, state.least_pause = began, LONGEST_PAUSE  # which stays if the read fails
+                source, _ = await self._sources.get(source_id)
+                if source.version is not None:
+                    return
+                await self._read(source_id)
+                state.least_pause = max(SHORTEST_PAUSE, (time.monotonic() - began) * _PAUSE_PER_READ)
+            if state.source:
+                await self.align(source_id, state.source)

@@ -1,0 +1,83 @@
+"""Tables that pgmoor makes for a statement to read in place of what it names, such as a table's past version.
+
+Each is a foreign table on which nobody has rights, under a view that checks the reader at every use. They are
+committed on a service connection, so the reader's transaction may be read-only, and they never change.
+"""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import psycopg
+
+from pgmoor.catalog import links
+from pgmoor.catalog.connections import Pool, sql_errors
+from pgmoor.catalog.links import Shape
+from pgmoor.catalog.reshape import IMPATIENT
+from pgmoor.sql.quoting import identifier
+
+SCHEMA = "pgmoor_hidden"
+UNUSED_SECONDS = 3600.0
+
+_SUFFIX = "_rows"  # after the view's name, for the foreign table
+_FIND = "SELECT source FROM pgmoor.links WHERE relation = to_regclass(%s)"
+_ALL = """
+SELECT l.name, l.source, s.base IS NOT NULL AND pg_visible_in_snapshot(b.attach_xid::text::xid8, pg_current_snapshot())
+       IS NOT FALSE AND s.base NOT IN (SELECT source FROM pgmoor.links)
+FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source LEFT JOIN pgmoor.sources b ON b.id = s.base
+WHERE l.hidden
+"""
+_DEPENDENTS = """
+SELECT 1 FROM pg_depend d
+WHERE refclassid = 'pg_class'::regclass AND refobjid = to_regclass(%s) AND deptype = 'n' AND NOT EXISTS (
+    SELECT FROM pg_rewrite r WHERE d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid AND r.ev_class = d.refobjid)
+"""
+
+
+def name_for(label: str, *key: object) -> str:
+    """`label` is only for whoever reads a plan."""
+    return f"{label.encode()[:24].decode(errors='ignore')}_{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+
+
+def drop(foreign_table: str, behaviour: str = "") -> list[str]:
+    return [
+        f"DROP VIEW IF EXISTS {identifier(SCHEMA, foreign_table.removesuffix(_SUFFIX))}{behaviour}",
+        f"DROP FOREIGN TABLE IF EXISTS {identifier(SCHEMA, foreign_table)}{behaviour}",
+    ]
+
+
+async def find(service: Pool, name: str) -> int | None:
+    rows = await service.fetch(_FIND, identifier(SCHEMA, name + _SUFFIX))
+    return rows[0][0] if rows else None
+
+
+async def create(service: Pool, name: str, guard: str, register: Callable[[int], Awaitable[tuple[int, Shape]]]) -> int:
+    """`guard` is the view's condition. `register` stores the source for the given transaction. Gives the source."""
+    view, table = identifier(SCHEMA, name), identifier(SCHEMA, name + _SUFFIX)
+    with sql_errors():
+        async with service.connection() as connection, connection.transaction():
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table])
+            if made := await (await connection.execute(_FIND, [table])).fetchone():  # by another gateway
+                return int(made[0])
+            [(xid,)] = await (await connection.execute("SELECT pg_current_xact_id()::text::bigint")).fetchall()
+            source, shape = await register(xid)
+            steps = [
+                *links.create(table, source, shape),
+                links.revoke_defaults(table),
+                f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE {guard}",
+                f"ALTER VIEW {view} OWNER TO pgmoor_owner",
+                f"GRANT SELECT ON {view} TO PUBLIC",
+            ]
+            await connection.execute("; ".join(steps))
+            return source
+
+
+async def collect(service: Pool, idle_seconds: Callable[[int], float]) -> None:
+    """Drop those that nobody has read for long or can read again, unless a view or a transaction holds them."""
+    for name, source, orphaned in await service.fetch(_ALL):
+        if orphaned or idle_seconds(source) > UNUSED_SECONDS:
+            with sql_errors(), suppress(psycopg.errors.LockNotAvailable):
+                async with service.connection() as connection:
+                    view = identifier(SCHEMA, name.removesuffix(_SUFFIX))
+                    if not await (await connection.execute(_DEPENDENTS, [view])).fetchone():
+                        await connection.execute("; ".join([IMPATIENT, *drop(name)]))

@@ -1,0 +1,47 @@
+"""Connection parameters: how they are kept, and how much of them is shown."""
+
+import json
+from collections.abc import Mapping
+
+from pgmoor.catalog.connections import Pool
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.quoting import pg_literal
+
+Options = Mapping[str, str]
+
+_HARMLESS = frozenset({"endpoint_url", "region", "enable_virtual_host_style", "account_name"})
+_COLLECT = """
+DELETE FROM pgmoor.secrets
+WHERE pg_visible_in_snapshot(create_xid::text::xid8, pg_current_snapshot())
+  AND id NOT IN (SELECT secret FROM pgmoor.connections)
+"""
+
+
+def pack(options: Options) -> bytes:
+    return json.dumps(options).encode()
+
+
+def unpack(packed: bytes) -> Options:
+    return dict(json.loads(packed))
+
+
+def masked(options: Options) -> str:
+    """As SQL. A value is hidden wholly unless its key is known to be harmless."""
+    shown = {key: value if key in _HARMLESS else "***" for key, value in sorted(options.items())}
+    return ", ".join(f"{key} = {pg_literal(value)}" for key, value in shown.items())
+
+
+async def keep(service: Pool, options: Options, xid: int) -> int:
+    """Commits at once. The row is kept while transaction `xid` is open, and then while a connection names it."""
+    return await service.store("pgmoor.secrets", {"options": ("bytea", pack(options)), "create_xid": ("int8", xid)})
+
+
+async def read(service: Pool, secret: int) -> Options:
+    if not (rows := await service.fetch("SELECT options FROM pgmoor.secrets WHERE id = %s", secret)):
+        message = "the connection has just been dropped or replaced"
+        raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the transaction again.")
+    return unpack(rows[0][0])
+
+
+async def collect(service: Pool) -> None:
+    await service.fetch(_COLLECT)

@@ -1,0 +1,53 @@
+"""Connection parameters in statements. Any token here may be a secret, so no error quotes one."""
+
+from pgmoor.catalog.secrets import Options
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.lexer import Kind
+from pgmoor.sql.reader import Reader
+from pgmoor.sql.statements import Statement
+
+
+def read_options(reader: Reader) -> Options:
+    """`key = 'value'` up to a closing parenthesis or the end. Commas are optional."""
+    options: dict[str, str] = {}
+    while (token := reader.peek()) and token.key != ")":
+        key = reader.name("a parameter's name").lower()
+        reader.expect("=")
+        if key in options:
+            message = "a connection parameter is given twice"
+            raise SqlError(SqlState.SYNTAX_ERROR, message, reader.usage, position=token.start + 1)
+        bare = reader.at("true") or reader.at("false")
+        options[key] = reader.name() if bare else reader.string("a value, in single quotes")
+        reader.accept(",")
+    return options
+
+
+def read_connection(reader: Reader) -> Options:
+    """An optional `CONNECTION = (...)`."""
+    if not reader.accept("connection"):
+        return {}
+    reader.expect("=", "(")
+    options = read_options(reader)
+    reader.expect(")")
+    return options
+
+
+def refuse_strays(statement: Statement) -> None:
+    """Keeps a mistyped ATTACH TABLE or CREATE CONNECTION from PostgreSQL, which would log it, secrets and all.
+
+    Neither `'text' CONNECTION =` nor `STORAGE_TYPE = 'text' name =` occurs in any statement of PostgreSQL's.
+    """
+    tokens = statement.tokens
+    for index, token in enumerate(tokens):
+        if token.kind is Kind.STRING:
+            before = [each.key for each in tokens[max(index - 2, 0) : index]]
+            after = [each.key for each in tokens[index + 1 : index + 3]]
+            if after in (["connection", "="], ["connection", "("]) or (
+                before == ["storage_type", "="] and after[1:] == ["="] and tokens[index + 1].is_name
+            ):
+                raise SqlError(
+                    SqlState.SYNTAX_ERROR,
+                    "syntax error: connection parameters outside ATTACH TABLE or CREATE CONNECTION",
+                    "Check the first words of the statement, and the semicolon before it.",
+                    position=statement.start + 1,
+                )

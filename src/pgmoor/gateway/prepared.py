@@ -1,0 +1,84 @@
+"""The client's prepared statements that concern pgmoor, kept true to the sources and to what rewriters make of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pgmoor.errors import SqlState
+from pgmoor.gateway.actions import Action, Actions
+from pgmoor.gateway.caller import SCRATCH, BackendError
+from pgmoor.gateway.rewriting import locating
+from pgmoor.wire.backend import Field, write_report
+from pgmoor.wire.frontend import Bind, Parse
+
+# Drivers know this error by its routine, and prepare the statement again.
+_RESULT_CHANGED = {
+    **{b"S": b"ERROR", b"V": b"ERROR", b"C": SqlState.FEATURE_NOT_SUPPORTED.encode()},
+    **{b"M": b"cached plan must not change result type", b"R": b"RevalidateCachedQuery"},
+}
+
+
+@dataclass
+class Prepared:
+    written: Action  # as the client sent it
+    action: Action  # as PostgreSQL has it
+    types: tuple[int, ...] = ()
+    fields: Sequence[Field] = ()
+    outlines: Mapping[int, object] = field(default_factory=dict)  # of the tables, when PostgreSQL got it
+
+
+class PreparedStatements:
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+        self.caller = actions.caller
+        self.by_name: dict[bytes, Prepared] = {}
+        # Parse, Describe and Bind that come before one Sync look at the sources only once.
+        self._fresh: tuple[Prepared, int] | None = None
+
+    def forget_named(self) -> None:
+        self.by_name = {name: prepared for name, prepared in self.by_name.items() if not name}
+
+    async def parse(self, parse: Parse, written: Action | None) -> None:
+        caller = self.caller
+        if written is None or written.is_foreign:
+            await caller.exchange([(replace(parse, sql=b"") if written else parse).encode()], own=True)
+            self.by_name.pop(parse.name, None)
+            if written:
+                self.by_name[parse.name] = Prepared(written, written)
+            return
+        action = await self.actions.ready(written)
+        if action.is_rewritten:
+            parse = replace(parse, sql=caller.encode(action.statement.padded))
+        with locating(action.trail.origin):
+            types, fields = await caller.describe(parse.name, [parse.encode()], quiet=False)
+        prepared = Prepared(written, action, types, fields, self.actions.catalog.outlines(action.sources))
+        self.by_name[parse.name] = prepared
+        self._fresh = prepared, caller.backend.readies
+
+    async def renew(self, name: bytes, bind: Bind | None, described: bool) -> Action:
+        """For Bind, or for Describe without `bind`. The columns may change only if they will be `described`."""
+        prepared, readies = self.by_name[name], self.caller.backend.readies
+        fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == readies
+        self._fresh = None if bind else (prepared, readies)
+        if fresh and not (bind and bind.values and prepared.written.rewritable):
+            return prepared.action
+        action = await self.actions.ready(prepared.written, prepared.types, bind)
+        outlines = self.actions.catalog.outlines(action.sources)
+        if action.statement.text != prepared.action.statement.text or (described and outlines != prepared.outlines):
+            with locating(action.trail.origin):
+                await self._prepare_again(name, prepared, action.statement.padded, described)
+            prepared.outlines = outlines
+        prepared.action = action
+        return action
+
+    async def _prepare_again(self, name: bytes, prepared: Prepared, sql: str, described: bool) -> None:
+        """It is tried under another name first, so that a failure leaves the client's statement in place."""
+        caller = self.caller
+        _, fields = await caller.describe(SCRATCH, caller.parse(SCRATCH, sql, prepared.types))
+        if not described and _shape(fields) != _shape(prepared.fields):
+            raise BackendError(write_report(b"E", _RESULT_CHANGED)[5:], own=False)
+        await caller.exchange(caller.parse(name, sql, prepared.types), quiet=True, own=True)
+        prepared.fields = fields
+
+
+def _shape(fields: Sequence[Field]) -> list[tuple[bytes, int, int]]:
+    return [(each.name, each.oid, each.typmod) for each in fields]

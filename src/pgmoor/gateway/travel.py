@@ -1,0 +1,138 @@
+"""Rewriters for a table's history: `table AT (...)` and FUSE_SNAPSHOT."""
+
+import asyncio
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from pgmoor.catalog import hidden
+from pgmoor.commands.session import Link, find_link
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway.rewriting import Scope, has_parameters
+from pgmoor.lake.snapshot import Version
+from pgmoor.sql.edits import Edit
+from pgmoor.sql.lexer import Token
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.references import Reference, closing, has_alias, table_functions, table_references
+from pgmoor.sql.statements import Statement
+
+KEYWORDS = frozenset({"fuse_snapshot"})
+
+_USAGE = "Write AT (SNAPSHOT => 'id'), AT (TIMESTAMP => '2026-01-31 12:00') or AT (OFFSET => -seconds)."
+_POINTS = {  # each gives a snapshot's id, or seconds since 1970
+    "snapshot": "CAST(({}) AS pg_catalog.text)",
+    "timestamp": "EXTRACT(epoch FROM CAST(({}) AS pg_catalog.timestamptz))",
+    "offset": "EXTRACT(epoch FROM pg_catalog.now()) OPERATOR(pg_catalog.+) CAST(({}) AS pg_catalog.numeric)",
+}
+
+
+class FuseSnapshot:
+    """The function is in pgmoor's schema, which is on nobody's search_path."""
+
+    def wants(self, statement: Statement, names: Container[str]) -> bool:
+        return any(token.key in KEYWORDS for token in statement.tokens)
+
+    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+        names = (call.parts[0] for call in table_functions(statement.tokens) if len(call.parts) == 1)
+        return [Edit(name.start, name.end, "pgmoor.fuse_snapshot") for name in names if name.key in KEYWORDS]
+
+
+@dataclass(frozen=True)
+class _Clause:
+    table: Reference
+    kind: str
+    expression: Sequence[Token]
+    last: int  # the index of its closing parenthesis
+
+
+class TimeTravel:
+    """Puts a hidden table in place of `table AT (...)`."""
+
+    def wants(self, statement: Statement, names: Container[str]) -> bool:
+        return any(token.key == "at" for token in statement.tokens) and any(_clauses(statement))
+
+    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+        clauses = list(_clauses(statement))
+        for outer, inner in pairwise(clauses):
+            if inner.last < outer.last:
+                position = inner.table.parts[0].start + 1
+                raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "AT cannot be used inside AT", position=position)
+        return [edit for clause in clauses for edit in await self._replace(statement, clause, scope)]
+
+    async def _replace(self, statement: Statement, clause: _Clause, scope: Scope) -> list[Edit]:
+        tokens, expression = statement.tokens, clause.expression
+        start, end = clause.table.parts[0].start, tokens[clause.last].end
+        link = await _readable(scope, clause.table)
+        parameters = has_parameters(expression)
+        if parameters and scope.bind is None:  # the present table stands in until there are values
+            table = identifier(link.schema, link.name)
+        else:
+            table = await _past_table(scope, link, await _version(statement, clause, scope, link))
+        bare = clause.table.clause == "table" or has_alias(tokens, clause.last)
+        alias = "" if bare else f" AS {identifier(clause.table.parts[-1].value)}"
+        if not parameters:
+            return [Edit(start, end, table + alias)]
+        # The expression stays in the statement, to give its parameters their types.
+        head, tail = _POINTS[clause.kind].split("{}")
+        before, after = f"(SELECT * FROM {table} WHERE true OR ({head}", f"{tail}) IS NULL){alias}"
+        return [Edit(start, expression[0].start, before), Edit(expression[-1].end, end, after)]
+
+
+def _clauses(statement: Statement) -> Iterator[_Clause]:
+    reader = Reader(statement, _USAGE)
+    for table in table_references(statement.tokens):
+        reader.index = table.last + 1
+        # Without the arrow, `at (a, b)` is an alias with its columns.
+        if reader.accept("at", "(") and (arrow := reader.peek(1)) and arrow.key == "=>":
+            if not (kind := next((kind for kind in _POINTS if reader.accept(kind, "=>")), None)):
+                raise reader.error("SNAPSHOT, TIMESTAMP or OFFSET")
+            last = closing(statement.tokens, table.last + 2)
+            if not (expression := statement.tokens[reader.index : last]) or last == len(statement.tokens):
+                raise reader.error("an expression and a closing parenthesis")
+            yield _Clause(table, kind, expression, last)
+
+
+async def _readable(scope: Scope, table: Reference) -> Link:
+    name, position = tuple(clip(part.value) for part in table.parts), table.parts[0].start + 1
+    if not (link := await find_link(scope.caller, name)):
+        await scope.caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*name))
+        message = f'"{name[-1]}" is not an attached table'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only attached tables have a history.", position=position)
+    await scope.caller.fetch("SELECT pgmoor.require_reader($1)", str(link.source), keep=True)
+    return link
+
+
+async def _version(statement: Statement, clause: _Clause, scope: Scope, link: Link) -> Version:
+    point = await scope.evaluate(statement, clause.expression, _POINTS[clause.kind])
+    position = clause.expression[0].start + 1
+    if not point:
+        message = f"AT ({clause.kind.upper()} => ...) needs one value, which is neither null nor empty"
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, _USAGE, position=position)
+    _, table = await scope.catalog.sources.get(link.source)
+    if not (history := await asyncio.to_thread(table.history)):
+        message = f'table "{link.name}" has no history'
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Leave out AT.", position=position)
+    for version in history:
+        if version.id.startswith(point) if clause.kind == "snapshot" else _existed(version, float(point)):
+            return version
+    oldest = history[-1]
+    raise SqlError(
+        SqlState.INVALID_PARAMETER_VALUE,
+        f'no historical data found for table "{link.name}" at the given point',
+        "FUSE_SNAPSHOT lists the snapshots that remain.",
+        f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else "."),
+        position,
+    )
+
+
+def _existed(version: Version, seconds: float) -> bool:
+    return version.timestamp is not None and version.timestamp.timestamp() <= seconds
+
+
+async def _past_table(scope: Scope, link: Link, version: Version) -> str:
+    source, _ = await scope.catalog.sources.get(link.source)
+    name = hidden.name_for(link.name, link.source, version.id)
+    past = replace(source, base=link.source, version=version.id)
+    await scope.catalog.hide(name, past, f"pgmoor.require_reader({link.source})")
+    return identifier(hidden.SCHEMA, name)
