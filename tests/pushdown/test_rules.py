@@ -57,6 +57,7 @@ EDGES = {
     "bit(3)": "000|101|011",
     "varbit": "|0|1|10|01|100000001",
     "mood": "sad|ok|happy",
+    "jsonb": '1|"a"|null|[]|[1.50,"é"]|[null,{}]|{"a":"x\\n"}|{"a":{"a":true},"b c":-7}|{"a":1e30}|{"a":[1.0]}|{"a":null}',
     "int4[]": "{}|{1}|{1,2}|{2,1,1}|{1,NULL}|{NULL}",
 }
 VARIANTS = {
@@ -174,6 +175,8 @@ class Bench:
         tried = self.duck.sql(f"SELECT r IS NULL, r.v FROM (SELECT n, TRY({{'v': {sql}}}) r FROM cases) ORDER BY n")
         failed, results = tried.to_arrow_table().combine_chunks().columns
         texts = to_text(results.chunk(0), value.oid, self.zone).to_pylist()
+        if value.form is Form.RAW:
+            texts = [row[0] for row in self.pg.execute("SELECT unnest(%s::text[])::jsonb::text", [texts])]
         return [FAILED if failure else text for failure, text in zip(failed.to_pylist(), texts, strict=True)]
 
 
@@ -184,7 +187,9 @@ def bench(moor):
     made.close()
 
 
-@pytest.mark.parametrize("signature", [signature for signature, rule in RULES.items() if not rule.aggregates])
+@pytest.mark.parametrize(
+    "signature", [signature for signature, rule in RULES.items() if not rule.aggregates and not rule.expands]
+)
 def test_scalar_rule(bench, signature):
     name, arguments = signature_parts(RULES[signature])
     kinds = ",".join(f'"{argument}"' for argument in arguments)
@@ -270,9 +275,19 @@ def test_aggregate_rule(groups, signature):
         if not rule.window_only:
             order = " ORDER BY id DESC" * name.endswith("_agg")
             forms = [f"{call[:-1]}{order})", f"{call[:-1]}{order}) FILTER (WHERE id > 5)"]
-            forms += [f"{name}(DISTINCT {operands})"] * bool(operands and not order)
+            forms += [f"{name}(DISTINCT {operands})"] * bool(operands and not order and signature != "sum(interval)")
             queries += [f"SELECT g, {', '.join(forms)} FROM {{}} GROUP BY g ORDER BY g"]
         for query in queries:
             sql = query.format("keys JOIN vals USING (id)")
             assert groups.check(sql).sqlstate is None
             assert level(groups.moored, sql, analyze=True) == "full", sql
+
+
+@pytest.mark.parametrize("signature", [signature for signature, rule in RULES.items() if rule.expands])
+def test_set_returning_rule(twins, signature):
+    name, arguments = signature_parts(RULES[signature])
+    operands = "arr" if name == "unnest" else f"(id % 4)::{arguments[0]}, (i2 % 5)::{arguments[1]}"
+    call = f"{name}({operands})"
+    for sql in (f"SELECT id, {call}, unnest(arr) FROM lk", f"SELECT id, v FROM lk LEFT JOIN {call} v ON true"):
+        assert twins.check(sql).rows
+        assert level(twins.moored, sql, analyze=True) == "full"

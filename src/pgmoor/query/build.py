@@ -12,11 +12,13 @@ from pgmoor.query.blockers import Declined
 from pgmoor.query.expressions import Expressions, Scope
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
-from pgmoor.query.objects import Objects
+from pgmoor.query.objects import Objects, builtin_routine
 
 _RELATION, _SUBQUERY, _JOIN, _FUNCTION, _VALUES, _CTE, _GROUP = "0", "1", "2", "3", "5", "6", "9"
 _SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
 _MATERIALIZED = "1"
+# Between the types of each, a cast is the function that has the name of its result.
+_FAMILIES = ({*pg.INTEGERS, *pg.FLOATS, pg.NUMERIC}, {pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ})
 
 
 def guard_sql(query: str) -> str:
@@ -262,7 +264,12 @@ def _is_scalar(call: Expr) -> bool:
 
 
 def _converted(column: Column, ty: ir.Ty) -> Expr:
-    return column if column.ty.type == ty.type else ir.Syntax(ty, "CAST", (column,))
+    old, new = column.ty.oid, ty.oid
+    if column.ty.type == ty.type:
+        return column
+    if old != new and (any({old, new} <= family for family in _FAMILIES) or (old, new) == (pg.BPCHAR, pg.TEXT)):
+        return ir.Call(ty, builtin_routine(pg.BUILTINS[new].name, pg.BUILTINS[old].name), (column,))
+    return ir.Syntax(ty, "CAST", (column,))
 
 
 def _grouping_sets(node: Tree) -> list[tuple[str, ...]]:

@@ -96,7 +96,9 @@ class Relations:
             case ir.Project():
                 rows = self.rel(rel.input)
                 if not rel.row_by_row and is_ordered(rel.input):
-                    raise Declined("SQL syntax", "a window over a sorted subquery")
+                    raise Declined("SQL syntax", "a window or set-returning function over sorted rows")
+                if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
+                    raise Declined("SQL syntax", "a function of a set-returning function")
                 select = self._define(
                     (binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings
                 )
@@ -113,7 +115,9 @@ class Relations:
                 return self._set_operation(rel)
             case ir.CteScan():
                 return self._cte(rel)
-        raise Declined("SQL syntax", "a function in FROM that uses columns")
+            case ir.FunctionScan(calls=(call,), ordinality=False):
+                return self._define([(rel.columns[0], self.expressions.value(call))])
+        raise Declined("SQL syntax", "ROWS FROM or WITH ORDINALITY over columns")
 
     def _is_local(self, rel: Rel) -> bool:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""

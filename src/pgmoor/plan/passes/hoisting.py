@@ -14,6 +14,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.nodes import Trait
+from pgmoor.query.objects import Routine
 from pgmoor.translate.rules import RULES
 
 _TOTAL = frozenset({"->", "->>", "#>", "#>>", "@>", "<@", "?", "<<", "<<=", ">>", ">>=", "<", "<=", ">", ">="})
@@ -55,7 +56,7 @@ def _operand(expr: Expr) -> Column | None:
             return _operand(expr.arg)
         case ir.Cast(method="text") if expr.ty.oid in (pg.TEXT, pg.VARCHAR) or expr.arg.ty.oid == pg.JSONB:
             args: tuple[Expr, ...] = (expr.arg,) if expr.ty.oid in (pg.TEXT, pg.VARCHAR, pg.JSON) else ()
-        case ir.Call(routine=routine) if routine.builtin and routine.strict and routine.signature not in RULES:
+        case ir.Call(routine=routine) if routine.builtin and routine.strict and not _compares(routine):
             total = routine.name in _TOTAL if routine.operator else routine.name in _TOTAL_FUNCTIONS
             args = expr.args if total and routine.signature != "numeric(jsonb)" else ()
         case _:
@@ -69,6 +70,10 @@ def _operand(expr: Expr) -> Column | None:
     if isinstance(arg, Column):
         return arg if arg.ty.oid == pg.JSON or not pg.engine_type(arg.ty.oid, arg.ty.typmod) else None
     return _operand(arg)
+
+
+def _compares(routine: Routine) -> bool:
+    return routine.signature in RULES and RULES[routine.signature].compares
 
 
 def _provide(rel: Rel, column: Column, binding: Binding) -> Rel | None:

@@ -3,16 +3,26 @@
 from collections.abc import Iterator
 
 from pgmoor import pgtypes as pg
-from pgmoor.translate.rules import aggregates, arrays, comparisons, decimals, numbers, patterns, strings, times
+from pgmoor.translate.rules import (
+    aggregates,
+    arrays,
+    comparisons,
+    decimals,
+    documents,
+    numbers,
+    patterns,
+    strings,
+    times,
+)
 from pgmoor.translate.rules.base import Rule
 
-_MODULES = (comparisons, numbers, decimals, strings, patterns, times, arrays, aggregates)
+_MODULES = (comparisons, numbers, decimals, strings, patterns, times, arrays, documents, aggregates)
 RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES for rule in module.rules()}
 
 _TYPE_NOTES = {
     pg.NUMERIC: "up to 38 digits; wider values and NaN are only carried to the output",
     pg.JSON: "carried to the output",
-    pg.JSONB: "carried to the output",
+    pg.JSONB: "carried to the output, or read with -> and ->>",
     pg.TIMETZ: "carried to the output, or compared for equality",
     pg.TEXT: 'sorted under "C", or under an English or root ICU collation if the text is in Latin letters',
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pgmoor import pgtypes as pg
-from pgmoor.translate.keys import key
+from pgmoor.translate.keys import interval_micros, key
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine, quoted
 from pgmoor.translate.values import Value, either, unify
@@ -26,6 +26,16 @@ def _sum_exactly(site: Site) -> Value:
         shown = site.aggregate("max", f"CASE WHEN {value.sql} IS NOT NULL THEN {value.shown} END")
     sql = f"CAST({site.aggregate('sum', value.sql)} AS DECIMAL(38,{value.scale}))"
     return Value(sql, site.call.ty, width=38, scale=value.scale, shown=shown)
+
+
+def _sum_intervals(site: Site) -> str:
+    if site.clauses.distinct:
+        site.decline("with DISTINCT")
+    site.context.raises = True
+    span = site.sql[0]
+    months = site.aggregate("sum", f"datepart('year', {span}) * 12 + datepart('month', {span})")
+    days, micros = site.aggregate("sum", f"datepart('day', {span})"), site.aggregate("sum", interval_micros(span))
+    return f"(to_months({months}::INTEGER) + to_days({days}::INTEGER) + to_microseconds({micros}::BIGINT))"
 
 
 def _float_aggregate(site: Site) -> str:
@@ -99,6 +109,7 @@ def _aggregate_rules() -> Iterator[Rule]:
     for name in _ORDERED.split():
         yield Rule(f"min({name})", _extreme, any_form=True)
         yield Rule(f"max({name})", _extreme, any_form=True)
+    yield Rule("sum(interval)", _sum_intervals)
     yield Rule("bool_and(bool)", _simply())
     yield Rule("every(bool)", _simply("bool_and"))
     yield Rule("bool_or(bool)", _simply())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Emit, Rule, Site
+from pgmoor.translate.values import Value
 
 PLAIN_ELEMENTS = (*pg.INTEGERS, pg.TEXT, pg.VARCHAR, pg.BOOL, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.UUID)
 
@@ -18,7 +19,20 @@ def _plain(template: str) -> Emit:
     return emit
 
 
+def _unnest(site: Site) -> Value:
+    return site.args[0].derive(f"unnest({site.sql[0]})")
+
+
+def _series(site: Site) -> str:
+    series = f"CAST(generate_series({{0}}, {{1}}) AS {pg.engine_type(site.call.ty.oid)}[])"
+    short = ("CAST({1} AS HUGEINT) - {0} < 10000", "a long series")  # DuckDB makes each one whole, as a list
+    return f"unnest({site.fill(series, assumes=short)})"
+
+
 def rules() -> Iterator[Rule]:
+    yield Rule("unnest(anyarray)", _unnest, expands=True)
+    for name in ("int4", "int8"):
+        yield Rule(f"generate_series({name},{name})", _series, "up to 10,000 values for each row", expands=True)
     yield Rule("cardinality(anyarray)", "CAST(len({0}) AS INTEGER)")
     length = "CASE WHEN {1} = 1 THEN CAST(nullif(len({0}), 0) AS INTEGER) END"
     yield Rule("array_length(anyarray,int4)", length)

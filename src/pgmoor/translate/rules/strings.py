@@ -140,6 +140,10 @@ def _substring(general: str) -> Emit:
     return emit
 
 
+def _hex(site: Site) -> str:
+    return site.fill("lower(hex({0}))") if site.constant(1) == "hex" else site.decline("in this format")
+
+
 def _pad(site: Site) -> str:
     length = int(site.constant(1))
     if length > 10_000 or (len(site.args) > 2 and not site.constant(2)):
@@ -162,6 +166,9 @@ def rules() -> Iterator[Rule]:
     yield Rule("octet_length(text)", "CAST(strlen({0}) AS INTEGER)")
     yield Rule("length(bytea)", "CAST(octet_length({0}) AS INTEGER)")
     yield Rule("octet_length(bytea)", "CAST(octet_length({0}) AS INTEGER)")
+    short = ("strlen({0}) * CAST({1} AS BIGINT) < 1000000", "very long results")
+    yield Rule("repeat(text,int4)", "repeat({0}, {1})", assumes=short, samples={1: _COUNTS})
+    yield Rule("encode(bytea,text)", _hex, "the format hex", samples={1: quoted("hex")})
     yield Rule("md5(text)", "md5({0})")
     yield Rule("md5(bytea)", "md5({0})")
     yield Rule("replace(text,text,text)", searching("replace({0}, {1}, {2})"), samples={2: quoted("", "é")})
