@@ -64,7 +64,7 @@ def test_changes_are_seen_and_footers_read_once(tmp_path, monkeypatch):
     read, read_footer = [], parquet.read_footer
     monkeypatch.setattr(parquet, "read_footer", lambda path: read.append(os.path.basename(path)) or read_footer(path))
     write(tmp_path / "a.parquet", {"x": [1]})
-    table = parquet.ParquetTable(str(tmp_path))
+    table = parquet.ParquetTable(parse(str(tmp_path), {}, True))
     first = table.snapshot()
     assert table.snapshot() is first
     write(tmp_path / "b.parquet", {"x": [2]})

@@ -13,7 +13,5 @@ def disk_cache(tmp_path_factory):
 
 @pytest.fixture
 def bucket(s3):
-    """`s3`, with no earlier requests on record and no hooks left behind."""
-    s3.reset()
-    yield s3
-    s3.reset()
+    with s3.isolated() as own:
+        yield own

@@ -3,11 +3,14 @@
 import io
 import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.fuse import write_fuse
 from support.servers import fresh_name
 
 ROWS = 40_000
@@ -18,6 +21,14 @@ def parquet(first, rows=ROWS, **options):
     columns = {f"c{n}": pa.array(range(first + n, first + n + rows)) for n in range(8)}
     pq.write_table(pa.table(columns), sink, compression="none", use_dictionary=False, **options)
     return sink.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def detached(bucket, db):
+    """Else the server would go on following the table, at a proxy that is gone."""
+    yield
+    bucket.reset()
+    db.execute("DROP TABLE IF EXISTS t")
 
 
 @pytest.fixture(params=["full", "scan"])
@@ -108,3 +119,58 @@ def test_a_cache_smaller_than_the_data_stays_in_bounds(bucket, prefix, start_moo
         db.execute(f"ATTACH TABLE t '{bucket.url(prefix)}' CONNECTION = ({bucket.connection})")
         assert total(db) == total(db) == EXPECTED
     assert 0 < sum(path.stat().st_size for path in (server.home / "cache/objects").glob("*/*")) <= 1 << 20
+
+
+def test_a_fuse_table_vacuumed_in_mid_query(bucket, db, level, tmp_path):
+    writer, name = write_fuse(tmp_path, pa.table({"x": range(100)}), 50), f"{fresh_name('fuse')}/1/2"
+    db.execute(f"ATTACH TABLE t '{bucket.upload(tmp_path, name)}/' CONNECTION = ({bucket.connection})")
+    doomed = [f"{name}/{path.relative_to(tmp_path)}" for path in tmp_path.glob("_*/*")]
+    writer.segments.clear()
+    writer.append(pa.table({"x": [7]}))
+    once = threading.Lock()
+
+    def vacuum(_, key):
+        with once:
+            if "/_b/" in key and doomed:
+                bucket.upload(tmp_path, name)
+                while doomed:
+                    bucket.delete(doomed.pop())
+
+    bucket.hook = vacuum
+    assert db.execute("SELECT x FROM t").fetchall() == [(7,)]
+
+
+def test_a_query_that_stops_early_leaves_its_worker_usable(bucket, prefix, db, level):
+    bucket.delay = 0.3
+    db.execute("SET statement_timeout = 500")
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        db.execute("SELECT max(c6), max(c7) FROM t")
+    db.execute("RESET statement_timeout")
+    bucket.delay = 0.01
+    for column in range(8):
+        assert len(db.execute(f"SELECT c{column} FROM t LIMIT 1").fetchall()) == 1
+    with db.transaction(), db.cursor("abandoned") as cursor:
+        assert cursor.execute("SELECT * FROM t").fetchone()
+    assert total(db) == EXPECTED
+
+
+def test_workers_share_one_cold_cache_while_it_is_cleared(bucket, prefix, db, moor, schema):
+    def read(_):
+        with psycopg.connect(moor.url, autocommit=True, options=f"-c search_path={schema}") as own:
+            first = total(own)
+            own.execute("SELECT pgmoor.clear_cache()")
+            return first, total(own)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(read, range(6))) == {(EXPECTED, EXPECTED)}
+
+
+def test_files_are_fetched_ahead_in_parallel(bucket, db):
+    name, together = fresh_name("many"), threading.Barrier(12, timeout=5)
+    for number in range(12):
+        bucket.put(f"{name}/{number}.parquet", parquet(0, 5000))
+    db.execute(f"ATTACH TABLE t '{bucket.url(name)}/' CONNECTION = ({bucket.connection})")
+    bucket.reset()
+    bucket.hook = lambda _, key: key and together.wait() and None
+    assert db.execute("SELECT sum(c0) FROM t").fetchone() == (12 * sum(range(5000)),)
+    assert len([request for request in bucket.requests if request.key]) == 12

@@ -1,5 +1,6 @@
 """An S3 server on loopback: moto, checking signatures, behind a proxy that counts, delays and fails requests."""
 
+import copy
 import http.client
 import json
 import os
@@ -137,6 +138,16 @@ class S3:
             if path.is_file():
                 self.put(f"{prefix.rstrip('/')}/{path.relative_to(folder)}".lstrip("/"), path.read_bytes())
         return self.url(prefix)
+
+    @contextmanager
+    def isolated(self):
+        """The same objects behind another proxy, which servers that follow other tests' tables do not know."""
+        own = copy.copy(self)
+        with Server(own.answer) as own.proxy:
+            own.requests, own.delay, own.hook, own.endpoint = [], 0, None, own.proxy.endpoint
+            own.options = self.options | {"endpoint_url": own.endpoint}
+            own.connection = own.connection_with()
+            yield own
 
     def reset(self):
         self.requests.clear()

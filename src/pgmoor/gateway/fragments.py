@@ -13,8 +13,8 @@ from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Caller
-from pgmoor.lake.reads import off_loop, remote_reads
-from pgmoor.lake.scanner import Scan, Wanted, scan
+from pgmoor.lake.reads import plan_scan
+from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.plan.local import FEW_ROWS, chunked_scan, local_input
 from pgmoor.plan.split import Plan
 from pgmoor.query import algebra as ir
@@ -80,8 +80,9 @@ class Fragments:
         for read in translation.lake:
             wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
             snapshot = await self.pins.snapshot(read.source)
-            scans.append(await off_loop(snapshot, scan, wanted, read.bounds, f"{read.name}_files"))
-            remote += await off_loop(snapshot, remote_reads, wanted, read.bounds)
+            found, reads = await plan_scan(snapshot, wanted, read.bounds, f"{read.name}_files")
+            scans.append(found)
+            remote += reads
             tables[f"{read.name}_files"] = read.table.name
         for local in translation.local:
             names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))

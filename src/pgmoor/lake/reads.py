@@ -1,24 +1,26 @@
-"""The remote files and fields behind a scan, which its job carries to the worker."""
+"""A scan, with the remote files and fields behind it, which its job carries to the worker."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from pgmoor.lake.pruning import prune
-from pgmoor.lake.scanner import Wanted
+from pgmoor.lake.scanner import Scan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.storage.reading import Read
 
-T = TypeVar("T")
 
+async def plan_scan(
+    snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str
+) -> tuple[Scan, tuple[Read, ...]]:
+    """In a thread, if the snapshot may have to look into its files."""
 
-async def off_loop(snapshot: Snapshot, plan: Callable[..., T], *arguments: object) -> T:
-    """`plan(snapshot, ...)`, in a thread if planning a scan of this snapshot may have to read its files."""
-    return await asyncio.to_thread(plan, snapshot, *arguments) if snapshot.inspect else plan(snapshot, *arguments)
+    def plan() -> tuple[Scan, tuple[Read, ...]]:
+        return scan(snapshot, wanted, bounds, alias), remote_reads(snapshot, wanted, bounds)
+
+    return await asyncio.to_thread(plan) if snapshot.inspect else plan()
 
 
 def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:
-    """May block."""
     if snapshot.location is None or snapshot.location.is_local:
         return ()
     groups: dict[Layout, list[str]] = {}
@@ -26,11 +28,8 @@ def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[
     layouts = snapshot.inspect(files) if snapshot.inspect and wanted else [file.layout for file in files]
     for file, layout in zip(files, layouts, strict=True):
         groups.setdefault(layout, []).append(file.path)
+    ids = {column.id for column in wanted}
     return tuple(
-        Read(
-            snapshot.location,
-            tuple(paths),
-            frozenset(layout.positions[c.id] for c in wanted if c.id in layout.positions),
-        )
+        Read(snapshot.location, tuple(paths), frozenset(at for each, at in layout.positions.items() if each in ids))
         for layout, paths in groups.items()
     )

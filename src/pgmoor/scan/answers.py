@@ -10,14 +10,14 @@ from pgmoor.storage import cache
 
 
 async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str:
-    """As JSON. `condition` compares the request with a constant or a parameter. PostgreSQL has checked the rights."""
+    """As JSON. `condition` names the request, and perhaps a source. PostgreSQL has checked the rights."""
     requests = [token.value for token in tokenize(remote.with_values(condition, values)) if token.kind is Kind.STRING]
-    match requests[0].split() if len(requests) == 1 else []:
-        case ["cache", "size"]:
+    match sorted(requests):
+        case ["cache size"]:
             return str(await asyncio.to_thread(cache.size))
-        case ["clear", "cache"]:
+        case ["clear cache"]:
             return str(await asyncio.to_thread(cache.clear))
-        case ["history", source] if source.isdecimal():
+        case [source, "history"] if source.isdecimal():
             _, table = await catalog.sources.get(int(source))
             history = await asyncio.to_thread(table.history)
             rows = [

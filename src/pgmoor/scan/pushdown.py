@@ -7,8 +7,8 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import sql_errors
 from pgmoor.engine.jobs import OutputColumn
-from pgmoor.lake.reads import off_loop, remote_reads
-from pgmoor.lake.scanner import Wanted, scan
+from pgmoor.lake.reads import plan_scan
+from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound, Snapshot
 from pgmoor.plan.filters import push_filters
 from pgmoor.scan import remote
@@ -55,7 +55,7 @@ async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limi
     targets = ", ".join(name if name in select.columns else "NULL::VARCHAR" for name in names)
     alias = remote.table_alias(select.sources[0])
     wanted = [Wanted(name, column.id, column.oid, column.typmod) for name, column in select.columns.items()]
-    source = await off_loop(snapshot, scan, wanted, filters.bounds, alias)
+    source, reads = await plan_scan(snapshot, wanted, filters.bounds, alias)
     conditions = [f"({condition})" for condition in filters.pushed]
     if select.sample is not None:
         conditions.append(f"random() < {select.sample!r}")
@@ -64,7 +64,6 @@ async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limi
         tail += (f" LIMIT {limit}" if limit else "") + (f" OFFSET {offset}" if offset != "0" else "")
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
-    reads = await off_loop(snapshot, remote_reads, wanted, filters.bounds)
     return Pushdown(sql, display_sql, names, tuple(outputs), reads, Traffic(source.files_read, source.files_pruned))
 
 

@@ -87,7 +87,7 @@ class Statements:
             raise SqlError(SqlState.PROTOCOL_VIOLATION, "the statement has more parameters than values")
         select = remote.parse(sql)
         pins = self.catalog.pins(self.pid)
-        snapshots = {source: await pins.readable_snapshot(source) for source in select.sources}
+        snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
         query = Query(self.catalog, self.engine, select, self._values, snapshots, self.pid)
