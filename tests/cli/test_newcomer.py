@@ -53,6 +53,7 @@ def test_demo_gives_one_answer_at_both_levels_and_cleans_up(tmp_path):
         assert expected in shown
     full, scan = re.findall(r"^ name +\| orders.*?\(4 rows\)", shown, re.MULTILINE | re.DOTALL)
     assert full == scan
+    assert re.search(r"Toronto.*2731571.*Toronto.*2371571.*\btown +\| population", shown, re.DOTALL)
     assert list(tmp_path.iterdir()) == processes_in(tmp_path) == []
 
 

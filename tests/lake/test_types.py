@@ -12,8 +12,6 @@ import pytest
 from support.lake import duck, rows_at, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes
-from pgmoor.errors import SqlError
-from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.lake.types import PgType
 
 PUBLIC = Path(__file__).parents[3] / "shared/fixtures/parquet"
@@ -139,11 +137,31 @@ def test_a_filter_keeps_nan_and_reaches_the_reader(tmp_path):
     assert "CAST" not in sql
 
 
-def test_a_wide_decimal_is_refused_and_its_neighbours_are_not(tmp_path):
-    snapshot = snapshot_of(write(tmp_path / "a.parquet", {"n": pa.array([1], pa.decimal256(39, 0)), "i": [7]}))
-    with pytest.raises(SqlError, match="more than 38 digits"):
-        scan_all(snapshot)
-    assert duck().sql(scan(snapshot, [Wanted("i", "i", pgtypes.INT8)], [], "t").sql).fetchall() == [(7,)]
+@pytest.mark.parametrize(("precision", "scale"), [(39, 0), (76, 20), (76, 76)])
+def test_wide_decimals_are_exact_in_any_position(tmp_path, precision, scale):
+    kind, most = pa.decimal256(precision, scale), 10**precision - 1
+    unscaled = [most, -most, 0, 1, -1, None] * 900
+    numbers = [None if each is None else Decimal(f"{each}e-{scale}") for each in unscaled]
+    texts = [None if number is None else f"{number:f}" for number in numbers]
+    columns = {
+        "filename": range(len(numbers)),
+        "n": pa.array(numbers, kind),
+        "list": pa.array([[None, number] for number in numbers], pa.list_(kind)),
+        "pair": pa.array([[None, number] for number in numbers], pa.list_(kind, 2)),
+        "deep": pa.array(
+            [[("a", None), ("b", {"x": 1, "y": [number]})] for number in numbers],
+            pa.map_(pa.string(), pa.struct({"x": pa.int8(), "y": pa.list_(kind)})),
+        ),
+    }
+    table = pa.table(columns)
+    write(tmp_path / "a.parquet", table[:3000], row_group_size=2500)
+    write(tmp_path / "b.parquet", table[3000:], row_group_size=700)
+    found = duck().sql(f"FROM ({scan_all(snapshot_of(tmp_path)).sql}) WHERE c0 % 7 > 0 ORDER BY c0").fetchall()
+    assert found == [
+        (row, text, *[f"{{NULL,{text or 'NULL'}}}"] * 2, f'{{"a":null,"b":{{"x":1,"y":[{text or "null"}]}}}}')
+        for row, text in enumerate(texts)
+        if row % 7
+    ]
 
 
 def comparable(value, arrow):

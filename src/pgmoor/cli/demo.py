@@ -1,5 +1,7 @@
 """A tour in chapters. A chapter is a function in CHAPTERS, and may use the tables of those before it."""
 
+import json
+import shutil
 import tempfile
 import textwrap
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from pgmoor.cli.runner import Runner
 from pgmoor.sql.quoting import pg_literal
 
 _SCHEMA: Final = "pgmoor_demo"
+_FUSE: Final = Path(__file__).with_name("demo_table")
 _ORDERS: Final = 100_000
 _JOIN: Final = """SELECT c.name, count(*) AS orders, sum(o.amount) AS spent
 FROM orders o JOIN customers c ON c.id = o.customer_id
@@ -66,7 +69,22 @@ def table_scan(tour: Tour) -> None:
     tour.show("SET pgmoor.pushdown = scan;", _JOIN, f"EXPLAIN {_JOIN}", "RESET pgmoor.pushdown;")
 
 
-CHAPTERS: Final[list[Callable[[Tour], None]]] = [attach, local_table, full_pushdown, table_scan]
+def fuse(tour: Tour) -> None:
+    """Attach a table that Databend wrote. Changes at the source show in the very next query."""
+    folder = shutil.copytree(_FUSE, tour.folder / "population", dirs_exist_ok=True)
+    first, *later = json.loads((folder / "commits.json").read_text())
+    query = "SELECT * FROM population ORDER BY population DESC;"
+    # Databend commits by pointing this file at a new snapshot. The snapshots are all there already.
+    hint = folder / "last_snapshot_location_hint_v2"
+    hint.write_text(first["hint"])
+    tour.show(f"ATTACH TABLE population {pg_literal(str(folder))};", query)
+    for commit in later:
+        print(f"\n-- Replaying Databend's commit of: {commit['sql']}")
+        hint.write_text(commit["hint"])
+        tour.show(query)
+
+
+CHAPTERS: Final[list[Callable[[Tour], None]]] = [attach, local_table, full_pushdown, table_scan, fuse]
 
 
 def run(home: Path | None) -> None:

@@ -36,7 +36,7 @@ class _Ranges:
             matches[self.known] &= self._overlap(operator, np.array(sorted(keys), object))
         return matches
 
-    def _overlap(self, operator: str, keys: NDArray[np.object_]) -> _Mask | bool:
+    def _overlap(self, operator: str, keys: NDArray[np.object_]) -> Any:
         match operator:
             case "=":
                 return np.searchsorted(keys, self.lows) < np.searchsorted(keys, self.highs, "right")

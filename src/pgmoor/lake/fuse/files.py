@@ -92,7 +92,7 @@ def check_version(path: str, version: int = VERSION) -> None:
 
 def parse_hint(path: str, data: bytes) -> Hint:
     with parsing(path):
-        document = json.loads(data) if path.endswith(HINT) else {"snapshot_full_path": data.decode().strip()}
+        document: Any = json.loads(data) if path.endswith(HINT) else {"snapshot_full_path": data.decode().strip()}
         comments = document.get("entity_comments") or {}
         texts = [comments.get("table_comment", ""), *expect(comments.get("field_comments", []), list)]
         comment, *fields = (expect(text, str).replace("\0", "").encode(errors="replace").decode() for text in texts)
