@@ -1,8 +1,10 @@
 """Has PostgreSQL analyse a query, and check the caller's right to run it, before each run."""
 
+import asyncio
 import re
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 
 from pgmoor.commands.settings import SETTINGS, read_settings
@@ -20,6 +22,7 @@ from pgmoor.wire.backend import read_report
 from pgmoor.wire.frontend import Bind
 
 _MAX_GUARDS = 64
+_LONG_SQL = 16 << 10  # analysing more than this on the event loop would hold up other clients
 # PostgreSQL renews a tree when the catalog or the search_path changes, but not when one of these does.
 _PARSING = (
     *("TimeZone", "DateStyle", "IntervalStyle", "standard_conforming_strings", "timezone_abbreviations"),
@@ -152,7 +155,9 @@ class Analyzer:
             return guard
         if tree:
             ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid), keep=True)
-            guard.analysis, guard.blocker = Analysis(tree, Objects(objects or ""), caller.encode(sql)), None
+            analyse = partial(Analysis, tree, Objects(objects or ""), caller.encode(sql))
+            guard.analysis = await asyncio.to_thread(analyse) if len(sql) > _LONG_SQL else analyse()
+            guard.blocker = None
         return guard
 
     async def _zone(self, name: str) -> zones.Zone:

@@ -16,6 +16,7 @@ from pgmoor.query.objects import Collation, Objects
 from pgmoor.sql.lexer import Kind, tokenize
 
 _EXPLICIT = "1"
+_LITERAL_SLACK = 1000  # bytes; a literal that is longer still than its value would suggest is not found
 _BOOLEAN_TESTS = ("IS TRUE", "IS NOT TRUE", "IS FALSE", "IS NOT FALSE", "IS NULL", "IS NOT NULL")
 _SUBLINKS: dict[str, Any] = {"0": "exists", "1": "all", "2": "any", "4": "scalar", "6": "array"}
 _VALUE_FUNCTIONS = (
@@ -97,9 +98,10 @@ class Expressions:
         if (text := datums.decode(ty.oid, data)) is not None:
             return ir.Const(ty, text)
         # Have PostgreSQL read the literal again. One that came from a view has no place in the text.
-        rest = self.source[location:].decode(errors="replace") if (location := node.number("location")) >= 0 else ""
-        tokens = list(islice(tokenize(rest), 2))
-        plain = [token.kind is Kind.STRING for token in tokens] == [True, False] and rest[0] in "'$"
+        start = node.number("location")
+        rest = self.source[start : start + 4 * len(data) + _LITERAL_SLACK] if start >= 0 else b""
+        tokens = list(islice(tokenize(rest.decode(errors="surrogateescape")), 2))
+        plain = [token.kind is Kind.STRING for token in tokens] == [True, False] and rest[0] in b"'$"
         if not plain or ty.oid == pg.INTERVAL or ty.type.pseudo:
             raise Declined("Type", f"a constant of type {ty.type.name}")
         return ir.Cast(ty, ir.Const(Ty.of(pg.TEXT), tokens[0].value), "text")
