@@ -65,8 +65,9 @@ class Follower:
     async def _read(self, source_id: int) -> Snapshot:
         snapshot = await self._sources.read(source_id)
         source, _ = await self._sources.get(source_id)
-        state = self._state(source_id)
-        state.source, state.checked = Outline.of(source, snapshot), time.monotonic()
+        if source.version is None:
+            state = self._state(source_id)
+            state.source, state.checked = Outline.of(source, snapshot), time.monotonic()
         return snapshot
 
     async def align(self, source_id: int, outline: Outline, backend_pid: int = 0) -> None:

@@ -22,8 +22,8 @@ class Outline:
     @classmethod
     def of(cls, source: Source, snapshot: Snapshot) -> "Outline":
         columns = source.columns(snapshot)
-        comments = {None: snapshot.comment, **{column.name: column.comment for column in columns}}
-        storable = {name: (text or "").replace("\0", "") or None for name, text in comments.items()}
+        comments = [(None, snapshot.comment), *((column.name, column.comment) for column in columns)]
+        storable = {name: (text or "").replace("\0", "") or None for name, text in comments}
         return cls(columns, storable if source.has_comments else {})
 
 

@@ -34,14 +34,15 @@ BEGIN
 END $$;
 
 -- The scan endpoint gives one row for `WHERE request = ...`. Only the objects below may ask.
-CREATE FOREIGN TABLE pgmoor.answers (request text, answer jsonb) SERVER pgmoor OPTIONS (use_remote_estimate 'false');
+CREATE FOREIGN TABLE pgmoor.answers (request text, source bigint, answer jsonb)
+SERVER pgmoor OPTIONS (use_remote_estimate 'false');
 CALL pgmoor.revoke_all('pgmoor.answers');
 
--- OFFSET 0 keeps the request a parameter, so that none is made for a table that the reader may not read.
+-- OFFSET 0 keeps the source a parameter, so nothing is asked about a table that the reader may not read.
 CREATE VIEW pgmoor.histories AS
 SELECT l.relation, a.answer AS versions
 FROM pgmoor.readable_links() l,
-     LATERAL (SELECT answer FROM pgmoor.answers WHERE request = 'history ' || l.source::text OFFSET 0) a;
+     LATERAL (SELECT answer FROM pgmoor.answers WHERE request = 'history' AND source = l.source OFFSET 0) a;
 
 -- It resolves the caller's names, so it cannot fix search_path.
 CREATE FUNCTION pgmoor.fuse_source(database text, "table" text) RETURNS regclass LANGUAGE plpgsql STABLE STRICT

@@ -98,8 +98,9 @@ async def _replace(
         if column is None or column in survivors:
             scope = f"({identifier(survivors[column])})" if column else ""
             steps.append(f"GRANT {privilege} {scope} ON {table} TO {grantee}" + " WITH GRANT OPTION" * grantable)
-    renamed = {None: None, **survivors}
-    comments = {renamed[column]: text for column, text in old_comments.items() if column in renamed}
+    comments = {
+        column and survivors[column]: text for column, text in old_comments.items() if not column or column in survivors
+    }
     await connection.execute("; ".join([*steps, *links.comment(table, {}, comments)]))
 
 

@@ -1,6 +1,7 @@
 """What attached tables point at, and the snapshots that each transaction has pinned."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
@@ -18,6 +19,7 @@ DELETE FROM pgmoor.sources
 WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
   AND id NOT IN (SELECT source FROM pgmoor.links)
 """
+_JUST_SECONDS = 1.0
 _SOURCE = """
 SELECT format, location, options, ambient, column_ids, attacher, attacher_oid, base, version
 FROM pgmoor.sources WHERE id = %s
@@ -107,11 +109,13 @@ class Pins:
         self._sources = sources
         self._read = read
         self._snapshots: dict[int, Snapshot] = {}
+        self._checked: dict[int, float] = {}  # when each was read or found readable, until a scan relies on that
 
     async def snapshot(self, source_id: int) -> Snapshot:
         pinned = self._snapshots  # a load that ends after clear() must not pin for the next transaction
         if source_id not in pinned:
             pinned.setdefault(source_id, await self._read(source_id))
+            self._checked[source_id] = time.monotonic()
         return pinned[source_id]
 
     async def readable_snapshot(self, source_id: int) -> Snapshot:
@@ -120,7 +124,15 @@ class Pins:
             _, table = await self._sources.get(source_id)
             if not await asyncio.to_thread(table.outlives, old):
                 self._snapshots.pop(source_id, None)
+            self._checked[source_id] = time.monotonic()
         return await self.snapshot(source_id)
+
+    async def scan_snapshot(self, source_id: int) -> Snapshot:
+        """Like readable_snapshot, but spares the request if the gateway or the planner has just made it."""
+        just_checked = time.monotonic() < self._checked.get(source_id, -_JUST_SECONDS) + _JUST_SECONDS
+        snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
+        self._checked.pop(source_id, None)
+        return snapshot
 
     def clear(self) -> None:
         self._snapshots = {}

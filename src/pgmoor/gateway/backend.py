@@ -110,6 +110,16 @@ class Backend(asyncio.Protocol):
         self.note(message.kind)
         self.write(message.encode())
 
+    async def relay_and_settle(self, message: Message, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
+        """Relay a message and its answer, but for the kinds of message in `hiding`. Says whether it failed."""
+        self.hiding, self.relocate, errors = hiding, relocate, self.errors
+        try:
+            self.relay(message)
+            await self.settle()
+        finally:
+            self.hiding, self.relocate = b"", None
+        return self.errors > errors
+
     async def settle(self) -> None:
         """Wait until PostgreSQL has answered all that was relayed, or has failed and will not."""
         await self._until(lambda: not self._awaited)

@@ -13,6 +13,7 @@ from pgmoor.gateway.actions import Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.prepared import PreparedStatements
+from pgmoor.gateway.rewriting import Trail
 from pgmoor.gateway.script import Script
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
@@ -34,6 +35,7 @@ class Router:
         self.prepared = PreparedStatements(actions)
         self.portals: dict[bytes, Portal] = {}
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
+        self.trails: dict[bytes, Trail] = {}  # of PostgreSQL's portals for rewritten statements
 
     def wants(self, message: Message) -> bool:
         kind, body = message
@@ -45,7 +47,7 @@ class Router:
             return name in self.prepared.by_name or self.actions.concern(rest[: rest.find(b"\0")])
         if kind not in b"BEDC":
             return False
-        if self.portals or self.commands:
+        if self.portals or self.commands or self.trails:
             return True
         if not self.prepared.by_name or kind == b"E":
             return False
@@ -57,6 +59,7 @@ class Router:
         while self.portals:
             self.portals.popitem()[1].source.close()
         self.commands.clear()
+        self.trails.clear()
 
     async def handle(self, message: Message) -> None:
         await self.backend.settle()
@@ -90,6 +93,7 @@ class Router:
 
     def _close(self, name: bytes) -> None:
         self.commands.pop(name, None)
+        self.trails.pop(name, None)
         if portal := self.portals.pop(name, None):
             portal.source.close()
 
@@ -134,6 +138,9 @@ class Router:
             self.commands[bind.portal] = action, bind
         else:
             if (portal := await self.actions.open(action, bind)) is None:
+                # A utility statement is analysed only when it runs. COPY may wait for the client, so is not awaited.
+                if action.is_rewritten and not action.statement.begins("copy"):
+                    self.trails[bind.portal] = action.trail
                 return False
             with ExitStack() as undo:
                 undo.callback(portal.source.close)
@@ -147,6 +154,9 @@ class Router:
 
     async def _execute(self, body: bytes) -> bool:
         execute = Execute.decode(body)
+        if trail := self.trails.pop(execute.portal, None):
+            await self.backend.relay_and_settle(Message(b"E", body), b"", trail.origin)
+            return True
         await self._require_alive(execute.portal)
         action, bind = self.commands.pop(execute.portal, (None, None))
         if action and action.command and bind and (result := await self.actions.run(action.command, bind)):

@@ -125,16 +125,7 @@ class Script:
         return await self._relay(action.statement.text, hiding, lambda position: action.trail.origin(position + start))
 
     async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
-        """Relay one statement and its answer, but for the kinds of message in `hiding`. Says whether it failed."""
-        backend = self.backend
-        backend.hiding, backend.relocate = hiding, relocate
-        errors = backend.errors
-        try:
-            backend.relay(Message(b"Q", self.caller.encode(sql) + b"\0"))
-            await backend.settle()
-        finally:
-            backend.hiding, backend.relocate = b"", None
-        return backend.errors > errors
+        return await self.backend.relay_and_settle(Message(b"Q", self.caller.encode(sql) + b"\0"), hiding, relocate)
 
 
 def _needs_block(statement: Statement) -> bool:

@@ -134,5 +134,6 @@ async def _past_table(scope: Scope, link: Link, version: Version) -> str:
     source, _ = await scope.catalog.sources.get(link.source)
     name = hidden.name_for(link.name, link.source, version.id)
     past = replace(source, base=link.source, version=version.id)
-    await scope.catalog.hide(name, past, f"pgmoor.require_reader({link.source})")
+    # As a subquery, the check is a local input of the plan, and does not stand in the way of pushdown.
+    await scope.catalog.hide(name, past, f"(SELECT pgmoor.require_reader({link.source}))")
     return identifier(hidden.SCHEMA, name)
