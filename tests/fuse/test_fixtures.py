@@ -28,6 +28,7 @@ READABLE = sorted({path.parent.name for path in FIXTURES.glob("*/expected.json")
 
 def attach(db, s3, name):
     expected = json.loads((FIXTURES / name / "expected.json").read_text())
+    s3.reset()
     s3.upload(FIXTURES / name / "bucket", f"fixtures/{name}")
     db.execute(
         f"ATTACH TABLE t '{s3.url(f'fixtures/{name}')}/{expected['table_path']}/' CONNECTION = ({s3.connection})"
