@@ -11,10 +11,10 @@ from support.lake import write
 from support.servers import fresh_name, with_login
 
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.query.remote import ColumnRef
 from pgmoor.catalog.install import check_version
 from pgmoor.errors import SqlError
 from pgmoor.lake.naming import id_from_name
+from pgmoor.query.remote import ColumnRef
 
 
 async def password_at(url):

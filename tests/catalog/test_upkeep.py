@@ -7,8 +7,8 @@ import pytest
 from support.lake import write
 
 from pgmoor.catalog import links
-from pgmoor.query.remote import ColumnRef
 from pgmoor.errors import SqlError
+from pgmoor.query.remote import ColumnRef
 
 ORIGINAL = [("id", "bigint"), ("note", "text")]
 

@@ -32,7 +32,8 @@ def test_column_lists_awkward_names_and_relative_paths(harness, tmp_path, monkey
     admin.command("""ATTACH TABLE "A b"."c""%d" ("x'); --%s\\", "Price") 'it''s.parquet'""")
     assert admin.columns('"A b"."c""%d"') == [("x'); --%s\\", "bigint"), ("price", "numeric(2,1)")]
     assert admin.sql("SELECT location FROM pgmoor.sources") == [(f"{tmp_path}/it's.parquet",)]
-    assert refusal(admin, "ATTACH TABLE whole 'it''s.parquet'") == "0A000"
+    admin.command("ATTACH TABLE whole 'it''s.parquet'")
+    assert admin.columns("whole")[-1] == ("wide", "numeric(40,0)")
     assert admin.command('DROP TABLE "A b"."c""%d"') == "DROP TABLE"
 
 

@@ -1,10 +1,13 @@
 """Following a Fuse table, FUSE_SNAPSHOT and AT, against what Databend answered."""
 
+import asyncio
+
+import asyncpg
 import psycopg
 import pytest
 from psycopg import errors
 from support.databend import EXPECTED, answer, bag, result
-from support.servers import wait_until
+from support.servers import fresh_name, wait_until, with_login
 
 from pgmoor.catalog import hidden
 
@@ -145,7 +148,7 @@ def test_at_wherever_a_table_is_named(db, changes):
     assert result(db.execute("TABLE t AT (OFFSET => 1e9)")) == answer(changes.steps[-1])
     assert db.execute("SELECT count(*) FROM copied at (a, b)").fetchone() == (3,)
     [(plan,)] = db.execute(f"EXPLAIN (FORMAT JSON) SELECT city, count(*) FROM {past} GROUP BY 1")
-    assert plan[0]["Plan"]["Node Type"] == "Custom Scan", str(plan)
+    assert plan[0]["Plan"]["Node Type"] == "Custom Scan"
     with pytest.raises(errors.DependentObjectsStillExist):
         db.execute("DROP TABLE t")
     db.execute("DROP VIEW v; DROP TABLE t")
@@ -163,11 +166,25 @@ def test_at_in_prepared_statements(db, changes):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_at_in_a_read_only_repeatable_read_transaction(db, changes, level):
+def test_at_in_a_read_only_repeatable_read_transaction(moor, db, changes, level):
     changes.go_to(changes.steps[-1])
     db.execute(f"SET pgmoor.pushdown = {level}; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT 1")
     assert result(db.execute(f"TABLE t AT (SNAPSHOT => '{changes.first}')")) == changes.original
     db.execute("COMMIT")
+    assert "Traceback" not in moor.log.read_text()
+
+
+def test_a_driver_that_keeps_descriptions_prepares_again(moor, schema, changes):
+    async def run():
+        connection = await asyncpg.connect(moor.url, ssl=False, server_settings={"search_path": schema})
+        for step in changes.steps:
+            changes.go_to(step)
+            for query in "TABLE t", "TABLE t AT (OFFSET => 1e9)":
+                rows = await connection.fetch(query)
+                assert (list(rows[0].keys()), bag(rows)) == answer(step), query
+        await connection.close()
+
+    asyncio.run(run())
 
 
 @pytest.mark.parametrize(
@@ -221,3 +238,19 @@ def test_unused_hidden_tables_are_collected(harness, sales, monkeypatch):
         harness.wait(catalog.collect())
         assert admin.sql("SELECT count(*) FROM pgmoor.links WHERE hidden") == [(left,)]
     assert admin.has("pgmoor_hidden.held")
+
+
+def test_history_without_a_superuser(cluster, start_moor, source):
+    url, role, table = cluster.create_database(), fresh_name("installer"), source("population")
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(
+            f"CREATE ROLE {role} LOGIN CREATEROLE PASSWORD 'pw'; ALTER DATABASE {admin.info.dbname} OWNER TO {role};"
+            f" CREATE EXTENSION postgres_fdw; GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO {role}"
+        )
+        for (name,) in admin.execute("SELECT rolname FROM pg_roles WHERE rolname LIKE 'pgmoor\\_%'").fetchall():
+            admin.execute(f"GRANT {name} TO {role}")
+    with psycopg.connect(start_moor(with_login(url, role, "pw")).url, autocommit=True) as db:
+        db.execute(f"ATTACH TABLE t {table.clause}; SET pgmoor.pushdown = scan")
+        assert result(db.execute("TABLE t AT (OFFSET => 1e9)")) == answer(table.expected)
+        assert db.execute("SELECT FROM fuse_snapshot('default', 't')").rowcount == len(table.snapshots)
+        db.execute("DROP TABLE t")

@@ -127,6 +127,11 @@ class Pins:
             self._checked[source_id] = time.monotonic()
         return await self.snapshot(source_id)
 
+    async def renew(self, source_id: int) -> Snapshot:
+        """For when a file of the pinned snapshot turns out to be gone."""
+        self._snapshots.pop(source_id, None)
+        return await self.snapshot(source_id)
+
     async def scan_snapshot(self, source_id: int) -> Snapshot:
         """Like readable_snapshot, but spares the request if the gateway or the planner has just made it."""
         just_checked = time.monotonic() < self._checked.get(source_id, -_JUST_SECONDS) + _JUST_SECONDS
