@@ -18,7 +18,7 @@ from pgmoor.scan import explain, pushdown, query
 from pgmoor.scan.explain import pushdown_sql
 
 ODD = '"odd ""name"" from"'
-SLOW = "SELECT count(*) FROM big WHERE md5(repeat(note, 20000)) = ''"
+SLOW = "SELECT count(*) FROM big WHERE md5(initcap(repeat(note, 20000))) = ''"
 
 
 def outcome(connection, sql):

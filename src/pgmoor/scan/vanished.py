@@ -13,4 +13,4 @@ async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> 
     if not (isinstance(error, SqlError) and error.sqlstate == SqlState.UNDEFINED_FILE):
         return False
     before = {source: (await pins.snapshot(source)).version for source in sources}
-    return before != {source: (await pins.readable_snapshot(source)).version for source in before}
+    return before != {source: (await pins.renew(source)).version for source in before}
