@@ -7,7 +7,7 @@ import signal
 import sys
 from importlib import import_module
 
-from benchmarks import report, suites
+from benchmarks import cache, report, suites
 from benchmarks.bench import Bench, Options
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
@@ -32,7 +32,7 @@ def main() -> int:
 
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the servers stop
-    with Bench(Options(given.scale, given.runs, given.queries, given.timeout)) as bench:
+    with cache.exclusive(), Bench(Options(given.scale, given.runs, given.queries, given.timeout)) as bench:
         print(report.setting(bench), end="\n\n", flush=True)
         for name in given.suites or SUITES:
             suite = import_module(f"{suites.__name__}.{name}")

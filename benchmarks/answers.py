@@ -32,7 +32,7 @@ def read(result: PGresult | None) -> Answer:
 
 def with_ties(sql: str) -> str:
     """The query that gives every row that `sql` may give."""
-    return _LIMIT.sub(r"FETCH FIRST \1 ROWS WITH TIES", sql)
+    return _LIMIT.sub(r"FETCH FIRST \1 ROWS WITH TIES" if "order by" in sql.lower() else "", sql)
 
 
 def check(sql: str, answer: Answer, allowed: Answer) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psycopg
@@ -48,10 +48,6 @@ class Bench(ExitStack):
         self.options = options
         self.faults: list[str] = []
 
-    def __enter__(self) -> Self:
-        self.enter_context(cache.exclusive())
-        return self
-
     @cached_property
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgmoor-benchmarks-")))
@@ -61,14 +57,32 @@ class Bench(ExitStack):
         return tpch.lineitem_file(self.options.scale)
 
     @cached_property
+    def name(self) -> str:
+        """Of the data, in the cache."""
+        return f"tpch-{self.options.scale:g}"
+
+    @cached_property
+    def lake(self) -> dict[str, Path]:
+        """The tables to attach."""
+        return {"lineitem": self.lineitem}
+
+    @cached_property
+    def cluster(self) -> Path:
+        return tpch.cluster_folder(self.options.scale)
+
+    @cached_property
     def postgres(self) -> Postgres:
-        return self.enter_context(private_postgres(tpch.cluster_folder(self.options.scale)))
+        return self.enter_context(private_postgres(self.cluster))
+
+    @cached_property
+    def login_url(self) -> str:
+        return self.postgres.url
 
     @cached_property
     def url(self) -> str:
         """PostgreSQL's. Other users can read a command line, so programs get the password from the environment."""
-        password = os.environ["PGPASSWORD"] = urlsplit(self.postgres.url).password or ""
-        return self.postgres.url.replace(f":{password}@", "@")
+        password = os.environ["PGPASSWORD"] = urlsplit(self.login_url).password or ""
+        return self.login_url.replace(f":{password}@", "@")
 
     @cached_property
     def plain_url(self) -> str:
@@ -90,15 +104,17 @@ class Bench(ExitStack):
                 raise RuntimeError("pgmoor serve ended: its error is above")
             time.sleep(0.02)
         with psycopg.connect(server.url, autocommit=True) as admin:
-            admin.execute(f"ATTACH TABLE lineitem {pg_literal(str(self.lineitem))}")
+            for name, path in self.lake.items():
+                admin.execute(f"ATTACH TABLE {name} {pg_literal(str(path))}")
         return Gateway(server.url, server.pid, home.path)
 
     @cached_property
     def peer(self) -> Peer:
         """It sees the same PostgreSQL tables and the same Parquet file, under the same names."""
         peer = self.enter_context(running_peer())
-        peer.run(f"ATTACH {duck_literal(self.postgres.url)} AS pg (TYPE postgres, READ_ONLY, SCHEMA 'public')")
-        peer.run(f"CREATE VIEW lineitem AS FROM read_parquet({duck_literal(str(self.lineitem))})")
+        peer.run(f"ATTACH {duck_literal(self.login_url)} AS pg (TYPE postgres, READ_ONLY, SCHEMA 'public')")
+        for name, path in self.lake.items():
+            peer.run(f"CREATE VIEW {name} AS FROM read_parquet({duck_literal(str(path))})")
         peer.run("SET search_path = 'memory.main,pg.public'")
         return peer
 
@@ -115,7 +131,7 @@ class Bench(ExitStack):
                 answer = answers.read(plain.execute(answers.with_ties(sql)).pgresult)
             (folder / "answer").write_bytes(pickle.dumps(tuple(answer)))
 
-        name = f"tpch-{self.options.scale:g}/answers/{hashlib.sha256(sql.encode()).hexdigest()[:16]}"
+        name = f"{self.name}/answers/{hashlib.sha256(sql.encode()).hexdigest()[:16]}"
         return Answer(*pickle.loads((cache.cached(name, ask) / "answer").read_bytes()))
 
     @contextmanager

@@ -25,7 +25,7 @@ def run(bench: Bench) -> Iterator[str]:
         level, figures = "", ["failed", "", ""]
         with bench.measuring(f"Q{number}"), bench.connect(bench.gateway.url) as connection:
             level = answers.level(connection, queries[number])
-            times[number] = _measure(bench, connection, queries[number])
+            times[number] = measure(bench, connection, queries[number])
             figures = versus(*times[number])
         rows.append([f"Q{number}", level, *figures])
 
@@ -37,7 +37,7 @@ def run(bench: Bench) -> Iterator[str]:
     yield table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
 
 
-def _measure(bench: Bench, connection: answers.Connection, sql: str) -> list[float]:
+def measure(bench: Bench, connection: answers.Connection, sql: str, peer_agrees: bool = True) -> list[float]:
     allowed = bench.oracle(sql)
 
     def ask() -> Cursor[Any]:
@@ -47,6 +47,7 @@ def _measure(bench: Bench, connection: answers.Connection, sql: str) -> list[flo
 
     def check(ours: Cursor[Any], theirs: list[object]) -> None:
         answers.check(sql, answers.read(ours.pgresult), allowed)
-        answers.require("the peer's row count", len(theirs), ours.rowcount)
+        if peer_agrees:
+            answers.require("the peer's row count", len(theirs), ours.rowcount)
 
     return race(bench.options.runs, timed(ask), partial(bench.peer.run, sql), check=check)

@@ -23,8 +23,8 @@ _SPREADS = ("variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_
 
 def expand_averages(node: Any) -> Any:
     node = node.map(expand_averages)
-    if not isinstance(node, ir.Aggregate | ir.Project) or Trait.LAKE not in node.traits:
-        return node
+    if not isinstance(node, ir.Aggregate | ir.Project) or not (Trait.LAKE in node.traits or node.free):
+        return node  # PostgreSQL runs what is local and stands alone
     sums: dict[Expr, ir.Column] = {}
     finals = {b.column: _expand(b.expr, lambda call: sums.setdefault(call, ir.Column(call.ty))) for b in node.bindings}
     if not sums:
