@@ -2,7 +2,7 @@
 
 import os
 import resource
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
@@ -97,7 +97,10 @@ def schema(moor):
     name = fresh_name("schema")
     with psycopg.connect(moor.direct_url, autocommit=True) as admin:
         admin.execute(f"CREATE SCHEMA {name}")
-    return name
+    yield name
+    # The server polls every attached table, so those of finished tests would slow the later ones.
+    with psycopg.connect(moor.direct_url, autocommit=True) as admin, suppress(psycopg.errors.LockNotAvailable):
+        admin.execute(f"SET lock_timeout = 500; DROP SCHEMA IF EXISTS {name} CASCADE")
 
 
 def _connect(url, schema):

@@ -17,7 +17,7 @@ _PLACES = {1: ("0", "1", "5", "-1")}
 # Division on the operands' digits (a, b) and their scales. PostgreSQL picks the quotient's scale from the leading
 # base-10000 digit of each operand, aiming at 16 significant digits: see select_div_scale in its numeric.c.
 _MACROS = {
-    "ten_to": "(n) AS CAST(rpad('1', CAST(n + 1 AS INTEGER), '0') AS HUGEINT)",
+    "ten_to": f"(n) AS coalesce(CAST('{[10**n for n in range(39)]}' AS HUGEINT[])[n + 1], CAST('none' AS HUGEINT))",
     "leading_group": "(digits, scale) AS list_transform("
     "[CAST(abs(digits) AS VARCHAR) || repeat('0', (4 - scale % 4) % 4)], lambda t: CASE WHEN t[1] = '0' THEN 0 "
     "ELSE ((length(t) - 1) // 4 - (scale + 3) // 4) * 10000 "
