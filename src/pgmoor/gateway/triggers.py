@@ -34,7 +34,7 @@ class Triggers:
 
     def matches(self, sql: bytes) -> bool:
         self._update()
-        return b"" in self._words or not self._words.isdisjoint(sql.translate(_WORDS).split())
+        return b"`" in sql or b"" in self._words or not self._words.isdisjoint(sql.translate(_WORDS).split())
 
     def _update(self) -> None:
         known = self._catalog.names
