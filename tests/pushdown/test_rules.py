@@ -6,9 +6,12 @@ Each combination is judged alone: in a whole query one failing row would send al
 import asyncio
 import itertools
 import re
+import subprocess
+import sys
 
 import psycopg
 import pytest
+from support import ROOT
 from support.lake import duck
 from support.oracle import Twins, level
 
@@ -291,3 +294,8 @@ def test_set_returning_rule(twins, signature):
     for sql in (f"SELECT id, {call}, unnest(arr) FROM lk", f"SELECT id, v FROM lk LEFT JOIN {call} v ON true"):
         assert twins.check(sql).rows
         assert level(twins.moored, sql, analyze=True) == "full"
+
+
+def test_the_documented_list_is_current():
+    generated = subprocess.run([sys.executable, "-m", "pgmoor.translate.rules"], capture_output=True, text=True).stdout
+    assert (ROOT / "docs/rules.md").read_text() == generated, "run: python -m pgmoor.translate.rules > docs/rules.md"

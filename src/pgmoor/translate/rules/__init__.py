@@ -28,13 +28,17 @@ _TYPE_NOTES = {
 }
 
 
+def restriction(rule: Rule) -> str | None:
+    return f"not for {rule.assumes[1]}" if rule.assumes else rule.note
+
+
 def features() -> Iterator[tuple[str, str, str | None]]:
     """The kind, name and restriction of each. Names are as to_regprocedure, to_regoperator and to_regtype take them."""
     for oid, builtin in pg.BUILTINS.items():
         yield "type", builtin.name, _TYPE_NOTES.get(oid)
     for signature, rule in RULES.items():
         name, _, rest = signature.partition("(")
-        note = rule.note or (rule.assumes and f"not for {rule.assumes[1]}") or None
+        note = restriction(rule)
         arguments = ",".join(f'"{argument}"' for argument in rest[:-1].split(",") if argument)
         if name[0].isalpha():
             yield "function", f'"{name}"({arguments})', note
