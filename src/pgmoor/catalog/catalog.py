@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from pgmoor.catalog import connections, hidden, secrets
+from pgmoor.catalog.aliases import AliasNames
 from pgmoor.catalog.connections import Connection, Pool, sql_errors
 from pgmoor.catalog.follower import Follower
 from pgmoor.catalog.install import Installation, install
@@ -38,6 +39,7 @@ class Catalog:
         self.scan_password = installation.scan_password
         self.service = service
         self.sources = Sources(service)
+        self.aliases = AliasNames(service)
         self._unprivileged = unprivileged
         self._names = Names(service)
         self._pins: dict[int, Pins] = {}
@@ -56,11 +58,13 @@ class Catalog:
             catalog = cls(installation, service, unprivileged)
             await catalog.refresh_names()
             upkeep = asyncio.create_task(catalog._keep_fresh())
+            listener = asyncio.create_task(catalog.aliases.listen(conninfo))
             try:
                 yield catalog
             finally:
                 upkeep.cancel()
-                await asyncio.wait([upkeep])
+                listener.cancel()
+                await asyncio.wait([upkeep, listener])
 
     async def point_at(self, host: str, port: int) -> None:
         """Tell PostgreSQL where the scan endpoint listens."""

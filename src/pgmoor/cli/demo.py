@@ -84,7 +84,17 @@ def fuse(tour: Tour) -> None:
         tour.show(query)
 
 
-CHAPTERS: Final[list[Callable[[Tour], None]]] = [attach, local_table, full_pushdown, table_scan, fuse]
+def aliases(tour: Tour) -> None:
+    """Two users get different tables from one name. The transaction is rolled back, so the roles do not last."""
+    tour.show("BEGIN;")
+    for role, table in (("demo_sales", "customers"), ("demo_census", "population")):
+        tour.runner.fetch(f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA {_SCHEMA} TO {role}")
+        tour.show(f"GRANT SELECT ON {table} TO {role};", f"CREATE ALIAS mine FOR {table} AS USER '{role}';")
+        tour.show(f"SET ROLE {role};", "SELECT * FROM mine ORDER BY 1;", "RESET ROLE;")
+    tour.show("ROLLBACK;")
+
+
+CHAPTERS: Final[list[Callable[[Tour], None]]] = [attach, local_table, full_pushdown, table_scan, fuse, aliases]
 
 
 def run(home: Path | None) -> None:

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Container
 
-from pgmoor.commands import attach, connections, drop, parameters, readonly, settings, show
+from pgmoor.commands import aliases, attach, connections, drop, options, parameters, readonly, settings, show
 from pgmoor.commands.base import Command
 from pgmoor.sql.statements import Statement
 
 # A statement with one of these words may be a command, or hold a secret, although it names no attached table.
-KEYWORDS = frozenset({"attach", "pgmoor", "connection", "connections", "storage_type", "show"})
+KEYWORDS = frozenset(
+    {"alias", "aliases", "enable_aliases", "attach", "pgmoor", "connection", "connections", "storage_type", "show"}
+)
+KEYWORDS |= {"alias", "aliases", "enable_aliases"}
 
 # The statements that PostgreSQL does not have, by their first words.
 _OWN: dict[tuple[str, ...], Callable[[Statement], Command]] = {
     ("attach",): attach.parse,
+    **dict.fromkeys(aliases.OPENINGS, aliases.parse),
     show.OPENING: show.parse,
     **dict.fromkeys(connections.OPENINGS, connections.parse),
 }
@@ -22,10 +26,12 @@ def parse(statement: Statement, names: Container[str]) -> Command | None:
     for opening, parser in _OWN.items():
         if statement.begins(*opening):
             return parser(statement)
+    if reader := options.opening(statement):
+        return options.parse(reader)
     parameters.refuse_strays(statement)
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
 
 
 def is_own(statement: Statement) -> bool:
     """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
-    return any(statement.begins(*opening) for opening in _OWN)
+    return bool(options.opening(statement)) or any(statement.begins(*opening) for opening in _OWN)

@@ -8,6 +8,7 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
 from pgmoor.commands.base import Command, Context
 from pgmoor.errors import SqlError
+from pgmoor.gateway.aliases import Aliases
 from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.explain import Explain
@@ -61,12 +62,14 @@ class Actions:
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
+        self._rewriters = (Aliases(catalog.aliases), *REWRITERS)
         self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
 
     def concern(self, sql: bytes) -> bool:
         return self.triggers.matches(sql) or (bool(self._executable) and b"execute" in sql.lower())
 
-    def classify(self, statement: Statement, rewriters: Sequence[Rewriter] = REWRITERS) -> Action:
+    def classify(self, statement: Statement, rewriters: Sequence[Rewriter] | None = None) -> Action:
+        rewriters = self._rewriters if rewriters is None else rewriters
         names = self.triggers.names
         command = dispatch.parse(statement, names)
         if not dispatch.is_own(statement) and any(rewriter.wants(statement, names) for rewriter in rewriters):
@@ -104,7 +107,7 @@ class Actions:
         """What to do for one run of the statement: it is rewritten, and its tables are pinned."""
         if action.rewritable:
             scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
-            statement, trail = await rewrite(action.statement, REWRITERS, scope)
+            statement, trail = await rewrite(action.statement, self._rewriters, scope)
             action = replace(self.classify(statement, ()), trail=trail)
         await self._pin(action)
         return action

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
-from pgmoor.gateway import travel
+from pgmoor.gateway import aliases, travel
 
 _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
 _RECENT_SECONDS = 600
@@ -18,6 +18,8 @@ class Triggers:
         self._basis: object = None
         self._names: dict[str, frozenset[int]] = {}
         self._words: frozenset[bytes] = frozenset()
+        self._alias_words: set[bytes] = set()
+        self._aliases_seen = 0
 
     @property
     def names(self) -> dict[str, frozenset[int]]:
@@ -34,14 +36,20 @@ class Triggers:
 
     def matches(self, sql: bytes) -> bool:
         self._update()
-        return b"`" in sql or b"" in self._words or not self._words.isdisjoint(sql.translate(_WORDS).split())
+        if b"`" in sql or self._catalog.aliases.deaf:
+            return True
+        words = [b"", *sql.translate(_WORDS).split()]
+        return not (self._words.isdisjoint(words) and self._alias_words.isdisjoint(words))
 
     def _update(self) -> None:
+        if news := self._catalog.aliases.in_order[self._aliases_seen :]:
+            self._alias_words.update(map(_word, news))
+            self._aliases_seen += len(news)
         known = self._catalog.names
         if known is not self._basis:
             recent = {name: sources | known.get(name, frozenset()) for name, (_, sources) in self._recent.items()}
             self._basis, self._names = known, known | recent
-            self._words = frozenset(map(_word, (*self._names, *dispatch.KEYWORDS, *travel.KEYWORDS)))
+            self._words = frozenset(map(_word, (*self._names, *dispatch.KEYWORDS, *travel.KEYWORDS, *aliases.KEYWORDS)))
 
 
 def _word(name: str) -> bytes:
