@@ -58,4 +58,5 @@ def _run(bench: Bench) -> Iterator[str]:
     if len(times) == len(chosen):  # a mean that left out a failed query would flatter
         rows.append(["Geometric mean", "", *versus(*map(geometric_mean, zip(*times, strict=True)))])
     yield table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
-    yield f"{len(times)} of {len(chosen)} answers are exact: {', '.join(f'{n} at {k}' for k, n in levels.most_common())}."
+    counts = ", ".join(f"{count} at {level}" for level, count in levels.most_common())
+    yield f"{len(times)} of {len(chosen)} answers are exact: {counts}."

@@ -54,6 +54,7 @@ class Caller:
         self.send = send
         self._prepared: dict[str, bytes] = {}
         self._closing: list[bytes] = []
+        self._unsynced = False  # it may have executed something since the last Sync
 
     @property
     def pid(self) -> int:
@@ -104,6 +105,7 @@ class Caller:
         """Notices go to the client, unless `quiet`. Rows go to `sink` as they come, if there is one."""
         messages, self._closing = [*self._closing, *messages], []
         answer, pending = Replies(), len(messages)
+        self._unsynced |= any(message.startswith(b"E") for message in messages)
         with self._capturing():
             self.backend.write(b"".join(messages) + frontend.FLUSH)
             while pending:
@@ -165,10 +167,20 @@ class Caller:
 
     async def sync(self) -> None:
         """Ends an implicit transaction, or the skipping after an error, without telling the client."""
+        self._unsynced = False
         with self._capturing():
             self.backend.write(frontend.SYNC)
             while not isinstance(reply := await self.backend.receive(), Message) or reply.kind != b"Z":
                 pass
+
+    async def step_aside(self) -> None:
+        """Before relaying: end the implicit transaction if only the gateway's own statements are in it.
+
+        PostgreSQL would take the client's statement for part of a pipeline, where VACUUM is refused and, from version
+        18, a simple Query does not commit.
+        """
+        if self._unsynced and self.backend.status == b"I" and not self.backend.started:
+            await self.sync()
 
     async def fail(self, error: SqlError) -> SqlError:
         """Abort the transaction as the error would have if it were PostgreSQL's. Gives the error to report."""

@@ -74,6 +74,7 @@ class Router:
                 self.backend.relay(Message(b"S", b""))
         else:
             if not answered:
+                await self.caller.step_aside()
                 self.backend.relay(message)
 
     async def report(self, error: SqlError) -> None:

@@ -125,6 +125,7 @@ class Script:
         return await self._relay(action.statement.text, hiding, lambda position: action.trail.origin(position + start))
 
     async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
+        await self.caller.step_aside()
         return await self.backend.relay_and_settle(Message(b"Q", self.caller.encode(sql) + b"\0"), hiding, relocate)
 
 

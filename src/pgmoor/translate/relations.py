@@ -224,7 +224,8 @@ class Relations:
         if not rel.columns:
             return "SELECT true"
         rows = self._stack(rel.columns, [[self.expressions.value(expr) for expr in row] for row in rel.rows])
-        return f"SELECT * FROM (VALUES {', '.join('(' + ', '.join(row) + ')' for row in rows)}) t({self._names(rel.columns)})"
+        tuples = ", ".join(f"({', '.join(row)})" for row in rows)
+        return f"SELECT * FROM (VALUES {tuples}) t({self._names(rel.columns)})"
 
     def _set_operation(self, rel: ir.SetOp) -> str:
         if not rel.columns and rel.operation != "UNION ALL":
