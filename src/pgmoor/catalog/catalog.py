@@ -16,6 +16,7 @@ from pgmoor.catalog.names import Names
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Pins, Source, Sources
 from pgmoor.errors import SqlError
+from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.quoting import pg_literal
 
 __all__ = ["Catalog", "Pins"]
@@ -57,6 +58,7 @@ class Catalog:
         ):
             catalog = cls(installation, service, unprivileged)
             await catalog.refresh_names()
+            await catalog.aliases.tidy()
             upkeep = asyncio.create_task(catalog._keep_fresh())
             listener = asyncio.create_task(catalog.aliases.listen(conninfo))
             try:
@@ -94,11 +96,11 @@ class Catalog:
         self._follower.start(source_id, outline)
         return source_id
 
-    async def hide(self, name: str, source: Source, guard: str) -> None:
+    async def hide(self, name: str, source: Source, guard: str, snapshot: Snapshot | None = None) -> None:
         """See that there is a hidden table of this name, which shows the source to whoever passes `guard`."""
         if (source_id := await hidden.find(self.service, name)) is None:
             table = self.sources.table(source.format, source.location)
-            outline = Outline(source.columns(await asyncio.to_thread(table.snapshot, source.version)), {})
+            outline = Outline(source.columns(snapshot or await asyncio.to_thread(table.snapshot, source.version)), {})
 
             async def register(xid: int) -> tuple[int, Shape]:
                 registered = await self.register(name, source, outline, xid)
@@ -133,7 +135,7 @@ class Catalog:
             with suppress(SqlError):
                 source, _ = await self.sources.get(source_id)
                 snapshot = await pins.readable_snapshot(source_id)
-                if source.version is None:
+                if source.is_followed:
                     await self._follower.align(source_id, Outline.of(source, snapshot), pins.backend_pid)
 
         await asyncio.gather(*map(sync_one, source_ids))
@@ -155,9 +157,9 @@ class Catalog:
 
     async def collect(self) -> None:
         """Remove what dropped links, connections and abandoned attachments have left, here and in the database."""
+        await secrets.collect(self.service)  # first: a storage's hidden tables go once its secret has
         await hidden.collect(self.service, self._follower.idle_seconds)
         await self.sources.collect(self._live)
-        await secrets.collect(self.service)
         with sql_errors():
             async with self.service.connection() as connection:
                 await drop_unused(connection)
@@ -174,5 +176,6 @@ class Catalog:
                     if (names := self.names) is not collected or time.monotonic() > next_sweep:
                         await self.collect()
                         collected, next_sweep = names, time.monotonic() + SWEEP_SECONDS
+                    await self.aliases.tidy()
                 except SqlError as error:
                     log.warning("could not refresh the list of attached tables: %s", error.message)

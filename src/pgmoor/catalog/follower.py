@@ -65,7 +65,7 @@ class Follower:
     async def _read(self, source_id: int) -> Snapshot:
         snapshot = await self._sources.read(source_id)
         source, _ = await self._sources.get(source_id)
-        if source.version is None:
+        if source.is_followed:
             state = self._state(source_id)
             state.source, state.checked = Outline.of(source, snapshot), time.monotonic()
         return snapshot
@@ -105,7 +105,7 @@ class Follower:
             if state.due <= (began := time.monotonic()):
                 state.checked, state.least_pause = began, LONGEST_PAUSE  # which stays if the read fails
                 source, _ = await self._sources.get(source_id)
-                if source.version is not None:
+                if not source.is_followed:
                     return
                 await self._read(source_id)
                 state.least_pause = max(SHORTEST_PAUSE, (time.monotonic() - began) * _PAUSE_PER_READ)

@@ -24,6 +24,7 @@ _FIND = "SELECT source FROM pgmoor.links WHERE relation = to_regclass(%s)"
 _ALL = """
 SELECT l.name, l.source, s.base IS NOT NULL AND pg_visible_in_snapshot(b.attach_xid::text::xid8, pg_current_snapshot())
        IS NOT FALSE AND s.base NOT IN (SELECT source FROM pgmoor.links)
+       OR s.storage > 0 AND s.storage NOT IN (SELECT id FROM pgmoor.secrets)
 FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source LEFT JOIN pgmoor.sources b ON b.id = s.base
 WHERE l.hidden
 """

@@ -6,7 +6,7 @@ GRANT USAGE ON SCHEMA pgmoor TO PUBLIC;
 -- Old shapes of attached tables that views still depend on.
 CREATE SCHEMA pgmoor_retired;
 
--- Past versions of attached tables, which statements with AT read.
+-- Past versions of attached tables, which statements with AT read, and the files of storages.
 CREATE SCHEMA pgmoor_hidden;
 GRANT USAGE ON SCHEMA pgmoor_hidden TO PUBLIC;
 GRANT CREATE ON SCHEMA pgmoor_hidden TO pgmoor_owner;
@@ -45,6 +45,8 @@ CREATE TABLE pgmoor.sources (
     attacher_oid oid NOT NULL,
     base bigint,  -- with version: the source of which this is a past state
     version text,
+    storage bigint,  -- for a storage's file: the id in pgmoor.storages
+    fence text,
     attach_xid bigint NOT NULL
 );
 

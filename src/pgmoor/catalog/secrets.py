@@ -13,7 +13,7 @@ _HARMLESS = frozenset({"endpoint_url", "region", "enable_virtual_host_style", "a
 _COLLECT = """
 DELETE FROM pgmoor.secrets
 WHERE pg_visible_in_snapshot(create_xid::text::xid8, pg_current_snapshot())
-  AND id NOT IN (SELECT secret FROM pgmoor.connections)
+  AND id NOT IN (SELECT secret FROM pgmoor.connections UNION ALL SELECT id FROM pgmoor.storages)
 """
 
 
@@ -32,13 +32,13 @@ def masked(options: Options) -> str:
 
 
 async def keep(service: Pool, options: Options, xid: int) -> int:
-    """Commits at once. The row is kept while transaction `xid` is open, and then while a connection names it."""
+    """Commits at once. The row is kept while transaction `xid` is open, and then while something names it."""
     return await service.store("pgmoor.secrets", {"options": ("bytea", pack(options)), "create_xid": ("int8", xid)})
 
 
 async def read(service: Pool, secret: int) -> Options:
     if not (rows := await service.fetch("SELECT options FROM pgmoor.secrets WHERE id = %s", secret)):
-        message = "the connection has just been dropped or replaced"
+        message = "the connection or storage has just been dropped or replaced"
         raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the transaction again.")
     return unpack(rows[0][0])
 

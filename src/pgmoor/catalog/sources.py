@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from pgmoor.catalog import secrets
+from pgmoor.catalog import secrets, storages
 from pgmoor.catalog.connections import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
@@ -21,7 +21,7 @@ WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
 """
 _JUST_SECONDS = 1.0
 _SOURCE = """
-SELECT format, location, options, ambient, column_ids, attacher, attacher_oid, base, version
+SELECT format, location, options, ambient, fence, column_ids, attacher, attacher_oid, base, version, storage
 FROM pgmoor.sources WHERE id = %s
 """
 
@@ -35,6 +35,12 @@ class Source:
     attacher_oid: int
     base: int | None = None  # for time travel: the source of which this is a past version
     version: str | None = None
+    storage: int | None = None  # the one in which a statement named it
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether its link takes on the source's columns. A hidden table's never change."""
+        return self.version is None and self.storage is None
 
     @property
     def has_comments(self) -> bool:
@@ -74,6 +80,8 @@ class Sources:
             "attacher_oid": ("oid", source.attacher_oid),
             "base": ("int8", source.base),
             "version": ("text", source.version),
+            "storage": ("int8", source.storage),
+            "fence": ("text", location.fence),
             "attach_xid": ("int8", xid),
         }
         source_id = await self._service.store("pgmoor.sources", row)
@@ -85,8 +93,10 @@ class Sources:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 message = f"pgmoor has no source number {source_id}"
                 raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
-            format, url, options, ambient, ids, *rest = rows[0]
-            location = Location(url, tuple(secrets.unpack(options).items()), ambient)
+            format, url, options, ambient, fence, ids, *rest = rows[0]
+            location = Location(url, tuple(secrets.unpack(options).items()), ambient, fence)
+            if rest[-1] == storages.SAMPLES_ID:
+                location = storages.reinstalled(location)
             source = Source(format, location, None if ids is None else tuple(ids), *rest)
             self._known[source_id] = source, self.table(format, location)
         return self._known[source_id]

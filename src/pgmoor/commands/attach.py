@@ -39,7 +39,7 @@ class Attach:
     async def run(self, context: Context) -> Outcome:
         caller, catalog = context.caller, context.catalog
         attacher = await require_attacher(caller, _DONE.tag)
-        location = await locate(context, attacher, await self._absolute(caller), self.options)
+        location = await locate(context, attacher, await absolute(caller, self.location), self.options)
         schema, name = await self._schema(context), self.name[-1]
         table = identifier(schema, name)
         if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table):
@@ -65,13 +65,6 @@ class Attach:
         ]
         await run_as_owner(context, steps)
         return _DONE
-
-    async def _absolute(self, caller: Caller) -> str:
-        """pgmoor's own clients say where they are working. For others, a relative path is the server's."""
-        if "://" in self.location or not self.location:
-            return self.location
-        [folder] = await fetch_row(caller, "SELECT pg_catalog.current_setting('pgmoor.working_folder', true)")
-        return os.path.join(folder, self.location)
 
     async def _schema(self, context: Context) -> str:
         """Where the table goes, once it is clear that the caller could create a table there."""
@@ -103,6 +96,14 @@ class Attach:
                 raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
             seen.add(column.id)
         return chosen
+
+
+async def absolute(caller: Caller, location: str) -> str:
+    """pgmoor's own clients say where they are working. For others, a relative path is the server's."""
+    if "://" in location or not location:
+        return location
+    [folder] = await fetch_row(caller, "SELECT pg_catalog.current_setting('pgmoor.working_folder', true)")
+    return os.path.join(folder, location)
 
 
 def _find(snapshot: Snapshot, name: str) -> Column:

@@ -28,7 +28,7 @@ class Context:
 @dataclass(frozen=True)
 class Outcome:
     tag: str
-    rows: Sequence[tuple[str | bool | None, ...]] = ()
+    rows: Sequence[tuple[str | int | None, ...]] = ()
 
 
 class Command(Protocol):

@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Container
 
-from pgmoor.commands import aliases, attach, connections, drop, options, parameters, readonly, settings, show
+from pgmoor.commands import aliases, attach, connections, drop, options, parameters, readonly, settings, show, storages
 from pgmoor.commands.base import Command
 from pgmoor.sql.statements import Statement
 
 # A statement with one of these words may be a command, or hold a secret, although it names no attached table.
 KEYWORDS = frozenset(
-    {"alias", "aliases", "enable_aliases", "attach", "pgmoor", "connection", "connections", "storage_type", "show"}
+    {
+        "alias",
+        "aliases",
+        "enable_aliases",
+        "attach",
+        "pgmoor",
+        "connection",
+        "connections",
+        "storage_type",
+        "storage",
+        "use",
+        "show",
+    }
 )
-KEYWORDS |= {"alias", "aliases", "enable_aliases"}
 
 # The statements that PostgreSQL does not have, by their first words.
 _OWN: dict[tuple[str, ...], Callable[[Statement], Command]] = {
@@ -28,10 +39,14 @@ def parse(statement: Statement, names: Container[str]) -> Command | None:
             return parser(statement)
     if reader := options.opening(statement):
         return options.parse(reader)
+    if keys := storages.opening(statement):
+        return storages.parse(statement, keys)
     parameters.refuse_strays(statement)
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
 
 
 def is_own(statement: Statement) -> bool:
     """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
-    return bool(options.opening(statement)) or any(statement.begins(*opening) for opening in _OWN)
+    return bool(options.opening(statement) or storages.opening(statement)) or any(
+        statement.begins(*opening) for opening in _OWN
+    )

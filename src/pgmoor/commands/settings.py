@@ -13,6 +13,7 @@ from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
 
 _ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
+STORAGE = "pgmoor.storage"  # what USE sets; any name will do
 SETTINGS = {  # with the values that each takes, the default first
     "pgmoor.pushdown": ("full", "partial", "scan"),
     "pgmoor.enable_implicit_casts": _ON + _OFF,
@@ -76,6 +77,8 @@ def parse(statement: Statement) -> Command | None:
         reader.expect("set")
         reader.accept("local") or reader.accept("session")
         name = ".".join(reader.dotted_name()).lower()
+        if name == STORAGE:
+            return None
         if name.startswith("pgmoor.") and (reader.accept("=") or reader.accept("to")) and not reader.at("default"):
             return Set(name, reader.take("a value", Kind.WORD, Kind.QUOTED, Kind.STRING, Kind.NUMBER).value)
     return None

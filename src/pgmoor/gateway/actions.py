@@ -11,25 +11,26 @@ from pgmoor.errors import SqlError
 from pgmoor.gateway.aliases import Aliases
 from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.gateway.consumers import Consumer
+from pgmoor.gateway.executing import executed
 from pgmoor.gateway.explain import Explain
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.reports import Options
 from pgmoor.gateway.rewriting import Rewriter, Scope, Trail, has_parameters, locating, rewrite
+from pgmoor.gateway.storages import Storages
 from pgmoor.gateway.travel import FuseSnapshot, TimeTravel
 from pgmoor.gateway.triggers import Triggers
-from pgmoor.sql.lexer import Token
+from pgmoor.sql import embedding
+from pgmoor.sql.embedding import Embedding
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.references import table_references
 from pgmoor.sql.statements import Statement
-from pgmoor.wire.backend import Field
+from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
 
 # In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
-REWRITERS: tuple[Rewriter, ...] = (FuseSnapshot(), TimeTravel())
-
-_QUERIES = ("select", "with", "values", "table", "(")
-_WRITES = ("into", "update", "delete")  # which the guard cannot hold; a column of such a name only costs speed
+REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), TimeTravel())
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Action:
     sources: frozenset[int] = frozenset()  # that it may read
     command: Command | None = None
     query: str | None = None  # to push down
+    embedding: Embedding | None = None  # the statement around the query
+    execute: Statement | None = None  # which names the query instead
     explain: Options | None = None
     rewritable: bool = False  # if so, what to do is known only after Actions.ready
     trail: Trail = field(default_factory=Trail)
@@ -83,12 +86,17 @@ class Actions:
         if reader.accept("explain"):
             with suppress(SqlError):
                 options = Options.read(reader)
-        if reader.accept("execute") and (name := reader.peek()):
-            return Action(statement, self._executable.get(name.value, frozenset()))
-        body = tokens[reader.index :]
-        if not sources or not _is_query(body) or (options and options.on("generic_plan")):
+        body = Statement(statement.script, tokens[reader.index :])
+        executes = reader.accept("execute") and (name := reader.peek()) and self._executable.get(name.value)
+        sources = executes or sources
+        if not sources or not body.tokens or (options and options.on("generic_plan")):
             return Action(statement, sources)
-        return Action(statement, sources, query=statement.script[body[0].start : body[-1].end], explain=options)
+        if executes:
+            return Action(statement, sources, execute=body, explain=options)
+        if embedding.is_query(body.tokens):
+            return Action(statement, sources, query=body.text, explain=options)
+        found = embedding.find(body)
+        return Action(statement, sources, query=found.query if found else None, embedding=found, explain=options)
 
     def _expect_new_name(self, statement: Statement, sources: frozenset[int]) -> None:
         tokens = statement.tokens
@@ -124,18 +132,24 @@ class Actions:
     async def open(self, action: Action, bind: Bind | None) -> Portal | None:
         """The result of a query or its EXPLAIN; None to forward it. `bind` is None for a simple Query."""
         caller = self.caller
-        if action.query is None or caller.backend.status == b"E":
+        if not (action.query or action.execute) or caller.backend.status == b"E":
             return None
         if not bind and has_parameters(action.statement.tokens):
             return None
         with locating(action.trail.origin):
             first = [] if bind else caller.parse(SCRATCH, action.statement.padded)
             types, fields = await caller.describe(bind.statement if bind else SCRATCH, first)
-        request = Request(action.query, types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
+        request = Request(action.query or "", types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
+        if action.execute:
+            if not (prepared := await executed(caller, action.execute, request.bind)):
+                return None
+            request = prepared
+        if action.embedding and action.explain is None:
+            return await Consumer(self.pushdown, action.embedding, request).open(fields)
         if action.explain is None:
             portal = await self.pushdown.open(request, fields, extended=bind is not None)
             return portal if isinstance(portal, Portal) else None
-        lines = await Explain(self.pushdown, action.explain, request).lines()
+        lines = await Explain(self.pushdown, action.explain, request, action.embedding).lines()
         return None if lines is None else self._fixed(fields, request.bind, [(line,) for line in lines], "EXPLAIN")
 
     async def run(self, command: Command, bind: Bind) -> Portal | None:
@@ -146,18 +160,17 @@ class Actions:
         return [Field(self.caller.encode(name), oid=oid) for name, oid in command.columns]
 
     def _fixed(
-        self, fields: Sequence[Field], bind: Bind, rows: Sequence[Sequence[str | bool | None]], tag: str
+        self, fields: Sequence[Field], bind: Bind, rows: Sequence[Sequence[str | int | None]], tag: str
     ) -> Portal:
         formats = spread(bind.result_formats, len(fields))
 
-        def encode(value: str | bool | None, binary: int) -> bytes | None:
+        def encode(value: str | int | None, binary: int) -> bytes | None:
             if isinstance(value, bool):
                 return bytes([value]) if binary else b"ft"[value : value + 1]
+            if isinstance(value, int):  # a bigint
+                return value.to_bytes(8, signed=True) if binary else b"%d" % value
             return None if value is None else value.encode(self.caller.codec, "replace")
 
-        described = [each._replace(format=code) for each, code in zip(fields, formats, strict=False)]
-        return Portal(described or None, FixedRows([list(map(encode, row, formats)) for row in rows]), tag)
-
-
-def _is_query(tokens: list[Token]) -> bool:
-    return bool(tokens) and tokens[0].key in _QUERIES and not any(token.key in _WRITES for token in tokens)
+        return Portal(
+            formatted(fields, formats) or None, FixedRows([list(map(encode, row, formats)) for row in rows]), tag
+        )

@@ -43,7 +43,7 @@ class Listing:
         """In path order."""
         if self.location.is_local:
             with file_errors():
-                return _local_entries(self.location.url)
+                return _local_entries(self.location)
         store = self._store
         found = [single] if not self._is_folder and (single := store.head("")) else []
         if not found:
@@ -82,16 +82,22 @@ def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
     return min(reached, default=None)
 
 
-def _local_entries(location: str) -> list[Entry]:
-    paths = {path for match in _matches(location) for path in (_walk(match) if os.path.isdir(match) else [match])}
+def _local_entries(location: Location) -> list[Entry]:
+    matches = map(location.confine, _matches(location))
+    paths = {path for match in matches for path in (_walk(location, match) if os.path.isdir(match) else [match])}
     return [Entry(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
 
 
-def _matches(location: str) -> list[str]:
-    if os.path.exists(location) or not _MAGIC.search(location):
-        return [location]
-    root = next(parent for parent in PurePath(location).parents if os.path.isdir(parent))
-    pattern = PurePath(location).relative_to(root)
+def _matches(location: Location) -> list[str]:
+    url = location.confine(location.url)
+    if os.path.exists(url) or not _MAGIC.search(url):
+        return [url]
+    root = next(parent for parent in PurePath(url).parents if os.path.isdir(parent))
+    pattern = PurePath(url).relative_to(root)
+    if location.fence:  # level by level, so that the glob never looks into a folder outside
+        for depth in range(1, len(pattern.parts) + (pattern.name == "**")):
+            for folder in glob.iglob(os.path.join(*pattern.parts[:depth], ""), root_dir=root, recursive=True):
+                location.confine(os.path.join(root, folder))
     spelled_out = {part for part in pattern.parts if part[0] in "._"}
     return [
         os.path.join(root, match)
@@ -114,7 +120,7 @@ def _refuse_table(folder: str, child: str) -> None:
         )
 
 
-def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def _walk(location: Location, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:  # a symbolic link to a parent
         return
@@ -123,4 +129,6 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     for child in children:
         _refuse_table(folder, child.name)
         if not _is_marker(child.name):
-            yield from _walk(child.path, above | {real}) if child.is_dir() else [child.path]
+            if child.is_symlink():
+                location.confine(child.path)
+            yield from _walk(location, child.path, above | {real}) if child.is_dir() else [child.path]

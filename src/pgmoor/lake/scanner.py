@@ -48,6 +48,9 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     for column in wanted:
         _check(snapshot, column)
     files = prune(snapshot, bounds)
+    if snapshot.location and snapshot.location.fence:  # a file may have become a link since the snapshot
+        for file in files:
+            snapshot.location.confine(file.path)
     groups: dict[Layout, list[DataFile]] = {}
     for file, layout in zip(files, _layouts(snapshot, files, wanted), strict=True):
         groups.setdefault(layout, []).append(file)

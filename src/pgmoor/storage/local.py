@@ -33,6 +33,17 @@ def describe(file: str, path: str) -> Object | None:
 
 
 class LocalStore(Store):
+    def url(self, path: str) -> str:
+        return self.location.confine(super().url(path))
+
+    def children(self) -> tuple[Sequence[Object], Sequence[str]]:
+        folder = self.url("")
+        with file_errors():
+            paths = {name: os.path.join(folder, name) for name in (os.listdir(folder) if os.path.isdir(folder) else ())}
+            paths = {name: path for name, path in paths.items() if self.location.encloses(path)}
+            files = [describe(path, name) for name, path in paths.items() if os.path.isfile(path)]
+            return [*filter(None, files)], [name for name, path in paths.items() if os.path.isdir(path)]
+
     def get(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes | None:
         if (found := self.head(path)) is None:
             return None

@@ -50,6 +50,7 @@ class Location:
     url: str  # for local files, the absolute path
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     ambient: bool = False  # the server's own identity may stand in for keys
+    fence: str | None = None  # a local folder that no symbolic link may lead out of
 
     @cached_property
     def _parts(self) -> tuple[str, str, str]:
@@ -88,7 +89,7 @@ class Location:
     @cached_property
     def digest(self) -> str:
         """Differs whenever the place or the credentials do, and reveals neither."""
-        return hashlib.sha256(ascii((self.url, self.options, self.ambient)).encode()).hexdigest()[:32]
+        return hashlib.sha256(ascii((self.url, self.options, self.ambient, self.fence)).encode()).hexdigest()[:32]
 
     def child(self, relative: str) -> "Location":
         self.check(relative)
@@ -103,6 +104,21 @@ class Location:
                 f'the path {relative!r} leads out of "{self.url}"',
                 "A table may only name files below its own location. Check its metadata.",
             )
+
+    def encloses(self, file: str) -> bool:
+        """Whether a local path ends up inside the fence. Blocks, if there is one."""
+        return self.fence is None or PurePath(os.path.realpath(file)).is_relative_to(os.path.realpath(self.fence))
+
+    def confine(self, file: str) -> str:
+        """Gives the path back, unless it leaves the fence. The error names the link, and nothing behind it."""
+        if self.encloses(file):
+            return file
+        steps = (
+            str(step) for step in (*reversed(PurePath(file).parents), file) if len(str(step)) > len(self.fence or "")
+        )
+        link = os.path.relpath(next((step for step in steps if not self.encloses(step)), file), self.fence)
+        message = f'the symbolic link "{link}" leads out of the storage'
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Remove it, or create a storage for its target.")
 
 
 def _stays_inside(path: str) -> bool:

@@ -114,10 +114,20 @@ class RemoteStore(Store):
         self.location.check(path)
         return f"{SCHEME}://{self.location.digest}/{size}/@{quote(identity, safe='')}/@{quote(path)}"
 
-    def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
+    def _require_listable(self, prefix: str) -> None:
         if self.location.scheme in ("http", "https"):
             message = f'there is no file at "{self.url(prefix)}", and a web server\'s folders cannot be listed'
             raise SqlError(SqlState.UNDEFINED_FILE, message, "Give the URL of one file.")
+
+    def children(self) -> tuple[Sequence[Object], Sequence[str]]:
+        self._require_listable("")
+        with self._request("") as (client, key):
+            found = client.list_with_delimiter(key)
+        files = [_object(meta["path"].rpartition("/")[2], meta) for meta in found["objects"] if meta["path"] != key]
+        return files, [folder.rpartition("/")[2] for folder in found["common_prefixes"]]
+
+    def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
+        self._require_listable(prefix)
         found = []
         skipped = len(self.location.path) + bool(self.location.path)
         with self._request(prefix) as (client, key):

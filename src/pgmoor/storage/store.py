@@ -69,6 +69,10 @@ class Store(ABC):
     def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
         """The objects in a folder, in path order."""
 
+    @abstractmethod
+    def children(self) -> tuple[Sequence[Object], Sequence[str]]:
+        """The objects and the names of the folders that are directly in the location."""
+
     def url(self, path: str) -> str:
         return self.location.child(path).url
 

@@ -1,0 +1,304 @@
+"""The statements about storages, and the way from a storage's path to a table."""
+
+import asyncio
+import glob
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import ClassVar
+
+from pgmoor import pgtypes
+from pgmoor.catalog import hidden, links, secrets
+from pgmoor.catalog.secrets import Options
+from pgmoor.catalog.sources import Source
+from pgmoor.catalog.storages import SAMPLES, Storage
+from pgmoor.commands.attach import absolute
+from pgmoor.commands.base import Caller, Command, Context, Outcome
+from pgmoor.commands.connections import locate
+from pgmoor.commands.parameters import read_connection
+from pgmoor.commands.session import current_xid, fetch_row, is_true, require_attacher, run_as_owner
+from pgmoor.commands.settings import STORAGE
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.formats import detect
+from pgmoor.lake.snapshot import Snapshot
+from pgmoor.sql.lexer import Kind
+from pgmoor.sql.quoting import identifier, pg_literal
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.statements import Statement
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store
+
+WORKSPACE = "default"  # Drill's name for a storage's root
+_GRANTS = (("grant", "usage", "on", "storage"), ("revoke", "usage", "on", "storage"))
+_USAGES = {
+    ("create", "storage"): "Write CREATE STORAGE [IF NOT EXISTS] name 'location' [CONNECTION = (key = 'value', ...)].",
+    ("drop", "storage"): "Write DROP STORAGE [IF EXISTS] name.",
+    ("show", "storages"): "Write SHOW STORAGES.",
+    ("show", "files"): "Write SHOW FILES [FROM storage[.`folder`]].",
+    ("use",): "Write USE storage, or USE schema.",
+    _GRANTS[0]: "Write GRANT USAGE ON STORAGE name TO role, ...",
+    _GRANTS[1]: "Write REVOKE USAGE ON STORAGE name FROM role, ...",
+}
+_FIND = """
+SELECT wanted, location, ambient, pgmoor.require_storage(wanted, $1)
+FROM pgmoor.storage_id($1) wanted LEFT JOIN pgmoor.storages ON id OPERATOR(pg_catalog.=) wanted
+WHERE wanted IS NOT NULL
+"""
+_SET = "SELECT pg_catalog.set_config($1, $2, false)"
+Columns = tuple[tuple[str, int], ...]
+
+
+async def is_storage(caller: Caller, name: str) -> bool:
+    """Whether or not the caller may use it."""
+    return await is_true(caller, "pgmoor.storage_id($1) IS NOT NULL", clip(name))
+
+
+async def current(caller: Caller) -> str:
+    """The storage that USE has chosen; empty if none."""
+    return (await fetch_row(caller, "SELECT pg_catalog.current_setting($1, true)", STORAGE))[0]
+
+
+async def find(context: Context, name: str) -> Storage | None:
+    """Raises if it exists and the caller may not use it."""
+    if not (rows := await context.caller.fetch(_FIND, clip(name))):
+        return None
+    number, url, ambient, _ = rows[0]
+    storage_id = int(number or 0)
+    options = await secrets.read(context.catalog.service, storage_id) if storage_id > 0 else {}
+    return Storage(clip(name), storage_id, Location(url or SAMPLES, tuple(options.items()), ambient == "t"))
+
+
+async def read_table(context: Context, storage: Storage, path: str) -> tuple[Source, Snapshot]:
+    location = storage.locate(path)
+    try:
+        format = await asyncio.to_thread(detect, location)
+        snapshot = await asyncio.to_thread(context.catalog.sources.table(format, location).snapshot)
+    except SqlError as error:
+        if error.sqlstate != SqlState.UNDEFINED_FILE:
+            raise
+        message = f'table "{path}" does not exist in {storage.name}.{WORKSPACE}'
+        hint = f"SHOW FILES FROM {identifier(storage.name)} lists what is there."
+        raise SqlError(SqlState.UNDEFINED_TABLE, message, hint, error.message) from error
+    return Source(format, location, None, "", 0, storage=storage.id), snapshot
+
+
+async def check_table(context: Context, storage: str, path: str) -> None:
+    """Raises unless the caller can find a table there."""
+    await read_table(context, await _require(context, storage), path)
+
+
+async def _require(context: Context, name: str) -> Storage:
+    if not (storage := await find(context, name)):
+        raise _unknown(name)
+    return storage
+
+
+async def _managed(caller: Caller, name: str) -> int | None:
+    """The id of a storage that the caller may drop and grant."""
+    [number] = await fetch_row(caller, "SELECT pgmoor.storage_id($1)", name)
+    if number and not await is_true(caller, "pgmoor.has_storage_right($1, 'SELECT WITH GRANT OPTION')", number):
+        hint = "Only its creator and administrators may drop it, or say who may use it."
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f'must be owner of storage "{name}"', hint)
+    return int(number) if number else None
+
+
+def _marker(storage_id: int) -> str:
+    """The sequence that holds a storage's grants."""
+    return identifier(hidden.SCHEMA, f"storage_{storage_id}")
+
+
+def _unknown(name: str) -> SqlError:
+    hint = "SHOW STORAGES lists those that you may use."
+    return SqlError(SqlState.UNDEFINED_OBJECT, f'storage "{name}" does not exist', hint)
+
+
+@dataclass(frozen=True)
+class Create:
+    name: str
+    location: str = field(repr=False)
+    options: Options = field(repr=False)
+    if_not_exists: bool
+    columns: ClassVar[Columns] = ()
+
+    async def run(self, context: Context) -> Outcome:
+        caller, done = context.caller, Outcome("CREATE STORAGE")
+        attacher = await require_attacher(caller, done.tag)
+        root = await locate(context, attacher, await absolute(caller, self.location), self.options)
+        if not await is_storage(caller, self.name):
+            if not await asyncio.to_thread(os.path.isdir, root.url) if root.is_local else glob.has_magic(root.path):
+                message = f'"{root.url}" is not a folder'
+                raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Name files and globs in queries instead.")
+            options = dict(root.options)
+            number = await secrets.keep(context.catalog.service, options, await current_xid(caller))
+            name, url, shown = map(pg_literal, (self.name, root.url, secrets.masked(options)))
+            row = f"{name}, {number}, {url}, {root.ambient}, {shown}"
+            await run_as_owner(context, [f"INSERT INTO pgmoor.storages VALUES ({row}) ON CONFLICT DO NOTHING"])
+            if await fetch_row(caller, "SELECT pgmoor.storage_id($1)", self.name) == [str(number)]:
+                marker, role = _marker(number), identifier(attacher.role)
+                steps = [
+                    f"CREATE SEQUENCE {marker}",
+                    links.revoke_defaults(marker),
+                    f"GRANT USAGE ON SEQUENCE {marker} TO {role}",
+                    f"GRANT SELECT ON SEQUENCE {marker} TO {role} WITH GRANT OPTION",
+                ]
+                await run_as_owner(context, steps)
+                return done
+        if not self.if_not_exists:
+            message = f'storage "{self.name}" already exists'
+            raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Choose another name, or drop it first.")
+        caller.notice(f'storage "{self.name}" already exists, skipping')
+        return done
+
+
+@dataclass(frozen=True)
+class Drop:
+    name: str
+    if_exists: bool
+    columns: ClassVar[Columns] = ()
+
+    async def run(self, context: Context) -> Outcome:
+        if (number := await _managed(context.caller, self.name)) is None:
+            if not self.if_exists:
+                raise _unknown(self.name)
+            context.caller.notice(f'storage "{self.name}" does not exist, skipping')
+        elif number < 0:
+            message = f'storage "{self.name}" is built in'
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "REVOKE USAGE ON STORAGE keeps roles out of it.")
+        else:
+            steps = [f"DELETE FROM pgmoor.storages WHERE id = {number}", f"DROP SEQUENCE {_marker(number)}"]
+            await run_as_owner(context, steps)
+        return Outcome("DROP STORAGE")
+
+
+@dataclass(frozen=True)
+class Grant:
+    verb: str  # GRANT or REVOKE
+    name: str
+    roles: tuple[str | None, ...]  # None is the caller
+    columns: ClassVar[Columns] = ()
+
+    async def run(self, context: Context) -> Outcome:
+        if (number := await _managed(context.caller, self.name)) is None:
+            raise _unknown(self.name)
+        [me] = await fetch_row(context.caller, "SELECT current_user")
+        roles = ", ".join(identifier(me if role is None else role) for role in self.roles)  # "public" is PUBLIC
+        preposition = "TO" if self.verb == "GRANT" else "FROM"
+        await run_as_owner(context, [f"{self.verb} USAGE ON SEQUENCE {_marker(number)} {preposition} {roles}"])
+        return Outcome(self.verb)
+
+
+class ShowStorages:
+    columns: ClassVar[Columns] = tuple((name, pgtypes.TEXT) for name in ("name", "location", "storage_params"))
+
+    async def run(self, context: Context) -> Outcome:
+        query = "SELECT name, location, storage_params FROM pgmoor.storages ORDER BY name"
+        return Outcome("SHOW", await context.caller.fetch(query))
+
+
+@dataclass(frozen=True)
+class ShowFiles:
+    storage: str | None  # None for the current one
+    path: str
+    columns: ClassVar[Columns] = (
+        ("name", pgtypes.TEXT),
+        ("isDirectory", pgtypes.BOOL),
+        ("isFile", pgtypes.BOOL),
+        ("length", pgtypes.INT8),
+        ("modificationTime", pgtypes.TEXT),
+    )
+
+    async def run(self, context: Context) -> Outcome:
+        name, path = self.storage, self.path
+        if name is None and await is_storage(context.caller, path):
+            name, path = path, ""
+        if not (name := name or await current(context.caller)):
+            hint = "Write SHOW FILES FROM storage, or run USE storage first."
+            raise SqlError(SqlState.INVALID_SCHEMA_NAME, "no storage has been selected", hint)
+        store = Store.open((await _require(context, name)).locate(path))
+        single = await asyncio.to_thread(store.head, "")
+        files, folders = ([single], []) if single else await asyncio.to_thread(store.children)
+        if path.strip("/.") and not (files or folders or (store.location.is_local and os.path.isdir(store.url("")))):
+            message = f'"{path}" does not exist in {name}.{WORKSPACE}'
+            raise SqlError(SqlState.UNDEFINED_FILE, message, "Name a folder or a file, without wildcards.")
+        rows: list[tuple[str, bool, bool, int | None, str | None]] = [(f, True, False, None, None) for f in folders]
+        for file in files:
+            modified = datetime.fromtimestamp(file.mtime, UTC).isoformat(" ", "seconds")
+            rows.append((file.path or store.location.path.rpartition("/")[2], False, True, file.size, modified))
+        return Outcome("SHOW", sorted(rows, key=lambda row: row[0]))
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    columns: ClassVar[Columns] = (("ok", pgtypes.BOOL), ("summary", pgtypes.TEXT))
+
+    async def run(self, context: Context) -> Outcome:
+        caller, quoted = context.caller, identifier(self.name)
+        if is_schema := await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", quoted):
+            if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'USAGE')", self.name):
+                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {self.name}")
+            await caller.fetch(_SET, "search_path", quoted)
+        elif not await find(context, self.name):
+            message = f'storage or schema "{self.name}" does not exist'
+            raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
+        await caller.fetch(_SET, STORAGE, "" if is_schema else self.name)
+        return Outcome("USE", [(True, f"Default schema changed to [{self.name}]")])
+
+
+def opening(statement: Statement) -> tuple[str, ...] | None:
+    """The first words, if the statement is about storages."""
+    found = next((keys for keys in _USAGES if statement.begins(*keys)), None)
+    following = statement.tokens[len(found or ()) :][:1]
+    if found in _GRANTS:  # PostgreSQL's, if "storage" is the name of a sequence or of its schema
+        return found if any(token.is_name and token.key not in ("to", "from") for token in following) else None
+    return None if any(token.key == "." for token in following) else found
+
+
+def parse(statement: Statement, keys: tuple[str, ...]) -> Command:
+    reader = Reader(statement, _USAGES[keys])
+    reader.expect(*keys)
+    command: Command
+    if keys[0] == "create":
+        if_not_exists, name = reader.accept("if", "not", "exists"), _name(reader)
+        location = reader.string("the location, in single quotes")
+        command = Create(name, location, read_connection(reader), if_not_exists)
+    elif keys[0] == "drop":
+        if_exists = reader.accept("if", "exists")
+        command = Drop(_name(reader), if_exists)
+    elif keys[0] == "use":
+        command = Use(_name(reader))
+        if reader.accept(".") and reader.name(WORKSPACE) != WORKSPACE:
+            reader.index -= 1
+            raise reader.error(WORKSPACE)
+    elif keys in _GRANTS:
+        name = _name(reader)
+        reader.expect("to" if keys[0] == "grant" else "from")
+        roles = [_role(reader)]
+        while reader.accept(","):
+            roles.append(_role(reader))
+        command = Grant(keys[0].upper(), name, tuple(roles))
+    else:
+        command = _show_files(reader) if keys[1] == "files" else ShowStorages()
+    reader.finish()
+    return command
+
+
+def _show_files(reader: Reader) -> ShowFiles:
+    if not (reader.accept("from") or reader.accept("in")):
+        return ShowFiles(None, "")
+    first = reader.peek()
+    name, *rest = reader.dotted_name("a storage or a folder")
+    if not rest and first and first.kind is Kind.BACKTICK:
+        return ShowFiles(None, name)
+    return ShowFiles(name, "/".join(rest[1:] if rest[:1] == [WORKSPACE] else rest))
+
+
+def _role(reader: Reader) -> str | None:
+    return None if reader.accept("current_user") or reader.accept("current_role") else reader.name("a role")
+
+
+def _name(reader: Reader) -> str:
+    if not (name := clip(reader.name("a storage's name"))):
+        reader.index -= 1
+        raise reader.error("a name that is not empty")
+    return name
