@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Literal
 
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
@@ -34,8 +35,16 @@ class OutputColumn:
     binary: bool = False
 
 
+@dataclass(frozen=True)
+class CopyFormat:
+    name: Literal["text", "csv", "binary"] = "text"
+    delimiter: str | None = None
+    null: str | None = None
+
+
 class Encoding(Enum):
     DATA_ROWS = auto()  # DataRow messages
+    COPY = auto()  # CopyData messages, without a header or a trailer
     ARROW = auto()  # each chunk an Arrow IPC stream of the engine's own values
     ARROW_TEXT = auto()  # the same, with every column as PostgreSQL's text
     PLAN = auto()  # no rows; Summary.plan is set, and nothing runs
@@ -48,6 +57,7 @@ class Job:
     outputs: tuple[OutputColumn, ...]  # may be empty: the SQL then gives one column, which is ignored
     encoding: Encoding = Encoding.DATA_ROWS
     zone: Zone = UTC
+    copy: CopyFormat = field(default_factory=CopyFormat)
     inputs: tuple[LocalInput, ...] = ()
     spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
     first_input: int = 0  # the place of its first input among those in the spool, which jobs may share

@@ -8,9 +8,10 @@ import pyarrow as pa
 from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.values.binary import to_binary
 from pgmoor.values.chunks import Rows
-from pgmoor.values.rows import data_rows
+from pgmoor.values.rows import copy_rows, data_rows
 from pgmoor.values.text import to_text
 
+_MESSAGES = (Encoding.DATA_ROWS, Encoding.COPY)
 CHUNK_ROWS = 32_768
 CHUNK_BYTES = 1 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
 _READ_ROWS = 4096  # small, because nothing says how wide rows are until they have been read
@@ -33,7 +34,7 @@ def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
     for batch in _gather(reader):
         empty = False
         yield _encode(batch, names, job)
-    if empty and job.encoding is not Encoding.DATA_ROWS:  # the receiver still needs the schema
+    if empty and job.encoding not in _MESSAGES:  # the receiver still needs the schema
         yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
 
 
@@ -63,10 +64,12 @@ def _cut(batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
 
 def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
     columns = list(zip(batch.columns if job.outputs else (), job.outputs, strict=True))
-    if job.encoding is Encoding.DATA_ROWS:
+    if job.encoding in _MESSAGES:
         cells = [
             to_binary(array, out.oid) if out.binary else to_text(array, out.oid, job.zone) for array, out in columns
         ]
+        if job.encoding is Encoding.COPY:
+            return copy_rows(cells, batch.num_rows, job.copy.name, job.copy.delimiter, job.copy.null)
         return data_rows(cells, batch.num_rows)
     if not columns:
         batch = batch.select([])

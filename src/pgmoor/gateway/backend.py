@@ -52,7 +52,7 @@ class Backend(asyncio.Protocol):
         self._changed = asyncio.Event()
         self._pieces: list[bytes] = []
         self._missing = 0
-        self._lost = False
+        self._lost = self._congested = False
 
     @property
     def pid(self) -> int:
@@ -67,11 +67,17 @@ class Backend(asyncio.Protocol):
         if not self.capturing:
             self.client.close()
 
+    async def drain(self) -> None:
+        await self._until(lambda: not self._congested)
+
     def pause_writing(self) -> None:
+        self._congested = True
         if not self.client.is_closing():
             self.client.pause_reading()
 
     def resume_writing(self) -> None:
+        self._congested = False
+        self._changed.set()
         if not self.client.is_closing():
             self.client.resume_reading()
 

@@ -10,11 +10,14 @@ from typing import Any
 from pgmoor.engine.jobs import Encoding
 from pgmoor.gateway.analyzer import Request, Run
 from pgmoor.gateway.caller import SCRATCH, Replies
+from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.fragments import Fragment
 from pgmoor.gateway.pushdown import Forward, Pushdown
+from pgmoor.gateway.remainder import Frame
 from pgmoor.gateway.reports import Node, Options, Report, annotate_json, annotate_text, custom_scan
 from pgmoor.plan.split import Level, Plan
 from pgmoor.scan.explain import pushdown_sql
+from pgmoor.sql.embedding import Embedding
 from pgmoor.storage.reading import Traffic
 from pgmoor.wire.frontend import Bind
 
@@ -24,15 +27,18 @@ class Explain:
     pushdown: Pushdown
     options: Options
     request: Request
+    embedding: Embedding | None = None
 
     async def lines(self) -> list[str] | None:
         """None if the query reads no attached table after all."""
-        report = await self.pushdown.attempt(self.request, self._pushed)
+        report = await self.pushdown.attempt(self.request, self._pushed, one_read=bool(self.embedding))
         if isinstance(report, Forward):
             if not report.attached:
                 return None
             caller, bind = self.pushdown.caller, self.request.bind
-            messages = caller.parse(SCRATCH, self.options.prefix() + self.request.sql, self.request.types)
+            before, after = (self.embedding.before, self.embedding.after) if self.embedding else ("", "")
+            sql = f"{self.options.prefix()}{before} {self.request.sql} {after}"
+            messages = caller.parse(SCRATCH, sql, self.request.types)
             messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
             with self._counting_scans() as traffic:
                 answer = await caller.exchange(messages)
@@ -49,16 +55,20 @@ class Explain:
             del tallies[pid]
 
     async def _pushed(self, run: Run, plan: Plan) -> Report:
+        frame = (
+            await Consumer(self.pushdown, self.embedding, self.request).frame(run, plan) if self.embedding else Frame()
+        )
+        frame = replace(frame, before=self.options.prefix() + frame.before)
         began = time.perf_counter()
         async with self.pushdown.fragments(run).prepare(plan, fetch=self.options.analyze) as fragments:
             scans = [await self._custom_scan(fragment, began) for fragment in fragments]
-        if plan.level is Level.FULL:
+        if plan.level is Level.FULL and not self.embedding:
             timing = {"Execution Time": round((time.perf_counter() - began) * 1000, 3)} if self.options.timed else {}
             return Report(plan.level, plan.blockers, {"Plan": scans[0], **timing})
         answer = Replies()
         with (
             self._counting_scans() as traffic,
-            closing(await self.pushdown.finish(run, plan, (), self.options.prefix(), self.options.analyze)) as rows,
+            closing(await self.pushdown.finish(run, plan, (), frame, self.options.analyze)) as rows,
         ):
             while chunk := await rows.read():
                 answer.rows.append(chunk)

@@ -24,14 +24,14 @@ from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.fragments import Fragment, Fragments
 from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
-from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Remainder, gather
+from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.printer import Printer
 from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.values.chunks import Rows
 from pgmoor.values.formats import has_binary
-from pgmoor.wire.backend import Field, data_row
+from pgmoor.wire.backend import Field, data_row, formatted
 from pgmoor.wire.frontend import spread
 
 log = logging.getLogger(__name__)
@@ -80,9 +80,11 @@ class Pushdown:
         self.analyzer = Analyzer(caller, catalog.server_oid)
         self.repeatable = False  # the last query's transaction keeps one snapshot throughout
 
-    async def attempt(self, request: Request, use: Callable[[Run, Plan], Awaitable[T]]) -> T | Forward:
+    async def attempt(
+        self, request: Request, use: Callable[[Run, Plan], Awaitable[T]], one_read: bool = False
+    ) -> T | Forward:
         """Gives `use` one plan after another, until one works."""
-        careful = one_read = False
+        careful = False
         retries = 0
         while True:
             run, plan = None, Plan(Level.SCAN)
@@ -127,7 +129,7 @@ class Pushdown:
         formats = spread(request.bind.result_formats, len(fields))
         if len(formats) != len(fields) or not set(formats) <= {0, 1}:
             return Forward()
-        described = [field._replace(format=code) for field, code in zip(fields, formats, strict=True)]
+        described = formatted(fields, formats)
 
         async def use(run: Run, plan: Plan) -> Portal:
             encodable = all(has_binary(field.oid) if field.format else run.prints_plainly for field in described)
@@ -153,28 +155,27 @@ class Pushdown:
         return EngineRows(await self.start(job, fragment.translation.context.risks), self.interrupts)
 
     async def finish(
-        self, run: Run, plan: Plan, formats: tuple[int, ...], prefix: str = "", rows: bool = True
+        self, run: Run, plan: Plan, formats: tuple[int, ...], frame: Frame | None = None, rows: bool = True
     ) -> Remainder:
         """Run the fragments, and start the remainder on their rows. Without `rows`, on none."""
         printer = Printer(plan.ctes, run.environment.values)
-        sql = prefix + printer.statement(plan.remainder)
         watch = plan.reads_twice and not self.repeatable
         before = await self.caller.fetch(_SNAPSHOT_SQL, keep=True) if watch else None
-        remainder = Remainder(self.caller, formats)
+        remainder = Remainder(self.caller, formats, frame or Frame(), printer, plan.remainder)
         with ExitStack() as on_failure:
             on_failure.callback(remainder.close)
             batches: list[list[Rows]] = []
             async with self.fragments(run).prepare(plan, rows) as fragments:
                 if not rows:
                     fragments = [replace(f, job=replace(f.job, sql=f"FROM ({f.job.sql}) LIMIT 0")) for f in fragments]
-                if plan.streams and not prefix:
+                if plan.streams and not frame:
                     remainder.source = await self.texts(fragments[0])
                     batches = [list(filter(None, [await remainder.source.read()]))]
                 for index in [] if batches else printer.fragments:
                     used = sum(len(chunk.data) for chunks in batches for chunk in chunks)
                     with closing(await self.texts(fragments[index])) as source:
                         batches.append(await gather(source, MAX_FRAGMENT_BYTES - used))
-            await remainder.start(sql, batches)
+            await remainder.start(batches)
             if before and (before == [(None,)] or before != await self.caller.fetch(_SNAPSHOT_SQL, keep=True)):
                 raise SnapshotMoved
             on_failure.pop_all()

@@ -3,16 +3,24 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import count
 
+from pgmoor import pgtypes
+from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.portals import RowSource
+from pgmoor.query.algebra import Rel
+from pgmoor.query.printer import Printer
+from pgmoor.sql.quoting import pg_literal
 from pgmoor.values.chunks import Rows
+from pgmoor.values.zones import UTC
 from pgmoor.wire import frontend
-from pgmoor.wire.frontend import PORTAL, Bind, Execute
+from pgmoor.wire.frontend import PORTAL, Bind, Execute, spread
 
 MAX_FRAGMENT_BYTES = 128 << 20  # PostgreSQL holds the parameters in memory, several times over
 _BATCH_ROWS = 10_000
+_TEXT_ARRAY = pgtypes.BUILTINS[pgtypes.TEXT].array
 _names = count()
 
 
@@ -27,40 +35,65 @@ async def gather(source: RowSource, budget: int) -> list[Rows]:
     return chunks
 
 
-async def parameters(fragments: Sequence[Sequence[Rows]]) -> tuple[bytes, ...]:
-    """A text[] for each column of each fragment."""
+@dataclass(frozen=True)
+class Frame:
+    """The statement around a remainder."""
 
-    def encode() -> tuple[bytes, ...]:
-        import pyarrow as pa  # slow to import, and not needed until now
+    before: str = ""
+    after: str = ""
+    outputs: Sequence[str] | None = None
+    request: Request = field(default_factory=lambda: Request(""))  # whose parameters come before the fragments'
+    inline: bool = False  # the fragments' rows are literals instead
 
-        from pgmoor.values.rows import array_parameter
 
-        arrays = []
-        for chunks in fragments:
-            table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
-            columns = table.columns or [pa.nulls(sum(chunk.count for chunk in chunks), pa.string())]
-            arrays += [array_parameter(column) for column in columns]
-        return tuple(arrays)
+def _arrays(fragments: Sequence[Sequence[Rows]], inline: bool) -> tuple[bytes, ...]:
+    """A text[] for each column of each fragment: in binary, or as text if `inline`."""
+    import pyarrow as pa  # slow to import, and not needed until now
 
-    return await asyncio.to_thread(encode)
+    from pgmoor.values.rows import array_parameter
+    from pgmoor.values.text import to_text
+
+    arrays = []
+    for chunks in fragments:
+        table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
+        for column in table.columns or [pa.chunked_array([pa.nulls(sum(c.count for c in chunks), pa.string())])]:
+            whole = pa.ListArray.from_arrays([0, len(column)], column.combine_chunks()) if inline else None
+            arrays.append(to_text(whole, _TEXT_ARRAY, UTC)[0].as_py().encode() if inline else array_parameter(column))
+    return tuple(arrays)
 
 
 class Remainder:
     """A portal of PostgreSQL's for each batch of parameters in turn."""
 
-    def __init__(self, caller: Caller, formats: tuple[int, ...]) -> None:
+    def __init__(self, caller: Caller, formats: tuple[int, ...], frame: Frame, printer: Printer, rel: Rel) -> None:
         self.caller = caller
         self.formats = formats
+        self.frame = frame
+        self.printer = printer
+        self.rel = rel
         self.name = b"pgmoor remainder %d" % next(_names)
         self.source: RowSource | None = None  # of further batches
         self._open = False
         self._rows: deque[Rows] = deque()
+        printer.parameters = len(frame.request.types)
+        self._sql = self._print()
 
-    async def start(self, sql: str, fragments: Sequence[Sequence[Rows]]) -> None:
-        await self._bind(fragments, self.caller.parse(self.name, sql))
+    def _print(self) -> str:
+        return self.frame.before + self.printer.statement(self.rel, self.frame.outputs) + self.frame.after
 
-    async def _bind(self, fragments: Sequence[Sequence[Rows]], first: list[bytes]) -> None:
-        bind = Bind(self.name, self.name, (1,), await parameters(fragments), self.formats)
+    async def start(self, fragments: Sequence[Sequence[Rows]]) -> None:
+        """The fragments come in the order of `printer.fragments`."""
+        arrays = await asyncio.to_thread(_arrays, fragments, self.frame.inline)
+        if self.frame.inline:
+            literals, arrays = [pg_literal(array.decode()) for array in arrays], ()
+            self.printer.array = lambda number: literals[number - 1 - len(self.frame.request.types)]
+            self._sql = self._print()
+        await self._bind(arrays, self.caller.parse(self.name, self._sql, self.frame.request.types))
+
+    async def _bind(self, arrays: tuple[bytes, ...], first: list[bytes]) -> None:
+        own = self.frame.request.bind
+        formats = spread(own.formats, len(own.values)) + (1,) * len(arrays)
+        bind = Bind(self.name, self.name, formats, own.values + arrays, self.formats)
         await self.caller.exchange([*first, frontend.close(PORTAL, self.name), bind.encode()])
         self._open = True
 
@@ -69,7 +102,7 @@ class Remainder:
             if not self._open:
                 if not self.source or not (chunk := await self.source.read()):
                     return None
-                await self._bind([[chunk]], [])
+                await self._bind(await asyncio.to_thread(_arrays, [[chunk]], False), [])
             answer = await self.caller.exchange([Execute(self.name, _BATCH_ROWS).encode()])
             self._rows.extend(answer.rows)
             self._open = answer.body(b"s") is not None

@@ -11,14 +11,14 @@ from contextlib import ExitStack
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
-from pgmoor.gateway.portals import FixedRows, Portal
+from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.rewriting import Trail
 from pgmoor.gateway.script import Script
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
 from pgmoor.wire.framing import Body, Framer, Message
-from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe, spread
+from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
 _LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
 # PostgreSQL holds this under the name of each portal that the gateway serves, and so decides how long the portal lives.
@@ -184,8 +184,6 @@ class Router:
             action = await self.prepared.renew(name, None, described=True)
         if not action or not action.command or not action.command.columns:
             return False
-        fields = self.actions.fields(action.command)
-        formats = spread(bind.result_formats if bind else (), len(fields))
-        description = Portal([f._replace(format=code) for f, code in zip(fields, formats, strict=False)], FixedRows())
-        await self.write((b"" if bind else Message(b"t", b"\0\0").encode()) + description.description())
+        fields = replies.formatted(self.actions.fields(action.command), bind.result_formats if bind else ())
+        await self.write((b"" if bind else Message(b"t", b"\0\0").encode()) + replies.row_description(fields))
         return True

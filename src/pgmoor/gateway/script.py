@@ -104,6 +104,8 @@ class Script:
             try:
                 if not await self._answer(ready := await self.actions.ready(action)):
                     failed = await self._forward(ready, b"ZS" + b"N" * adopts)
+                elif failed := backend.failed:  # an error that was relayed from a portal of PostgreSQL's
+                    await self.caller.sync()
             except SqlError as error:
                 await self.report(error)
                 await self.caller.sync()

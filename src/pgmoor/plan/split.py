@@ -67,7 +67,7 @@ def _has_window(rel: ir.Project) -> bool:
     return any(isinstance(node, ir.AggCall) for binding in rel.bindings for node in binding.walk())
 
 
-def _only_scans(rel: Rel) -> bool:
+def only_scans(rel: Rel) -> bool:
     while isinstance(rel, ir.Filter | ir.Project) and not (isinstance(rel, ir.Project) and _has_window(rel)):
         if Trait.SUBQUERY in rel.traits:
             return False
@@ -112,9 +112,9 @@ class _Splitter:
 
     def split(self, node: Any) -> Any:
         if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):
-            if self.blockers and Trait.LOCAL not in node.traits and _only_scans(node) and _is_readable(node):
+            if self.blockers and Trait.LOCAL not in node.traits and only_scans(node) and _is_readable(node):
                 return node  # postgres_fdw streams it
-            self.saves_work |= Trait.LAKE in node.traits and not _only_scans(node)
+            self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
             self.fragments.append(translation)
             return ir.Fragment(node.columns, len(self.fragments) - 1)
         if isinstance(node, ir.CteScan):

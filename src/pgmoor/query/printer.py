@@ -3,7 +3,7 @@
 Every name is qualified and every argument has its exact type, so PostgreSQL resolves each call as it did before.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
@@ -27,6 +27,7 @@ class Printer:
         self.values = values
         self.fragments: dict[int, int] = {}  # the number of each one's first parameter, by index
         self.parameters = 0
+        self.array: Callable[[int], str] = "${}".format  # how the statement gets the array of this number
         self._used: set[int] = set()
 
     def statement(self, rel: Rel, outputs: Iterable[str] | None = None) -> str:
@@ -101,7 +102,9 @@ class Printer:
             self.fragments[rel.index] = self.parameters + 1
             self.parameters += width
         first = self.fragments[rel.index]
-        arrays = ", ".join(f"pg_catalog.unnest(${first + n}::pg_catalog.text[]) AS a{n}" for n in range(width))
+        arrays = ", ".join(
+            f"pg_catalog.unnest({self.array(first + n)}::pg_catalog.text[]) AS a{n}" for n in range(width)
+        )
         columns = (
             f"{_collated(cast_from_text(f'a{n}', c.ty), c.ty.collation)} AS {c.name}" for n, c in enumerate(rel.columns)
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pgmoor.errors import SqlError
 from pgmoor.wire.framing import Body, Message, pack_values
+from pgmoor.wire.frontend import spread
 
 PARSE_COMPLETE = Message(b"1", b"").encode()
 BIND_COMPLETE = Message(b"2", b"").encode()
@@ -29,6 +30,11 @@ class Field(NamedTuple):
     size: int = -1
     typmod: int = -1
     format: int = 0
+
+
+def formatted(fields: Sequence[Field], formats: tuple[int, ...]) -> list[Field]:
+    """The columns as a portal has them, given its Bind's result formats."""
+    return [field._replace(format=code) for field, code in zip(fields, spread(formats, len(fields)), strict=False)]
 
 
 def row_description(fields: Sequence[Field]) -> bytes:

@@ -1,0 +1,146 @@
+"""Finds the query inside a statement that consumes one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pgmoor.errors import SqlError
+from pgmoor.sql.lexer import Kind, Token
+from pgmoor.sql.reader import Reader
+from pgmoor.sql.statements import Statement
+
+_QUERIES = ("select", "with", "values", "table", "(")
+_WRITES = ("into", "update", "delete")  # which a guard cannot hold; a column of such a name only costs speed
+
+Consumer = Literal["insert", "create", "merge", "declare", "copy"]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The statement is before + query + after."""
+
+    consumer: Consumer
+    before: str
+    query: str
+    after: str = ""
+    rereads: bool = False  # the rest of the statement reads tables too
+    target: tuple[str, ...] = ()  # of an INSERT that has no other clause
+    columns: tuple[str, ...] = ()
+    options: dict[str, str] | None = field(default=None)  # of a COPY TO STDOUT, if they are plain names and values
+
+
+def is_query(tokens: list[Token]) -> bool:
+    return bool(tokens) and tokens[0].key in _QUERIES and not any(token.key in _WRITES for token in tokens)
+
+
+def text_of(statement: Statement, first: int, end: int | None = None) -> str:
+    tokens = statement.tokens[first:end]
+    return statement.script[tokens[0].start : tokens[-1].end] if tokens else ""
+
+
+def find(statement: Statement) -> Embedding | None:
+    finder = {"insert": _insert, "create": _create, "merge": _merge, "declare": _declare, "copy": _copy}
+    with suppress(SqlError, StopIteration):  # a malformed statement is for PostgreSQL to complain about
+        if method := finder.get(statement.tokens[0].key):
+            return method(Reader(statement))
+    return None
+
+
+def _outermost(reader: Reader) -> Iterator[tuple[int, str, str]]:
+    """From the reader's place on, each token outside parentheses: its index, its key and the next one's."""
+    keys, depth = [token.key for token in reader.statement.tokens] + [""], 0
+    for index in range(reader.index, len(keys) - 1):
+        depth -= keys[index] == ")"
+        if depth <= 0:
+            yield index, keys[index], keys[index + 1]
+        depth += keys[index] == "("
+
+
+def _around(consumer: Consumer, statement: Statement, first: int, end: int, **extras: object) -> Embedding | None:
+    if not is_query(statement.tokens[first:end]):
+        return None
+    rereads = consumer == "merge" or any(token.key in ("select", "table") for token in statement.tokens[end:])
+    parts = text_of(statement, 0, first), text_of(statement, first, end), text_of(statement, end)
+    return Embedding(consumer, *parts, rereads, **extras)  # type: ignore[arg-type]
+
+
+def _insert(reader: Reader) -> Embedding | None:
+    reader.expect("insert", "into")
+    target, columns, size = reader.dotted_name(), [], len(reader.statement.tokens)
+    if reader.accept("as"):
+        reader.name()
+    if (following := reader.peek(1)) and following.key not in _QUERIES and reader.accept("("):
+        while not reader.accept(")"):
+            columns.append(reader.name())
+            reader.accept(",")
+    plain = not (reader.accept("overriding") and reader.name() and reader.accept("value"))
+    ends = (n for n, key, after in _outermost(reader) if key == "returning" or (key, after) == ("on", "conflict"))
+    end = next(ends, size)
+    if reader.at("values"):  # which is typed by the target, and may say DEFAULT
+        return None
+    bulk = {"target": target, "columns": tuple(columns)} if plain and end == size else {}
+    return _around("insert", reader.statement, reader.index, end, **bulk)
+
+
+def _create(reader: Reader) -> Embedding | None:
+    keys = [token.key for token in reader.statement.tokens]
+    kinds = keys[1 : keys.index("table")] if "table" in keys else ["other"]
+    if not set(kinds) <= {"global", "local", "temp", "temporary", "unlogged"} or keys[-2:] == ["no", "data"]:
+        return None
+    first = next(index for index, key, _ in _outermost(reader) if key == "as") + 1
+    return _around("create", reader.statement, first, len(keys) - 2 * (keys[-2:] == ["with", "data"]))
+
+
+def _declare(reader: Reader) -> Embedding | None:
+    reader.index = 2
+    first = next(index for index, key, _ in _outermost(reader) if key == "for") + 1
+    return _around("declare", reader.statement, first, len(reader.statement.tokens))
+
+
+def _parenthesised(reader: Reader) -> tuple[int, int]:
+    """The tokens inside the parentheses that come next."""
+    end = next(index for index, key, _ in _outermost(reader) if key == ")")
+    first, reader.index = reader.index + 1, end + 1
+    return first, end
+
+
+def _merge(reader: Reader) -> Embedding | None:
+    statement = reader.statement
+    reader.index = start = next(index for index, key, _ in _outermost(reader) if key == "using") + 1
+    if reader.at("("):
+        return _around("merge", statement, *_parenthesised(reader))
+    reader.dotted_name()
+    alias = text_of(statement, reader.index - 1, reader.index) if reader.at("on") else ""
+    query, after = f"TABLE {text_of(statement, start, reader.index)}", text_of(statement, reader.index)
+    return Embedding("merge", text_of(statement, 0, start) + " (", query, f") {alias} {after}", rereads=True)
+
+
+def _copy(reader: Reader) -> Embedding | None:
+    reader.expect("copy")
+    if not reader.at("("):
+        return None
+    first, end = _parenthesised(reader)
+    options = None
+    with suppress(SqlError):
+        reader.expect("to", "stdout")
+        options = _copy_options(reader)
+    return _around("copy", reader.statement, first, end, options=options)
+
+
+def _copy_options(reader: Reader) -> dict[str, str] | None:
+    pairs = []
+    reader.accept("with")
+    listed = reader.accept("(")
+    while not reader.accept(")") if listed else reader.peek():
+        name = reader.name()
+        if not listed and name in ("csv", "binary"):
+            pairs.append(("format", name))
+        elif reader.at(",") or reader.at(")") or (not listed and name == "header"):
+            pairs.append((name, "true"))
+        else:
+            reader.accept("as")
+            pairs.append((name, reader.take("a value", Kind.WORD, Kind.STRING).value))
+        reader.accept(",")
+    reader.finish()
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else None
