@@ -15,6 +15,7 @@ from pgmoor.catalog.links import Outline, Shape, shape_of
 from pgmoor.catalog.names import Names
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Pins, Source, Sources
+from pgmoor.catalog.statistics import Statistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.quoting import pg_literal
@@ -41,6 +42,7 @@ class Catalog:
         self.service = service
         self.sources = Sources(service)
         self.aliases = AliasNames(service)
+        self.statistics = Statistics()
         self._unprivileged = unprivileged
         self._names = Names(service)
         self._pins: dict[int, Pins] = {}
@@ -96,6 +98,10 @@ class Catalog:
         self._follower.start(source_id, outline)
         return source_id
 
+    def announce(self, name: str, source_id: int, xid: int) -> None:
+        """Transaction `xid` has given a link this name."""
+        self._names.announce(name, source_id, xid)
+
     async def hide(self, name: str, source: Source, guard: str, snapshot: Snapshot | None = None) -> None:
         """See that there is a hidden table of this name, which shows the source to whoever passes `guard`."""
         if (source_id := await hidden.find(self.service, name)) is None:
@@ -122,6 +128,7 @@ class Catalog:
         return self._pins[backend_pid]
 
     def release(self, backend_pid: int) -> None:
+        self.statistics.end_transaction(backend_pid)
         if pins := self._pins.pop(backend_pid, None):
             pins.clear()
 
@@ -138,6 +145,7 @@ class Catalog:
                 if source.is_followed:
                     await self._follower.align(source_id, Outline.of(source, snapshot), pins.backend_pid)
 
+        self.statistics.settle(pins.backend_pid)
         await asyncio.gather(*map(sync_one, source_ids))
 
     async def publish_features(self, rows: Sequence[tuple[str, str, str | None]]) -> None:

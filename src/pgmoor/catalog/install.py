@@ -89,7 +89,7 @@ async def _install(connection: Connection) -> Installation:
         except psycopg.errors.DuplicateSchema as error:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
-        for script in ("schema.sql", "reports.sql", "storages.sql", "aliases.sql"):
+        for script in ("schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql"):
             await connection.execute(files(__package__).joinpath(script).read_bytes())
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:

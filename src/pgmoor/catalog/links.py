@@ -1,9 +1,10 @@
 """The DDL of a link: the foreign table that stands for a source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
+from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.sources import Source
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.query.remote import ColumnRef
@@ -28,10 +29,12 @@ class Outline:
 
 
 def shape_of(source: int, columns: Sequence[Column]) -> Shape:
-    def collation(oid: int) -> int:
-        return pgtypes.DEFAULT_COLLATION if pgtypes.ELEMENTS.get(oid, oid) in pgtypes.STRINGS else 0
+    def collation(column: Column) -> int:
+        if isinstance(column, Declared) and column.collation_oid:
+            return column.collation_oid
+        return pgtypes.DEFAULT_COLLATION if pgtypes.ELEMENTS.get(column.oid, column.oid) in pgtypes.STRINGS else 0
 
-    return {each.name: ColumnRef(source, each.id, each.oid, each.typmod, collation(each.oid)) for each in columns}
+    return {each.name: ColumnRef(source, each.id, each.oid, each.typmod, collation(each)) for each in columns}
 
 
 def create(table: str, source: int, shape: Shape) -> list[str]:
@@ -39,7 +42,18 @@ def create(table: str, source: int, shape: Shape) -> list[str]:
     columns = ", ".join(_definition(name, column) for name, column in shape.items())
     return [
         f"CREATE FOREIGN TABLE {table} ({columns}) SERVER pgmoor OPTIONS (schema_name 'pgmoor', table_name '{source}')",
+        *_collate(table, shape),
         f"ALTER FOREIGN TABLE {table} OWNER TO pgmoor_owner",
+    ]
+
+
+def _collate(table: str, shape: Shape) -> list[str]:
+    """By way of a procedure, since a shape knows a collation only by its OID."""
+    return [
+        f"CALL pgmoor.retype({pg_literal(table)}, {pg_literal(name)},"
+        f" {pg_literal(pgtypes.type_sql(column.oid, column.typmod))}, {column.collation})"
+        for name, column in shape.items()
+        if column.collation not in (0, pgtypes.DEFAULT_COLLATION)
     ]
 
 
@@ -77,13 +91,17 @@ def alter(table: str, old: Shape, new: Shape) -> list[str]:
     ]
     steps += [f"RENAME COLUMN {before} TO {spare}" for before, spare, _ in moves]
     steps += [f"RENAME COLUMN {spare} TO {after}" for _, spare, after in moves]
+    typed = {}
     for name, column in new.items():
         if column.id not in old_names:
+            typed[name] = column
             steps.append(f"ADD COLUMN {_definition(name, column)}")
-        elif column != old[old_names[column.id]]:
-            steps.append(f"ALTER COLUMN {identifier(name)} TYPE {pgtypes.type_sql(column.oid, column.typmod)}")
+        elif column != (before := old[old_names[column.id]]):
+            if column != replace(before, source=column.source):  # a view forbids even a change to the same type
+                typed[name] = column
+                steps.append(f"ALTER COLUMN {identifier(name)} TYPE {pgtypes.type_sql(column.oid, column.typmod)}")
             steps.append(f"ALTER COLUMN {identifier(name)} OPTIONS (SET column_name {pg_literal(column.option())})")
-    return [f"ALTER FOREIGN TABLE {table} {step}" for step in steps]
+    return [f"ALTER FOREIGN TABLE {table} {step}" for step in steps] + _collate(table, typed)
 
 
 def _definition(name: str, column: ColumnRef) -> str:

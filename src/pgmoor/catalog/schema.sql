@@ -41,6 +41,7 @@ CREATE TABLE pgmoor.sources (
     ambient boolean NOT NULL,  -- whether it may use the server's own identity and files
     shown_options text NOT NULL,
     column_ids text[],
+    declared text,  -- JSON: the names, types and collations that a user gave those columns
     attacher name NOT NULL,
     attacher_oid oid NOT NULL,
     base bigint,  -- with version: the source of which this is a past state

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
-from pgmoor.catalog import secrets, storages
+from pgmoor.catalog import declared, secrets, storages
 from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.declared import Declared
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
 from pgmoor.lake.snapshot import Column, Snapshot, Table
@@ -21,7 +22,7 @@ WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
 """
 _JUST_SECONDS = 1.0
 _SOURCE = """
-SELECT format, location, options, ambient, fence, column_ids, attacher, attacher_oid, base, version, storage
+SELECT format, location, options, ambient, fence, declared, column_ids, attacher, attacher_oid, base, version, storage
 FROM pgmoor.sources WHERE id = %s
 """
 
@@ -36,6 +37,7 @@ class Source:
     base: int | None = None  # for time travel: the source of which this is a past version
     version: str | None = None
     storage: int | None = None  # the one in which a statement named it
+    declared: tuple[Declared, ...] | None = None  # if so, the columns do not follow the source
 
     @property
     def is_followed(self) -> bool:
@@ -48,6 +50,9 @@ class Source:
         return self.format != "parquet"
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
+        if self.declared:
+            comments = {column.id: column.comment for column in snapshot.columns}
+            return tuple(replace(column, comment=comments.get(column.id)) for column in self.declared)
         if self.column_ids is None:
             return snapshot.columns
         return tuple(snapshot.by_id[each] for each in self.column_ids if each in snapshot.by_id)
@@ -76,6 +81,7 @@ class Sources:
             "ambient": ("bool", location.ambient),
             "shown_options": ("text", secrets.masked(options)),
             "column_ids": ("text[]", None if source.column_ids is None else list(source.column_ids)),
+            "declared": ("text", declared.pack(source.declared)),
             "attacher": ("name", source.attacher),
             "attacher_oid": ("oid", source.attacher_oid),
             "base": ("int8", source.base),
@@ -93,11 +99,12 @@ class Sources:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 message = f"pgmoor has no source number {source_id}"
                 raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
-            format, url, options, ambient, fence, ids, *rest = rows[0]
+            format, url, options, ambient, fence, columns, ids, *rest = rows[0]
             location = Location(url, tuple(secrets.unpack(options).items()), ambient, fence)
             if rest[-1] == storages.SAMPLES_ID:
                 location = storages.reinstalled(location)
             source = Source(format, location, None if ids is None else tuple(ids), *rest)
+            source = replace(source, declared=await declared.unpack(self._service, columns))
             self._known[source_id] = source, self.table(format, location)
         return self._known[source_id]
 

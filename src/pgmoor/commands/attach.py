@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from pgmoor.catalog import hidden, links
@@ -12,6 +12,7 @@ from pgmoor.commands.base import Caller, Context, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.parameters import read_connection
 from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, read_name, require_attacher, run_as_owner
+from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
 from pgmoor.lake.snapshot import Column, Snapshot
@@ -20,7 +21,6 @@ from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 
 USAGE = "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]."
-_DONE = Outcome("ATTACH TABLE")
 _OWNER_MAY_CREATE = (
     "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'CREATE')"
     " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
@@ -35,27 +35,24 @@ class Attach:
     if_not_exists: bool = False
     options: Options = field(default_factory=dict, repr=False)
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+    tag: ClassVar[str] = "ATTACH TABLE"
 
     async def run(self, context: Context) -> Outcome:
         caller, catalog = context.caller, context.catalog
-        attacher = await require_attacher(caller, _DONE.tag)
+        attacher = await require_attacher(caller, self.tag)
         location = await locate(context, attacher, await absolute(caller, self.location), self.options)
-        schema, name = await self._schema(context), self.name[-1]
+        schema, name = await creation_schema(context, self.name), self.name[-1]
         table = identifier(schema, name)
         if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table):
             if not self.if_not_exists:
                 message = f'relation "{name}" already exists'
                 raise SqlError(SqlState.DUPLICATE_TABLE, message, "Choose another name, or drop it first.")
             caller.notice(f'relation "{name}" already exists, skipping')
-            return _DONE
+            return Outcome(self.tag)
 
-        format = await asyncio.to_thread(detect, location)
-        lake_table = catalog.sources.table(format, location)
-        snapshot = await asyncio.to_thread(lake_table.snapshot)
-        ids = tuple(column.id for column in self._choose(snapshot))
+        source, snapshot = await self.read(context, Source("", location, None, attacher.role, attacher.oid))
         if not catalog.installation.superuser:
-            await _admit_owner(caller, schema)
-        source = Source(format, location, ids if self.column_names else None, attacher.role, attacher.oid)
+            await admit_owner(caller, schema)
         outline = links.Outline.of(source, snapshot)
         source_id = await catalog.register(name, source, outline, await current_xid(caller))
         steps = [
@@ -64,30 +61,18 @@ class Attach:
             f"GRANT SELECT ON {table} TO {identifier(attacher.role)} WITH GRANT OPTION",
         ]
         await run_as_owner(context, steps)
-        return _DONE
+        return Outcome(self.tag)
 
-    async def _schema(self, context: Context) -> str:
-        """Where the table goes, once it is clear that the caller could create a table there."""
-        caller, qualifiers = context.caller, self.name[:-1]
-        if qualifiers[:-1] not in ((), (context.catalog.database,)):
-            message = f"cross-database references are not implemented: {'.'.join(self.name)}"
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message)
-        schema = qualifiers[-1] if qualifiers else (await fetch_row(caller, "SELECT pg_catalog.current_schema()"))[0]
-        if not schema:
-            message = "no schema has been selected to create in"
-            raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "Write schema.name, or set search_path.")
-        if schema.startswith("pg_") or schema in ("pgmoor_retired", hidden.SCHEMA):
-            message = f'cannot attach a table in schema "{schema}"'
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use an ordinary, permanent schema.")
-        if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE')", schema):
-            message = f"permission denied for schema {schema}"
-            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Attaching a table needs CREATE on its schema.")
-        return schema
+    async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
+        """Completes a source of which only the location and the attacher are known."""
+        format = await asyncio.to_thread(detect, source.location)
+        snapshot = await asyncio.to_thread(context.catalog.sources.table(format, source.location).snapshot)
+        return self.choose(replace(source, format=format), snapshot), snapshot
 
-    def _choose(self, snapshot: Snapshot) -> tuple[Column, ...]:
+    def choose(self, source: Source, snapshot: Snapshot) -> Source:
         chosen = snapshot.columns
         if self.column_names is not None:
-            chosen = tuple(_find(snapshot, name) for name in self.column_names)
+            chosen = tuple(find_column(snapshot, name) for name in self.column_names)
         seen = set()
         for column in chosen:
             if column.problem:
@@ -95,7 +80,7 @@ class Attach:
             if column.id in seen:
                 raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
             seen.add(column.id)
-        return chosen
+        return replace(source, column_ids=tuple(column.id for column in chosen)) if self.column_names else source
 
 
 async def absolute(caller: Caller, location: str) -> str:
@@ -106,7 +91,28 @@ async def absolute(caller: Caller, location: str) -> str:
     return os.path.join(folder, location)
 
 
-def _find(snapshot: Snapshot, name: str) -> Column:
+async def creation_schema(context: Context, name: Name) -> str:
+    """Where the table goes, once it is clear that the caller could create a table there."""
+    caller, qualifiers = context.caller, name[:-1]
+    if qualifiers[:-1] not in ((), (context.catalog.database,)):
+        message = f"cross-database references are not implemented: {'.'.join(name)}"
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    if len(qualifiers) == 1:
+        qualifiers = (await unaliased(context, qualifiers[0]),)
+    schema = qualifiers[-1] if qualifiers else (await fetch_row(caller, "SELECT pg_catalog.current_schema()"))[0]
+    if not schema:
+        message = "no schema has been selected to create in"
+        raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "Write schema.name, or set search_path.")
+    if schema.startswith("pg_") or schema in ("pgmoor_retired", hidden.SCHEMA):
+        message = f'cannot attach a table in schema "{schema}"'
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use an ordinary, permanent schema.")
+    if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE')", schema):
+        message = f"permission denied for schema {schema}"
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Attaching a table needs CREATE on its schema.")
+    return schema
+
+
+def find_column(snapshot: Snapshot, name: str) -> Column:
     """By the source's own spelling, or else by the name that PostgreSQL will show."""
     matches = [column for column in snapshot.columns if column.source_name == name]
     matches += [column for column in snapshot.columns if column.name == clip(name)]
@@ -117,7 +123,7 @@ def _find(snapshot: Snapshot, name: str) -> Column:
     return matches[0]
 
 
-async def _admit_owner(caller: Caller, schema: str) -> None:
+async def admit_owner(caller: Caller, schema: str) -> None:
     """Without a superuser behind it, pgmoor_owner can own a table only in a schema where it may create one."""
     if await is_true(caller, _OWNER_MAY_CREATE, schema):
         return

@@ -2,7 +2,20 @@
 
 from collections.abc import Callable, Container
 
-from pgmoor.commands import aliases, attach, connections, drop, options, parameters, readonly, settings, show, storages
+from pgmoor.commands import (
+    aliases,
+    alter,
+    attach,
+    aurora,
+    connections,
+    drop,
+    options,
+    parameters,
+    readonly,
+    settings,
+    show,
+    storages,
+)
 from pgmoor.commands.base import Command
 from pgmoor.sql.statements import Statement
 
@@ -20,6 +33,7 @@ KEYWORDS = frozenset(
         "storage",
         "use",
         "show",
+        *aurora.KEYWORDS,
     }
 )
 
@@ -42,11 +56,15 @@ def parse(statement: Statement, names: Container[str]) -> Command | None:
     if keys := storages.opening(statement):
         return storages.parse(statement, keys)
     parameters.refuse_strays(statement)
+    if command := aurora.parse(statement) or alter.parse(statement):
+        return command
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
 
 
 def is_own(statement: Statement) -> bool:
     """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
+    if aurora.creates_table(statement):  # it could parse this one, but would log a misplaced secret
+        return True
     return bool(options.opening(statement) or storages.opening(statement)) or any(
         statement.begins(*opening) for opening in _OWN
     )

@@ -32,7 +32,7 @@ class Drop:
         if not attached:
             return None
         for link in attached:
-            await _check_rights(context, link)
+            await check_rights(context, link, "drop")
         behaviour = " CASCADE" * self.cascade
         if others := [identifier(*name) for name, link in found.items() if not link]:
             await context.caller.fetch(f"{self.tag} {'IF EXISTS ' * self.if_exists}{', '.join(others)}{behaviour}")
@@ -46,7 +46,7 @@ class Drop:
         return Outcome(self.tag)
 
 
-async def _check_rights(context: Context, link: Link) -> None:
+async def check_rights(context: Context, link: Link, verb: str) -> None:
     if await is_true(context.caller, "pgmoor.is_admin()"):
         return
     source, _ = await context.catalog.sources.get(link.source)
@@ -54,8 +54,8 @@ async def _check_rights(context: Context, link: Link) -> None:
     if not await is_true(context.caller, "pgmoor.is_attacher($1, $2, $3)", link.relation, *attacher):
         raise SqlError(
             SqlState.INSUFFICIENT_PRIVILEGE,
-            f'permission denied to drop attached table "{link.name}"',
-            "Only the role that attached it and administrators may drop it.",
+            f'permission denied to {verb} attached table "{link.name}"',
+            f"Only the role that attached it and administrators may {verb} it.",
         )
 
 
@@ -76,4 +76,6 @@ def parse(statement: Statement, known: Container[str]) -> Drop | None:
         reader.finish()
     except SqlError:
         return None  # the statement is PostgreSQL's, and so is the complaint
-    return Drop(tag, tuple(names), if_exists, cascade) if any(name[-1] in known for name in names) else None
+    # A foreign table may be one that an earlier statement of the script is about to create.
+    suspect = tag == "DROP FOREIGN TABLE" or any(name[-1] in known for name in names)
+    return Drop(tag, tuple(names), if_exists, cascade) if suspect else None

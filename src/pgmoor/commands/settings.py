@@ -1,5 +1,6 @@
 """pgmoor's session settings. PostgreSQL stores them as it does any custom setting, but checks nothing."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,11 @@ SETTINGS = {  # with the values that each takes, the default first
     "pgmoor.pushdown": ("full", "partial", "scan"),
     "pgmoor.enable_implicit_casts": _ON + _OFF,
     "pgmoor.result_format": ("rows", "arrow"),
+    "pgmoor.query_mem": ("0",),  # or any size
 }
+_SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,15})?)\s*([kmgt]?b)?\s*", re.IGNORECASE)
+_UNITS = ("b", "kb", "mb", "gb", "tb")
+_LEAST_MEMORY = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -26,19 +31,33 @@ class Chosen:
     pushdown: str
     implicit_casts: bool
     arrow: bool
+    memory: int | None  # in bytes; None for the server's limit
+
+
+def _memory(value: str) -> int | None:
+    """As with work_mem, a bare number is in kilobytes."""
+    match = _SIZE.fullmatch(value)
+    size = int(float(match[1]) * 1024 ** _UNITS.index((match[2] or "kb").lower())) if match else -1
+    if size and size < _LEAST_MEMORY:
+        message = f'invalid value for parameter "pgmoor.query_mem": "{value}"'
+        hint = f"Give a size of at least {_LEAST_MEMORY >> 20}MB, such as '256MB', or 0 for the server's limit."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint)
+    return size or None
 
 
 def checked(name: str, value: str | None) -> str:
     options = SETTINGS[name]
-    if value and value.lower() not in options:
+    if value and name == "pgmoor.query_mem":
+        _memory(value)
+    elif value and value.lower() not in options:
         message = f'invalid value for parameter "{name}": "{value}"'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, f"Available values: {', '.join(options)}.")
     return value.lower() if value else options[0]
 
 
 def read_settings(values: Mapping[str, str]) -> Chosen:
-    pushdown, casts, form = (checked(name, values[name]) for name in SETTINGS)
-    return Chosen(pushdown, casts in _ON, form == "arrow")
+    pushdown, casts, form, memory = (checked(name, values[name]) for name in SETTINGS)
+    return Chosen(pushdown, casts in _ON, form == "arrow", _memory(memory))
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor import pgtypes
+from pgmoor.catalog.sources import Source
+from pgmoor.commands.aurora import SERVER
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.types import PgType
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
@@ -34,10 +37,25 @@ class ShowCreate:
         if not (rows := await caller.fetch(_TABLE, identifier(link.schema, link.name))):
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for table {link.name}")
         [(location, connection, columns)] = rows
+        source, _ = await context.catalog.sources.get(link.source)
+        if source.declared or source.version:
+            return Outcome("SHOW", [(link.name, _foreign_table(identifier(link.schema, link.name), source))])
         text = f"ATTACH TABLE {identifier(link.schema, link.name)}"
         text += f" ({', '.join(map(identifier, json.loads(columns)))})" if columns else ""
         text += f" {pg_literal(location or '')}" + (f" CONNECTION = ({connection})" if connection else "")
         return Outcome("SHOW", [(link.name, text)])
+
+
+def _foreign_table(table: str, source: Source) -> str:
+    """For what ATTACH TABLE cannot say."""
+    columns = ", ".join(
+        f"{identifier(each.name)} {PgType(each.oid, each.typmod)}" + f" COLLATE {each.collation}" * bool(each.collation)
+        for each in source.declared or ()
+    )
+    options = {"location": source.location.url, "format": source.format, "snapshot": source.version}
+    options["region"] = dict(source.location.options).get("region")
+    listed = ", ".join(f"{name} {pg_literal(value)}" for name, value in options.items() if value)
+    return f"CREATE FOREIGN TABLE {table} ({columns}) SERVER {SERVER} OPTIONS ({listed})"
 
 
 def parse(statement: Statement) -> ShowCreate:

@@ -31,6 +31,8 @@ _PARSING = (
 _RUNNING = ("statement_timeout", "extra_float_digits", "bytea_output", "transaction_isolation", "jit")
 _NAMES = (*_PARSING, *_RUNNING, *PRINT_TREES, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
+_SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
+ROLE = "current_user"  # in Run.settings, its OID
 _EXECUTE_SQL = (
     "SELECT FROM pg_catalog.unnest($1::pg_catalog.oid[]) f WHERE NOT pg_catalog.has_function_privilege(f, 'EXECUTE')"
 )
@@ -99,7 +101,7 @@ class Analyzer:
     async def start(self, request: Request) -> Run:
         caller = self.caller
         (row,) = await caller.fetch(_SETTINGS_SQL, keep=True)
-        settings = {name: value or "" for name, value in zip(_NAMES, row, strict=True)}
+        settings = {name: value or "" for name, value in zip((*_NAMES, ROLE), row, strict=True)}
         read_settings(settings)
         try:
             guard = await self._guard(request, settings)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from pgmoor.catalog.sources import Pins
+from pgmoor.commands.settings import read_settings
 from pgmoor.engine.errors import disk_full
 from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
@@ -100,6 +101,8 @@ class Fragments:
             inputs=tuple([await self._input(read) for read in translation.local]),
             tables=tables,
             reads=tuple(remote),
+            masks=tuple(mask for found in scans for mask in found.masks),
+            memory_limit=read_settings(self.run.settings).memory,
             setup=tuple(translation.context.macros.values()),
         )
         return Fragment(job, translation, tuple(scans), assemble([found.display_sql for found in scans]))

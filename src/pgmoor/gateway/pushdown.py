@@ -14,13 +14,15 @@ from typing import TypeVar
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.statistics import Call
 from pgmoor.commands.settings import read_settings
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
 from pgmoor.engine.pool import Engine, Stream
 from pgmoor.errors import SqlError
-from pgmoor.gateway.analyzer import Analyzer, Request, Run
+from pgmoor.gateway.analyzer import ROLE, Analyzer, Request, Run
 from pgmoor.gateway.caller import Caller, Retreat
+from pgmoor.gateway.counting import CountedRows
 from pgmoor.gateway.fragments import Fragment, Fragments
 from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
@@ -79,6 +81,7 @@ class Pushdown:
         self.interrupts = interrupts
         self.analyzer = Analyzer(caller, catalog.server_oid)
         self.repeatable = False  # the last query's transaction keeps one snapshot throughout
+        self._call: Call | None = None  # the query that is being opened, for the statistics
 
     async def attempt(
         self, request: Request, use: Callable[[Run, Plan], Awaitable[T]], one_read: bool = False
@@ -94,6 +97,8 @@ class Pushdown:
                     self.interrupts.timeout = run.timeout
                     self.repeatable = not run.settings["transaction_isolation"].startswith("read")
                     plan = run.plan(careful, one_read)
+                    if self._call:
+                        self._call.plan(int(run.settings[ROLE]), plan.level.value, plan.blockers)
                     if plan.level is not Level.SCAN:
                         return await use(run, plan)
                     blockers = plan.blockers
@@ -123,7 +128,10 @@ class Pushdown:
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
         async with self.interrupts.watching():
-            return await self.engine.run(job, hold_back)
+            stream = await self.engine.run(job, hold_back)
+        if self._call:
+            self._call.streams.append(stream)
+        return stream
 
     async def open(self, request: Request, fields: Sequence[Field], extended: bool) -> Portal | Forward:
         formats = spread(request.bind.result_formats, len(fields))
@@ -143,7 +151,28 @@ class Pushdown:
                 stream = await self.start(job, fragment.translation.context.risks)
             return Portal([_ARROW_FIELD] if arrow else described, EngineRows(stream, self.interrupts, arrow))
 
-        return await self.attempt(request, use)
+        return await self._counted(request, use)
+
+    async def _counted(self, request: Request, use: Callable[[Run, Plan], Awaitable[Portal]]) -> Portal | Forward:
+        statistics = self.catalog.statistics
+        call = self._call = statistics.begin(self.caller.pid, request.sql)
+        try:
+            result = await self.attempt(request, use)
+        except BaseException:
+            statistics.end(call)
+            raise
+        finally:
+            self._call = None
+        if isinstance(result, Portal):
+            statistics.count(call)
+            result.source = CountedRows(result.source, statistics, call)
+        elif call.role and result.attached:
+            call.plan(call.role, Level.SCAN.value, result.blockers)
+            statistics.count(call)
+            statistics.forward(call)
+        else:
+            statistics.end(call)
+        return result
 
     def _arrow_metadata(self, run: Run, fields: Sequence[Field]) -> dict[str, str]:
         zone = run.environment.zone

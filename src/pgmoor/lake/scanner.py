@@ -6,7 +6,7 @@ layout share a call.
 
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
@@ -19,6 +19,7 @@ from pgmoor.storage.locations import Location
 
 # PostgreSQL's -infinity is the lowest integer, one below DuckDB's. Their +infinity is the same.
 _LOWEST = {pgtypes.DATE: -(2**31), pgtypes.TIMESTAMP: -(2**63), pgtypes.TIMESTAMPTZ: -(2**63)}
+_DOCUMENTS = (PgType(pgtypes.JSON), PgType(pgtypes.JSONB), PgType(pgtypes.VARCHAR))
 _VIRTUAL = {"filename", "file_row_number"}
 _NULL = Constant(Null(), None)
 _STALE = "The source's columns have changed. Run the statement in a new transaction, or recreate the view it reads."
@@ -47,6 +48,7 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     """With no wanted columns, the query gives one column of no meaning. May block."""
     for column in wanted:
         _check(snapshot, column)
+    wanted = [_as_read(snapshot, column) for column in wanted]
     files = prune(snapshot, bounds)
     if snapshot.location and snapshot.location.fence:  # a file may have become a link since the snapshot
         for file in files:
@@ -66,6 +68,24 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations)
 
 
+def converts(actual: PgType, expected: PgType) -> bool:
+    """Whether a source's column can be read as this type with no value changed."""
+    if actual.oid == pgtypes.JSONB or actual.oid in pgtypes.ELEMENTS:
+        if expected in _DOCUMENTS:
+            return True
+    elif actual.oid in (pgtypes.TEXT, pgtypes.JSON) and expected == PgType(pgtypes.VARCHAR):
+        return True
+    # A narrower integer either holds the value or raises an error; other casts could round.
+    return common_type(actual, expected) == expected or {actual.oid, expected.oid} <= pgtypes.INTEGERS
+
+
+def _as_read(snapshot: Snapshot, wanted: Wanted) -> Wanted:
+    """A nested column that is declared as json or varchar has the text that it would have as jsonb."""
+    actual = snapshot.by_id[wanted.id].oid
+    nested = actual == pgtypes.JSONB or actual in pgtypes.ELEMENTS
+    return replace(wanted, oid=pgtypes.JSONB) if nested and PgType(wanted.oid) in _DOCUMENTS else wanted
+
+
 def _check(snapshot: Snapshot, wanted: Wanted) -> None:
     column = snapshot.by_id.get(wanted.id)
     if column is None:
@@ -73,8 +93,7 @@ def _check(snapshot: Snapshot, wanted: Wanted) -> None:
     if column.problem:
         raise SqlError(*column.problem.args)
     actual, expected = PgType(column.oid, column.typmod), PgType(wanted.oid, wanted.typmod)
-    # A narrower integer either holds the value or raises an error; other casts could round.
-    if common_type(actual, expected) != expected and not {actual.oid, expected.oid} <= pgtypes.INTEGERS:
+    if not converts(actual, expected):
         message = f'column "{column.name}" is now {actual} in the source, not {expected}'
         raise SqlError(SqlState.DATATYPE_MISMATCH, message, _STALE)
 

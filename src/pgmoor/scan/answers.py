@@ -2,11 +2,18 @@
 
 import asyncio
 import json
+import time
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.statistics import Call
 from pgmoor.scan import remote
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.storage import cache
+
+
+def _live(call: Call) -> dict[str, object]:
+    elapsed = f"{time.monotonic() - call.began:.3f} seconds"
+    return {"pid": call.pid, "role": call.role, "query": call.query, "level": call.level, "elapsed": elapsed}
 
 
 async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str:
@@ -17,6 +24,12 @@ async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str
             return str(await asyncio.to_thread(cache.size))
         case ["clear cache"]:
             return str(await asyncio.to_thread(cache.clear))
+        case ["statements"]:
+            return json.dumps(catalog.statistics.statements())
+        case ["reset statements"]:
+            return str(catalog.statistics.reset())
+        case ["live queries"]:
+            return json.dumps([_live(call) for call in catalog.statistics.live()])
         case [source, "history"] if source.isdecimal():
             _, table = await catalog.sources.get(int(source))
             history = await asyncio.to_thread(table.history)

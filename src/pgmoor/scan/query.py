@@ -42,11 +42,13 @@ class Query:
     async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()
         tally.add(plan.files)
-        stream = await self.engine.run(Job(plan.sql, plan.outputs, encoding, reads=plan.reads))
+        stream = await self.engine.run(Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks))
         try:
             while rows := await stream.read():
                 yield rows
             tally.add(stream.summary.traffic)
+            if call := self.catalog.statistics.forwarded(self.pid):
+                call.read(stream.summary.traffic)
         finally:
             stream.close()
 

@@ -92,6 +92,7 @@ class Statements:
             replaced.stop()
         query = Query(self.catalog, self.engine, select, self._values, snapshots, self.pid)
         self._cursors[name] = Cursor(query, len(self._savepoints))
+        self.catalog.statistics.scanning(self.pid, True)
         return "DECLARE CURSOR"
 
     async def _ask(self, name: str, condition: str) -> str:
@@ -139,6 +140,7 @@ class Statements:
         self._answers.pop(name, None)
         if cursor := self._cursors.pop(name, None):
             cursor.stop()
+            self.catalog.statistics.scanning(self.pid, bool(self._cursors))
         return "CLOSE CURSOR"
 
     async def _explain(self, sql: str) -> str:

@@ -1,0 +1,158 @@
+"""What queries of attached tables have cost, and which are running. Kept in memory, and bounded."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+
+from pgmoor.engine.pool import Stream
+from pgmoor.query.blockers import Blocker
+from pgmoor.sql.lexer import Kind, tokenize
+from pgmoor.storage.reading import Traffic
+
+MAX_STATEMENTS = 1000
+MAX_CHARACTERS = 8192
+_MAX_SESSIONS = 10_000
+_AT_RUN_TIME = "at run time"
+
+
+@lru_cache(256)
+def normalize(sql: str) -> str:
+    """With ? for each constant or list of them, and without comments."""
+    parts: list[str] = []
+    end = 0
+    for token in tokenize(sql):
+        unfinished = token.kind is Kind.SYMBOL and len(token.value) > 2  # such as a string that was cut short
+        text = "?" if unfinished or token.kind in (Kind.STRING, Kind.NUMBER) else sql[token.start : token.end]
+        if text == "?" and [part.strip() for part in parts[-2:]] == ["?", ","]:
+            parts.pop()
+        else:
+            parts.append(" " * (token.start > end) + text)
+        end = token.end
+    return _storable("".join(parts).strip())
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+def _describe(blocker: Blocker) -> str:
+    """An error at run time may quote a value."""
+    description = _AT_RUN_TIME if blocker.description.startswith(_AT_RUN_TIME) else blocker.description
+    return _storable(f"{blocker.category}: {description}")
+
+
+@dataclass
+class Totals:
+    role: int
+    query: str
+    level: str
+    blockers: list[str] = field(default_factory=list)  # of the latest call
+    calls: int = 0
+    total_time: float = 0.0  # in milliseconds
+    max_time: float = 0.0
+    rows: int | None = None  # this and the next are unknown when PostgreSQL sends the result
+    result_bytes: int | None = None
+    cached_bytes: int = 0
+    remote_bytes: int = 0
+
+
+@dataclass(eq=False)
+class Call:
+    """One run of a statement. Once it is counted, what it does goes straight to its totals."""
+
+    pid: int
+    query: str
+    role: int = 0  # known once PostgreSQL has analysed it
+    level: str = ""
+    blockers: Iterable[Blocker] = ()
+    began: float = field(default_factory=time.monotonic)
+    totals: Totals | None = None
+    streams: list[Stream] = field(default_factory=list)
+    scanned: bool = False
+    _charged: float = 0.0
+    _traffic: Traffic = field(default_factory=Traffic)
+
+    def plan(self, role: int, level: str, blockers: Iterable[Blocker]) -> None:
+        self.role, self.level, self.blockers = role, level, blockers
+
+    def read(self, traffic: Traffic) -> None:
+        self._traffic.add(traffic)
+
+    def sent(self, rows: int, size: int) -> None:
+        if totals := self.totals:
+            totals.rows, totals.result_bytes = (totals.rows or 0) + rows, (totals.result_bytes or 0) + size
+
+    def charge(self) -> None:
+        while self.streams:
+            with suppress(AssertionError):  # a job that was cut short has no summary
+                self.read(self.streams.pop().summary.traffic)
+        if totals := self.totals:
+            elapsed = (time.monotonic() - self.began) * 1000
+            totals.total_time += elapsed - self._charged
+            totals.max_time = max(totals.max_time, elapsed)
+            totals.cached_bytes += self._traffic.cached_bytes
+            totals.remote_bytes += self._traffic.remote_bytes
+            self._charged, self._traffic = elapsed, Traffic()
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._totals: dict[tuple[int, str, str], Totals] = {}  # the most recently run comes last
+        self._live: set[Call] = set()
+        self._forwarded: dict[int, Call] = {}  # by pid. Only the scan endpoint sees how these go on.
+
+    def begin(self, pid: int, sql: str) -> Call:
+        self._live.add(call := Call(pid, normalize(sql[:MAX_CHARACTERS])))
+        return call
+
+    def count(self, call: Call) -> None:
+        key = call.role, call.query, call.level
+        call.totals = self._totals[key] = self._totals.pop(key, Totals(*key))
+        call.totals.calls += 1
+        call.totals.blockers = list(map(_describe, call.blockers))
+        if len(self._totals) > MAX_STATEMENTS:
+            del self._totals[next(iter(self._totals))]
+
+    def end(self, call: Call) -> None:
+        if call in self._live:
+            self._live.remove(call)
+            call.charge()
+
+    def forward(self, call: Call) -> None:
+        self.settle(call.pid)
+        self.end(call)
+        self._forwarded[call.pid] = call
+        if len(self._forwarded) > _MAX_SESSIONS:
+            self.settle(next(iter(self._forwarded)))
+
+    def forwarded(self, pid: int) -> Call | None:
+        return self._forwarded.get(pid)
+
+    def scanning(self, pid: int, busy: bool) -> None:
+        """postgres_fdw closes its last cursor when the statement ends."""
+        if call := self._forwarded.get(pid):
+            call.scanned = True
+            self._live.add(call) if busy else self.end(call)
+
+    def settle(self, pid: int) -> None:
+        """Whatever this backend scans from now on is for another statement."""
+        if call := self._forwarded.pop(pid, None):
+            self.end(call)
+
+    def end_transaction(self, pid: int) -> None:
+        """The gateway may end a transaction of its own between analysing a statement and forwarding it."""
+        if (call := self._forwarded.get(pid)) and call.scanned:
+            self.settle(pid)
+
+    def statements(self) -> list[dict[str, object]]:
+        return [asdict(totals) for totals in self._totals.values()]
+
+    def live(self) -> list[Call]:
+        return [call for call in self._live if call.level]
+
+    def reset(self) -> int:
+        """Gives the number of rows removed."""
+        removed, self._totals = len(self._totals), {}
+        return removed

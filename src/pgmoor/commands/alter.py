@@ -1,0 +1,212 @@
+"""ALTER FOREIGN TABLE for attached tables, which no user owns.
+
+A source never changes, so new options or columns make a new one. The table stays, with its grants and views.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from pgmoor.catalog import links
+from pgmoor.catalog.declared import Declared
+from pgmoor.catalog.sources import Source
+from pgmoor.commands import aurora
+from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_column
+from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.connections import locate
+from pgmoor.commands.declarations import Definition, check_conversion, read_definition
+from pgmoor.commands.drop import check_rights
+from pgmoor.commands.session import (
+    Attacher,
+    Link,
+    Name,
+    current_xid,
+    find_link,
+    read_name,
+    require_attacher,
+    run_as_owner,
+)
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.snapshot import Snapshot
+from pgmoor.lake.types import PgType
+from pgmoor.query.remote import ColumnRef
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.statements import Statement
+from pgmoor.storage.locations import Location
+
+_TAG = "ALTER FOREIGN TABLE"
+_USAGE = "An attached table takes RENAME TO, SET SCHEMA, OPTIONS, ADD COLUMN, DROP COLUMN and ALTER COLUMN TYPE."
+_COLUMNS = """
+SELECT attname, option_value FROM pg_catalog.pg_attribute, pg_catalog.pg_options_to_table(attfdwoptions)
+WHERE attrelid OPERATOR(pg_catalog.=) $1::pg_catalog.oid AND NOT attisdropped ORDER BY attnum
+"""
+# Views over the table's earlier shapes and past versions, which belong to its present source.
+_LEFT_BEHIND = """
+SELECT v.ev_class::regclass::text
+FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source
+JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.classid = 'pg_rewrite'::regclass
+ AND d.refobjid = CASE WHEN retired THEN relation ELSE to_regclass(format('%%I.%%I', schema, left(name, -5))) END
+JOIN pg_rewrite v ON v.oid = d.objid AND v.ev_class <> d.refobjid
+WHERE (retired OR hidden) AND coalesce(s.base, s.id) = %s
+"""
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: str  # add, drop or alter
+    column: str
+    definition: Definition | None = None
+    lenient: bool = False  # IF EXISTS, or IF NOT EXISTS
+    cascade: bool = False
+
+
+@dataclass
+class Alter:
+    name: Name
+    new_name: str | None = None
+    new_schema: str | None = None
+    options: dict[str, str | None] = field(default_factory=dict, repr=False)
+    changes: list[Change] = field(default_factory=list)
+    mistake: SqlError | None = None  # which counts only if the table turns out to be an attached one
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> Outcome | None:
+        if not (link := await find_link(context.caller, self.name)):
+            return None
+        if self.mistake:
+            raise SqlError(*self.mistake.args)
+        await check_rights(context, link, "alter")
+        attacher = await require_attacher(context.caller, _TAG)
+        # This changes nothing, but takes the lock. LOCK TABLE refuses a foreign table.
+        await run_as_owner(context, [f"{_TAG} {identifier(link.schema, link.name)} OWNER TO pgmoor_owner"])
+        if await find_link(context.caller, self.name) != link:
+            message = f'table "{link.name}" was altered by another transaction'
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
+        await (self._move(context, link) if self.new_name or self.new_schema else self._relink(context, link, attacher))
+        return Outcome(_TAG)
+
+    async def _move(self, context: Context, link: Link) -> None:
+        schema = await creation_schema(context, (self.new_schema or link.schema, link.name))
+        if not context.catalog.installation.superuser:
+            await admit_owner(context.caller, schema)
+        step = f"RENAME TO {identifier(self.new_name)}" if self.new_name else f"SET SCHEMA {identifier(schema)}"
+        await run_as_owner(context, [f"{_TAG} {identifier(link.schema, link.name)} {step}"])
+        context.catalog.announce(self.new_name or link.name, link.source, await current_xid(context.caller))
+
+    async def _relink(self, context: Context, link: Link, attacher: Attacher) -> None:
+        caller, catalog, table = context.caller, context.catalog, identifier(link.schema, link.name)
+        if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
+            message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
+            raise SqlError(SqlState.OBJECT_IN_USE, message, "Drop the view, alter the table, and create it again.")
+        rows = await caller.fetch(_COLUMNS, link.relation)
+        old = {name: ref for name, option in rows if name and (ref := ColumnRef.parse(option or ""))}
+        before, _ = await catalog.sources.get(link.source)
+        given = {key: value for key, value in self.options.items() if value}
+        source = replace(
+            before,
+            location=await self._location(context, attacher, before.location, given),
+            format="" if self.options.keys() & {"location", "format"} else before.format,
+            version=None if self.options.keys() & aurora.POINTS else before.version,
+        )
+        source, snapshot = await aurora.read_source(context, source, given)
+        if self.changes or source.column_ids is not None:
+            source = aurora.declaring(source, await self._columns(context, before, old, snapshot))
+
+        outline = links.Outline.of(source, snapshot)
+        source_id = await catalog.register(link.name, source, outline, await current_xid(caller))
+        new = links.shape_of(source_id, outline.columns)
+        dropped = {change.column: change.cascade for change in self.changes if change.verb == "drop"}
+        kept = {name: replace(ref, id=new[name].id) for name, ref in old.items() if name in new.keys() - dropped}
+        steps = [
+            f"{_TAG} {table} DROP COLUMN {identifier(name)}{' CASCADE' * dropped.get(name, False)}"
+            for name in old
+            if name not in kept
+        ]
+        steps += [*links.alter(table, kept, new), f"{_TAG} {table} OPTIONS (SET table_name '{source_id}')"]
+        await run_as_owner(context, [*steps, *links.comment(table, {}, outline.comments)])
+
+    async def _location(self, context: Context, who: Attacher, old: Location, given: Mapping[str, str]) -> Location:
+        options = self.options
+        if not options.keys() & {"location", *aurora.CONNECTION_OPTIONS}:
+            return old
+        if "location" in options and "location" not in given:
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, 'the option "location" is required', "Use SET for it.")
+        kept = {} if "connection_name" in options else {k: v for k, v in old.options if k not in options}
+        if "location" in given and old.keys and kept:  # the caller may have lost the connection that they came from
+            message = "a table's credentials do not carry over to a new location"
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Add SET connection_name '...' to the options.")
+        text = await absolute(context.caller, given["location"]) if "location" in given else old.url
+        return await locate(context, who, text, kept | {k: given[k] for k in aurora.CONNECTION_OPTIONS if k in given})
+
+    async def _columns(self, context: Context, before: Source, old: links.Shape, snapshot: Snapshot) -> list[Declared]:
+        caller = context.caller
+        present = before.declared or [Declared(ref.id, name, ref.oid, ref.typmod) for name, ref in old.items()]
+        columns = {column.name: column for column in present}
+        for change in self.changes:
+            name, adds = change.column, change.verb == "add"
+            if (name in columns) == adds:
+                message = f'column "{name}" of relation "{self.name[-1]}" '
+                message += "already exists" if adds else "does not exist"
+                if not change.lenient:
+                    raise SqlError(SqlState.DUPLICATE_COLUMN if adds else SqlState.UNDEFINED_COLUMN, message)
+                caller.notice(f"{message}, skipping")
+            elif change.definition:
+                columns[name] = await change.definition.declare(caller, find_column(snapshot, name))
+            else:
+                del columns[name]
+        if not columns:
+            message = "an attached table needs at least one column"
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Drop the table instead.")
+        for name, column in columns.items() if self.options else ():
+            found, wanted = find_column(snapshot, name), PgType(column.oid, column.typmod)
+            check_conversion(name, found, wanted, wanted)
+            columns[name] = replace(column, id=found.id)
+        return list(columns.values())
+
+
+def parse(statement: Statement) -> Alter | None:
+    """Whatever the table's name, since an earlier statement of the script may be about to create it."""
+    reader = Reader(statement, _USAGE)
+    if not reader.accept("alter", "foreign", "table"):
+        return None
+    reader.accept("if", "exists")
+    reader.accept("only")
+    try:
+        alter = Alter(read_name(reader))
+    except SqlError:
+        return None  # the statement is PostgreSQL's, and so is the complaint
+    try:
+        if reader.accept("rename", "to"):
+            alter.new_name = _name(reader)
+        elif reader.accept("set", "schema"):
+            alter.new_schema = _name(reader)
+        else:
+            _read_action(reader, alter)
+            while reader.accept(","):
+                _read_action(reader, alter)
+        reader.finish()
+    except SqlError as error:
+        alter.mistake = error
+    return alter
+
+
+def _name(reader: Reader) -> str:
+    return clip(reader.name())
+
+
+def _read_action(reader: Reader, alter: Alter) -> None:
+    if reader.accept("options"):
+        alter.options |= aurora.read_options(reader, altering=True)
+        return
+    verb = next((verb for verb in ("add", "drop", "alter") if reader.accept(verb)), None)
+    if verb and not (reader.at("constraint") or reader.at("check")):
+        reader.accept("column")
+        lenient = verb != "alter" and reader.accept("if", *["not"] * (verb == "add"), "exists")
+        name = _name(reader)
+        if verb == "drop":
+            cascade = not reader.accept("restrict") and reader.accept("cascade")
+            return alter.changes.append(Change(verb, name, None, lenient, cascade))
+        if verb == "add" or reader.accept("type") or reader.accept("set", "data", "type"):
+            return alter.changes.append(Change(verb, name, read_definition(reader, name), lenient))
+    raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f"this form of {_TAG} is not supported for attached tables", _USAGE)
