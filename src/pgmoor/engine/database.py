@@ -91,6 +91,8 @@ class Database:
             self._override("memory_limit", f"{job.memory_limit}B", f"{self._memory_limit}B")
         for statement in job.setup:
             self._connection.execute(statement)
+        for mask in job.masks:
+            mask.create(self._connection)
         self._create_inputs(job)
         if job.spool is not None:
             self._load(job, job.spool)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
+from pgmoor.lake.masks import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
 
@@ -65,6 +66,7 @@ class Job:
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
     setup: tuple[str, ...] = ()  # statements to run first, which define temporary macros
     reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
+    masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
 
 

@@ -17,7 +17,7 @@ async def plan_scan(
     def plan() -> tuple[Scan, tuple[Read, ...]]:
         return scan(snapshot, wanted, bounds, alias), remote_reads(snapshot, wanted, bounds)
 
-    return await asyncio.to_thread(plan) if snapshot.inspect else plan()
+    return await asyncio.to_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()
 
 
 def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:

@@ -1,16 +1,18 @@
 """The DuckDB query that reads a snapshot, whatever its format.
 
 DuckDB casts every file of one read_parquet call to the first file's types without a word, so only files with the same
-layout share a call.
+fields share a call. They may differ in their constants, so that a table of many partitions is still one call.
 """
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import masks
 from pgmoor.lake.conversion import Place, convert, literal
+from pgmoor.lake.masks import Mask
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.snapshot import Bound, Constant, DataFile, Layout, Snapshot
 from pgmoor.lake.types import Null, PgType, Scalar, common_type
@@ -20,7 +22,7 @@ from pgmoor.storage.locations import Location
 # PostgreSQL's -infinity is the lowest integer, one below DuckDB's. Their +infinity is the same.
 _LOWEST = {pgtypes.DATE: -(2**31), pgtypes.TIMESTAMP: -(2**63), pgtypes.TIMESTAMPTZ: -(2**63)}
 _DOCUMENTS = (PgType(pgtypes.JSON), PgType(pgtypes.JSONB), PgType(pgtypes.VARCHAR))
-_VIRTUAL = {"filename", "file_row_number"}
+_VIRTUAL = {"filename", "file_row_number", "file_index"}
 _NULL = Constant(Null(), None)
 _STALE = "The source's columns have changed. Run the statement in a new transaction, or recreate the view it reads."
 
@@ -42,6 +44,7 @@ class Scan:
     files_read: int
     files_pruned: int
     locations: tuple[Location, ...] = ()  # what the engine needs access to
+    masks: tuple[Mask, ...] = ()
 
 
 def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> Scan:
@@ -53,19 +56,20 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     if snapshot.location and snapshot.location.fence:  # a file may have become a link since the snapshot
         for file in files:
             snapshot.location.confine(file.path)
-    groups: dict[Layout, list[DataFile]] = {}
-    for file, layout in zip(files, _layouts(snapshot, files, wanted), strict=True):
-        groups.setdefault(layout, []).append(file)
+    masks.load(files)
     queries, displays = [], []
-    for layout, group in groups.items():
-        before, after = _select(layout, group, wanted, alias)
+    used: list[Mask] = []
+    for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
+        mask = masks.mask_of(group, f"{alias}_deleted_{len(used)}")
+        used += [mask] if mask else []
+        before, after = _select(layouts, group, wanted, alias, mask)
         paths = ", ".join(duck_literal(glob.escape(file.path)) for file in group)
         queries.append(f"{before}[{paths}]{after}")
         displays.append(f"{before}$pgmoor_files{after}")
     nothing = f"SELECT {_targets(wanted, [_constant(_NULL, column) for column in wanted])} WHERE false"
     sql, display_sql = (" UNION ALL ".join(parts) or nothing for parts in (queries, displays))
     locations = (snapshot.location,) if snapshot.location else ()
-    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations)
+    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
 
 
 def converts(actual: PgType, expected: PgType) -> bool:
@@ -100,25 +104,44 @@ def _check(snapshot: Snapshot, wanted: Wanted) -> None:
 
 def _layouts(snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted]) -> Sequence[Layout]:
     layouts = [file.layout for file in files]
-    if snapshot.inspect and any(column.id in layout.positions for layout in set(layouts) for column in wanted):
-        return snapshot.inspect(files)
-    return layouts
+
+    def needs_names(layout: Layout) -> bool:
+        hides = any(field.name.lower() in _VIRTUAL for field in layout.fields)
+        return hides or any(column.id in layout.positions for column in wanted)
+
+    return snapshot.inspect(files) if snapshot.inspect and any(map(needs_names, set(layouts))) else layouts
 
 
-def _select(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], alias: str) -> tuple[str, str]:
+def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[list[DataFile], list[Layout]]]:
+    """The files of each read_parquet call, with their layouts."""
+    kinds: dict[object, list[DataFile]] = {}
+    groups = {each: kinds.setdefault((each.fields, *each.positions.items()), []) for each in dict.fromkeys(layouts)}
+    by_file = {}
+    for file, layout in zip(files, layouts, strict=True):
+        groups[layout].append(file)
+        by_file[id(file)] = layout
+    for kind in kinds.values():
+        for group in masks.split(kind):
+            yield group, [by_file[id(file)] for file in group]
+
+
+def _select(
+    layouts: list[Layout], files: list[DataFile], wanted: Sequence[Wanted], alias: str, mask: Mask | None
+) -> tuple[str, str]:
     """The query's text before and after its list of files."""
+    layout = layouts[0]
     read = [layout.fields[layout.positions[column.id]].type for column in wanted if column.id in layout.positions]
     names = [field.name for field in layout.fields]
     distinct = {name.lower() for name in names if name and name.isprintable()} - _VIRTUAL
     renames = ""
-    if read and len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
+    if len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
         names = [f"c{position}" for position in range(len(names))]
         renames = f"({', '.join(names)})"
     values = []
     for column in wanted:
         position = layout.positions.get(column.id)
         if position is None:
-            values.append(_constant(layout.constants.get(column.id, _NULL), column))
+            values.append(_by_file([each.constants.get(column.id, _NULL) for each in layouts], column, alias))
             continue
         target = PgType(column.oid, column.typmod)
         value = convert(identifier(alias, names[position]), layout.fields[position].type, target, Place(alias))
@@ -129,7 +152,19 @@ def _select(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], ali
     options = "hive_partitioning = false"
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them
-    return f"SELECT {_targets(wanted, values)} FROM read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
+    after = f", {options}) AS {identifier(alias)}{renames}" + (f" WHERE {mask.condition(alias)}" if mask else "")
+    return f"SELECT {_targets(wanted, values)} FROM read_parquet(", after
+
+
+def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:
+    """The value of a column that no file of a call stores."""
+    numbers: dict[Constant, int] = {}
+    chosen = [numbers.setdefault(constant, len(numbers) + 1) for constant in constants]
+    values = [_constant(constant, column) for constant in numbers]
+    if len(values) == 1:
+        return values[0]
+    index = f"CAST({identifier(alias, 'file_index')} AS BIGINT) + 1"
+    return f"[{', '.join(values)}][{index if len(values) == len(chosen) else f'{chosen}[{index}]'}]"
 
 
 def _constant(constant: Constant, column: Wanted) -> str:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import Stored
 from pgmoor.storage.locations import Location
+
+if TYPE_CHECKING:
+    from pyroaring import AbstractBitMap
 
 # Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
 Key = int | Decimal | bytes
@@ -65,6 +68,26 @@ class Statistics:
     nulls: int | None = None
 
 
+class Deleted:
+    """The rows of a data file that no longer count, by position from 0. Loaded when a query first reads the file."""
+
+    def __init__(self, load: Callable[[], "AbstractBitMap"], count: int | None = None) -> None:
+        self._load = load
+        self._positions: AbstractBitMap | None = None
+        self.count = count  # if the metadata says
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._positions is not None
+
+    @property
+    def positions(self) -> "AbstractBitMap":
+        """Blocks. The deletes of several files are loaded in several threads at once."""
+        if self._positions is None:
+            self._positions = self._load()
+        return self._positions
+
+
 @dataclass(frozen=True, slots=True)
 class DataFile:
     path: str
@@ -73,6 +96,7 @@ class DataFile:
     rows: int
     layout: Layout
     statistics: tuple[Statistics, ...]  # one for each field of the layout
+    deleted: Deleted | None = None  # `rows` and the statistics still include these
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +112,12 @@ class Snapshot:
 
     @cached_property
     def rows(self) -> int:
-        return sum(file.rows for file in self.files)
+        """Too many, if some deletes are of unknown size."""
+        return sum(file.rows - ((file.deleted and file.deleted.count) or 0) for file in self.files)
+
+    @cached_property
+    def has_deletes(self) -> bool:
+        return any(file.deleted for file in self.files)
 
     @cached_property
     def by_id(self) -> Mapping[str, Column]:

@@ -7,6 +7,7 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import sql_errors
 from pgmoor.engine.jobs import OutputColumn
+from pgmoor.lake.masks import Mask
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound, Snapshot
@@ -34,6 +35,7 @@ class Pushdown:
     outputs: tuple[OutputColumn, ...]
     reads: tuple[Read, ...]
     files: Traffic
+    masks: tuple[Mask, ...]
 
 
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
@@ -64,7 +66,8 @@ async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limi
         tail += (f" LIMIT {limit}" if limit else "") + (f" OFFSET {offset}" if offset != "0" else "")
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
-    return Pushdown(sql, display_sql, names, tuple(outputs), reads, Traffic(source.files_read, source.files_pruned))
+    files = Traffic(source.files_read, source.files_pruned)
+    return Pushdown(sql, display_sql, names, tuple(outputs), reads, files, source.masks)
 
 
 def whole_columns(select: remote.Select, source: int) -> TableScan:
