@@ -94,7 +94,7 @@ class Bench(ExitStack):
         """`pgmoor serve` with default settings and empty caches, and with `lineitem` attached."""
         with psycopg.connect(self.url) as admin:  # the cached database may be another pgmoor version's
             admin.execute("DROP EXTENSION IF EXISTS postgres_fdw CASCADE")
-            admin.execute("DROP SCHEMA IF EXISTS pgmoor, pgmoor_retired, pgmoor_hidden CASCADE")
+            admin.execute("DROP SCHEMA IF EXISTS pgmoor, pgmoor_retired, pgmoor_hidden, sys CASCADE")
         home = Home(self.scratch / "home")
         serve = ["serve", "--postgres", self.url, "--home", str(home.path), "--port", "0"]
         process = self.enter_context(subprocess.Popen([sys.executable, "-m", "pgmoor", *serve], stdout=sys.stderr))

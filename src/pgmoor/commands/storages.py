@@ -18,6 +18,7 @@ from pgmoor.commands.connections import locate
 from pgmoor.commands.parameters import read_connection
 from pgmoor.commands.session import current_xid, fetch_row, is_true, require_attacher, run_as_owner
 from pgmoor.commands.settings import STORAGE
+from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
 from pgmoor.lake.snapshot import Snapshot
@@ -209,8 +210,10 @@ class ShowFiles:
 
     async def run(self, context: Context) -> Outcome:
         name, path = self.storage, self.path
-        if name is None and await is_storage(context.caller, path):
-            name, path = path, ""
+        if name is not None:
+            name = await unaliased(context, name)
+        elif path and await is_storage(context.caller, meant := await unaliased(context, path)):
+            name, path = meant, ""
         if not (name := name or await current(context.caller)):
             hint = "Write SHOW FILES FROM storage, or run USE storage first."
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, "no storage has been selected", hint)
@@ -233,16 +236,17 @@ class Use:
     columns: ClassVar[Columns] = (("ok", pgtypes.BOOL), ("summary", pgtypes.TEXT))
 
     async def run(self, context: Context) -> Outcome:
-        caller, quoted = context.caller, identifier(self.name)
+        name = await unaliased(context, self.name)
+        caller, quoted = context.caller, identifier(name)
         if is_schema := await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", quoted):
-            if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'USAGE')", self.name):
-                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {self.name}")
+            if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'USAGE')", name):
+                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {name}")
             await caller.fetch(_SET, "search_path", quoted)
-        elif not await find(context, self.name):
-            message = f'storage or schema "{self.name}" does not exist'
+        elif not await find(context, name):
+            message = f'storage or schema "{name}" does not exist'
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
-        await caller.fetch(_SET, STORAGE, "" if is_schema else self.name)
-        return Outcome("USE", [(True, f"Default schema changed to [{self.name}]")])
+        await caller.fetch(_SET, STORAGE, "" if is_schema else name)
+        return Outcome("USE", [(True, f"Default schema changed to [{name}]")])
 
 
 def opening(statement: Statement) -> tuple[str, ...] | None:

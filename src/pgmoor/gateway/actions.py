@@ -14,6 +14,7 @@ from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.executing import executed
 from pgmoor.gateway.explain import Explain
+from pgmoor.gateway.named import NamedStatements
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.reports import Options
@@ -65,11 +66,14 @@ class Actions:
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
-        self._rewriters = (Aliases(catalog.aliases), *REWRITERS)
+        self._editors = (Aliases(catalog.aliases), *REWRITERS)
+        self._named = NamedStatements(self._editors[0], self._rewritten)
+        self._rewriters = (self._named, *self._editors)
         self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
 
     def concern(self, sql: bytes) -> bool:
-        return self.triggers.matches(sql) or (bool(self._executable) and b"execute" in sql.lower())
+        named = bool(self._executable or self._named.by_name)
+        return self.triggers.matches(sql) or (named and b"execute" in sql.lower())
 
     def classify(self, statement: Statement, rewriters: Sequence[Rewriter] | None = None) -> Action:
         rewriters = self._rewriters if rewriters is None else rewriters
@@ -119,6 +123,11 @@ class Actions:
             action = replace(self.classify(statement, ()), trail=trail)
         await self._pin(action)
         return action
+
+    async def _rewritten(self, written: Statement) -> Statement:
+        statement, _ = await rewrite(written, self._editors, Scope(self.caller, self.catalog, self.triggers.names))
+        await self._pin(self.classify(statement, ()))
+        return statement
 
     async def _pin(self, action: Action) -> None:
         """Fix the snapshots that the statement reads, and bring the tables' columns in line with them."""

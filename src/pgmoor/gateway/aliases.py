@@ -1,20 +1,23 @@
 """Puts targets in place of aliases. They are looked up on the caller's connection, and so in its transaction."""
 
-import json
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 
-from pgmoor.commands.aliases import LOOKUP
+from pgmoor.commands.targets import EQ, LOOKUP, Target
 from pgmoor.gateway.rewriting import Scope
 from pgmoor.sql.edits import Edit
-from pgmoor.sql.lexer import Token
+from pgmoor.sql.lexer import Kind, Token
+from pgmoor.sql.qualifiers import qualifiers
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
-from pgmoor.sql.references import Reference, has_alias, table_references
+from pgmoor.sql.references import Reference, closing, has_alias, table_references
 from pgmoor.sql.statements import Statement
 
 KEYWORDS = frozenset({"sys"})
 _SYSTEM = {("sys", name) for name in ("table_aliases", "storage_aliases", "options")}
-_BEFORE_DDL_NAME = ("table", "view", "exists", "sequence", "references")
+_IN_SYS = f"""
+SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid {EQ} relnamespace
+WHERE nspname {EQ} 'sys' AND relname {EQ} $1::pg_catalog.name
+"""
 
 
 class Aliases:
@@ -22,61 +25,101 @@ class Aliases:
         self._known = known
 
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        return any(self._tables(statement)) or any(self._qualifiers(statement))
+        return any(self._tables(statement.tokens)) or any(self._qualifiers(statement.tokens))
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
-        edits = {}
-        for token in self._qualifiers(statement):
-            if found := await self._find(scope, "storage", token.value):
-                edits[token.start] = Edit(token.start, token.end, identifier(*found[0]))
-        for table in self._tables(statement):
+    async def edits(self, statement: Statement, scope: Scope) -> set[Edit]:
+        tokens, lookup = statement.tokens, _Lookup(scope, self._known)
+        tables = list(self._tables(tokens))
+        edits: set[Edit] = set()
+        for index in set(self._qualifiers(tokens)) - {table.first for table in tables}:
+            if schema := await lookup.find("storage", tokens[index].value):
+                edits.update(_requalify(tokens, index, schema))
+        for table in tables:
             first, last = table.parts[0], table.parts[-1]
-            if (first.value, last.value) in _SYSTEM:
-                text = f"pgmoor.sys_{last.value}"
-            elif len(table.parts) == 2:
-                if not (found := await self._find(scope, "storage", first.value)):
-                    continue
-                edits[first.start] = Edit(first.start, first.end, identifier(*found[0]))
-                continue
-            elif found := await self._find(scope, "table", first.value):
-                (schema, name), in_storage = found
-                if redirected := await self._find(scope, "storage", schema):
-                    [schema], in_storage = redirected
-                quoted = f"`{name.replace('`', '``')}`" if in_storage else identifier(name)
-                text = f"{identifier(schema)}.{quoted}"
-            else:
-                continue
-            if _needs_name(statement, table):
-                text += f" AS {identifier(last.value)}"
-            edits[first.start] = Edit(first.start, last.end, text)
-        return list(edits.values())
+            if len(table.parts) > 1 and (schema := await lookup.find("storage", first.value)):
+                if len(table.parts) == 2 or schema.in_storage:  # otherwise the first part is a database
+                    for index in (table.first, *_column_qualifiers(tokens, table)):
+                        edits.update(_requalify(tokens, index, schema))
+            elif target := await lookup.table(table):
+                edits.add(Edit(first.start, last.end, target.sql))
+                edits.update(_naming(tokens, table))
+                if len(table.parts) == 1:
+                    edits.update(_unticked([tokens[index] for index in _column_qualifiers(tokens, table)]))
+        return edits
 
-    def _tables(self, statement: Statement) -> Iterator[Reference]:
-        for table in table_references(statement.tokens):
-            parts = tuple(part.value for part in table.parts)
-            if parts in _SYSTEM or (len(parts) <= 2 and clip(parts[0]) in self._known):
+    def _tables(self, tokens: Sequence[Token]) -> Iterator[Reference]:
+        for table in table_references(tokens):
+            if clip(table.parts[0].value) in self._known or _values(table.parts) in _SYSTEM:
                 yield table
 
-    def _qualifiers(self, statement: Statement) -> Iterator[Token]:
-        """The schemas in the names that DDL acts on."""
-        tokens = statement.tokens
-        if tokens[0].key in ("create", "alter", "drop"):
-            for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
-                if before.key in _BEFORE_DDL_NAME and after.key == "." and clip(token.value) in self._known:
-                    yield token
-
-    async def _find(self, scope: Scope, kind: str, name: str) -> tuple[list[str], bool] | None:
-        if clip(name) not in self._known:
-            return None
-        rows = await scope.caller.fetch(LOOKUP[kind], clip(name), keep=True)
-        return (json.loads(rows[0][0] or ""), rows[0][1] == "t") if rows else None
+    def _qualifiers(self, tokens: Sequence[Token]) -> Iterator[int]:
+        return (index for index in qualifiers(tokens) if clip(tokens[index].value) in self._known)
 
 
-def _needs_name(statement: Statement, table: Reference) -> bool:
-    """Whether it must be given the alias as its name, for the columns that are qualified with it."""
-    after = "".join(token.key for token in statement.tokens[table.last + 1 : table.last + 2])
-    if table.clause in ("table", "copy", "truncate") or after in ("at", "*"):
-        return False
-    if table.clause == "into" and statement.tokens[table.first - 2].key == "insert":
-        return after != "as"
-    return after == "set" or not has_alias(statement.tokens, table.last)
+class _Lookup:
+    """Asks about each name once, so that it means one thing throughout the statement."""
+
+    def __init__(self, scope: Scope, known: Container[str]) -> None:
+        self._caller = scope.caller
+        self._known = known
+        self._found: dict[tuple[str, str], Target | None] = {}
+
+    async def find(self, kind: str, name: str) -> Target | None:
+        name = clip(name)
+        if (kind, name) not in self._found and name in self._known:
+            self._found[kind, name] = Target.of(await self._caller.fetch(LOOKUP[kind], name, keep=True))
+        return self._found.get((kind, name))
+
+    async def table(self, table: Reference) -> Target | None:
+        parts = _values(table.parts)
+        if parts in _SYSTEM:
+            real = await self._caller.fetch(_IN_SYS, parts[1], keep=True)  # not if the database has its own sys
+            return None if real else Target(("pgmoor", f"sys_{parts[1]}"), False)
+        target = await self.find("table", parts[0]) if len(parts) == 1 else None
+        if target and (schema := await self.find("storage", target.parts[0])):
+            return Target((*schema.parts, target.parts[1]), schema.in_storage)
+        return target
+
+
+def _values(tokens: Sequence[Token]) -> tuple[str, ...]:
+    return tuple(token.value for token in tokens)
+
+
+def _unticked(tokens: Sequence[Token]) -> list[Edit]:
+    return [Edit(token.start, token.end, identifier(token.value)) for token in tokens if token.kind is Kind.BACKTICK]
+
+
+def _requalify(tokens: Sequence[Token], index: int, schema: Target) -> list[Edit]:
+    """Backticks around a path stay, for the rewriter of storages."""
+    edit = Edit(tokens[index].start, tokens[index].end, schema.sql)
+    return [edit] if schema.in_storage else [edit, *_unticked(tokens[index + 2 : index + 3])]
+
+
+def _column_qualifiers(tokens: Sequence[Token], table: Reference) -> Iterator[int]:
+    """Where the table's name comes before a column's."""
+    wanted = (*_values(tokens[table.first : table.last + 1]), ".")
+    for index, token in enumerate(tokens):
+        begins = token.value == wanted[0] and token.is_name and tokens[index - 1].key != "."
+        if begins and _values(tokens[index : index + len(wanted)]) == wanted:
+            yield index
+
+
+def _naming(tokens: Sequence[Token], table: Reference) -> Iterator[Edit]:
+    """Gives the target the alias as its name, for the columns that are qualified with it."""
+
+    def keys(start: int, count: int) -> list[str]:
+        return [token.key for token in tokens[max(start, 0) : start + count]]
+
+    last = table.last
+    if keys(last + 1, 1) == ["*"] or keys(table.first - 2, 2) == ["only", "("]:
+        last += 1
+    elif keys(last + 1, 2) == ["at", "("] and keys(last + 4, 1) == ["=>"]:
+        last = closing(tokens, last + 2)
+    if table.clause in ("table", "copy", "truncate") or last >= len(tokens):
+        return
+    if keys(table.first - 2, 2) == ["insert", "into"]:
+        named = keys(last + 1, 1) == ["as"]
+    else:
+        named = has_alias(tokens, last) and (table.clause != "update" or keys(last + 1, 1) != ["set"])
+    if not named:
+        yield Edit(tokens[last].end, tokens[last].end, f" AS {identifier(table.parts[-1].value)}")

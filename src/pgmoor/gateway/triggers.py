@@ -19,6 +19,7 @@ class Triggers:
         self._names: dict[str, frozenset[int]] = {}
         self._words: frozenset[bytes] = frozenset()
         self._alias_words: set[bytes] = set()
+        self._aliases: list[str] = []
         self._aliases_seen = 0
 
     @property
@@ -42,7 +43,9 @@ class Triggers:
         return not (self._words.isdisjoint(words) and self._alias_words.isdisjoint(words))
 
     def _update(self) -> None:
-        if news := self._catalog.aliases.in_order[self._aliases_seen :]:
+        if (in_order := self._catalog.aliases.in_order) is not self._aliases:
+            self._aliases, self._aliases_seen, self._alias_words = in_order, 0, set()
+        if news := in_order[self._aliases_seen :]:
             self._alias_words.update(map(_word, news))
             self._aliases_seen += len(news)
         known = self._catalog.names

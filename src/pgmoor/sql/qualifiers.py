@@ -1,0 +1,37 @@
+"""Finds the schemas in the names of objects that a statement makes, changes or maintains, from its tokens alone."""
+
+from collections.abc import Iterator, Sequence
+
+from pgmoor.sql.lexer import Token
+
+# These hold no expressions, so a dot in them never follows a table's name, except in COMMENT ON COLUMN.
+_ONLY_NAMES = frozenset(
+    {"drop", "grant", "revoke", "comment", "lock", "vacuum", "analyze", "analyse", "reindex", "cluster", "refresh"}
+)
+_BEFORE_NAME = frozenset(
+    {"table", "view", "sequence", "index", "function", "procedure", "routine", "aggregate", "type", "domain"}
+    | {"statistics", "exists", "references", "on", "only", "of", "partition", "inherit"}
+)
+_BODIES = frozenset({"select", "values", "atomic", "return", "do"})
+
+
+def qualifiers(tokens: Sequence[Token]) -> Iterator[int]:
+    """Their indexes. The tables that a query reads or writes are left to sql.references."""
+    keys = [token.key for token in tokens]
+    if "." not in keys:
+        return
+    defining, inheriting = keys[0] in ("create", "alter"), False
+    for index in range(1, len(keys) - 2):
+        earlier, before = keys[max(index - 2, 0)], keys[index - 1]
+        defining &= before not in _BODIES
+        inheriting = before == "inherits" or (inheriting and before != ")")
+        if keys[index + 1] != "." or before == "." or not tokens[index].is_name:
+            continue
+        if keys[0] in _ONLY_NAMES:
+            found = before != "column" or keys[index + 3 : index + 4] == ["."]
+        elif defining:
+            found = inheriting or before in _BEFORE_NAME or (before == "like" and earlier in ("(", ","))
+        else:  # SELECT ... INTO
+            found = before == "into" or (earlier, before) == ("into", "table")
+        if found:
+            yield index
