@@ -12,7 +12,7 @@ from pgmoor.values import datetimes
 from pgmoor.values.buffers import Vector, concat, flags, numbers, packed, plain
 from pgmoor.values.formats import has_binary
 from pgmoor.values.lists import list_binary, take_apart
-from pgmoor.values.numerics import numeric_binary
+from pgmoor.values.numerics import decimal_binary, numeric_binary
 from pgmoor.values.scalars import from_hex, typed
 from pgmoor.values.text import to_text
 
@@ -46,7 +46,7 @@ def to_binary(array: pa.Array | pa.ChunkedArray, oid: int) -> pa.Array:
         case pgtypes.BYTEA:
             return typed(array, oid)
         case pgtypes.NUMERIC:
-            return numeric_binary(to_text(array, oid))
+            return decimal_binary(array) if pa.types.is_decimal(array.type) else numeric_binary(to_text(array, oid))
         case pgtypes.UUID:
             return from_hex(pc.replace_substring(array, "-", ""))
         case pgtypes.JSONB:

@@ -29,14 +29,20 @@ _SPECIAL_LETTERS: Final = b"NI"
 _SPECIALS: Final = {"NaN": (0xC000, 0), "Infinity": (0xD000, 32), "-Infinity": (0xF000, 32)}  # sign word, scale
 
 
+def _unscaled(array: pa.Array) -> tuple[Vector | None, Vector]:
+    """A decimal's digits as int64, if all fit, and which values are negative."""
+    words = numbers(array, f"({array.type.byte_width // 8},)i8")
+    low = words[:, 0]
+    return low if (words[:, 1:] == (low >> 63)[:, None]).all() else None, words[:, -1] < 0
+
+
 def numeric_text(array: pa.Array) -> pa.Array:
     """From the unscaled integers, because Arrow prints small decimals with an exponent."""
     if pa.types.is_integer(array.type):
         return array.cast(pa.string())
     scale = array.type.scale
-    words = numbers(array, f"({array.type.byte_width // 8},)i8")
-    low, negative = words[:, 0], words[:, -1] < 0
-    if (words[:, 1:] == (low >> 63)[:, None]).all():
+    low, negative = _unscaled(array)
+    if low is not None:
         figures = from_numbers(np.abs(low), pa.uint64(), array).cast(pa.string())
     else:
         unscaled = array.view(_decimal(array.type.precision, 0))
@@ -44,6 +50,31 @@ def numeric_text(array: pa.Array) -> pa.Array:
     if scale:
         figures = pc.binary_replace_slice(pc.ascii_lpad(figures, scale + 1, "0"), -scale, -scale, ".")
     return concat(choose(["", "-"], negative), figures) if negative.any() else figures
+
+
+def decimal_binary(array: pa.Array) -> pa.Array:
+    """By integer arithmetic where the digits fit 64 bits, which is several times faster than by way of text."""
+    low, negative = _unscaled(array)
+    if low is None or (largest := max(int(low.max(initial=0)), -int(low.min(initial=0)))) >= 10**15:
+        return numeric_binary(numeric_text(array))
+    scale = array.type.scale
+    shift = 10 ** (-scale % 4)  # so that the point falls between two groups
+    count = (len(str(largest * shift)) + 3) // 4
+    words = np.empty((len(array), 4 + count), ">u2")
+    keep = np.ones(words.shape, np.bool_)
+    rest = np.abs(low) * shift
+    above, length = np.zeros(len(array), np.int16), np.zeros(len(array), np.int16)
+    begun = np.zeros(len(array), np.bool_)
+    for column in range(3 + count, 3, -1):  # zeros at either end are left out
+        present, quotient = rest > 0, rest // 10_000
+        words[:, column] = group = rest - quotient * 10_000
+        begun |= group > 0
+        keep[:, column] = kept = begun & present
+        above, length, rest = above + present, length + kept, quotient
+    words[:, 0], words[:, 2], words[:, 3] = length, negative * _NEGATIVE, scale
+    words[:, 1] = np.where(begun, above - 1 - (scale + 3) // 4, 0)
+    offsets = np.concatenate([[0], np.cumsum(8 + 2 * length, dtype=np.int64)])
+    return from_contents(offsets, words.ravel().compress(keep.ravel()).view(np.uint8), nulls=array)
 
 
 def numeric_binary(text: pa.Array) -> pa.Array:
