@@ -13,8 +13,8 @@ from pgmoor.values.text import to_text
 
 _MESSAGES = (Encoding.DATA_ROWS, Encoding.COPY)
 CHUNK_ROWS = 32_768
-CHUNK_BYTES = 1 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
-_READ_ROWS = 4096  # small, because nothing says how wide rows are until they have been read
+CHUNK_BYTES = 2 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
+_READ_ROWS = 8192  # small, because nothing says how wide rows are until they have been read
 
 # Arrow counts an interval's time in nanoseconds, and DuckDB lets that wrap around.
 _CHECKED_INTERVAL = "CASE WHEN abs(hour({0})) >= 2562047 THEN error('interval out of range') ELSE {0} END"
