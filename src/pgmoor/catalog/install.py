@@ -19,7 +19,8 @@ DO $$
 DECLARE
     role name;
 BEGIN
-    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_attacher', 'pgmoor_nobody'] LOOP
+    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_attacher', 'pgmoor_writer', 'pgmoor_nobody']
+    LOOP
         IF to_regrole(role) IS NULL THEN
             BEGIN
                 EXECUTE format('CREATE ROLE %I NOLOGIN', role);

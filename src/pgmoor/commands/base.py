@@ -1,10 +1,12 @@
 """What the gateway and the statements that pgmoor runs itself expect of each other."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.export.job import Layout
+from pgmoor.storage.locations import Location
 
 
 class Caller(Protocol):
@@ -23,6 +25,7 @@ class Caller(Protocol):
 class Context:
     caller: Caller
     catalog: Catalog
+    export: Callable[[str, Location, Layout], Awaitable[int]] | None = None  # writes a query's rows, and counts them
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from pgmoor.commands import (
     aurora,
     connections,
     drop,
+    importing,
+    export,
     options,
     parameters,
     readonly,
@@ -29,11 +31,13 @@ KEYWORDS = frozenset(
         "pgmoor",
         "connection",
         "connections",
+        "copy",
         "storage_type",
         "storage",
         "use",
         "show",
         *aurora.KEYWORDS,
+        *importing.KEYWORDS,
     }
 )
 
@@ -44,25 +48,35 @@ _OWN: dict[tuple[str, ...], Callable[[Statement], Command]] = {
     show.OPENING: show.parse,
     **dict.fromkeys(connections.OPENINGS, connections.parse),
 }
+_NO_COMMANDS = ("select", "table", "values", "(")  # the commonest first words need no search
 
 
 def parse(statement: Statement, names: Container[str]) -> Command | None:
     """`names` are the catalog's. Raises a syntax error only for statements that PostgreSQL does not have."""
+    if statement.keys[0] in _NO_COMMANDS:
+        parameters.refuse_strays(statement)
+        return None
     for opening, parser in _OWN.items():
         if statement.begins(*opening):
             return parser(statement)
+    if export.is_export(statement):
+        return export.parse(statement)
     if reader := options.opening(statement):
         return options.parse(reader)
     if keys := storages.opening(statement):
         return storages.parse(statement, keys)
     parameters.refuse_strays(statement)
-    if command := aurora.parse(statement) or alter.parse(statement):
+    if command := aurora.parse(statement) or alter.parse(statement) or importing.parse(statement):
         return command
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
 
 
 def is_own(statement: Statement) -> bool:
     """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
+    if statement.keys[0] in _NO_COMMANDS:
+        return False
+    if export.is_export(statement):
+        return True
     if aurora.creates_table(statement):  # it could parse this one, but would log a misplaced secret
         return True
     return bool(options.opening(statement) or storages.opening(statement)) or any(

@@ -1,8 +1,10 @@
 """Connection parameters in statements. Any token here may be a secret, so no error quotes one."""
 
+import re
+
 from pgmoor.catalog.secrets import Options
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.sql.lexer import Kind
+from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
 
@@ -33,7 +35,7 @@ def read_connection(reader: Reader) -> Options:
 
 
 def refuse_strays(statement: Statement) -> None:
-    """Keeps a mistyped ATTACH TABLE or CREATE CONNECTION from PostgreSQL, which would log it, secrets and all.
+    """Keeps a mistyped ATTACH TABLE, COPY or CREATE CONNECTION from PostgreSQL, which would log it, secrets and all.
 
     Neither `'text' CONNECTION =` nor `STORAGE_TYPE = 'text' name =` occurs in any statement of PostgreSQL's.
     """
@@ -42,12 +44,19 @@ def refuse_strays(statement: Statement) -> None:
         if token.kind is Kind.STRING:
             before = [each.key for each in tokens[max(index - 2, 0) : index]]
             after = [each.key for each in tokens[index + 1 : index + 3]]
-            if after in (["connection", "="], ["connection", "("]) or (
-                before == ["storage_type", "="] and after[1:] == ["="] and tokens[index + 1].is_name
+            if (
+                after in (["connection", "="], ["connection", "("])
+                or (before == ["storage_type", "="] and after[1:] == ["="] and tokens[index + 1].is_name)
+                or (before[-1:] == ["to"] and "(" in after and _has_connection(tokens[index + 1 :]))
             ):
                 raise SqlError(
                     SqlState.SYNTAX_ERROR,
-                    "syntax error: connection parameters outside ATTACH TABLE or CREATE CONNECTION",
+                    "syntax error: connection parameters outside ATTACH TABLE, COPY or CREATE CONNECTION",
                     "Check the first words of the statement, and the semicolon before it.",
                     position=statement.start + 1,
                 )
+
+
+def _has_connection(tokens: list[Token]) -> bool:
+    """Among the options of a COPY: `CONNECTION [=] (name =`."""
+    return bool(re.search(r"[(,] connection (= )?\( \w* = ", " ".join(token.key for token in tokens)))

@@ -8,30 +8,35 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
 from pgmoor.commands.base import Command, Context
 from pgmoor.errors import SqlError
+from pgmoor.export.job import Layout
 from pgmoor.gateway.aliases import Aliases
 from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.executing import executed
 from pgmoor.gateway.explain import Explain
+from pgmoor.gateway.export import Exporter
 from pgmoor.gateway.named import NamedStatements
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.reports import Options
 from pgmoor.gateway.rewriting import Rewriter, Scope, Trail, has_parameters, locating, rewrite
+from pgmoor.gateway.shortcuts import Proof, Shortcuts
 from pgmoor.gateway.storages import Storages
 from pgmoor.gateway.travel import FuseSnapshot, TimeTravel
 from pgmoor.gateway.triggers import Triggers
 from pgmoor.sql import embedding
 from pgmoor.sql.embedding import Embedding
 from pgmoor.sql.reader import Reader, clip
-from pgmoor.sql.references import table_references
-from pgmoor.sql.statements import Statement
+from pgmoor.sql.statements import Statement, split
+from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
 
 # In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
 REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), TimeTravel())
+# The first words of statements that are not utility statements.
+PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Action:
     explain: Options | None = None
     rewritable: bool = False  # if so, what to do is known only after Actions.ready
     trail: Trail = field(default_factory=Trail)
+    proof: Proof | None = None  # while it holds, the statement needs these edits and nothing else
 
     @property
     def is_rewritten(self) -> bool:
@@ -66,6 +72,7 @@ class Actions:
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
+        self.shortcuts = Shortcuts(caller, triggers)
         self._editors = (Aliases(catalog.aliases), *REWRITERS)
         self._named = NamedStatements(self._editors[0], self._rewritten)
         self._rewriters = (self._named, *self._editors)
@@ -84,8 +91,10 @@ class Actions:
         if command:
             return Action(statement, command=command)
         tokens = statement.tokens
-        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in table_references(tokens)))
+        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in statement.tables))
         self._expect_new_name(statement, sources)
+        if not sources and not self._executable:
+            return Action(statement)
         reader, options = Reader(statement), None
         if reader.accept("explain"):
             with suppress(SqlError):
@@ -104,7 +113,7 @@ class Actions:
 
     def _expect_new_name(self, statement: Statement, sources: frozenset[int]) -> None:
         tokens = statement.tokens
-        keys = [token.key for token in tokens[:8]]
+        keys = statement.keys[:8]
         if keys[0] == "create" and "view" in keys and sources:
             reader = Reader(statement)
             reader.index = keys.index("view") + 1
@@ -118,9 +127,13 @@ class Actions:
     async def ready(self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None) -> Action:
         """What to do for one run of the statement: it is rewritten, and its tables are pinned."""
         if action.rewritable:
+            written, version = action.statement, self.triggers.version
             scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
-            statement, trail = await rewrite(action.statement, self._rewriters, scope)
+            statement, trail = await rewrite(written, self._rewriters, scope)
             action = replace(self.classify(statement, ()), trail=trail)
+            only_aliases = len(trail.passes) < 2 and not any(each.wants(written, scope.names) for each in REWRITERS)
+            if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
+                action = replace(action, proof=Proof(version, scope.lookups))
         await self._pin(action)
         return action
 
@@ -162,8 +175,15 @@ class Actions:
         return None if lines is None else self._fixed(fields, request.bind, [(line,) for line in lines], "EXPLAIN")
 
     async def run(self, command: Command, bind: Bind) -> Portal | None:
-        outcome = await command.run(Context(self.caller, self.catalog))
+        outcome = await command.run(Context(self.caller, self.catalog, self._export))
         return self._fixed(self.fields(command), bind, outcome.rows, outcome.tag) if outcome else None
+
+    async def _export(self, query: str, location: Location, layout: Layout) -> int:
+        action = await self.ready(self.classify(split(query, self.caller.standard_strings)[0]))
+        if action.command:  # a write to an attached table, which it refuses
+            await action.command.run(Context(self.caller, self.catalog))
+        pushable = bool(action.query) and not action.embedding
+        return await Exporter(self.pushdown, action.statement, action.trail, pushable).run(location, layout)
 
     def fields(self, command: Command) -> list[Field]:
         return [Field(self.caller.encode(name), oid=oid) for name, oid in command.columns]

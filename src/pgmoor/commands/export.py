@@ -1,0 +1,184 @@
+"""COPY ... TO a lake location: its syntax, and who may run it. The gateway runs the query."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pgmoor.catalog.secrets import Options
+from pgmoor.commands.attach import absolute
+from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.connections import locate
+from pgmoor.commands.parameters import read_options
+from pgmoor.commands.session import Attacher, fetch_row
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.export.job import FORMATS, MODES, Layout
+from pgmoor.sql.embedding import text_of
+from pgmoor.sql.lexer import Kind, Token
+from pgmoor.sql.quoting import identifier
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.references import closing
+from pgmoor.sql.statements import Statement
+from pgmoor.storage.locations import Location
+
+USAGE = (
+    "Write COPY (query) TO 'location' (FORMAT parquet | iceberg | delta | csv [, PARTITION_BY (column, ...)]"
+    " [, MODE append | overwrite] [, CONNECTION (key = 'value', ...)])."
+)
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_QUERIES = ("select", "with", "values", "table", "(", "insert", "update", "delete", "merge")
+_CSV_OPTIONS = ("header", "delimiter", "null")
+_BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+_WRITER = """
+SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
+       pg_catalog.pg_has_role('pgmoor_writer', 'MEMBER')
+"""
+
+
+@dataclass(frozen=True)
+class Export:
+    query: str  # after spaces in place of what came before it, and with nothing else of the statement
+    location: str = field(repr=False)
+    layout: Layout
+    options: Options = field(repr=False)
+    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+
+    async def run(self, context: Context) -> Outcome:
+        assert context.export, "only the gateway can run a query"
+        return Outcome(f"COPY {await context.export(self.query, await self._locate(context), self.layout)}")
+
+    async def _locate(self, context: Context) -> Location:
+        role, oid, is_admin, may_write = await fetch_row(context.caller, _WRITER)
+        if "t" not in (is_admin, may_write):
+            hint = f"An administrator can run GRANT pgmoor_writer TO {identifier(role)}."
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "permission denied to write to a lake location", hint)
+        text = await absolute(context.caller, self.location)
+        try:
+            location = await locate(context, Attacher(role, int(oid), is_admin == "t"), text, self.options)
+        except SqlError as error:
+            if error.sqlstate == SqlState.INSUFFICIENT_PRIVILEGE:
+                error.hint = "Write to object storage with credentials of your own in CONNECTION."
+            raise
+        if location.scheme in ("http", "https"):
+            hint = "Name a bucket, as in s3://bucket/path, with the server's address as ENDPOINT_URL in CONNECTION."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "cannot write to a web location", hint)
+        return location
+
+
+def is_export(statement: Statement) -> bool:
+    """Whether it is a COPY that PostgreSQL would refuse, and pgmoor must at least keep out of PostgreSQL's log."""
+    tokens = statement.tokens
+    if not statement.begins("copy"):
+        return False
+    end = closing(tokens, 1) if statement.begins("copy", "(") else 0
+    rest = tokens[end:] if end < len(tokens) else tokens
+    first = next((index for index, token in enumerate(rest) if token.key in ("to", "from")), 0)
+    places = (index for index in range(first, len(rest) - 1) if rest[index - 1].key != "similar")
+    return any(_is_ours(rest[index : index + 5]) for index in places)
+
+
+def _is_ours(tokens: Sequence[Token]) -> bool:
+    first, second = tokens[:2]
+    if first.key == "to":
+        return second.kind is Kind.STRING and bool(_URL.match(second.value))
+    if first.key == "format":
+        return second.value.lower() in FORMATS and second.value.lower() != "csv"
+    if first.key == "mode":
+        return second.value.lower() in MODES
+    if first.key == "connection":  # which may also be a column in the WHERE of a COPY FROM
+        keys = [token.key for token in tokens[1:]]
+        return keys[0:3:2] == ["(", "="] or (keys[:2] == ["=", "("] and keys[3:] == ["="])
+    return first.key == "partition_by" and second.key == "("
+
+
+def parse(statement: Statement) -> Export:
+    reader = Reader(statement, USAGE)
+    reader.expect("copy")
+    query = _query(reader)
+    reader.expect("to")
+    location = reader.string("the location, in single quotes")
+    given: dict[str, Any] = {}
+    reader.accept("with")
+    if reader.accept("("):
+        _option(reader, given)
+        while reader.accept(","):
+            _option(reader, given)
+        reader.expect(")")
+    reader.finish()
+    options = given.pop("connection", {})
+    return Export(query, location, _layout(location, given), options)
+
+
+def _query(reader: Reader) -> str:
+    statement, first = reader.statement, reader.index
+    if not reader.accept("("):
+        reader.dotted_name("a table, or a query in parentheses")
+        table = text_of(statement, first, reader.index)
+        return f"SELECT {', '.join(map(identifier, _names(reader))) if reader.at('(') else '*'} FROM {table}"
+    if not any(map(reader.at, _QUERIES)):
+        raise reader.error("a query")
+    reader.index = closing(statement.tokens, first)
+    query = Statement(statement.script, statement.tokens[first + 1 : reader.index])
+    reader.expect(")")
+    if stray := next((token for token in query.tokens if token.kind is Kind.PARAMETER or token.key == ";"), None):
+        message = "the query of COPY cannot hold a parameter or a semicolon"
+        raise SqlError(SqlState.SYNTAX_ERROR, message, "Write one query, with its values.", position=stray.start + 1)
+    return query.padded
+
+
+def _names(reader: Reader) -> tuple[str, ...]:
+    listed = reader.accept("(")
+    names = [clip(reader.name("a column name"))]
+    while listed and not reader.accept(")"):
+        reader.expect(",")
+        names.append(clip(reader.name("a column name")))
+    return tuple(names)
+
+
+def _option(reader: Reader, given: dict[str, Any]) -> None:
+    known = [name for name in ("format", "partition_by", "mode", "connection", *_CSV_OPTIONS) if name not in given]
+    if not any(map(reader.at, known)):
+        raise reader.error(f"one of the options {', '.join(known).upper()}")
+    name = reader.name()
+    reader.accept("=")
+    if name == "connection":
+        reader.expect("(")
+        given[name] = read_options(reader)
+        reader.expect(")")
+    elif name == "partition_by":
+        given[name] = _names(reader)
+    elif name == "header":
+        given[name] = reader.at(",") or reader.at(")") or _BOOLEANS[_choice(reader, tuple(_BOOLEANS))]
+    elif name in _CSV_OPTIONS:
+        given[name] = reader.string()
+    else:
+        given[name] = _choice(reader, FORMATS if name == "format" else MODES)
+
+
+def _choice(reader: Reader, choices: Sequence[str]) -> str:
+    if not (token := reader.peek()) or token.value.lower() not in choices:
+        raise reader.error(f"one of {', '.join(choices)}")
+    reader.index += 1
+    return token.value.lower()
+
+
+def _layout(location: str, given: dict[str, Any]) -> Layout:
+    extension = location.rpartition(".")[2].lower()
+    if "format" not in given and extension not in ("parquet", "csv"):
+        raise _invalid("the format is not given", "Add FORMAT parquet, iceberg, delta or csv.")
+    layout = Layout(**{"format": extension} | given)
+    if layout.format != "csv" and (misplaced := [name for name in _CSV_OPTIONS if name in given]):
+        raise _invalid(f"{misplaced[0].upper()} is only for the csv format", "Leave it out.")
+    if layout.format == "csv" and extension in ("gz", "zst", "bz2", "zip"):
+        raise _invalid("CSV files are not written compressed", "Name a .csv file, or use FORMAT parquet.")
+    if layout.delimiter not in (",", ";", "|", "\t"):
+        raise _invalid("DELIMITER must be a comma, a semicolon, a vertical bar or a tab", "Write E'\\t' for a tab.")
+    if not re.fullmatch(r"\w*|\\N", layout.null, re.ASCII):
+        raise _invalid("NULL must be a word or \\N", "Leave it out to write NULL as nothing.")
+    if len(set(layout.partition_by)) < len(layout.partition_by):
+        raise _invalid("PARTITION_BY names a column twice", "Name each once.")
+    return layout
+
+
+def _invalid(message: str, hint: str) -> SqlError:
+    return SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint)

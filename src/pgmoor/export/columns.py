@@ -1,0 +1,146 @@
+"""The type that each column is written as, and its values in that type. No value is rounded or dropped."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmoor import pgtypes as pg
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.export.job import Column, Job
+from pgmoor.values.arrow import public
+from pgmoor.values.buffers import is_text, plain
+from pgmoor.values.lists import rebuild, take_apart
+from pgmoor.values.numerics import declared_decimal
+from pgmoor.values.scalars import ARROW_TYPES, from_hex
+from pgmoor.values.text import to_text
+
+_TYPES: Final = ARROW_TYPES | {
+    pg.DATE: pa.date32(),
+    pg.TIME: pa.time64("us"),
+    pg.TIMESTAMP: pa.timestamp("us"),
+    pg.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
+    pg.UUID: pa.uuid(),
+}
+_DIFFERENCES: Final = {
+    "parquet": {pg.JSON: pa.json_(), pg.JSONB: pa.json_()},
+    "iceberg": {pg.INT2: pa.int32()},
+    "delta": {pg.TIME: pa.string(), pg.UUID: pa.string()},
+}
+_UNSEEN_SCALE: Final = 18
+_LIMITS: Final = {
+    pg.NUMERIC: "NaN, an infinity or a number of too many digits",
+    pg.DATE: "an infinite date",
+    pg.TIME: "the time 24:00:00",
+    pg.TIMESTAMP: "a timestamp that is infinite or past the year 294246",
+    pg.TIMESTAMPTZ: "a timestamp that is infinite or past the year 294246",
+}
+
+
+def schema_of(job: Job, sample: Sequence[pa.Table], existing: pa.Schema | None, keys: Sequence[str]) -> pa.Schema:
+    """That of the table, if there is one and the query's columns are its own. Otherwise the query's."""
+    fields = [
+        pa.field(column.name, _type(column, job.layout.format, [batch.column(place) for batch in sample]))
+        for place, column in enumerate(job.columns)
+    ]
+    schema = pa.schema(fields) if existing is None else _matched(pa.schema(fields), existing)
+    for name in keys:
+        kind = schema.field(name).type
+        if not (pa.types.is_integer(kind) or _is_string(kind) or kind in (pa.bool_(), pa.date32())):
+            message = f'cannot partition by column "{name}" of type {kind}'
+            hint = "Partition by an integer, boolean, date or text column, such as a timestamp cast to date."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
+    return schema
+
+
+def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.DataType:
+    """A type that the format lacks is written as PostgreSQL's text."""
+    if format == "csv":
+        return pa.string()
+    if element := pg.ELEMENTS.get(column.oid):
+        elements = [take_apart(plain(array)).elements for array in sample if element == pg.NUMERIC]
+        kind = _type(column._replace(oid=element), format, elements)
+        return pa.list_(pa.field("element", pa.string() if kind == pa.json_() else kind))
+    if column.oid != pg.NUMERIC:
+        return _DIFFERENCES[format].get(column.oid, _TYPES.get(column.oid, pa.string()))
+    declared = declared_decimal(column.typmod)
+    if declared is not None and (format == "parquet" or declared.precision <= pg.MAX_DECIMAL_WIDTH):
+        return declared
+    seen = (public(array, pg.NUMERIC) for array in sample if array.null_count < len(array))
+    scale = max((array.type.scale for array in seen if not is_text(array)), default=_UNSEEN_SCALE)
+    return pa.decimal128(pg.MAX_DECIMAL_WIDTH, min(scale, pg.MAX_DECIMAL_WIDTH))
+
+
+def _matched(ours: pa.Schema, theirs: pa.Schema) -> pa.Schema:
+    hint = f"Select the columns {', '.join(f'{each.name} ({each.type})' for each in theirs)}, or write elsewhere."
+    for name in (*ours.names, *theirs.names):
+        if name not in ours.names or name not in theirs.names:
+            message = f'column "{name}" is not in the {"query" if name in theirs.names else "existing table"}'
+            raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
+        if not _assignable(old := ours.field(name).type, new := theirs.field(name).type):
+            message = f'column "{name}" is of type {new} in the existing table, and {old} in the query'
+            raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
+    return theirs
+
+
+def _is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.json_())
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _assignable(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether a cast either keeps the value or fails."""
+    if _is_list(old) and _is_list(new):
+        return _assignable(old.value_type, new.value_type)
+    if pa.types.is_timestamp(old) and pa.types.is_timestamp(new):
+        return (old.tz is None) == (new.tz is None)
+    if pa.types.is_integer(old) or pa.types.is_decimal(old):
+        return bool(pa.types.is_decimal(new) or (pa.types.is_integer(old) and pa.types.is_integer(new)))
+    widens = (old, new) in ((pa.float32(), pa.float64()), (pa.binary(), pa.large_binary()))
+    return old == new or widens or (_is_string(old) and _is_string(new) and new != pa.json_())
+
+
+def convert(batch: pa.Table, job: Job, schema: pa.Schema) -> pa.Table:
+    arrays = {}
+    for array, column in zip(batch.columns, job.columns, strict=True):
+        arrays[column.name] = _values(plain(array), column, schema.field(column.name), job.layout.format)
+    return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=schema)
+
+
+def _values(array: pa.Array, column: Column, field: pa.Field, format: str) -> pa.Array:
+    kind, oid = field.type, column.oid
+
+    def refusal(what: str) -> SqlError:
+        message = f'column "{column.name}" holds {what}, which the {format} format cannot hold'
+        return SqlError(SqlState.DATA_EXCEPTION, message, "Leave those rows out, or cast the column to text.")
+
+    if array.null_count and not field.nullable:
+        message = f'column "{column.name}" holds NULL, which the existing table does not allow'
+        raise SqlError(SqlState.NOT_NULL_VIOLATION, message, "Leave those rows out, or use coalesce.")
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if _is_string(kind):
+        return to_text(array, oid).cast(kind)
+    if _is_list(kind):
+        if (lists := take_apart(array)).shaped.any():
+            raise refusal("an array that has several dimensions or does not start at 1")
+        elements = _values(lists.elements, column._replace(oid=pg.ELEMENTS[oid]), kind.value_field, format)
+        return rebuild(lists, elements).cast(kind)
+    if oid == pg.UUID:
+        return from_hex(pc.replace_substring(array, "-", "")).cast(pa.binary(16)).cast(kind)
+    if is_text(array := public(array, oid, column.typmod)):
+        raise refusal(_LIMITS[oid])
+    if array.type == kind:
+        return array
+    try:
+        if pa.types.is_decimal(kind):  # by way of the widest, since Arrow's checks miss an overflow in 128 bits
+            array = array.cast(pa.decimal256(76, getattr(array.type, "scale", 0)))
+        return array.cast(kind)
+    except pa.ArrowInvalid:
+        message = f'column "{column.name}" holds a value that does not fit {kind}, the type that it is written as'
+        hint = "Cast the column to a type that holds every value, such as numeric(38, 10), or round it."
+        raise SqlError(SqlState.NUMERIC_VALUE_OUT_OF_RANGE, message, hint) from None

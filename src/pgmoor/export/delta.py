@@ -1,0 +1,152 @@
+"""Delta tables.
+
+deltalake works on a copy of the log in the spool, so it never sees a credential or the server's identity. The commit
+that it writes there is then created in the real log, unless another writer has taken its number.
+"""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any, Final
+
+import pyarrow as pa
+from deltalake import DeltaTable, Schema
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, PostCommitHookProperties, create_table_with_add_actions
+
+from pgmoor.errors import SqlError
+from pgmoor.export.destination import Destination
+from pgmoor.export.job import Job
+from pgmoor.export.target import Key, Table, Target, Written
+from pgmoor.storage.store import in_parallel
+
+_LOG: Final = "_delta_log"
+_NUMBERED: Final = re.compile(rf"{_LOG}/(\d{{20}})\.(json|checkpoint\..*)")
+# Adding or removing whole files honours these, or else their use shows in the table's metadata and is refused.
+_FEATURES: Final = {
+    *("appendOnly", "invariants", "checkConstraints", "generatedColumns", "identityColumns", "columnMapping"),
+    *("changeDataFeed", "deletionVectors", "timestampNtz", "vacuumProtocolCheck", "domainMetadata", "variantType"),
+}
+_COLUMN_RULES: Final = {
+    "delta.invariants": "invariants",
+    "delta.generationExpression": "generated columns",
+    "delta.identity.start": "identity columns",
+    "delta.columnMapping.physicalName": "column mapping",
+    "__CHAR_VARCHAR_TYPE_STRING": "limits on the length of text",
+}
+_FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
+
+
+def open_target(job: Job, destination: Destination) -> Target:
+    return Delta(job, destination)
+
+
+class Delta(Table):
+    leftovers = r"(^|/)delta-\w{32}-\d+\.parquet$"
+    _table: DeltaTable | None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DeltaError as error:
+            raise self.unfit(str(error).splitlines()[0].replace(str(self._copy), self.url)) from None
+
+    @property
+    def _copy(self) -> Path:
+        return Path(self.job.spool, "table")
+
+    def load(self) -> object | None:
+        shutil.rmtree(self._copy, ignore_errors=True)
+        (self._copy / _LOG).mkdir(parents=True)
+        store, self._table = self.destination.store, None
+        versions = {path: int(m[1]) for path in self.destination.paths(_LOG) if (m := _NUMBERED.fullmatch(path))}
+        if not versions:
+            return None
+        first = max((version for path, version in versions.items() if path.endswith(".checkpoint.parquet")), default=0)
+        wanted = [path for path, version in versions.items() if version >= first]
+        if any(re.search(r"checkpoint\.\w{8}-", path) for path in wanted):
+            raise self.unsupported("the feature v2Checkpoint")
+        in_parallel(lambda path: (self._copy / path).write_bytes(store.get(path) or b""), wanted)
+        with self._explained():
+            self._table = table = DeltaTable(self._copy)
+            metadata = table.metadata()
+            protocol = table.protocol()
+            features = protocol.min_writer_version, sorted(protocol.writer_features or ())
+            return metadata.id, metadata.partition_columns, metadata.configuration, table.schema().to_json(), features
+
+    def follow(self) -> None:
+        assert self._table
+        metadata, schema = self._table.metadata(), self._table.schema()
+        used = [f"the feature {name}" for name in self._table.protocol().writer_features or () if name not in _FEATURES]
+        used += [_COLUMN_RULES[key] for field in schema.fields for key in field.metadata if key in _COLUMN_RULES]
+        used += ["CHECK constraints" for key in metadata.configuration if key.startswith("delta.constraints.")]
+        if used:
+            raise self.unsupported(used[0])
+        if self.job.layout.mode == "overwrite" and metadata.configuration.get("delta.appendOnly", "").lower() == "true":
+            raise self.unfit("it is append-only")
+        self.require_partitioning(metadata.partition_columns)
+        self.schema = pa.schema(schema.to_arrow())
+
+    def path(self, key: Key, number: int) -> str:
+        for name, value in zip(self.partition_by, key, strict=True):
+            if value.is_valid and value.type == pa.date32() and not _FIRST_DAY <= value.value <= _LAST_DAY:
+                raise self.refuse_key(name, "a date outside the years 1 to 9999")
+            if value.as_py() in ("", "__HIVE_DEFAULT_PARTITION__"):  # which readers take for NULL
+                raise self.refuse_key(name, f"the text '{value}'")
+        return super().path(key, number)
+
+    def try_commit(self, schema: pa.Schema, files: Sequence[Written]) -> bool:
+        before = set((self._copy / _LOG).iterdir())
+        actions: list[Any] = [self._action(schema, file) for file in files]
+        keys, hooks = list(self.partition_by), PostCommitHookProperties(cleanup_expired_logs=False)
+        version = self._table.version() + 1 if self._table else 0
+        with self._explained():
+            if self._table:
+                mode, same = self.job.layout.mode or "", self._table.schema()
+                self._table.create_write_transaction(actions, mode, same, keys, post_commithook_properties=hooks)
+            else:
+                create_table_with_add_actions(str(self._copy), Schema.from_arrow(schema), actions, partition_by=keys)
+        commit = self._copy / _LOG / f"{version:020}.json"
+        if not self.destination.put(f"{_LOG}/{commit.name}", commit.read_bytes(), replace=False):
+            return False
+        with suppress(SqlError, OSError):  # the commit stands without a checkpoint; _last_checkpoint sorts last
+            for file in sorted(set((self._copy / _LOG).iterdir()) - before - {commit}):
+                self.destination.place(file, f"{_LOG}/{file.name}", replace=True)
+        return True
+
+    def _action(self, schema: pa.Schema, file: Written) -> AddAction:
+        key = {name: value.cast(pa.string()).as_py() for name, value in zip(self.partition_by, file.key, strict=True)}
+        known = file.statistics.items()
+        lows = {name: _bound(schema.field(name).type, each.low, 0) for name, each in known}
+        highs = {name: _bound(schema.field(name).type, each.high, 999) for name, each in known}
+        bounded = [name for name in lows if lows[name] is not None and highs[name] is not None]
+        statistics = {
+            "numRecords": file.rows,
+            "minValues": {name: lows[name] for name in bounded},
+            "maxValues": {name: highs[name] for name in bounded},
+            "nullCount": {name: each.nulls for name, each in known},
+        }
+        return AddAction(file.path, file.size, key, time.time_ns() // 1_000_000, True, json.dumps(statistics))
+
+
+def _bound(kind: pa.DataType, value: int | bytes | None, round_up: int) -> int | float | str | None:
+    """As the log's JSON has it, or None where that would not be exact. Timestamps are in milliseconds there."""
+    if isinstance(value, bytes):
+        return value.decode() if kind == pa.string() else None
+    if value is None or pa.types.is_integer(kind):
+        return value
+    if pa.types.is_decimal(kind):  # a double keeps 15 digits
+        return value / 10 ** int(kind.scale) if abs(value) < 10**15 else None
+    with suppress(OverflowError):
+        if kind == pa.date32():
+            return (date(1970, 1, 1) + timedelta(value)).isoformat()
+        if pa.types.is_timestamp(kind):
+            moment = datetime(1970, 1, 1) + timedelta(microseconds=value + round_up)
+            return moment.isoformat(timespec="milliseconds") + "Z" * bool(kind.tz)
+    return None

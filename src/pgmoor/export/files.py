@@ -1,0 +1,155 @@
+"""Spreads rows over data files, by partition and by size. Each is made in the spool, then handed to the target."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.export.job import Job, Layout
+from pgmoor.export.receiving import slices
+from pgmoor.export.target import Key, Statistics, Target, Written
+from pgmoor.values.buffers import contents, plain
+from pgmoor.values.rows import copy_rows
+
+FILE_BYTES: Final = 256 << 20
+MAX_PARTITIONS: Final = 10_000
+_OPEN_FILES: Final = 200
+_OPEN_CHUNKS: Final = 100_000  # a Parquet writer keeps about 1 kB for each column of each row group
+_ROW_GROUP_ROWS: Final = 1 << 18  # readers share a file among threads by row group
+_MESSAGE_HEADER: Final = 5
+_LONGEST_BOUND: Final = 64
+
+
+def csv_lines(rows: pa.RecordBatch, layout: Layout) -> memoryview:
+    """As PostgreSQL's COPY prints them."""
+    messages = copy_rows(list(map(plain, rows.columns)), rows.num_rows, "csv", layout.delimiter, layout.null)
+    ends = np.frombuffer(messages.ends, np.int32)
+    return contents(slices(messages.data, np.concatenate([[0], ends[:-1]]) + _MESSAGE_HEADER, ends))[1].data
+
+
+def csv_header(names: list[str], layout: Layout) -> bytes:
+    return bytes(csv_lines(pa.record_batch([[name] for name in names], names), layout)) if layout.header else b""
+
+
+class _File:
+    def __init__(self, spooled: Path, path: str, schema: pa.Schema, layout: Layout) -> None:
+        self.spooled = spooled
+        self.path = path
+        self.rows = self.chunks = 0
+        self._layout = layout
+        self._footers: list[pq.FileMetaData] = []
+        self._sink = pa.OSFile(str(spooled), "wb")
+        self._parquet = None
+        if layout.format == "csv":
+            self._sink.write(csv_header(schema.names, layout))
+        else:
+            options = {"compression": "zstd", "store_decimal_as_integer": True, "metadata_collector": self._footers}
+            self._parquet = pq.ParquetWriter(self._sink, schema, **options)
+
+    @property
+    def size(self) -> int:
+        return int(self._sink.tell())
+
+    def write(self, rows: pa.Table) -> None:
+        self.rows += rows.num_rows
+        if self._parquet:
+            groups = -(-rows.num_rows // _ROW_GROUP_ROWS)
+            self.chunks += groups * rows.num_columns
+            self._parquet.write_table(rows, -(-rows.num_rows // groups))
+        else:
+            for batch in rows.to_batches():
+                self._sink.write(csv_lines(batch, self._layout))
+
+    def close(self, key: Key) -> Written:
+        if self._parquet:
+            self._parquet.close()
+        size = self.size
+        self._sink.close()
+        return Written(self.path, key, self.rows, size, _statistics(self._footers[0]) if self._footers else {})
+
+
+class Files:
+    def __init__(self, job: Job, target: Target, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.written: list[Written] = []
+        self._job = job
+        self._target = target
+        self._stored = pa.schema(each for each in schema if target.stores_keys or each.name not in target.partition_by)
+        self._open: dict[Key, _File] = {}  # the one last written to comes last
+        self._keys: set[Key] = set()
+        self._numbers = count()
+        self._chunks = 0
+
+    def write(self, rows: pa.Table) -> None:
+        for key, part in self._partitions(rows) if rows.num_rows else ():
+            file = self._open[key] = self._open.pop(key, None) or self._begin(key)
+            self._chunks -= file.chunks
+            file.write(part.select(self._stored.names))
+            self._chunks += file.chunks
+            if self._target.is_one_file:
+                continue
+            if file.size >= FILE_BYTES:
+                self._end(key)
+            while len(self._open) > _OPEN_FILES or self._chunks > _OPEN_CHUNKS:
+                self._end(next(reversed(self._open)))  # keys come round in turn, so the oldest is needed soonest
+
+    def finish(self) -> None:
+        # Without a table's metadata, only a file can say what the columns are.
+        if not self._keys and not self._target.partition_by and self._job.layout.format in ("parquet", "csv"):
+            self._open[()] = self._begin(())
+        for key in list(self._open):
+            self._end(key)
+
+    def _partitions(self, rows: pa.Table) -> Iterator[tuple[Key, pa.Table]]:
+        if not (names := self._target.partition_by):
+            yield (), rows
+            return
+        keys = [str(place) for place in range(len(names))]
+        numbered = rows.select(names).rename_columns(keys).append_column("row", pa.array(np.arange(rows.num_rows)))
+        groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
+        self._check_count(groups.num_rows)
+        rows = rows.combine_chunks()  # or each take would
+        for members, *key in zip(groups["row_list"], *(groups[name] for name in keys), strict=True):
+            yield tuple(key), rows.take(members.values)
+
+    def _check_count(self, partitions: int) -> None:
+        if partitions > MAX_PARTITIONS:
+            message = f"the rows fall into more than {MAX_PARTITIONS} partitions"
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Partition by columns with fewer values.")
+
+    def _begin(self, key: Key) -> _File:
+        self._keys.add(key)
+        self._check_count(len(self._keys))
+        number = next(self._numbers)
+        return _File(Path(self._job.spool, str(number)), self._target.path(key, number), self._stored, self._job.layout)
+
+    def _end(self, key: Key) -> None:
+        file = self._open.pop(key)
+        self._chunks -= file.chunks
+        self.written.append(file.close(key))
+        self._target.store(file.spooled, file.path)
+
+
+def _statistics(footer: pq.FileMetaData) -> dict[str, Statistics]:
+    found = {}
+    for place in range(footer.num_columns):
+        column = footer.schema.column(place)
+        groups = [footer.row_group(number).column(place).statistics for number in range(footer.num_row_groups)]
+        if column.max_repetition_level or not all(each is not None and each.has_null_count for each in groups):
+            continue
+        filled = [each for each in groups if each.num_values]
+        bounds: list[Any] = []
+        if column.physical_type not in ("FLOAT", "DOUBLE") and all(each.has_min_max for each in filled):
+            bounds = [bound for each in filled for bound in (each.min_raw, each.max_raw)]
+        if column.logical_type.type == "DECIMAL":
+            bounds = [int.from_bytes(bound, signed=True) if isinstance(bound, bytes) else bound for bound in bounds]
+        low, high = min(bounds, default=None), max(bounds, default=None)
+        if isinstance(low, bytes) and isinstance(high, bytes) and max(len(low), len(high)) > _LONGEST_BOUND:
+            low = high = None
+        found[column.name] = Statistics(sum(each.null_count for each in groups), low, high)
+    return found

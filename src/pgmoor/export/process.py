@@ -1,0 +1,82 @@
+"""The gateway's handle on a writer's process.
+
+Messages are pickles. The Job is answered once the location has been checked. Then come Rows, and None for their end,
+which is answered once every file is in place. COMMIT is answered when it is done. An answer is None, or the SqlError
+that ended the writer. A writer whose input ends before COMMIT removes its files.
+"""
+
+import asyncio
+import pickle
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Final
+
+from pgmoor.engine.channel import LENGTH_BYTES, frame
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.environment import whole_environment
+
+COMMIT: Final = "commit"
+_GRACE_SECONDS: Final = 3  # to remove its files, before it is killed
+
+
+class Writer:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout
+        self._input, self._output = process.stdin, process.stdout
+        self._committing = False
+
+    async def send(self, message: object) -> None:
+        """Waits while the writer is behind."""
+        with suppress(ConnectionError):
+            if not self._input.is_closing():
+                self._input.write(frame(message))
+                return await self._input.drain()
+        await self._answer()
+        raise self._crash()
+
+    async def ask(self, message: object) -> None:
+        self._committing = message is COMMIT
+        await self.send(message)
+        await self._answer()
+
+    async def _answer(self) -> None:
+        try:
+            size = int.from_bytes(await self._output.readexactly(LENGTH_BYTES))
+            error = pickle.loads(await self._output.readexactly(size))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            raise self._crash() from None
+        if error:
+            raise error
+
+    def _crash(self) -> SqlError:
+        hint = "Nothing was committed. Check the machine's memory, and run the statement again."
+        if self._committing:
+            hint = "It was committing. Check whether the rows are there before you run the statement again."
+        return SqlError(SqlState.SYSTEM_ERROR, "the writer's process ended unexpectedly", hint)
+
+
+@asynccontextmanager
+async def running_writer() -> AsyncIterator[Writer]:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "pgmoor.export.worker"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env=whole_environment() | {"OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # out of reach of the terminal's Ctrl-C
+        )
+    except OSError as error:
+        message = f"could not start a writer: {error}"
+        raise SqlError(SqlState.SYSTEM_ERROR, message, "Check the machine's free memory.") from error
+    try:
+        yield Writer(process)
+    finally:
+        assert process.stdin
+        process.stdin.close()
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()

@@ -1,0 +1,117 @@
+"""A writer's process, for one statement. `process` describes the conversation."""
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from itertools import chain
+from typing import Any, BinaryIO, Final
+
+import pyarrow as pa
+
+from pgmoor.engine.channel import LENGTH_BYTES, frame
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.export import columns, receiving
+from pgmoor.export.destination import Destination, writing
+from pgmoor.export.files import Files
+from pgmoor.export.job import Job
+from pgmoor.export.target import Target
+
+log = logging.getLogger(__name__)
+
+_GROUP_BYTES: Final = 48 << 20  # of rows in memory
+_GROUP_ROWS: Final = 1 << 20
+_SAMPLE_ROWS: Final = 100_000  # from which a numeric without a declared scale gets one
+_TARGETS: Final = {"iceberg": ("iceberg", "pyiceberg"), "delta": ("delta", "deltalake")}
+
+
+def _open_target(job: Job, destination: Destination) -> Target:
+    module, library = _TARGETS.get(job.layout.format, ("plain", None))
+    try:
+        target: Target = import_module(f"pgmoor.export.{module}").open_target(job, destination)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != library:
+            raise
+        message = f"writing the {module} format needs the Python package {library}"
+        hint = f"Run pip install 'pgmoor[{module}]' where the server runs."
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint) from None
+    return target
+
+
+def _take(batches: Iterator[pa.Table], rows: int) -> list[pa.Table]:
+    taken, size = [], 0
+    while rows > 0 and size < _GROUP_BYTES and (batch := next(batches, None)) is not None:
+        taken.append(batch)
+        rows, size = rows - batch.num_rows, size + batch.nbytes
+    return taken
+
+
+class Conversation:
+    def __init__(self, requests: BinaryIO, answers: BinaryIO) -> None:
+        self.requests = requests
+        self.answers = answers
+
+    def receive(self) -> Any:
+        size = int.from_bytes(self.requests.read(LENGTH_BYTES))
+        if not size or len(data := self.requests.read(size)) < size:
+            raise EOFError
+        return pickle.loads(data)
+
+    def answer(self, error: SqlError | None = None) -> None:
+        with suppress(BrokenPipeError):
+            self.answers.write(frame(error))
+            self.answers.flush()
+
+    def run(self) -> None:
+        job: Job = self.receive()
+        destination = Destination(job.location)
+        with writing(job.location):
+            target = _open_target(job, destination)
+            columns.schema_of(job, [], target.schema, target.partition_by)  # refuses before the query runs
+            self.answer()
+            try:
+                files = self._write(job, target)
+                self.answer()
+                self.receive()
+                target.commit(files.schema, files.written)
+            finally:
+                destination.discard_uncommitted()
+        self.answer()
+
+    def _write(self, job: Job, target: Target) -> Files:
+        received = receiving.decode(iter(self.receive, None), job)
+        sample = _take(received, _SAMPLE_ROWS)
+        schema = target.adopt(columns.schema_of(job, sample, target.schema, target.partition_by))
+        batches = (columns.convert(batch, job, schema) for batch in chain(sample, received))
+        del sample
+        files = Files(job, target, schema)
+        while group := _take(batches, _GROUP_ROWS):
+            files.write(pa.concat_tables(group))
+            del group
+        files.finish()
+        return files
+
+
+def main() -> None:
+    conversation = Conversation(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # what a library prints must not pass for an answer
+    try:
+        conversation.run()
+    except EOFError:
+        pass
+    except SqlError as error:
+        conversation.answer(SqlError(*error.args))
+    except MemoryError:
+        conversation.answer(SqlError(SqlState.OUT_OF_MEMORY, "the writer ran out of memory", "Select shorter values."))
+    except Exception:
+        log.exception("a writer failed")
+        hint = "The server's log has details."
+        conversation.answer(SqlError(SqlState.INTERNAL_ERROR, "internal error in pgmoor's writer", hint))
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # the statement waits for this, and unloading the libraries is slow
