@@ -93,6 +93,51 @@ BEGIN
         index_size bigint, "timestamp" timestamp with time zone);
 END $$;
 
+-- The source of a table that the caller may read whole.
+CREATE FUNCTION pgmoor.readable_source("table" regclass) RETURNS bigint LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    found_source bigint := (SELECT source FROM pgmoor.link($1));
+BEGIN
+    IF found_source IS NULL THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('%s is not an attached table', $1),
+            HINT = 'pgmoor.attached_tables lists the attached tables.';
+    END IF;
+    PERFORM pgmoor.require_reader(found_source);
+    RETURN found_source;
+END $$;
+
+CREATE VIEW pgmoor.inventories AS
+SELECT l.source, r.request, a.answer
+FROM pgmoor.readable_links() l, (VALUES ('snapshots'), ('files')) r (request),
+     LATERAL (SELECT answer FROM pgmoor.answers WHERE request = r.request AND source = l.source OFFSET 0) a;
+
+CREATE FUNCTION pgmoor.snapshots("table" regclass)
+RETURNS TABLE (snapshot_id text, parent_id text, "timestamp" timestamptz, is_current boolean, details jsonb)
+LANGUAGE plpgsql STABLE STRICT ROWS 100 SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    wanted bigint := pgmoor.readable_source($1);
+BEGIN
+    RETURN QUERY SELECT * FROM jsonb_to_recordset(
+        (SELECT answer FROM pgmoor.inventories WHERE source = wanted AND request = 'snapshots')
+    ) AS v (id text, parent text, "timestamp" timestamptz, current boolean, details jsonb);
+END $$;
+
+CREATE FUNCTION pgmoor.files("table" regclass)
+RETURNS TABLE (path text, size bigint, row_count bigint, deleted_rows bigint, constants jsonb)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    wanted bigint := pgmoor.readable_source($1);
+BEGIN
+    RETURN QUERY SELECT * FROM jsonb_to_recordset(
+        (SELECT answer FROM pgmoor.inventories WHERE source = wanted AND request = 'files')
+    ) AS v (path text, size bigint, rows bigint, deleted bigint, constants jsonb);
+END $$;
+
 CREATE FUNCTION pgmoor.cache_size() RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$ SELECT answer::bigint FROM pgmoor.answers WHERE request = 'cache size' $$;
 
@@ -103,4 +148,5 @@ REVOKE ALL ON FUNCTION pgmoor.cache_size, pgmoor.clear_cache FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION pgmoor.cache_size, pgmoor.clear_cache TO pgmoor_admin;
 GRANT EXECUTE ON FUNCTION pgmoor.readable_links, pgmoor.require_reader, pgmoor.fuse_source, pgmoor.fuse_snapshot
 TO PUBLIC;
-GRANT SELECT ON pgmoor.attached_tables, pgmoor.histories TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pgmoor.readable_source, pgmoor.snapshots, pgmoor.files TO PUBLIC;
+GRANT SELECT ON pgmoor.attached_tables, pgmoor.inventories, pgmoor.histories TO PUBLIC;

@@ -69,7 +69,7 @@ async def read_source(context: Context, source: Source, given: Mapping[str, str]
 async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> str:
     history = await asyncio.to_thread(table.history)
     if "snapshot" in given:
-        found = [each for each in history if each.id.startswith(given["snapshot"])]
+        found = [each for each in history if each.answers_to(given["snapshot"])]
     else:
         point = given["timestamp"]
         seconds = float(point) / 1000 if point.isdecimal() else float((await fetch_row(caller, _EPOCH, point))[0])

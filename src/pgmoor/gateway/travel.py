@@ -9,7 +9,7 @@ from pgmoor.catalog import hidden
 from pgmoor.commands.session import Link, find_link
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.rewriting import Scope, has_parameters
-from pgmoor.lake.snapshot import Version
+from pgmoor.lake.snapshot import Branching, Version
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Token
 from pgmoor.sql.quoting import identifier
@@ -19,9 +19,13 @@ from pgmoor.sql.statements import Statement
 
 KEYWORDS = frozenset({"fuse_snapshot"})
 
-_USAGE = "Write AT (SNAPSHOT => 'id'), AT (TIMESTAMP => '2026-01-31 12:00') or AT (OFFSET => -seconds)."
-_POINTS = {  # each gives a snapshot's id, or seconds since 1970
+_USAGE = (
+    "Write AT (SNAPSHOT => 'id'), AT (VERSION => n), AT (TIMESTAMP => '2026-01-31 12:00'), AT (OFFSET => -seconds),"
+    " AT (BRANCH => 'name') or AT (TAG => 'name')."
+)
+_POINTS = {  # each gives a snapshot's id, a name, or seconds since 1970
     "snapshot": "CAST(({}) AS pg_catalog.text)",
+    **dict.fromkeys(("version", "branch", "tag"), "CAST(({}) AS pg_catalog.text)"),
     "timestamp": "EXTRACT(epoch FROM CAST(({}) AS pg_catalog.timestamptz))",
     "offset": "EXTRACT(epoch FROM pg_catalog.now()) OPERATOR(pg_catalog.+) CAST(({}) AS pg_catalog.numeric)",
 }
@@ -31,7 +35,7 @@ class FuseSnapshot:
     """The function is in pgmoor's schema, which is on nobody's search_path."""
 
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        return any(token.key in KEYWORDS for token in statement.tokens)
+        return not KEYWORDS.isdisjoint(statement.keys)
 
     async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
         names = (call.parts[0] for call in table_functions(statement.tokens) if len(call.parts) == 1)
@@ -50,7 +54,7 @@ class TimeTravel:
     """Puts a hidden table in place of `table AT (...)`."""
 
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        return any(token.key == "at" for token in statement.tokens) and any(_clauses(statement))
+        return "at" in statement.keys and any(_clauses(statement))
 
     async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
         clauses = list(_clauses(statement))
@@ -86,11 +90,11 @@ def _clauses(statement: Statement) -> Iterator[_Clause]:
         # Without the arrow, `at (a, b)` is an alias with its columns.
         if reader.accept("at", "(") and (arrow := reader.peek(1)) and arrow.key == "=>":
             if not (kind := next((kind for kind in _POINTS if reader.accept(kind, "=>")), None)):
-                raise reader.error("SNAPSHOT, TIMESTAMP or OFFSET")
+                raise reader.error("SNAPSHOT, VERSION, TIMESTAMP, OFFSET, BRANCH or TAG")
             last = closing(statement.tokens, table.last + 2)
             if not (expression := statement.tokens[reader.index : last]) or last == len(statement.tokens):
                 raise reader.error("an expression and a closing parenthesis")
-            yield _Clause(table, kind, expression, last)
+            yield _Clause(table, "snapshot" if kind == "version" else kind, expression, last)
 
 
 async def _readable(scope: Scope, table: Reference) -> Link:
@@ -110,17 +114,22 @@ async def _version(statement: Statement, clause: _Clause, scope: Scope, link: Li
         message = f"AT ({clause.kind.upper()} => ...) needs one value, which is neither null nor empty"
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, _USAGE, position=position)
     _, table = await scope.catalog.sources.get(link.source)
+    if isinstance(table, Branching):
+        return await asyncio.to_thread(table.find, clause.kind, point)
+    if clause.kind in ("branch", "tag"):
+        message = f'table "{link.name}" has no branches or tags'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only Iceberg tables have them.", position=position)
     if not (history := await asyncio.to_thread(table.history)):
         message = f'table "{link.name}" has no history'
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Leave out AT.", position=position)
     for version in history:
-        if version.id.startswith(point) if clause.kind == "snapshot" else _existed(version, float(point)):
+        if version.answers_to(point) if clause.kind == "snapshot" else _existed(version, float(point)):
             return version
     oldest = history[-1]
     raise SqlError(
         SqlState.INVALID_PARAMETER_VALUE,
         f'no historical data found for table "{link.name}" at the given point',
-        "FUSE_SNAPSHOT lists the snapshots that remain.",
+        "pgmoor.snapshots(table) lists the snapshots that remain.",
         f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else "."),
         position,
     )

@@ -4,22 +4,34 @@ import glob
 from collections.abc import Callable
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import plain
+from pgmoor.lake.delta.table import DeltaTable, is_delta
 from pgmoor.lake.fuse.table import FuseTable, is_fuse
-from pgmoor.lake.parquet import ParquetTable
+from pgmoor.lake.iceberg.folder import is_iceberg, names_iceberg
+from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.lake.snapshot import Table
 from pgmoor.storage.locations import Location
 
-_FORMATS: dict[str, Callable[[Location], Table]] = {"fuse": FuseTable, "parquet": ParquetTable}
+_FORMATS: dict[str, Callable[[Location], Table]] = {"delta": DeltaTable, "fuse": FuseTable, "iceberg": IcebergTable}
 
 
 def detect(location: Location) -> str:
     """Blocks. Keys for one file or one glob may not allow looking around it, so those are taken at their word."""
-    if location.path.lower().endswith(".parquet") or glob.has_magic(location.path.rpartition("/")[2]):
-        return "parquet"
-    return "fuse" if is_fuse(location) else "parquet"
+    if names_iceberg(location):
+        return "iceberg"
+    if named := plain.by_name(location):
+        return named
+    if glob.has_magic(location.path.rpartition("/")[2]):
+        return plain.by_listing(location)
+    if is_fuse(location):
+        return "fuse"
+    return "delta" if is_delta(location) else plain.by_listing(location)
 
 
 def open_table(format: str, location: Location) -> Table:
+    if plain.is_plain(format):
+        return plain.open_plain(format, location)
     if format not in _FORMATS:
-        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'the format "{format}" is not supported', "Upgrade pgmoor.")
+        hint = f"The formats are {', '.join(sorted([*_FORMATS, *plain.NAMES]))}."
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'the format "{format}" is not supported', hint)
     return _FORMATS[format](location)

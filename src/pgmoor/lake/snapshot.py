@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import Stored
 from pgmoor.storage.locations import Location
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from pyroaring import AbstractBitMap
 
 # Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
@@ -50,6 +52,11 @@ class Constant:
     problem: SqlError | None = None  # why the value is unknown; raised only if a query needs it
 
 
+# For files that are not Parquet. Given the positions of the wanted fields: the text of a subquery before and after its
+# list of files. The subquery calls those fields c0, c1 and so on, and has file_index too.
+Reader = Callable[[Sequence[int]], tuple[str, str]]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Where a file keeps the table's columns. Files that are alike share one object, and are read together."""
@@ -57,6 +64,7 @@ class Layout:
     fields: tuple[Field, ...]
     positions: Mapping[str, int]  # by column id
     constants: Mapping[str, Constant] = field(default_factory=dict)  # a column that is in neither reads as NULL
+    reader: Reader | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +96,24 @@ class Deleted:
         return self._positions
 
 
+@dataclass(frozen=True, eq=False)
+class KeyDelete:
+    """A file of keys. It deletes the rows that have those values in the data files of a lower sequence."""
+
+    file: "DataFile"
+    keys: tuple[Column, ...]
+    sequence: int
+    partition: int | None  # None for all
+
+
+class Superseded(NamedTuple):
+    """Where a data file stands among the deletes by key, if any is later than it."""
+
+    sequence: int
+    partition: int
+    deletes: Sequence[KeyDelete]  # all of its partition's, also the earlier ones
+
+
 @dataclass(frozen=True, slots=True)
 class DataFile:
     path: str
@@ -95,8 +121,9 @@ class DataFile:
     size: int
     rows: int
     layout: Layout
-    statistics: tuple[Statistics, ...]  # one for each field of the layout
+    statistics: Sequence[Statistics]  # one for each field of the layout
     deleted: Deleted | None = None  # `rows` and the statistics still include these
+    superseded: Superseded | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +136,8 @@ class Snapshot:
     # For a format whose metadata says which columns a file has, but not under which names: the layouts to read these
     # files by. Their own then serve only for pruning. Blocks.
     inspect: Callable[[Sequence[DataFile]], Sequence[Layout]] | None = None
+    # For a format that hashes values to files: given a column's id and values, which files can hold one of them.
+    may_equal: Callable[[str, Sequence[Key]], "NDArray[np.bool_]"] | None = None
 
     @cached_property
     def rows(self) -> int:
@@ -142,6 +171,10 @@ class Version:
     timestamp: datetime | None  # in UTC
     details: Mapping[str, int | str | None]  # in the format's own terms; for Fuse, FUSE_SNAPSHOT's other columns
 
+    def answers_to(self, text: str) -> bool:
+        """A UUID may be cut short. A number may not."""
+        return self.id.startswith(text) if len(self.id) == 32 else self.id == text
+
 
 class Table(Protocol):
     """One location in one format. It keeps what makes the next snapshot cheap."""
@@ -154,3 +187,11 @@ class Table(Protocol):
 
     def outlives(self, old: Snapshot) -> bool:
         """Whether an earlier snapshot can still be read. Blocks."""
+
+
+@runtime_checkable
+class Branching(Protocol):
+    """A table whose versions are more than one line of ancestors."""
+
+    def find(self, kind: str, point: str) -> Version:
+        """By "snapshot", "branch" or "tag", or else by seconds since 1970. Blocks."""

@@ -6,7 +6,7 @@ import time
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.statistics import Call
-from pgmoor.scan import remote
+from pgmoor.scan import inventory, remote
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.storage import cache
 
@@ -37,4 +37,14 @@ async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str
                 {**each.details, "id": each.id, "parent": each.parent, "timestamp": each.timestamp} for each in history
             ]
             return json.dumps(rows, default=str)
+        case [source, "snapshots" | "files" as request] if source.isdecimal():
+            attached, table = await catalog.sources.get(int(source))
+            snapshot = await catalog.sources.read(int(source))
+
+            def listed() -> str:
+                if request == "snapshots":
+                    return json.dumps(inventory.snapshots(table, snapshot), default=inventory.as_json)
+                return json.dumps(inventory.files(snapshot, attached.columns(snapshot)), default=inventory.as_json)
+
+            return await asyncio.to_thread(listed)
     raise remote.unsupported()

@@ -1,0 +1,1 @@
+"""Delta Lake tables, read from their log."""

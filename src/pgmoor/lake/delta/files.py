@@ -1,0 +1,125 @@
+"""Add actions as data files.
+
+The log says nothing of which columns a file has, or under which types, so the footers of the files that a query does
+read are inspected, once.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from pgmoor import pgtypes as pg
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.delta import log, statistics, vectors
+from pgmoor.lake.delta.log import Action
+from pgmoor.lake.delta.schema import Member, as_written, find
+from pgmoor.lake.footer import read_footer, read_schema
+from pgmoor.lake.ids import Ids, written_ids
+from pgmoor.lake.snapshot import Constant, DataFile, Deleted, Field, Layout
+from pgmoor.storage.files import shown
+from pgmoor.storage.store import Store, in_parallel
+
+_T = TypeVar("_T")
+_ZONELESS = re.compile(r"[\d-]+[ T][\d:.]+")
+
+
+class Files:
+    """For one schema. What it learns of a file serves every version that has the file."""
+
+    def __init__(self, store: Store, members: Sequence[Member]) -> None:
+        self._store = store
+        self._stored = [member for member in members if not member.is_partition]
+        self._partitions = [member for member in members if member.is_partition]
+        self._nodes = [member.node for member in self._stored]
+        fields = tuple(Field(node.physical, node.type) for node in self._nodes)
+        self._plain = Layout(fields, {member.column.id: place for place, member in enumerate(self._stored)})
+        self._listed: dict[tuple[str | None, ...], Layout] = {}
+        self._matched: dict[object, Layout] = {}
+        self._written: dict[tuple[Layout, Layout], Layout] = {}
+        self._inspected: dict[tuple[str, str, Layout], Layout] = {}
+        self._known: dict[str, tuple[Action, DataFile]] = {}
+
+    def describe(self, adds: Mapping[str, Action]) -> tuple[DataFile, ...]:
+        known = {}
+        for path, add in adds.items():
+            old = self._known.get(path)
+            known[path] = old if old and old[0] == add else (add, self._file(path, add))
+        uncounted = [path for path, (_, file) in known.items() if file.rows < 0]
+        counts = self._each(lambda file: read_footer(file.path).rows, [known[path][1] for path in uncounted])
+        for path, rows in zip(uncounted, counts, strict=True):
+            known[path] = adds[path], replace(known[path][1], rows=rows)
+        self._known = known
+        files = tuple(file for _, file in known.values())
+        if len(self._inspected) > 2 * len(files):
+            earlier = self._inspected
+            self._inspected = {key: earlier[key] for key in map(_key, files) if key in earlier}
+        return files
+
+    def inspect(self, files: Sequence[DataFile]) -> list[Layout]:
+        inspected = self._inspected
+        new = [file for file in files if _key(file) not in inspected]
+        inspected.update(zip(map(_key, new), self._each(self._inspect, new), strict=True))
+        return [inspected[_key(file)] for file in files]
+
+    def _each(self, action: Callable[[DataFile], _T], files: list[DataFile]) -> list[_T]:
+        if not self._store.location.is_local:
+            return in_parallel(action, files)
+        for file in files:
+            self._store.location.confine(file.path)
+        return [*map(action, files)]
+
+    def _file(self, path: str, add: Action) -> DataFile:
+        """With -1 rows, if the log does not count them."""
+        rows, entries = statistics.parse(add, self._nodes)
+        size, identity = int(add["size"]), f"delta-{add.get('modificationTime')}"
+        deleted = None
+        if vector := add.get("deletionVector"):
+            deleted = Deleted(partial(vectors.load, self._store, vector), int(vector["cardinality"]))
+        engine_path = self._store.engine_path(path, size, identity)
+        if "\\" in engine_path and re.search(r"[*?[]", engine_path):  # DuckDB would split it as a pattern
+            message = f'"{engine_path}" cannot be read under that name'
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "It cannot hold a backslash and one of * ? [.")
+        layout = self._layout(add) if self._partitions else self._plain
+        return DataFile(engine_path, identity, size, -1 if rows is None else rows, layout, entries, deleted)
+
+    def _layout(self, add: Action) -> Layout:
+        given = {name.lower(): value for name, value in dict(add["partitionValues"]).items()}
+        values = tuple(given.get(member.node.physical.lower()) for member in self._partitions)
+        if values not in self._listed:
+            pairs = zip(self._partitions, values, strict=True)
+            constants = {member.column.id: _constant(member, value) for member, value in pairs}
+            self._listed[values] = replace(self._plain, constants=constants)
+        return self._listed[values]
+
+    def _inspect(self, file: DataFile) -> Layout:
+        fields, arrow = read_schema(file.path)
+        found = fields, tuple(map(written_ids, arrow))
+        if not (matched := self._matched.get(found)):
+            with log.parsing(shown(file.path)):
+                matched = self._matched.setdefault(found, self._match(*found))
+        return self._written.setdefault((matched, file.layout), replace(matched, constants=file.layout.constants))
+
+    def _match(self, fields: tuple[Field, ...], ids: tuple[Ids, ...]) -> Layout:
+        names, numbers = [field.name for field in fields], [each.id for each in ids]
+        typed, positions = list(fields), {}
+        for member in self._stored:
+            if not member.column.problem and (at := find(member.node, names, numbers)) is not None:
+                positions[member.column.id] = at
+                typed[at] = Field(names[at], as_written(member.node, fields[at].type, ids[at]))
+        return Layout(tuple(typed), positions)
+
+
+def _key(file: DataFile) -> tuple[str, str, Layout]:
+    return file.path, file.identity, file.layout
+
+
+def _constant(member: Member, text: str | None) -> Constant:
+    """An empty value is NULL, whatever the type."""
+    if not text:
+        return Constant(member.node.type, None)
+    if member.column.oid == pg.BYTEA:
+        return Constant(member.node.type, text.encode())
+    zoneless = member.column.oid == pg.TIMESTAMPTZ and _ZONELESS.fullmatch(text)  # the log has no record of the zone
+    return Constant(member.node.type, f"{text}+00:00" if zoneless else text)

@@ -1,0 +1,184 @@
+"""A table's `_delta_log` folder: which versions it can rebuild, and the actions in its files."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.store import Object, Store, in_parallel
+
+FOLDER = "_delta_log"
+MAX_FILES = 1_000_000
+_MAX_BYTES = 1 << 30
+_FILES_AT_ONCE = 64
+_NAME = re.compile(
+    r"(\d{20})\.(?:(json)|checkpoint(?:\.(\d{10})\.(\d{10})\.parquet|\.parquet|\.[0-9a-fA-F-]{36}\.(?:json|parquet)))"
+)
+_ADD = ("path", "partitionValues", "size", "modificationTime", "stats", "deletionVector")
+
+Action = dict[str, Any]
+
+
+@contextmanager
+def parsing(url: str) -> Iterator[None]:
+    """Whatever is missing from the file, or has the wrong type, is reported as damage to it."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, OSError) as error:
+        raise damaged(url, f"it has no entry {error}" if isinstance(error, KeyError) else str(error)) from error
+
+
+def damaged(url: str, cause: str) -> SqlError:
+    hint = "If the table was copied, copy it again. Otherwise check that its writer can still read it."
+    return SqlError(SqlState.DATA_CORRUPTED, f'"{url}" of a Delta table is damaged: {cause[:200]}', hint)
+
+
+def commit_path(version: int) -> str:
+    return f"{FOLDER}/{version:020}.json"
+
+
+class Listing:
+    """`_last_checkpoint` is only a hint, which may be stale or damaged, and a listing makes it needless."""
+
+    def __init__(self, store: Store) -> None:
+        self.commits: dict[int, Object] = {}
+        self.checkpoints: dict[int, list[Object]] = {}
+        parts: dict[tuple[int, int], dict[int, Object]] = {}
+        for each in store.list(FOLDER, recursive=False):
+            if not (name := _NAME.fullmatch(each.path.rpartition("/")[2])):
+                continue
+            if name[2]:
+                self.commits[int(name[1])] = each
+            elif each.size and name[3]:
+                parts.setdefault((int(name[1]), int(name[4])), {})[int(name[3])] = each
+            elif each.size:
+                self.checkpoints.setdefault(int(name[1]), [each])
+        for (version, total), found in parts.items():
+            if len(found) == total and sorted(found) == [*range(1, total + 1)]:  # a writer may have died half way
+                self.checkpoints.setdefault(version, [*found.values()])
+        if not self.commits and not self.checkpoints:
+            message = f'there is no Delta log in "{store.location.url}"'
+            raise SqlError(SqlState.UNDEFINED_FILE, message, f"Give the folder that holds {FOLDER}.")
+        self.latest = max([*self.commits, *self.checkpoints])
+
+    def witness(self, version: int) -> Object:
+        """While this file is unchanged, the table has not been made anew."""
+        return self.commits.get(version) or self.checkpoints[version][0]
+
+    def readable(self) -> list[int]:
+        """The versions that can be rebuilt, oldest first."""
+        found: list[int] = []
+        for version in sorted({*self.commits, *self.checkpoints}):
+            if version in self.checkpoints or version == 0 or found[-1:] == [version - 1]:
+                found.append(version)
+        return found
+
+
+@dataclass
+class State:
+    """The log, replayed up to a version."""
+
+    version: int = -1
+    protocol: Action | None = None
+    metadata: Action | None = None
+    adds: dict[str, Action] = field(default_factory=dict)  # by decoded path
+
+    def apply(self, store: Store, objects: Sequence[Object], is_checkpoint: bool) -> None:
+        for start in range(0, len(objects), _FILES_AT_ONCE):
+            batch = objects[start : start + _FILES_AT_ONCE]
+            for each, data in zip(batch, read(store, batch), strict=True):
+                with parsing(store.url(each.path)):
+                    actions = _parquet_actions(data) if each.path.endswith(".parquet") else json_actions(data)
+                    sidecars = self._replay(store, actions, is_checkpoint)
+                if sidecars and "/_sidecars/" not in each.path:
+                    found = zip(sidecars, in_parallel(store.head, sidecars), strict=True)
+                    self.apply(store, [_required(store, path, head) for path, head in found], True)
+
+    def _replay(self, store: Store, actions: Iterator[Action], is_checkpoint: bool) -> list[str]:
+        """Gives the sidecars. A commit's actions have no order, so a file that gets a new deletion vector may be
+        added before it is removed with its old one."""
+        sidecars = []
+        for action in actions:
+            if add := action.get("add"):
+                self.adds[relative(store, add["path"])] = add
+                if len(self.adds) > MAX_FILES:
+                    message = f'the Delta table "{store.location.url}" has more than {MAX_FILES:,} files'
+                    raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Compact it with OPTIMIZE.")
+            elif (remove := action.get("remove")) and not is_checkpoint:
+                path = relative(store, remove["path"])
+                if path in self.adds and _vector_id(self.adds[path]) == _vector_id(remove):
+                    del self.adds[path]
+            elif (sidecar := action.get("sidecar")) and is_checkpoint:
+                sidecars.append(f"{FOLDER}/_sidecars/{unquote(sidecar['path'].rpartition('/')[2])}")
+            self.protocol = action.get("protocol") or self.protocol
+            self.metadata = action.get("metaData") or self.metadata
+        return sidecars
+
+
+def relative(store: Store, uri: str) -> str:
+    """A path of the log, as one below the table's folder. One that is elsewhere stays absolute, and cannot be read."""
+    if not (absolute := re.fullmatch(r"(?:([A-Za-z][\w+.-]*):(?=/))?(?://([^/]*))?(/.*)", uri, re.DOTALL)):
+        return unquote(uri)
+    location, path = store.location, unquote(absolute[3])
+    scheme, bucket = absolute[1] or "file", (absolute[2] or "").partition("@")[0]  # Azure's is container@account
+    root = f"/{location.path}/".replace("//", "/")
+    if (scheme == "file") == location.is_local and bucket == location.bucket and path.startswith(root):
+        return path.removeprefix(root)
+    return f"{scheme}://{bucket}{path}"
+
+
+def read(store: Store, objects: Sequence[Object]) -> list[bytes]:
+    """By identity, since a table that is made anew uses the same names again."""
+
+    def whole(each: Object) -> bytes:
+        if each.size > _MAX_BYTES:
+            message = f'"{store.url(each.path)}" has more than {_MAX_BYTES >> 20} MB'
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Write the checkpoint in several parts.")
+        return store.read_range(each, 0, each.size)
+
+    return [*map(whole, objects)] if store.location.is_local else in_parallel(whole, objects)
+
+
+def json_actions(data: bytes) -> Iterator[Action]:
+    return (json.loads(line) for line in data.splitlines() if line.strip())
+
+
+def _parquet_actions(data: bytes) -> Iterator[Action]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
+        for name in ("protocol", "metaData", "sidecar", "add"):
+            if name not in file.schema_arrow.names:
+                continue
+            wanted = [f"add.{member}" for member in (*_ADD, "stats_parsed")] if name == "add" else [name]
+            for batch in file.iter_batches(8192, columns=wanted, use_threads=False):
+                if len(column := batch.column(0).drop_null()):
+                    yield from ({name: each} for each in column.cast(_as_in_json(column.type)).to_pylist())
+    except pa.ArrowException as error:
+        raise ValueError(str(error)) from error
+
+
+def _as_in_json(arrow: Any) -> Any:
+    """Statistics in columns have dates and times that Python's own types cannot all hold."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(arrow):
+        return pa.struct([(member.name, _as_in_json(member.type)) for member in arrow])
+    return pa.string() if pa.types.is_temporal(arrow) else arrow
+
+
+def _vector_id(action: Action) -> tuple[object, ...]:
+    vector = action.get("deletionVector") or {}
+    return vector.get("storageType"), vector.get("pathOrInlineDv"), vector.get("offset")
+
+
+def _required(store: Store, path: str, found: Object | None) -> Object:
+    if found is None:
+        raise store.missing(path)
+    return found

@@ -1,0 +1,49 @@
+"""The rows of pgmoor.snapshots() and pgmoor.files(), for any format. Both block."""
+
+from collections.abc import Sequence
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import masks
+from pgmoor.lake.snapshot import Column, DataFile, Snapshot, Table, Version
+from pgmoor.storage.files import shown
+
+
+def snapshots(table: Table, current: Snapshot) -> list[dict[str, object]]:
+    """A format that keeps no history has only its present state."""
+    try:
+        history = table.history()
+    except SqlError as error:
+        if error.sqlstate != SqlState.WRONG_OBJECT_TYPE:
+            raise
+        history = [Version(current.version, None, None, {})]
+    return [{**vars(each), "current": each.id == current.version} for each in history]
+
+
+def files(snapshot: Snapshot, columns: Sequence[Column]) -> list[dict[str, object]]:
+    masks.load([file for file in snapshot.files if file.deleted and file.deleted.count is None])
+    return [
+        {
+            "path": shown(file.path),
+            "size": file.size,
+            "rows": None if file.layout.reader else file.rows,  # only Parquet files are counted
+            "deleted": _deleted(file),
+            "constants": _constants(file, columns),
+        }
+        for file in snapshot.files
+    ]
+
+
+def _deleted(file: DataFile) -> int:
+    if not file.deleted:
+        return 0
+    return len(file.deleted.positions) if file.deleted.count is None else file.deleted.count
+
+
+def _constants(file: DataFile, columns: Sequence[Column]) -> dict[str, object]:
+    found = ((column.name, file.layout.constants.get(column.id)) for column in columns if file.layout.constants)
+    return {name: constant.value for name, constant in found if constant and not constant.problem}
+
+
+def as_json(value: object) -> str:
+    """For what JSON has no type for."""
+    return f"\\x{value.hex()}" if isinstance(value, bytes) else str(value)
