@@ -12,7 +12,7 @@ from support.servers import fresh_name, wait_until
 
 TYPES = """
 CREATE TABLE typed (id int, b bool, s int2, l int8, f float4, d float8, n numeric(12,2), wide numeric(38,10),
-    free numeric, "Te xt" text, c char(3), y bytea, day date, t time, ts timestamp, tz timestamptz, u uuid, j jsonb,
+    free numeric, "te xt" text, c char(3), y bytea, day date, t time, ts timestamp, tz timestamptz, u uuid, j jsonb,
     ints int[], words text[], amounts numeric(5,1)[], days date[]);
 INSERT INTO typed VALUES
     (1, true, -32768, 9223372036854775807, 0.1, 1e-300, -1234567890.12, 1234567890123456789012345678.0123456789, 1.50,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from pgmoor.catalog.secrets import Options
@@ -166,7 +166,7 @@ def _layout(location: str, given: dict[str, Any]) -> Layout:
     extension = location.rpartition(".")[2].lower()
     if "format" not in given and extension not in ("parquet", "csv"):
         raise _invalid("the format is not given", "Add FORMAT parquet, iceberg, delta or csv.")
-    layout = Layout(**{"format": extension} | given)
+    layout = replace(Layout(extension), **given)
     if layout.format != "csv" and (misplaced := [name for name in _CSV_OPTIONS if name in given]):
         raise _invalid(f"{misplaced[0].upper()} is only for the csv format", "Leave it out.")
     if layout.format == "csv" and extension in ("gz", "zst", "bz2", "zip"):

@@ -87,7 +87,7 @@ class Files:
 
     def write(self, rows: pa.Table) -> None:
         for key, part in self._partitions(rows) if rows.num_rows else ():
-            file = self._open[key] = self._open.pop(key, None) or self._begin(key)
+            file = self._open[key] = self._open.pop(key) if key in self._open else self._begin(key)
             self._chunks -= file.chunks
             file.write(part.select(self._stored.names))
             self._chunks += file.chunks
