@@ -9,11 +9,14 @@ from benchmarks.answers import Connection
 from benchmarks.bench import Bench
 from benchmarks.report import table
 
-ALIASES, BATCH, ROUNDS_PER_RUN = 10_000, 300, 8
-QUERY = "SELECT v FROM {} WHERE k = 7"
+ALIASES, BATCH, ROUNDS_PER_RUN = 10_000, 200, 8
 REAL = "public.aliased"
 USES = {"a table alias": "alias_5000", "a storage alias": "place.aliased"}
-PROTOCOLS = {"simple": False, "prepared": True}
+STATEMENTS = {
+    "prepared": "SELECT v FROM {table} WHERE k = %s",
+    "text, new constants": "SELECT v FROM {table} WHERE k = {key}",
+    "text, all new": "SELECT v AS v{key} FROM {table} WHERE k = {key}",
+}
 
 # As many CREATE ALIAS statements in every round would take minutes, so the rows of one are copied.
 _DEFINE = f"""
@@ -33,42 +36,43 @@ def run(bench: Bench) -> Iterator[str]:
         direct.execute(_CLEAR)
         ms = {key: median(each[key] for each in rounds) * 1000 for key in rounds[0]}
         lines = []
-        for protocol in PROTOCOLS:
-            ratio = median(each[protocol, "none"] / each[protocol, REAL] for each in rounds)
-            rates = [f"{1000 / ms[protocol, name]:,.0f}" for name in (REAL, "none")]
-            lines.append([protocol, *rates, f"{ratio:.2f}"])
-        yield table(["Protocol", f"{ALIASES:,} defined, per second", "None defined, per second", "Rate kept"], lines)
+        for form in STATEMENTS:
+            ratio = median(each[form, "none"] / each[form, REAL] for each in rounds)
+            rates = [f"{1000 / ms[form, name]:,.0f}" for name in (REAL, "none")]
+            lines.append([form, *rates, f"{ratio:.2f}"])
+        yield table(["Statement", f"{ALIASES:,} defined, per second", "None defined, per second", "Rate kept"], lines)
         lines = []
-        for protocol in PROTOCOLS:
+        for form in STATEMENTS:
             for label, name in USES.items():
-                aliased, real = ms[protocol, name], ms[protocol, REAL]
-                lines.append([protocol, label, *(f"{each:.3f}" for each in (aliased, real, aliased - real))])
-        yield table(["Protocol", "Through", "Alias, ms", "Real name, ms", "Added, ms"], lines, labels=2)
+                aliased, real = ms[form, name], ms[form, REAL]
+                lines.append([form, label, *(f"{each:.3f}" for each in (aliased, real, aliased - real))])
+        yield table(["Statement", "Through", "Alias, ms", "Real name, ms", "Added, ms"], lines, labels=2)
 
 
 def _round(moored: Connection, direct: Connection) -> dict[tuple[str, str], float]:
     """One gateway without aliases and then with them, so that both figures see the same process and the same noise."""
     direct.execute(_CLEAR)
     time.sleep(0.05)  # for the gateway to forget the names
-    times = {(protocol, "none"): _seconds(moored, REAL, prepare) for protocol, prepare in PROTOCOLS.items()}
+    times = {(form, "none"): _seconds(moored, REAL, sql) for form, sql in STATEMENTS.items()}
     moored.execute(f"CREATE PUBLIC ALIAS alias_1 FOR {REAL}")
     direct.execute(_DEFINE)
     moored.execute("CREATE PUBLIC ALIAS place FOR STORAGE public")  # returns once the gateway knows every name
     time.sleep(0.05)
     for name in REAL, *USES.values():
-        times |= {(protocol, name): _seconds(moored, name, prepare) for protocol, prepare in PROTOCOLS.items()}
+        times |= {(form, name): _seconds(moored, name, sql) for form, sql in STATEMENTS.items()}
     return times
 
 
-def _seconds(moored: Connection, name: str, prepare: bool) -> float:
+def _seconds(moored: Connection, name: str, template: str) -> float:
     """The median of a batch."""
-    query, times = QUERY.format(name), []
-    moored.prepare_threshold = 0 if prepare else None
-    for _ in range(BATCH):
+    prepared, times = "%s" in template, []
+    moored.prepare_threshold = 0 if prepared else None
+    for key in range(1, BATCH + 1):
+        query = template.format(table=name, key=key)
         started = time.perf_counter()
-        rows = moored.execute(query).fetchall()
+        rows = moored.execute(query, [key] if prepared else None).fetchall()
         times.append(time.perf_counter() - started)
-        answers.require("rows", rows, [(7,)])
+        answers.require("rows", rows, [(key,)])
     return median(times)
 
 

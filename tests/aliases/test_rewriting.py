@@ -194,3 +194,43 @@ def test_a_readers_storage_alias_redirects_a_table_alias(db, twin, schema, tmp_p
     db.execute(f"CREATE ALIAS cp FOR STORAGE {schema}_files")
     assert db.execute("TABLE nations").fetchall() == [(1,)]
     db.execute(f"DROP STORAGE {schema}_files")
+
+
+def test_statements_that_differ_only_in_constants(db, twin):
+    templates = [
+        'SELECT {0}, {1} AS "it\'s 1", t.n, {0} FROM t, (SELECT {1} FROM u) x',
+        "SELECT {1}, {0} FROM t JOIN u ON u.n = {0} WHERE nothing",
+        "SELECT {0} /* ' */ FROM t -- '\n, u WHERE {1} = {1}",
+    ]
+    for template in templates:
+        for constants in (1, "''"), (12345, "'FROM t, é'"), (2, "'\"'"), (3, "'a''b'"), (4.5, "E'\\''"), (6, "'x'"):
+            sql = template.format(*constants)
+            assert outcome(db, sql, prepare=False) == outcome(twin, sql, prepare=False), sql
+
+
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_repeated_statement_follows_every_change(db, direct, twin, schema, login, prepare, tmp_path):
+    pq.write_table(pa.table({"n": pa.array([11], pa.int32())}), tmp_path / "x.parquet")
+    role = login("other").info.user
+    for change, expected in [
+        (f"GRANT SELECT ON k TO {role}; CREATE PUBLIC ALIAS u FOR k", 3),
+        (f"SET ROLE {role}", 7),
+        ("RESET ROLE", 3),
+        ("CREATE TEMP TABLE u AS SELECT 9 AS n", 9),
+        ("DROP TABLE u; DROP ALIAS u", 7),
+        (f"CREATE SCHEMA {role}; CREATE TABLE {role}.k AS SELECT 8 AS n; CREATE ALIAS {schema} FOR STORAGE {role}", 8),
+        (f"DROP ALL ALIASES FOR STORAGE; ATTACH TABLE lake '{tmp_path}/x.parquet'; CREATE ALIAS u FOR lake", 11),
+    ]:
+        db.execute(change, prepare=False)
+        for _ in range(3):
+            assert db.execute("SELECT max(n) FROM u", prepare=prepare).fetchone() == (expected,), change
+
+
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_failed_lookup_leaves_the_session_usable(db, direct, twin, prepare):
+    db.execute("SET lock_timeout = 50")
+    before = [outcome(db, "TABLE t", prepare=prepare) for _ in range(2)]
+    with direct.transaction():
+        direct.execute("LOCK pgmoor.table_aliases")
+        assert outcome(db, "TABLE t", prepare=prepare) == ("55P03", None)
+    assert [outcome(db, "TABLE t", prepare=prepare) for _ in range(2)] == before

@@ -9,7 +9,7 @@ from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.qualifiers import qualifiers
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
-from pgmoor.sql.references import Reference, closing, has_alias, table_references
+from pgmoor.sql.references import Reference, closing, has_alias
 from pgmoor.sql.statements import Statement
 
 KEYWORDS = frozenset({"sys"})
@@ -25,13 +25,13 @@ class Aliases:
         self._known = known
 
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        return any(self._tables(statement.tokens)) or any(self._qualifiers(statement.tokens))
+        return any(self._tables(statement)) or any(self._qualifiers(statement))
 
     async def edits(self, statement: Statement, scope: Scope) -> set[Edit]:
         tokens, lookup = statement.tokens, _Lookup(scope, self._known)
-        tables = list(self._tables(tokens))
+        tables = list(self._tables(statement))
         edits: set[Edit] = set()
-        for index in set(self._qualifiers(tokens)) - {table.first for table in tables}:
+        for index in set(self._qualifiers(statement)) - {table.first for table in tables}:
             if schema := await lookup.find("storage", tokens[index].value):
                 edits.update(_requalify(tokens, index, schema))
         for table in tables:
@@ -47,33 +47,33 @@ class Aliases:
                     edits.update(_unticked([tokens[index] for index in _column_qualifiers(tokens, table)]))
         return edits
 
-    def _tables(self, tokens: Sequence[Token]) -> Iterator[Reference]:
-        for table in table_references(tokens):
+    def _tables(self, statement: Statement) -> Iterator[Reference]:
+        for table in statement.tables:
             if clip(table.parts[0].value) in self._known or _values(table.parts) in _SYSTEM:
                 yield table
 
-    def _qualifiers(self, tokens: Sequence[Token]) -> Iterator[int]:
-        return (index for index in qualifiers(tokens) if clip(tokens[index].value) in self._known)
+    def _qualifiers(self, statement: Statement) -> Iterator[int]:
+        return (index for index in qualifiers(statement) if clip(statement.tokens[index].value) in self._known)
 
 
 class _Lookup:
     """Asks about each name once, so that it means one thing throughout the statement."""
 
     def __init__(self, scope: Scope, known: Container[str]) -> None:
-        self._caller = scope.caller
+        self._scope = scope
         self._known = known
         self._found: dict[tuple[str, str], Target | None] = {}
 
     async def find(self, kind: str, name: str) -> Target | None:
         name = clip(name)
         if (kind, name) not in self._found and name in self._known:
-            self._found[kind, name] = Target.of(await self._caller.fetch(LOOKUP[kind], name, keep=True))
+            self._found[kind, name] = Target.of(await self._scope.look_up(LOOKUP[kind], name))
         return self._found.get((kind, name))
 
     async def table(self, table: Reference) -> Target | None:
         parts = _values(table.parts)
         if parts in _SYSTEM:
-            real = await self._caller.fetch(_IN_SYS, parts[1], keep=True)  # not if the database has its own sys
+            real = await self._scope.look_up(_IN_SYS, parts[1])  # not if the database has its own sys
             return None if real else Target(("pgmoor", f"sys_{parts[1]}"), False)
         target = await self.find("table", parts[0]) if len(parts) == 1 else None
         if target and (schema := await self.find("storage", target.parts[0])):

@@ -7,6 +7,7 @@ so that the client's unnamed ones survive.
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.backend import Backend
@@ -46,6 +47,11 @@ class Replies:
 
     def body(self, kind: bytes) -> bytes | None:
         return next((message.body for message in self.messages if message.kind == kind), None)
+
+
+@lru_cache(maxsize=1024)
+def _alone(statement: bytes, value: bytes) -> bytes:
+    return Bind(SCRATCH, statement, (), (value,)).encode() + Execute(SCRATCH).encode() + frontend.SYNC
 
 
 class Caller:
@@ -156,6 +162,27 @@ class Caller:
 
     async def fetch(self, sql: str, *params: str | None, keep: bool = False) -> list[tuple[str | None, ...]]:
         return self.values(await self.exchange(self.call(sql, *params, keep=keep)))
+
+    async def look_up(self, sql: str, param: str) -> list[tuple[str | None, ...]]:
+        """A kept fetch that needs no transaction. Outside one it brings its own Sync, which spares `step_aside`."""
+        backend, name = self.backend, self._prepared.get(sql)
+        if name is None or backend.status != b"I" or backend.started or backend.failed or self._unsynced:
+            return await self.fetch(sql, param, keep=True)
+        answer, failure = Replies(), None
+        with self._capturing():
+            backend.write(_alone(name, self.encode(param)))
+            while True:
+                reply = await backend.receive()
+                if isinstance(reply, Rows):
+                    answer.rows.append(reply)
+                elif reply.kind == b"E":
+                    failure = BackendError(reply.body, own=False)
+                elif reply.kind == b"Z":
+                    break
+        if failure:
+            self.forget()
+            raise failure
+        return self.values(answer)
 
     async def describe(
         self, name: bytes, first: Sequence[bytes] = (), quiet: bool = True

@@ -61,6 +61,8 @@ class PreparedStatements:
         self._fresh = None if bind else (prepared, readies)
         if fresh and not (bind and bind.values and prepared.written.rewritable):
             return prepared.action
+        if await self.actions.shortcuts.holds(prepared.action.proof):
+            return prepared.action
         action = await self.actions.ready(prepared.written, prepared.types, bind)
         outlines = self.actions.catalog.outlines(action.sources)
         if action.statement.text != prepared.action.statement.text or (described and outlines != prepared.outlines):

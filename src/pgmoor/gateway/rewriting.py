@@ -5,7 +5,7 @@ Rewriters run one after another, each on the result of the last, and again at ev
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Protocol
 
@@ -16,6 +16,8 @@ from pgmoor.sql.edits import Edit, apply, origin
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.statements import Statement
 from pgmoor.wire.frontend import Bind
+
+Lookup = tuple[str, str, list[tuple[str | None, ...]]]  # a query, its parameter and its rows
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,12 @@ class Scope:
     names: Container[str]
     types: tuple[int, ...] = ()  # of the parameters
     bind: Bind | None = None  # their values, once there are any
+    lookups: list[Lookup] = field(default_factory=list)
+
+    async def look_up(self, sql: str, name: str) -> list[tuple[str | None, ...]]:
+        rows = await self.caller.look_up(sql, name)
+        self.lookups.append((sql, name, rows))
+        return rows
 
     async def evaluate(self, statement: Statement, expression: Sequence[Token], template: str) -> str | None:
         """Has PostgreSQL compute `template`, with a part of the statement in place of its `{}`."""

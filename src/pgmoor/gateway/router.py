@@ -9,12 +9,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.actions import Action, Actions
+from pgmoor.gateway.actions import PLANNED, Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
 from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.rewriting import Trail
 from pgmoor.gateway.script import Script
+from pgmoor.sql.edits import apply
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
 from pgmoor.wire.framing import Body, Framer, Message
@@ -108,6 +109,12 @@ class Router:
 
     async def _query(self, body: bytes) -> bool:
         self._close(b"")
+        sql = self.caller.decode(body[:-1])
+        if (edits := await self.actions.shortcuts.recall(sql)) is not None:
+            await self.caller.step_aside()
+            query = Message(b"Q", self.caller.encode(apply(sql, edits)) + b"\0")
+            await self.backend.relay_and_settle(query, b"", Trail((edits,)).origin)
+            return True
         actions = await self._classify(body[:-1])
         if all(action.is_plain for action in actions):
             return False
@@ -140,7 +147,7 @@ class Router:
         else:
             if (portal := await self.actions.open(action, bind)) is None:
                 # A utility statement is analysed only when it runs. COPY may wait for the client, so is not awaited.
-                if action.is_rewritten and not action.statement.begins("copy"):
+                if action.is_rewritten and action.statement.keys[0] not in ("copy", *PLANNED):
                     self.trails[bind.portal] = action.trail
                 return False
             with ExitStack() as undo:

@@ -31,7 +31,12 @@ class Script:
         if len(actions) > 1:
             await self._check_syntax(actions)
             await self._run_all(actions)
-        elif await self._answer(action := await self.actions.ready(actions[0])):
+            return True
+        action = await self.actions.ready(actions[0])
+        if action.proof:
+            edits = [edit for each in action.trail.passes for edit in each]
+            self.actions.shortcuts.remember(actions[0].statement.script, action.proof, edits)
+        if await self._answer(action):
             self.backend.relay(_SYNC)
         elif action.is_rewritten:
             await self._forward(action, hiding=b"")

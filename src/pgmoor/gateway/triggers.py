@@ -21,12 +21,19 @@ class Triggers:
         self._alias_words: set[bytes] = set()
         self._aliases: list[str] = []
         self._aliases_seen = 0
+        self._version = 0
 
     @property
     def names(self) -> dict[str, frozenset[int]]:
         """The bare names of attached tables and of views over them, with their sources."""
         self._update()
         return self._names
+
+    @property
+    def version(self) -> int | None:
+        """Changes with the names of tables and of aliases. None while any name may be an alias."""
+        self._update()
+        return None if self._catalog.aliases.deaf else self._version
 
     def expect(self, name: str, sources: Iterable[int]) -> None:
         """A view is being made. The catalog would learn of it only a moment after the commit."""
@@ -48,9 +55,11 @@ class Triggers:
         if news := in_order[self._aliases_seen :]:
             self._alias_words.update(map(_word, news))
             self._aliases_seen += len(news)
+            self._version += 1
         known = self._catalog.names
         if known is not self._basis:
             recent = {name: sources | known.get(name, frozenset()) for name, (_, sources) in self._recent.items()}
+            self._version += 1
             self._basis, self._names = known, known | recent
             self._words = frozenset(map(_word, (*self._names, *dispatch.KEYWORDS, *travel.KEYWORDS, *aliases.KEYWORDS)))
 

@@ -20,6 +20,10 @@ class Kind(Enum):
     SYMBOL = auto()
 
 
+_NAMES = (Kind.WORD, Kind.QUOTED, Kind.BACKTICK)
+_SYNTAX = (Kind.WORD, Kind.SYMBOL)
+
+
 class Token(NamedTuple):
     kind: Kind
     value: str  # without quotes and escapes
@@ -28,12 +32,12 @@ class Token(NamedTuple):
 
     @property
     def is_name(self) -> bool:
-        return self.kind in (Kind.WORD, Kind.QUOTED, Kind.BACKTICK)
+        return self.kind in _NAMES
 
     @property
     def key(self) -> str:
         """The keyword or symbol that this is; empty for data, so that no string passes for syntax."""
-        return self.value if self.kind is Kind.WORD or self.kind is Kind.SYMBOL else ""
+        return self.value if self.kind in _SYNTAX else ""
 
 
 def _pattern(escape_prefix: str) -> re.Pattern[str]:

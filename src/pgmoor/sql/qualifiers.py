@@ -1,8 +1,8 @@
 """Finds the schemas in the names of objects that a statement makes, changes or maintains, from its tokens alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from pgmoor.sql.lexer import Token
+from pgmoor.sql.statements import Statement
 
 # These hold no expressions, so a dot in them never follows a table's name, except in COMMENT ON COLUMN.
 _ONLY_NAMES = frozenset(
@@ -15,10 +15,10 @@ _BEFORE_NAME = frozenset(
 _BODIES = frozenset({"select", "values", "atomic", "return", "do"})
 
 
-def qualifiers(tokens: Sequence[Token]) -> Iterator[int]:
+def qualifiers(statement: Statement) -> Iterator[int]:
     """Their indexes. The tables that a query reads or writes are left to sql.references."""
-    keys = [token.key for token in tokens]
-    if "." not in keys:
+    tokens, keys = statement.tokens, statement.keys
+    if "." not in keys or not (keys[0] in _ONLY_NAMES or keys[0] in ("create", "alter") or "into" in keys):
         return
     defining, inheriting = keys[0] in ("create", "alter"), False
     for index in range(1, len(keys) - 2):
@@ -28,7 +28,7 @@ def qualifiers(tokens: Sequence[Token]) -> Iterator[int]:
         if keys[index + 1] != "." or before == "." or not tokens[index].is_name:
             continue
         if keys[0] in _ONLY_NAMES:
-            found = before != "column" or keys[index + 3 : index + 4] == ["."]
+            found = before != "column" or keys[index + 3 : index + 4] == (".",)
         elif defining:
             found = inheriting or before in _BEFORE_NAME or (before == "like" and earlier in ("(", ","))
         else:  # SELECT ... INTO

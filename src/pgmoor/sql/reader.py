@@ -23,7 +23,7 @@ class Reader:
         return tokens[self.index + ahead] if self.index + ahead < len(tokens) else None
 
     def at(self, *keys: str) -> bool:
-        return tuple(token.key for token in self.statement.tokens[self.index : self.index + len(keys)]) == keys
+        return self.statement.keys[self.index : self.index + len(keys)] == keys
 
     def accept(self, *keys: str) -> bool:
         """Consume these keywords or symbols if they all come next."""

@@ -65,11 +65,12 @@ def has_alias(tokens: Sequence[Token], last: int) -> bool:
 class _Walk:
     def __init__(self, tokens: Sequence[Token]) -> None:
         self.tokens = tokens
+        self.keys = [token.key or "?" for token in tokens]
         self.levels = [_Level()]
 
     def key(self, index: int) -> str:
         """Empty outside the statement, and "?" for data."""
-        return (self.tokens[index].key or "?") if 0 <= index < len(self.tokens) else ""
+        return self.keys[index] if 0 <= index < len(self.keys) else ""
 
     def is_name(self, index: int) -> bool:
         return index < len(self.tokens) and self.tokens[index].is_name

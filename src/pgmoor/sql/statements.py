@@ -1,8 +1,10 @@
 """Where one statement ends and the next begins."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pgmoor.sql.lexer import Token, tokenize
+from pgmoor.sql.references import Reference, table_references
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,14 @@ class Statement:
     def start(self) -> int:
         return self.tokens[0].start
 
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return tuple([token.key for token in self.tokens])
+
+    @cached_property
+    def tables(self) -> list[Reference]:
+        return list(table_references(self.tokens))
+
     @property
     def text(self) -> str:
         return self.script[self.start : self.tokens[-1].end]
@@ -26,7 +36,7 @@ class Statement:
         return " " * self.start + self.text
 
     def begins(self, *keywords: str) -> bool:
-        return tuple(token.key for token in self.tokens[: len(keywords)]) == keywords
+        return self.keys[: len(keywords)] == keywords
 
 
 def split(script: str, standard_strings: bool = True) -> list[Statement]:
