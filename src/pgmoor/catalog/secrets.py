@@ -9,7 +9,7 @@ from pgmoor.sql.quoting import pg_literal
 
 Options = Mapping[str, str]
 
-_HARMLESS = frozenset({"endpoint_url", "region", "enable_virtual_host_style", "account_name"})
+_HARMLESS = frozenset({"endpoint_url", "region", "enable_virtual_host_style", "account_name", "catalog_type"})
 _COLLECT = """
 DELETE FROM pgmoor.secrets
 WHERE pg_visible_in_snapshot(create_xid::text::xid8, pg_current_snapshot())

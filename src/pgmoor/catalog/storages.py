@@ -32,7 +32,7 @@ class Storage:
         if any(each < " " or each == "\x7f" for each in relative):
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "a path cannot hold control characters", "Use a glob.")
         location = self.root.child("" if relative == "." else relative)
-        return replace(location, fence=self.root.url) if location.is_local and self.root.path else location
+        return replace(location, fence=self.root.url) if self.root.path else location
 
 
 def reinstalled(location: Location) -> Location:

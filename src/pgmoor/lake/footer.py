@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
@@ -56,6 +56,7 @@ _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
 _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
 _UNKNOWN = Statistics()
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,12 @@ def read_fields(path: str) -> tuple[Field, ...]:
     return _read(path, lambda metadata: _describe(metadata, with_groups=False)).fields
 
 
-def _read(path: str, describe: Callable[[Any], Footer]) -> Footer:
+def read_schema(path: str) -> tuple[tuple[Field, ...], Any]:
+    """With the Arrow schema, which has the field ids."""
+    return _read(path, lambda metadata: (_describe(metadata, False).fields, metadata.schema.to_arrow_schema()))
+
+
+def _read(path: str, describe: Callable[[Any], _T]) -> _T:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -85,7 +91,7 @@ def _read(path: str, describe: Callable[[Any], Footer]) -> Footer:
             raise SqlError(
                 SqlState.DATA_CORRUPTED,
                 f'"{shown(path)}" is not a readable Parquet file',
-                "It may be damaged, encrypted or still being written. Replace it or move it away.",
+                "It may be damaged, encrypted or still being written. Replace it, or set FORMAT in ATTACH TABLE.",
                 str(error).strip(),
             ) from error
 
@@ -161,9 +167,9 @@ def _leaf(leaf: Any, number: int) -> Stored:
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")
             oid, engine = _CLOCKS[kind, zoned]
             return Scalar(PgType(oid), engine + "_NS" * (annotation["timeUnit"] == "nanoseconds"))
-        case "Geometry":
+        case "Geometry" | "Geography":
             return _GEOMETRY
-        case "Geography" | "BSON":
+        case "BSON":
             return Unreadable(f"the Parquet type {kind} is not supported")
     oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical_type]
     return Scalar(PgType(oid), engine)

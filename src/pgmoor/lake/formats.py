@@ -25,7 +25,9 @@ def detect(location: Location) -> str:
         return plain.by_listing(location)
     if is_fuse(location):
         return "fuse"
-    return "delta" if is_delta(location) else plain.by_listing(location)
+    if is_delta(location):
+        return "delta"
+    return "iceberg" if is_iceberg(location) else plain.by_listing(location)
 
 
 def open_table(format: str, location: Location) -> Table:

@@ -65,6 +65,8 @@ def prune(snapshot: Snapshot, bounds: Sequence[Bound]) -> list[DataFile]:
                 ranges[column.id] = _Ranges(snapshot.files, column)
             keys = [_key(value, column.oid) for value in bound.values]
             kept = kept & ranges[column.id].might_match(bound.operator, keys)
+            if snapshot.may_equal and bound.operator == "=" and keys and None not in keys:
+                kept &= snapshot.may_equal(column.id, [key for key in keys if key is not None])
     return [snapshot.files[index] for index in np.flatnonzero(kept).tolist()]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from pgmoor.lake import keyed
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.scanner import Scan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
@@ -25,10 +26,12 @@ def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[
         return ()
     groups: dict[Layout, list[str]] = {}
     files = prune(snapshot, bounds)
-    layouts = snapshot.inspect(files) if snapshot.inspect and wanted else [file.layout for file in files]
+    deletes = keyed.deletes_of(files)
+    files += [each.file for each in deletes]
+    ids = {column.id for column in wanted} | {column.id for column in keyed.keys_of(deletes)}
+    layouts = snapshot.inspect(files) if snapshot.inspect and ids else [file.layout for file in files]
     for file, layout in zip(files, layouts, strict=True):
         groups.setdefault(layout, []).append(file.path)
-    ids = {column.id for column in wanted}
     return tuple(
         Read(snapshot.location, tuple(paths), frozenset(at for each, at in layout.positions.items() if each in ids))
         for layout, paths in groups.items()

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import masks
+from pgmoor.lake import keyed, masks
 from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.masks import Mask
 from pgmoor.lake.pruning import prune
-from pgmoor.lake.snapshot import Bound, Constant, DataFile, Layout, Snapshot
+from pgmoor.lake.snapshot import Bound, Column, Constant, DataFile, Layout, Snapshot
 from pgmoor.lake.types import Null, PgType, Scalar, common_type
 from pgmoor.sql.quoting import duck_literal, identifier
 from pgmoor.storage.locations import Location
@@ -57,19 +57,38 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         for file in files:
             snapshot.location.confine(file.path)
     masks.load(files)
-    queries, displays = [], []
     used: list[Mask] = []
+
+    def read(some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: keyed.Tags) -> keyed.Text:
+        compared = [Wanted(keyed.key_name(key), key.id, key.oid, key.typmod) for key in keys]
+        return _read(snapshot, [*some], [*(wanted if with_wanted else ()), *compared], tags, alias, used)
+
+    superseded, others = [file for file in files if file.superseded], [file for file in files if not file.superseded]
+    texts = [keyed.surviving(superseded, [column.alias for column in wanted], read)] if superseded else []
+    texts += [read(others, True, (), {})] if others or not superseded else []
+    sql, display_sql = (" UNION ALL ".join(parts) for parts in zip(*texts, strict=True))
+    locations = (snapshot.location,) if snapshot.location else ()
+    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
+
+
+def _read(
+    snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted], tags: keyed.Tags, alias: str, used: list[Mask]
+) -> keyed.Text:
+    """Adds the masks that it names to `used`."""
+    queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
         mask = masks.mask_of(group, f"{alias}_deleted_{len(used)}")
         used += [mask] if mask else []
         before, after = _select(layouts, group, wanted, alias, mask)
+        for name, tag in tags.items():
+            numbers = f"CAST({[*map(tag, group)]} AS BIGINT[])[CAST({identifier(alias, 'file_index')} AS BIGINT) + 1]"
+            before = f"SELECT {numbers} AS {identifier(name)}, {before.removeprefix('SELECT ')}"
         paths = ", ".join(duck_literal(glob.escape(file.path)) for file in group)
         queries.append(f"{before}[{paths}]{after}")
         displays.append(f"{before}$pgmoor_files{after}")
     nothing = f"SELECT {_targets(wanted, [_constant(_NULL, column) for column in wanted])} WHERE false"
     sql, display_sql = (" UNION ALL ".join(parts) or nothing for parts in (queries, displays))
-    locations = (snapshot.location,) if snapshot.location else ()
-    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
+    return sql, display_sql
 
 
 def converts(actual: PgType, expected: PgType) -> bool:
@@ -115,7 +134,10 @@ def _layouts(snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted]
 def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[list[DataFile], list[Layout]]]:
     """The files of each read_parquet call, with their layouts."""
     kinds: dict[object, list[DataFile]] = {}
-    groups = {each: kinds.setdefault((each.fields, *each.positions.items()), []) for each in dict.fromkeys(layouts)}
+    groups = {
+        each: kinds.setdefault((each.fields, each.reader, *each.positions.items()), [])
+        for each in dict.fromkeys(layouts)
+    }
     by_file = {}
     for file, layout in zip(files, layouts, strict=True):
         groups[layout].append(file)
@@ -134,7 +156,7 @@ def _select(
     names = [field.name for field in layout.fields]
     distinct = {name.lower() for name in names if name and name.isprintable()} - _VIRTUAL
     renames = ""
-    if len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
+    if layout.reader or len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
         names = [f"c{position}" for position in range(len(names))]
         renames = f"({', '.join(names)})"
     values = []
@@ -149,6 +171,11 @@ def _select(
         if column.oid in _LOWEST and _LOWEST[column.oid] in lows:
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
         values.append(value)
+    if layout.reader:
+        before, after = layout.reader(
+            sorted({layout.positions[each.id] for each in wanted if each.id in layout.positions})
+        )
+        return f"SELECT {_targets(wanted, values)} FROM {before}", f"{after} AS {identifier(alias)}"
     options = "hive_partitioning = false"
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them

@@ -40,8 +40,11 @@ def connect(location: Location) -> Any:
     match location.scheme:
         case "http" | "https":
             origin = f"{location.scheme}://{location.bucket}"
-            _check_address(origin, location)
+            check_address(origin, location)
             return HTTPStore(origin, **_COMMON)
+        case "iceberg":
+            message = "an iceberg:// location is a table in a catalog, and holds no files"
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Use it in ATTACH TABLE, as the format iceberg.")
         case "gcs":
             kind, arguments = GCSStore, _gcs(location, options)
         case "azblob":
@@ -52,7 +55,7 @@ def connect(location: Location) -> Any:
         return kind(location.bucket, **arguments, **_COMMON)
 
 
-def _check_address(endpoint: str, location: Location) -> str:
+def check_address(endpoint: str, location: Location) -> str:
     with suppress(socket.gaierror):  # the request will say so
         for *_, target in [] if location.ambient else socket.getaddrinfo(urlsplit(endpoint).hostname, None):
             address = ipaddress.ip_address(target[0])
@@ -73,12 +76,12 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
         region = region or aws.bucket_region(location.bucket)
         parts = urlsplit(f"https://s3.{region}.{aws.domain(region)}")
     region = region or "us-east-1"
-    service = _check_address(parts.geturl(), location)
+    service = check_address(parts.geturl(), location)
     by_default = location.scheme != "s3" and "." in host and not host.replace(".", "").isdecimal()
     virtual = options.get("enable_virtual_host_style", str(by_default)).lower() == "true"
     if virtual and not parts.netloc.startswith(f"{location.bucket}."):
         parts = parts._replace(netloc=f"{location.bucket}.{parts.netloc}")
-        _check_address(parts.geturl(), location)
+        check_address(parts.geturl(), location)
     config: dict[str, Any] = {"endpoint": parts.geturl(), "region": region, "virtual_hosted_style_request": virtual}
     if "master_key" in options:
         config |= {"server_side_encryption": "sse-c", "sse_customer_key_base64": options["master_key"]}
@@ -92,7 +95,7 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
 
 def _gcs(location: Location, options: dict[str, str]) -> dict[str, Any]:
     endpoint = options.get("endpoint_url")
-    config: dict[str, Any] = {"base_url": _check_address(endpoint, location)} if endpoint else {}
+    config: dict[str, Any] = {"base_url": check_address(endpoint, location)} if endpoint else {}
     if "credential" not in options:
         return {"config": config | {"skip_signature": not location.ambient}}
     try:
@@ -107,7 +110,7 @@ def _gcs(location: Location, options: dict[str, str]) -> dict[str, Any]:
 
 
 def _azure(location: Location, options: dict[str, str]) -> dict[str, Any]:
-    endpoint = _check_address(options["endpoint_url"], location)
+    endpoint = check_address(options["endpoint_url"], location)
     parts = urlsplit(endpoint)
     account = options.get("account_name") or parts.path.strip("/") or parts.netloc.partition(".")[0]
     config: dict[str, Any] = {"endpoint": endpoint, "account_name": account}

@@ -32,6 +32,9 @@ _KEYS = {
     "http": "",
     "https": "",
 }
+# An Iceberg catalog's own keys. Those of the storage that holds its tables come with them.
+_CATALOG_KEYS = "catalog_type uri warehouse catalog_name token credential scope oauth2_server_uri signing_name"
+_KEYS["iceberg"] = f"{_CATALOG_KEYS} {_KEYS['s3']} account_name account_key gcs_credential"
 _SECRETS = {
     "s3": ("access_key_id", "secret_access_key"),
     "azblob": ("account_key",),
@@ -50,7 +53,7 @@ class Location:
     url: str  # for local files, the absolute path
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     ambient: bool = False  # the server's own identity may stand in for keys
-    fence: str | None = None  # a local folder that no symbolic link may lead out of
+    fence: str | None = None  # a folder that no symbolic link, and no path in a table's metadata, may lead out of
 
     @cached_property
     def _parts(self) -> tuple[str, str, str]:
@@ -107,7 +110,9 @@ class Location:
 
     def encloses(self, file: str) -> bool:
         """Whether a local path ends up inside the fence. Blocks, if there is one."""
-        return self.fence is None or PurePath(os.path.realpath(file)).is_relative_to(os.path.realpath(self.fence))
+        if self.fence is None or not self.is_local:
+            return True
+        return PurePath(os.path.realpath(file)).is_relative_to(os.path.realpath(self.fence))
 
     def confine(self, file: str) -> str:
         """Gives the path back, unless it leaves the fence. The error names the link, and nothing behind it."""
@@ -136,11 +141,23 @@ def parse(text: str, options: Mapping[str, str], ambient: bool) -> Location:
     if scheme in _WEB:
         if not re.fullmatch(_HOST, bucket, re.ASCII | re.IGNORECASE) or "?" in path or "#" in path:
             raise _invalid("a web location must be a host and a path", "Leave out any login, query string or fragment.")
-    elif not _BUCKET.fullmatch(bucket):
+    elif not _BUCKET.fullmatch(bucket.replace("%", "_") if scheme == "iceberg" else bucket):
         raise _invalid("the location does not name a bucket", f"Write {scheme}://bucket/path, with keys in CONNECTION.")
     if path and not _stays_inside(unquote(path) if scheme in _WEB else path):
         raise _invalid("the location's path is not valid", 'It cannot hold "//", ".", ".." or control characters.')
     return Location(f"{scheme}://{bucket}/{path}", checked, ambient)
+
+
+def storage_of(catalog: Location, url: str) -> Location:
+    """A place that a catalog names, with those of the catalog's options that are for that kind of storage."""
+    scheme = url.partition("://")[0] if "://" in url else "fs"
+    names = {group.partition("=")[0] for group in _KEYS.get(scheme, "").split()} - {*_CATALOG_KEYS.split()}
+    options = {name: value for name, value in catalog.options if name in names}
+    if scheme == "gcs":
+        options["credential"] = dict(catalog.options).get("gcs_credential", "")
+    if scheme in ("iceberg", *_WEB):
+        raise _invalid(f"the catalog names a {scheme}:// location", "Its tables must be in an object store.")
+    return parse(url, options, catalog.ambient)
 
 
 def _local_path(text: str, url: re.Match[str] | None) -> str:
@@ -168,7 +185,7 @@ def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, st
             raise _invalid(f'"{key}" is not a connection parameter of {scheme}', f"Its parameters are: {known}.")
         if name in checked:
             raise _invalid(f'the connection parameter "{name}" is given twice', f'"{key}" means the same. Keep one.')
-        if name != "credential" and not (value.isascii() and value.isprintable()):
+        if name not in ("credential", "gcs_credential", "warehouse") and not (value.isascii() and value.isprintable()):
             raise _invalid(
                 f'the value of "{name}" is not plain ASCII', "Check it for line breaks and stray characters."
             )
@@ -178,7 +195,20 @@ def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, st
     return checked
 
 
+def _check_catalog(options: dict[str, str]) -> None:
+    kind = options["catalog_type"] = options.get("catalog_type", "rest").lower()
+    if kind not in ("rest", "glue", "sql"):
+        raise _invalid("catalog_type must be rest, glue or sql", "Attach the tables of other catalogs by their folders.")
+    if (needed := "region" if kind == "glue" else "uri") not in options:
+        raise _invalid(f"a {kind} catalog needs the connection parameter {needed}", f"Add {needed.upper()} = '...'.")
+    for name in ("uri", "oauth2_server_uri"):
+        if kind != "sql" and name in options and not _ENDPOINT.fullmatch(options[name]):
+            raise _invalid(f"{name} is not a valid address", "Write https://host[:port][/path], with no login or query.")
+
+
 def _check_values(scheme: str, options: dict[str, str]) -> None:
+    if scheme == "iceberg":
+        _check_catalog(options)
     if endpoint := options.get("endpoint_url"):
         options["endpoint_url"] = (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
         if not _ENDPOINT.fullmatch(options["endpoint_url"]):

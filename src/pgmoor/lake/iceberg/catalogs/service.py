@@ -1,0 +1,108 @@
+"""JSON over HTTP, to the one address that the attacher gave. Redirects are not followed."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import aws
+from pgmoor.storage.locations import Location, storage_of
+from pgmoor.storage.store import MAX_WHOLE_BYTES
+
+MAX_PAGES = 1000
+_RENEWAL = timedelta(minutes=2)
+
+
+class Response(NamedTuple):
+    status: int
+    body: Any  # None unless it is JSON
+    etag: str | None
+
+
+class Service:
+    def __init__(self, location: Location, url: str, signing_name: str | None = None) -> None:
+        self.url = url.rstrip("/")
+        self._location = location
+        self._signing_name = signing_name
+        self._region = dict(location.options).get("region", "us-east-1")
+        self._issued: dict[str, Any] | None = None
+
+    @cached_property
+    def _pool(self) -> Any:
+        import urllib3
+
+        from pgmoor.storage.clients import check_address
+
+        check_address(self.url, self._location)
+        retries = urllib3.Retry(3, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.1)
+        retries = retries.new(raise_on_status=False, respect_retry_after_header=False)
+        return urllib3.PoolManager(maxsize=4, retries=retries, timeout=urllib3.Timeout(connect=5, read=30))
+
+    def send(self, method: str, target: str, headers: Mapping[str, str], body: str | None = None) -> Response:
+        from urllib3.exceptions import HTTPError
+
+        url, pool = self.url + target, self._pool
+        if self._signing_name:
+            headers = self._sign(method, url, headers, body)
+        try:
+            response = pool.request(method, url, body=body, headers=headers, redirect=False, preload_content=False)
+            with response:
+                data = response.read(MAX_WHOLE_BYTES)
+        except (HTTPError, OSError) as error:
+            cause = type(getattr(error, "reason", error)).__name__
+            message = f'could not reach the catalog at "{self.url}"'
+            raise SqlError(SqlState.IO_ERROR, message, "Check the connection's URI, and the network.", cause) from None
+        try:
+            document = json.loads(data)
+        except (ValueError, RecursionError):
+            document = None
+        return Response(response.status, document, response.headers.get("ETag"))
+
+    def refusal(self, status: int, kind: object = None) -> SqlError:
+        """The server's own words are left out, since they may quote a secret."""
+        named = f" ({kind})" if isinstance(kind, str) and kind.isidentifier() else ""
+        message = f'the catalog at "{self.url}" answered with status {status}{named}'
+        if status in (401, 403) or any(word in named for word in ("Denied", "Unrecognized", "Signature", "_client")):
+            return SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Check the connection's credentials and rights.")
+        return SqlError(SqlState.IO_ERROR, message, "Check the connection's URI and WAREHOUSE.")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError):
+            message = f'"{self.url}" did not answer as a catalog does'
+            raise SqlError(SqlState.PROTOCOL_VIOLATION, message, "Check the connection's URI.") from None
+
+    def endless(self) -> SqlError:
+        message = f'the catalog at "{self.url}" lists more than {MAX_PAGES:,} pages of tables'
+        return SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Attach the tables one by one.")
+
+    def _sign(self, method: str, url: str, headers: Mapping[str, str], body: str | None) -> dict[str, str]:
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        request = AWSRequest(method, url, dict(headers), body)
+        SigV4Auth(Credentials(*self._keys()), self._signing_name, self._region).add_auth(request)
+        return dict(request.headers)
+
+    def _keys(self) -> tuple[str | None, ...]:
+        from pgmoor.storage import failures
+
+        storage = storage_of(self._location, "s3://catalog/")
+        options = dict(storage.options)
+        if storage.keys and "role_arn" not in options:
+            return *storage.keys, options.get("session_token")
+        if not self._issued or self._issued["expires_at"] < datetime.now(UTC) + _RENEWAL:
+            with failures.explained(storage, ""):
+                may_ask = storage.keys or storage.ambient
+                if not (provider := may_ask and aws.credentials(storage, self._region, self.url)):
+                    message = "the catalog needs AWS credentials"
+                    hint = "Give ACCESS_KEY_ID and SECRET_ACCESS_KEY in the connection."
+                    raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)
+                self._issued = provider()
+        return self._issued["access_key_id"], self._issued["secret_access_key"], self._issued["token"]

@@ -1,0 +1,148 @@
+"""Which delete files apply to which data file, and the row positions in them."""
+
+import threading
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyroaring import BitMap
+
+from pgmoor.lake.iceberg.failures import parsing, unsupported
+from pgmoor.lake.iceberg.manifests import EQUALITY_DELETES, POSITION_DELETES, Entry
+from pgmoor.lake.iceberg.projection import Projection
+from pgmoor.lake.snapshot import Column, DataFile, Deleted, KeyDelete, Superseded
+from pgmoor.storage.files import open_input
+from pgmoor.storage.store import Object, Store
+
+_FILE_PATH = 2147483546  # the id of a position delete's first column
+_VECTOR_MAGIC = bytes.fromhex("d1d33964")
+
+
+class PositionFile:
+    """A Parquet file of paths and positions. It is read once, however many data files it is about."""
+
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self._store, self._entry = store, entry
+        self._lock = threading.Lock()
+        self._positions: dict[str, BitMap] | None = None
+
+    def positions(self, recorded: str) -> BitMap:
+        with self._lock, parsing(self._store.url(self._entry.path)):
+            if self._positions is None:
+                self._positions = self._read()
+        return self._positions.get(recorded) or BitMap()
+
+    def _read(self) -> dict[str, BitMap]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        found: dict[str, BitMap] = defaultdict(BitMap)
+        with open_input(self._entry.engine_path) as source:
+            file = pq.ParquetFile(source, read_dictionary=["file_path"])
+            for batch in file.iter_batches(1 << 20, columns=["file_path", "pos"], use_threads=False):
+                names, rows = batch["file_path"], batch["pos"].cast(pa.uint32()).to_numpy()
+                codes = names.indices.to_numpy()
+                starts = np.flatnonzero(np.diff(codes, prepend=-1))  # they are sorted by path
+                for start, run in zip(starts, np.split(rows, starts[1:]), strict=False):
+                    found[names[int(start)].as_py()].update(_as_array(run))
+        return found
+
+
+def _as_array(rows: Any) -> Any:
+    """The one input that the bitmap takes without a Python object for each row."""
+    return array("I", rows.tobytes())
+
+
+def _vector(store: Store, entry: Entry) -> BitMap:
+    assert entry.blob
+    start, length = entry.blob
+    with parsing(url := store.url(entry.path)):
+        blob = store.read_range(Object(entry.path, entry.size, "iceberg"), start, start + length)
+        body = blob[4:-4]
+        if not body.startswith(_VECTOR_MAGIC) or zlib.crc32(body) != int.from_bytes(blob[-4:]):
+            raise ValueError("a deletion vector does not match its checksum")
+        if not (bitmaps := int.from_bytes(body[4:12], "little")):
+            return BitMap()
+        if bitmaps > 1 or any(body[12:16]):
+            raise unsupported(f'"{url}" deletes from a file of more than 2^32 rows', "Rewrite that file.")
+        return BitMap.deserialize(body[16:])
+
+
+def _union(files: Sequence[PositionFile], recorded: str) -> BitMap:
+    return BitMap.union(BitMap(), *(file.positions(recorded) for file in files))
+
+
+class Deletes:
+    """One snapshot's. What an earlier one has loaded is carried over."""
+
+    def __init__(
+        self,
+        store: Store,
+        entries: Sequence[Entry],
+        projection: Projection,
+        describe: Callable[[Entry], DataFile],
+        earlier: "Deletes | None",
+    ) -> None:
+        self._store = store
+        self._files: dict[Entry, PositionFile] = {}
+        self._sets: dict[tuple[Entry, ...], Deleted] = {}
+        self._earlier_sets = earlier._sets if earlier else {}
+        self._by_target: dict[str, list[Entry]] = defaultdict(list)
+        self._by_partition: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+        self._numbers: dict[tuple[Any, ...], int] = {}
+        keyed: dict[int | None, list[KeyDelete]] = defaultdict(list)
+        for entry in entries:
+            if entry.content == POSITION_DELETES:
+                self._files[entry] = (earlier and earlier._files.get(entry)) or PositionFile(store, entry)
+                target = entry.target or _only_path(entry)
+                (self._by_target[target] if target else self._by_partition[entry.partition]).append(entry)
+            elif entry.content == EQUALITY_DELETES:
+                is_global = all(field.transform == "void" for field in entry.spec)
+                number = None if is_global else self._numbers.setdefault(entry.partition, len(self._numbers))
+                keyed[number].append(
+                    KeyDelete(describe(entry), _keys(store, entry, projection), entry.sequence, number)
+                )
+        everywhere = keyed.pop(None, [])
+        self._keyed = {number: (*everywhere, *own) for number, own in keyed.items()} | {-1: tuple(everywhere)}
+        self._newest = {number: max(each.sequence for each in own) for number, own in self._keyed.items() if own}
+
+    def by_position(self, data: Entry) -> Deleted | None:
+        candidates = (*self._by_target.get(data.recorded, ()), *self._by_partition.get(data.partition, ()))
+        if not (found := [each for each in candidates if each.sequence >= data.sequence and _covers(each, data)]):
+            return None
+        key = data, *found
+        if not (deleted := self._earlier_sets.get(key)):
+            if vectors := [each for each in found if each.blob]:  # a vector includes every earlier delete
+                newest = max(vectors, key=lambda each: each.sequence)
+                deleted = Deleted(partial(_vector, self._store, newest), newest.rows)
+            else:
+                count = found[0].rows if len(found) == 1 and data.recorded in self._by_target else None
+                deleted = Deleted(partial(_union, [self._files[each] for each in found], data.recorded), count)
+        return self._sets.setdefault(key, deleted)
+
+    def by_key(self, data: Entry) -> Superseded | None:
+        number = self._numbers.get(data.partition, -1)
+        if self._newest.get(number, -1) <= data.sequence:
+            return None
+        return Superseded(data.sequence, number, self._keyed[number])
+
+
+def _only_path(entry: Entry) -> str | None:
+    low = entry.lows.get(_FILE_PATH)
+    return low.decode(errors="replace") if low and low == entry.highs.get(_FILE_PATH) else None
+
+
+def _covers(delete: Entry, data: Entry) -> bool:
+    path = data.recorded.encode()
+    return bool(delete.target) or delete.lows.get(_FILE_PATH, path) <= path <= delete.highs.get(_FILE_PATH, path)
+
+
+def _keys(store: Store, entry: Entry, projection: Projection) -> tuple[Column, ...]:
+    if not set(entry.keys) <= projection.by_id.keys():
+        what = f'the equality deletes in "{store.url(entry.path)}" compare a field that is not a top-level column'
+        raise unsupported(what, "Apply them with rewrite_data_files.")
+    return tuple(projection.by_id[key] for key in entry.keys)

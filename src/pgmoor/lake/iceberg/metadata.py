@@ -1,0 +1,107 @@
+"""A table's metadata file. Of its properties, only the name mapping and the comment are looked at."""
+
+import gzip
+import io
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg.failures import parsing, unsupported
+from pgmoor.lake.iceberg.schema import Node, clean, parse_fields
+from pgmoor.lake.snapshot import Version
+from pgmoor.storage.store import MAX_WHOLE_BYTES
+
+MAX_FORMAT_VERSION = 3
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class PartitionField(NamedTuple):
+    source: int | None  # None if it has several
+    transform: str
+
+
+class Commit(NamedTuple):
+    """What Iceberg calls a snapshot."""
+
+    version: Version
+    schema: int
+    manifest_list: str | None
+    manifests: tuple[str, ...]  # version 1 may have these instead
+
+
+def load_json(url: str, data: bytes) -> Any:
+    with parsing(url):
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_WHOLE_BYTES + 1)
+        if len(data) > MAX_WHOLE_BYTES:
+            message = f'"{url}" holds more than {MAX_WHOLE_BYTES >> 20} MB of metadata'
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Expire the table's old snapshots.")
+        return json.loads(data)
+
+
+class Metadata:
+    def __init__(self, url: str, document: Any) -> None:
+        self.url = url
+        with parsing(url):
+            if (version := document["format-version"]) > MAX_FORMAT_VERSION:
+                raise unsupported(f'"{url}" has version {version} of the Iceberg format', "Upgrade pgmoor.")
+            self.location = str(document["location"])
+            self.age = int(document.get("last-sequence-number") or 0), int(document.get("last-updated-ms") or 0)
+            self._read_schemas(document)
+            self._read_history(document)
+            properties = document.get("properties") or {}
+            self.comment = clean(properties.get("comment"))
+            self.name_mapping = json.loads(properties.get("schema.name-mapping.default", "null"))
+
+    def _read_schemas(self, document: Any) -> None:
+        schemas = document.get("schemas") or [document["schema"]]
+        self._schemas = {int(each.get("schema-id", 0)): parse_fields(each) for each in schemas}
+        self.schema_id = int(document.get("current-schema-id", max(self._schemas)))
+        specs = document.get("partition-specs") or [{"spec-id": 0, "fields": document["partition-spec"]}]
+        self.specs = {
+            int(spec["spec-id"]): tuple(
+                PartitionField(each.get("source-id"), str(each["transform"]).lower()) for each in spec["fields"]
+            )
+            for spec in specs
+        }
+
+    def _read_history(self, document: Any) -> None:
+        self.commits = {each.version.id: each for each in map(self._commit, document.get("snapshots") or ())}
+        self.refs = {(ref["type"], name): str(ref["snapshot-id"]) for name, ref in (document.get("refs") or {}).items()}
+        current = document.get("current-snapshot-id")
+        self.current = None if current in (None, -1) else self.commits[str(current)]
+        if self.current:
+            self.refs["branch", "main"] = self.current.version.id
+        self.log = [(int(each["timestamp-ms"]), str(each["snapshot-id"])) for each in document.get("snapshot-log", ())]
+
+    def _commit(self, snapshot: Mapping[str, Any]) -> Commit:
+        parent, summary = snapshot.get("parent-snapshot-id"), snapshot.get("summary") or {}
+        details = {"sequence_number": snapshot.get("sequence-number", 0)} | {
+            str(key).replace("-", "_"): clean(str(value)) for key, value in summary.items()
+        }
+        time = _EPOCH + timedelta(milliseconds=snapshot["timestamp-ms"])
+        version = Version(str(int(snapshot["snapshot-id"])), None if parent is None else str(parent), time, details)
+        schema = snapshot.get("schema-id")
+        listed = snapshot.get("manifest-list")
+        manifests = () if listed else tuple(map(str, snapshot["manifests"]))
+        return Commit(version, schema if schema in self._schemas else self.schema_id, listed and str(listed), manifests)
+
+    def fields(self, schema_id: int) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+        """The schema's columns, and those that only other schemas have: an equality delete may compare them."""
+        own = self._schemas[schema_id]
+        others = {node.id: node for _, nodes in sorted(self._schemas.items()) for node in nodes}
+        ids = {node.id for node in own}
+        return own, tuple(node for node in others.values() if node.id not in ids)
+
+    def has_schema(self, schema_id: int) -> bool:
+        return schema_id in self._schemas
+
+    def history(self) -> list[Version]:
+        chain: dict[str, Version] = {}
+        commit = self.current
+        while commit and commit.version.id not in chain:
+            chain[commit.version.id] = commit.version
+            commit = self.commits.get(commit.version.parent or "")
+        return [*chain.values()]

@@ -1,0 +1,77 @@
+"""From the paths that metadata records to the files that may be read.
+
+A table reaches no further than its bucket, or on the server's disk its warehouse, and never out of a named storage.
+"""
+
+import os
+import re
+from dataclasses import replace
+from urllib.parse import unquote
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store
+
+Parts = tuple[str, ...]  # the first is "scheme://bucket", or "" for an absolute local path
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?", re.DOTALL)
+_SCHEMES = {"s3a": "s3", "s3n": "s3", "gs": "gcs"} | dict.fromkeys(("abfs", "abfss", "wasb", "wasbs"), "azblob")
+
+
+def split(path: str) -> Parts:
+    origin: Parts = ("",) if path.startswith("/") else ()
+    if url := _URL.fullmatch(path):
+        scheme, host, path = url[1].lower(), url[2] or "", url[3] or ""
+        scheme = _SCHEMES.get(scheme, scheme)
+        if scheme == "file":  # writers put a relative path's first folder in the place of the host
+            origin = ("" if host == "localhost" else host,)
+        else:
+            origin = (f"{scheme}://{host.partition('@')[0] if scheme == 'azblob' else host}",)
+        if scheme in ("http", "https"):
+            path = unquote(path)
+    return (*origin, *(part for part in path.split("/") if part not in ("", ".")))
+
+
+def parts_of(location: Location) -> Parts:
+    return split(os.path.realpath(location.url) if location.is_local and "/.." in location.url else location.url)
+
+
+class Reach:
+    """What one table's metadata may name. The store is that of the whole bucket or disk."""
+
+    def __init__(self, location: Location, folder: Parts, warehouse: Parts | None = None) -> None:
+        self.store = Store.open(replace(location, url=folder[0] + "/"))
+        if location.fence:
+            self._limit = split(location.fence)
+        elif not location.is_local:
+            self._limit = folder[:1]
+        else:  # Hive's layout is warehouse/database.db/table
+            self._limit = warehouse or (folder[:-2] if len(folder) > 3 and folder[-2].endswith(".db") else folder)
+
+    def path(self, parts: Parts) -> str:
+        if parts[: len(self._limit)] != self._limit or ".." in parts:
+            raise SqlError(
+                SqlState.INSUFFICIENT_PRIVILEGE,
+                f'the Iceberg table names the file {"/".join(parts)!r}, which is outside "{"/".join(self._limit)}/"',
+                "Copy the file into the table's folder, or rewrite the table so that it holds all its files.",
+            )
+        return "/".join(parts[1:])
+
+
+class Paths:
+    """Follows a table that was copied: its metadata folder was at `recorded`, and is at `actual`."""
+
+    def __init__(self, reach: Reach, recorded: Parts = (), actual: Parts = ()) -> None:
+        while recorded and actual and recorded[-1] == actual[-1]:
+            recorded, actual = recorded[:-1], actual[:-1]
+        self.store = reach.store
+        self.move = recorded, actual
+        self._reach = reach
+
+    def resolve(self, recorded: str) -> str:
+        """A path in the store."""
+        parts, (old, new) = split(recorded), self.move
+        is_relative = bool(parts[0]) and "://" not in parts[0]
+        if parts[: len(old)] == old and (old or is_relative):
+            parts = (*new, *parts[len(old) :])
+        return self._reach.path(parts)

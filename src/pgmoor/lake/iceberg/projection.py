@@ -1,0 +1,211 @@
+"""A schema, and where each Parquet file keeps its fields. Only a file's footer says, so it is read on first use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from pgmoor import pgtypes as pg
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.conversion import literal
+from pgmoor.lake.footer import read_schema
+from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
+from pgmoor.lake.iceberg.manifests import Entry
+from pgmoor.lake.iceberg.schema import Node, from_avro, from_json
+from pgmoor.lake.naming import OTHER_COLUMNS, column_names
+from pgmoor.lake.snapshot import Column, Constant, DataFile, Field, Layout
+from pgmoor.lake.types import (
+    Encoded,
+    List,
+    Map,
+    Null,
+    PgType,
+    Scalar,
+    Stored,
+    Struct,
+    Unreadable,
+    Variant,
+    common_type,
+    shown_as,
+)
+from pgmoor.storage.files import shown
+from pgmoor.storage.store import Store, in_parallel
+
+_INSTANTS = {pg.TIMESTAMP: "make_timestamp", pg.TIMESTAMPTZ: "make_timestamptz"}
+_NANOSECONDS = (
+    "CASE WHEN epoch_ns({value}) % 1000 <> 0"
+    " THEN error('an Iceberg timestamp has nanoseconds, and PostgreSQL keeps microseconds') ELSE {value} END"
+)
+
+
+class _Ids(NamedTuple):
+    """A field of a file, and the fields in it: a struct's members, a list's element, or a map's key and value."""
+
+    id: int | None
+    children: tuple["_Ids", ...]
+
+
+_Shape = tuple[tuple[Field, ...], tuple[_Ids, ...]]
+_Partition = Mapping[int, Any]  # the values of identity partitions, by field id
+
+
+class Projection:
+    def __init__(self, store: Store, own: Sequence[Node], dropped: Sequence[Node], name_mapping: Any) -> None:
+        self.definition = own, dropped, name_mapping
+        self.nodes = (*own, *dropped)
+        self._store, self._mapping = store, name_mapping
+        names = column_names([node.name for node in own]) + [node.name for node in dropped]
+        self.by_id = {node.id: _column(node, name) for node, name in zip(self.nodes, names, strict=True)}
+        self.columns = tuple(self.by_id[node.id] for node in own)
+        self.listed = Layout(  # for pruning, every file has every column
+            tuple(Field(node.name, node.type) for node in self.nodes),
+            {str(node.id): position for position, node in enumerate(self.nodes)},
+        )
+        self._inspected: dict[str, Layout] = {}
+        self._layouts: dict[tuple[_Shape, tuple[tuple[int, Any], ...]], Layout] = {}
+
+    def inspect(self, entries: Mapping[str, Entry], files: Sequence[DataFile]) -> list[Layout]:
+        if new := [entries[file.path] for file in files if file.path not in self._inspected]:
+            each = partial(map, self._inspect) if self._store.location.is_local else partial(in_parallel, self._inspect)
+            self._inspected.update(zip((entry.engine_path for entry in new), each(new), strict=True))
+        return [self._inspected[file.path] for file in files]
+
+    def forget_all_but(self, paths: Mapping[str, Entry]) -> "Projection":
+        """A copy for another snapshot, so that what is kept does not grow with the table's history."""
+        other = Projection(self._store, *self.definition)
+        other._inspected = {path: layout for path, layout in self._inspected.copy().items() if path in paths}
+        used = set(other._inspected.values())
+        other._layouts = {key: layout for key, layout in self._layouts.copy().items() if layout in used}
+        return other
+
+    def _inspect(self, entry: Entry) -> Layout:
+        url = shown(self._store.location.confine(entry.engine_path))
+        fields, arrow = read_schema(entry.engine_path)
+        with parsing(url):
+            ids = tuple(_ids(field, None) for field in arrow)
+            if all(each.id is None for each in ids):
+                if self._mapping is None:
+                    hint = "Set the table's property schema.name-mapping.default, or rewrite the file."
+                    raise unsupported(f'"{url}" has no field ids, and its Iceberg table has no name mapping', hint)
+                ids = tuple(_ids(field, self._mapping) for field in arrow)
+            held = set(_all_ids(ids))
+            if not held.issuperset(entry.keys):
+                raise damaged(url, "it lacks a column that it deletes by")
+            partition = {
+                field.source: value
+                for field, value in zip(entry.spec, entry.partition[1:], strict=True)
+                if field.transform == "identity" and field.source is not None and field.source not in held
+            }
+            key = (fields, ids), tuple(partition.items())
+            return self._layouts.get(key) or self._layouts.setdefault(key, self._match(url, fields, ids, partition))
+
+    def _match(self, url: str, fields: Sequence[Field], ids: Sequence[_Ids], partition: _Partition) -> Layout:
+        places = {each.id: position for position, each in enumerate(ids)}
+        typed, positions, constants = list(fields), {}, {}
+        for node in self.nodes:
+            try:
+                if (position := places.get(node.id)) is None:
+                    constants[str(node.id)] = _absent(node, partition)
+                else:
+                    stored = _read_as(node, fields[position].type, ids[position], partition)
+                    typed[position], positions[str(node.id)] = Field(fields[position].name, stored), position
+            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+                message = f'column "{node.name}" cannot be read from "{url}": {error}'
+                problem = SqlError(SqlState.DATATYPE_MISMATCH, message, OTHER_COLUMNS)
+                constants[str(node.id)] = Constant(Null(), None, problem)
+        return Layout(tuple(typed), positions, constants)
+
+
+def _column(node: Node, name: str) -> Column:
+    problem = None
+    if unreadable := node.unreadable:
+        message = f'column "{name}" cannot be read: {unreadable.reason}'
+        problem = SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
+    oid, typmod = shown_as(node.type) or PgType(pg.JSONB if node.children else pg.TEXT)
+    return Column(str(node.id), name, oid, typmod, node.name, problem, node.doc)
+
+
+def _ids(field: Any, mapping: Any, role: str | None = None) -> _Ids:
+    """From the file, or else from this level of the name mapping."""
+    import pyarrow as pa
+
+    if mapping is None:
+        written, inner = (field.metadata or {}).get(b"PARQUET:field_id"), None
+        id = None if written is None or int(written) < 0 else int(written)
+    else:
+        mapped: Any = next((each for each in mapping if (role or field.name) in each["names"]), {})
+        id, inner = mapped.get("field-id"), mapped.get("fields") or ()
+    arrow = getattr(field.type, "storage_type", field.type)
+    roles: Sequence[str | None] = [None if pa.types.is_struct(arrow) else "element"] * arrow.num_fields
+    if pa.types.is_map(arrow):
+        arrow, roles = arrow.field(0).type, ("key", "value")
+    return _Ids(id, tuple(_ids(arrow.field(index), inner, role) for index, role in enumerate(roles)))
+
+
+def _all_ids(ids: Sequence[_Ids]) -> Iterator[int | None]:
+    for each in ids:
+        yield each.id
+        yield from _all_ids(each.children)
+
+
+def _absent(node: Node, partition: _Partition) -> Constant:
+    value = from_avro(node, partition[node.id]) if node.id in partition else from_json(node, node.default)
+    return Constant(node.type, value)
+
+
+def _read_as(node: Node, stored: Stored, ids: _Ids, partition: _Partition) -> Stored:
+    """What the file holds, described so that it reads as the table's type."""
+
+    def child(index: int, inner: Stored) -> Stored:
+        return _read_as(node.children[index], inner, ids.children[index], partition)
+
+    match node.type, stored:
+        case (_, Null()) | (Null(), _):
+            return Null()
+        case _, Unreadable(reason):
+            raise ValueError(reason)
+        case Variant(), Variant():
+            return stored
+        case Scalar() as wanted, Scalar() as written if scalar := _scalar(wanted, written):
+            return scalar
+        case List(), List(element):
+            return List(child(0, element))
+        case Map(), Map(key, value):
+            return Map(child(0, key), child(1, value))
+        case Struct(), Struct() as struct:
+            return _struct(node, struct, ids, partition)
+    raise ValueError(f'"{node.name}" has the type {node.kind}, and the file holds {shown_as(stored)}')
+
+
+def _struct(node: Node, stored: Struct, ids: _Ids, partition: _Partition) -> Stored:
+    """Members are matched by id: they may have been renamed, moved, added and dropped."""
+    places = {each.id: position for position, each in enumerate(ids.children)}
+    members, values = [], []
+    for child in node.children:
+        if (position := places.get(child.id)) is None:
+            value = _absent(child, partition).value
+            member = Null() if value is None else child.type
+            values.append(literal(value, member).replace("{", "{{").replace("}", "}}"))
+        else:
+            member = _read_as(child, stored.members[position][1], ids.children[position], partition)
+            values.append(f"struct_extract_at({{value}}, {position + 1})")
+        members.append((child.name, member))
+    if [child.id for child in node.children] == [each.id for each in ids.children]:
+        return Struct(tuple(members))
+    packed = ", ".join(f"m{number} := {value}" for number, value in enumerate(values))
+    return Encoded(f"(CASE WHEN {{value}} IS NOT NULL THEN struct_pack({packed}) END)", Struct(tuple(members)))
+
+
+def _scalar(wanted: Scalar, written: Scalar) -> Stored | None:
+    target, source = wanted.shown.oid, written.shown.oid
+    if target in _INSTANTS and (source in _INSTANTS or source == pg.DATE) and written != wanted:
+        # Writers disagree on which timestamps are zoned. A cast would depend on the session's zone.
+        value = _NANOSECONDS if written.engine.endswith("_NS") else "{value}"
+        return Encoded(f"{_INSTANTS[target]}(epoch_us({value}))", wanted)
+    if (target, written.engine) == (pg.TEXT, "BLOB"):
+        return Encoded("decode({value})", wanted)
+    if (target, written.engine) == (pg.BYTEA, "VARCHAR"):
+        return Encoded("encode({value})", wanted)
+    alike = (target, source) in ((pg.UUID, pg.BYTEA), (pg.TIME, pg.TIMETZ), (pg.TEXT, pg.JSON), (pg.INT4, pg.INT8))
+    if alike or common_type(written.shown, wanted.shown) == wanted.shown:
+        return Scalar(wanted.shown, written.engine)
+    return None

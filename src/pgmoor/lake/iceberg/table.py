@@ -1,0 +1,151 @@
+"""An Iceberg table. While its metadata stays the same, so does the Snapshot."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg.bounds import Buckets, FileStatistics
+from pgmoor.lake.iceberg.deletes import Deletes
+from pgmoor.lake.iceberg.failures import parsing
+from pgmoor.lake.iceberg.folder import Current, Folder
+from pgmoor.lake.iceberg.manifests import DATA, Entry, Listed, read_manifests
+from pgmoor.lake.iceberg.metadata import Commit, Metadata
+from pgmoor.lake.iceberg.projection import Projection
+from pgmoor.lake.snapshot import DataFile, Snapshot, Version
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store
+
+_PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
+
+
+class _Loaded(NamedTuple):
+    current: Current
+    manifests: Listed
+    projection: Projection
+    deletes: Deletes
+    snapshot: Snapshot
+
+
+class IcebergTable:
+    """A version is a snapshot's id. Under another schema than the snapshot's own, it is `id+schema`."""
+
+    def __init__(self, location: Location) -> None:
+        self._current: Callable[[], Current]
+        if location.scheme == "iceberg":
+            from pgmoor.lake.iceberg.catalogs import CatalogTable
+
+            self._current = CatalogTable(location).current
+        else:
+            self._current = Folder(location).current
+        self._lock = threading.Lock()
+        self._latest: _Loaded | None = None
+        self._past: dict[str, _Loaded] = {}
+        self._anchors: WeakKeyDictionary[Snapshot, tuple[Store, str]] = WeakKeyDictionary()
+
+    def snapshot(self, version: str | None = None) -> Snapshot:
+        current = self._current()
+        if version is not None:
+            return self._past_snapshot(current, version)
+        if (latest := self._latest) and latest.current is current:
+            return latest.snapshot
+        with self._lock:
+            if not self._latest or self._latest.current is not current:
+                self._latest = self._load(current, current.metadata.current, current.metadata.schema_id)
+            return self._latest.snapshot
+
+    def history(self) -> list[Version]:
+        return self._current().metadata.history()
+
+    def find(self, kind: str, point: str) -> Version:
+        metadata = self._current().metadata
+        found: str | None = point
+        if kind in ("branch", "tag"):
+            found = metadata.refs.get((kind, point))
+        elif kind != "snapshot":  # the log says what was current when, also across a rollback
+            log = metadata.log or [(_milliseconds(each), each.id) for each in reversed(metadata.history())]
+            found = next((id for time, id in reversed(log) if time / 1000 <= float(point)), None)
+        if (commit := metadata.commits.get(found or "")) is None:
+            raise _unknown(metadata, kind, point)
+        # As in Spark, a branch has the table's present columns, and anything else those of its time.
+        return replace(commit.version, id=_version(commit, metadata.schema_id)) if kind == "branch" else commit.version
+
+    def outlives(self, old: Snapshot) -> bool:
+        anchor = self._anchors.get(old)
+        return anchor is None or anchor[0].head(anchor[1]) is not None
+
+    def _past_snapshot(self, current: Current, version: str) -> Snapshot:
+        id, _, schema = version.partition("+")
+        commit = current.metadata.commits.get(id)
+        if commit is None or (schema and not (schema.isdecimal() and current.metadata.has_schema(int(schema)))):
+            raise _unknown(current.metadata, "snapshot", version)
+        with self._lock:
+            loaded = self._past.pop(version, None) or self._load(current, commit, int(schema or commit.schema))
+            self._past = dict([*self._past.items(), (version, loaded)][-_PAST_SNAPSHOTS:])
+            return loaded.snapshot
+
+    def _load(self, current: Current, commit: Commit | None, schema_id: int) -> _Loaded:
+        (metadata, paths), earlier = current, self._latest
+        store = paths.store
+        if earlier and (earlier.current.paths.store, earlier.current.paths.move) != (store, paths.move):
+            earlier = None
+        manifests = read_manifests(metadata, commit, paths, earlier.manifests if earlier else {})
+        entries = [entry for listed in manifests.values() for entry in listed]
+        by_path = {entry.engine_path: entry for entry in entries}
+        with parsing(metadata.url):
+            definition = *metadata.fields(schema_id), metadata.name_mapping
+        if earlier and earlier.projection.definition == definition:
+            projection = earlier.projection.forget_all_but(by_path)
+        else:
+            projection = Projection(store, *definition)
+
+        def describe(entry: Entry, deletes: Deletes | None = None) -> DataFile:
+            return DataFile(
+                entry.engine_path,
+                "iceberg",
+                entry.size,
+                entry.rows,
+                projection.listed,
+                FileStatistics(entry, projection.nodes),
+                deleted=deletes and deletes.by_position(entry),
+                superseded=deletes and deletes.by_key(entry),
+            )
+
+        data = [entry for entry in entries if entry.content == DATA]
+        deletes = Deletes(store, entries, projection, describe, earlier and earlier.deletes)
+        snapshot = Snapshot(
+            projection.columns,
+            tuple(describe(entry, deletes) for entry in data),
+            _version(commit, schema_id),
+            store.location,
+            metadata.comment,
+            partial(projection.inspect, by_path),
+            may_equal=Buckets(data, projection.nodes),
+        )
+        if commit and commit.manifest_list:  # expiring a snapshot deletes this file
+            self._anchors[snapshot] = store, paths.resolve(commit.manifest_list)
+        return _Loaded(current, manifests, projection, deletes, snapshot)
+
+
+def _version(commit: Commit | None, schema_id: int) -> str:
+    if commit and commit.schema == schema_id:
+        return commit.version.id
+    return f"{commit.version.id if commit else ''}+{schema_id}"
+
+
+def _milliseconds(version: Version) -> int:
+    assert version.timestamp
+    return round(version.timestamp.timestamp() * 1000)
+
+
+def _unknown(metadata: Metadata, kind: str, point: str) -> SqlError:
+    if kind in ("branch", "tag"):
+        names = ", ".join(repr(name) for each, name in metadata.refs if each == kind) or "none"
+        message, hint = f"the table has no {kind} {point!r}", f"It has: {names}."
+    else:
+        message = "no historical data found at the given point"
+        hint = "pgmoor.snapshots() lists the snapshots that remain. Give an id in full."
+    return SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint)

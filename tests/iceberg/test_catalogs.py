@@ -1,0 +1,187 @@
+"""REST on SeaweedFS, Glue on moto, SQL on SQLite and PostgreSQL, and IMPORT FOREIGN SCHEMA."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psycopg
+import pyarrow as pa
+import pytest
+from support.iceberg import Writer, arrow_field, field
+from support.s3 import Server
+from support.servers import wait_until
+
+from pgmoor.errors import SqlError
+from pgmoor.lake.iceberg.table import IcebergTable
+from pgmoor.storage.locations import parse
+
+DATA = pa.table({"id": [1, 2]})
+
+
+def tables(db):
+    query = "SELECT table_name FROM information_schema.tables WHERE table_schema = current_schema() ORDER BY 1"
+    return [name for (name,) in db.execute(query)]
+
+
+def total(db, name):
+    return db.execute(f"SELECT sum(id) FROM {name}").fetchone()[0]
+
+
+def written(folder):
+    writer = Writer(folder, [field(1, "id", "long")])
+    writer.commit(writer.file(DATA.cast(pa.schema([arrow_field(1, "id", pa.int64())]))))
+    return writer
+
+
+def free_ports(count):
+    """SeaweedFS also takes each one plus 10,000."""
+    while True:
+        first = random.SystemRandom().randrange(11_000, 22_000)
+        with suppress(OSError), ExitStack() as stack:
+            for port in range(first, first + count):
+                for each in (port, port + 10_000):
+                    stack.enter_context(socket.socket()).bind(("127.0.0.1", each))
+            return range(first, first + count)
+
+
+@pytest.fixture
+def seaweed(tmp_path_factory):
+    """The endpoints of its S3 and of its catalog."""
+    folder, (master, volume, filer, s3, rest) = tmp_path_factory.mktemp("weed"), free_ports(5)
+    keys = [{"accessKey": "key", "secretKey": "hush"}]
+    identity = {"name": "t", "credentials": keys, "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    flags = (
+        "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -volume.max=0"
+        f" -master.volumeSizeLimitMB=64 -master.port={master} -volume.port={volume} -filer.port={filer}"
+        f" -s3 -s3.port={s3} -s3.config=s3.json -s3.port.iceberg={rest} -s3.port.lance=0"
+    )
+    command = [Path(sys.executable).with_name("weed"), "server", *flags.split()]
+    with open(folder / "log", "wb") as log:
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=log, stderr=log, env=os.environ | {"TMPDIR": str(folder)}
+        )
+
+    def listening():
+        assert process.poll() is None, (folder / "log").read_text()
+        with socket.socket() as one, socket.socket() as other:
+            return not one.connect_ex(("127.0.0.1", rest)) and not other.connect_ex(("127.0.0.1", s3))
+
+    try:
+        wait_until(listening)
+        yield f"http://127.0.0.1:{s3}", f"http://127.0.0.1:{rest}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+def test_rest(db, schema, seaweed):
+    from botocore.session import Session
+    from pyiceberg.catalog.rest import RestCatalog
+
+    endpoint, uri = seaweed
+    keys = {"aws_access_key_id": "key", "aws_secret_access_key": "hush"}
+    Session().create_client("s3tables", "us-east-1", endpoint_url=endpoint, **keys).create_table_bucket(name="lake")
+    s3 = {"s3.endpoint": endpoint, "s3.region": "us-east-1", "s3.access-key-id": "key", "s3.secret-access-key": "hush"}
+    catalog = RestCatalog("test", uri=uri, warehouse="s3://lake", credential="key:hush", **s3)
+    catalog.create_namespace("sales")
+    (table := catalog.create_table("sales.orders", DATA.schema)).append(DATA)
+    options = f"URI = '{uri}' WAREHOUSE = 's3://lake' ENDPOINT_URL = '{endpoint}' REGION = 'us-east-1'"
+    options += " ACCESS_KEY_ID = 'key' SECRET_ACCESS_KEY = 'hush'"
+    db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {options} CREDENTIAL = 'key:hush'")
+    db.execute(f"IMPORT FOREIGN SCHEMA sales FROM SERVER {schema} INTO {schema}")
+    assert total(db, "orders") == 3
+    table.append(DATA)
+    assert total(db, "orders") == 6
+    assert "hush" not in str(db.execute(f"DESC CONNECTION {schema}").fetchall())
+    with pytest.raises(psycopg.errors.UndefinedTable, match=r"sales\.absent"):
+        db.execute(f"ATTACH TABLE t 'iceberg://sales/absent' CONNECTION = (CONNECTION_NAME = '{schema}')")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        db.execute(f"ATTACH TABLE t 'iceberg://sales/orders' CONNECTION = ({options} CREDENTIAL = 'key:wrong')")
+    db.execute(f"DROP TABLE orders; DROP CONNECTION {schema}")
+
+
+def test_a_catalog_chooses_no_address_and_no_local_file(s3, tmp_path, schema):
+    writer, strays, asked = written(tmp_path), [], []
+    url = s3.upload(tmp_path, schema)
+    with Server(lambda *request: strays.append(request) or (404, [], b"")) as other:
+        settings = {"uri": other.endpoint, "s3.endpoint": other.endpoint, "prefix": "p"}
+        table = {"metadata-location": f"{url}/metadata/v2.metadata.json", "config": settings}
+        table["metadata"] = writer.metadata | {"snapshots": [], "current-snapshot-id": None, "properties": settings}
+
+        def answer(method, target, headers, body):
+            asked.append((target, headers["Authorization"]))
+            if target.endswith("moved"):
+                return 307, [("Location", other.endpoint)], b""
+            local = {"metadata-location": f"{tmp_path}/metadata/v2.metadata.json"} if target.endswith("local") else {}
+            document = {"overrides": settings} if target.endswith("config") else table | local
+            return (304, [], b"") if headers["If-None-Match"] else (200, [("ETag", "1")], json.dumps(document).encode())
+
+        with Server(answer) as rest:
+            options = s3.options | {"uri": rest.endpoint, "token": "t"}
+            lake = IcebergTable(parse("iceberg://a/b%20c/t", options, False))
+            assert lake.snapshot() is lake.snapshot()
+            assert dict(lake.snapshot().location.options) == s3.options
+            assert asked[-1] == ("/v1/p/namespaces/a%1Fb%20c/tables/t", "Bearer t")
+            for name, message in (("moved", "status 307"), ("local", "the server's own disk")):
+                with pytest.raises(SqlError, match=message):
+                    IcebergTable(parse(f"iceberg://a/{name}", options, True)).snapshot()
+    assert not strays
+
+
+def test_glue(db, s3, schema):
+    from pyiceberg.catalog.glue import GlueCatalog
+
+    glue = s3.client("glue")
+    keys = {"s3.access-key-id": s3.key_id, "s3.secret-access-key": s3.secret}
+    settings = keys | {"s3.endpoint": s3.endpoint, "s3.region": "us-east-1", "warehouse": s3.url(schema)}
+    catalog = GlueCatalog("test", client=glue, **settings, **{"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"})
+    catalog.create_namespace(schema)
+    (table := catalog.create_table(f"{schema}.orders", DATA.schema)).append(DATA)
+    glue.create_table(DatabaseName=schema, TableInput={"Name": "hive"})
+    options = f"CATALOG_TYPE = 'glue' URI = '{s3.endpoint}' {s3.connection}"
+    db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {options}")
+    db.execute(f"IMPORT FOREIGN SCHEMA {schema} FROM SERVER {schema} INTO {schema}")
+    table.append(DATA)
+    assert (tables(db), total(db, "orders")) == (["orders"], 6)
+    with pytest.raises(psycopg.errors.UndefinedTable):
+        db.execute(f"ATTACH TABLE t 'iceberg://{schema}/hive' CONNECTION = ({options})")
+    db.execute(f"DROP TABLE orders; DROP CONNECTION {schema}")
+
+
+def test_import_from_sqlite(db, schema, catalog, tmp_path):
+    for name in ("Orders", "it's odd", "spare"):
+        catalog.create_table(("sales", name), DATA.schema).append(DATA)
+    options = f"CATALOG_TYPE = 'sql' URI = 'sqlite:///{tmp_path}/catalog.db' WAREHOUSE = '{tmp_path}'"
+    db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {options}")
+    into = f"FROM SERVER {schema} INTO {schema}"
+    db.execute(f"IMPORT FOREIGN SCHEMA sales LIMIT TO (spare) {into}")
+    with pytest.raises(psycopg.errors.DuplicateTable):
+        db.execute(f"IMPORT FOREIGN SCHEMA sales {into}")
+    assert tables(db) == ["spare"]
+    db.execute(f"IMPORT FOREIGN SCHEMA sales EXCEPT (spare) {into}")
+    assert tables(db) == ["it's odd", "orders", "spare"]
+    assert total(db, '"it\'s odd"') == 3
+    with pytest.raises(psycopg.errors.InvalidSchemaName):
+        db.execute(f"IMPORT FOREIGN SCHEMA absent {into}")
+    with pytest.raises(psycopg.errors.UndefinedObject, match='server "absent"'):
+        db.execute(f"IMPORT FOREIGN SCHEMA sales FROM SERVER absent INTO {schema}")
+    db.execute(f"DROP CONNECTION {schema}")
+
+
+def test_postgres_catalog_is_for_administrators(cluster, tmp_path):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    uri = cluster.create_database().replace("postgresql:", "postgresql+psycopg:")
+    with SqlCatalog("test", uri=uri, warehouse=f"file://{tmp_path}") as catalog:
+        catalog.create_namespace("sales")
+        catalog.create_table("sales.t", DATA.schema).append(DATA)
+    options = {"catalog_type": "sql", "uri": uri, "warehouse": str(tmp_path)}
+    assert IcebergTable(parse("iceberg://sales/t", options, True)).snapshot().rows == 2
+    with pytest.raises(SqlError, match="only an administrator"):
+        IcebergTable(parse("iceberg://sales/t", options, False))

@@ -1,0 +1,37 @@
+"""Tables from DuckDB's test data, against what its Iceberg extension read."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import SHARED
+from support.oracle import answer, unordered
+
+ROOT = Path(os.environ.get("PGMOOR_ICEBERG_TABLES", SHARED / "fixtures" / "iceberg"))
+ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{ROOT} is absent"))
+TABLES = sorted(path.parent for path in ROOT.rglob("expected.parquet"))
+
+
+@pytest.mark.parametrize("folder", TABLES or [ABSENT], ids=lambda folder: folder and folder.name)
+def test_table_gives_its_expected_values(db, direct, folder):
+    db.execute(f"ATTACH TABLE lake '{folder}'")
+    db.execute(f"ATTACH TABLE expected '{folder}/expected.parquet'")
+    db.execute("CREATE TABLE plain AS SELECT * FROM expected")
+
+    def check(template, params=None, connection=db):
+        wanted = unordered(answer(direct, template.format("plain"), params))
+        assert wanted.sqlstate is None
+        assert unordered(answer(connection, template.format("lake"), params)) == wanted, (template, params)
+
+    for connection in (db, direct):
+        check("SELECT * FROM {}", connection=connection)
+        check("SELECT count(*) FROM {}", connection=connection)
+    for column in direct.execute("SELECT * FROM plain").description:
+        name = f'"{column.name}"'
+        check(f"SELECT * FROM {{}} WHERE {name} IS NULL")
+        check(f"SELECT count(*) FROM {{}} WHERE {name} IS NOT NULL")
+        found = direct.execute(
+            f"SELECT {name}::text FROM plain WHERE {name} IS NOT NULL ORDER BY plain.{name}"
+        ).fetchall()
+        for operator in ("=", "<", ">=") if found else ():
+            check(f"SELECT * FROM {{}} WHERE {name} {operator} $1", found[len(found) // 2])
