@@ -150,6 +150,6 @@ def test_other_servers_tables_pass_through(db, create, schema):
 
 
 def test_available_features(db):
-    cursor = db.execute("SELECT * FROM pgmoor.aurora_analytics_available_features() WHERE oid = 'int4'::regtype")
+    cursor = db.execute("SELECT * FROM aurora_analytics_available_features() WHERE oid = 'int4'::regtype")
     assert [column.name for column in cursor.description] == ["feature_type", "oid", "description"]
     assert ("type", 23, None) in cursor.fetchall()

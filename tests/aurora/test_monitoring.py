@@ -81,6 +81,7 @@ def test_live_queries(db, direct, create, login, tmp_path, cap, sql, shown):
             db.cancel()
         assert isinstance(running.exception(), errors.QueryCanceled)
     assert row[:2] == (shown, db.info.user)
+    assert (row[2] > 1 << 20) == (shown == "full")
     wait_until(lambda: not direct.execute(live).fetchall(), 5)
 
 

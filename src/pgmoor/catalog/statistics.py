@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 
@@ -86,8 +85,7 @@ class Call:
 
     def charge(self) -> None:
         while self.streams:
-            with suppress(AssertionError):  # a job that was cut short has no summary
-                self.read(self.streams.pop().summary.traffic)
+            self.read(self.streams.pop().traffic)
         if totals := self.totals:
             elapsed = (time.monotonic() - self.began) * 1000
             totals.total_time += elapsed - self._charged

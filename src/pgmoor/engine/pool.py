@@ -32,7 +32,8 @@ def default_memory_limit() -> int:
 class Stream:
     """One job's result. Read it to the end or close it."""
 
-    def __init__(self, temp_dir: Path, must_drain: Callable[[], bool]) -> None:
+    def __init__(self, temp_dir: Path, must_drain: Callable[[], bool], backend_pid: int) -> None:
+        self.backend_pid = backend_pid
         self._backlog = Backlog(temp_dir)
         self._must_drain = must_drain
         self._outcome: Summary | SqlError | None = None
@@ -43,6 +44,11 @@ class Stream:
     def summary(self) -> Summary:
         assert isinstance(self._outcome, Summary), "the job has not finished"
         return self._outcome
+
+    @property
+    def traffic(self) -> Traffic:
+        """Nothing for a job that was cut short."""
+        return self._outcome.traffic if isinstance(self._outcome, Summary) else Traffic()
 
     async def read(self) -> Rows | None:
         """The next chunk, or None at the end. A failure is raised after the chunks that came before it."""
@@ -122,10 +128,10 @@ class Engine:
         while self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def run(self, job: Job, hold_back: bool = False) -> Stream:
+    async def run(self, job: Job, hold_back: bool = False, backend_pid: int = 0) -> Stream:
         """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""
         worker = await self._acquire()
-        stream = Stream(self.temp_dir, lambda: hold_back or self._waiting > 0)
+        stream = Stream(self.temp_dir, lambda: hold_back or self._waiting > 0, backend_pid)
         self._running[stream] = worker
         self._launch(self._serve(stream, worker, job))
         await stream._wait(lambda: not hold_back and bool(stream._backlog))
@@ -133,6 +139,10 @@ class Engine:
             stream.close()
             raise error
         return stream
+
+    def memory(self, backend_pid: int) -> int:
+        """The resident bytes of the workers that are running this backend's jobs."""
+        return sum(worker.resident() for stream, worker in self._running.items() if stream.backend_pid == backend_pid)
 
     async def _acquire(self) -> WorkerProcess:
         self._waiting += 1

@@ -60,7 +60,7 @@ class WorkerProcess:
             self._streams = await asyncio.open_unix_connection(sock=self._socket, limit=_BUFFER_BYTES)
         ceiling = _ceiling(self._memory_limit)
         if job.memory_limit is not None:  # memory that earlier jobs left behind is not this job's doing
-            ceiling = min(ceiling, self._resident() + _ceiling(job.memory_limit))
+            ceiling = min(ceiling, self.resident() + _ceiling(job.memory_limit))
         self._send(job)
         self._watchdog = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch, ceiling)
 
@@ -107,7 +107,7 @@ class WorkerProcess:
             if timer:
                 timer.cancel()
 
-    def _resident(self) -> int:
+    def resident(self) -> int:
         try:
             return int(self._usage.memory_info().rss)
         except psutil.NoSuchProcess:
@@ -115,7 +115,7 @@ class WorkerProcess:
 
     def _watch(self, ceiling: int) -> None:
         """DuckDB's own limit misses some of its allocations."""
-        if self._resident() > ceiling:
+        if self.resident() > ceiling:
             self.kill(out_of_memory(f"The engine's process grew past {ceiling >> 20} MB."))
         else:
             self._watchdog = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch, ceiling)

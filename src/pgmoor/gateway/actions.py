@@ -11,6 +11,7 @@ from pgmoor.errors import SqlError
 from pgmoor.export.job import Layout
 from pgmoor.gateway.aliases import Aliases
 from pgmoor.gateway.analyzer import Request
+from pgmoor.gateway.aurora import AuroraFunctions
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.executing import executed
@@ -34,7 +35,7 @@ from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
 
 # In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
-REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), TimeTravel())
+REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), AuroraFunctions(), TimeTravel())
 # The first words of statements that are not utility statements.
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 

@@ -128,7 +128,7 @@ class Pushdown:
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
         async with self.interrupts.watching():
-            stream = await self.engine.run(job, hold_back)
+            stream = await self.engine.run(job, hold_back, self.caller.pid)
         if self._call:
             self._call.streams.append(stream)
         return stream

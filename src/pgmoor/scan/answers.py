@@ -6,17 +6,25 @@ import time
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.statistics import Call
+from pgmoor.engine.pool import Engine
 from pgmoor.scan import inventory, remote
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.storage import cache
 
 
-def _live(call: Call) -> dict[str, object]:
+def _live(call: Call, engine: Engine) -> dict[str, object]:
     elapsed = f"{time.monotonic() - call.began:.3f} seconds"
-    return {"pid": call.pid, "role": call.role, "query": call.query, "level": call.level, "elapsed": elapsed}
+    return {
+        "pid": call.pid,
+        "role": call.role,
+        "query": call.query,
+        "level": call.level,
+        "elapsed": elapsed,
+        "worker_memory": engine.memory(call.pid),
+    }
 
 
-async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str:
+async def answer(catalog: Catalog, engine: Engine, condition: str, values: remote.Values) -> str:
     """As JSON. `condition` names the request, and perhaps a source. PostgreSQL has checked the rights."""
     requests = [token.value for token in tokenize(remote.with_values(condition, values)) if token.kind is Kind.STRING]
     match sorted(requests):
@@ -29,7 +37,7 @@ async def answer(catalog: Catalog, condition: str, values: remote.Values) -> str
         case ["reset statements"]:
             return str(catalog.statistics.reset())
         case ["live queries"]:
-            return json.dumps([_live(call) for call in catalog.statistics.live()])
+            return json.dumps([_live(call, engine) for call in catalog.statistics.live()])
         case [source, "history"] if source.isdecimal():
             _, table = await catalog.sources.get(int(source))
             history = await asyncio.to_thread(table.history)

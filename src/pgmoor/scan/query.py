@@ -42,7 +42,9 @@ class Query:
     async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()
         tally.add(plan.files)
-        stream = await self.engine.run(Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks))
+        stream = await self.engine.run(
+            Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks), backend_pid=self.pid
+        )
         try:
             while rows := await stream.read():
                 yield rows

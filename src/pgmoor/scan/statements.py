@@ -96,7 +96,7 @@ class Statements:
         return "DECLARE CURSOR"
 
     async def _ask(self, name: str, condition: str) -> str:
-        self._answers[name] = await answer(self.catalog, condition, self._values)
+        self._answers[name] = await answer(self.catalog, self.engine, condition, self._values)
         return "DECLARE CURSOR"
 
     def _cursor(self, name: str) -> Cursor:
