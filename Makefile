@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable

@@ -65,7 +65,8 @@ def test_an_administrator_who_is_no_superuser(cluster, harness, sales):
     url, role = cluster.create_database(), fresh_name("dba")
     root, login = harness.connect(url), with_login(url, role, "secret")
     root.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'secret' CREATEROLE")
-    root.sql(f"GRANT pgmoor_owner, pgmoor_admin, pgmoor_nobody TO {role} WITH ADMIN OPTION")  # as if it had made them
+    [(roles,)] = root.sql("SELECT string_agg(rolname, ',') FROM pg_roles WHERE starts_with(rolname, 'pgmoor_')")
+    root.sql(f"GRANT {roles} TO {role} WITH ADMIN OPTION")  # as if it had made them
     root.sql(f"ALTER DATABASE {root.connection.info.dbname} OWNER TO {role}")
     assert refusal(login).sqlstate == "42501"
     assert root.sql("SELECT to_regnamespace('pgmoor')") == [(None,)]

@@ -26,7 +26,7 @@ USAGE = f"Write CREATE FOREIGN TABLE name ([column type, ...]) SERVER {SERVER} O
 CONNECTION_OPTIONS = ("region", "connection_name")
 POINTS = ("snapshot", "timestamp")
 _OPTIONS = ("location", "format", *CONNECTION_OPTIONS, *POINTS)
-_FORMATS = ("parquet", "fuse")
+_FORMATS = ("parquet", "fuse", "iceberg", "delta")
 _EPOCH = "SELECT EXTRACT(epoch FROM $1::pg_catalog.text::pg_catalog.timestamptz)"
 
 
@@ -107,7 +107,7 @@ def _check(options: Mapping[str, str | None]) -> None:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Give one of them.")
     if (format := options.get("format")) and format.lower() not in _FORMATS:
         message = f'the format "{format}" is not supported'
-        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, f"The formats are {' and '.join(_FORMATS)}.")
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, f"The formats are {', '.join(_FORMATS)}.")
     if (options.get("location") or "").startswith("arn:"):
         message = "a location cannot be the ARN of a catalog's table"
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Give the s3:// address of its Parquet files.")
