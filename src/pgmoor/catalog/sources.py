@@ -11,6 +11,7 @@ from pgmoor.catalog.connections import Pool
 from pgmoor.catalog.declared import Declared
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
+from pgmoor.lake.plain import is_plain
 from pgmoor.lake.snapshot import Column, Snapshot, Table
 from pgmoor.storage.locations import Location
 
@@ -47,7 +48,7 @@ class Source:
     @property
     def has_comments(self) -> bool:
         """If not, the table's comments are a superuser's, and are left alone."""
-        return self.format != "parquet"
+        return not is_plain(self.format)
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
         if self.declared:

@@ -15,12 +15,17 @@ from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, read_
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
+from pgmoor.lake.options import with_options
 from pgmoor.lake.snapshot import Column, Snapshot
+from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 
-USAGE = "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]."
+USAGE = (
+    "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]"
+    " [FORMAT = name] [option = value ...]."
+)
 _OWNER_MAY_CREATE = (
     "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'CREATE')"
     " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
@@ -34,6 +39,7 @@ class Attach:
     location: str = field(repr=False)
     if_not_exists: bool = False
     options: Options = field(default_factory=dict, repr=False)
+    reading: Options = field(default_factory=dict, repr=False, kw_only=True)  # FORMAT and its options
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
     tag: ClassVar[str] = "ATTACH TABLE"
 
@@ -65,7 +71,9 @@ class Attach:
 
     async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
         """Completes a source of which only the location and the attacher are known."""
-        format = await asyncio.to_thread(detect, source.location)
+        given = dict(self.reading)
+        name = given.pop("format", "").lower() or await asyncio.to_thread(detect, source.location)
+        format = with_options(name, given)
         snapshot = await asyncio.to_thread(context.catalog.sources.table(format, source.location).snapshot)
         return self.choose(replace(source, format=format), snapshot), snapshot
 
@@ -137,6 +145,16 @@ async def admit_owner(caller: Caller, schema: str) -> None:
     caller.notice(f'granted USAGE and CREATE on schema "{schema}" to pgmoor_owner, which owns attached tables')
 
 
+def _read_format(reader: Reader, given: dict[str, str]) -> None:
+    """`key = value`, up to CONNECTION or the end. Commas are optional."""
+    while (key := reader.peek()) and (sign := reader.peek(1)) and sign.key == "=" and not reader.at("connection"):
+        if (name := reader.name("an option's name").lower()) in given:
+            raise SqlError(SqlState.SYNTAX_ERROR, "an option is given twice", USAGE, position=key.start + 1)
+        reader.expect("=")
+        given[name] = reader.take("the option's value", Kind.STRING, Kind.WORD, Kind.NUMBER).value
+        reader.accept(",")
+
+
 def parse(statement: Statement) -> Attach:
     reader = Reader(statement, USAGE)
     reader.expect("attach", "table")
@@ -149,6 +167,9 @@ def parse(statement: Statement) -> Attach:
             columns.append(reader.name("a column name"))
         reader.expect(")")
     location = reader.string("the location, in single quotes")
+    reading: dict[str, str] = {}
+    _read_format(reader, reading)
     options = read_connection(reader)
+    _read_format(reader, reading)
     reader.finish()
-    return Attach(name, tuple(columns) or None, location, if_not_exists, options)
+    return Attach(name, tuple(columns) or None, location, if_not_exists, options, reading=reading)

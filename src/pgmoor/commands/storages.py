@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import ClassVar
@@ -21,6 +22,7 @@ from pgmoor.commands.settings import STORAGE
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
+from pgmoor.lake.plain import with_path_columns
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier, pg_literal
@@ -69,10 +71,12 @@ async def find(context: Context, name: str) -> Storage | None:
     return Storage(clip(name), storage_id, Location(url or SAMPLES, tuple(options.items()), ambient == "t"))
 
 
-async def read_table(context: Context, storage: Storage, path: str) -> tuple[Source, Snapshot]:
+async def read_table(
+    context: Context, storage: Storage, path: str, words: Iterable[str] = ()
+) -> tuple[Source, Snapshot]:
     location = storage.locate(path)
     try:
-        format = await asyncio.to_thread(detect, location)
+        format = with_path_columns(await asyncio.to_thread(detect, location), words)
         snapshot = await asyncio.to_thread(context.catalog.sources.table(format, location).snapshot)
     except SqlError as error:
         if error.sqlstate != SqlState.UNDEFINED_FILE:

@@ -21,8 +21,7 @@ _SOURCES = ("from", "join", "using")  # where a table may be given a name
 
 class Storages:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        tokens = statement.tokens
-        return _has_backtick(tokens) and any(_has_backtick(table.parts) for table in table_references(tokens))
+        return "`" in statement.script and any(_has_backtick(table.parts) for table in statement.tables)
 
     async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
         tokens, edits = statement.tokens, []
@@ -41,7 +40,7 @@ class Storages:
                     continue
                 _require_plain_read(tokens, table, storage)
                 if (storage.id, path) not in files:
-                    files[storage.id, path] = await _hide(scope, storage, path)
+                    files[storage.id, path] = await _hide(scope, storage, path, tokens)
             except SqlError as error:
                 error.position = start + 1
                 raise
@@ -90,9 +89,10 @@ def _require_plain_read(tokens: Sequence[Token], table: Reference, storage: Stor
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "AT needs an attached table", "Use ATTACH TABLE first.")
 
 
-async def _hide(scope: Scope, storage: Storage, path: str) -> str:
+async def _hide(scope: Scope, storage: Storage, path: str, tokens: Sequence[Token]) -> str:
     """Hidden tables never change, so a file whose columns have changed gets a new one."""
-    source, snapshot = await storages.read_table(Context(scope.caller, scope.catalog), storage, path)
+    words = [token.value for token in tokens if token.is_name]
+    source, snapshot = await storages.read_table(Context(scope.caller, scope.catalog), storage, path, words)
     shape = [(column.id, column.name, column.oid, column.typmod) for column in snapshot.columns]
     relative = source.location.url.removeprefix(storage.root.url)
     name = hidden.name_for(_label(storage, path), storage.id, relative, source.format, shape)

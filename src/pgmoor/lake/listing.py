@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
+from pgmoor.storage.remote import resolve
 from pgmoor.storage.store import Store
 
 _MAGIC = re.compile(r"[*?[]")
@@ -51,6 +52,15 @@ class Listing:
             chosen = self._choose([each.path for each in objects])
             found = [each for each in objects if each.path in chosen]
         return [Entry(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
+
+    def relative(self, entry: Entry) -> str:
+        """The path below the folder, or below the last one that a glob spells out. A lone file's is its name."""
+        if not self.location.is_local:
+            return resolve(entry.path)[1].path or self.location.path.rpartition("/")[2]
+        root = self.location.url.rstrip("/")
+        while not entry.path.startswith(f"{root}/") and root:
+            root = root.rpartition("/")[0]
+        return entry.path[len(root) + 1 :]
 
     def _choose(self, paths: list[str]) -> set[str]:
         exact = "/".join(self._pattern)
@@ -115,7 +125,7 @@ def _refuse_table(folder: str, child: str) -> None:
     if kind := _TABLE_MARKERS.get(child) or (child.endswith(".metadata.json") and "Iceberg"):
         raise SqlError(
             SqlState.FEATURE_NOT_SUPPORTED,
-            f'"{folder}" belongs to a table in the {kind} format, and cannot be read as plain Parquet',
+            f'"{folder}" belongs to a table in the {kind} format, and cannot be read as plain files',
             "Its Parquet files may hold deleted rows. To read them anyway, name them with a glob.",
         )
 

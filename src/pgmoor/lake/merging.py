@@ -1,7 +1,7 @@
 """One set of columns for files that carry no column ids and may disagree. Columns match by name."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pgmoor import pgtypes
@@ -21,27 +21,28 @@ class _Sighting(NamedTuple):
 
 def merge(examples: Mapping[Fields, str]) -> tuple[tuple[Column, ...], dict[Fields, Layout]]:
     """The union of the schemas, each given with the path of a file that has it."""
-    # Case tells columns apart only where one file uses it so.
-    cased = {
-        name
-        for fields in examples
-        for name, count in Counter(map(fold, {field.name for field in fields})).items()
-        if count > 1
-    }
     sightings: dict[str, list[_Sighting]] = {}
     layouts = {}
-    for fields, path in examples.items():
-        seen: Counter[str] = Counter()
-        positions = {}
-        for position, field in enumerate(fields):
-            name = field.name if fold(field.name) in cased else fold(field.name)
-            column_id = id_from_name(name, seen[name])
-            seen[name] += 1
-            positions[column_id] = position
+    all_ids = column_ids([[field.name for field in fields] for fields in examples])
+    for (fields, path), ids in zip(examples.items(), all_ids, strict=True):
+        for column_id, field in zip(ids, fields, strict=True):
             sightings.setdefault(column_id, []).append(_Sighting(field, path))
-        layouts[fields] = Layout(fields, positions)
+        layouts[fields] = Layout(fields, {column_id: position for position, column_id in enumerate(ids)})
     names = column_names([found[0].field.name for found in sightings.values()])
     return tuple(map(_column, sightings, names, sightings.values())), layouts
+
+
+def column_ids(files: Sequence[Sequence[str]]) -> list[list[str]]:
+    """For each file's names. Case tells columns apart only where one file uses it so."""
+    cased = {name for names in files for name, count in Counter(map(fold, set(names))).items() if count > 1}
+    ids: list[list[str]] = []
+    for names in files:
+        seen: Counter[str] = Counter()
+        ids.append([])
+        for name in (name if fold(name) in cased else fold(name) for name in names):
+            ids[-1].append(id_from_name(name, seen[name]))
+            seen[name] += 1
+    return ids
 
 
 def _column(column_id: str, name: str, sightings: list[_Sighting]) -> Column:
@@ -56,6 +57,8 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
     merged, witness = None, ""
     for field, path in sightings:
         if isinstance(field.type, Unreadable):
+            if field.type.hint:
+                raise SqlError(SqlState.DATA_EXCEPTION, field.type.reason, field.type.hint)
             message = f'column "{name}" of "{path}" cannot be read: {field.type.reason}'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
         if not (shown := shown_as(field.type)):

@@ -63,6 +63,7 @@ class Encoded:
 @dataclass(frozen=True)
 class Unreadable:
     reason: str
+    hint: str | None = None  # with one, the reason is a whole message
 
 
 Stored = Scalar | Null | Variant | List | Struct | Map | Encoded | Unreadable

@@ -1,0 +1,99 @@
+"""JSON and JSON Lines: one row for each object, and one column for each of their keys.
+
+DuckDB's parser turns a number with a fraction into a double. So wherever its digits matter, it is first rewritten as
+a string that begins with NUL, which PostgreSQL's own strings cannot hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyConnection
+
+from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.text.spellings import date_kind, plain_kind
+from pgmoor.lake.text.survey import (
+    MAX_ROW_BYTES,
+    VALUE,
+    Reading,
+    Survey,
+    TextFile,
+    check_width,
+    excerpt,
+    line_of,
+    tally,
+)
+from pgmoor.sql.quoting import duck_literal
+
+_MARK = r'"\u0000'
+# Each match runs from one number to the next. A last one is added, so that none can start inside a string.
+_NUMBER = r'((?:[^"0-9-]|"(?:[^"\\]|\\.)*"|-[A-Za-z])*)(-?[0-9][0-9.eE+-]*)'
+_MARKED = rf"""regexp_replace('[' || json || ',0]', '{_NUMBER}', '\1"\\u0000\2"', 'g')"""
+_FAULTS = {
+    "scalar": ("has a record that is not an object", 'Each record must look like {"column": value}.'),
+    "repeated": ("has a key twice in one record", "Keep one of them."),
+    "nul": ("has a string that begins with \\u0000", "PostgreSQL cannot store that character. Remove it."),
+}
+
+
+def as_json(value: str) -> str:
+    """A member, with its numbers as they were written."""
+    return rf"""nullif(regexp_replace(CAST({value} AS VARCHAR), '"\\u0000([^"]*)"', '\1', 'g'), 'null')"""
+
+
+def as_text(value: str) -> str:
+    return f"ltrim(json_extract_string({value}, '$'), chr(0))"
+
+
+@dataclass(frozen=True)
+class Records:
+    compression: str
+    keys: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> str:
+        return (
+            f"format = 'auto', compression = '{self.compression.replace('none', 'uncompressed')}',"
+            f" maximum_object_size = {MAX_ROW_BYTES}, hive_partitioning = false"
+        )
+
+    def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
+        record, root = (_MARKED, "/0") if any(each.verbatim for _, each, _ in readings) else ("json", "")
+        keys = [self.keys[at].replace("~", "~0").replace("/", "~1") for at, _, _ in readings]
+        pointers = ", ".join(duck_literal(f"{root}/{key}") for key in keys)
+        members = f", json_extract({record}, [{pointers}]) AS members" if readings else ""
+        targets = "".join(
+            f", {each.template.replace(VALUE, f'members[{number}]')} AS c{name}"
+            for number, (_, each, name) in enumerate(readings, 1)
+        )
+        source = f"SELECT file_index{members} FROM read_json_objects("
+        return f"(SELECT file_index{targets} FROM ({source}", f", {self.arguments})))"
+
+
+def survey(connection: DuckDBPyConnection, file: TextFile, options: ReadOptions) -> Survey | None:
+    source = f"read_json_objects({file.sql}, {Records(file.compression).arguments})"
+    records = f"SELECT json, row_number() OVER () AS number, json_keys(json) AS keys FROM {source}"
+    fault = f"""CASE WHEN NOT starts_with(json, '{{') THEN 'scalar' WHEN contains(json, '{_MARK}') THEN 'nul'
+        WHEN list_unique(keys) < len(keys) THEN 'repeated' END"""
+    # One more member, whose key is NULL, stands for the record itself.
+    members = f"""SELECT unnest(list_append(keys, NULL)) AS key, unnest(json_extract({_MARKED}, '$[0].*')) AS member,
+        (number, unnest(range(len(keys) + 1))) AS place, fault,
+        CASE WHEN fault IS NOT NULL THEN json[:80] END AS start FROM (SELECT *, {fault} AS fault FROM ({records}))"""
+    kind = f"""CASE WHEN key IS NULL THEN coalesce(fault, 'record') WHEN member IS NULL OR member = 'null' THEN 'null'
+        WHEN starts_with(member, '{_MARK}') THEN
+            CASE WHEN contains(lower(value), 'e') THEN 'float' ELSE {plain_kind("value")} END
+        WHEN starts_with(member, '"') THEN {date_kind("value", options.date_format)}
+        WHEN member IN ('true', 'false') THEN 'boolean'
+        WHEN member[1] IN ('[', '{{') THEN 'nested' ELSE 'special' END"""
+    value = f"CASE WHEN key IS NULL THEN start WHEN starts_with(member, '\"') THEN {as_text('member')} END"
+    values = f"SELECT key, place, fault, CAST(member AS VARCHAR) AS member, {value} AS value FROM ({members})"
+    seen = tally(connection, f"SELECT key, place, value, {kind} AS kind FROM ({values})", "place")
+    whole = seen.pop(None, ())
+    check_width(file, len(seen))
+    for each in whole:
+        if each.kind in _FAULTS:
+            problem, hint = _FAULTS[each.kind]
+            line = line_of(connection, file, each.example) if len(each.example) < 80 else None
+            raise file.error(line, f"{problem}: {excerpt(each.example)}", hint)
+    if not whole:
+        return None
+    return Survey(file, Records(file.compression, tuple(seen)), whole[0].total, tuple(seen.items()), ".")

@@ -1,0 +1,147 @@
+"""DuckDB expressions that tell what kind of value a text spells, and read it.
+
+The kinds of number are `integer`, `float`, `point` and `comma` after their decimal mark, and `point?` and `comma?` for
+1.234 and 1,234, whose mark may instead group thousands. A date's kind is the order of its day and month (`fixed`,
+`dmy`, `mdy`, `either`, or `short` for a year of two digits), a space, and `date`, `timestamp` or `timestamptz`.
+"""
+
+from pgmoor.sql.quoting import duck_literal
+
+_SPACES = " \u00a0\u202f"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
+_ZONE = r"(?:Z|UTC|[+-](?:0\d|1[0-5])(?::?[0-5]\d)?)"
+_TIME = rf"(?i)(?:T|,? +)({_CLOCK})[{_SPACES}]?([AP]M)? ?({_ZONE})?$"
+_ISO_DAY = r"\d{4}-\d\d-\d\d"
+_ISO = rf"{_ISO_DAY}(?:[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{{1,6}})?)?"
+_NUMERIC_DAY = r"\d{1,2}(?:/\d{1,2}/|-\d{1,2}-|\. ?\d{1,2}\. ?)\d{4}"
+_NAMED_DAY = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:\d{1,2}\.?[- /][A-Za-z]{3,9}\.?|[A-Za-z]{3,9}\.?[- ]\d{1,2}),?[- /]\d{4}"
+)
+_SHORT_DAY = r"\d{1,2}/\d{1,2}/\d\d|\d\d\.\d\d\.\d\d|\d{1,2}[- ][A-Za-z]{3}[- ]\d\d"
+# A quick first look, which most text fails within a few characters.
+_NUMBER_OR_DATE = (
+    r"(?i)[^a-z]*(?:[a-z]{3,9}[-./ ])?[^a-z]*\d(?:[et][^a-z]+)?[^a-z]?(?:[ap]m[^a-z]*)?(?:z|utc)?|-inf|-infinity"
+)
+_FIXED = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}
+_SHORT = ["%d %m %y", "%m %d %y", "%d %b %y"]
+_FIELDS = {"YYYY": "%Y", "YY": "%y", "MONTH": "%B", "MON": "%b", "MM": "%m", "DD": "%d"}
+
+
+def trimmed(value: str) -> str:
+    return f"trim({value})"  # of every Unicode space
+
+
+def _matches(value: str, pattern: str) -> str:
+    return f"regexp_full_match({value}, {duck_literal(pattern)})"
+
+
+def _number_pattern(mark: str, grouping: str) -> str:
+    whole = rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{grouping}'’{_SPACES}]\d{{3}})+)"
+    return rf"[-−]?(?:{whole}(?:[{mark}]\d+)?|[{mark}]\d+)"
+
+
+def cell_kind(value: str, date_format: str | None) -> str:
+    """For a trimmed cell. The commonest kinds come first. Leading zeros and a plus sign make text."""
+    given = f"WHEN {_day(value, date_format)} IS NOT NULL THEN {date_kind(value, date_format)}" if date_format else ""
+    exponent = r"-?(?:0|[1-9]\d*)(?:\.\d+[eE][+-]?|[eE][+-])\d{1,3}"
+    return f"""CASE WHEN {value} IS NULL OR {value} = '' THEN 'null' {given}
+        WHEN {_matches(value, r"0|-?[1-9][0-9]{0,17}")} THEN 'integer'
+        WHEN NOT {_matches(value, _NUMBER_OR_DATE)} THEN
+            CASE WHEN strlen({value}) > 8 THEN 'text' WHEN lower({value}) IN ('true', 'false') THEN 'boolean'
+            WHEN {value} IN ('NaN', 'nan', 'Infinity', 'inf', 'Inf') THEN 'special' ELSE 'text' END
+        WHEN {_matches(value, r"[-−]?[1-9][0-9]{0,2}[.,][0-9]{3}")}
+            THEN CASE WHEN contains({value}, '.') THEN 'point?' ELSE 'comma?' END
+        WHEN {_matches(value, _number_pattern(".", ","))} THEN {plain_kind(value)}
+        WHEN {_matches(value, _number_pattern(",", "."))} THEN 'comma'
+        WHEN {value} IN ('-Infinity', '-inf', '-Inf') THEN 'special'
+        WHEN {_matches(value, exponent)} THEN 'float'
+        WHEN {_matches(value, "(?:[01][0-9]|2[0-3]|[0-9]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{1,6})?")} THEN 'time'
+        ELSE {date_kind(value, date_format)} END"""
+
+
+def plain_kind(number: str) -> str:
+    return f"""CASE WHEN contains({number}, '.') OR contains({number}, ',') THEN 'point'
+        WHEN TRY_CAST({digits(number, ".")} AS BIGINT) IS NULL THEN 'long' ELSE 'whole' END"""
+
+
+def survives_float(number: str) -> str:
+    """Whether a double gives back the same significant digits."""
+
+    def significant(text: str) -> str:
+        return f"trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0')"
+
+    printed = f"CAST(TRY_CAST({number} AS DOUBLE) AS VARCHAR)"
+    return f"coalesce({significant(number)} = {significant(printed)}, false)"
+
+
+def digits(number: str, mark: str) -> str:
+    """As PostgreSQL spells it."""
+    bare = f"translate({number}, '−{mark}{'.' if mark == ',' else ','}''’{_SPACES}', '-.')"
+    return rf"regexp_replace({bare}, '^(-?)[.]', '\10.')"
+
+
+def date_kind(value: str, date_format: str | None) -> str:
+    """'text' for what is no date."""
+    day, dmy, mdy = _day_text(value), *(_parsed(value, [order]) for order in _ORDERS.values())
+    order = f"""CASE WHEN {_matches(day, _NAMED_DAY)} AND {_parsed(value, _FIXED)} IS NOT NULL THEN 'fixed'
+        WHEN {_matches(day, _NUMERIC_DAY)} THEN CASE WHEN {dmy} = {mdy} THEN 'fixed' WHEN {dmy} <> {mdy} THEN 'either'
+            WHEN {dmy} IS NOT NULL THEN 'dmy' WHEN {mdy} IS NOT NULL THEN 'mdy' END
+        WHEN {_matches(day, _SHORT_DAY)} AND {_parsed(value, _SHORT)} IS NOT NULL THEN 'short' END"""
+    if date_format:
+        order = f"CASE WHEN {_day(value, date_format)} IS NOT NULL THEN 'fixed' END"
+    clock = f"""CASE WHEN {day} = {value} THEN ' date' WHEN {_clock(value)} IS NULL THEN NULL
+        WHEN {_time_part(value, 3)} = '' THEN ' timestamp' ELSE ' timestamptz' END"""
+    iso = (
+        ""
+        if date_format
+        else f"""WHEN {_matches(value, _ISO)} AND {value} >= '0001' THEN
+        CASE WHEN TRY_CAST({value} AS TIMESTAMP) IS NULL THEN 'text'
+        WHEN strlen({value}) = 10 THEN 'iso date' ELSE 'iso timestamp' END"""
+    )
+    return f"""CASE {iso} WHEN strlen({value}) NOT BETWEEN 6 AND 50 OR starts_with({value}, '0000')
+        OR NOT {_matches(value, "(?:[0-9]|[A-Za-z]{3,9}[-. /]+[0-9]).*")} THEN 'text'
+        ELSE coalesce({order} || {clock}, 'text') END"""
+
+
+def moment(value: str, engine_type: str, order: str, date_format: str | None) -> str:
+    """A value whose kind is a date's, as a DATE, TIMESTAMP or TIMESTAMPTZ."""
+    numeric = f"WHEN {_matches(_day_text(value), _NUMERIC_DAY)} THEN {_parsed(value, [_ORDERS[order]])}"
+    day = _day(value, date_format) if date_format else f"CASE {numeric} ELSE {_parsed(value, _FIXED)} END"
+    if engine_type == "DATE":
+        return day
+    local = f"({day} + coalesce({_clock(value)}, TIME '00:00'))"
+    if engine_type == "TIMESTAMP":
+        return local
+    zone = f"regexp_replace({_time_part(value, 3)}, '(?i)Z|UTC', '+00')"
+    return f"CAST(CAST({local} AS VARCHAR) || {zone} AS TIMESTAMPTZ)"
+
+
+def _day_text(value: str) -> str:
+    return f"regexp_replace({value}, {duck_literal(_TIME)}, '')"
+
+
+def _parsed(value: str, formats: list[str]) -> str:
+    return f"CAST(try_strptime(regexp_replace({_day_text(value)}, '[-/., ]+', ' ', 'g'), {formats}) AS DATE)"
+
+
+def _day(value: str, date_format: str) -> str:
+    """By the user's format, or ISO's."""
+    for field, code in _FIELDS.items():
+        date_format = date_format.replace(field, code)
+    day = _day_text(value)
+    given = f"CAST(try_strptime({day}, {duck_literal(date_format)}) AS DATE)"
+    if "%Y" in date_format:  # which would take 24 for the year 24
+        given = f"CASE WHEN year({given}) >= 1000 THEN {given} END"
+    return f"coalesce({given}, CASE WHEN {_matches(day, _ISO_DAY)} THEN TRY_CAST({day} AS DATE) END)"
+
+
+def _time_part(value: str, group: int) -> str:
+    return f"regexp_extract({value}, {duck_literal(_TIME)}, {group})"
+
+
+def _clock(value: str) -> str:
+    """NULL if there is none, or no such time."""
+    time, half = f"TRY_CAST({_time_part(value, 1)} AS TIME)", f"upper({_time_part(value, 2)})"
+    return f"""CASE WHEN {half} = '' THEN {time} WHEN hour({time}) BETWEEN 1 AND 12
+        THEN {time} + to_hours(CASE WHEN ({half} = 'PM') = (hour({time}) = 12) THEN 0 ELSE 12 END) END"""
