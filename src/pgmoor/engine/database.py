@@ -42,6 +42,8 @@ class Database:
         )
         # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
         self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
+        # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
+        self._root.execute("SET GLOBAL parquet_use_page_index = false")
         self._clear_functions = functions.register(self._root)
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
