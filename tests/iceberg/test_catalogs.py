@@ -20,7 +20,7 @@ from pgmoor.errors import SqlError
 from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.storage.locations import parse
 
-DATA = pa.table({"id": [1, 2]})
+DATA = pa.table({"id": [1, 2]}, pa.schema([arrow_field(1, "id", pa.int64())]))
 
 
 def tables(db):
@@ -32,9 +32,9 @@ def total(db, name):
     return db.execute(f"SELECT sum(id) FROM {name}").fetchone()[0]
 
 
-def written(folder):
-    writer = Writer(folder, [field(1, "id", "long")])
-    writer.commit(writer.file(DATA.cast(pa.schema([arrow_field(1, "id", pa.int64())]))))
+def written(folder, location=None):
+    writer = Writer(folder, [field(1, "id", "long")], location=location)
+    writer.commit(writer.file(DATA))
     return writer
 
 
@@ -88,7 +88,8 @@ def test_rest(db, schema, seaweed):
     keys = {"aws_access_key_id": "key", "aws_secret_access_key": "hush"}
     Session().create_client("s3tables", "us-east-1", endpoint_url=endpoint, **keys).create_table_bucket(name="lake")
     s3 = {"s3.endpoint": endpoint, "s3.region": "us-east-1", "s3.access-key-id": "key", "s3.secret-access-key": "hush"}
-    catalog = RestCatalog("test", uri=uri, warehouse="s3://lake", credential="key:hush", **s3)
+    login = {"oauth2-server-uri": f"{uri}/v1/oauth/tokens"}
+    catalog = RestCatalog("test", uri=uri, warehouse="s3://lake", credential="key:hush", **s3, **login)
     catalog.create_namespace("sales")
     (table := catalog.create_table("sales.orders", DATA.schema)).append(DATA)
     options = f"URI = '{uri}' WAREHOUSE = 's3://lake' ENDPOINT_URL = '{endpoint}' REGION = 'us-east-1'"
@@ -134,20 +135,21 @@ def test_a_catalog_chooses_no_address_and_no_local_file(s3, tmp_path, schema):
     assert not strays
 
 
-def test_glue(db, s3, schema):
-    from pyiceberg.catalog.glue import GlueCatalog
+def test_glue(db, s3, schema, tmp_path):
+    glue, writer = s3.client("glue"), written(tmp_path, s3.url(schema))
 
-    glue = s3.client("glue")
-    keys = {"s3.access-key-id": s3.key_id, "s3.secret-access-key": s3.secret}
-    settings = keys | {"s3.endpoint": s3.endpoint, "s3.region": "us-east-1", "warehouse": s3.url(schema)}
-    catalog = GlueCatalog("test", client=glue, **settings, **{"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"})
-    catalog.create_namespace(schema)
-    (table := catalog.create_table(f"{schema}.orders", DATA.schema)).append(DATA)
+    def publish():
+        url = f"{s3.upload(tmp_path, schema)}/metadata/v{writer.version}.metadata.json"
+        return {"Name": "orders", "Parameters": {"table_type": "ICEBERG", "metadata_location": url}}
+
+    glue.create_database(DatabaseInput={"Name": schema})
+    glue.create_table(DatabaseName=schema, TableInput=publish())
     glue.create_table(DatabaseName=schema, TableInput={"Name": "hive"})
     options = f"CATALOG_TYPE = 'glue' URI = '{s3.endpoint}' {s3.connection}"
     db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {options}")
     db.execute(f"IMPORT FOREIGN SCHEMA {schema} FROM SERVER {schema} INTO {schema}")
-    table.append(DATA)
+    writer.commit(writer.file(DATA))
+    glue.update_table(DatabaseName=schema, TableInput=publish())
     assert (tables(db), total(db, "orders")) == (["orders"], 6)
     with pytest.raises(psycopg.errors.UndefinedTable):
         db.execute(f"ATTACH TABLE t 'iceberg://{schema}/hive' CONNECTION = ({options})")

@@ -7,6 +7,8 @@ import pytest
 from support import SHARED
 from support.oracle import answer, unordered
 
+from pgmoor.sql.quoting import identifier
+
 ROOT = Path(os.environ.get("PGMOOR_ICEBERG_TABLES", SHARED / "fixtures" / "iceberg"))
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{ROOT} is absent"))
 TABLES = sorted(path.parent for path in ROOT.rglob("expected.parquet"))
@@ -16,7 +18,11 @@ TABLES = sorted(path.parent for path in ROOT.rglob("expected.parquet"))
 def test_table_gives_its_expected_values(db, direct, folder):
     db.execute(f"ATTACH TABLE lake '{folder}'")
     db.execute(f"ATTACH TABLE expected '{folder}/expected.parquet'")
-    db.execute("CREATE TABLE plain AS SELECT * FROM expected")
+    names = [column.name for column in db.execute("SELECT * FROM lake LIMIT 0").description]  # DuckDB renames clashes
+    db.execute(f"CREATE TABLE plain ({', '.join(map(identifier, names))}) AS SELECT * FROM expected")
+    if "equality_delete_cross_partition" in folder.parts:
+        # DuckDB 1.5.5 deletes across partitions. The specification keeps this row, as does that table's own test.
+        db.execute("INSERT INTO plain VALUES (1, 100, 'p1-k100')")
 
     def check(template, params=None, connection=db):
         wanted = unordered(answer(direct, template.format("plain"), params))
@@ -27,7 +33,7 @@ def test_table_gives_its_expected_values(db, direct, folder):
         check("SELECT * FROM {}", connection=connection)
         check("SELECT count(*) FROM {}", connection=connection)
     for column in direct.execute("SELECT * FROM plain").description:
-        name = f'"{column.name}"'
+        name = identifier(column.name)
         check(f"SELECT * FROM {{}} WHERE {name} IS NULL")
         check(f"SELECT count(*) FROM {{}} WHERE {name} IS NOT NULL")
         found = direct.execute(

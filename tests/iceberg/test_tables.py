@@ -30,7 +30,7 @@ def rows(db, sql):
 
 def test_columns_and_members_follow_their_ids(db, catalog):
     point = {"a": 1, "b": "x", "c": 0.5}
-    data = pa.Table.from_pylist([{"n": 1, "old": "gone", "s": point, "l": [point, None]}, {"n": 2}])
+    data = pa.Table.from_pylist([{"n": 1, "old": "gone", "s": point, "l": [point, None]}, {"n": 2, "l": []}])
     data = data.cast(data.schema.set(0, pa.field("n", pa.int32())))
     table = catalog.create_table("sales.t", data.schema)
     table.append(data)
@@ -42,7 +42,7 @@ def test_columns_and_members_follow_their_ids(db, catalog):
         update.rename_column("n", "Wide").add_column("old", types.StringType()).add_column(("s", "b"), types.LongType())
     assert rows(db, "SELECT wide, old, s, l FROM t ORDER BY 1") == [
         (1, None, {"z": 1, "b": None, "c": 0.5}, [{"b": "x", "c": 0.5}, None]),
-        (2, None, None, None),
+        (2, None, None, []),
     ]
     assert rows(db, "SELECT wide FROM t WHERE wide > 1") == [(2,)]
 

@@ -46,14 +46,14 @@ def _entry_schema(width):
 class Writer:
     """Spec 0 has no partitions. Spec 1 has `partitions`, as (source id, transform), and is used if values are given."""
 
-    def __init__(self, folder, fields, partitions=(), codec="deflate"):
+    def __init__(self, folder, fields, partitions=(), codec="deflate", location=None):
         self.folder, self.codec = Path(folder), codec
         for name in ("data", "metadata"):
             (self.folder / name).mkdir(parents=True)
         spec = [{"source-id": id, "transform": transform} for id, transform in partitions]
         self.metadata = {
             "format-version": 3,
-            "location": str(folder),
+            "location": location or str(folder),
             "partition-specs": [{"spec-id": 0, "fields": []}, {"spec-id": 1, "fields": spec}],
             **{"schemas": [], "snapshots": [], "properties": {}},
         }
@@ -68,9 +68,12 @@ class Writer:
     def _new(self, folder, suffix):
         return self.folder / folder / f"{uuid.uuid4()}.{suffix}"
 
+    def _recorded(self, path):
+        return str(path).replace(str(self.folder), self.metadata["location"])
+
     def entry(self, path, rows, size=1, partition=(), **more):
         values = {f"p{n}": value for n, value in enumerate(partition)}
-        entry = {"content": 0, "file_path": str(path), "file_format": "PARQUET", "partition": values}
+        entry = {"content": 0, "file_path": self._recorded(path), "file_format": "PARQUET", "partition": values}
         return entry | {"record_count": rows, "file_size_in_bytes": size} | more
 
     def file(self, table, **more):
@@ -91,7 +94,7 @@ class Writer:
     def _avro(self, schema, records):
         with open(path := self._new("metadata", "avro"), "wb") as file:
             fastavro.writer(file, schema, records, self.codec)
-        return str(path)
+        return self._recorded(path)
 
     def commit(self, *entries):
         snapshots = self.metadata["snapshots"]

@@ -198,12 +198,12 @@ def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, st
 def _check_catalog(options: dict[str, str]) -> None:
     kind = options["catalog_type"] = options.get("catalog_type", "rest").lower()
     if kind not in ("rest", "glue", "sql"):
-        raise _invalid("catalog_type must be rest, glue or sql", "Attach the tables of other catalogs by their folders.")
+        raise _invalid("catalog_type must be rest, glue or sql", "Attach other catalogs' tables by their folders.")
     if (needed := "region" if kind == "glue" else "uri") not in options:
         raise _invalid(f"a {kind} catalog needs the connection parameter {needed}", f"Add {needed.upper()} = '...'.")
     for name in ("uri", "oauth2_server_uri"):
         if kind != "sql" and name in options and not _ENDPOINT.fullmatch(options[name]):
-            raise _invalid(f"{name} is not a valid address", "Write https://host[:port][/path], with no login or query.")
+            raise _invalid(f"{name} is not a valid address", "Write https://host[:port]/path, with no login or query.")
 
 
 def _check_values(scheme: str, options: dict[str, str]) -> None:

@@ -21,7 +21,7 @@ class Manifest(NamedTuple):
     path: str
     sequence: int = 0
     spec: int | None = None
-    count: int | None = None  # of its live entries
+    live: int | None = None  # how many of its entries are
 
 
 @dataclass(eq=False, slots=True)
@@ -106,8 +106,8 @@ def _entries(manifest: Manifest, data: bytes, metadata: Metadata, paths: Paths) 
         reader = _open(url, data)
         spec = json.loads(reader.metadata.get("partition-spec-id", "0")) if manifest.spec is None else manifest.spec
         entries = [*_live(reader, manifest, spec, metadata.specs[spec], paths)]
-        if len(entries) < (manifest.count or 0):  # Avro has no end mark
-            raise ValueError(f"it lists {len(entries)} files, and its manifest list counts {manifest.count}")
+        if len(entries) < (manifest.live or 0):  # Avro has no end mark
+            raise ValueError(f"it lists {len(entries)} files, and its manifest list counts {manifest.live}")
         return entries
 
 
@@ -127,7 +127,8 @@ def _live(
             raise _encrypted(paths.store.url(path))
         if content not in (DATA, POSITION_DELETES, EQUALITY_DELETES):
             raise unsupported(f'"{paths.store.url(path)}" has Iceberg\'s content type {content}', "Upgrade pgmoor.")
-        if len(values := file["partition"].values()) != len(spec):
+        values = (file.get("partition") or {}).values()  # BigQuery leaves an empty one out
+        if len(values) != len(spec):
             raise ValueError("a partition does not match its spec")
         size, keys = int(file["file_size_in_bytes"]), tuple(sorted(file.get("equality_ids") or ()))
         if content == EQUALITY_DELETES and not keys:

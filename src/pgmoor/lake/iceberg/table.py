@@ -110,8 +110,8 @@ class IcebergTable:
                 entry.rows,
                 projection.listed,
                 FileStatistics(entry, projection.nodes),
-                deleted=deletes and deletes.by_position(entry),
-                superseded=deletes and deletes.by_key(entry),
+                deleted=deletes.by_position(entry) if deletes else None,
+                superseded=deletes.by_key(entry) if deletes else None,
             )
 
         data = [entry for entry in entries if entry.content == DATA]
