@@ -83,7 +83,8 @@ def test_unused_names_go_but_not_one_that_is_being_stored(moor, db, direct, sche
     def names():
         return {name for (name,) in direct.execute("SELECT name FROM pgmoor.alias_names")}
 
-    db.execute(f"CREATE TABLE x AS SELECT 1; CREATE ROLE {schema}; CREATE ALIAS orphan FOR x AS USER '{schema}'")
+    db.execute(f"CREATE TABLE x AS SELECT 1; CREATE ROLE {schema}")
+    db.execute(f"CREATE ALIAS orphan FOR x AS USER '{schema}'")
     db.execute("CREATE ALIAS pending FOR x")
     with db.transaction():
         db.execute("DROP ALIAS pending; CREATE ALIAS uncommitted FOR x")

@@ -71,6 +71,7 @@ class AliasNames:
             async with self._service.connection() as connection, connection.transaction():
                 await connection.execute(f"{_LOCK}; NOTIFY pgmoor_aliases")
                 [(number,)] = await (await connection.execute(_ANNOUNCE, [name])).fetchall()
+        self._roles = None  # its owner may come and go between two looks at the roles
         deadline = asyncio.get_running_loop().time() + _WAIT_SECONDS
         while await self._service.fetch(_BEHIND, number):
             if asyncio.get_running_loop().time() > deadline:
@@ -83,10 +84,10 @@ class AliasNames:
         roles = await self._service.fetch(_ROLES)
         if not roles or roles == self._roles:
             return
+        self._roles = roles
         for kind in ("table", "storage"):
             await self._service.fetch(_MEND_OWNERS.format(table=f"pgmoor.{kind}_aliases"))
         await self._service.fetch(f"{_LOCK}; {_FORGET}")
-        self._roles = roles
 
     async def listen(self, conninfo: str) -> None:
         while True:
