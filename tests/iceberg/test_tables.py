@@ -63,7 +63,7 @@ def test_snapshots_branches_tags_and_rollback(db, catalog):
         rows(db, "SELECT * FROM t AT (TAG => 'v1')") == rows(db, f"SELECT * FROM t AT (SNAPSHOT => {first})") == [(1,)]
     )
     assert rows(db, "SELECT * FROM t AT (BRANCH => 'audit') ORDER BY 1") == [(1, None), (3, None)]
-    assert rows(db, "SELECT count(*) FROM pgmoor.snapshots('t')") == [(2,)]
+    assert rows(db, "SELECT is_current FROM pgmoor.snapshots('t')") == [(True,), (False,)]
     table.manage_snapshots().rollback_to_snapshot(first).commit()
     assert rows(db, "SELECT id FROM t") == [(1,)]
     then = f"to_timestamp({second.timestamp_ms + 1} / 1000.0)"

@@ -16,7 +16,8 @@ def snapshots(table: Table, current: Snapshot) -> list[dict[str, object]]:
         if error.sqlstate != SqlState.WRONG_OBJECT_TYPE:
             raise
         history = [Version(current.version, None, None, {})]
-    return [{**vars(each), "current": each.id == current.version} for each in history]
+    now = current.version.partition("+")[0]  # Iceberg appends a schema that is newer than the snapshot
+    return [{**vars(each), "current": each.id == now} for each in history]
 
 
 def files(snapshot: Snapshot, columns: Sequence[Column]) -> list[dict[str, object]]:
@@ -33,7 +34,9 @@ def files(snapshot: Snapshot, columns: Sequence[Column]) -> list[dict[str, objec
     ]
 
 
-def _deleted(file: DataFile) -> int:
+def _deleted(file: DataFile) -> int | None:
+    if file.superseded:  # only reading the file would tell
+        return None
     if not file.deleted:
         return 0
     return len(file.deleted.positions) if file.deleted.count is None else file.deleted.count
