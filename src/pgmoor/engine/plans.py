@@ -57,6 +57,8 @@ class _Explainer:
     def _root(self, sql: str, analyze: bool) -> _Node:
         options = "ANALYZE, FORMAT JSON" if analyze else "FORMAT JSON"
         document = json.loads(self.connection.execute(f"EXPLAIN ({options}) {sql}").fetchall()[0][1])
+        if analyze and "operator" not in document:  # answered from the files' statistics, so nothing was profiled
+            return self._root(sql, False)
         node: _Node = document["operator"][0] if analyze else document[0]
         while node["name"] in _WRAPPERS:
             node = node["children"][0]
