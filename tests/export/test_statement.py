@@ -5,8 +5,10 @@ from decimal import Decimal
 
 import psutil
 import psycopg
+import pyarrow as pa
 import pytest
 from support.exported import read_back
+from support.lake import write
 from support.oracle import answer, level
 from support.servers import fresh_name, wait_until
 
@@ -74,6 +76,29 @@ def test_csv_is_postgresqls_own(db, direct, tmp_path):
     db.execute(f"COPY typed TO 'file://{tmp_path}/out.csv' (DELIMITER ';')")
     with direct.cursor().copy("COPY typed TO STDOUT (FORMAT csv, HEADER, DELIMITER ';')") as copy:
         assert (tmp_path / "out.csv").read_bytes() == b"".join(copy)
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_partition_values_attach_again(db, tmp_path, format):
+    query = "SELECT n::int, k FROM unnest(ARRAY['', NULL, 'NULL', 'a/b=%41 é', '..']) WITH ORDINALITY t(k, n)"
+    db.execute(f"COPY ({query}) TO '{tmp_path}/out' (FORMAT {format}, PARTITION_BY (k))")
+    db.execute(f"ATTACH TABLE again '{tmp_path}/out'")
+    assert db.execute("SELECT n, k FROM again ORDER BY n").fetchall() == db.execute(query).fetchall()
+
+
+def test_engine_values_that_need_care(db, tmp_path):
+    times = pa.array([0, 2**31 - 1], pa.int32()).cast(pa.date32())
+    db.execute(f"ATTACH TABLE lake '{write(tmp_path / 'lake.parquet', {'i': [1, 2], 'day': times})}'")
+    copy = f"COPY ({{}}) TO '{tmp_path}/out' (FORMAT parquet, MODE overwrite)"
+    assert 'column "day" holds an infinite date' in refusal(db, copy.format("TABLE lake"))[1]
+    assert refusal(db, copy.format("DELETE FROM lake RETURNING *"))[0] == "25006"
+    query = "SELECT i, NULL::date AS nothing, interval '1 mon 2 s' AS span, i / 3.0 AS third FROM lake"
+    db.execute(copy.format(query))
+    expected = db.execute(f"SELECT i, nothing, span::text, third FROM ({query}) q ORDER BY 1").fetchall()
+    assert read_back("parquet", tmp_path / "out") == expected
+    db.execute("SET statement_timeout = 1000")
+    assert refusal(db, copy.format("SELECT generate_series(1, 2000000000)"))[0] == "57014"
+    assert read_back("parquet", tmp_path / "out") == expected
 
 
 def test_postgresqls_own_copy_is_left_alone(db, direct):

@@ -24,7 +24,7 @@ _INTERRUPT_SECONDS = 0.005
 _SPOILERS = (SqlState.INTERNAL_ERROR, SqlState.OUT_OF_MEMORY)  # these can leave DuckDB invalid or bloated
 
 
-class _WithoutPandas:
+class WithoutPandas:
     """PyArrow and DuckDB import pandas if they find it, which would slow and swell every worker."""
 
     @staticmethod
@@ -77,7 +77,7 @@ class _Worker:
 
 def main(descriptor: str, spill: str, memory_limit: str, cache_folder: str, cache_bytes: str) -> None:
     cache.configure(cache_folder, int(cache_bytes))
-    sys.meta_path.insert(0, _WithoutPandas)
+    sys.meta_path.insert(0, WithoutPandas)
     from pgmoor.engine.database import Database
 
     if sys.platform == "linux":  # when the machine runs out of memory, lose a query and not PostgreSQL

@@ -17,7 +17,7 @@ from pgmoor.export.target import Key, Target, Written
 
 _NULL: Final = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME: Final = 255
-_EXTENSIONS: Final = {"parquet": (".parquet", ".parq", ".pq"), "csv": (".csv", ".tsv", ".txt")}
+_EXTENSIONS: Final = {"parquet": (".parquet", ".parq", ".pq"), "csv": (".csv", ".tsv")}
 _TABLE_FOLDERS: Final = {"_delta_log", ".hoodie", "_ss"}
 
 

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, Final
 import pyarrow as pa
 
 from pgmoor.engine.channel import LENGTH_BYTES, frame
+from pgmoor.engine.worker import WithoutPandas
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns, receiving
 from pgmoor.export.destination import Destination, writing
@@ -22,7 +23,7 @@ from pgmoor.export.target import Target
 
 log = logging.getLogger(__name__)
 
-_GROUP_BYTES: Final = 48 << 20  # of rows in memory
+_GROUP_BYTES: Final = 32 << 20  # of rows in memory
 _GROUP_ROWS: Final = 1 << 20
 _SAMPLE_ROWS: Final = 100_000  # from which a numeric without a declared scale gets one
 _TARGETS: Final = {"iceberg": ("iceberg", "pyiceberg"), "delta": ("delta", "deltalake")}
@@ -98,6 +99,7 @@ class Conversation:
 def main() -> None:
     conversation = Conversation(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what a library prints must not pass for an answer
+    sys.meta_path.insert(0, WithoutPandas)
     try:
         conversation.run()
     except EOFError:
