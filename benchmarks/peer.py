@@ -4,8 +4,9 @@ import json
 import subprocess
 import sys
 import venv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ class Peer:
 
 
 @contextmanager
-def running_peer() -> Iterator[Peer]:
-    python = cached("-".join(["peer", VERSION, *_EXTENSIONS]), _install) / "bin" / "python"
+def running_peer(extensions: Sequence[str] = _EXTENSIONS) -> Iterator[Peer]:
+    python = cached("-".join(["peer", VERSION, *extensions]), partial(_install, extensions)) / "bin" / "python"
     command = [str(python), "-I", str(Path(__file__).with_name("peer_process.py"))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -45,8 +46,8 @@ def running_peer() -> Iterator[Peer]:
             process.kill()
 
 
-def _install(folder: Path) -> None:
+def _install(extensions: Sequence[str], folder: Path) -> None:
     venv.create(folder, with_pip=True, symlinks=True)
-    packages = [f"{name}=={VERSION}" for name in ["duckdb", *(f"duckdb-extension-{each}" for each in _EXTENSIONS)]]
+    packages = [f"{name}=={VERSION}" for name in ["duckdb", *(f"duckdb-extension-{each}" for each in extensions)]]
     pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, *packages], check=True, stdout=sys.stderr)

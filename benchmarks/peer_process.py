@@ -12,7 +12,7 @@ database = duckdb.connect(
     config={"memory_limit": "4GB", "autoinstall_known_extensions": False, "autoload_known_extensions": False}
 )
 database.execute("SET enable_progress_bar = false")
-for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
+for extension in sorted(Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension")):
     database.load_extension(str(extension))
 
 for line in sys.stdin:

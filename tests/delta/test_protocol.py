@@ -68,7 +68,7 @@ def test_renamed_dropped_and_added_columns(db, rows, log, mode):
 
 def test_widened_types(db, rows, log):
     cases = [
-        (pa.int8(), 7, "long", 7),
+        (pa.int8(), 7, "decimal(4,1)", Decimal("7.0")),
         (pa.int32(), 7, "double", 7.0),
         (pa.int64(), 7, "decimal(22,2)", Decimal("7.00")),
         (pa.float32(), 0.1, "double", 0.10000000149011612),

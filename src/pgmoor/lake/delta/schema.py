@@ -180,7 +180,7 @@ def as_written(node: Node, found: Stored, ids: Ids) -> Stored:
 def _widens(old: PgType, new: PgType) -> bool:
     if (old.oid, new.oid) in ((pg.DATE, pg.TIMESTAMP), (pg.JSON, pg.TEXT)) or common_type(old, new) == new:
         return True
-    return old.oid in pg.INTEGERS and new.oid in pg.INTEGERS  # a cast holds the value or raises an error
+    return old.oid in pg.INTEGERS and new.oid in {*pg.INTEGERS, pg.NUMERIC}  # a cast is exact, or raises an error
 
 
 def _struct(node: Node, found: Struct, ids: Ids) -> Stored:

@@ -48,7 +48,8 @@ def _key(value: Any, shown: PgType, outward: int) -> Key | None:
         if (pg.numeric_size(shown.typmod) or (0, 0))[0] <= _DOUBLE_DIGITS:
             return value
         # delta-rs passes decimals through a double, or through a 64-bit integer that saturates.
-        return value + outward * abs(value) * Decimal("1e-14") if abs(value) < 9e18 else None
+        size = Decimal(value).copy_abs()
+        return value + outward * size * Decimal("1e-14") if size < 9 * 10**18 else None
     if not isinstance(value, str):
         return None
     if oid == pg.TEXT:

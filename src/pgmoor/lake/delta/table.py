@@ -81,7 +81,7 @@ class DeltaTable:
     def _commit_info(self, commit: Object, data: bytes) -> Action:
         lines = b"\n".join(line for line in data.splitlines() if b'"commitInfo"' in line)
         with log.parsing(self._store.url(commit.path)):
-            found = next(filter(None, (action.get("commitInfo") for action in log.json_actions(lines))), {})
+            found: Action = next(filter(None, (action.get("commitInfo") for action in log.json_actions(lines))), {})
             return {key: found.get(key) for key in ("inCommitTimestamp", "operation", "engineInfo")}
 
     def _is_latest(self, loaded: _Loaded) -> bool:
