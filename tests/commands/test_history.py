@@ -193,7 +193,7 @@ def test_a_driver_that_keeps_descriptions_prepares_again(moor, schema, changes):
         ("SELECT * FROM t AT (SNAPSHOT => ^'ff')", "22023"),
         ("SELECT * FROM t AT (OFFSET => ^-1e9)", "22023"),
         ("SELECT * FROM t AT (TIMESTAMP => ^NULL)", "22023"),
-        ("SELECT * FROM t AT (^VERSION => 1)", "42601"),
+        ("SELECT * FROM t AT (^STREAM => 1)", "42601"),
         ("SELECT 'é' FROM t AT (OFFSET => 1 + ^nothing)", "42703"),
         ("SELECT * FROM ^pg_class AT (OFFSET => 0)", "42809"),
         ("SELECT * FROM t AT (OFFSET => 1e9), fuse_snapshot('default', 't') WHERE ^nothing", "42703"),

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from psycopg import errors
 from support.delta import Log, field, metadata, protocol, remove, struct_of
-from support.oracle import level
+from support.oracle import explain, level
 
 ID = field("id", "long")
 
@@ -34,6 +34,7 @@ def test_deletion_vectors(db, rows, log, storage):
     assert rows("SELECT row_count, deleted_rows FROM pgmoor.files('t')") == [(1, 0), (70_000, 69_999)]
     db.execute("RESET pgmoor.pushdown")
     assert level(db, "SELECT max(id) FROM t", analyze=True) == "full"
+    assert "DELETED_ROWS" in explain(db, "SELECT max(id) FROM t")
 
 
 def test_a_damaged_deletion_vector(db, log):

@@ -10,7 +10,6 @@ from pyroaring import BitMap
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
-from pgmoor.lake import masks
 from pgmoor.lake.parquet import ParquetTable
 from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.lake.snapshot import Column, Constant, Deleted
@@ -35,10 +34,8 @@ def described(folder, name, gone):
     return replace(plain, files=tuple(files), columns=(*plain.columns, Column("k", "k", pgtypes.INT4)))
 
 
-@pytest.mark.parametrize("limit", [masks.MAX_ROWS, 5001])
 @pytest.mark.parametrize("name", ["x", "file_row_number", "file_index"])
-def test_deleted_rows_are_left_out(tmp_path, monkeypatch, name, limit):
-    monkeypatch.setattr(masks, "MAX_ROWS", limit)
+def test_deleted_rows_are_left_out(tmp_path, name):
     snapshot = described(tmp_path, name, GONE)
     wanted = [Wanted("k", "k", pgtypes.INT4), Wanted("x", name, pgtypes.INT8)]
     expected = [(n % 3, row) for n, size in enumerate(SIZES) for row in range(size) if row not in GONE[n]]

@@ -84,7 +84,10 @@ class _Explainer:
             table = self.job.tables[self._scan_of(details).alias]
         elif name == "SEQ_SCAN":
             local = next(token.value for token in reversed(list(tokenize(details["Table"]))))
-            name, table = "POSTGRES_SCAN", self.job.tables.get(local, local)
+            if any(mask.name == local for mask in self.job.masks):
+                name = "DELETED_ROWS"
+            else:
+                name, table = "POSTGRES_SCAN", self.job.tables.get(local, local)
             details.pop("Type", None)
         shown = {key: _TAG.sub("", value) for key, value in details.items() if value and key not in _HIDDEN}
         return Operator(

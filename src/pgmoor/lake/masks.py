@@ -1,8 +1,10 @@
-"""Rows deleted by position. A job carries them compressed, and its worker unpacks them into one bit for each row."""
+"""Rows deleted by position. A job carries them compressed, and its worker unpacks them into a table of 64-bit words.
+
+One long bit string or list would be simpler, but DuckDB copies such a value for every vector of rows that it reads.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from pgmoor.errors import SqlError, SqlState
@@ -12,9 +14,10 @@ from pgmoor.storage.files import shown
 from pgmoor.storage.store import in_parallel
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-MAX_ROWS = 2**31 - 1  # DuckDB numbers bits with an INTEGER
+_FILE_SHIFT = 32  # a word's key is its file's index, then its number in the file
 
 
 @dataclass(frozen=True)
@@ -22,28 +25,36 @@ class Mask:
     """For the files of one read_parquet call, in its order."""
 
     name: str
-    rows: tuple[int, ...]
     deleted: tuple[bytes, ...]  # Roaring bitmaps
 
-    def condition(self, alias: str) -> str:
-        """Holds for the rows that remain."""
-        position = identifier(alias, "file_row_number")
-        if len(self.rows) > 1:
-            starts = [0, *accumulate(_padded(rows) for rows in self.rows[:-1])]
-            position += f" + {starts}[CAST({identifier(alias, 'file_index')} AS BIGINT) + 1]"
-        return f"get_bit((SELECT bits FROM {identifier(self.name)}), CAST({position} AS INTEGER)) = 0"
+    def join(self, alias: str) -> str:
+        """What follows the call, to leave only the rows that remain."""
+        file, row = identifier(alias, "file_index"), identifier(alias, "file_row_number")
+        key, word = identifier(self.name, "key"), identifier(self.name, "word")
+        return (
+            f" ANTI JOIN {identifier(self.name)} ON {key} = CAST({file} AS BIGINT) * {1 << _FILE_SHIFT} + ({row} >> 6)"
+            f" AND (({word} >> ({row} & 63)) & 1) = 1"
+        )
 
     def create(self, connection: "DuckDBPyConnection") -> None:
-        import numpy as np
-        from pyroaring import BitMap
+        import pyarrow as pa
 
-        parts = []
-        for rows, deleted in zip(self.rows, self.deleted, strict=True):
-            flags = np.zeros(rows, bool)
-            flags[np.asarray(BitMap.deserialize(deleted).to_array())] = True
-            parts.append(np.packbits(flags).tobytes())
-        table = identifier(self.name)
-        connection.execute(f"CREATE TEMP TABLE {table} AS SELECT CAST(? AS BIT) AS bits", [b"".join(parts)])
+        words = pa.concat_tables([_words(index, deleted) for index, deleted in enumerate(self.deleted)])
+        connection.register("pgmoor words", words.__arrow_c_stream__())
+        connection.execute(f'CREATE TEMP TABLE {identifier(self.name)} AS FROM "pgmoor words"')
+
+
+def _words(file: int, deleted: bytes) -> "pa.Table":
+    """Only those that have a bit set."""
+    import numpy as np
+    import pyarrow as pa
+    from pyroaring import BitMap
+
+    rows = np.asarray(BitMap.deserialize(deleted).to_array())
+    numbers = rows >> 6
+    starts = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1]))
+    words = np.bitwise_or.reduceat(np.uint64(1) << (rows & 63), starts).view(np.int64)
+    return pa.table({"key": numbers[starts].astype(np.int64) + (file << _FILE_SHIFT), "word": words})
 
 
 def load(files: Sequence[DataFile]) -> None:
@@ -53,19 +64,10 @@ def load(files: Sequence[DataFile]) -> None:
 
 
 def split(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
-    """The files that have lost no row, which need no mask, and then as many of the others at a time as fit in one."""
-    if whole := [file for file in files if not _has_lost_rows(file)]:
-        yield whole
-    batch: list[DataFile] = []
-    size = 0
-    for file in filter(_has_lost_rows, files):
-        if batch and size + file.rows > MAX_ROWS:
-            yield batch
-            batch, size = [], 0
-        batch.append(file)
-        size += _padded(file.rows)
-    if batch:
-        yield batch
+    """The files that have lost no row, which need no mask, and then the others."""
+    for lost in (False, True):
+        if some := [file for file in files if bool(file.deleted and file.deleted.positions) == lost]:
+            yield some
 
 
 def mask_of(files: Sequence[DataFile], name: str) -> Mask | None:
@@ -78,13 +80,4 @@ def mask_of(files: Sequence[DataFile], name: str) -> Mask | None:
             message = f'row {positions.max()} of "{shown(file.path)}" is deleted, but the file has {file.rows} rows'
             raise SqlError(SqlState.DATA_CORRUPTED, message, "Check the table with the system that wrote it.")
         bitmaps.append(positions.serialize())
-    return Mask(name, tuple(file.rows for file in files), tuple(bitmaps))
-
-
-def _has_lost_rows(file: DataFile) -> bool:
-    return bool(file.deleted and file.deleted.positions)
-
-
-def _padded(rows: int) -> int:
-    """Each file's bits begin a byte."""
-    return -(-rows // 8) * 8
+    return Mask(name, tuple(bitmaps))

@@ -179,7 +179,7 @@ def _select(
     options = "hive_partitioning = false"
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them
-    after = f", {options}) AS {identifier(alias)}{renames}" + (f" WHERE {mask.condition(alias)}" if mask else "")
+    after = f", {options}) AS {identifier(alias)}{renames}" + (mask.join(alias) if mask else "")
     return f"SELECT {_targets(wanted, values)} FROM read_parquet(", after
 
 
