@@ -54,19 +54,21 @@ def test_create_table_as(both, query):
 @pytest.mark.parametrize(
     "insert",
     [
-        "INSERT INTO t SELECT * FROM lk",
-        "INSERT INTO t (t, id) SELECT t, i2 FROM lk",
-        "INSERT INTO t (n) (SELECT avg(i2) FROM lk GROUP BY b)",
-        ("INSERT INTO t AS x (id, t) SELECT count(*) + $1, $2 FROM lk GROUP BY b RETURNING id * $1, t", [7, "a"]),
-        "INSERT INTO t (i8) SELECT DISTINCT i2 FROM lk ON CONFLICT DO NOTHING",
-        "MERGE INTO t USING (SELECT max(id) AS id FROM lk GROUP BY b) s ON s.id = t.id "
+        "INSERT INTO filled SELECT * FROM lk",
+        "INSERT INTO filled (t, id) SELECT t, i2 FROM lk",
+        "INSERT INTO filled (n) (SELECT avg(i2) FROM lk GROUP BY b)",
+        ("INSERT INTO filled AS x (id, t) SELECT count(*) + $1, $2 FROM lk GROUP BY b RETURNING id * $1, t", [7, "a"]),
+        "INSERT INTO filled (i8) SELECT DISTINCT i2 FROM lk ON CONFLICT DO NOTHING",
+        "MERGE INTO filled USING (SELECT max(id) AS id FROM lk GROUP BY b) s ON s.id = filled.id "
         "WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)",
     ],
 )
 def test_insert_and_merge(both, insert):
-    assert both("CREATE TABLE t (LIKE lo, k serial, UNIQUE (i8))", insert, "SELECT t.id, i8, n, t, d, tz, arr FROM t")[
-        2
-    ][1]
+    assert both(
+        "CREATE TABLE filled (LIKE lo, k serial, UNIQUE (i8))",
+        insert,
+        "SELECT filled.id, i8, n, t, d, tz, arr FROM filled",
+    )[2][1]
 
 
 @pytest.mark.parametrize(

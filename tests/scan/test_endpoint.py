@@ -128,7 +128,7 @@ def test_postgres_takes_over_where_duckdb_fails(site, lake, monkeypatch, pushed,
     async def push_filters(*_):
         return SimpleNamespace(sql=[pushed], bounds=[], residual=[])
 
-    async def fail_late(job, run=site.engine.run):
+    async def fail_late(job, *_, run=site.engine.run, **__):
         """A real failure would overtake its rows, since DuckDB runs ahead of the reader."""
         if job.encoding is not Encoding.DATA_ROWS:
             return await run(job)
