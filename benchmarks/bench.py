@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
@@ -123,6 +124,18 @@ class Bench(ExitStack):
         connection.execute(f"SET statement_timeout = '{self.options.timeout}s'")
         return connection
 
+    def warm(self, queries: list[str]) -> None:
+        """Use the queries as a dashboard would, then let the server finish what that sets off."""
+        server = psutil.Process(self.gateway.pid)
+        with self.connect(self.gateway.url) as connection:
+            for sql in queries * 2:
+                connection.execute(sql)
+        while True:
+            before = _cpu_seconds(server)
+            time.sleep(1.5)
+            if _cpu_seconds(server) - before < 0.1:
+                return
+
     def oracle(self, sql: str) -> Answer:
         """The rows that plain PostgreSQL may give for this query."""
 
@@ -143,3 +156,7 @@ class Bench(ExitStack):
         except (WrongAnswer, psycopg.Error, SqlError, subprocess.SubprocessError) as error:
             self.faults.append(f"{name}: {type(error).__name__}: {error}")
             log.error("%s", self.faults[-1])
+
+
+def _cpu_seconds(server: psutil.Process) -> float:
+    return sum(sum(process.cpu_times()[:4]) for process in [server, *server.children()])

@@ -49,6 +49,7 @@ def _run(bench: Bench) -> Iterator[str]:
     queries = bench.peer.queries("tpcds")
     rows, levels, times = [], Counter[str](), []
     chosen = bench.options.queries or list(queries)
+    bench.warm([queries[number] for number in chosen])
     for number in chosen:
         with bench.measuring(f"Q{number}"), bench.connect(bench.gateway.url) as connection:
             times.append(measure(bench, connection, queries[number], peer_agrees=False))  # it divides otherwise

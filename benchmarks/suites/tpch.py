@@ -1,4 +1,4 @@
-"""TPC-H with lineitem in Parquet and the rest in PostgreSQL, beside DuckDB with postgres_scanner."""
+"""TPC-H with lineitem in Parquet and the rest in an idle PostgreSQL, beside DuckDB with postgres_scanner."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,22 +10,31 @@ from psycopg import Cursor
 from benchmarks import answers, peer
 from benchmarks.bench import Bench
 from benchmarks.report import table, versus
-from benchmarks.timing import race, timed
+from benchmarks.timing import Run, race, timed
 
 CORE = [3, 5, 6, 10, 12]
 
 
 def run(bench: Bench) -> Iterator[str]:
     queries = {number: sql for number, sql in bench.peer.queries("tpch").items() if "lineitem" in sql}
+    chosen = bench.options.queries or list(queries)
+    if unknown := [number for number in chosen if number not in queries]:
+        bench.faults.append(f"Q{unknown[0]} is not among the queries that read lineitem: {list(queries)}")
+        return
+    yield "With the caches emptied before each run:"
+    yield _table(bench, {number: queries[number] for number in chosen}, cold=True)
+    bench.warm([queries[number] for number in chosen])
+    yield "Warm, with the copies of hot columns made:"
+    yield _table(bench, {number: queries[number] for number in chosen}, cold=False)
+
+
+def _table(bench: Bench, queries: dict[int, str], cold: bool) -> str:
     rows, times = [], {}
-    for number in bench.options.queries or queries:
-        if number not in queries:
-            bench.faults.append(f"Q{number} is not among the queries that read lineitem: {list(queries)}")
-            continue
+    for number, sql in queries.items():
         level, figures = "", ["failed", "", ""]
         with bench.measuring(f"Q{number}"), bench.connect(bench.gateway.url) as connection:
-            level = answers.level(connection, queries[number])
-            times[number] = measure(bench, connection, queries[number])
+            level = answers.level(connection, sql)
+            times[number] = measure(bench, connection, sql, cold=cold)
             figures = versus(*times[number])
         rows.append([f"Q{number}", level, *figures])
 
@@ -34,10 +43,12 @@ def run(bench: Bench) -> Iterator[str]:
         if all(number in times for number in members):
             means = map(geometric_mean, zip(*(times[number] for number in members), strict=True))
             rows.append([f"Geometric mean of {name}", "", *versus(*means)])
-    yield table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
+    return table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
 
 
-def measure(bench: Bench, connection: answers.Connection, sql: str, peer_agrees: bool = True) -> list[float]:
+def measure(
+    bench: Bench, connection: answers.Connection, sql: str, peer_agrees: bool = True, cold: bool = False
+) -> list[float]:
     allowed = bench.oracle(sql)
 
     def ask() -> Cursor[Any]:
@@ -45,9 +56,15 @@ def measure(bench: Bench, connection: answers.Connection, sql: str, peer_agrees:
         cursor.fetchall()  # the peer, too, makes Python values
         return cursor
 
-    def check(ours: Cursor[Any], theirs: list[object]) -> None:
-        answers.check(sql, answers.read(ours.pgresult), allowed)
-        if peer_agrees:
-            answers.require("the peer's row count", len(theirs), ours.rowcount)
+    def ours() -> Run[Cursor[Any]]:
+        outcome = timed(ask)()
+        if cold:
+            connection.execute("SELECT pgmoor.clear_cache()")
+        return outcome
 
-    return race(bench.options.runs, timed(ask), partial(bench.peer.run, sql), check=check)
+    def check(cursor: Cursor[Any], theirs: list[object]) -> None:
+        answers.check(sql, answers.read(cursor.pgresult), allowed)
+        if peer_agrees:
+            answers.require("the peer's row count", len(theirs), cursor.rowcount)
+
+    return race(bench.options.runs, ours, partial(bench.peer.run, sql), check=check)

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from pgmoor import pgtypes
 from pgmoor.engine import output, plans, unpack
+from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Encoding, Job, Summary
 from pgmoor.lake import functions
@@ -45,6 +46,7 @@ class Database:
         # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
         self._root.execute("SET GLOBAL parquet_use_page_index = false")
         self._clear_functions = functions.register(self._root)
+        self._attachments = Attachments(self._root)
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
         self._connection = self._connect()
@@ -75,6 +77,15 @@ class Database:
         return files
 
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        try:
+            self._attachments.attach(job.copies)
+            return self._run_remote(job, emit)
+        except Exception as failure:
+            if job.copies and convert(failure).sqlstate.startswith(("58", "XX")):
+                raise self._attachments.discard(job.copies) from failure
+            raise
+
+    def _run_remote(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
         if not job.reads:
             return self._run(job, emit)
         from pgmoor.storage.reader import Reader
@@ -101,6 +112,9 @@ class Database:
         elif job.inputs and job.encoding is Encoding.PLAN:
             # From empty tables' statistics the optimizer would prove the whole plan empty.
             self._override("disabled_optimizers", "statistics_propagation", "")
+        if job.store:
+            store(self._connection, job.sql, *job.store)
+            return Summary(0)
         if job.encoding in (Encoding.PLAN, Encoding.PROFILE):
             plan = plans.explain(self._connection, job)
             return Summary(plan.actual_rows or 0, plan)

@@ -64,6 +64,8 @@ class Job:
     first_input: int = 0  # the place of its first input among those in the spool, which jobs may share
     metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
+    copies: dict[str, str] = field(default_factory=dict)  # database files that the SQL reads, by name
+    store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
     setup: tuple[str, ...] = ()  # statements to run first, which define temporary macros
     reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
     masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names

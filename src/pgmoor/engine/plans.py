@@ -89,6 +89,9 @@ class _Explainer:
             else:
                 name, table = "POSTGRES_SCAN", self.job.tables.get(local, local)
             details.pop("Type", None)
+            if local in self.job.copies:
+                name = "READ_PARQUET" if local.startswith("lake") else name
+                details["Source"] = "cached columns"
         shown = {key: _TAG.sub("", value) for key, value in details.items() if value and key not in _HIDDEN}
         return Operator(
             name,

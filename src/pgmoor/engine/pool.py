@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Self
@@ -108,6 +109,7 @@ class Engine:
         self.tallies: dict[int, Traffic] = {}  # by backend pid, while EXPLAIN ANALYZE counts its table scans
         self._slots = asyncio.Semaphore(max_workers or max(4, os.cpu_count() or 0))
         self._waiting = 0
+        self._last_end = 0.0
         self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}  # the most recently used comes last
         self._running: dict[Stream, WorkerProcess] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -139,6 +141,10 @@ class Engine:
             stream.close()
             raise error
         return stream
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._running or self._waiting else time.monotonic() - self._last_end
 
     def memory(self, backend_pid: int) -> int:
         """The resident bytes of the workers that are running this backend's jobs."""
@@ -174,6 +180,7 @@ class Engine:
             stream._abort(convert(error))
         finally:
             del self._running[stream]
+            self._last_end = time.monotonic()
             if reusable and not self._closed:
                 self._park(worker)
             else:

@@ -9,6 +9,7 @@ from itertools import count
 
 from pgmoor.commands.settings import SETTINGS, read_settings
 from pgmoor.gateway.caller import SCRATCH, Caller, Retreat
+from pgmoor.hot.copies import Copy
 from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, find_tree, slots_sql
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
@@ -60,6 +61,7 @@ class Run:
     settings: dict[str, str]
     environment: Environment = field(default_factory=Environment)
     blocker: Blocker | None = None
+    copies: dict[str, tuple[Copy, str]] | None = None  # in use, with the SQL that reads each; None forbids any
 
     def plan(self, careful: bool = False, one_read: bool = False) -> Plan:
         if self.blocker or not self.analysis:

@@ -14,6 +14,7 @@ from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.hot.lake import LakeCopies
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.plan.local import FEW_ROWS, chunked_scan, local_input
@@ -36,7 +37,8 @@ class Fragment:
 
 
 class Fragments:
-    def __init__(self, caller: Caller, engine: Engine, pins: Pins, run: Run) -> None:
+    def __init__(self, caller: Caller, engine: Engine, hot: LakeCopies, pins: Pins, run: Run) -> None:
+        self.hot = hot
         self.caller = caller
         self.engine = engine
         self.pins = pins
@@ -78,20 +80,30 @@ class Fragments:
     async def _fragment(self, translation: Translation) -> Fragment:
         scans, tables = [], {}
         remote: list[Read] = []
+        copies, noted = self.run.copies, set()
         for read in translation.lake:
             wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
             snapshot = await self.pins.snapshot(read.source)
-            found, reads = await plan_scan(snapshot, wanted, read.bounds, f"{read.name}_files")
+            if copies is not None and (hit := self.hot.find(read.source, snapshot, wanted)):
+                copy, found = hit
+                copies[read.name], tables[copy.name] = (copy, found.sql), read.table.name
+            else:
+                found, reads = await plan_scan(snapshot, wanted, read.bounds, f"{read.name}_files")
+                self.hot.note(read.source, snapshot, wanted, found, again=read.source in noted)
+                noted.add(read.source)
+                remote += reads
+                tables[f"{read.name}_files"] = read.table.name
             scans.append(found)
-            remote += reads
-            tables[f"{read.name}_files"] = read.table.name
+        used = copies or {}
+        tables |= {used[each.name][0].name: each.scan.table.name for each in translation.copies}
         for local in translation.local:
             names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))
             tables[local.name] = ", ".join(dict.fromkeys(names)) or "(subquery)"
 
         def assemble(reads: list[str]) -> str:
             lake = [f"{r.name} AS NOT MATERIALIZED ({sql})" for r, sql in zip(translation.lake, reads, strict=True)]
-            definitions = ", ".join([*lake, *translation.ctes])
+            local = [f"{each.name} AS NOT MATERIALIZED ({used[each.name][1]})" for each in translation.copies]
+            definitions = ", ".join([*lake, *local, *translation.ctes])
             return f"WITH RECURSIVE {definitions} {translation.sql}" if definitions else translation.sql
 
         job = Job(
@@ -100,6 +112,7 @@ class Fragments:
             zone=self.run.environment.zone,
             inputs=tuple([await self._input(read) for read in translation.local]),
             tables=tables,
+            copies={copy.name: str(copy.path) for copy, _ in used.values()},
             reads=tuple(remote),
             masks=tuple(mask for found in scans for mask in found.masks),
             memory_limit=read_settings(self.run.settings).memory,

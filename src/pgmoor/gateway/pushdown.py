@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from pgmoor import pgtypes
@@ -27,6 +28,7 @@ from pgmoor.gateway.fragments import Fragment, Fragments
 from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
+from pgmoor.hot.columns import HotColumns
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.printer import Printer
@@ -74,7 +76,10 @@ class EngineRows:
 
 
 class Pushdown:
-    def __init__(self, caller: Caller, catalog: Catalog, engine: Engine, interrupts: Interrupts) -> None:
+    def __init__(
+        self, caller: Caller, catalog: Catalog, engine: Engine, hot: HotColumns, interrupts: Interrupts
+    ) -> None:
+        self.hot = hot
         self.caller = caller
         self.catalog = catalog
         self.engine = engine
@@ -97,6 +102,8 @@ class Pushdown:
                     self.interrupts.timeout = run.timeout
                     self.repeatable = not run.settings["transaction_isolation"].startswith("read")
                     plan = run.plan(careful, one_read)
+                    if not careful:
+                        run, plan = await self._with_copies(run, plan, one_read)
                     if self._call:
                         self._call.plan(int(run.settings[ROLE]), plan.level.value, plan.blockers)
                     if plan.level is not Level.SCAN:
@@ -107,7 +114,7 @@ class Pushdown:
                 continue
             except (EngineError, Retreat) as failure:
                 log.debug("pushdown gave way: %s", failure)
-                if isinstance(failure, EngineError) and plan.gambles and not careful:
+                if isinstance(failure, EngineError) and (plan.gambles or (run and run.copies)) and not careful:
                     careful = True
                     continue
                 blockers = (*plan.blockers, Blocker("SQL syntax", f"at run time: {str(failure).splitlines()[0]}"))
@@ -123,8 +130,18 @@ class Pushdown:
                 blockers = (Blocker("SQL syntax", "an internal error, which the server's log describes"),)
             return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
 
+    async def _with_copies(self, run: Run, plan: Plan, one_read: bool) -> tuple[Run, Plan]:
+        # SERIALIZABLE must see the reads, and a statement around the query takes a snapshot of its own.
+        allowed = not one_read and run.settings["transaction_isolation"] != "serializable"
+        if allowed and run.analysis and plan.level is Level.FULL and plan.fragments[0].local:
+            copied = run.analysis.over_copies(run.environment)
+            reads = copied.fragments[0].copies if copied else ()
+            if copied and reads and (found := await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))):
+                return replace(run, copies=found), copied
+        return replace(run, copies={}), plan
+
     def fragments(self, run: Run) -> Fragments:
-        return Fragments(self.caller, self.engine, self.catalog.pins(self.caller.pid), run)
+        return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run)
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
         async with self.interrupts.watching():

@@ -17,6 +17,7 @@ from pgmoor.gateway.login import Upstream, authenticate
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.router import Router
 from pgmoor.gateway.triggers import Triggers
+from pgmoor.hot.columns import HotColumns
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend
 from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message
@@ -34,6 +35,7 @@ class Shared:
 
     catalog: Catalog
     engine: Engine
+    hot: HotColumns
     upstream: Upstream
     triggers: Triggers
     sessions: set["Session"] = field(default_factory=set)
@@ -169,7 +171,7 @@ class Session(asyncio.Protocol):
             parameters.get("database") or parameters.get("user")
         ) == shared.catalog.database and "replication" not in parameters:
             caller = Caller(backend, self._send)
-            pushdown = Pushdown(caller, shared.catalog, shared.engine, self.interrupts)
+            pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts)
             self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
 
     def _on_event(self, event: str) -> None:

@@ -63,6 +63,15 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool =
     return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
 
 
+def whole(query: ir.Query, environment: Environment) -> Plan:
+    """Full pushdown or none."""
+    try:
+        translation = translate(query.rel, query.ctes, environment)
+    except Declined as declined:
+        return Plan(Level.SCAN, (declined.blocker,))
+    return Plan(Level.FULL, (), (translation,), ir.Fragment(query.rel.columns, 0))
+
+
 def _has_window(rel: ir.Project) -> bool:
     return any(isinstance(node, ir.AggCall) for binding in rel.bindings for node in binding.walk())
 

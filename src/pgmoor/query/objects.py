@@ -82,6 +82,7 @@ class Table:
     readable: bool = True  # by the caller, whole, with no row security
     pages: int = 0  # of its largest heap; 0 if it cannot be read by page range
     rows: float = 0
+    plain: bool = False  # one permanent heap, whose rows are the same for every reader
 
 
 def builtin_type(oid: int) -> Type:
@@ -138,7 +139,9 @@ SELECT pg_catalog.json_build_object(
      FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
       AND NOT c.relrowsecurity,
-    leaves.pages, leaves.rows))
+    leaves.pages, leaves.rows,
+    c.oid >= 16384 AND c.relkind = 'r' AND c.relam = 2 AND c.relpersistence = 'p' AND NOT c.relhassubclass
+      AND NOT c.relrowsecurity))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)

@@ -11,6 +11,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.login import Upstream
 from pgmoor.gateway.session import Session, Shared
 from pgmoor.gateway.triggers import Triggers
+from pgmoor.hot.columns import HotColumns
 from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server.settings import Settings
 from pgmoor.storage import cache
@@ -53,8 +54,10 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
+        hot = HotColumns(engine, catalog.service)
+        await stack.enter_async_context(hot.copies.running())
         async with catalog.service.connection() as connection:
-            shared = Shared(catalog, engine, Upstream.of(connection), Triggers(catalog))
+            shared = Shared(catalog, engine, hot, Upstream.of(connection), Triggers(catalog))
         endpoint = ScanEndpoint(catalog, engine)
         with _listening(settings.scan_host, settings.scan_port, "--scan-port"):
             scan_port = await endpoint.start(settings.scan_host, settings.scan_port)

@@ -37,6 +37,13 @@ class LocalRead:
     columns: tuple[Transfer, ...]
 
 
+@dataclass(frozen=True)
+class CopyRead:
+    name: str
+    scan: ir.Scan
+    columns: tuple[Transfer, ...]  # one for each of the scan's
+
+
 def reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
     attribute = scan.table.attributes[scan.numbers[column.id]]
     ref = ColumnRef.parse(attribute.remote or "")

@@ -14,7 +14,7 @@ from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.expressions import Expressions
-from pgmoor.translate.inputs import LakeRead, LocalRead, lake_value, local_value, reference, source_of
+from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, local_value, reference, source_of
 from pgmoor.translate.keys import key
 from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
 
@@ -31,6 +31,7 @@ class Translation:
     printable: bool  # no column needs PostgreSQL to print it
     lake: tuple[LakeRead, ...]
     local: tuple[LocalRead, ...]
+    copies: tuple[CopyRead, ...]
     context: Context
     names: dict[str, str]  # the tables' own names for columns, for plans
 
@@ -49,6 +50,7 @@ def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Trans
         all(value.form is not Form.RAW for value in values),
         tuple(relations.lake),
         tuple(relations.local),
+        tuple(relations.copies),
         relations.context,
         {
             column.name: node.table.attributes[node.numbers[column.id]].name
@@ -67,6 +69,7 @@ class Relations:
         self.expressions = Expressions(self.context, self.rel)
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
+        self.copies: list[CopyRead] = []
         self.definitions: list[str] = []
         self.cte_values: dict[int, list[Value]] = {}
 
@@ -88,7 +91,7 @@ class Relations:
             return self._local(rel)
         match rel:
             case ir.Scan():
-                return self._lake(rel, ())
+                return self._lake(rel, ()) if rel.table.attached else self._copy(rel)
             case ir.Filter():
                 scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
                 rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input)
@@ -123,6 +126,8 @@ class Relations:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
         if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
             return False
+        if self.context.environment.copied:
+            return False
         return Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
 
     def _local(self, rel: Rel) -> str:
@@ -131,6 +136,14 @@ class Relations:
         return (
             f"{self._define(zip(rel.columns, (value for _, value in pairs), strict=True))} FROM {self.local[-1].name}"
         )
+
+    def _copy(self, scan: ir.Scan) -> str:
+        pairs = [local_value(self.context, column) for column in scan.columns]
+        # What PostgreSQL prints depends on the session, so no copy can hold it.
+        if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
+            raise Declined("Type", f"a column of {scan.table.name} that cannot be copied")
+        self.copies.append(CopyRead(name := f"copy_{len(self.copies)}", scan, tuple(transfer for transfer, _ in pairs)))
+        return f"{self._define(zip(scan.columns, (value for _, value in pairs), strict=True))} FROM {name}"
 
     def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> str:
         refs = {column: reference(scan, column) for column in scan.columns}

@@ -65,6 +65,7 @@ class Environment:
     zone: Zone = UTC
     unicode: bool = True  # the database's encoding is UTF8
     iso: bool = True  # DateStyle prints ISO
+    copied: bool = False  # local tables are read from copies in DuckDB
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
 
 

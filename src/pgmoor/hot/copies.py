@@ -1,0 +1,178 @@
+"""Which copies there are, which are wanted, and the background task that makes them.
+
+Copies are files in the cache's folder, so they share its budget, and can be evicted or cleared at any time.
+"""
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+import uuid
+from collections.abc import AsyncIterator, Hashable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
+
+from pgmoor.engine.jobs import Job
+from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError
+from pgmoor.storage import cache
+
+log = logging.getLogger(__name__)
+
+USES_UNTIL_HOT = 2
+_TICK_SECONDS = 0.2
+_PATIENCE_SECONDS = 10  # how long a copy waits for the engine to fall idle
+_RETRY_SECONDS = 600
+_UNUSED_SECONDS = 3600
+_SHARE = 4  # one copy may take a quarter of the cache
+
+Columns = Mapping[Hashable, Any]  # whatever the origin needs to read each, by what makes it the same column
+
+
+@dataclass
+class Copy:
+    name: str  # of its database, and of the one table in that
+    path: Path
+    columns: dict[Hashable, str]
+    stamp: Any = None  # what its origin tells its currency by
+
+
+class Origin(Protocol):
+    """A table that can be copied."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def key(self) -> Hashable: ...
+
+    @property
+    def version(self) -> object:
+        """When this changes, the copy is of no further use."""
+
+    def estimated_bytes(self, columns: Columns) -> float: ...
+
+    async def is_settled(self) -> bool:
+        """Whether a copy that was made now could be used."""
+
+    async def renew(self, copy: Copy) -> bool:
+        """Whether the copy can be shown to be current again."""
+
+    def reading(self, columns: Columns) -> AbstractAsyncContextManager[tuple[Job, dict[Hashable, str], Any]]:
+        """The job that gives the rows, its columns' names, and the copy's stamp."""
+
+
+@dataclass
+class _Entry:
+    origin: Origin
+    copy: Copy | None = None
+    wanted: dict[Hashable, Any] = field(default_factory=dict)
+    misses: int = 0
+    used: float = 0
+    not_before: float = 0
+
+
+class Copies:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._entries: dict[Hashable, _Entry] = {}
+        self._root = Path(cache.configuration()[0], "objects")
+        self._folder = self._root / f"copies-{os.getpid()}"
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for folder in self._root.glob("copies-*"):  # left by a server that was killed
+            if folder == self._folder or not psutil.pid_exists(int(folder.name.partition("-")[2])):
+                shutil.rmtree(folder, ignore_errors=True)
+        task = asyncio.create_task(self._keep_up())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def find(self, origin: Origin, columns: Columns) -> Copy | None:
+        entry = self._entries.get(origin.key)
+        if not entry or not entry.copy or entry.origin.version != origin.version:
+            return None
+        if not columns.keys() <= entry.copy.columns.keys():
+            return None
+        try:
+            os.utime(entry.copy.path)  # the cache evicts by this
+        except OSError:
+            del self._entries[origin.key]
+            return None
+        entry.used = time.monotonic()
+        return entry.copy
+
+    def miss(self, origin: Origin, columns: Columns, again: bool = False) -> None:
+        """A query had to read the origin. `again` is for its further reads of the same table."""
+        self._notice_clearing()
+        if (old := self._entries.get(origin.key)) and old.origin.version != origin.version:
+            self._forget(origin.key)
+        entry = self._entries.setdefault(origin.key, _Entry(origin))
+        entry.origin, entry.used = origin, time.monotonic()
+        entry.wanted |= columns
+        entry.misses += not again
+
+    def _notice_clearing(self) -> None:
+        """Clearing the cache removes the folder. Nothing is hot after that."""
+        if not self._folder.exists():
+            self._entries.clear()
+            with suppress(OSError):
+                self._folder.mkdir(mode=0o700, parents=True)
+
+    def _forget(self, key: Hashable) -> None:
+        if (entry := self._entries.pop(key, None)) and entry.copy:
+            entry.copy.path.unlink(missing_ok=True)
+
+    async def _keep_up(self) -> None:
+        waited = 0.0
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            if not self._entries:
+                continue
+            self._notice_clearing()
+            now = time.monotonic()
+            for key in [key for key, entry in self._entries.items() if entry.used + _UNUSED_SECONDS < now]:
+                self._forget(key)
+            due = [e for e in self._entries.values() if e.misses >= USES_UNTIL_HOT and e.not_before <= now]
+            waited = waited + _TICK_SECONDS if due else 0
+            if waited < _PATIENCE_SECONDS and self._engine.idle_seconds < _TICK_SECONDS:
+                continue
+            for entry in due:
+                try:
+                    await self._refresh(entry)
+                except Exception as error:
+                    entry.not_before = time.monotonic() + _RETRY_SECONDS
+                    log.info("made no copy of hot columns: %s", error, exc_info=not isinstance(error, SqlError))
+
+    async def _refresh(self, entry: _Entry) -> None:
+        origin, old, columns = entry.origin, entry.copy, dict(entry.wanted)
+        entry.misses = 0
+        if origin.estimated_bytes(columns) > cache.configuration()[1] / _SHARE or not await origin.is_settled():
+            return
+        if old and old.path.exists() and columns.keys() <= old.columns.keys() and await origin.renew(old):
+            return
+        name = f"{origin.kind}_copy_{uuid.uuid4().hex[:12]}"
+        draft, path = self._engine.temp_dir / f"{name}.draft", self._folder / name
+        try:
+            async with origin.reading(columns) as (job, names, stamp):
+                with closing(await self._engine.run(replace(job, store=(name, str(draft))), hold_back=True)):
+                    self._notice_clearing()
+                    draft.rename(path)
+        finally:
+            for leftover in draft.parent.glob(f"{draft.name}*"):
+                leftover.unlink()
+        entry.copy = Copy(name, path, names, stamp)
+        if old:
+            old.path.unlink(missing_ok=True)
+        if self._entries.get(origin.key) is not entry:  # outdated while it was being made
+            path.unlink(missing_ok=True)
+        await asyncio.to_thread(cache.trim)

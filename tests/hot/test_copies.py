@@ -1,0 +1,123 @@
+"""Copies of hot columns are used only while they hold exactly what the caller would read."""
+
+import numpy as np
+import psycopg
+import pytest
+from support.lake import write
+from support.oracle import explain
+from support.servers import wait_until
+
+ROWS = 200_000
+JOIN = "SELECT region, count(*), sum(amount * rate) FROM sale JOIN shop USING (id) WHERE rate > 0 GROUP BY 1 ORDER BY 1"
+
+
+class Warm:
+    """A server of its own, whose sale and shop have been copied."""
+
+    def __init__(self, moor, folder):
+        self.moor = moor
+        self.path = folder / "sale.parquet"
+        self.db, self.direct = (psycopg.connect(url, autocommit=True) for url in (moor.url, moor.direct_url))
+        self.write(1)
+        self.db.execute(f"ATTACH TABLE sale '{self.path}'")
+        self.direct.execute(
+            "CREATE TABLE shop WITH (autovacuum_enabled = off) AS SELECT id, chr(97 + id % 3)::char(2) AS region,"
+            "(id % 7)::numeric(5,2) AS rate FROM generate_series(0, 24999) id; ANALYZE shop"
+        )
+
+    def write(self, amount):
+        write(self.path, {"id": np.arange(ROWS) % 30_000, "amount": np.full(ROWS, amount)})
+
+    def cached(self, sql=JOIN):
+        return explain(self.db, sql).count("Source: cached columns")
+
+    def heat(self):
+        wait_until(lambda: self.cached() == 2 or self.pause())
+
+    def pause(self):
+        self.cached()
+        self.direct.execute("SELECT pg_sleep(0.45)")
+
+    def check(self):
+        """At table-scan level PostgreSQL reads the local table itself, and the files are read anew."""
+        rows = self.db.execute(JOIN).fetchall()
+        self.db.execute("SET pgmoor.pushdown = scan")
+        assert rows == self.db.execute(JOIN).fetchall()
+        self.db.execute("RESET pgmoor.pushdown")
+        return rows
+
+
+@pytest.fixture
+def warm(start_moor, tmp_path):
+    made = Warm(start_moor(), tmp_path)
+    with made.db, made.direct:
+        made.heat()
+        yield made
+
+
+def test_every_change_shows_at_once_and_the_copy_comes_back(warm):
+    seen = [warm.check()]
+    for change in (
+        "UPDATE shop SET rate = rate + 1 WHERE id = 5",
+        "DELETE FROM shop WHERE id = 6; INSERT INTO shop VALUES (6, 'z', 1)",
+        "DELETE FROM shop WHERE id = 8",
+        "ALTER TABLE shop ALTER rate TYPE numeric(6,2) USING rate * 2",
+    ):
+        warm.direct.execute(change)
+        assert warm.check() not in seen
+        warm.heat()
+        seen.append(warm.check())
+    warm.write(2)
+    assert warm.check() not in seen
+
+
+def test_a_commit_elsewhere_only_suspends_the_copy(warm):
+    files = set(warm.moor.home.glob("cache/objects/copies-*/*"))
+    warm.direct.execute("CREATE TABLE other ()")
+    assert warm.cached() == 1
+    warm.heat()
+    assert set(warm.moor.home.glob("cache/objects/copies-*/*")) == files
+
+
+def test_a_transaction_sees_its_own_rows_and_its_own_snapshot(warm):
+    before = warm.check()
+    with warm.db.transaction(force_rollback=True):
+        warm.db.execute("DELETE FROM shop WHERE region = 'a'")
+        assert warm.check() == before[1:]
+    warm.heat()
+    with warm.db.transaction():
+        warm.db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+        assert warm.cached() == 1
+    with warm.db.transaction():
+        warm.db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        warm.direct.execute("DELETE FROM shop WHERE region = 'b'")
+        for _ in range(3):
+            warm.pause()
+            assert warm.check() == before
+
+
+def test_a_copy_bypasses_no_right(warm):
+    warm.direct.execute("CREATE ROLE warm_reader; GRANT SELECT ON sale TO warm_reader")
+    warm.heat()
+    warm.db.execute("SET ROLE warm_reader")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        warm.db.execute(JOIN)
+    warm.direct.execute(
+        "GRANT SELECT ON shop TO warm_reader; ALTER TABLE shop ENABLE ROW LEVEL SECURITY;"
+        "CREATE POLICY own ON shop USING (region = 'c')"
+    )
+    for _ in range(3):
+        warm.pause()
+        assert [row[0] for row in warm.check()] == ["c "]
+
+
+def test_a_cleared_or_damaged_copy_costs_only_speed(warm):
+    before = warm.check()
+    warm.db.execute("SELECT pgmoor.clear_cache()")
+    assert warm.cached() == 0
+    warm.heat()
+    for file in warm.moor.home.glob("cache/objects/copies-*/*"):
+        with file.open("r+b") as opened:
+            opened.seek(3 * 4096)
+            opened.write(b"\xff" * (file.stat().st_size - 3 * 4096))
+    assert warm.check() == before
