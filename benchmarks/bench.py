@@ -8,11 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import psutil
@@ -22,12 +22,14 @@ from psycopg.conninfo import make_conninfo
 from benchmarks import answers, cache, tpch
 from benchmarks.answers import Answer, Connection, WrongAnswer
 from benchmarks.peer import Peer, running_peer
+from benchmarks.timing import Run, timed
 from pgmoor import SqlError
 from pgmoor.server.home import Home
 from pgmoor.server.postgres import Postgres, private_postgres
 from pgmoor.sql.quoting import duck_literal, pg_literal
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Options(NamedTuple):
@@ -123,6 +125,17 @@ class Bench(ExitStack):
         connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
         connection.execute(f"SET statement_timeout = '{self.options.timeout}s'")
         return connection
+
+    def cold(self, work: Callable[..., T], *arguments: object) -> Callable[[], Run[T]]:
+        """Like `timed`, but empties the caches after each run."""
+
+        def run() -> Run[T]:
+            outcome = timed(work, *arguments)()
+            with self.connect(self.gateway.url) as connection:
+                connection.execute("SELECT pgmoor.clear_cache()")
+            return outcome
+
+        return run
 
     def warm(self, queries: list[str]) -> None:
         """Use the queries as a dashboard would, then let the server finish what that sets off."""

@@ -75,6 +75,7 @@ def _agree(*results: list[Any]) -> None:
 
 def _whole(bench: Bench, moored: Connection, folder: Path) -> str:
     names = [_attach(moored, folder / name) for name in ("bare", *lakes.WRITERS)]
+    bench.warm([query.format(name) for name in names for query in QUERIES.values()])
     lines = []
     for label, query in QUERIES.items():
         contenders = [timed(_rows, moored, query.format(name)) for name in names]
@@ -88,13 +89,15 @@ def _deleted(bench: Bench, moored: Connection, folder: Path) -> str:
     with running_peer(("avro", *lakes.WRITERS)) as peer:
         for format in lakes.WRITERS:
             name = _attach(moored, path := folder / f"{format}_deleted")
-            for label, query in QUERIES.items():
-                theirs = partial(peer.run, query.format(f"{format}_scan({duck_literal(str(path))})"))
-                times = race(bench.options.runs, timed(_rows, moored, query.format(name)), theirs, check=_agree)
-                lines.append([label, format, *versus(*times)])
-    return table(
-        [f"Query, {DELETED_SHARE:.0%} deleted", "Format", "pgmoor, ms", "DuckDB, ms", "Ratio"], lines, labels=2
-    )
+            for caches, ask in (("emptied", bench.cold), ("warm", timed)):
+                if caches == "warm":
+                    bench.warm([query.format(name) for query in QUERIES.values()])
+                for label, query in QUERIES.items():
+                    theirs = partial(peer.run, query.format(f"{format}_scan({duck_literal(str(path))})"))
+                    times = race(bench.options.runs, ask(_rows, moored, query.format(name)), theirs, check=_agree)
+                    lines.append([label, format, caches, *versus(*times)])
+    header = [f"Query, {DELETED_SHARE:.0%} deleted", "Format", "Caches", "pgmoor, ms", "DuckDB, ms", "Ratio"]
+    return table(header, lines, labels=3)
 
 
 def _pruned(bench: Bench, moored: Connection, _: Path) -> str:

@@ -23,7 +23,7 @@ def run(bench: Bench) -> Iterator[str]:
             plain.execute("CREATE UNLOGGED TABLE public.loaded (LIKE lineitem) WITH (autovacuum_enabled = off)")
             try:
                 if through_pgmoor:
-                    seconds = timed(db.execute, "INSERT INTO loaded SELECT * FROM lineitem")().seconds
+                    seconds = bench.cold(db.execute, "INSERT INTO loaded SELECT * FROM lineitem")().seconds
                 else:
                     seconds = timed(
                         subprocess.check_call, [*psql, f"\\copy loaded FROM '{rows}' (FORMAT binary)"]

@@ -69,6 +69,7 @@ def run(bench: Bench) -> Iterator[str]:
         figures = [f"{needed:,}", f"{fetched:,}", f"{fetched / needed:.2f}", str(counts.pop())]
         yield table(COLD, [[str(BLOCKS), *figures, f"{cold.seconds * 1000:,.0f}"]], labels=0)
 
+        bench.warm([QUERY.format(name) for name in ("on_s3", "on_disk")])
         hint = timed(store.get, "last_snapshot_location_hint_v2")
         times = on_s3, on_disk, request = race(bench.options.runs, remote, timed(query, "on_disk"), hint, check=check)
         figures = [f"{seconds * 1000:,.1f}" for seconds in times]

@@ -10,7 +10,7 @@ from psycopg import Cursor
 from benchmarks import answers, peer
 from benchmarks.bench import Bench
 from benchmarks.report import table, versus
-from benchmarks.timing import Run, race, timed
+from benchmarks.timing import race, timed
 
 CORE = [3, 5, 6, 10, 12]
 
@@ -21,28 +21,34 @@ def run(bench: Bench) -> Iterator[str]:
     if unknown := [number for number in chosen if number not in queries]:
         bench.faults.append(f"Q{unknown[0]} is not among the queries that read lineitem: {list(queries)}")
         return
+    core = [f"Q{number}" for number in CORE]
+    yield from cold_and_warm(bench, {f"Q{number}": queries[number] for number in chosen}, {", ".join(core): core})
+
+
+def cold_and_warm(bench: Bench, queries: dict[str, str], subsets: dict[str, list[str]]) -> Iterator[str]:
+    means = subsets | {f"all {len(queries)}": list(queries)}
     yield "With the caches emptied before each run:"
-    yield _table(bench, {number: queries[number] for number in chosen}, cold=True)
-    bench.warm([queries[number] for number in chosen])
+    yield _table(bench, queries, means, cold=True)
+    bench.warm(list(queries.values()))
     yield "Warm, with the copies of hot columns made:"
-    yield _table(bench, {number: queries[number] for number in chosen}, cold=False)
+    yield _table(bench, queries, means, cold=False)
 
 
-def _table(bench: Bench, queries: dict[int, str], cold: bool) -> str:
+def _table(bench: Bench, queries: dict[str, str], means: dict[str, list[str]], cold: bool) -> str:
     rows, times = [], {}
-    for number, sql in queries.items():
+    for name, sql in queries.items():
         level, figures = "", ["failed", "", ""]
-        with bench.measuring(f"Q{number}"), bench.connect(bench.gateway.url) as connection:
+        with bench.measuring(name), bench.connect(bench.gateway.url) as connection:
             level = answers.level(connection, sql)
-            times[number] = measure(bench, connection, sql, cold=cold)
-            figures = versus(*times[number])
-        rows.append([f"Q{number}", level, *figures])
+            times[name] = measure(bench, connection, sql, cold=cold)
+            figures = versus(*times[name])
+        rows.append([name, level, *figures])
 
     # A mean that left out a failed query would flatter.
-    for name, members in {", ".join(f"Q{n}" for n in CORE): CORE, f"all {len(queries)}": list(queries)}.items():
-        if all(number in times for number in members):
-            means = map(geometric_mean, zip(*(times[number] for number in members), strict=True))
-            rows.append([f"Geometric mean of {name}", "", *versus(*means)])
+    for label, members in means.items():
+        if all(name in times for name in members):
+            mean = map(geometric_mean, zip(*(times[name] for name in members), strict=True))
+            rows.append([f"Geometric mean of {label}", "", *versus(*mean)])
     return table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
 
 
@@ -56,15 +62,9 @@ def measure(
         cursor.fetchall()  # the peer, too, makes Python values
         return cursor
 
-    def ours() -> Run[Cursor[Any]]:
-        outcome = timed(ask)()
-        if cold:
-            connection.execute("SELECT pgmoor.clear_cache()")
-        return outcome
-
     def check(cursor: Cursor[Any], theirs: list[object]) -> None:
         answers.check(sql, answers.read(cursor.pgresult), allowed)
         if peer_agrees:
             answers.require("the peer's row count", len(theirs), cursor.rowcount)
 
-    return race(bench.options.runs, ours, partial(bench.peer.run, sql), check=check)
+    return race(bench.options.runs, (bench.cold if cold else timed)(ask), partial(bench.peer.run, sql), check=check)
