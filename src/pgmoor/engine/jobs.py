@@ -41,6 +41,7 @@ class CopyFormat:
     name: Literal["text", "csv", "binary"] = "text"
     delimiter: str | None = None
     null: str | None = None
+    blocks: bool = False  # for PostgreSQL rather than a client: a binary chunk is one message
 
 
 class Encoding(Enum):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.values.binary import to_binary
 from pgmoor.values.chunks import Rows
-from pgmoor.values.rows import copy_rows, data_rows
+from pgmoor.values.rows import copy_block, copy_rows, data_rows
 from pgmoor.values.text import to_text
 
 _MESSAGES = (Encoding.DATA_ROWS, Encoding.COPY)
@@ -68,6 +68,8 @@ def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
         cells = [
             to_binary(array, out.oid) if out.binary else to_text(array, out.oid, job.zone) for array, out in columns
         ]
+        if job.encoding is Encoding.COPY and job.copy.blocks:
+            return copy_block(cells, batch.num_rows)
         if job.encoding is Encoding.COPY:
             return copy_rows(cells, batch.num_rows, job.copy.name, job.copy.delimiter, job.copy.null)
         return data_rows(cells, batch.num_rows)

@@ -164,7 +164,7 @@ class Consumer:
         binary = all(old == new and has_binary(old) for old, new in pairs)
         if len(pairs) != len(fields) or not (binary or (run.prints_plainly and all(_reads_alike(*p) for p in pairs))):
             return None
-        format = CopyFormat("binary" if binary else "text")
+        format = CopyFormat("binary" if binary else "text", blocks=binary)
         sql = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT {format.name})"
         return _CopyIn(None, await self._stream(run, plan, fields, format), caller=self.caller, sql=sql, binary=binary)
 

@@ -25,6 +25,7 @@ from pgmoor.values.buffers import (
 )
 from pgmoor.values.chunks import Rows
 from pgmoor.values.text import to_text
+from pgmoor.wire.framing import Message
 
 _DATA_ROW: Final = ord("D")
 _COPY_DATA: Final = ord("d")
@@ -58,6 +59,12 @@ def copy_rows(
     return _messages(lengths, [packed(("u1", _COPY_DATA), (">i4", lengths), count=count), *separated, b"\n"])
 
 
+def copy_block(columns: Sequence[pa.Array], count: int) -> Rows:
+    """Rows of a binary COPY in one CopyData message, which PostgreSQL reads faster than many. Not to be split."""
+    data = _tuples(None, columns, count).data
+    return Rows(Message(b"d", data).encode(), count, b"")
+
+
 def array_parameter(text: pa.Array | pa.ChunkedArray) -> bytes:
     """A whole column as one text[] value, in binary format."""
     values = _bytes(to_text(text, pgtypes.TEXT))
@@ -71,14 +78,15 @@ def _bytes(column: pa.Array) -> pa.Array:
     return plain(column).view(pa.binary())
 
 
-def _tuples(tag: int, columns: Sequence[pa.Array], count: int) -> Rows:
+def _tuples(tag: int | None, columns: Sequence[pa.Array], count: int) -> Rows:
     """A count of fields, then each with its length: a DataRow and a row of binary COPY are alike."""
     columns = [_bytes(column) for column in columns]
     words = [length_words(column) for column in columns]
     lengths = np.full(count, 6 + 4 * len(columns), np.int64)
     for word in words:
         lengths += np.maximum(word, 0)
-    fields: list[tuple[str, Vector | int]] = [("u1", tag), (">i4", lengths), (">i2", len(columns))]
+    fields: list[tuple[str, Vector | int]] = [("u1", tag), (">i4", lengths)] if tag else []
+    fields.append((">i2", len(columns)))
     pieces = []
     # Joining costs by the piece, so everything of a fixed width is packed together first.
     for column, word in zip(columns, words, strict=True):
