@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
@@ -11,6 +11,7 @@ from pgmoor.lake.footer import read_schema
 from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
 from pgmoor.lake.iceberg.manifests import Entry
 from pgmoor.lake.iceberg.schema import Node, from_avro, from_json
+from pgmoor.lake.ids import Ids, written_ids
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names
 from pgmoor.lake.snapshot import Column, Constant, DataFile, Field, Layout
 from pgmoor.lake.types import (
@@ -37,14 +38,7 @@ _NANOSECONDS = (
 )
 
 
-class _Ids(NamedTuple):
-    """A field of a file, and the fields in it: a struct's members, a list's element, or a map's key and value."""
-
-    id: int | None
-    children: tuple["_Ids", ...]
-
-
-_Shape = tuple[tuple[Field, ...], tuple[_Ids, ...]]
+_Shape = tuple[tuple[Field, ...], tuple[Ids, ...]]
 _Partition = Mapping[int, Any]  # the values of identity partitions, by field id
 
 
@@ -81,12 +75,12 @@ class Projection:
         url = shown(self._store.location.confine(entry.engine_path))
         fields, arrow = read_schema(entry.engine_path)
         with parsing(url):
-            ids = tuple(_ids(field, None) for field in arrow)
+            ids = tuple(written_ids(field) for field in arrow)
             if all(each.id is None for each in ids):
                 if self._mapping is None:
                     hint = "Set the table's property schema.name-mapping.default, or rewrite the file."
                     raise unsupported(f'"{url}" has no field ids, and its Iceberg table has no name mapping', hint)
-                ids = tuple(_ids(field, self._mapping) for field in arrow)
+                ids = tuple(_mapped_ids(field, self._mapping) for field in arrow)
             held = set(_all_ids(ids))
             if not held.issuperset(entry.keys):
                 raise damaged(url, "it lacks a column that it deletes by")
@@ -98,7 +92,7 @@ class Projection:
             key = (fields, ids), tuple(partition.items())
             return self._layouts.get(key) or self._layouts.setdefault(key, self._match(url, fields, ids, partition))
 
-    def _match(self, url: str, fields: Sequence[Field], ids: Sequence[_Ids], partition: _Partition) -> Layout:
+    def _match(self, url: str, fields: Sequence[Field], ids: Sequence[Ids], partition: _Partition) -> Layout:
         places = {each.id: position for position, each in enumerate(ids)}
         typed, positions, constants = list(fields), {}, {}
         for node in self.nodes:
@@ -124,24 +118,20 @@ def _column(node: Node, name: str) -> Column:
     return Column(str(node.id), name, oid, typmod, node.name, problem, node.doc)
 
 
-def _ids(field: Any, mapping: Any, role: str | None = None) -> _Ids:
-    """From the file, or else from this level of the name mapping."""
+def _mapped_ids(field: Any, mapping: Any, role: str | None = None) -> Ids:
+    """From this level of the name mapping."""
     import pyarrow as pa
 
-    if mapping is None:
-        written, inner = (field.metadata or {}).get(b"PARQUET:field_id"), None
-        id = None if written is None or int(written) < 0 else int(written)
-    else:
-        mapped: Any = next((each for each in mapping if (role or field.name) in each["names"]), {})
-        id, inner = mapped.get("field-id"), mapped.get("fields") or ()
+    mapped: Any = next((each for each in mapping if (role or field.name) in each["names"]), {})
+    id, inner = mapped.get("field-id"), mapped.get("fields") or ()
     arrow = getattr(field.type, "storage_type", field.type)
     roles: Sequence[str | None] = [None if pa.types.is_struct(arrow) else "element"] * arrow.num_fields
     if pa.types.is_map(arrow):
         arrow, roles = arrow.field(0).type, ("key", "value")
-    return _Ids(id, tuple(_ids(arrow.field(index), inner, role) for index, role in enumerate(roles)))
+    return Ids(id, tuple(_mapped_ids(arrow.field(index), inner, role) for index, role in enumerate(roles)))
 
 
-def _all_ids(ids: Sequence[_Ids]) -> Iterator[int | None]:
+def _all_ids(ids: Sequence[Ids]) -> Iterator[int | None]:
     for each in ids:
         yield each.id
         yield from _all_ids(each.children)
@@ -152,7 +142,7 @@ def _absent(node: Node, partition: _Partition) -> Constant:
     return Constant(node.type, value)
 
 
-def _read_as(node: Node, stored: Stored, ids: _Ids, partition: _Partition) -> Stored:
+def _read_as(node: Node, stored: Stored, ids: Ids, partition: _Partition) -> Stored:
     """What the file holds, described so that it reads as the table's type."""
 
     def child(index: int, inner: Stored) -> Stored:
@@ -176,7 +166,7 @@ def _read_as(node: Node, stored: Stored, ids: _Ids, partition: _Partition) -> St
     raise ValueError(f'"{node.name}" has the type {node.kind}, and the file holds {shown_as(stored)}')
 
 
-def _struct(node: Node, stored: Struct, ids: _Ids, partition: _Partition) -> Stored:
+def _struct(node: Node, stored: Struct, ids: Ids, partition: _Partition) -> Stored:
     """Members are matched by id: they may have been renamed, moved, added and dropped."""
     places = {each.id: position for position, each in enumerate(ids.children)}
     members, values = [], []
