@@ -1,31 +1,26 @@
 """A worker's DuckDB, and one job's run in it."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
-import pyarrow as pa
 
-from pgmoor import pgtypes
-from pgmoor.engine import output, plans, unpack
+from pgmoor.engine import output, plans
 from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Encoding, Job, Summary
+from pgmoor.engine.loading import load
 from pgmoor.lake import functions
-from pgmoor.sql.quoting import identifier
 from pgmoor.storage.files import shown
 from pgmoor.values.chunks import Rows
 
 if TYPE_CHECKING:
     from pgmoor.engine.filesystem import RemoteFiles
-
-_LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
 
 
 class Database:
@@ -106,10 +101,8 @@ class Database:
             self._connection.execute(statement)
         for mask in job.masks:
             mask.create(self._connection)
-        self._create_inputs(job)
-        if job.spool is not None:
-            self._load(job, job.spool)
-        elif job.inputs and job.encoding is Encoding.PLAN:
+        load(self._connection, job, self._unordered)
+        if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
             # From empty tables' statistics the optimizer would prove the whole plan empty.
             self._override("disabled_optimizers", "statistics_propagation", "")
         if job.store:
@@ -131,29 +124,8 @@ class Database:
         self._restore[name] = usual
         self._set(name, value)
 
-    def _create_inputs(self, job: Job) -> None:
-        for local in job.inputs:
-            columns = ", ".join(f"{identifier(c.name)} {pgtypes.engine_type(c.oid, c.typmod)}" for c in local.columns)
-            self._connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
-
-    def _load(self, job: Job, spool: str) -> None:
-        """Into tables, not views of Arrow: they can spill, and the optimizer gets their statistics."""
-        pending: dict[int, list[pa.RecordBatch]] = defaultdict(list)
-        size = 0
-        for position, batch in unpack.read_spool(spool, job.inputs, job.first_input):
-            pending[position].append(batch)
-            size += batch.get_total_buffer_size()
-            if size >= _LOAD_BYTES:
-                self._insert(job, pending)
-                size = 0
-        self._insert(job, pending)
-
-    def _insert(self, job: Job, pending: dict[int, list[pa.RecordBatch]]) -> None:
-        while pending:
-            position, batches = pending.popitem()
-            if len(batches) > 1:  # chunks come in no order, and keeping theirs more than doubles the time
-                self._override("preserve_insertion_order", "false", "true")
-            self._connection.register("pgmoor chunks", pa.Table.from_batches(batches).__arrow_c_stream__())
-            self._connection.execute(f'INSERT INTO {identifier(job.inputs[position].name)} FROM "pgmoor chunks"')
-            if usual := self._restore.pop("preserve_insertion_order", None):
-                self._set("preserve_insertion_order", usual)
+    @contextmanager
+    def _unordered(self) -> Iterator[None]:
+        self._override("preserve_insertion_order", "false", "true")
+        yield
+        self._set("preserve_insertion_order", self._restore.pop("preserve_insertion_order"))

@@ -62,7 +62,7 @@ class Job:
     copy: CopyFormat = field(default_factory=CopyFormat)
     inputs: tuple[LocalInput, ...] = ()
     spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
-    first_input: int = 0  # the place of its first input among those in the spool, which jobs may share
+    positions: tuple[int, ...] = ()  # of its inputs among those in the spool, if jobs share that
     metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
     copies: dict[str, str] = field(default_factory=dict)  # database files that the SQL reads, by name

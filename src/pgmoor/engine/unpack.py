@@ -1,6 +1,6 @@
 """Packed local rows as Arrow. inputs.py describes the format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,16 +35,16 @@ _ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i8")])
 _MAX_INTERVAL_MICROS = np.iinfo(np.int64).max // 1000
 
 
-def read_spool(path: str, inputs: Sequence[LocalInput], first: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Each chunk, with the position of its input. An input without columns gets one of NULLs."""
+def read_spool(path: str, inputs: Mapping[int, LocalInput]) -> Iterator[tuple[LocalInput, pa.RecordBatch]]:
+    """Each chunk of the inputs at these positions. An input without columns gets one of NULLs."""
     with open(path, "rb") as spool:
         while header := spool.read(HEADER.size):
             fields = _fields(memoryview(spool.read(HEADER.unpack(header)[1] - 4)))
-            position, count = int.from_bytes(next(fields)) - first, int.from_bytes(next(fields))
-            if count and 0 <= position < len(inputs):
+            position, count = int.from_bytes(next(fields)), int.from_bytes(next(fields))
+            if count and position in inputs:
                 columns = zip(inputs[position].columns, fields, strict=False)
                 arrays = [_column(data, count, c.oid, c.typmod, c.nullable) for c, data in columns] or [pa.nulls(count)]
-                yield position, pa.record_batch(arrays, names=[f"c{index}" for index in range(len(arrays))])
+                yield inputs[position], pa.record_batch(arrays, names=[f"c{index}" for index in range(len(arrays))])
 
 
 def _fields(row: memoryview) -> Iterator[memoryview]:

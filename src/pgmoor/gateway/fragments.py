@@ -1,19 +1,17 @@
 """Turns a plan's fragments into engine jobs: pins the lake, and spools the local rows."""
 
 import json
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from pgmoor.catalog.sources import Pins
 from pgmoor.commands.settings import read_settings
-from pgmoor.engine.errors import disk_full
-from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
-from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.gateway.caller import Caller
+from pgmoor.gateway.fetching import fetched
 from pgmoor.hot.lake import LakeCopies
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
@@ -24,8 +22,6 @@ from pgmoor.query.printer import Printer
 from pgmoor.storage.reading import Read
 from pgmoor.translate.inputs import LocalRead
 from pgmoor.translate.relations import Translation
-from pgmoor.values.chunks import Rows
-from pgmoor.wire.frontend import Bind
 
 
 @dataclass(frozen=True)
@@ -48,34 +44,11 @@ class Fragments:
     async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
         """The spool lasts as long as the context, by when each job must have started."""
         fragments = [await self._fragment(translation) for translation in plan.fragments]
-        inputs = [local for fragment in fragments for local in fragment.job.inputs]
-        if not inputs or not fetch:
+        if not fetch:
             yield fragments
             return
-        with tempfile.NamedTemporaryFile(dir=self.engine.temp_dir, buffering=0) as spool:
-            failures: list[OSError] = []
-
-            def keep(rows: Rows) -> None:
-                try:
-                    spool.writelines([rows.data] if not failures else [])
-                except OSError as error:  # PostgreSQL must still be heard out
-                    failures.append(error)
-
-            # One statement reads every local input, so that all come from one snapshot.
-            caller = self.caller
-            statement = caller.parse(SCRATCH, fetch_sql(inputs)) + caller.execute(Bind(SCRATCH, SCRATCH, (), (), (1,)))
-            jit = caller.setting({"jit": "off"}), caller.setting({"jit": self.run.settings["jit"]})
-            await caller.exchange(jit[0] + statement + jit[1], keep)
-            if failures:
-                raise disk_full(str(failures[0]))
-            first, spooled = 0, []
-            for fragment in fragments:
-                job = (
-                    replace(fragment.job, spool=spool.name, first_input=first) if fragment.job.inputs else fragment.job
-                )
-                spooled.append(replace(fragment, job=job))
-                first += len(job.inputs)
-            yield spooled
+        async with fetched(self.caller, self.engine.temp_dir, self.run, [each.job for each in fragments]) as jobs:
+            yield [replace(fragment, job=job) for fragment, job in zip(fragments, jobs, strict=True)]
 
     async def _fragment(self, translation: Translation) -> Fragment:
         scans, tables = [], {}
