@@ -45,11 +45,32 @@ class Gateway(NamedTuple):
     home: Path
 
 
+class Goal(NamedTuple):
+    work: str
+    measured: float
+    target: float
+    unit: str
+    at_most: bool
+
+    @property
+    def met(self) -> bool:
+        return self.measured <= self.target if self.at_most else self.measured >= self.target
+
+
 class Bench(ExitStack):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
         self.faults: list[str] = []
+        self.goals: list[Goal] = []
+
+    def goal(self, work: str, measured: float, target: float, unit: str, at_most: bool = False) -> None:
+        """A line in the table of goals. The unit follows each figure, as in "x the peer" or "s". A miss is no fault.
+
+        A suite that makes a Bench of its own calls this on the one that it was given.
+        """
+        self.goals.append(Goal(work, measured, target, unit, at_most))
+        log.info("%s: %.2f %s, for a target of %g", work, measured, unit, target)
 
     @cached_property
     def scratch(self) -> Path:

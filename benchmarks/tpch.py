@@ -43,9 +43,10 @@ _FINISH = [
     "ALTER TABLE part ADD PRIMARY KEY (p_partkey)",
     "ALTER TABLE partsupp ADD PRIMARY KEY (ps_partkey, ps_suppkey)",
     "ALTER TABLE orders ADD PRIMARY KEY (o_orderkey)",
+]
+_FINISH_PLAIN = [
     f"CREATE INDEX ON {PLAIN_SCHEMA}.lineitem (l_orderkey)",
     f"CREATE INDEX ON {PLAIN_SCHEMA}.lineitem (l_partkey, l_suppkey)",  # or the correlated Q17 and Q20 take hours
-    "VACUUM ANALYZE",
 ]
 
 
@@ -56,11 +57,12 @@ def lineitem_file(scale: float) -> Path:
     return cached(f"tpch-{scale:g}/parquet", generate) / "lineitem.parquet"
 
 
-def cluster_folder(scale: float) -> Path:
-    return cached(f"tpch-{scale:g}/database", partial(_load, scale)) / "postgres"
+def cluster_folder(scale: float, plain: bool = True) -> Path:
+    """Without `plain` there is no ordinary lineitem, and so no oracle."""
+    return cached(f"tpch-{scale:g}/{'database' if plain else 'local'}", partial(_load, scale, plain)) / "postgres"
 
 
-def _load(scale: float, folder: Path) -> None:
+def _load(scale: float, plain: bool, folder: Path) -> None:
     hurry = {"wal_level": "minimal", "max_wal_senders": "0", "fsync": "off"}
     with (
         private_postgres(folder / "postgres", hurry) as postgres,
@@ -68,6 +70,8 @@ def _load(scale: float, folder: Path) -> None:
     ):
         connection.execute(f"CREATE SCHEMA {PLAIN_SCHEMA}")
         for table, columns in _TABLES.items():
+            if table.startswith(PLAIN_SCHEMA) and not plain:
+                continue
             log.info("loading %s", table)
             command = [*_command("csv", table.rpartition(".")[2], scale), "--stdout"]
             with connection.transaction(), subprocess.Popen(command, stdout=subprocess.PIPE) as generator:
@@ -78,7 +82,7 @@ def _load(scale: float, folder: Path) -> None:
                         copy.write(chunk)
                 if generator.wait():
                     raise subprocess.CalledProcessError(generator.returncode, command)
-        for statement in _FINISH:
+        for statement in [*_FINISH, *(_FINISH_PLAIN if plain else []), "VACUUM ANALYZE"]:
             connection.execute(statement)
 
 
