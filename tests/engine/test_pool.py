@@ -204,6 +204,15 @@ def test_a_job_can_only_lower_the_memory_limit(finish):
     assert [limit(64 << 20), limit(None), limit(1 << 40)] == ["64.0 MiB", "256.0 MiB", "256.0 MiB"]
 
 
+def test_a_job_can_only_lower_the_threads(finish):
+    def threads(requested):
+        job = Job("SELECT current_setting('threads')", INT8, Encoding.ARROW, threads=requested)
+        return table(finish(job)[0])[0][0].as_py()
+
+    usual = threads(None)
+    assert [threads(1), threads(1), threads(None), threads(10_000)] == [1, 1, usual, usual]
+
+
 def test_the_pool_is_light_and_its_workers_die_with_it(tmp_path):
     script = f"""
 import asyncio, pathlib, sys

@@ -42,6 +42,8 @@ class Database:
         self._root.execute("SET GLOBAL parquet_use_page_index = false")
         self._clear_functions = functions.register(self._root)
         self._attachments = Attachments(self._root)
+        ((self._threads,),) = self._root.execute("SELECT current_setting('threads')").fetchall()
+        self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
         self._connection = self._connect()
@@ -72,6 +74,8 @@ class Database:
         return files
 
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        self._limit("memory_limit", f"{min(job.memory_limit or self._memory_limit, self._memory_limit)}B")
+        self._limit("threads", str(min(job.threads or self._threads, self._threads)))
         try:
             self._attachments.attach(job.copies)
             return self._run_remote(job, emit)
@@ -95,8 +99,6 @@ class Database:
                 raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
 
     def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
-        if job.memory_limit is not None and job.memory_limit < self._memory_limit:
-            self._override("memory_limit", f"{job.memory_limit}B", f"{self._memory_limit}B")
         for statement in job.setup:
             self._connection.execute(statement)
         for mask in job.masks:
@@ -119,6 +121,12 @@ class Database:
 
     def _set(self, name: str, value: str) -> None:
         self._root.execute(f"SET GLOBAL {name} = '{value}'")
+
+    def _limit(self, name: str, value: str) -> None:
+        """A limit stays until a job wants another, since a change of threads restarts them all."""
+        if self._limits[name] != value:
+            self._set(name, value)
+            self._limits[name] = value
 
     def _override(self, name: str, value: str, usual: str) -> None:
         self._restore[name] = usual

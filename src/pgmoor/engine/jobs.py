@@ -71,6 +71,7 @@ class Job:
     reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
     masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
+    threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
 
 
 @dataclass(frozen=True)
