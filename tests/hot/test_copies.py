@@ -4,7 +4,7 @@ import numpy as np
 import psycopg
 import pytest
 from support.lake import write
-from support.oracle import explain
+from support.oracle import explain, level
 from support.servers import wait_until
 
 ROWS = 200_000
@@ -38,11 +38,25 @@ class Warm:
         self.cached()
         self.direct.execute("SELECT pg_sleep(0.45)")
 
-    def check(self):
+    def changed_rows(self):
+        def rows(node):
+            own = node["Actual Rows"] if "changed pages" in node.get("Table", "") else 0
+            return max([own, *map(rows, node.get("Plans", ()))])
+
+        return rows(self.db.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {JOIN}").fetchone()[0][0]["Plan"])
+
+    def settle(self):
+        """Until the copy has been renewed."""
+        for _ in range(2):
+            self.changed_rows()
+        self.pause()
+        wait_until(lambda: self.changed_rows() == 0 or self.pause())
+
+    def check(self, sql=JOIN):
         """At table-scan level PostgreSQL reads the local table itself, and the files are read anew."""
-        rows = self.db.execute(JOIN).fetchall()
+        rows = self.db.execute(sql).fetchall()
         self.db.execute("SET pgmoor.pushdown = scan")
-        assert rows == self.db.execute(JOIN).fetchall()
+        assert rows == self.db.execute(sql).fetchall()
         self.db.execute("RESET pgmoor.pushdown")
         return rows
 
@@ -71,12 +85,47 @@ def test_every_change_shows_at_once_and_the_copy_comes_back(warm):
     assert warm.check() not in seen
 
 
-def test_a_commit_elsewhere_only_suspends_the_copy(warm):
-    files = set(warm.moor.home.glob("cache/objects/copies-*/*"))
+@pytest.mark.parametrize("vacuum", [False, True])
+def test_only_changed_pages_are_fetched_until_the_copy_is_renewed(warm, vacuum):
+    if vacuum:
+        warm.direct.execute("VACUUM shop")
+        warm.settle()
     warm.direct.execute("CREATE TABLE other ()")
-    assert warm.cached() == 1
-    warm.heat()
-    assert set(warm.moor.home.glob("cache/objects/copies-*/*")) == files
+    assert warm.cached() == 2
+    assert warm.changed_rows() == 0
+    before = warm.check()
+    # Vacuuming marks the page all-visible again, as if nothing had happened.
+    warm.direct.execute("UPDATE shop SET rate = 9 WHERE id = 5; DELETE FROM shop WHERE id >= 24000")
+    warm.direct.execute("VACUUM shop" if vacuum else "SELECT")
+    assert 0 < warm.changed_rows() < 1000
+    assert warm.cached() == 2
+    after = warm.check()
+    assert after != before
+    warm.settle()
+    assert warm.check() == after
+
+
+def test_a_page_that_is_vouched_for_is_not_read(warm):
+    def blocks_read():
+        sql = "SELECT pg_stat_get_xact_blocks_fetched('shop'::regclass)"
+        with warm.db.transaction():
+            before = warm.db.execute(sql).fetchone()[0]
+            warm.direct.execute("SELECT pg_current_xact_id()")
+            warm.db.execute(JOIN)
+            return warm.db.execute(sql).fetchone()[0] - before
+
+    assert blocks_read() > 100
+    warm.direct.execute("VACUUM shop")
+    wait_until(lambda: blocks_read() == 0 or warm.pause())
+
+
+def test_partial_plans_and_tables_that_cannot_be_copied_go_with_copies(warm):
+    warm.db.execute("CREATE TEMP TABLE zone AS SELECT 'a'::char(2) AS region, 3 AS weight")
+    warm.direct.execute("UPDATE shop SET rate = 9 WHERE id = 3")
+    sql = "SELECT to_hex(sum(amount * rate * weight)::int) FROM sale JOIN shop USING (id) JOIN zone USING (region)"
+    assert level(warm.db, sql) == "partial"
+    assert warm.cached(sql) == 2
+    warm.check(sql)
 
 
 def test_a_transaction_sees_its_own_rows_and_its_own_snapshot(warm):

@@ -10,6 +10,7 @@ from itertools import count
 from pgmoor.commands.settings import SETTINGS, read_settings
 from pgmoor.gateway.caller import SCRATCH, Caller, Retreat
 from pgmoor.hot.copies import Copy
+from pgmoor.hot.local import Uses
 from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, find_tree, slots_sql
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
@@ -29,7 +30,7 @@ _PARSING = (
     *("TimeZone", "DateStyle", "IntervalStyle", "standard_conforming_strings", "timezone_abbreviations"),
     *("transform_null_equals", "array_nulls", "lc_monetary", "role", "session_authorization"),
 )
-_RUNNING = ("statement_timeout", "extra_float_digits", "bytea_output", "transaction_isolation", "jit")
+_RUNNING = ("statement_timeout", "extra_float_digits", "bytea_output", "transaction_isolation", "jit", "enable_tidscan")
 _NAMES = (*_PARSING, *_RUNNING, *PRINT_TREES, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
@@ -61,14 +62,16 @@ class Run:
     settings: dict[str, str]
     environment: Environment = field(default_factory=Environment)
     blocker: Blocker | None = None
-    copies: dict[str, tuple[Copy, str]] | None = None  # in use, with the SQL that reads each; None forbids any
+    copies: dict[str, tuple[Copy, str]] | None = None  # of the lake, with the SQL that reads each; None forbids any
+    local: Uses | None = None
 
-    def plan(self, careful: bool = False, one_read: bool = False) -> Plan:
+    def plan(self, careful: bool = False, one_read: bool = False, copied: bool = False) -> Plan:
         if self.blocker or not self.analysis:
             return Plan(Level.SCAN, (self.blocker,) if self.blocker else ())
         chosen = read_settings(self.settings)
         cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
-        return self.analysis.plan(replace(self.environment, careful=careful), cap, chosen.implicit_casts, one_read)
+        environment = replace(self.environment, careful=careful, copied=copied)
+        return self.analysis.plan(environment, cap, chosen.implicit_casts, one_read)
 
     @property
     def timeout(self) -> float | None:

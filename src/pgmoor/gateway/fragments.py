@@ -44,10 +44,8 @@ class Fragments:
     async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
         """The spool lasts as long as the context, by when each job must have started."""
         fragments = [await self._fragment(translation) for translation in plan.fragments]
-        if not fetch:
-            yield fragments
-            return
-        async with fetched(self.caller, self.engine.temp_dir, self.run, [each.job for each in fragments]) as jobs:
+        given = [(each.job, each.translation.copies) for each in fragments]
+        async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
             yield [replace(fragment, job=job) for fragment, job in zip(fragments, jobs, strict=True)]
 
     async def _fragment(self, translation: Translation) -> Fragment:
@@ -68,15 +66,13 @@ class Fragments:
                 tables[f"{read.name}_files"] = read.table.name
             scans.append(found)
         used = copies or {}
-        tables |= {used[each.name][0].name: each.scan.table.name for each in translation.copies}
         for local in translation.local:
             names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))
             tables[local.name] = ", ".join(dict.fromkeys(names)) or "(subquery)"
 
         def assemble(reads: list[str]) -> str:
             lake = [f"{r.name} AS NOT MATERIALIZED ({sql})" for r, sql in zip(translation.lake, reads, strict=True)]
-            local = [f"{each.name} AS NOT MATERIALIZED ({used[each.name][1]})" for each in translation.copies]
-            definitions = ", ".join([*lake, *local, *translation.ctes])
+            definitions = ", ".join([*lake, *translation.ctes])
             return f"WITH RECURSIVE {definitions} {translation.sql}" if definitions else translation.sql
 
         job = Job(

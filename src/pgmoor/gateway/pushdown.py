@@ -29,6 +29,7 @@ from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.hot.columns import HotColumns
+from pgmoor.hot.local import Outdated
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.printer import Printer
@@ -92,7 +93,7 @@ class Pushdown:
         self, request: Request, use: Callable[[Run, Plan], Awaitable[T]], one_read: bool = False
     ) -> T | Forward:
         """Gives `use` one plan after another, until one works."""
-        careful = False
+        careful, local_copies = False, True
         retries = 0
         while True:
             run, plan = None, Plan(Level.SCAN)
@@ -101,9 +102,7 @@ class Pushdown:
                     run = await self.analyzer.start(request)
                     self.interrupts.timeout = run.timeout
                     self.repeatable = not run.settings["transaction_isolation"].startswith("read")
-                    plan = run.plan(careful, one_read)
-                    if not careful:
-                        run, plan = await self._with_copies(run, plan, one_read)
+                    run, plan = await self._choose(run, careful, one_read, local_copies)
                     if self._call:
                         self._call.plan(int(run.settings[ROLE]), plan.level.value, plan.blockers)
                     if plan.level is not Level.SCAN:
@@ -112,9 +111,13 @@ class Pushdown:
             except SnapshotMoved:
                 one_read = True
                 continue
+            except Outdated:
+                local_copies = False
+                continue
             except (EngineError, Retreat) as failure:
                 log.debug("pushdown gave way: %s", failure)
-                if isinstance(failure, EngineError) and (plan.gambles or (run and run.copies)) and not careful:
+                bold = plan.gambles or (run and (run.copies or run.local))
+                if isinstance(failure, EngineError) and bold and not careful:
                     careful = True
                     continue
                 blockers = (*plan.blockers, Blocker("SQL syntax", f"at run time: {str(failure).splitlines()[0]}"))
@@ -130,15 +133,20 @@ class Pushdown:
                 blockers = (Blocker("SQL syntax", "an internal error, which the server's log describes"),)
             return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
 
-    async def _with_copies(self, run: Run, plan: Plan, one_read: bool) -> tuple[Run, Plan]:
+    async def _choose(self, run: Run, careful: bool, one_read: bool, local_copies: bool) -> tuple[Run, Plan]:
+        """Local tables are read from their copies, unless fetching the rows is cheaper than checking those."""
+        if careful:
+            return run, run.plan(careful, one_read)
+        run = replace(run, copies={})
         # SERIALIZABLE must see the reads, and a statement around the query takes a snapshot of its own.
-        allowed = not one_read and run.settings["transaction_isolation"] != "serializable"
-        if allowed and run.analysis and plan.level is Level.FULL and plan.fragments[0].local:
-            copied = run.analysis.over_copies(run.environment)
-            reads = copied.fragments[0].copies if copied else ()
-            if copied and reads and (found := await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))):
-                return replace(run, copies=found), copied
-        return replace(run, copies={}), plan
+        if local_copies and not one_read and run.settings["transaction_isolation"] != "serializable":
+            copied = run.plan(copied=True)
+            reads = [read for fragment in copied.fragments for read in fragment.copies]
+            if self.repeatable or not copied.reads_twice:
+                uses = await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))
+                if uses and (copied.level is Level.FULL or run.plan().level is not Level.FULL):
+                    return replace(run, local=uses), copied
+        return run, run.plan(one_read=one_read)
 
     def fragments(self, run: Run) -> Fragments:
         return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run)

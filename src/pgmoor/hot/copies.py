@@ -9,9 +9,10 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,6 +30,8 @@ _TICK_SECONDS = 0.2
 _PATIENCE_SECONDS = 10  # how long a copy waits for the engine to fall idle
 _RETRY_SECONDS = 600
 _UNUSED_SECONDS = 3600
+_LINGER_SECONDS = 5  # of a replaced copy, for the queries that are about to open it
+_REST = 4  # times as long as a renewal took, before the next of the same copy
 _SHARE = 4  # one copy may take a quarter of the cache
 
 Columns = Mapping[Hashable, Any]  # whatever the origin needs to read each, by what makes it the same column
@@ -40,6 +43,11 @@ class Copy:
     path: Path
     columns: dict[Hashable, str]
     stamp: Any = None  # what its origin tells its currency by
+    lost_seconds: float = 0  # by queries, to its being out of date
+
+
+# Makes a copy from the job that gives its rows, its columns' names and its stamp.
+Store = Callable[[Job, dict[Hashable, str], Any], Awaitable[Copy]]
 
 
 class Origin(Protocol):
@@ -57,14 +65,8 @@ class Origin(Protocol):
 
     def estimated_bytes(self, columns: Columns) -> float: ...
 
-    async def is_settled(self) -> bool:
-        """Whether a copy that was made now could be used."""
-
-    async def renew(self, copy: Copy) -> bool:
-        """Whether the copy can be shown to be current again."""
-
-    def reading(self, columns: Columns) -> AbstractAsyncContextManager[tuple[Job, dict[Hashable, str], Any]]:
-        """The job that gives the rows, its columns' names, and the copy's stamp."""
+    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+        """The copy to use from now on. `old` has the same columns."""
 
 
 @dataclass
@@ -156,23 +158,27 @@ class Copies:
     async def _refresh(self, entry: _Entry) -> None:
         origin, old, columns = entry.origin, entry.copy, dict(entry.wanted)
         entry.misses = 0
-        if origin.estimated_bytes(columns) > cache.configuration()[1] / _SHARE or not await origin.is_settled():
+        if origin.estimated_bytes(columns) > cache.configuration()[1] / _SHARE:
             return
-        if old and old.path.exists() and columns.keys() <= old.columns.keys() and await origin.renew(old):
-            return
-        name = f"{origin.kind}_copy_{uuid.uuid4().hex[:12]}"
+        fits = old and old.path.exists() and columns.keys() == old.columns.keys()
+        began = time.monotonic()
+        entry.copy = new = await origin.refresh(columns, old if fits else None, partial(self._store, origin.kind))
+        if fits and new is not old:
+            entry.not_before = time.monotonic() + (time.monotonic() - began) * _REST
+        if old and old.path != new.path:
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, partial(old.path.unlink, missing_ok=True))
+        if self._entries.get(origin.key) is not entry:  # outdated while it was being made
+            new.path.unlink(missing_ok=True)
+
+    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], stamp: Any) -> Copy:
+        name = f"{kind}_copy_{uuid.uuid4().hex[:12]}"
         draft, path = self._engine.temp_dir / f"{name}.draft", self._folder / name
         try:
-            async with origin.reading(columns) as (job, names, stamp):
-                with closing(await self._engine.run(replace(job, store=(name, str(draft))), hold_back=True)):
-                    self._notice_clearing()
-                    draft.rename(path)
+            with closing(await self._engine.run(replace(job, store=(name, str(draft))), hold_back=True)):
+                self._notice_clearing()
+                draft.rename(path)
         finally:
             for leftover in draft.parent.glob(f"{draft.name}*"):
                 leftover.unlink()
-        entry.copy = Copy(name, path, names, stamp)
-        if old:
-            old.path.unlink(missing_ok=True)
-        if self._entries.get(origin.key) is not entry:  # outdated while it was being made
-            path.unlink(missing_ok=True)
         await asyncio.to_thread(cache.trim)
+        return Copy(name, path, names, stamp)

@@ -1,13 +1,12 @@
 """Copies of an attached table's columns. A snapshot never changes, so its copy is good for as long as it is read."""
 
-from collections.abc import AsyncIterator, Hashable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from pgmoor import pgtypes
 from pgmoor.engine.jobs import Job
-from pgmoor.hot.copies import Columns, Copies, Copy
+from pgmoor.hot.copies import Columns, Copies, Copy, Store
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.lake.snapshot import Snapshot
@@ -33,18 +32,13 @@ class _Origin:
     def estimated_bytes(self, columns: Columns) -> float:
         return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
 
-    async def is_settled(self) -> bool:
-        return True
-
-    async def renew(self, copy: Copy) -> bool:
-        return True
-
-    @asynccontextmanager
-    async def reading(self, columns: Columns) -> AsyncIterator[tuple[Job, dict[Hashable, str], None]]:
+    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+        if old:
+            return old
         names = {key: f"{column.id}_{number}" for number, (key, column) in enumerate(columns.items())}
         wanted = [replace(column, alias=names[key]) for key, column in columns.items()]
         found, reads = await plan_scan(self.snapshot, wanted, (), "files")
-        yield Job(found.sql, (), reads=reads, masks=found.masks), names, None
+        return await store(Job(found.sql, (), reads=reads, masks=found.masks), names, None)
 
 
 class LakeCopies:

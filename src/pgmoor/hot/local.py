@@ -1,152 +1,173 @@
-"""Copies of local tables' columns, used only where they provably hold the caller's rows.
+"""Copies of local tables' columns, from which a query takes only the pages that provably hold the caller's rows.
 
-That is when the caller's snapshot is the very one at which the copy was last seen to be current, the caller has written
-nothing, and the table has the same file. After any commit in the cluster the copy must be checked again.
+That is all of them if the caller's snapshot is the copy's. Otherwise it is those that the visibility map vouches for,
+and those that pass a check in the caller's own fetch. The same fetch brings the pages that fail it.
 """
 
-import asyncio
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+import math
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
 
-from pgmoor.catalog.connections import Connection, Pool, sql_errors
-from pgmoor.engine.inputs import fetch_sql
-from pgmoor.engine.jobs import Job
-from pgmoor.errors import SqlError, SqlState
-from pgmoor.hot.copies import Columns, Copies, Copy
-from pgmoor.plan.local import local_input
-from pgmoor.query import algebra as ir
+import numpy as np
+from numpy.typing import NDArray
+
+from pgmoor.catalog.connections import Pool
+from pgmoor.engine.jobs import Job, LocalInput
+from pgmoor.errors import SqlError
+from pgmoor.hot.copies import Copies, Copy
+from pgmoor.hot.pages import Pages, Part, max_changed
+from pgmoor.hot.refresh import ROW_SECONDS, LocalOrigin
+from pgmoor.hot.stamps import SIGHT_SQL, Sight
+from pgmoor.hot.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.query.objects import Table
-from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier
-from pgmoor.translate.inputs import CopyRead, LocalRead, Transfer
-from pgmoor.wire.backend import data_row
+from pgmoor.translate.inputs import CopyRead
 
 Fetch = Callable[[str, str], Awaitable[list[tuple[str | None, ...]]]]
 
 MIN_PAGES = 128  # in the largest table of a query; less is fetched about as fast
-_QUIET_SECONDS = 0.05
-_STAMPS_SQL = """
-SELECT pg_catalog.pg_current_snapshot(), pg_catalog.pg_relation_filenode(t)
-FROM pg_catalog.unnest($1::pg_catalog.oid[]) t
-WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NULL AND NOT pg_catalog.pg_is_in_recovery()"""
-_SHAPE_SQL = """
-SELECT pg_current_snapshot()::text, pg_relation_filenode(%(name)s::regclass)::text,
-  ARRAY(SELECT concat_ws(' ', attnum, attname, atttypid, atttypmod) FROM pg_attribute
-        WHERE attrelid = %(name)s::regclass AND attrelid = %(oid)s AND NOT attisdropped)"""
+_WITH = "WITH RECURSIVE "
+_CHECK_SECONDS = 1e-7  # for each row of a suspect page
+
+
+class Outdated(Exception):
+    """The copy is of no use to this run after all."""
+
+
+def _no_pages() -> NDArray[np.int64]:
+    return np.zeros(0, np.int64)
 
 
 @dataclass
-class _Stamp:
-    snapshot: str  # at which the copy was last seen to be current
-    filenode: str
-    horizon: int  # every transaction before this one had ended when the copy was made
-    rows: int
+class Use:
+    """One query's use of one table's copy."""
 
+    pages: Pages
+    copy: Copy
+    suspects: NDArray[np.int64] = field(default_factory=_no_pages)
+    changed: NDArray[np.int64] = field(default_factory=_no_pages)
 
-@dataclass(frozen=True)
-class _Origin:
-    table: Table
-    service: Pool
-    spool_folder: Path
-    kind: ClassVar[str] = "local"
+    @cached_property
+    def changes(self) -> LocalInput:
+        return self.pages.changed(self.copy.stamp)
 
     @property
-    def key(self) -> Hashable:
-        return self.kind, self.table.oid
-
-    @property
-    def version(self) -> object:
-        return self.table.sql, self.table.attributes
-
-    def estimated_bytes(self, columns: Columns) -> float:
-        return max(self.table.rows * len(columns) * 8, self.table.pages * 1024)
-
-    async def is_settled(self) -> bool:
-        before = await self.service.fetch("SELECT pg_current_snapshot()::text")
-        await asyncio.sleep(_QUIET_SECONDS)
-        return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
-
-    @asynccontextmanager
-    async def _looking(self) -> AsyncIterator[tuple[Connection, str, str, list[str]]]:
-        """Under one snapshot, taken after the lock. Gives it, the table's file and its columns."""
-        with sql_errors():
-            async with self.service.connection() as connection, connection.transaction():
-                await connection.execute(
-                    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL row_security = off;"
-                    f"SET LOCAL lock_timeout = 100; LOCK ONLY {self.table.sql} IN ACCESS SHARE MODE"
-                )
-                cursor = await connection.execute(_SHAPE_SQL, {"name": self.table.sql, "oid": self.table.oid})
-                [(snapshot, filenode, shape)] = await cursor.fetchall()
-                yield connection, snapshot, filenode, shape
-
-    async def renew(self, copy: Copy) -> bool:
-        """A row that is older than the copy is in it. If all are, and as many as then, none has changed."""
-        stamp: _Stamp = copy.stamp
-        async with self._looking() as (connection, snapshot, filenode, shape):
-            if int(snapshot.split(":")[1]) - stamp.horizon > 2**30:  # age() would soon wrap around
-                return False
-            cursor = await connection.execute(
-                f"SELECT count(*), coalesce(min(age(xmin)) > age('{stamp.horizon % 2**32}'::xid), true) "
-                f"FROM ONLY {self.table.sql}"
-            )
-            if current := bool(shape) and filenode == stamp.filenode and await cursor.fetchone() == (stamp.rows, True):
-                stamp.snapshot = snapshot
-        return current
-
-    @asynccontextmanager
-    async def reading(self, columns: Columns) -> AsyncIterator[tuple[Job, dict[Hashable, str], _Stamp]]:
-        parts: list[tuple[int, ir.Column, Transfer]] = list(columns.values())
-        numbers = {column.id: number for number, column, _ in parts}
-        scan = ir.Scan(tuple(column for _, column, _ in parts), self.table, numbers, only=True)
-        source = local_input(LocalRead("fetched", scan, tuple(transfer for *_, transfer in parts)), Printer({}), True)
-        attributes = self.table.attributes
-        names = {key: f"{attributes[number].name}_{number}" for key, (number, *_) in columns.items()}
-        targets = ", ".join(f"{columns[key][1].name} AS {identifier(name)}" for key, name in names.items())
-        with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
-            async with self._looking() as (connection, snapshot, filenode, shape):
-                expected = {f"{n} {attributes[n].name} {c.ty.type.oid} {c.ty.typmod}" for n, c, _ in parts}
-                if not shape or not expected <= set(shape):
-                    raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
-                rows = 0
-                async for position, count, *packed in connection.cursor().stream(fetch_sql([source]), binary=True):
-                    message = data_row([position.to_bytes(4), count.to_bytes(8), *packed])
-                    await asyncio.to_thread(spool.writelines, [message])
-                    rows += count
-            stamp = _Stamp(snapshot, filenode, int(snapshot.partition(":")[0]), rows)
-            yield Job(f"SELECT {targets or 'true'} FROM fetched", (), inputs=(source,), spool=spool.name), names, stamp
+    def suspect_rows(self) -> int:
+        return int(self.copy.stamp.rows_on(self.suspects).sum()) if len(self.suspects) else 0
 
 
 class LocalCopies:
     def __init__(self, copies: Copies, service: Pool, spool_folder: Path) -> None:
-        self._copies = copies
+        self.copies = copies
         self._service = service
         self._spool_folder = spool_folder
+        self._maps = VisibilityMaps()
 
-    async def find(self, reads: Sequence[CopyRead], fetch: Fetch) -> dict[str, tuple[Copy, str]] | None:
-        """For each read its copy and the SQL that reads it, if all are current for the caller, who holds the locks."""
-        if max(read.scan.table.pages for read in reads) < MIN_PAGES:
+    def origin(self, table: Table) -> LocalOrigin:
+        return LocalOrigin(table, self._service, self._maps, self._spool_folder)
+
+    async def find(self, reads: Sequence[CopyRead], fetch: Fetch) -> "Uses | None":
+        """If every table has a copy that the caller, who holds their locks, can start from."""
+        tables: dict[Table, dict[Hashable, Part]] = {}
+        for read in reads:
+            tables.setdefault(read.scan.table, {}).update(_parts(read))
+        if max((table.pages for table in tables), default=0) < MIN_PAGES:
             return None
-        stamps = await fetch(_STAMPS_SQL, f"{{{','.join(str(read.scan.table.oid) for read in reads)}}}")
-        usable, missed = {}, set()
-        for read, stamp in zip(reads, stamps, strict=False):
-            origin, columns = _Origin(read.scan.table, self._service, self._spool_folder), _columns(read)
-            copy = self._copies.find(origin, columns)
-            if copy and stamp == (copy.stamp.snapshot, copy.stamp.filenode):
-                names = (f"{identifier(copy.columns[key])} AS {column.name}" for key, (_, column, _) in columns.items())
-                usable[read.name] = copy, f"SELECT {', '.join(names) or 'true'} FROM {copy.name}.{copy.name}"
+        found = Uses(self, [])
+        for table, parts in tables.items():
+            if copy := self.copies.find(self.origin(table), parts):
+                found.uses.append(Use(Pages(table, parts), copy))
             else:
-                self._copies.miss(origin, columns, again=origin.key in missed)
-                missed.add(origin.key)
-        return usable if len(usable) == len(reads) else None
+                self.copies.miss(self.origin(table), parts)
+        with suppress(Outdated):
+            if len(found.uses) == len(tables):
+                await found.look(fetch)
+                return found
+        return None
+
+    async def maps(self, tables: Sequence[int]) -> dict[int, VisibilityMap]:
+        if not self._maps.refused:
+            with suppress(SqlError):
+                async with self._service.connection() as connection:
+                    return await self._maps.read(connection, tables)
+        return {}
 
 
-def _columns(read: CopyRead) -> Columns:
+@dataclass(frozen=True)
+class Uses:
+    """The copies that one query reads."""
+
+    owner: LocalCopies
+    uses: list[Use]
+
+    @property
+    def check_seconds(self) -> float:
+        return sum(use.suspect_rows for use in self.uses) * _CHECK_SECONDS
+
+    async def look(self, fetch: Fetch) -> None:
+        """Find the suspects, for any snapshot of the caller's from the copies' own until now."""
+        oids = [use.pages.table.oid for use in self.uses]
+        sights = list(map(Sight.of, await fetch(SIGHT_SQL, f"{{{','.join(map(str, oids))}}}")))
+        if not sights:  # a standby's snapshots and maps prove less
+            raise Outdated
+        pairs = list(zip(self.uses, sights, strict=True))
+        for use, sight in pairs:
+            if not sight.is_of(use.copy.stamp.sight) and not sight.has_written:
+                self._lost(use, math.inf)
+        if not all(sight.follows(use.copy.stamp.sight) for use, sight in pairs):
+            raise Outdated
+        moved = [use.pages.table.oid for use, sight in pairs if not sight.equals(use.copy.stamp.sight)]
+        maps = await self.owner.maps(moved) if moved else {}
+        for use, sight in pairs:
+            use.suspects = use.copy.stamp.suspects(sight, maps.get(use.pages.table.oid, VisibilityMap()))
+            if len(use.suspects) and not use.pages.table.readable:  # the check reads system columns
+                self._lost(use, 0)
+                raise Outdated
+
+    def checked(self, use: Use, found: NDArray[np.int64]) -> None:
+        """`found` has the page of each row that `Pages.changed` gave."""
+        if len(found) > max_changed(use.copy.stamp):
+            self._lost(use, math.inf)
+            raise Outdated
+        use.changed = np.unique(found)
+        if len(use.suspects):
+            self._lost(use, len(found) * ROW_SECONDS + use.suspect_rows * _CHECK_SECONDS)
+
+    def decline(self, seconds: float) -> None:
+        """The query fetches its rows instead, which takes this long."""
+        for use in self.uses:
+            if len(use.suspects):
+                self._lost(use, seconds / len(self.uses))
+
+    def _lost(self, use: Use, seconds: float) -> None:
+        use.copy.lost_seconds += seconds
+        self.owner.copies.miss(self.owner.origin(use.pages.table), use.pages.parts)
+
+
+def over_copies(job: Job, reads: Sequence[CopyRead], uses: Sequence[Use]) -> Job:
+    """The job with a CTE for each read: the table's copy, and whatever has been fetched in place of its pages."""
+    if not reads:
+        return job
+    by_table = {use.pages.table.oid: use for use in uses}
+    definitions, tables, copies, inputs = [], dict(job.tables), dict(job.copies), list(job.inputs)
+    for read in reads:
+        use = by_table[read.scan.table.oid]
+        names = (f"{identifier(use.pages.names[key])} AS {part.column.name}" for key, part in _parts(read).items())
+        rows = use.pages.patched(use.copy.name, use.changed)
+        definitions.append(f"{read.name} AS NOT MATERIALIZED (SELECT {', '.join(names) or 'true'} FROM ({rows}))")
+        tables[use.copy.name], copies[use.copy.name] = read.scan.table.name, str(use.copy.path)
+        if len(use.changed) and use.changes not in inputs:
+            tables[use.changes.name] = f"{read.scan.table.name} (changed pages)"
+            inputs.append(use.changes)
+    rest = f", {job.sql.removeprefix(_WITH)}" if job.sql.startswith(_WITH) else f" {job.sql}"
+    sql = _WITH + ", ".join(definitions) + rest
+    return replace(job, sql=sql, tables=tables, copies=copies, inputs=tuple(inputs))
+
+
+def _parts(read: CopyRead) -> dict[Hashable, Part]:
     scan = read.scan
     pairs = zip(scan.columns, read.columns, strict=True)
-    return {
-        (scan.numbers[c.id], c.ty.type.oid, c.ty.typmod): (scan.numbers[c.id], c, transfer) for c, transfer in pairs
-    }
+    return {(scan.numbers[c.id], c.ty.type.oid, c.ty.typmod): Part(scan.numbers[c.id], c, t) for c, t in pairs}

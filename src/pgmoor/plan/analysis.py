@@ -62,13 +62,6 @@ class Analysis:
         except RecursionError:
             self.blocker = _TOO_DEEP
 
-    def over_copies(self, environment: Environment) -> Plan | None:
-        """The full plan that reads every local table from a copy, if DuckDB can do all that PostgreSQL would have."""
-        key = (replace(environment, copied=True), Level.FULL, False)
-        if key not in self._plans:
-            self._plans[key] = split.whole(self.query, key[0])
-        return self._plans[key] if self._plans[key].level is Level.FULL else None
-
     def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool = False) -> Plan:
         if cap is Level.SCAN:
             return Plan(Level.SCAN, (Blocker("Setting", "pgmoor.pushdown = scan", "RESET pgmoor.pushdown"),))

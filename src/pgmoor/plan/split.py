@@ -36,7 +36,7 @@ class Plan:
     @property
     def reads_twice(self) -> bool:
         """Whether local rows are read by two statements, which may not share a snapshot."""
-        return Trait.LOCAL in self.remainder.traits and any(fragment.local for fragment in self.fragments)
+        return Trait.LOCAL in self.remainder.traits and any(each.local or each.copies for each in self.fragments)
 
     @property
     def streams(self) -> bool:
@@ -61,15 +61,6 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool =
     # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
     worthwhile = whole or splitter.saves_work or (not blockers and splitter.fragments)
     return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
-
-
-def whole(query: ir.Query, environment: Environment) -> Plan:
-    """Full pushdown or none."""
-    try:
-        translation = translate(query.rel, query.ctes, environment)
-    except Declined as declined:
-        return Plan(Level.SCAN, (declined.blocker,))
-    return Plan(Level.FULL, (), (translation,), ir.Fragment(query.rel.columns, 0))
 
 
 def _has_window(rel: ir.Project) -> bool:

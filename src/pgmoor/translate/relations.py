@@ -70,6 +70,7 @@ class Relations:
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
         self.copies: list[CopyRead] = []
+        self._on_copies: set[Rel] = set()
         self.definitions: list[str] = []
         self.cte_values: dict[int, list[Value]] = {}
 
@@ -126,9 +127,19 @@ class Relations:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
         if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
             return False
-        if self.context.environment.copied:
-            return False
-        return Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
+        local = Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
+        return local and not (self.context.environment.copied and self._runs_on_copies(rel))
+
+    def _runs_on_copies(self, rel: Rel) -> bool:
+        if rel not in self._on_copies:
+            trial = Relations(self.ctes, self.context.environment)
+            trial._on_copies = {node for node in rel.walk() if isinstance(node, Rel)}
+            try:
+                trial.rel(rel)
+            except Declined:
+                return False
+            self._on_copies |= trial._on_copies
+        return True
 
     def _local(self, rel: Rel) -> str:
         pairs = [local_value(self.context, column) for column in rel.columns]

@@ -1,0 +1,135 @@
+"""Makes a local table's copy, or brings it up to date from the changed pages. Runs on a service connection."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import AsyncRawCursor
+
+from pgmoor.catalog.connections import Connection, Pool, sql_errors
+from pgmoor.engine.inputs import fetch_sql
+from pgmoor.engine.jobs import Job, LocalInput
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.hot.copies import Columns, Copy, Store
+from pgmoor.hot.pages import Pages, max_changed, pages_in, suspects_text
+from pgmoor.hot.stamps import SIGHT_SQL, Sight, Stamp
+from pgmoor.hot.visibility import VisibilityMap, VisibilityMaps
+from pgmoor.query.objects import Table
+from pgmoor.wire.backend import data_row
+
+ROW_SECONDS = 7e-7  # to fetch a row, or to write it to a copy
+_QUIET_SECONDS = 0.2
+_SHAPE_SQL = """
+SELECT concat_ws(' ', attnum, attname, atttypid, atttypmod) FROM pg_attribute
+WHERE attrelid = %s::regclass AND attrelid = %s AND NOT attisdropped"""
+
+
+@dataclass(frozen=True)
+class LocalOrigin:
+    table: Table
+    service: Pool
+    maps: VisibilityMaps
+    spool_folder: Path
+    kind: ClassVar[str] = "local"
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.table.oid
+
+    @property
+    def version(self) -> object:
+        return self.table.sql, self.table.attributes
+
+    def estimated_bytes(self, columns: Columns) -> float:
+        return max(self.table.rows * len(columns) * 8, self.table.pages * 1024)
+
+    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+        if old and not await self._is_worth_renewing(old):
+            return old
+        pages = Pages(self.table, columns)
+        with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
+            async with self._looking(pages) as (connection, before, sight):
+                update = old and await self._update(connection, pages, old, sight, spool)
+                job, counts = update or await self._whole(connection, pages, sight, spool)
+            stamp = Stamp(sight, before, counts)
+            if job:
+                return await store(replace(job, spool=spool.name), pages.names, stamp)
+        assert old
+        return replace(old, stamp=stamp, lost_seconds=0)
+
+    async def _is_worth_renewing(self, old: Copy) -> bool:
+        """Under steady writes, only once queries have lost about as much to the old copy as a new one costs."""
+        if old.lost_seconds >= old.stamp.counts.sum() * ROW_SECONDS:
+            return True
+        before = await self.service.fetch("SELECT pg_current_snapshot()::text")
+        await asyncio.sleep(_QUIET_SECONDS)
+        return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
+
+    @asynccontextmanager
+    async def _looking(self, pages: Pages) -> AsyncIterator[tuple[Connection, VisibilityMap, Sight]]:
+        """Under one snapshot, taken after the lock. Also gives the visibility map from before it."""
+        table = self.table
+        with sql_errors():
+            async with self.service.connection() as connection:
+                before = (await self.maps.read(connection, [table.oid]))[table.oid]
+                async with connection.transaction():
+                    await connection.execute(
+                        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL row_security = off;"
+                        "SET LOCAL enable_tidscan = on; SET LOCAL lock_timeout = 100;"
+                        f"LOCK ONLY {table.sql} IN ACCESS SHARE MODE"
+                    )
+                    sights = await (await AsyncRawCursor(connection).execute(SIGHT_SQL, [[table.oid]])).fetchall()
+                    shape = await (await connection.execute(_SHAPE_SQL, [table.sql, table.oid])).fetchall()
+                    expected = {
+                        (f"{p.number} {table.attributes[p.number].name} {p.column.ty.type.oid} {p.column.ty.typmod}",)
+                        for p in pages.parts.values()
+                    }
+                    if not sights or not shape or not expected <= set(shape):
+                        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
+                    yield connection, before, Sight.of(sights[0])
+
+    async def _whole(
+        self, connection: Connection, pages: Pages, sight: Sight, spool: IO[bytes]
+    ) -> tuple[Job, NDArray[np.int64]]:
+        source, counts = pages.whole(sight.pages), np.zeros(sight.pages, np.int64)
+        async for found, *_ in _spooled(connection, source, spool):
+            counts += np.bincount(pages_in(found), minlength=sight.pages)
+        return Job(f"FROM {source.name}", (), inputs=(source,)), counts
+
+    async def _update(
+        self, connection: Connection, pages: Pages, old: Copy, sight: Sight, spool: IO[bytes]
+    ) -> tuple[Job | None, NDArray[np.int64]] | None:
+        """No job if nothing has changed. None if too much has."""
+        stamp: Stamp = old.stamp
+        if not sight.follows(stamp.sight):
+            return None
+        visibility = (await self.maps.read(connection, [self.table.oid]))[self.table.oid]
+        suspects = suspects_text(stamp, stamp.suspects(sight, visibility))
+        await connection.execute("SELECT set_config(%s, %s, true)", [pages.setting, suspects])
+        source = pages.changed(stamp)
+        ((packed, presence, *_),) = [each async for each in _spooled(connection, source, spool)]
+        found = pages_in(packed)
+        if len(found) > max_changed(stamp):
+            spool.seek(0)
+            spool.truncate()
+            return None
+        counts = stamp.rows_on(np.arange(max(sight.pages, len(stamp.counts))))
+        if not len(found):
+            return None, counts
+        counts[found] = 0
+        counts += np.bincount(found[np.frombuffer(presence, np.uint8, len(found)) == ord("1")], minlength=len(counts))
+        sql = pages.patched(old.name, np.unique(found), "page")
+        return Job(sql, (), inputs=(source,), copies={old.name: str(old.path)}), counts
+
+
+async def _spooled(connection: Connection, source: LocalInput, spool: IO[bytes]) -> AsyncIterator[list[bytes]]:
+    """Writes each chunk to the spool, and gives its packed columns."""
+    async for position, count, *packed in AsyncRawCursor(connection).stream(fetch_sql([source]), binary=True):
+        await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
+        yield packed

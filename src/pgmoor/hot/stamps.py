@@ -1,0 +1,70 @@
+"""What a copy of a local table was made from, and which pages a later reader cannot take from it on trust."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgmoor.hot.visibility import VisibilityMap
+
+_MAX_XID_AGE = 2**30  # well before age() wraps around
+
+# A crash can lose transactions that a copy has seen, and reuse their ids. It also resets the statistics.
+SIGHT_SQL = """
+SELECT pg_catalog.pg_current_snapshot()::pg_catalog.text,
+  (pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL)::pg_catalog.text,
+  pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_stat_get_bgwriter_stat_reset_time()), 'hex'),
+  pg_catalog.pg_relation_filenode(t)::pg_catalog.text,
+  pg_catalog.pg_relation_size(t)::pg_catalog.text, pg_catalog.current_setting('block_size')
+FROM pg_catalog.unnest($1::pg_catalog.oid[]) t WHERE NOT pg_catalog.pg_is_in_recovery()"""
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A table as one statement sees it: a row of SIGHT_SQL."""
+
+    xmin: int  # every transaction before this one has ended
+    xmax: int
+    running: frozenset[int]
+    has_written: bool
+    life: str | None  # of the server
+    filenode: int
+    pages: int
+
+    @classmethod
+    def of(cls, row: tuple[str | None, ...]) -> Self:
+        snapshot, has_written, life, filenode, size, block = row
+        xmin, xmax, running = (snapshot or "").split(":")
+        xids = frozenset(map(int, filter(None, running.split(","))))
+        pages = int(size or 0) // int(block or 1)
+        return cls(int(xmin), int(xmax), xids, has_written == "true", life, int(filenode or 0), pages)
+
+    def follows(self, earlier: "Sight") -> bool:
+        """Whether it is of the same file, and sees every transaction that `earlier` saw."""
+        unseen = {xid for xid in self.running if xid < earlier.xmax}
+        return self.is_of(earlier) and self.xmax >= earlier.xmax and unseen <= earlier.running
+
+    def is_of(self, earlier: "Sight") -> bool:
+        same = (self.life, self.filenode) == (earlier.life, earlier.filenode)
+        return same and self.xmax - earlier.xmin < _MAX_XID_AGE
+
+    def equals(self, other: "Sight") -> bool:
+        return not self.has_written and (self.xmax, self.running) == (other.xmax, other.running)
+
+
+@dataclass(frozen=True, eq=False)
+class Stamp:
+    sight: Sight  # at which the copy held exactly the table's rows
+    visibility: VisibilityMap  # read before that sight's snapshot was taken
+    counts: NDArray[np.int64]  # of the copy's rows, by page
+
+    def suspects(self, sight: Sight, visibility: VisibilityMap) -> NDArray[np.int64]:
+        """The pages that may have changed, given a later sight and a map that was read after its snapshot."""
+        if sight.equals(self.sight):
+            return np.zeros(0, np.int64)
+        count = max(sight.pages, len(self.counts))
+        return np.flatnonzero(~self.visibility.unchanged_until(visibility, count))
+
+    def rows_on(self, pages: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.append(self.counts, 0)[np.minimum(pages, len(self.counts))]
