@@ -5,7 +5,6 @@ end and then run statements of its own, whose replies the client never sees.
 """
 
 import asyncio
-import struct
 from array import array
 from collections import deque
 from collections.abc import Callable
@@ -13,11 +12,10 @@ from typing import cast
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
-from pgmoor.wire import frontend
+from pgmoor.wire import frontend, routine
 from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, write_report
-from pgmoor.wire.framing import Message
+from pgmoor.wire.framing import Message, length_at
 
-_length_at = struct.Struct("!I").unpack_from
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
 _BEGINS = (b"BEGIN\0", b"START TRANSACTION\0")
 _ENDS = (b"COMMIT\0", b"ROLLBACK\0", b"PREPARE TRANSACTION\0")
@@ -32,6 +30,7 @@ class Backend(asyncio.Protocol):
         self.transport: asyncio.Transport
         self.parameters: dict[str, str] = {}
         self.key = b""
+        self.pid = 0
         self.status = b"I"  # of the last ReadyForQuery; "T" after an unsynced BEGIN and "?" after an unsynced end
         self.failed = False  # an error since then, so PostgreSQL is skipping to the next Sync
         self.started = False  # the client has bound or run something since then
@@ -53,10 +52,6 @@ class Backend(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self._missing = 0
         self._lost = self._congested = False
-
-    @property
-    def pid(self) -> int:
-        return int.from_bytes(self.key[:4])
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -97,10 +92,7 @@ class Backend(asyncio.Protocol):
     def note(self, kind: bytes) -> None:
         """Account for a message of the client's that is being relayed."""
         if kind == b"S" or kind == b"Q" or kind == b"F":
-            self._awaited += 1
-            self._syncs_since_run = self._syncs_since_run + 1 if kind == b"S" else 0
-            self.unsynced = self.started = False
-            self._closes_sent = 0
+            self.note_request(self._syncs_since_run + 1 if kind == b"S" else 0)
         elif kind == b"c" or kind == b"f":  # during COPY FROM, PostgreSQL ignored these
             self._awaited = max(self._awaited - self._syncs_since_run, 0)
             self.unsynced |= self._syncs_since_run > 0
@@ -111,6 +103,13 @@ class Backend(asyncio.Protocol):
             if kind == b"B" or kind == b"E":
                 self.started = True
                 self._syncs_since_run = 0
+
+    def note_request(self, syncs_since_run: int) -> None:
+        """Account for relayed messages, of which only the last asks for a ReadyForQuery."""
+        self._awaited += 1
+        self._syncs_since_run = syncs_since_run
+        self.unsynced = self.started = False
+        self._closes_sent = 0
 
     def relay(self, message: Message) -> None:
         self.note(message.kind)
@@ -148,6 +147,11 @@ class Backend(asyncio.Protocol):
             await self._changed.wait()
 
     def data_received(self, data: bytes) -> None:
+        followed = self._pieces or self.capturing or self.hiding
+        if not followed and len(data) <= routine.LONGEST_REPLY and routine.is_reply(data):
+            self._ready(data[-1:])
+            self._send(data)
+            return self._changed.set()
         if self._pieces:
             self._pieces.append(data)
             self._missing -= len(data)
@@ -157,7 +161,7 @@ class Backend(asyncio.Protocol):
         size = len(data)
         position = unsent = 0
         end = 5
-        while position + 5 <= size and (end := position + 1 + _length_at(data, position + 1)[0]) <= size:
+        while position + 5 <= size and (end := position + 1 + length_at(data, position + 1)[0]) <= size:
             kind = data[position]
             if self.capturing:
                 end = unsent = self._capture(data, position, end)
@@ -181,7 +185,7 @@ class Backend(asyncio.Protocol):
         kind = data[start]
         if kind == 68:
             ends, size = array("i", [end - start]), len(data)
-            while end + 5 <= size and data[end] == 68 and (after := end + 1 + _length_at(data, end + 1)[0]) <= size:
+            while end + 5 <= size and data[end] == 68 and (after := end + 1 + length_at(data, end + 1)[0]) <= size:
                 ends.append((end := after) - start)
             self._inbox.append(Rows(data[start:end], len(ends), ends.tobytes()))
             return end
@@ -194,15 +198,18 @@ class Backend(asyncio.Protocol):
             self._inbox.append(message)
         return end
 
+    def _ready(self, status: bytes) -> None:
+        self.status, self.failed, self._closes_seen, self.copying = status, False, 0, False
+        if not self.capturing:
+            self.readies += 1
+            self._awaited -= self._awaited > 0
+            if status == b"I":
+                self.on_event("idle")
+
     def _observe(self, kind: int, body: bytes) -> bytes | None:
         """Follows PostgreSQL's state. Gives what to relay in the message's place, if not itself."""
         if kind == 90:  # ReadyForQuery
-            self.status, self.failed, self._closes_seen, self.copying = body, False, 0, False
-            if not self.capturing:
-                self.readies += 1
-                self._awaited -= self._awaited > 0
-                if body == b"I":
-                    self.on_event("idle")
+            self._ready(body)
         elif kind == 71:  # CopyInResponse
             self.copying = True
         elif kind == 67:  # CommandComplete
@@ -227,5 +234,5 @@ class Backend(asyncio.Protocol):
             name, value, _ = body.decode(errors="replace").split("\0")
             self.parameters[name] = value
         elif kind == 75:  # BackendKeyData
-            self.key = body
+            self.key, self.pid = body, int.from_bytes(body[:4])
         return None

@@ -18,7 +18,8 @@ from pgmoor.gateway.script import Script
 from pgmoor.sql.edits import apply
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
-from pgmoor.wire.framing import Body, Framer, Message
+from pgmoor.wire import routine
+from pgmoor.wire.framing import Body, Framer, Message, length_at
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
 _LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
@@ -38,11 +39,33 @@ class Router:
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
         self.trails: dict[bytes, Trail] = {}  # of PostgreSQL's portals for rewritten statements
 
+    def pass_on(self, data: bytes) -> bool:
+        """Relay these bytes if they are one routine request, none of whose messages `wants` would pick."""
+        if len(data) < 5:
+            return False
+        kind, end = data[0], 1 + length_at(data, 1)[0]
+        if kind == 81:  # Query
+            if end != len(data) or self._wants_query(data[5:]):
+                return False
+        elif self.portals or self.commands or self.trails or self.prepared.by_name:
+            return False
+        elif kind == 80:  # Parse
+            if not (5 < end < len(data) and routine.is_run(data, end)) or self.actions.concern(data[5:end]):
+                return False
+        elif not routine.is_run(data):
+            return False
+        self.backend.note_request(syncs_since_run=kind != 81)
+        self.backend.write(data)
+        return True
+
+    def _wants_query(self, body: bytes) -> bool:
+        # After an error in unsynced messages PostgreSQL skips even this, and sends no ReadyForQuery for it.
+        return self.backend.unsynced or bool(self.portals) or self.actions.concern(body)
+
     def wants(self, message: Message) -> bool:
         kind, body = message
         if kind == b"Q":
-            # After an error in unsynced messages PostgreSQL skips even this, and sends no ReadyForQuery for it.
-            return self.backend.unsynced or bool(self.portals) or self.actions.concern(body)
+            return self._wants_query(body)
         if kind == b"P":
             name, _, rest = body.partition(b"\0")
             return name in self.prepared.by_name or self.actions.concern(rest[: rest.find(b"\0")])

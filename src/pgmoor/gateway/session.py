@@ -80,6 +80,8 @@ class Session(asyncio.Protocol):
             self.backend.throttle()
 
     def data_received(self, data: bytes) -> None:
+        if self.router and not self.task and not self.framer.buffer and self.router.pass_on(data):
+            return
         self.framer.feed(data)
         self._arrived.set()
         self._pump()
@@ -185,4 +187,4 @@ class Session(asyncio.Protocol):
         elif event == "idle":
             self.router.end_transaction()
             actions.pushdown.repeatable = False
-            self.shared.catalog.release(actions.caller.pid)
+            self.shared.catalog.release(self.router.backend.pid)

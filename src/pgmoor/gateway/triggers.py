@@ -46,7 +46,8 @@ class Triggers:
         self._update()
         if b"`" in sql or self._catalog.aliases.deaf:
             return True
-        words = [b"", *sql.translate(_WORDS).split()]
+        words = sql.translate(_WORDS).split()
+        words.append(b"")  # for names that have no word
         return not (self._words.isdisjoint(words) and self._alias_words.isdisjoint(words))
 
     def _update(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError
-from pgmoor.wire.framing import Body, Message, pack_values
+from pgmoor.wire.framing import Body, Message, assemble, pack_values
 from pgmoor.wire.frontend import spread
 
 PARSE_COMPLETE = Message(b"1", b"").encode()
@@ -48,7 +48,7 @@ def read_row_description(data: bytes) -> tuple[Field, ...]:
 
 
 def data_row(values: Sequence[bytes | None]) -> bytes:
-    return Message(b"D", pack_values(tuple(values))).encode()
+    return assemble(b"D", pack_values(values))
 
 
 def command_complete(tag: str) -> bytes:

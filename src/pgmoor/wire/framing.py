@@ -1,6 +1,7 @@
 """Cutting a byte stream into messages."""
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
@@ -8,6 +9,8 @@ from pgmoor.errors import SqlError, SqlState
 HEADER = struct.Struct("!cI")
 MAX_STARTUP_BYTES = 10_000  # PostgreSQL's own limits
 MAX_MESSAGE_BYTES = 1 << 30
+
+length_at = struct.Struct("!I").unpack_from
 
 
 class Message(NamedTuple):
@@ -84,6 +87,14 @@ def pack_numbers(numbers: tuple[int, ...], size: int) -> bytes:
     return len(numbers).to_bytes(2) + b"".join(number.to_bytes(size) for number in numbers)
 
 
-def pack_values(values: tuple[bytes | None, ...]) -> bytes:
-    fields = (b"\xff\xff\xff\xff" if value is None else len(value).to_bytes(4) + value for value in values)
-    return len(values).to_bytes(2) + b"".join(fields)
+def pack_values(values: Sequence[bytes | None]) -> list[bytes]:
+    """In pieces, since a value may be too large to copy lightly."""
+    pieces = [len(values).to_bytes(2)]
+    for value in values:
+        pieces += (b"\xff\xff\xff\xff",) if value is None else (len(value).to_bytes(4), value)
+    return pieces
+
+
+def assemble(kind: bytes, pieces: Sequence[bytes]) -> bytes:
+    """The encoded message whose body is these pieces."""
+    return b"".join([kind, (sum(map(len, pieces)) + 4).to_bytes(4), *pieces])

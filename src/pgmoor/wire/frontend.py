@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pgmoor.wire.framing import Body, Message, pack_numbers, pack_values
+from pgmoor.wire.framing import Body, Message, assemble, pack_numbers, pack_values
 
 CANCEL_REQUEST = (80877102).to_bytes(4)
 SSL_REQUEST = (80877103).to_bytes(4)
@@ -50,8 +50,8 @@ class Bind:
 
     def encode(self) -> bytes:
         names = self.portal + b"\0" + self.statement + b"\0"
-        rest = pack_numbers(self.formats, 2) + pack_values(self.values) + pack_numbers(self.result_formats, 2)
-        return Message(b"B", names + rest).encode()
+        rest = [pack_numbers(self.formats, 2), *pack_values(self.values), pack_numbers(self.result_formats, 2)]
+        return assemble(b"B", [names, *rest])
 
 
 @dataclass(frozen=True)
