@@ -4,6 +4,7 @@ The aliases are still looked up at every run. If PostgreSQL answers as it did th
 """
 
 import re
+import string
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from pgmoor.gateway.caller import Caller
 from pgmoor.gateway.rewriting import Lookup
 from pgmoor.gateway.triggers import Triggers
 from pgmoor.sql.edits import Edit
+from pgmoor.sql.lexer import name_character
 
 _KEPT, _LONGEST = 256, 4096  # statements in a session, and characters in each
-_NAME = r"\w.\x80-\U0010ffff"
-_DATA = re.compile(rf"""("[^"]*"|'[^']*'|(?<![{_NAME}])[0-9]+(?![{_NAME}]))""")
+_NAME = name_character(f"{string.ascii_letters}{string.digits}_.")
+_DATA = re.compile(rf"""("[^"]*"|'[^']*'|(?<!{_NAME})[0-9]+(?!{_NAME}))""")
 _HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
 
 

@@ -40,17 +40,25 @@ class Token(NamedTuple):
         return self.value if self.kind in _SYNTAX else ""
 
 
+def name_character(allowed: str) -> str:
+    """A pattern for one of these or of what is beyond ASCII. It lists the rest, which compiles much faster."""
+    return f"[^{re.escape(''.join(c for c in map(chr, range(128)) if c not in allowed))}]"
+
+
 def _pattern(escape_prefix: str) -> re.Pattern[str]:
+    first, in_tag, in_word = (
+        name_character(f"{string.ascii_letters}_{more}") for more in ("", string.digits, f"{string.digits}$")
+    )
     return re.compile(
         rf"""(?:[ \t\n\r\f\v]++|--[^\n\r]*+)*+(?:
           (?P<escaped>{escape_prefix}'(?:[^'\\]++|\\.|'')*+')
-        | (?P<word>[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_$\x80-\U0010ffff]*+)
+        | (?P<word>{first}{in_word}*+)
         | (?P<string>'(?:[^']++|'')*+')
         | (?P<quoted>"(?:[^"]++|"")*+")
         | (?P<backtick>`(?:[^`]++|``)*+`)
         | (?P<number>(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
         | (?P<parameter>\$[0-9]++)
-        | (?P<dollar>\$(?:[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+)?\$)
+        | (?P<dollar>\$(?:{first}{in_tag}*+)?\$)
         | (?P<comment>/\*)
         | (?P<open>['"].*+)
         | (?P<symbol>::|=>|.))""",
