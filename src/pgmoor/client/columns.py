@@ -11,7 +11,7 @@ from psycopg.pq.abc import PGresult
 
 from pgmoor import pgtypes
 from pgmoor.client.loading import column_names, text_rows
-from pgmoor.values.arrow import public
+from pgmoor.values.arrow import public_column
 from pgmoor.values.text import to_text
 from pgmoor.values.zones import UTC, Zone
 
@@ -28,7 +28,7 @@ class Columns:
 
     def arrow(self) -> pa.Table:
         columns = zip(self.table.columns, self.oids, self.typmods, strict=True)
-        return pa.Table.from_arrays([public(*column, self.zone) for column in columns], names=self.names)
+        return pa.Table.from_arrays([public_column(*column, self.zone) for column in columns], names=self.names)
 
     def rows(self, transformer: Transformer) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pgmoor.engine.jobs import Summary
 from pgmoor.errors import SqlError
+from pgmoor.values.chunks import Pieces
 
 LENGTH_BYTES = 8
 
@@ -19,5 +20,5 @@ class End:
 
 
 def frame(message: object) -> bytes:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(data).to_bytes(LENGTH_BYTES) + data
+    pickle.dump(message, pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
+    return b"".join([sum(map(len, pieces)).to_bytes(LENGTH_BYTES), *pieces])

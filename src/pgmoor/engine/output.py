@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.values.binary import to_binary
-from pgmoor.values.chunks import Rows
+from pgmoor.values.chunks import Pieces, Rows
 from pgmoor.values.rows import copy_block, copy_rows, data_rows
 from pgmoor.values.text import to_text
 
@@ -53,13 +53,14 @@ def _gather(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         yield pa.concat_batches(pending)
 
 
-def _cut(batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
-    size = batch.nbytes
+def _cut(batch: pa.RecordBatch, sliced: bool = False) -> Iterator[tuple[pa.RecordBatch, int]]:
+    # `nbytes` is slow, and only a slice needs it.
+    size = batch.nbytes if sliced else batch.get_total_buffer_size()
     if size <= CHUNK_BYTES or batch.num_rows <= 1:
         yield batch, size
     else:
-        yield from _cut(batch.slice(0, batch.num_rows // 2))
-        yield from _cut(batch.slice(batch.num_rows // 2))
+        yield from _cut(batch.slice(0, batch.num_rows // 2), True)
+        yield from _cut(batch.slice(batch.num_rows // 2), True)
 
 
 def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
@@ -79,7 +80,7 @@ def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
         batch = pa.record_batch([to_text(array, out.oid, job.zone) for array, out in columns], names=names)
     else:
         batch = batch.rename_columns(names)
-    sink = pa.BufferOutputStream()
+    sink = Pieces()
     with pa.ipc.new_stream(sink, batch.schema.with_metadata(job.metadata)) as writer:
         writer.write_batch(batch)
-    return Rows(sink.getvalue().to_pybytes(), batch.num_rows, b"")
+    return Rows(b"".join(sink), batch.num_rows, b"")

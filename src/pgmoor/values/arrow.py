@@ -19,6 +19,18 @@ from pgmoor.values.text import to_text
 from pgmoor.values.zones import UTC, Zone
 
 _MAX_INTERVAL_MICROS: Final = (2**63 - 1) // 1000
+_MOMENTS: Final = (pgtypes.DATE, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ)
+
+
+def public_column(column: pa.ChunkedArray, oid: int, typmod: int, zone: Zone) -> pa.Array | pa.ChunkedArray:
+    """Like `public`, but a column that needs no change stays in the memory where it arrived."""
+    if column.type == (declared_decimal(typmod) if oid == pgtypes.NUMERIC else ARROW_TYPES.get(oid)):
+        return column
+    if oid in _MOMENTS and pa.types.is_temporal(column.type) and column.num_chunks:
+        native = [_native(chunk, oid, typmod, zone) for chunk in column.chunks]
+        if all(chunk is not None for chunk in native):
+            return pa.chunked_array(native)
+    return public(column, oid, typmod, zone)
 
 
 def public(array: pa.Array | pa.ChunkedArray, oid: int, typmod: int = -1, zone: Zone = UTC) -> pa.Array:

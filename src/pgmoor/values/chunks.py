@@ -29,3 +29,12 @@ class Rows:
 
 
 NO_ROWS: Final = Rows(b"", 0, b"")
+
+
+class Pieces(list[bytes]):
+    """A file that keeps what it is given, so that joining it all is the only copy."""
+
+    closed = False
+
+    def write(self, data: bytes) -> None:
+        self.append(data)
