@@ -1,5 +1,6 @@
-"""A small and a large result through each interface. PostgreSQL reads an ordinary table, DuckDB the Parquet file."""
+"""Results through each interface, and start-up. PostgreSQL reads an ordinary table, DuckDB the Parquet file."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -9,32 +10,67 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 from psycopg import Cursor
+from psycopg.adapt import Transformer
 
 import pgmoor
 from benchmarks import answers
 from benchmarks.bench import Bench
 from benchmarks.report import table, versus
 from benchmarks.timing import race, timed
+from pgmoor.client.loading import text_rows
 
-LARGE = "SELECT l_orderkey, l_extendedprice, l_shipdate FROM lineitem"
-QUERIES = {"one order": f"{LARGE} WHERE l_orderkey = 7", "every row": LARGE}
+_COLUMNS = "SELECT l_orderkey, l_extendedprice, l_shipdate FROM lineitem"
+ONE, SOME, EVERY = "one order", "100,000 orders", "every row"
+QUERIES = {ONE: f"{_COLUMNS} WHERE l_orderkey = 7", SOME: f"{_COLUMNS} WHERE l_orderkey <= 400000", EVERY: _COLUMNS}
 
 
 def run(bench: Bench) -> Iterator[str]:
+    yield _results(bench)
+    yield _start_up(bench)
+
+
+def _results(bench: Bench) -> str:
+    # An interface with a target is measured on every row. The others take too long for that.
     interfaces = [
-        ("Wire protocol", "PostgreSQL", _wire),
-        ("psql's `COPY TO STDOUT`", "PostgreSQL", _copy),
-        ("Python's `.arrow()`", "DuckDB in process", _arrow),
-        ("`pgmoor sql --format csv`", "`psql --csv` on PostgreSQL", _command_line),
+        ("Wire protocol", "PostgreSQL", _wire, None),
+        ("psql's `COPY TO STDOUT`", "PostgreSQL", _copy, 1),
+        ("Python's `.arrow()`", "DuckDB", _arrow, 2),
+        ("`pgmoor sql --format csv`", "`psql --csv`", _command_line, None),
     ]
     rows = []
-    for interface, other, measure in interfaces:
-        for size, sql in QUERIES.items():
+    for interface, other, measure, target in interfaces:
+        for size in ONE, EVERY if target else SOME:
             figures = ["failed", "", ""]
             with bench.measuring(f"{interface}, {size}"):
-                figures = versus(*measure(bench, sql))
+                ours, theirs = measure(bench, QUERIES[size])
+                figures = versus(ours, theirs)
+                if target and size == EVERY:
+                    work = f"every row of `lineitem` to {interface}"
+                    bench.goal(work, ours / theirs, target, f"x {other}'s time", at_most=True)
             rows.append([interface, size, other, *figures])
-    yield table(["Interface", "Result", "Beside", "pgmoor, ms", "The other, ms", "Ratio"], rows, labels=3)
+    return table(["Interface", "Result", "Beside", "pgmoor, ms", "The other, ms", "Ratio"], rows, labels=3)
+
+
+def _start_up(bench: Bench) -> str:
+    """A server that the command starts also stops before it returns, which the time includes."""
+
+    def select_one(home: Path) -> Callable[[], Any]:
+        return timed(_pgmoor_sql(bench, home, "select 1"))
+
+    def check(output: Path) -> None:
+        answers.require("output", output.read_text(), "?column?\n1\n")
+
+    rows, private = [], bench.scratch / "private-home"
+    with bench.measuring("start-up"):
+        (up,) = race(bench.options.runs, select_one(bench.gateway.home), check=check)
+        output, first = select_one(private)()
+        check(output)
+        (stopped,) = race(bench.options.runs, select_one(private), check=check)
+        for state, seconds, target in ("with the server up", up, 0.3), ("from stopped", stopped, 2):
+            bench.goal(f'`pgmoor sql "select 1"` {state}', seconds, target, "s", at_most=True)
+            rows.append([state, f"{seconds:.2f}"])
+        rows.append(["in a new home folder, with `initdb` (one run)", f"{first:.2f}"])
+    return table(['`pgmoor sql "select 1"`', "Seconds"], rows)
 
 
 def _compare(
@@ -50,8 +86,9 @@ def _compare(
 
 def _wire(bench: Bench, sql: str) -> list[float]:
     def digest(cursor: Cursor[Any]) -> object:
-        answer = answers.read(cursor.pgresult)
-        return answer.columns, sum(map(hash, answer.rows))
+        assert cursor.pgresult
+        columns = [tuple(column) for column in cursor.description or ()]
+        return columns, sum(map(hash, text_rows(cursor.pgresult, Transformer(cursor))))
 
     with bench.connect(bench.gateway.url) as moored, bench.connect(bench.plain_url) as plain:
         return _compare(bench, lambda: moored.execute(sql), lambda: plain.execute(sql), digest)
@@ -74,9 +111,12 @@ def _copy(bench: Bench, sql: str) -> list[float]:
 
 
 def _command_line(bench: Bench, sql: str) -> list[float]:
-    command = [sys.executable, "-m", "pgmoor", "sql", "--home", str(bench.gateway.home), "--format", "csv", sql]
     psql = _psql(bench, bench.plain_url, "--csv", f"--command={sql}")
-    return _compare(bench, _program(bench, command), psql, _digest_lines)
+    return _compare(bench, _pgmoor_sql(bench, bench.gateway.home, sql), psql, _digest_lines)
+
+
+def _pgmoor_sql(bench: Bench, home: Path, sql: str) -> Callable[[], Path]:
+    return _program(bench, [sys.executable, "-m", "pgmoor", "sql", "--home", str(home), "--format", "csv", sql])
 
 
 def _psql(bench: Bench, url: str, *arguments: str) -> Callable[[], Path]:
@@ -86,10 +126,13 @@ def _psql(bench: Bench, url: str, *arguments: str) -> Callable[[], Path]:
 def _program(bench: Bench, command: list[str]) -> Callable[[], Path]:
     """Runs the command with its output in a file."""
     output = bench.scratch / f"output-{hash(tuple(command))}"
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
 
     def start() -> Path:
         with open(output, "wb") as file:
-            subprocess.run(command, stdout=file, check=True, timeout=bench.options.timeout)
+            # With a pipe to wait on, the timeout does not make `run` poll, which would add up to 50 ms.
+            timeout = bench.options.timeout
+            subprocess.run(command, stdout=file, stderr=subprocess.PIPE, env=environment, check=True, timeout=timeout)
         return output
 
     return start
