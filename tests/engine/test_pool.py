@@ -169,6 +169,7 @@ def test_cancel_and_close_stop_the_work_and_keep_the_worker(run, engine):
 def test_a_lost_worker_fails_only_its_job(run, tmp_path, fate):
     async def scenario():
         async with Engine(tmp_path, 128 << 20, max_workers=1) as engine:
+            await engine.run(ONE, hold_back=True)
             task = asyncio.create_task(engine.run(ENDLESS))
             await asyncio.sleep(0.1)
             getattr(workers(engine)[0], fate)()
@@ -201,7 +202,7 @@ def test_a_job_can_only_lower_the_memory_limit(finish):
         job = Job("SELECT current_setting('memory_limit')", TEXT, Encoding.ARROW, memory_limit=requested)
         return table(finish(job)[0])[0][0].as_py()
 
-    assert [limit(64 << 20), limit(None), limit(1 << 40)] == ["64.0 MiB", "256.0 MiB", "256.0 MiB"]
+    assert [limit(64 << 20), limit(None), limit(1 << 40)] == ["64.0 MiB", "204.7 MiB", "204.7 MiB"]
 
 
 def test_a_job_can_only_lower_the_threads(finish):

@@ -1,33 +1,25 @@
-"""A bounded pool of worker processes, one job in each. Imports neither DuckDB nor PyArrow."""
+"""A pool of worker processes under one memory budget, one job in each. Imports neither DuckDB nor PyArrow."""
 
 import asyncio
-import contextlib
 import os
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import psutil
-
 from pgmoor.engine.backlog import Backlog
+from pgmoor.engine.budget import WORKER_BYTES, Budget, Claim, default_memory_limit
 from pgmoor.engine.channel import End
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.engine.process import WorkerProcess
+from pgmoor.engine.process import WATCH_SECONDS, WorkerProcess
+from pgmoor.engine.workers import Workers
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
 
-IDLE_SECONDS = 60  # how long a worker beyond the first is kept without work
-
-
-def default_memory_limit() -> int:
-    """Half of what the machine or its container has: PostgreSQL may be running there too."""
-    total = int(psutil.virtual_memory().total)
-    with contextlib.suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total // 2
+_GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
 
 class Stream:
@@ -100,112 +92,145 @@ class Stream:
         return message.reusable
 
 
+@dataclass
+class _Attempt:
+    job: Job
+    stream: Stream
+    task: asyncio.Task[None] | None = None
+
+
 class Engine:
-    """`memory_limit` is in bytes, for each job."""
+    """`memory_limit` is in bytes, for all workers together."""
 
     def __init__(self, temp_dir: Path, memory_limit: int | None = None, max_workers: int | None = None) -> None:
         self.temp_dir = temp_dir
         self.memory_limit = memory_limit or default_memory_limit()
         self.tallies: dict[int, Traffic] = {}  # by backend pid, while EXPLAIN ANALYZE counts its table scans
-        self._slots = asyncio.Semaphore(max_workers or max(4, os.cpu_count() or 0))
-        self._waiting = 0
+        self._budget = Budget(self.memory_limit, os.cpu_count() or 1, max_workers)
+        self._spare = Workers(temp_dir, self.memory_limit, self._started)
+        self._attempts: dict[Claim, _Attempt] = {}
+        self._busy: dict[Claim, WorkerProcess] = {}
         self._last_end = 0.0
-        self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}  # the most recently used comes last
-        self._running: dict[Stream, WorkerProcess] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._watchdog: asyncio.TimerHandle | None = None
         self._closed: SqlError | None = None
 
     async def __aenter__(self) -> Self:
         self.temp_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._park(self._spawn())
+        self._spare.spawn()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closed = SqlError(SqlState.ADMIN_SHUTDOWN, "pgmoor is shutting down", "Connect again later.")
-        for stream, worker in self._running.items():
-            stream._abort(self._closed)
+        self._budget.waiting.clear()
+        for attempt in self._attempts.values():
+            attempt.stream._abort(self._closed)
+        for worker in self._busy.values():
             worker.kill(self._closed)
-        for worker in list(self._idle):
-            self._launch(self._unpark(worker).close())
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._spare.close(self._closed)
 
     async def run(self, job: Job, hold_back: bool = False, backend_pid: int = 0) -> Stream:
         """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""
-        worker = await self._acquire()
-        stream = Stream(self.temp_dir, lambda: hold_back or self._waiting > 0, backend_pid)
-        self._running[stream] = worker
-        self._launch(self._serve(stream, worker, job))
-        await stream._wait(lambda: not hold_back and bool(stream._backlog))
-        if isinstance(error := stream._outcome, SqlError):
-            stream.close()
-            raise error
-        return stream
+        claim = self._budget.claim(backend_pid, job.memory_limit)
+        while not self._closed:
+            attempt = _Attempt(job, Stream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid))
+            await self._try(claim, attempt, hold_back)
+            if not isinstance(error := attempt.stream._outcome, SqlError):
+                claim.delivered = True
+                self._dispatch()
+                return attempt.stream
+            attempt.stream.close()
+            if error is not _GIVE_WAY and not (
+                error.sqlstate == SqlState.OUT_OF_MEMORY and self._budget.enlarge(claim)
+            ):
+                raise error
+            assert attempt.task
+            await asyncio.wait([attempt.task])  # two attempts must not write the same file
+        raise self._closed
 
     @property
     def idle_seconds(self) -> float:
-        return 0 if self._running or self._waiting else time.monotonic() - self._last_end
+        return 0 if self._attempts else time.monotonic() - self._last_end
 
     def memory(self, backend_pid: int) -> int:
         """The resident bytes of the workers that are running this backend's jobs."""
-        return sum(worker.resident() for stream, worker in self._running.items() if stream.backend_pid == backend_pid)
+        return sum(worker.resident() for claim, worker in self._busy.items() if claim.session == backend_pid)
 
-    async def _acquire(self) -> WorkerProcess:
-        self._waiting += 1
+    @property
+    def _short_of_workers(self) -> bool:
+        return len(self._budget.waiting) > len(self._spare.starting)
+
+    async def _try(self, claim: Claim, attempt: _Attempt, hold_back: bool) -> None:
+        self._attempts[claim] = attempt
+        self._budget.waiting.append(claim)
         try:
-            if self._slots.locked():  # paused streams now drain to disk, which frees their workers
-                for stream in self._running:
-                    stream._changed.set()
-            await self._slots.acquire()
+            self._dispatch()
+            await attempt.stream._wait(lambda: not hold_back and bool(attempt.stream._backlog))
         finally:
-            self._waiting -= 1
-        try:
-            if self._closed:
-                raise self._closed
-            while self._idle:
-                worker = self._unpark(next(reversed(self._idle)))
-                if worker.alive:
-                    return worker
-                self._launch(worker.close())
-            return self._spawn()
-        except BaseException:
-            self._slots.release()
-            raise
+            if claim in self._budget.waiting:
+                self._budget.waiting.remove(claim)
+            if not attempt.task:
+                del self._attempts[claim]
 
-    async def _serve(self, stream: Stream, worker: WorkerProcess, job: Job) -> None:
-        reusable = False
+    def _dispatch(self) -> None:
+        if self._closed:
+            return
+        while (ready := self._budget.ready()) and (worker := self._spare.take()):
+            self._budget.start(claim := ready[0])
+            self._busy[claim] = worker
+            self._attempts[claim].task = self._spare.launch(self._serve(claim, worker))
+        self._keep_spare(len(ready))
+        if self._short_of_workers:  # paused streams now drain to disk, which frees their workers
+            for claim in self._busy:
+                self._attempts[claim].stream._changed.set()
+        if self._attempts and not self._watchdog:
+            self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
+
+    def _keep_spare(self, count: int) -> None:
         try:
-            reusable = await stream._pump(worker, job)
+            while len(self._spare) < min(count, self._budget.workers - len(self._busy)):
+                self._spare.spawn()
+        except SqlError as error:
+            self._started(error)
+
+    def _started(self, error: SqlError | None) -> None:
+        """A worker that cannot start fails one job, or the pool would try for ever."""
+        if error and (ready := self._budget.ready()):
+            self._budget.waiting.remove(ready[0])
+            self._attempts[ready[0]].stream._abort(error)
+        asyncio.get_running_loop().call_soon(self._dispatch)
+
+    async def _serve(self, claim: Claim, worker: WorkerProcess) -> None:
+        job, stream, reusable = self._attempts[claim].job, self._attempts[claim].stream, False
+        try:
+            threads = min(job.threads or claim.threads, claim.threads)
+            reusable = await stream._pump(worker, replace(job, memory_limit=claim.memory, threads=threads))
         except Exception as error:
             stream._abort(convert(error))
         finally:
-            del self._running[stream]
+            del self._attempts[claim], self._busy[claim]
+            self._budget.running.remove(claim)
             self._last_end = time.monotonic()
-            if reusable and not self._closed:
-                self._park(worker)
-            else:
-                self._launch(worker.close())
-            self._slots.release()
+            self._spare.give_back(worker, reusable)
+            self._dispatch()
+            if not self._closed and not self._busy:
+                self._keep_spare(1)
 
-    def _spawn(self) -> WorkerProcess:
-        try:
-            return WorkerProcess(self.temp_dir, self.memory_limit)
-        except OSError as error:
-            hint = f"Check the machine's free memory and that {self.temp_dir} is writable."
-            raise SqlError(SqlState.SYSTEM_ERROR, f"could not start the query engine: {error}", hint) from error
-
-    def _park(self, worker: WorkerProcess) -> None:
-        self._idle[worker] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, worker)
-
-    def _unpark(self, worker: WorkerProcess) -> WorkerProcess:
-        self._idle.pop(worker).cancel()
-        return worker
-
-    def _retire(self, worker: WorkerProcess) -> None:
-        if len(self._idle) > 1:
-            self._launch(self._unpark(worker).close())
-
-    def _launch(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _watch(self) -> None:
+        self._watchdog = None
+        if self._closed:
+            return
+        budget = self._budget
+        budget.age()
+        resident = {claim: worker.resident() for claim, worker in self._busy.items()}
+        held = sum(resident.values())
+        held += self._spare.fit(budget.tight - held)
+        if any(self._attempts[claim].stream._outcome for claim in self._busy):
+            pass  # a job is ending, which may be enough
+        elif held > budget.limit and (claim := budget.outgrown(resident)):
+            self._attempts[claim].stream._abort(_GIVE_WAY)
+            self._busy[claim].kill(_GIVE_WAY)  # a live process would be slow to give its memory back
+        elif claim := budget.blocking():
+            self._attempts[claim].stream._abort(_GIVE_WAY)
+        elif any(claim.long for claim in self._busy) and held + WORKER_BYTES < budget.tight:
+            self._keep_spare(1)  # for the next job, which would otherwise wait for a process to start
+        self._dispatch()

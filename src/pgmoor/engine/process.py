@@ -20,7 +20,7 @@ from pgmoor.storage.environment import whole_environment
 from pgmoor.values.chunks import Rows
 
 GRACE_SECONDS = 1.0  # from an interrupt to a kill
-_WATCH_SECONDS = 0.05
+WATCH_SECONDS = 0.05
 _OVERHEAD_BYTES = 384 << 20  # Python, the libraries and rows in transit, none of which DuckDB counts
 _BUFFER_BYTES = 1 << 20
 
@@ -62,7 +62,7 @@ class WorkerProcess:
         if job.memory_limit is not None:  # memory that earlier jobs left behind is not this job's doing
             ceiling = min(ceiling, self.resident() + _ceiling(job.memory_limit))
         self._send(job)
-        self._watchdog = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch, ceiling)
+        self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch, ceiling)
 
     async def receive(self) -> Rows | End:
         """A worker's death is the End of its job."""
@@ -118,4 +118,4 @@ class WorkerProcess:
         if self.resident() > ceiling:
             self.kill(out_of_memory(f"The engine's process grew past {ceiling >> 20} MB."))
         else:
-            self._watchdog = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch, ceiling)
+            self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch, ceiling)

@@ -1,0 +1,123 @@
+"""Which job runs next, with how much memory and how many threads, and which gives way. Pure: pool.py acts on it.
+
+A job's limits are fixed when it starts, and most jobs use a small part of theirs. So each starts with an even share
+among the jobs there are at that moment, which may add up to more than the budget, and what the workers really hold is
+watched. If that passes the budget, a job starts again with less, and spills. Any job can until its rows are handed on.
+"""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+WORKER_BYTES = 256 << 20  # the least that a worker is worth starting for; Python and the libraries take 100 MB
+LONG_SECONDS = 0.5
+_COUNTED = 0.8  # of the budget. The rest is for what DuckDB does not count, and for short jobs beside a large one
+_TIGHT = 0.9
+
+
+def default_memory_limit() -> int:
+    """Half of what the machine or its container has: PostgreSQL may be running there too."""
+    total = int(psutil.virtual_memory().total)
+    with contextlib.suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total // 2
+
+
+@dataclass(eq=False)
+class Claim:
+    """A job's standing, which lasts through its restarts."""
+
+    session: int
+    asked: int  # the most memory that it may have
+    arrived: float = field(default_factory=time.monotonic)
+    started: float = 0
+    memory: int = 0  # of its latest start
+    threads: int = 0
+    lowered: int | None = None  # the share that it must keep to, having outgrown the budget
+    long: bool = False
+    whole: bool = False  # it failed in a share, so it gets all that it asked for, and others give way
+    delivered: bool = False
+    behind: set["Claim"] = field(default_factory=set)  # it waits for these to end
+
+    @property
+    def movable(self) -> bool:
+        return not self.delivered and not self.whole
+
+
+class Budget:
+    def __init__(self, memory: int, cores: int, workers: int | None = None) -> None:
+        self.cores = cores
+        self.workers = workers or max(2, min(max(4, cores + 2), memory // WORKER_BYTES))
+        self.limit = max(memory, self.workers * WORKER_BYTES)  # on the resident bytes of all workers
+        self.tight = int(self.limit * _TIGHT)  # past this, idle workers go
+        self.waiting: list[Claim] = []
+        self.running: list[Claim] = []
+        self._counted = int(memory * _COUNTED)
+
+    def claim(self, session: int, memory_limit: int | None) -> Claim:
+        return Claim(session, min(memory_limit or self._counted, self._counted))
+
+    def ready(self) -> list[Claim]:
+        """Who may start now: first come first served, but sessions with the fewest jobs running go first.
+
+        More short jobs than cores would only slow each other. Long ones, and those that a reader paces, do not count.
+        """
+        lanes = max(2, self.cores) - sum(not (claim.long or claim.delivered) for claim in self.running)
+        room = min(lanes, self.workers - len(self.running))
+        if room <= 0:
+            return []
+        busy = Counter(claim.session for claim in self.running)
+        return sorted(filter(self._may_start, self.waiting), key=lambda c: (busy[c.session], c.arrived))[:room]
+
+    def _may_start(self, claim: Claim) -> bool:
+        if claim.long and sum(other.long for other in self.running) >= max(1, self.workers - 1):
+            return False
+        if claim.whole and any(other.whole for other in self.running):
+            return False
+        return claim.behind.isdisjoint(self.running)
+
+    def start(self, claim: Claim) -> None:
+        jobs = len(self.running) + len(self.waiting)
+        share = min(self._counted // min(jobs, self.workers), claim.lowered or claim.asked)
+        claim.memory = claim.asked if claim.whole else min(claim.asked, share)
+        # Twice the even share, so that the cores stay in use when a neighbour ends.
+        claim.threads = max(1, min(self.cores, 2 * self.cores // (jobs - sum(c.delivered for c in self.running))))
+        claim.started = time.monotonic()
+        self.waiting.remove(claim)
+        self.running.append(claim)
+
+    def age(self) -> None:
+        for claim in self.running:
+            claim.long |= time.monotonic() - claim.started > LONG_SECONDS
+
+    def blocking(self) -> Claim | None:
+        """When long jobs hold every worker and another job waits, the one with the least work to lose."""
+        if self.workers < 2 or sum(c.long and not c.delivered for c in self.running) < self.workers:
+            return None
+        if not any(not claim.long and self._may_start(claim) for claim in self.waiting):
+            return None
+        return max((claim for claim in self.running if claim.movable), key=lambda c: c.started, default=None)
+
+    def outgrown(self, resident: Mapping[Claim, int]) -> Claim | None:
+        """For running jobs that together hold more than the budget: the one that must start again, on new terms."""
+        share = self._counted // max(2, len(resident))
+        large = [claim for claim, size in resident.items() if claim.movable and size > WORKER_BYTES]
+        if greedy := [claim for claim in large if claim.memory > share and resident[claim] > share]:
+            claim = max(greedy, key=resident.__getitem__)
+            claim.lowered = share
+            return claim
+        if large and len(resident) > 1:
+            claim = max(large, key=lambda c: c.started)
+            claim.behind = {max(resident.keys() - {claim}, key=resident.__getitem__)}
+            return claim
+        return None
+
+    def enlarge(self, claim: Claim) -> bool:
+        """For a job that ran out of memory: whether it can have more."""
+        claim.whole = claim.memory < claim.asked
+        return claim.whole
