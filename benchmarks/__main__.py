@@ -1,27 +1,44 @@
 """Measure pgmoor beside its peers, check its answers, and print Markdown tables."""
 
 import argparse
+import inspect
 import logging
-import pkgutil
 import signal
 import sys
+import time
 from importlib import import_module
 
-from benchmarks import cache, report, suites
+from benchmarks import cache, page, report, suites
 from benchmarks.bench import Bench, Options
+from benchmarks.page import SUITES, Section
 
-SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+log = logging.getLogger(__name__)
 
 
 def numbers(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
+def measure(bench: Bench, name: str) -> Section:
+    suite = import_module(f"{suites.__name__}.{name}")
+    blocks, started = [inspect.getdoc(suite) or ""], time.monotonic()
+    bench.goals.clear()
+    bench.speedups.clear()
+    print(f"## {name}\n\n{blocks[0]}", end="\n\n", flush=True)
+    with bench.measuring(name):
+        for block in suite.run(bench):
+            print(block, end="\n\n", flush=True)
+            blocks.append(block)
+    log.info("%s took %.0f s", name, time.monotonic() - started)
+    return Section(report.setting(bench), blocks, list(bench.goals), dict(bench.speedups))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--publish", action="store_true", help="write these suites' figures to docs/performance.md")
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
-    parser.add_argument("--runs", type=int, default=5, help="warm runs of each measurement (default: 5)")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each measurement (default: 3)")
     parser.add_argument("--queries", type=numbers, default=[], metavar="3,5", help="only these queries")
     parser.add_argument("--timeout", type=int, default=30, metavar="SECONDS", help="for a statement (default: 30)")
     given = parser.parse_args()
@@ -29,16 +46,25 @@ def main() -> int:
         parser.error(f"no suite named {unknown[0]}: choose from {', '.join(SUITES)}")
     if min(given.scale, given.runs, given.timeout) <= 0:
         parser.error("--scale, --runs and --timeout must be positive")
+    if given.publish and (given.queries or given.scale != 1):
+        parser.error("the goals are set for every query at scale 1: use --publish without --queries or --scale")
 
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the servers stop
     with cache.exclusive(), Bench(Options(given.scale, given.runs, given.queries, given.timeout)) as bench:
         print(report.setting(bench), end="\n\n", flush=True)
+        goals = []
         for name in given.suites or SUITES:
-            suite = import_module(f"{suites.__name__}.{name}")
-            print(f"## {name}\n\n{suite.__doc__}", end="\n\n", flush=True)
-            for block in suite.run(bench):
-                print(block, end="\n\n", flush=True)
+            faults = len(bench.faults)
+            section = measure(bench, name)
+            if len(bench.faults) > faults:
+                log.error("%s had a fault, so its figures do not count", name)
+                continue
+            goals += [(name, goal) for goal in section.goals]
+            if given.publish:
+                page.publish(name, section)
+        if goals:
+            print(f"## Goals\n\n{report.goals(goals)}\n")
         for fault in bench.faults:
             print(f"**Fault:** {fault}\n")
         return bool(bench.faults)

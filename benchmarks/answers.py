@@ -1,5 +1,6 @@
 """Answers as PostgreSQL prints them, and the check of one against plain PostgreSQL's."""
 
+import math
 import re
 from collections import Counter
 from typing import Any, NamedTuple
@@ -49,6 +50,20 @@ def check(sql: str, answer: Answer, allowed: Answer) -> None:
     fields = [names.index(key) for key in keys] if keys and set(keys) <= set(names) else range(len(names))
     for number, (row, other) in enumerate(zip(answer.rows, expected, strict=True), 1):
         require(f"row {number}", [row[field] for field in fields], [other[field] for field in fields])
+
+
+def check_numerically(rows: list[tuple[Any, ...]], expected: list[list[Any]]) -> None:
+    """Against the peer, which divides in floating point. Its decimals and dates arrive as text."""
+    require("row count", len(rows), len(expected))
+    for number, (row, other) in enumerate(zip(rows, expected, strict=True), 1):
+        require(f"width of row {number}", len(row), len(other))
+        for ours, theirs in zip(row, other, strict=True):
+            if isinstance(theirs, float) and ours is not None:
+                same = math.isclose(ours, theirs, rel_tol=1e-9)
+            else:
+                same = str(ours) == str(theirs)
+            if not same:
+                raise WrongAnswer(f"row {number}: {row}, expected {other}")
 
 
 def require(what: str, found: object, expected: object) -> None:

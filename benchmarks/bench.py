@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import psutil
@@ -30,6 +31,8 @@ from pgmoor.sql.quoting import duck_literal, pg_literal
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_PEER_PATH = "memory.main,pg.public"
+_SETTLE_SECONDS = 60
 
 
 class Options(NamedTuple):
@@ -63,6 +66,9 @@ class Bench(ExitStack):
         self.options = options
         self.faults: list[str] = []
         self.goals: list[Goal] = []
+        self.speedups: dict[str, dict[str, float]] = {}  # for the chart: by condition, then by query
+        self._front: str | None = None
+        self._flags: tuple[str, ...] = ()
 
     def goal(self, work: str, measured: float, target: float, unit: str, at_most: bool = False) -> None:
         """A line in the table of goals. The unit follows each figure, as in "x the peer" or "s". A miss is no fault.
@@ -105,7 +111,8 @@ class Bench(ExitStack):
     @cached_property
     def url(self) -> str:
         """PostgreSQL's. Other users can read a command line, so programs get the password from the environment."""
-        password = os.environ["PGPASSWORD"] = urlsplit(self.login_url).password or ""
+        password = urlsplit(self.login_url).password or ""
+        self.enter_context(patch.dict(os.environ, PGPASSWORD=password))  # an outer Bench gets its own back
         return self.login_url.replace(f":{password}@", "@")
 
     @cached_property
@@ -119,8 +126,8 @@ class Bench(ExitStack):
         with psycopg.connect(self.url) as admin:  # the cached database may be another pgmoor version's
             admin.execute("DROP EXTENSION IF EXISTS postgres_fdw CASCADE")
             admin.execute("DROP SCHEMA IF EXISTS pgmoor, pgmoor_retired, pgmoor_hidden, sys CASCADE")
-        home = Home(self.scratch / "home")
-        serve = ["serve", "--postgres", self.url, "--home", str(home.path), "--port", "0"]
+        home = Home(Path(tempfile.mkdtemp(prefix="home-", dir=self.scratch)))
+        serve = ["serve", "--postgres", self.url, "--home", str(home.path), "--port", "0", *self._flags]
         process = self.enter_context(subprocess.Popen([sys.executable, "-m", "pgmoor", *serve], stdout=sys.stderr))
         self.callback(process.terminate)
         while not (server := home.published()):
@@ -132,6 +139,34 @@ class Bench(ExitStack):
                 admin.execute(f"ATTACH TABLE {name} {pg_literal(str(path))}")
         return Gateway(server.url, server.pid, home.path)
 
+    @contextmanager
+    def serving(self, *flags: str) -> Iterator[None]:
+        """Meanwhile, `gateway` is a new one with these flags. A database has one gateway, so the last is stopped."""
+        self._restart(flags)
+        try:
+            yield
+        finally:
+            self._restart(())
+
+    def _restart(self, flags: tuple[str, ...]) -> None:
+        self._flags = flags
+        if gateway := vars(self).pop("gateway", None):
+            server = psutil.Process(gateway.pid)
+            server.terminate()
+            server.wait()
+
+    @contextmanager
+    def shadowing(self, schema: str) -> Iterator[None]:
+        """Meanwhile, for new connections and for the peer, this schema's tables hide the others of their names."""
+        self.peer.run(f"ATTACH {duck_literal(self.login_url)} AS front (TYPE postgres, READ_ONLY, SCHEMA '{schema}')")
+        self.peer.run(f"SET search_path = 'front.{schema},{_PEER_PATH}'")
+        self._front = schema
+        try:
+            yield
+        finally:
+            self._front = None
+            self.peer.run(f"SET search_path = '{_PEER_PATH}'; DETACH front")
+
     @cached_property
     def peer(self) -> Peer:
         """It sees the same PostgreSQL tables and the same Parquet file, under the same names."""
@@ -139,12 +174,15 @@ class Bench(ExitStack):
         peer.run(f"ATTACH {duck_literal(self.login_url)} AS pg (TYPE postgres, READ_ONLY, SCHEMA 'public')")
         for name, path in self.lake.items():
             peer.run(f"CREATE VIEW {name} AS FROM read_parquet({duck_literal(str(path))})")
-        peer.run("SET search_path = 'memory.main,pg.public'")
+        peer.run(f"SET search_path = '{_PEER_PATH}'")
         return peer
 
     def connect(self, url: str) -> Connection:
         connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
         connection.execute(f"SET statement_timeout = '{self.options.timeout}s'")
+        if self._front:
+            path = "SELECT set_config('search_path', %s || ',' || current_setting('search_path'), false)"
+            connection.execute(path, [self._front])
         return connection
 
     def cold(self, work: Callable[..., T], *arguments: object) -> Callable[[], Run[T]]:
@@ -164,7 +202,8 @@ class Bench(ExitStack):
         with self.connect(self.gateway.url) as connection:
             for sql in queries * 2:
                 connection.execute(sql)
-        while True:
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while time.monotonic() < deadline:
             before = _cpu_seconds(server)
             time.sleep(1.5)
             if _cpu_seconds(server) - before < 0.1:

@@ -20,11 +20,20 @@ _EXTENSIONS = ["postgres-scanner", "tpch", "tpcds"]  # the last two for their qu
 class Peer:
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self._process = process
+        self.pid = process.pid
 
     def run(self, sql: str) -> Run[list[list[Any]]]:
         """Timed inside the peer's process, so that the pipe costs it nothing."""
+        return self._ask(sql)
+
+    def crowd(self, queries: list[str], clients: int) -> Run[list[Run[int]]]:
+        """Threads with a cursor each work through the queries. Gives each query's row count and time."""
+        outcomes, seconds = self._ask({"queries": queries, "clients": clients})
+        return Run([Run(*outcome) for outcome in outcomes], seconds)
+
+    def _ask(self, request: object) -> Run[Any]:
         assert self._process.stdin and self._process.stdout
-        print(json.dumps(sql), file=self._process.stdin, flush=True)
+        print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (reply := self._process.stdout.readline()):
             raise RuntimeError("the peer ended: its error is above")
         return Run(*json.loads(reply))

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import psutil
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Goal
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
@@ -26,7 +26,24 @@ def setting(bench: Bench) -> str:
     return (
         f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GB of memory. "
         f"pgmoor {version('pgmoor')}, DuckDB {version('duckdb')}, PostgreSQL {bench.postgres.binaries.major}, "
-        f"Python {platform.python_version()}.\n"
-        f"TPC-H scale {bench.options.scale:g}. Times are medians of {bench.options.runs} warm runs, taken in turns. "
-        "A ratio is pgmoor's time over the other's."
+        f"Python {platform.python_version()}. "
+        f"TPC-H scale {bench.options.scale:g}, `--runs {bench.options.runs}`."
     )
+
+
+def goals(entries: Iterable[tuple[str, Goal]]) -> str:
+    """Each with the name of its suite."""
+    rows = [
+        [
+            f"[{goal.work}](#{suite})",
+            f"{'at most' if goal.at_most else 'at least'} {_amount(f'{goal.target:,g}', goal.unit)}",
+            _amount(f"{goal.measured:,.2f}", goal.unit.split()[0] if goal.unit.startswith("x ") else goal.unit),
+            "yes" if goal.met else "**no**",
+        ]
+        for suite, goal in entries
+    ]
+    return table(["Work", "Target", "Measured", "Met"], rows, labels=2)
+
+
+def _amount(figure: str, unit: str) -> str:
+    return f"{figure}{unit}" if unit.split()[:1] == ["x"] else f"{figure} {unit}"

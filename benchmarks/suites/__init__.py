@@ -1,1 +1,1 @@
-"""One module for each suite. Its docstring describes it, and its `run(bench)` yields Markdown."""
+"""One module for each suite. Its docstring is its text in docs/performance.md, and its `run(bench)` yields Markdown."""

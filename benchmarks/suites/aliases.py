@@ -1,4 +1,7 @@
-"""What 10,000 aliases cost a point query of a local table that uses none, and what using one costs."""
+"""What 10,000 aliases cost a point query of a local table that uses none, and what using one costs.
+
+A statement whose shape is new to the session must be lexed, which costs more than the lookup.
+"""
 
 import time
 from collections.abc import Iterator

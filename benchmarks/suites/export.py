@@ -51,7 +51,7 @@ def run(bench: Bench) -> Iterator[str]:
     with bench.measuring("COPY"), bench.connect(bench.gateway.url) as db:
         db.execute("SET statement_timeout = 0")
         contenders = [lambda format=format: ours("lineitem", f"FORMAT {format}") for format in _FORMATS]
-        *times, peer = race(min(bench.options.runs, 3), *contenders, theirs, check=check)
+        *times, peer = race(max(1, bench.options.runs // 2), *contenders, theirs, check=check)
         lines = [[format, *versus(seconds, peer)] for format, seconds in zip(_FORMATS, times, strict=True)]
         yield table(["Format", "pgmoor, ms", "DuckDB to Parquet, ms", "Ratio"], lines)
 

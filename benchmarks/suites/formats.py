@@ -1,4 +1,8 @@
-"""Delta and Iceberg: scans beside the same files attached bare, scans with deleted rows beside DuckDB, and pruning."""
+"""Delta and Iceberg: warm scans beside the same files attached bare, scans with deleted rows beside DuckDB 1.5.5's own
+extensions, and pruning.
+
+Without a cached copy, deleted rows cost an anti join, which DuckDB's Delta extension avoids.
+"""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""INSERT ... SELECT of every lineitem row from the lake, beside a binary COPY of the same rows from a file."""
+"""INSERT ... SELECT of every lineitem row, 16 columns, from the lake, beside psql's binary COPY from a file."""
 
 import subprocess
 from collections.abc import Iterator
@@ -35,5 +35,5 @@ def run(bench: Bench) -> Iterator[str]:
         def check(*results: object) -> None:
             answers.require("the loaded rows", results, (expected, expected))
 
-        times = race(min(bench.options.runs, 3), lambda: load(True), lambda: load(False), check=check)
+        times = race(max(1, bench.options.runs // 2), lambda: load(True), lambda: load(False), check=check)
         yield table(["INSERT ... SELECT, ms", "Binary COPY, ms", "Ratio"], [versus(*times)], labels=0)

@@ -46,6 +46,6 @@ def run(bench: Bench) -> Iterator[str]:
             moored.execute(f"SET pgmoor.pushdown = {level}")
             for label, prefix, check in ("EXPLAIN", "EXPLAIN ", check_plans), ("the query", "", check_rows):
                 contenders = [timed(moored.execute, prefix + QUERY.format(name)) for name in sources]
-                lines.append([level, label, *versus(*race(bench.options.runs, *contenders, check=check))])
+                lines.append([level, label, *versus(*race(5 * bench.options.runs, *contenders, check=check))])
         moored.execute(f"DROP TABLE {', '.join(sources)}")
         yield table(HEADER, lines, labels=2)

@@ -1,4 +1,4 @@
-"""A Fuse table on S3, with 20 ms added to each request: a query of 2 of its 16 columns, cold and warm."""
+"""A Fuse table on S3 on loopback, with 20 ms added to each request: a query of 2 of its 16 columns, cold, then warm."""
 
 import sys
 from collections.abc import Iterator
@@ -71,7 +71,9 @@ def run(bench: Bench) -> Iterator[str]:
 
         bench.warm([QUERY.format(name) for name in ("on_s3", "on_disk")])
         hint = timed(store.get, "last_snapshot_location_hint_v2")
-        times = on_s3, on_disk, request = race(bench.options.runs, remote, timed(query, "on_disk"), hint, check=check)
+        times = on_s3, on_disk, request = race(
+            5 * bench.options.runs, remote, timed(query, "on_disk"), hint, check=check
+        )
         figures = [f"{seconds * 1000:,.1f}" for seconds in times]
         yield table(WARM, [[f"{median(counts):g}", *figures, f"{(on_s3 - request) / on_disk:.2f}"]], labels=0)
         yield "The server is moto, on the same cores: its own work is much of the cold time."
