@@ -65,6 +65,7 @@ def test_every_job_ends_even_if_each_takes_all_that_it_may(seed):
     for now in range(3000):
         if coming and chance.random() < 0.3:
             budget.waiting.append(coming.pop(0))
+            budget.waiting[-1].arrived -= 60
         while ready := budget.ready():
             budget.start(ready[0])
             done[ready[0]], ready[0].started = 0, now
@@ -130,6 +131,21 @@ def test_large_jobs_spill_within_one_budget(run, tmp_path):
                     continue
         assert [job.result() for job in jobs] == [1_200_000] * 3
         assert 400 * MB < peak < 1000 * MB  # each would take 700 MB; the watch is not continuous
+
+    run(scenario())
+
+
+def test_idle_workers_give_their_memory_to_a_job(run, tmp_path):
+    async def scenario():
+        async with Engine(tmp_path, 768 * MB) as engine:
+            paused = [await engine.run(Job("FROM range(1000000000000)", ())) for _ in range(2)]
+            for stream in paused:
+                stream.close()
+            await asyncio.sleep(0.2)
+            assert len(engine._spare.idle) == 2
+            sql = "SELECT count(*) FROM (SELECT DISTINCT i, repeat('x', 500) || i FROM range(1200000) t(i))"
+            assert await value(engine, sql) == 1_200_000
+            assert len(engine._spare.idle) < 2
 
     run(scenario())
 

@@ -97,9 +97,10 @@ class Budget:
 
     def blocking(self) -> Claim | None:
         """When long jobs hold every worker and another job waits, the one with the least work to lose."""
-        if self.workers < 2 or sum(c.long and not c.delivered for c in self.running) < self.workers:
+        if self.workers < 2 or sum(claim.long for claim in self.running) < self.workers:
             return None
-        if not any(not claim.long and self._may_start(claim) for claim in self.waiting):
+        overdue = time.monotonic() - LONG_SECONDS  # by then a paused stream has mostly drained and freed its worker
+        if not any(not claim.long and claim.arrived < overdue and self._may_start(claim) for claim in self.waiting):
             return None
         return max((claim for claim in self.running if claim.movable), key=lambda c: c.started, default=None)
 

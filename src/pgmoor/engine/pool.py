@@ -19,6 +19,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
 
+_SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shorter than this
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
 
@@ -212,14 +213,12 @@ class Engine:
             self._last_end = time.monotonic()
             self._spare.give_back(worker, reusable)
             self._dispatch()
-            if not self._closed and not self._busy:
-                self._keep_spare(1)
 
     def _watch(self) -> None:
         self._watchdog = None
         if self._closed:
             return
-        budget = self._budget
+        budget, settled = self._budget, time.monotonic() - _SPARE_SECONDS
         budget.age()
         resident = {claim: worker.resident() for claim, worker in self._busy.items()}
         held = sum(resident.values())
@@ -231,6 +230,6 @@ class Engine:
             self._busy[claim].kill(_GIVE_WAY)  # a live process would be slow to give its memory back
         elif claim := budget.blocking():
             self._attempts[claim].stream._abort(_GIVE_WAY)
-        elif any(claim.long for claim in self._busy) and held + WORKER_BYTES < budget.tight:
+        elif all(claim.started < settled for claim in resident) and held + WORKER_BYTES < budget.tight:
             self._keep_spare(1)  # for the next job, which would otherwise wait for a process to start
         self._dispatch()
