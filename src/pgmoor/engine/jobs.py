@@ -62,6 +62,7 @@ class Job:
     copy: CopyFormat = field(default_factory=CopyFormat)
     inputs: tuple[LocalInput, ...] = ()
     spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
+    estimates: dict[str, int] = field(default_factory=dict)  # for a plan without a spool: each input's rows
     positions: tuple[int, ...] = ()  # of its inputs among those in the spool, if jobs share that
     metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name

@@ -9,10 +9,28 @@ import pyarrow as pa
 
 from pgmoor import pgtypes
 from pgmoor.engine import unpack
-from pgmoor.engine.jobs import Job
+from pgmoor.engine.jobs import Job, LocalInput
 from pgmoor.sql.quoting import identifier
 
+STAND_IN = "local_row"
 _LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
+
+
+def stand_in_sizes(job: Job) -> dict[str, int]:
+    """The estimates, made distinct: in a plan, nothing else tells one stand-in from another."""
+    sizes: dict[str, int] = {}
+    for name, rows in job.estimates.items():
+        while rows in sizes.values():
+            rows += 1
+        sizes[name] = rows
+    return sizes
+
+
+def _stand_in(local: LocalInput, rows: int) -> str:
+    """A view that can be planned but not read. The optimizer knows its size, and nothing of its values."""
+    types = ((identifier(c.name), pgtypes.engine_type(c.oid, c.typmod)) for c in local.columns)
+    columns = ", ".join(f"CAST(hex({STAND_IN}) AS {kind}) AS {name}" for name, kind in types) or "true"
+    return f"CREATE TEMP VIEW {identifier(local.name)} AS SELECT {columns} FROM range({rows}) t({STAND_IN})"
 
 
 def load(
@@ -20,6 +38,9 @@ def load(
 ) -> None:
     """Into tables, not views of Arrow: they can spill, and the optimizer gets their statistics."""
     for local in job.inputs:
+        if local.name in job.estimates:
+            connection.execute(_stand_in(local, stand_in_sizes(job)[local.name]))
+            continue
         columns = ", ".join(f"{identifier(c.name)} {pgtypes.engine_type(c.oid, c.typmod)}" for c in local.columns)
         connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
     if job.spool is None:

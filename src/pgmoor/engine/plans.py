@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 
 from pgmoor.engine.jobs import Encoding, Job, Operator
+from pgmoor.engine.loading import STAND_IN, stand_in_sizes
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.quoting import identifier
 
@@ -46,6 +47,7 @@ class _Explainer:
         self.scans = [scan for scan in _find_scans(job.sql) if scan.alias in job.tables]
         self.ambiguous = len({job.tables[scan.alias] for scan in self.scans}) > 1
         self.unseen = list(self.scans)
+        self.stand_ins = {str(rows): name for name, rows in stand_in_sizes(job).items()}
 
     def plan(self) -> Operator:
         sql = self._tagged_sql() if self.ambiguous else self.job.sql
@@ -82,6 +84,10 @@ class _Explainer:
         table = None
         if name == "READ_PARQUET" and self.scans:
             table = self.job.tables[self._scan_of(details).alias]
+        elif name == "RANGE" and (local := self.stand_ins.get(details.get(_ESTIMATE, ""))):
+            name, table = "POSTGRES_SCAN", self.job.tables[local]
+        elif name == "PROJECTION" and STAND_IN in details.get("Projections", ""):
+            return self._operator(node["children"][0])
         elif name == "SEQ_SCAN":
             local = next(token.value for token in reversed(list(tokenize(details["Table"]))))
             if any(mask.name == local for mask in self.job.masks):
@@ -92,6 +98,8 @@ class _Explainer:
             if local in self.job.copies:
                 name = "READ_PARQUET" if local.startswith("lake") else name
                 details["Source"] = "cached columns"
+            elif local.startswith("lake") and local in self.job.tables:
+                name, details["Source"] = "READ_PARQUET", "rows read first, for their keys"
         shown = {key: _TAG.sub("", value) for key, value in details.items() if value and key not in _HIDDEN}
         return Operator(
             name,

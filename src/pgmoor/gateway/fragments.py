@@ -1,27 +1,26 @@
-"""Turns a plan's fragments into engine jobs: pins the lake, and spools the local rows."""
+"""Turns a plan's fragments into engine jobs: passes keys between the two sides, and spools the local rows."""
 
-import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
 from pgmoor.catalog.sources import Pins
 from pgmoor.commands.settings import read_settings
-from pgmoor.engine.jobs import Job, LocalInput, OutputColumn
+from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import Caller
+from pgmoor.gateway.estimates import Estimator, scans
 from pgmoor.gateway.fetching import fetched
+from pgmoor.gateway.passing import KeyPassing, Narrowing, Start
 from pgmoor.hot.lake import LakeCopies
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
-from pgmoor.plan.local import FEW_ROWS, chunked_scan, local_input
 from pgmoor.plan.split import Plan
-from pgmoor.query import algebra as ir
-from pgmoor.query.printer import Printer
 from pgmoor.storage.reading import Read
-from pgmoor.translate.inputs import LocalRead
 from pgmoor.translate.relations import Translation
+
+_WITH = "WITH RECURSIVE "
 
 
 @dataclass(frozen=True)
@@ -30,71 +29,100 @@ class Fragment:
     translation: Translation
     scans: tuple[Scan, ...]
     display_sql: str
+    notes: tuple[tuple[str, str | int], ...] = ()  # for EXPLAIN
 
 
 class Fragments:
-    def __init__(self, caller: Caller, engine: Engine, hot: LakeCopies, pins: Pins, run: Run) -> None:
+    def __init__(self, caller: Caller, engine: Engine, hot: LakeCopies, pins: Pins, run: Run, start: Start) -> None:
         self.hot = hot
         self.caller = caller
         self.engine = engine
         self.pins = pins
         self.run = run
+        self._start = start
+        self._noted: set[int] = set()
+
+    async def fetch_seconds(self, plan: Plan) -> float:
+        """The estimated cost of getting the plan's local rows into DuckDB in the best way."""
+        return (await Estimator(self.caller, self.pins, self.run).strategy(plan)).seconds
 
     @asynccontextmanager
     async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
         """The spool lasts as long as the context, by when each job must have started."""
-        fragments = [await self._fragment(translation) for translation in plan.fragments]
-        given = [(each.job, each.translation.copies) for each in fragments]
-        async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
-            yield [replace(fragment, job=job) for fragment, job in zip(fragments, jobs, strict=True)]
+        strategy = await Estimator(self.caller, self.pins, self.run).strategy(plan)
+        with ExitStack() as files:
+            passing = KeyPassing(strategy, self.run, self.pins, self.engine.temp_dir, files)
+            await passing.probe(self._probe_job, self._start if fetch else None)
+            given = [(self._job(each, passing, fetch), each.copies) for each in plan.fragments]
+            async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
+                # The lake comes last, since the fetched keys may rule out most of its files.
+                yield [
+                    await self._with_lake(translation, job, await passing.narrow(translation, job), passing)
+                    for translation, job in zip(plan.fragments, jobs, strict=True)
+                ]
 
-    async def _fragment(self, translation: Translation) -> Fragment:
-        scans, tables = [], {}
-        remote: list[Read] = []
-        copies, noted = self.run.copies, set()
-        for read in translation.lake:
-            wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
-            snapshot = await self.pins.snapshot(read.source)
-            if copies is not None and (hit := self.hot.find(read.source, snapshot, wanted)):
-                copy, found = hit
-                copies[read.name], tables[copy.name] = (copy, found.sql), read.table.name
-            else:
-                found, reads = await plan_scan(snapshot, wanted, read.bounds, f"{read.name}_files")
-                self.hot.note(read.source, snapshot, wanted, found, again=read.source in noted)
-                noted.add(read.source)
-                remote += reads
-                tables[f"{read.name}_files"] = read.table.name
-            scans.append(found)
-        used = copies or {}
-        for local in translation.local:
-            names = (node.table.name for node in local.rel.walk() if isinstance(node, ir.Scan))
-            tables[local.name] = ", ".join(dict.fromkeys(names)) or "(subquery)"
+    async def _probe_job(self, translation: Translation) -> tuple[Job, Sequence[Scan]]:
+        fragment = await self._with_lake(translation, self._job(translation), [Narrowing() for _ in translation.lake])
+        return fragment.job, fragment.scans
 
-        def assemble(reads: list[str]) -> str:
-            lake = [f"{r.name} AS NOT MATERIALIZED ({sql})" for r, sql in zip(translation.lake, reads, strict=True)]
-            definitions = ", ".join([*lake, *translation.ctes])
-            return f"WITH RECURSIVE {definitions} {translation.sql}" if definitions else translation.sql
-
-        job = Job(
-            assemble([found.sql for found in scans]),
+    def _job(self, translation: Translation, passing: KeyPassing | None = None, fetch: bool = True) -> Job:
+        """As yet without its scans of the lake."""
+        local = translation.local
+        tables = {read.name: ", ".join({scan.table.name: 0 for scan in scans(read.rel)}) for read in local}
+        return Job(
+            _define(translation.ctes, translation.sql),
             tuple(OutputColumn(column.ty.oid) for column in translation.columns),
             zone=self.run.environment.zone,
-            inputs=tuple([await self._input(read) for read in translation.local]),
-            tables=tables,
-            copies={copy.name: str(copy.path) for copy, _ in used.values()},
-            reads=tuple(remote),
-            masks=tuple(mask for found in scans for mask in found.masks),
+            inputs=tuple(map(passing.input, local)) if passing else (),
+            estimates={read.name: passing.rows(read) for read in local} if passing and not fetch else {},
+            tables={name: shown or "(subquery)" for name, shown in tables.items()},
             memory_limit=read_settings(self.run.settings).memory,
             setup=tuple(translation.context.macros.values()),
         )
-        return Fragment(job, translation, tuple(scans), assemble([found.display_sql for found in scans]))
 
-    async def _input(self, read: LocalRead) -> LocalInput:
-        assert self.run.analysis
-        printer = Printer(self.run.analysis.query.ctes, self.run.environment.values)
-        chunked = chunked_scan(read.rel) is not None
-        if chunked and any(isinstance(node, ir.Filter) for node in read.rel.walk()):
-            # Page ranges would keep PostgreSQL from finding a few rows by an index.
-            ((explained,),) = await self.caller.fetch(f"EXPLAIN (FORMAT JSON) {printer.statement(read.rel)}")
-            chunked = json.loads(explained or "")[0]["Plan"]["Plan Rows"] > FEW_ROWS
-        return local_input(read, printer, chunked)
+    async def _with_lake(
+        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: KeyPassing | None = None
+    ) -> Fragment:
+        counted: list[Scan] = []
+        remote: list[Read] = []
+        definitions, displayed, setup, masks = [], [], [*job.setup], [*job.masks]
+        tables, files, copies = dict(job.tables), dict(job.copies), self.run.copies
+        for read, narrowing in zip(translation.lake, narrowings, strict=True):
+            wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
+            snapshot = await self.pins.snapshot(read.source)
+            tables |= dict.fromkeys(narrowing.tables, read.table.name)
+            setup += narrowing.setup
+            if narrowing.instead:
+                found = narrowing.instead
+            elif copies is not None and (hit := self.hot.find(read.source, snapshot, wanted)):
+                copy, found = hit
+                copies[read.name] = copy, found.sql
+                tables[copy.name], files[copy.name] = read.table.name, str(copy.path)
+            else:
+                found, reads = await plan_scan(
+                    snapshot, wanted, (*read.bounds, *narrowing.bounds), f"{read.name}_files"
+                )
+                self.hot.note(read.source, snapshot, wanted, found, again=read.source in self._noted)
+                self._noted.add(read.source)
+                remote += reads
+                tables[f"{read.name}_files"] = read.table.name
+            counted.append(found)
+            masks += found.masks
+            definitions.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.sql)})")
+            displayed.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.display_sql)})")
+        job = replace(job, tables=tables, copies=files, reads=tuple(remote), masks=tuple(masks), setup=tuple(setup))
+        return Fragment(
+            replace(job, sql=_define(definitions, job.sql)),
+            translation,
+            tuple(counted),
+            _define([*displayed, *translation.ctes], translation.sql),
+            passing.notes(translation) if passing else (),
+        )
+
+
+def _define(definitions: Sequence[str], sql: str) -> str:
+    """The query with these CTEs before its own."""
+    if not definitions:
+        return sql
+    rest = f", {sql.removeprefix(_WITH)}" if sql.startswith(_WITH) else f" {sql}"
+    return f"{_WITH}{', '.join(definitions)}{rest}"

@@ -149,7 +149,7 @@ class Pushdown:
         return run, run.plan(one_read=one_read)
 
     def fragments(self, run: Run) -> Fragments:
-        return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run)
+        return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run, self.start)
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
         async with self.interrupts.watching():

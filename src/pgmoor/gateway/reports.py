@@ -91,6 +91,7 @@ def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: O
         Operator("Custom Scan", {}, (root,), root.estimated_rows, root.actual_rows, root.seconds and seconds)
     )
     plans = top.pop("Plans")
+    top |= dict(fragment.notes)
     if options.on("verbose"):
         top["Pushdown SQL"] = fragment.display_sql
     if options.analyze:

@@ -14,6 +14,9 @@ from pgmoor.lake.snapshot import Bound, Column, DataFile, Key, Snapshot, Statist
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCHS = {pgtypes.TIMESTAMP: _EPOCH, pgtypes.TIMESTAMPTZ: _EPOCH.replace(tzinfo=UTC)}
+UNKNOWN_SHARE = 1 / 3  # of rows that meet a condition on which the statistics say nothing
+_EQUAL_SHARE = 0.05
+_SAMPLED_FILES = 32
 _Mask = NDArray[np.bool_]
 
 
@@ -68,6 +71,39 @@ def prune(snapshot: Snapshot, bounds: Sequence[Bound]) -> list[DataFile]:
             if snapshot.may_equal and bound.operator == "=" and keys and None not in keys:
                 kept &= snapshot.may_equal(column.id, [key for key in keys if key is not None])
     return [snapshot.files[index] for index in np.flatnonzero(kept).tolist()]
+
+
+def expected_share(snapshot: Snapshot, files: Sequence[DataFile], bounds: Sequence[Bound]) -> float:
+    """A guess at the share of these files' rows that meet the bounds, as if values were spread evenly."""
+    share = 1.0
+    sample = files[:: len(files) // _SAMPLED_FILES + 1]
+    for id_ in {bound.id for bound in bounds} & snapshot.by_id.keys():
+        own, column = [bound for bound in bounds if bound.id == id_], snapshot.by_id[id_]
+        kept = sum(file.rows * _share(_statistics(file, column), file.rows, column, own) for file in sample)
+        share *= kept / max(sum(file.rows for file in sample), 1)
+    return share
+
+
+def _share(known: Statistics, rows: int, column: Column, bounds: Sequence[Bound]) -> float:
+    share = 1.0
+    numbers = isinstance(known.low, int | Decimal) and isinstance(known.high, int | Decimal)
+    step = 10.0 ** -(pgtypes.numeric_size(column.typmod) or (0, 0))[1] if column.oid == pgtypes.NUMERIC else 1
+    first, last = low, high = (float(known.low or 0), float(known.high or 0) + step) if numbers else (0, 1)
+    for bound in bounds:
+        key = _key(bound.values[0], column.oid) if bound.values else None
+        if bound.operator == "=":
+            each = max(step / max(last - first, step), 1 / max(rows, 1)) if numbers else _EQUAL_SHARE
+            share *= min(len(bound.values) * each, 1)
+        elif not bound.values:
+            nulls = _EQUAL_SHARE if known.nulls is None else known.nulls / max(rows, 1)
+            share *= nulls if bound.operator == "is null" else 1 - nulls
+        elif not numbers or not isinstance(key, int | Decimal):
+            share *= UNKNOWN_SHARE
+        elif bound.operator.startswith("<"):
+            high = min(high, float(key) + step * (bound.operator == "<="))
+        else:
+            low = max(low, float(key) + step * (bound.operator == ">"))
+    return share * max(high - low, 0) / (last - first) if last > first else share
 
 
 def _statistics(file: DataFile, column: Column) -> Statistics:

@@ -1,36 +1,77 @@
 """The queries by which PostgreSQL supplies a fragment's local rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import InputColumn, LocalInput
+from pgmoor.plan.costs import Access
+from pgmoor.plan.links import Link, Links, row_source
 from pgmoor.query import algebra as ir
 from pgmoor.query.printer import Printer
+from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.translate.inputs import LocalRead
 
 CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory, and for parallel workers to share out
 FEW_ROWS = 50_000
+MANY_ROWS = 1_000_000
 _MAX_CHUNKS = 1024
+_EQUALS = "OPERATOR(pg_catalog.=)"
 
 
 def chunked_scan(rel: ir.Rel) -> ir.Scan | None:
     """The scan of a large table that the relation only filters and projects, so that it can be read in page ranges."""
-    while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and rel.row_by_row):
-        rel = rel.input
+    rel = row_source(rel)
     return rel if isinstance(rel, ir.Scan) and rel.table.pages > CHUNK_PAGES and rel.table.readable else None
 
 
-def local_input(read: LocalRead, printer: Printer, chunked: bool) -> LocalInput:
+def local_input(
+    read: LocalRead, printer: Printer, chunked: bool, restrictions: Mapping[ir.Scan, str] | None = None
+) -> LocalInput:
     present = _never_null(read.rel)
     columns = tuple(InputColumn(c.name, c.oid, c.typmod, c.name not in present) for c in read.columns)
     outputs = [column.sql for column in read.columns]
     selects = []
     scan = chunked_scan(read.rel) if chunked else None
-    for restriction in _page_ranges(scan.table.pages) if scan else [""]:
-        printer.restrictions = {scan: restriction} if scan else {}
+    for pages in _page_ranges(scan.table.pages) if scan else [""]:
+        printer.restrictions = {**(restrictions or {})}
+        if scan:
+            printer.restrictions[scan] = " AND ".join(filter(None, [pages, printer.restrictions.get(scan)]))
         selects.append(printer.statement(read.rel, outputs))
     printer.restrictions = {}
     return LocalInput(read.name, columns, tuple(selects))
+
+
+def column_name(scan: ir.Scan, column: ir.Column) -> str:
+    return scan.table.attributes[scan.numbers[column.id]].name
+
+
+def lookup_sql(scan: ir.Scan, columns: Sequence[ir.Column]) -> str:
+    """For the planner only: the table's rows that have one key, whose value it cannot see."""
+    printer = Printer({})
+    printer.restrictions[scan] = " AND ".join(
+        f"{identifier(column_name(scan, c))} {_EQUALS} (SELECT NULL::{pg.type_sql(c.ty.oid)})" for c in columns
+    )
+    return printer.statement(scan)
+
+
+def restriction(access: Access, links: Links, values: Sequence[str | None], keys: Mapping[Link, Sequence[str]]) -> str:
+    """The access as a condition on its table's own columns. `keys` has the lake's, as an array for each column."""
+    terms = []
+    for link, source in access.steps:
+        if source:
+            printer = Printer({}, values)
+            printer.restrictions = {source.scan: restriction(source, links, values, keys)} if source.steps else {}
+            outputs = [printer.under(key, own.ty.collation) for key, own in zip(link.keys, link.columns, strict=True)]
+            rows = printer.statement(links.filtered(source.scan), outputs)
+        else:
+            texts = zip(keys[link], link.keys, strict=True)
+            arrays = [f"{pg_literal(text)}::{pg.type_sql(key.ty.oid)}[]" for text, key in texts]
+            rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if arrays[1:] else arrays[0]
+        terms.append(
+            f"({', '.join(identifier(column_name(access.scan, c)) for c in link.columns)}) {_EQUALS} ANY ({rows})"
+        )
+    return " AND ".join(terms)
 
 
 def _page_ranges(pages: int) -> Sequence[str]:

@@ -22,7 +22,7 @@ def cast_from_text(sql: str, ty: ir.Ty) -> str:
 
 class Printer:
     def __init__(self, ctes: dict[int, Rel], values: Sequence[str | None] = ()) -> None:
-        self.restrictions: dict[Rel, str] = {}  # a further condition on a scan, over the table's own columns
+        self.restrictions: dict[ir.Scan, str] = {}  # a further condition on a scan, over the table's own columns
         self.ctes = ctes
         self.values = values
         self.fragments: dict[int, int] = {}  # the number of each one's first parameter, by index

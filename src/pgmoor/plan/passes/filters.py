@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from pgmoor import pgtypes as pg
+from pgmoor.plan.links import implied_equalities, plain_column
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.nodes import Trait
+from pgmoor.query.objects import builtin_routine
 
 Terms = tuple[Expr, ...]
+_COMPARISONS = ("=", "<", "<=", ">", ">=")
 
 
 def push_filters_down(rel: Rel) -> Rel:
@@ -85,12 +89,38 @@ def _join(rel: ir.Join, terms: Terms) -> Rel:
         if isinstance(inner, ir.Join) and inner.kind == "INNER":
             inputs = (*rel.inputs[:position], *inner.inputs, *rel.inputs[position + 1 :])
             return _join(ir.Join("INNER", inputs, inner.conditions + extra + rel.conditions), terms)
-    inputs, remaining = (), own + terms
+    inputs, remaining = (), own + terms + _carried(own + terms)
     for side in rel.inputs:
         side, remaining = _restrict(side, remaining)
         inputs += (side,)
     conditions, above = _partition(remaining, lambda term: not term.traits and term.free <= rel.ids)
     return ir.filtered(ir.Join("INNER", inputs, conditions), above)
+
+
+def _carried(terms: Terms) -> Terms:
+    """a = b AND a = 7 implies b = 7, by which PostgreSQL can use an index, and the lake can skip files."""
+    pairs = implied_equalities(terms)
+    found = (_for_column(term, *pair) for term in terms if len(term.free) == 1 and not term.traits for pair in pairs)
+    return tuple(term for term in dict.fromkeys(found) if term and term not in terms)
+
+
+def _for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
+    """A comparison of one column with a constant, as that of another."""
+    if isinstance(term, ir.Compare) and term.form == "any":
+        test = _for_column(term.tests[0], old, new)
+        return replace(term, tests=(test,)) if isinstance(test, ir.Call) else None
+    if not isinstance(term, ir.Call) or not term.routine.builtin or term.routine.name not in _COMPARISONS:
+        return None
+    if sorted(plain_column(arg) == old for arg in term.args if arg.free) != [True]:
+        return None
+    if (old.ty.type, old.ty.collation) == (new.ty.type, new.ty.collation):
+        return ir.substitute(term, {old.id: new})
+    if old not in term.args or not {new.ty.type.oid, *(arg.ty.type.oid for arg in term.args)} <= pg.INTEGERS:
+        return None
+    args = tuple(new if arg == old else arg for arg in term.args)
+    return replace(
+        term, args=args, routine=builtin_routine(term.routine.name, *(pg.BUILTINS[a.ty.oid].name for a in args))
+    )
 
 
 def _restrict(side: Rel, terms: Terms) -> tuple[Rel, Terms]:

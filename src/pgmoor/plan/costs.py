@@ -1,0 +1,131 @@
+"""Chooses, for each local scan, the links that PostgreSQL should apply before the rows move.
+
+Costs are seconds on two cores. They need only be right in proportion, since every choice gives the same answer.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pgmoor.plan.links import Link
+from pgmoor.plan.probes import Probe
+from pgmoor.query.algebra import Column, Scan
+
+PLANNER_UNIT = 1.8e-6  # one of PostgreSQL's units of cost
+_VALUE, _BYTE = 70e-9, 2e-9  # to pack, send, unpack and load
+_HASH_BUILD, _HASH_PROBE = 100e-9, 60e-9
+_DESCENT, _HEAP_FETCH = 1.5e-6, 1.0e-6  # of an index lookup
+_SENT_KEY = 0.7e-6  # to print, parse and plan
+_STEP = 0.3e-3  # to plan one more condition
+_JOB = 6e-3
+_LAKE_VALUE, _LAKE_GROUPING, _KEPT_VALUE = 3e-9, 20e-9, 60e-9
+_WASTE = 0.25  # the share of a probe's scan that is lost, on average, although the main job reuses its rows
+_MAX_DEPTH = 3
+_MAX_OFFERS = 2000  # bounds the search in a join of very many tables
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: float
+    seconds: float = 0  # for PostgreSQL to produce them
+    width: int = 0
+    indexed: bool = False
+
+    def moving(self, columns: int) -> float:
+        return self.rows * (columns * _VALUE + self.width * _BYTE)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What PostgreSQL's planner expects of one scan."""
+
+    total: float  # rows in the table
+    filtered: Estimate  # under its own conditions
+    onward: float  # the seconds that those rows then cost, until they are in DuckDB
+    lookups: Mapping[tuple[Column, ...], Estimate] = field(default_factory=dict)  # of one key in the whole table
+
+    def distinct(self, columns: tuple[Column, ...]) -> float:
+        return max(self.total / self.lookups[columns].rows, 1) if columns in self.lookups else max(self.total, 1)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A way to read a scan. Each step has the way to read its source, or None if the keys come from a probe."""
+
+    scan: Scan
+    seconds: float
+    share: float = 1  # of the filtered rows that are left
+    steps: tuple[tuple[Link, "Access | None"], ...] = ()
+
+    def total(self, onward: float) -> float:
+        return self.seconds + self.share * onward
+
+    def links(self) -> Iterator[Link]:
+        for link, source in self.steps:
+            yield link
+            yield from source.links() if source else ()
+
+
+def probe_seconds(probe: Probe, scanned: float, rows: float) -> float:
+    """What it adds to the query, if it reads so many rows of the lake and gives so many."""
+    scan = scanned * (len(probe.scan.columns) * _LAKE_VALUE + probe.grouped * _LAKE_GROUPING)
+    return (
+        _JOB + scan * (_WASTE if probe.replaces_scan or probe.grouped else 1) + rows * len(probe.columns) * _KEPT_VALUE
+    )
+
+
+class Chooser:
+    """`keys` says how many each probe gives."""
+
+    def __init__(
+        self, links: Mapping[Scan, list[Link]], facts: Mapping[Scan, Facts], keys: Mapping[Probe, float]
+    ) -> None:
+        self._links = links
+        self._facts = facts
+        self._probes = {probe.scan: (probe, count) for probe, count in keys.items()}
+        self._offers = 0
+        self.accesses = {}
+        for scan in sorted(facts, key=lambda scan: -facts[scan].onward):
+            self.accesses[scan] = self._best(scan, facts[scan].onward, ())
+        self.seconds = sum(access.total(facts[scan].onward) for scan, access in self.accesses.items())
+
+    def _best(self, scan: Scan, onward: float, path: tuple[Scan, ...]) -> Access:
+        best = Access(scan, self._facts[scan].filtered.seconds)
+        if len(path) >= _MAX_DEPTH or best.total(onward) < 2 * _STEP:
+            return best
+        offers = list(self._offered(scan, best.total(onward), (*path, scan)))
+        while offers:
+            chosen = min((self._step(best, *offer) for offer in offers), key=lambda access: access.total(onward))
+            if chosen.total(onward) > 0.9 * best.total(onward):
+                break
+            best = chosen
+            # Two sources of the same column's keys mostly rule out the same rows.
+            offers = [offer for offer in offers if set(offer[0].columns).isdisjoint(best.steps[-1][0].columns)]
+        return best
+
+    def _offered(
+        self, scan: Scan, stake: float, path: tuple[Scan, ...]
+    ) -> Iterator[tuple[Link, Access | None, float, float]]:
+        """Each link with the way to its keys, their number, and the share of the scan's rows that have one."""
+        for link in self._links.get(scan, ()):
+            self._offers += 1
+            distinct = self._facts[scan].distinct(link.columns)
+            if link.source in self._probes:
+                probe, count = self._probes[link.source]
+                if set(link.keys) <= set(probe.columns):
+                    yield link, None, count, min(count / distinct, 1)
+            elif link.source in self._facts and link.source not in path and self._offers < _MAX_OFFERS:
+                facts = self._facts[link.source]
+                own = facts.distinct(link.keys)
+                passing = min(facts.filtered.rows / max(facts.total, 1), 1)
+                source = self._best(link.source, stake * passing, path)
+                count = own * (1 - (1 - passing * source.share) ** max(facts.total / own, 1))
+                yield link, source, count, count / max(own, distinct)
+
+    def _step(self, access: Access, link: Link, source: Access | None, count: float, share: float) -> Access:
+        facts = self._facts[access.scan]
+        seconds = access.seconds + count * _HASH_BUILD + facts.filtered.rows * access.share * _HASH_PROBE
+        lookup = facts.lookups.get(link.columns)
+        if lookup and lookup.indexed and not access.steps:
+            seconds = min(seconds, count * (_DESCENT + lookup.rows * _HEAP_FETCH))
+        seconds += _STEP + (source.seconds if source else count * len(link.keys) * _SENT_KEY)
+        return replace(access, seconds=seconds, share=access.share * share, steps=(*access.steps, (link, source)))
