@@ -21,7 +21,6 @@ class Kind(Enum):
 
 
 _NAMES = (Kind.WORD, Kind.QUOTED, Kind.BACKTICK)
-_SYNTAX = (Kind.WORD, Kind.SYMBOL)
 
 
 class Token(NamedTuple):
@@ -29,15 +28,11 @@ class Token(NamedTuple):
     value: str  # without quotes and escapes
     start: int
     end: int
+    key: str = ""  # the keyword or symbol that this is; empty for data, so that no string passes for syntax
 
     @property
     def is_name(self) -> bool:
         return self.kind in _NAMES
-
-    @property
-    def key(self) -> str:
-        """The keyword or symbol that this is; empty for data, so that no string passes for syntax."""
-        return self.value if self.kind in _SYNTAX else ""
 
 
 def name_character(allowed: str) -> str:
@@ -82,13 +77,16 @@ def fold(name: str) -> str:
 
 def tokenize(text: str, standard_strings: bool = True) -> Iterator[Token]:
     match_at = _PATTERNS[standard_strings].match
+    word, symbol = Kind.WORD, Kind.SYMBOL
     end = 0
     while match := match_at(text, end):
         group = match.lastgroup or ""
         start, end = match.span(group)
         raw = match[group]
         if group == "word":
-            yield Token(Kind.WORD, fold(raw), start, end)
+            yield Token(word, name := fold(raw), start, end, name)
+        elif group == "symbol" or group == "open":
+            yield Token(symbol, raw, start, end, raw)
         elif group in _QUOTES:
             yield Token(_QUOTES[group], raw[1:-1].replace(raw[0] * 2, raw[0]), start, end)
         elif group == "escaped":
@@ -96,13 +94,13 @@ def tokenize(text: str, standard_strings: bool = True) -> Iterator[Token]:
         elif group == "comment" or group == "dollar":
             close = _comment_end(text, end) if group == "comment" else text.find(raw, end)
             if close < 0:
-                yield Token(Kind.SYMBOL, text[start:], start, len(text))
+                yield Token(symbol, text[start:], start, len(text), text[start:])
                 return
             if group == "dollar":
                 yield Token(Kind.STRING, text[end:close], start, close + len(raw))
             end = close + len(raw)
         else:
-            yield Token(_PLAIN.get(group, Kind.SYMBOL), raw, start, end)
+            yield Token(_PLAIN[group], raw, start, end)
 
 
 def _comment_end(text: str, position: int) -> int:

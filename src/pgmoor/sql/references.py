@@ -17,6 +17,8 @@ _WRITES = frozenset({"insert", "update", "delete", "merge"})
 _BEFORE_STATEMENT = frozenset({"", "(", ")", ";", "as", "explain", "analyze", "analyse", "verbose", "atomic"})
 _BEFORE_TABLE = _BEFORE_STATEMENT | {"union", "intersect", "except", "all", "distinct", "for"}
 _SOURCES = ("from", "join", "using", "table")  # where a name can be a CTE's, or a function's
+# Unless a table comes next, no other token matters to the walk.
+_TURNS = frozenset("()[],;") | _ENDS_FROM | _READS | _WRITES | {*_SOURCES, "into", "copy", "truncate", "conflict"}
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,9 @@ class _Walk:
         if self.key(0) in ("grant", "revoke"):
             return
         index, clause = 0, ""  # the clause, while a table comes next
-        while index < len(self.tokens):
-            key = self.key(index)
-            if clause and self._is_filler(index, clause):
+        while index < len(self.keys):
+            key = self.keys[index]
+            if (not clause and key not in _TURNS) or (clause and self._is_filler(index, clause)):
                 pass
             elif clause and self.is_name(index) and not self._opens_subquery(index):
                 reference = self._reference(index, clause)
