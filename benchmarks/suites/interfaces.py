@@ -38,6 +38,7 @@ def _results(bench: Bench) -> str:
         ("`pgmoor sql --format csv`", "`psql --csv`", _command_line, None),
     ]
     rows = []
+    bench.warm([QUERIES[SOME]])  # or the caches would fill in the midst of a measurement
     for interface, other, measure, target in interfaces:
         for size in ONE, EVERY if target else SOME:
             figures = ["failed", "", ""]

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from support.servers import fresh_name
@@ -57,3 +58,18 @@ def test_both_routes_agree(routes, query, params):
     assert repr(pushed.fetchall()) == repr(plain.fetchall())
     assert pushed.arrow() == plain.arrow()
     assert (pushed.columns, pushed.rowcount, pushed.status) == (plain.columns, plain.rowcount, plain.status)
+
+
+def test_chunks_of_different_widths_make_one_column(routes, tmp_path):
+    """Each chunk is narrowed by itself, and the squares outgrow 32 bits on the way."""
+    pushed, _ = routes
+    numbers = pa.array(range(400_000))
+    days = pc.multiply(numbers, 2).cast(pa.int32()).view(pa.date32())
+    squares = pc.multiply(numbers, pc.negate(numbers))
+    money = squares.cast(pa.decimal128(22, 3)).cast(pa.decimal128(18, 3))
+    expected = pa.table({"square": squares, "day": days, "money": money})
+    pq.write_table(expected, path := tmp_path / "squares.parquet")
+    pushed.sql(f"ATTACH TABLE squares '{path}'")
+    found = pushed.sql("SELECT * FROM squares").arrow()
+    assert found["day"].num_chunks > 1
+    assert found.sort_by("day") == expected

@@ -12,6 +12,7 @@ from psycopg.pq.abc import PGresult
 from pgmoor import pgtypes
 from pgmoor.client.loading import column_names, text_rows
 from pgmoor.values.arrow import public_column
+from pgmoor.values.narrowing import widen
 from pgmoor.values.text import to_text
 from pgmoor.values.zones import UTC, Zone
 
@@ -50,12 +51,12 @@ class Columns:
 
 def from_streams(result: PGresult) -> Columns:
     """Each row is an Arrow IPC stream, whose schema says what PostgreSQL would have called the columns."""
-    tables = [pa.ipc.open_stream(result.get_value(row, 0)).read_all() for row in range(result.ntuples)]
-    metadata = tables[0].schema.metadata
+    metadata = pa.ipc.open_stream(result.get_value(0, 0)).schema.metadata
     fields = json.loads(metadata[b"pgmoor.fields"])
     names, oids, typmods = ([field[part] for field in fields] for part in range(3))
     transitions, offsets = json.loads(metadata[b"pgmoor.zone"])
-    table = pa.concat_tables([table for table in tables if table.num_rows] or tables)
+    streams = (pa.ipc.open_stream(result.get_value(row, 0)) for row in range(result.ntuples))
+    table = pa.Table.from_batches([widen(batch) for stream in streams for batch in stream])
     return Columns(table, names, oids, typmods, Zone(tuple(transitions), tuple(offsets)))
 
 

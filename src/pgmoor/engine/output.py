@@ -8,6 +8,7 @@ import pyarrow as pa
 from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.values.binary import to_binary
 from pgmoor.values.chunks import Pieces, Rows
+from pgmoor.values.narrowing import narrow
 from pgmoor.values.rows import copy_block, copy_rows, data_rows
 from pgmoor.values.text import to_text
 
@@ -15,6 +16,9 @@ _MESSAGES = (Encoding.DATA_ROWS, Encoding.COPY)
 CHUNK_ROWS = 32_768
 CHUNK_BYTES = 2 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
 _READ_ROWS = 8192  # small, because nothing says how wide rows are until they have been read
+_WIDTHS = {"boolean": 1, "smallint": 2, "integer": 4, "date": 4, "float": 4, "decimal": 16} | dict.fromkeys(
+    ("bigint", "double", "time", "timestamp", "timestamp with time zone"), 8
+)
 
 # Arrow counts an interval's time in nanoseconds, and DuckDB lets that wrap around.
 _CHECKED_INTERVAL = "CASE WHEN abs(hour({0})) >= 2562047 THEN error('interval out of range') ELSE {0} END"
@@ -29,13 +33,26 @@ def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
     checks = [_CHECKS.get(str(kind), "{0}") for kind in relation.types]
     if set(checks) != {"{0}"}:
         relation = relation.project(", ".join(check.format(f"#{n}") for n, check in enumerate(checks, 1)))
-    reader = relation.to_arrow_reader(_READ_ROWS)
+    reader = relation.to_arrow_reader(_rows_per_read(relation, job))
     empty = True
     for batch in _gather(reader):
         empty = False
         yield _encode(batch, names, job)
     if empty and job.encoding not in _MESSAGES:  # the receiver still needs the schema
         yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
+
+
+def _for_library(job: Job) -> bool:
+    """Only the Python library needs to be told about the columns."""
+    return job.encoding is Encoding.ARROW and bool(job.metadata)
+
+
+def _rows_per_read(relation: duckdb.DuckDBPyRelation, job: Job) -> int:
+    """Rows of a known width that will not grow by encoding are read a whole chunk at a time."""
+    if not _for_library(job):
+        return _READ_ROWS
+    width = sum(_WIDTHS.get(kind.id, CHUNK_BYTES) + 1 for kind in relation.types)  # one more for the NULL bit
+    return max(CHUNK_BYTES // width, _READ_ROWS)
 
 
 def _gather(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
@@ -47,7 +64,7 @@ def _gather(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
             rows += piece.num_rows
             size += piece_size
             if size >= CHUNK_BYTES or rows > CHUNK_ROWS - _READ_ROWS:
-                yield pa.concat_batches(pending)
+                yield pa.concat_batches(pending) if len(pending) > 1 or piece is not batch else piece
                 pending, rows, size = [], 0, 0
     if rows:
         yield pa.concat_batches(pending)
@@ -80,7 +97,10 @@ def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
         batch = pa.record_batch([to_text(array, out.oid, job.zone) for array, out in columns], names=names)
     else:
         batch = batch.rename_columns(names)
+    batch = batch.replace_schema_metadata(job.metadata)
+    if _for_library(job):
+        batch = narrow(batch)
     sink = Pieces()
-    with pa.ipc.new_stream(sink, batch.schema.with_metadata(job.metadata)) as writer:
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return Rows(b"".join(sink), batch.num_rows, b"")

@@ -8,6 +8,7 @@ from typing import Final
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pgmoor import pgtypes
 from pgmoor.values import datetimes
@@ -26,10 +27,10 @@ def public_column(column: pa.ChunkedArray, oid: int, typmod: int, zone: Zone) ->
     """Like `public`, but a column that needs no change stays in the memory where it arrived."""
     if column.type == (declared_decimal(typmod) if oid == pgtypes.NUMERIC else ARROW_TYPES.get(oid)):
         return column
-    if oid in _MOMENTS and pa.types.is_temporal(column.type) and column.num_chunks:
-        native = [_native(chunk, oid, typmod, zone) for chunk in column.chunks]
-        if all(chunk is not None for chunk in native):
-            return pa.chunked_array(native)
+    if oid in _MOMENTS and pa.types.is_temporal(column.type):
+        extremes = pa.array(list(pc.min_max(column).values()), column.type)
+        if (native := _native(extremes, oid, typmod, zone)) is not None:  # so all between them fit too
+            return column.cast(native.type)
     return public(column, oid, typmod, zone)
 
 
