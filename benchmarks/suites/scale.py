@@ -50,7 +50,8 @@ def run(bench: Bench) -> Iterator[str]:
     with bench.serving(*FLAGS), bench.connect(bench.gateway.url) as connection:
         for name, sql in queries.items():
             check = partial(_check, sql, bench.oracle(sql))
-            (small[name],) = race(bench.options.runs, timed(ask, connection, sql), check=check)
+            with memory_samples(bench.gateway.pid):  # sampling takes 4% of a core, so both scales bear it
+                (small[name],) = race(bench.options.runs, timed(ask, connection, sql), check=check)
 
     options = bench.options._replace(scale=bench.options.scale * FACTOR, timeout=bench.options.timeout * FACTOR)
     with Large(options) as big, big.serving(*FLAGS):
