@@ -131,10 +131,11 @@ class Actions:
             written, version = action.statement, self.triggers.version
             scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
             statement, trail = await rewrite(written, self._rewriters, scope)
-            action = replace(self.classify(statement, ()), trail=trail)
+            action = self.classify(statement, ())
             only_aliases = len(trail.passes) < 2 and not any(each.wants(written, scope.names) for each in REWRITERS)
             if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
-                action = replace(action, proof=Proof(version, scope.lookups))
+                return Action(statement, trail=trail, proof=Proof(version, scope.lookups))
+            action = replace(action, trail=trail)
         await self._pin(action)
         return action
 

@@ -33,16 +33,15 @@ class Script:
             await self._run_all(actions)
             return True
         action = await self.actions.ready(actions[0])
-        if action.proof:
-            edits = [edit for each in action.trail.passes for edit in each]
-            self.actions.shortcuts.remember(actions[0].statement.script, action.proof, edits)
         if await self._answer(action):
             self.backend.relay(_SYNC)
-        elif action.is_rewritten:
+            return True
+        if action.is_rewritten:
             await self._forward(action, hiding=b"")
-        else:
-            return False
-        return True
+        if action.proof:  # only now, so that the client does not wait for it
+            edits = [edit for each in action.trail.passes for edit in each]
+            self.actions.shortcuts.remember(actions[0].statement.script, action.proof, edits)
+        return action.is_rewritten
 
     async def _answer(self, action: Action) -> bool:
         command = action.command
