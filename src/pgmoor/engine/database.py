@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from pgmoor.engine import output, plans
+from pgmoor.engine import output, plans, prepared
 from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Encoding, Job, Summary
@@ -21,6 +21,9 @@ from pgmoor.values.chunks import Rows
 
 if TYPE_CHECKING:
     from pgmoor.engine.filesystem import RemoteFiles
+
+_LASTING = "CREATE OR REPLACE MACRO"
+_EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 
 
 class Database:
@@ -46,7 +49,10 @@ class Database:
         self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
-        self._connection = self._connect()
+        self._macros: set[str] = set()  # the definitions of those that outlast a connection
+        self._plans = prepared.Plans(self._root)
+        self._plan: prepared.Plan | None = None  # the last job's, if it ran well
+        self._connection = self._fresh = self._connect()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
         return self._root.cursor().execute("SET enable_progress_bar = false")
@@ -58,11 +64,22 @@ class Database:
     def reset(self) -> None:
         """Drop the last job's tables and unread result, which go with its connection."""
         with self._lock:
-            self._connection.close()
-            self._connection = self._connect()
+            used = self._connection
+            if used is self._fresh:
+                self._fresh = self._connect()
+            self._connection = self._fresh
+        plan, self._plan = self._plan, None
+        if plan:
+            self._plans.keep(plan)
+        else:
+            used.close()
         self._clear_functions()
         while self._restore:
             self._set(*self._restore.popitem())
+
+    def rest(self) -> None:
+        """Give back the memory that plans hold."""
+        self._plans.clear()
 
     @cached_property
     def _remote_files(self) -> "RemoteFiles":
@@ -74,7 +91,9 @@ class Database:
         return files
 
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
-        self._limit("memory_limit", f"{min(job.memory_limit or self._memory_limit, self._memory_limit)}B")
+        memory_limit = min(job.memory_limit or self._memory_limit, self._memory_limit)
+        self._plans.trim(memory_limit)
+        self._limit("memory_limit", f"{memory_limit}B")
         self._limit("threads", str(min(job.threads or self._threads, self._threads)))
         try:
             self._attachments.attach(job.copies)
@@ -99,8 +118,15 @@ class Database:
                 raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
 
     def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        key = None if job.store or job.encoding in _EXPLAINING else prepared.key_of(job)
+        if key and (kept := self._plans.take(key)):
+            with self._lock:
+                self._connection = kept.connection
+            summary = _send(prepared.execute(kept.connection), job, emit)
+            self._plan = kept
+            return summary
         for statement in job.setup:
-            self._connection.execute(statement)
+            self._define(statement)
         for mask in job.masks:
             mask.create(self._connection)
         load(self._connection, job, self._unordered)
@@ -110,14 +136,28 @@ class Database:
         if job.store:
             store(self._connection, job.sql, *job.store)
             return Summary(0)
-        if job.encoding in (Encoding.PLAN, Encoding.PROFILE):
+        if job.encoding in _EXPLAINING:
             plan = plans.explain(self._connection, job)
             return Summary(plan.actual_rows or 0, plan)
-        count = 0
-        for rows in output.chunks(self._connection.sql(job.sql), job):
-            count += rows.count
-            emit(rows)
-        return Summary(count)
+        return self._query(job, key, emit)
+
+    def _define(self, macro: str) -> None:
+        if macro not in self._macros:
+            self._connection.execute(macro)
+            if macro.startswith(_LASTING):
+                self._macros.add(macro)
+
+    def _query(self, job: Job, key: prepared.Key | None, emit: Callable[[Rows], None]) -> Summary:
+        """Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan."""
+        if prepared.is_limited(job.sql) or (key and self._plans.is_brief(key)):
+            prepared.prepare(self._connection, job.sql)
+            summary = _send(prepared.execute(self._connection), job, emit)
+            self._plan = prepared.Plan.of(key, job, self._connection) if key else None
+            return summary
+        summary = _send(self._connection.sql(job.sql), job, emit)
+        if key:
+            self._plans.note(key, summary.rows)
+        return summary
 
     def _set(self, name: str, value: str) -> None:
         self._root.execute(f"SET GLOBAL {name} = '{value}'")
@@ -137,3 +177,11 @@ class Database:
         self._override("preserve_insertion_order", "false", "true")
         yield
         self._set("preserve_insertion_order", self._restore.pop("preserve_insertion_order"))
+
+
+def _send(relation: duckdb.DuckDBPyRelation, job: Job, emit: Callable[[Rows], None]) -> Summary:
+    count = 0
+    for rows in output.chunks(relation, job):
+        count += rows.count
+        emit(rows)
+    return Summary(count)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pgmoor.engine.database import Database
 
 _INTERRUPT_SECONDS = 0.005
+_REST_SECONDS = 300
 _SPOILERS = (SqlState.INTERNAL_ERROR, SqlState.OUT_OF_MEMORY)  # these can leave DuckDB invalid or bloated
 
 
@@ -60,7 +61,11 @@ class _Worker:
 
     def serve(self) -> None:
         while True:
-            job, done = self.jobs.get()
+            try:
+                job, done = self.jobs.get(timeout=_REST_SECONDS)
+            except queue.Empty:
+                self.database.rest()
+                continue
             try:
                 end = End(self.run(job))
             except Exception as failure:
