@@ -41,7 +41,7 @@ class Store(Bench):
 
 def run(outer: Bench) -> Iterator[str]:
     with Store(outer.options) as bench:
-        bench.faults = outer.faults
+        bench.faults, bench.goals = outer.faults, outer.goals
         yield from _run(bench)
 
 
@@ -57,7 +57,9 @@ def _run(bench: Bench) -> Iterator[str]:
             levels[level] += 1
             rows.append([f"Q{number}", level, *versus(*times[-1])])
     if len(times) == len(chosen):  # a mean that left out a failed query would flatter
-        rows.append(["Geometric mean", "", *versus(*map(geometric_mean, zip(*times, strict=True)))])
+        ours, theirs = map(geometric_mean, zip(*times, strict=True))
+        rows.append(["Geometric mean", "", *versus(ours, theirs)])
+        bench.goal("TPC-DS, facts attached", theirs / ours, 2, "x the peer's speed")
     yield table(["Query", "Pushdown", "pgmoor, ms", f"DuckDB {peer.VERSION}, ms", "Ratio"], rows, labels=2)
     counts = ", ".join(f"{count} at {level}" for level, count in levels.most_common())
     yield f"{len(times)} of {len(chosen)} answers are exact: {counts}."
