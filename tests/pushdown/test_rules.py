@@ -233,6 +233,19 @@ def test_scalar_rule(bench, signature):
         ("CASE WHEN a1 THEN a0 ELSE 'xy' END", ["char(4)", "bool"]),
         ("a0::bpchar", ["text"]),
         ("(a0 / 7) * a1 + a0 / 3", ["numeric(12,2)", "int2"]),
+        *(
+            (sql, ["numeric(12,2)", "numeric(26,7)"])
+            for sql in ("a0 / (a1 / 7)", "(a0 / 3) / (a1 / 0.7)", "(a0 / 7) / a1", "(a0 / 9 - a1) / (a0 / 9 * 1.2)")
+        ),
+        *(
+            (sql, ["date"])
+            for sql in (
+                "a0::timestamptz::date",
+                "date_trunc('week', a0)::date",
+                "date_trunc('month', a0)",
+                "extract(doy FROM date_trunc('quarter', a0))",
+            )
+        ),
         ("round(a0 / a1, 2)", ["numeric(12,2)", "numeric(12,2)"]),
         ("(a0, a1) <= (1, 2)", ["int4", "int4"]),
         *((sql, ["int4", "int4[]"]) for sql in ("a0 = ANY (a1)", "a0 <> ALL (a1)", "a1[a0]", "ARRAY[a0, 1] || a1")),

@@ -1,7 +1,6 @@
 """Expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
 
 import re
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.literals import array_items, literal
+from pgmoor.translate.rows import Rows
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Clauses, Rule, Site
@@ -23,11 +23,12 @@ _MAX_ALTERNATIVES = 100  # of an ANY or ALL that is spelled out as OR or AND
 
 
 class Expressions:
-    def __init__(self, context: Context, relation: Callable[[Rel], str]) -> None:
+    def __init__(self, context: Context, relation: Callable[[Rel], Rows]) -> None:
         self.context = context
         self.relation = relation
         self.columns: dict[int, Value] = {}
         self.early: list[str] = []  # select items that the current relation must compute in a step before its own
+        self._early_names: dict[str, str] = {}
 
     def value(self, expr: Expr) -> Value:
         value = self._value(expr)
@@ -49,7 +50,7 @@ class Expressions:
         """DuckDB takes no guard in a window's keys, and sorts once only for windows whose keys are the same text."""
         if sql.isidentifier():
             return sql
-        name = f"k{zlib.crc32(sql.encode()):x}_{len(sql)}"
+        name = self._early_names.setdefault(sql, f"k{len(self._early_names)}")
         self.early.append(f"{sql} AS {name}")
         return name
 
@@ -249,14 +250,14 @@ class Expressions:
         finally:
             self.context.aggregating = outer
         if expr.form == "exists":
-            return Value(f"EXISTS ({rows})", expr.ty)
+            return Value(f"EXISTS (SELECT true {rows})", expr.ty)
         inner = self.value(expr.rel.columns[0])
         if expr.form != "scalar":
             needle, item = self._keys(expr.tests[0], [*left, inner])
-            return Value(f"({needle} {expr.tests[0].routine.name} {expr.form} (SELECT {item} FROM ({rows})))", expr.ty)
+            return Value(f"({needle} {expr.tests[0].routine.name} {expr.form} (SELECT {item} {rows}))", expr.ty)
         self.context.raises = True  # on a second row
         if inner.varies and any(isinstance(node, ir.Sort) and node.drops_rows for node in expr.rel.walk()):
             # The value and its scale are two reads, which could settle a tie differently.
             raise Declined("Type", "numeric of varying scale from a subquery with LIMIT")
-        shown = f"(SELECT {inner.shown} FROM ({rows}))" if inner.varies else None
-        return inner.derive(f"(SELECT {inner.sql} FROM ({rows}))", shown)
+        shown = f"(SELECT {inner.shown} {rows})" if inner.varies else None
+        return inner.derive(f"(SELECT {inner.sql} {rows})", shown)

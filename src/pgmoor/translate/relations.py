@@ -1,4 +1,4 @@
-"""Relational operators as DuckDB SQL: one nested SELECT each, which DuckDB flattens again.
+"""Relational operators as DuckDB SQL: a nested SELECT for each that computes something.
 
 Column cN is selected under that name. If its scale or padding varies by row, that travels beside it as cN_shown.
 """
@@ -10,12 +10,13 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.blockers import Declined
-from pgmoor.query.nodes import Trait
+from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.expressions import Expressions
 from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, local_value, reference, source_of
 from pgmoor.translate.keys import key
+from pgmoor.translate.rows import Rows
 from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
 
 _ORDER_SENSITIVE = ("string_agg", "array_agg")
@@ -39,12 +40,14 @@ class Translation:
 def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     """Raises Declined unless DuckDB gives exactly PostgreSQL's rows, or fails."""
     relations = Relations(ctes, environment)
-    inner, keys = lift_order(rel)
+    top = _top_rows(rel)
+    inner, keys = (rel, ()) if top else lift_order(rel)
     rows = relations.rel(inner)
+    limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
     return Translation(
-        f"SELECT {outputs} FROM ({rows}){relations.expressions.order(keys)}",
+        f"SELECT {outputs} {rows}{relations.expressions.order(keys)}" + f" LIMIT {limit}" * (limit is not None),
         tuple(relations.definitions),
         rel.columns,
         all(value.form is not Form.RAW for value in values),
@@ -62,6 +65,18 @@ def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Trans
     )
 
 
+def _top_rows(rel: Rel) -> ir.Sort | None:
+    """The LIMIT that the query ends with, if DuckDB keeps the order of its rows from there on."""
+    while isinstance(rel, ir.Project) and rel.row_by_row and not _has_subquery(rel.bindings):
+        rel = rel.input
+    plain = isinstance(rel, ir.Sort) and rel.limit and not rel.with_ties and not rel.distinct_on
+    return rel if plain and isinstance(rel, ir.Sort) and Trait.LAKE in rel.traits else None
+
+
+def _has_subquery(nodes: Iterable[Node]) -> bool:
+    return any(Trait.SUBQUERY in node.traits for node in nodes)
+
+
 class Relations:
     def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
         self.ctes = ctes
@@ -74,18 +89,21 @@ class Relations:
         self.definitions: list[str] = []
         self.cte_values: dict[int, list[Value]] = {}
 
-    def rel(self, rel: Rel) -> str:
-        outer, self.expressions.early = self.expressions.early, []
+    def rel(self, rel: Rel) -> Rows:
+        context = self.context
+        outer = self.expressions.early, context.correlated
+        self.expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
         try:
-            return self._rel(rel)
+            rows = self._rel(rel)
+            return rows if isinstance(rows, Rows) else Rows.of(rows)
         finally:
-            self.expressions.early = outer
+            self.expressions.early, context.correlated = outer
 
-    def _from(self, rows: str) -> str:
+    def _from(self, rows: Rows) -> Rows:
         early = ", ".join(dict.fromkeys(self.expressions.early))
-        return f"FROM (SELECT *, {early} FROM ({rows}))" if early else f"FROM ({rows})"
+        return Rows.of(f"SELECT *, {early} {rows}") if early else rows
 
-    def _rel(self, rel: Rel) -> str:
+    def _rel(self, rel: Rel) -> Rows | str:
         if Trait.VOLATILE in rel.own_traits():
             raise Declined("SQL syntax", "a volatile CTE")
         if self._is_local(rel):
@@ -95,18 +113,9 @@ class Relations:
                 return self._lake(rel, ()) if rel.table.attached else self._copy(rel)
             case ir.Filter():
                 scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
-                rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input)
-                return f"{self._select(rel.columns)} FROM ({rows}) WHERE {self.expressions.condition(rel.conditions)}"
+                return self._filter(rel, self._lake(scan, rel.conditions) if scan else self.rel(rel.input))
             case ir.Project():
-                rows = self.rel(rel.input)
-                if not rel.row_by_row and is_ordered(rel.input):
-                    raise Declined("SQL syntax", "a window or set-returning function over sorted rows")
-                if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
-                    raise Declined("SQL syntax", "a function of a set-returning function")
-                select = self._define(
-                    (binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings
-                )
-                return f"{select} {self._from(rows)}"
+                return self._project(rel)
             case ir.Aggregate():
                 return self._aggregate(rel)
             case ir.Sort():
@@ -122,6 +131,34 @@ class Relations:
             case ir.FunctionScan(calls=(call,), ordinality=False):
                 return self._define([(rel.columns[0], self.expressions.value(call))])
         raise Declined("SQL syntax", "ROWS FROM or WITH ORDINALITY over columns")
+
+    def _project(self, rel: ir.Project) -> Rows | str:
+        rows = self.rel(rel.input)
+        if all(binding.passes for binding in rel.bindings) and rel.ids <= rel.input.ids:
+            return rows
+        if not rel.row_by_row and is_ordered(rel.input):
+            raise Declined("SQL syntax", "a window or set-returning function over sorted rows")
+        if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
+            raise Declined("SQL syntax", "a function of a set-returning function")
+        select = self._define((binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings)
+        return f"{select} {self._from(rows)}"
+
+    def _filter(self, rel: ir.Filter | ir.Join, rows: Rows) -> Rows:
+        """DuckDB runs subqueries and guards at the level where they are written, so those keep their own."""
+        conditions = [self.expressions.value(condition).sql for condition in rel.conditions]
+        if not _has_subquery(rel.conditions) and not any("error(" in condition for condition in conditions):
+            return rows.where(conditions)
+        if isinstance(rel, ir.Filter):
+            rows = self._sealed(rel, rows)
+        return self._sealed(rel, rows.where(conditions))
+
+    def _sealed(self, rel: Rel, rows: Rows) -> Rows:
+        return rows if rows.is_table else Rows.of(f"{self._select(rel.columns)} {rows}")
+
+    def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> Rows:
+        """An input, whose columns have their names already."""
+        self._define(zip(columns, values, strict=True))
+        return Rows((name,))
 
     def _is_local(self, rel: Rel) -> bool:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
@@ -141,29 +178,27 @@ class Relations:
             self._on_copies |= trial._on_copies
         return True
 
-    def _local(self, rel: Rel) -> str:
+    def _local(self, rel: Rel) -> Rows:
         pairs = [local_value(self.context, column) for column in rel.columns]
         self.local.append(LocalRead(f"local_{len(self.local)}", rel, tuple(transfer for transfer, _ in pairs)))
-        return (
-            f"{self._define(zip(rel.columns, (value for _, value in pairs), strict=True))} FROM {self.local[-1].name}"
-        )
+        return self._table(self.local[-1].name, rel.columns, (value for _, value in pairs))
 
-    def _copy(self, scan: ir.Scan) -> str:
+    def _copy(self, scan: ir.Scan) -> Rows:
         pairs = [local_value(self.context, column) for column in scan.columns]
         # What PostgreSQL prints depends on the session, so no copy can hold it.
         if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
             raise Declined("Type", f"a column of {scan.table.name} that cannot be copied")
         self.copies.append(CopyRead(name := f"copy_{len(self.copies)}", scan, tuple(transfer for transfer, _ in pairs)))
-        return f"{self._define(zip(scan.columns, (value for _, value in pairs), strict=True))} FROM {name}"
+        return self._table(name, scan.columns, (value for _, value in pairs))
 
-    def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> str:
+    def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> Rows:
         refs = {column: reference(scan, column) for column in scan.columns}
-        select = self._define((column, lake_value(column)) for column in scan.columns)
-        limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         name = f"lake_{len(self.lake)}"
+        rows = self._table(name, scan.columns, map(lake_value, scan.columns))
+        limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         by_name = {column.name: ref for column, ref in refs.items()}
         self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits))
-        return f"{select} FROM {name}"
+        return rows
 
     def _define(self, pairs: Iterable[tuple[Column, Value]]) -> str:
         """A select list that computes these columns. Above it, they go by their names."""
@@ -196,13 +231,13 @@ class Relations:
         groups = (
             f" GROUP BY GROUPING SETS ({sets})" if rel.sets else f" GROUP BY {', '.join(keys.values())}" * bool(keys)
         )
-        return f"{self._define(outputs) if outputs else 'SELECT count(*)'} FROM ({rows}){groups}"
+        return f"{self._define(outputs) if outputs else 'SELECT count(*)'} {rows}{groups}"
 
     def _sort(self, rel: ir.Sort) -> str:
         inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)
         rows = self.rel(inner)
         select = self._select(rel.columns)
-        limit, offset = self._count(rel.limit), self._count(rel.offset)
+        limit, offset = self.count(rel.limit), self.count(rel.offset)
         if rel.distinct_on or (rel.with_ties and limit is not None):
             if offset:
                 raise Declined("SQL syntax", "WITH TIES with an OFFSET")
@@ -210,24 +245,28 @@ class Relations:
             test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
             return f"{select} {self._from(rows)} QUALIFY {test}"
         clauses = f" LIMIT {limit}" * (limit is not None) + f" OFFSET {offset}" * bool(offset)
-        return f"{select} FROM ({rows}){self.expressions.order(keys)}{clauses}"
+        return f"{select} {rows}{self.expressions.order(keys)}{clauses}"
 
-    def _count(self, expr: ir.Expr | None) -> int | None:
+    def count(self, expr: ir.Expr | None) -> int | None:
         value = self.expressions.value(expr) if expr else None
         if value and (not value.constant or not 0 <= int(value.text or 0) < 2**61):
             raise Declined("SQL syntax", "a LIMIT or OFFSET that is not a constant count")
         return int(value.text) if value and value.text else None
 
-    def _join(self, rel: ir.Join) -> str:
-        sides = [f"({self.rel(side)}) t{n}" for n, side in enumerate(rel.inputs)]
-        select, condition = self._select(rel.columns), self.expressions.condition(rel.conditions)
+    def _join(self, rel: ir.Join) -> Rows | str:
         if rel.kind == "INNER":
-            return f"{select} FROM {', '.join(sides)} WHERE {condition}"
+            return self._filter(rel, Rows.product([self._side(side, bool(side.free)) for side in rel.inputs]))
+        sides = [self._side(side, True).tables[0] for side in rel.inputs]
+        select, condition = self._select(rel.columns), self.expressions.condition(rel.conditions)
         if rel.kind == "FULL" and not any(
             ir.equates(term, *(side.ids for side in rel.inputs)) for term in rel.conditions
         ):
             raise Declined("SQL syntax", "FULL JOIN without an equality")  # which PostgreSQL may refuse
         return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {condition}"
+
+    def _side(self, side: Rel, sealed: bool) -> Rows:
+        rows = self.rel(side)
+        return self._sealed(side, rows) if sealed else rows
 
     def _stack(self, columns: Sequence[Column], rows: Sequence[Sequence[Value]]) -> list[list[str]]:
         """Rows, or the select lists of branches, brought to one representation. Defines the columns."""
@@ -256,26 +295,43 @@ class Relations:
             raise Declined("SQL syntax", "a set operation without columns")
         sides = [self.rel(side) for side in rel.inputs]
         lists = self._stack(rel.columns, [[self.expressions.value(c) for c in side.columns] for side in rel.inputs])
+        values = [self.expressions.value(column) for column in rel.columns]
+        grouped = rel.operation == "UNION" and any(value.varies for value in values)
         if rel.operation != "UNION ALL":
-            for value in map(self.expressions.value, rel.columns):
-                if value.varies or key(self.context, value, False) != value.sql:
+            for value in values:
+                if (value.varies and not grouped) or key(self.context, value, False) != value.sql:
                     raise Declined("Type", f"{value.ty.type.name} in {rel.operation}")
-        branches = (
-            f"(SELECT {', '.join(items) or 'true'} FROM ({side}))" for items, side in zip(lists, sides, strict=True)
-        )
+        branches = (f"(SELECT {', '.join(items) or 'true'} {side})" for items, side in zip(lists, sides, strict=True))
         names = f" t({self._names(rel.columns)})" if rel.columns else ""
-        return f"SELECT * FROM ({f' {rel.operation} '.join(branches)}){names}"
+        if not grouped:
+            return f"SELECT * FROM ({f' {rel.operation} '.join(branches)}){names}"
+        select = self._define(zip(rel.columns, map(self._shown_alike, values), strict=True))
+        keys = ", ".join(value.sql for value in values)
+        return f"{select} FROM ({' UNION ALL '.join(branches)}){names} GROUP BY {keys}"
+
+    def _shown_alike(self, value: Value) -> Value:
+        """A group's value. If 1.0 met 1.00 in it, only PostgreSQL could say which of them stays."""
+        if not value.varies:
+            return value
+        least, alike = f"min({value.shown})", f"{value.sql} IS NULL OR min({value.shown}) = max({value.shown})"
+        return value.derive(value.sql, self.context.assuming(alike, least, f"{value.ty.type.name} in UNION"))
 
     def _cte(self, scan: ir.CteScan) -> str:
         body, name = self.ctes[scan.cte], f"w{scan.cte}"
         if scan.cte not in self.cte_values:
             if scan.recursive:
                 raise Declined("SQL syntax", "a part of a recursive CTE")
-            rows = self._recursion(scan.cte, body) if body.free else self.rel(body)
+            outer, self.context.correlated = self.context.correlated, False
+            rows = self._recursion(scan.cte, body) if body.free else self._query(body)
+            self.context.correlated = outer
             self.cte_values[scan.cte] = [self.expressions.value(column) for column in body.columns]
             names = f"({self._names(body.columns)})" if body.columns else ""
             self.definitions.append(f"{name}{names} AS {'' if body.free else 'MATERIALIZED '}({rows})")
         return f"{self._define(zip(scan.columns, self.cte_values[scan.cte], strict=True))} FROM {name}"
+
+    def _query(self, rel: Rel) -> str:
+        rows = self.rel(rel)
+        return f"{self._select(rel.columns)} {rows}"
 
     def _recursion(self, number: int, body: Rel) -> str:
         """DuckDB casts every round to the first one's types, so each column must have just one representation."""
@@ -290,5 +346,5 @@ class Relations:
             values = [self.context.native(self.expressions.value(column)) for column in side.columns]
             if body.operation != "UNION ALL":
                 values = [replace(value, sql=key(self.context, value, False)) for value in values]
-            branches.append(f"SELECT {', '.join(value.sql for value in values)} FROM ({rows})")
+            branches.append(f"SELECT {', '.join(value.sql for value in values)} {rows}")
         return f" {body.operation} ".join(branches)

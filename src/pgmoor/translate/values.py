@@ -76,7 +76,9 @@ class Context:
     risks: bool = False  # ... or where PostgreSQL would not, so no row may be sent before the end
     gambles: bool = False  # ... and a careful translation would differ
     aggregating: bool = False  # inside an aggregate's arguments
+    correlated: bool = False  # inside a subquery that uses outer columns
     macros: dict[str, str] = field(default_factory=dict)
+    days: dict[str, Callable[[], str]] = field(default_factory=dict)  # an instant's SQL to that of its local date
 
     def gamble(self, category: Category, description: str) -> None:
         if self.environment.careful:
@@ -86,12 +88,18 @@ class Context:
     def assuming(self, condition: str, sql: str, description: str) -> str:
         """SQL that is exact where the condition holds, and elsewhere makes the statement run another way."""
         self.gamble("Type", description)
-        return f"CASE WHEN NOT ({condition}) THEN error('not exact') ELSE {sql} END"
+        return self._unless(f"NOT ({condition})", sql, "not exact")
 
     def failing(self, condition: str, sql: str) -> str:
         """SQL that fails where PostgreSQL does. PostgreSQL then runs the statement, and words the error."""
         self.raises = self.risks = True
-        return f"CASE WHEN {condition} THEN error('invalid value') ELSE {sql} END"
+        return self._unless(condition, sql, "invalid value")
+
+    def _unless(self, condition: str, sql: str, message: str) -> str:
+        # error() is volatile, so DuckDB would run the subquery for each outer row, not for each distinct one.
+        if self.correlated:
+            return f"CASE WHEN CASE WHEN {condition} THEN CAST('{message}' AS BOOLEAN) END THEN NULL ELSE {sql} END"
+        return f"CASE WHEN {condition} THEN error('{message}') ELSE {sql} END"
 
     def native(self, value: Value) -> Value:
         """The value in a form that DuckDB can compute with."""
@@ -110,9 +118,8 @@ def once(body: Callable[..., str], *operands: str, always: bool = False) -> str:
     if not always and all(len(operand) <= _SHORT for operand in operands):
         return body(*operands)
     name = f"v{sum(map(len, operands))}"
-    fields = ", ".join(f"f{n} := {operand}" for n, operand in enumerate(operands))
-    result = body(*(f"{name}.f{n}" for n in range(len(operands))))
-    return f"list_transform([struct_pack({fields})], lambda {name}: {result})[1]"
+    names = [f"{name}_{n}" for n in range(len(operands))]
+    return f"invoke(lambda {', '.join(names)}: {body(*names)}, {', '.join(operands)})"
 
 
 def decimal(value: Value, width: int, scale: int) -> str:

@@ -12,12 +12,44 @@ _START, _END = -2_208_988_800, 4_102_444_800  # 1900 to 2100
 _BUCKET = 1 << 24  # seconds; about half a year, so that few changes share one
 
 
+def to_utc(instant: str) -> str:
+    """A cast gives the same, but through ICU's calendar, which takes ten times as long."""
+    return once(
+        "CASE WHEN isinf({0}) THEN CAST({0} AS TIMESTAMP) ELSE make_timestamp(epoch_us({0})) END".format, instant
+    )
+
+
+def from_utc(clock: str) -> str:
+    exact = "CASE WHEN isinf({0}) THEN CAST({0} AS TIMESTAMPTZ) ELSE make_timestamptz(epoch_us({0})) END"
+    return once(exact.format, clock)
+
+
 def to_local(context: Context, instant: str) -> str:
-    return _shifted(context, f"CAST({instant} AS TIMESTAMP)", local=False)
+    return _shifted(context, to_utc(instant), local=False)
 
 
 def to_instant(context: Context, local: str) -> str:
-    return f"CAST({_shifted(context, local, local=True)} AS TIMESTAMPTZ)"
+    return from_utc(_shifted(context, local, local=True))
+
+
+def midnight(context: Context, day: str) -> str:
+    """The instant at which a date starts. What needs only its date again can skip both conversions: see `day_of`."""
+    instant = to_instant(context, f"CAST({day} AS TIMESTAMP)")
+    zone = context.environment.zone
+    first, end = ("1900-01-01", "2100-01-01") if zone.transitions else ("0001-01-01", "10000-01-01")
+
+    def checked(d: str) -> str:
+        return context.assuming(f"{d} >= DATE '{first}' AND {d} < DATE '{end}' OR isinf({d})", d, "a far-off date")
+
+    # A few zones have skipped a whole day, whose start is then on the next.
+    if not context.environment.careful and all(after - before < 86400 for before, after in pairwise(zone.offsets)):
+        context.days[instant] = lambda: once(checked, day)
+    return instant
+
+
+def day_of(context: Context, instant: str) -> str | None:
+    """The instant's local date, if it was made from one."""
+    return context.days[instant]() if instant in context.days else None
 
 
 def _shifted(context: Context, timestamp: str, local: bool) -> str:

@@ -5,27 +5,13 @@ from dataclasses import replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine
+from pgmoor.translate.rules.division import divide
 from pgmoor.translate.rules.numbers import raising
-from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, once, unify, with_point
+from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, unify
 
 _NARROW = 18  # digits that DuckDB keeps in 64 bits, where it is several times faster
 _INTEGER_WIDTHS = {"int2": 5, "int4": 10, "int8": 19}
-_QUOTIENT_SCALE = 24  # enough for what PostgreSQL prints of any quotient above 1e-8
-_MAX_DIVISOR_SCALE = 12
 _PLACES = {1: ("0", "1", "5", "-1")}
-
-# Division on the operands' digits (a, b) and their scales. PostgreSQL picks the quotient's scale from the leading
-# base-10000 digit of each operand, aiming at 16 significant digits: see select_div_scale in its numeric.c.
-_MACROS = {
-    "ten_to": f"(n) AS coalesce(CAST('{[10**n for n in range(39)]}' AS HUGEINT[])[n + 1], CAST('none' AS HUGEINT))",
-    "leading_group": "(digits, scale) AS list_transform("
-    "[CAST(abs(digits) AS VARCHAR) || repeat('0', (4 - scale % 4) % 4)], lambda t: CASE WHEN t[1] = '0' THEN 0 "
-    "ELSE ((length(t) - 1) // 4 - (scale + 3) // 4) * 10000 "
-    "+ CAST(left(t, (length(t) - 1) % 4 + 1) AS INTEGER) END)[1]",
-    "quotient_scale": "(a, sa, b, sb) AS "
-    "16 - 4 * CAST(floor((leading_group(a, sa) - leading_group(b, sb) - 1) / 10000) AS INTEGER)",
-    "rounded_quotient": "(a, b) AS sign(a) * sign(b) * ((abs(a) + abs(b) // 2) // abs(b))",
-}
 
 
 def _number(site: Site, sql: str, width: int, scale: int, shown: str) -> Value:
@@ -61,41 +47,6 @@ def _arithmetic(site: Site) -> Value:
         else:
             operand = decimal(left, _NARROW + 1, left.scale)
     return _number(site, f"CAST({operand} {operator} {right.sql} AS DECIMAL({width},{scale}))", width, scale, shown)
-
-
-def _digits(value: Value) -> str:
-    """The value as an integer, without its point."""
-    if not value.scale:
-        return f"CAST({value.sql} AS HUGEINT)"
-    return f"CAST(replace(CAST({value.sql} AS VARCHAR), '.', '') AS HUGEINT)"
-
-
-def _divide(site: Site) -> Value:
-    left, right = site.args
-    context = site.context
-    if right.scale > _MAX_DIVISOR_SCALE:
-        site.decline("by a value with many digits after the point")
-    if context.environment.careful:
-        site.decline("of very large or very small values")
-    context.gamble("Operator", "numeric division")
-    context.macros |= {name: f"CREATE OR REPLACE TEMP MACRO {name}{body}" for name, body in _MACROS.items()}
-    scale = max(_QUOTIENT_SCALE, left.scale)
-
-    def places(a: str, b: str, least: str) -> str:
-        return f"greatest(quotient_scale({a}, {left.scale}, {b}, {right.scale}), {least})"
-
-    def quotient(a: str, b: str, least: str) -> str:
-        shift = f"p + {right.scale - left.scale}"
-        rounded = f"rounded_quotient({a} * ten_to(greatest({shift}, 0)), {b} * ten_to(greatest(-({shift}), 0)))"
-        exact = f"CASE WHEN p > {scale} THEN error('not exact') ELSE {rounded} * ten_to({scale} - p) END"
-        return (
-            f"CASE WHEN {a} IS NULL OR {b} IS NULL THEN NULL WHEN {b} = 0 THEN error('division by zero') "
-            f"WHEN {a} = 0 THEN 0 ELSE list_transform([{places(a, b, least)}], lambda p: {exact})[1] END"
-        )
-
-    operands = (_digits(left), _digits(right), _widest(left, right))
-    sql = with_point(once(quotient, *operands, always=True), 38, scale)
-    return _number(site, sql, 38, scale, once(places, *operands, always=True))
 
 
 def _modulo(site: Site) -> Value:
@@ -148,7 +99,7 @@ def _to_float(site: Site) -> str:
 def rules() -> Iterator[Rule]:
     for operator in "+-*":
         yield Rule(f"{operator}(numeric,numeric)", _arithmetic)
-    yield Rule("/(numeric,numeric)", _divide, "quotients between 1e-8 and 1e14")
+    yield Rule("/(numeric,numeric)", lambda site: divide(site, _widest(*site.args)), "quotients between 1e-8 and 1e14")
     yield Rule("%(numeric,numeric)", _modulo)
     yield Rule("mod(numeric,numeric)", _modulo)
     yield Rule("-(numeric)", _same_scale("- {0}"))

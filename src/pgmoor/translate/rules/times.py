@@ -9,7 +9,7 @@ from pgmoor.translate.literals import interval_parts
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
 from pgmoor.translate.rules.numbers import raising
 from pgmoor.translate.values import Context, Value, once, with_point
-from pgmoor.translate.zones import to_instant, to_local
+from pgmoor.translate.zones import day_of, from_utc, midnight, to_instant, to_local, to_utc
 
 _UNUSUAL = "a date that is infinite, or outside the years 1 to 9999"
 _CALENDAR = ("year", "quarter", "month", "week", "day", "dow", "isodow", "doy", "isoyear", "decade")
@@ -48,8 +48,8 @@ def _shift_instant(site: Site) -> str:
     months, days, micros = interval_parts(site.constant(1))
     for step in [f"to_months({months})"] * bool(months) + [f"to_days({days})"] * bool(days):
         instant = to_instant(context, f"({to_local(context, instant)} {sign} {step})")
-    moved = _checked(context, f"(CAST({instant} AS TIMESTAMP) {sign} to_microseconds({micros}))")
-    return f"CAST({moved} AS TIMESTAMPTZ)"
+    moved = _checked(context, f"({to_utc(instant)} {sign} to_microseconds({micros}))")
+    return from_utc(moved)
 
 
 def _extract(site: Site) -> Value | str:
@@ -58,9 +58,9 @@ def _extract(site: Site) -> Value | str:
         site.decline(f"of the field {field}")
     scale = _CLOCK.get(field, 0)
     template = f"datepart('{'microseconds' if scale else field}', {{0}})"
-    instant = _local(context, value)
+    instant = (field in _CALENDAR and day_of(context, value.sql)) or _local(context, value)
     if field == "epoch":
-        instant = f"CAST({value.sql} AS TIMESTAMP)"
+        instant = to_utc(value.sql) if value.oid == pg.TIMESTAMPTZ else f"CAST({value.sql} AS TIMESTAMP)"
         template, scale = ("(epoch_us({0}) // 1000000)", 0) if value.oid == pg.DATE else ("epoch_us({0})", 6)
     whole = once(lambda t: ordinary(context, t, template.format(t)), instant)
     if site.call.ty.oid == pg.FLOAT8:
@@ -81,14 +81,23 @@ def _truncate(site: Site) -> str:
         return f"CASE WHEN isinf({t}) THEN {t} ELSE {exact} END"
 
     def keeping_offset(instant: str, local: str) -> str:
-        moved = f"CAST({instant} AS TIMESTAMP) - to_microseconds(epoch_us({local}) - epoch_us({truncated(local)}))"
-        return f"CASE WHEN isinf({instant}) THEN {instant} ELSE CAST({moved} AS TIMESTAMPTZ) END"
+        moved = f"epoch_us({instant}) - (epoch_us({local}) - epoch_us({truncated(local)}))"
+        return f"CASE WHEN isinf({instant}) THEN {instant} ELSE make_timestamptz({moved}) END"
 
     if value.oid == pg.TIMESTAMP:
         return once(truncated, value.sql)
     if unit in _CLOCK:
         return once(keeping_offset, value.sql, _local(context, value))
+    if day := day_of(context, value.sql):
+        first = f"CAST(date_trunc('{unit}', {day}) AS DATE)"
+        instant = to_instant(context, f"CAST({first} AS TIMESTAMP)")
+        context.days[instant] = lambda: first
+        return instant
     return to_instant(context, once(truncated, _local(context, value)))
+
+
+def _date(site: Site) -> str:
+    return day_of(site.context, site.sql[0]) or f"CAST({to_local(site.context, site.sql[0])} AS DATE)"
 
 
 def _to_char(site: Site) -> str:
@@ -103,7 +112,7 @@ def _to_char(site: Site) -> str:
 def _at_utc(site: Site) -> str:
     if site.constant(0).upper() != "UTC":
         site.decline("in a zone other than UTC")
-    return f"CAST({site.sql[1]} AS {pg.engine_type(site.call.ty.oid)})"
+    return (from_utc if site.call.ty.oid == pg.TIMESTAMPTZ else to_utc)(site.sql[1])
 
 
 def _conversion_rules() -> Iterator[Rule]:
@@ -111,9 +120,9 @@ def _conversion_rules() -> Iterator[Rule]:
     yield Rule("date(timestamp)", "CAST({0} AS DATE)")
     yield Rule("time(timestamp)", "CASE WHEN isfinite({0}) THEN CAST({0} AS TIME) END")
     yield Rule("timestamp(timestamptz)", lambda site: to_local(site.context, site.sql[0]))
-    yield Rule("date(timestamptz)", lambda site: f"CAST({to_local(site.context, site.sql[0])} AS DATE)")
+    yield Rule("date(timestamptz)", _date)
     yield Rule("timestamptz(timestamp)", lambda site: to_instant(site.context, site.sql[0]))
-    yield Rule("timestamptz(date)", lambda site: to_instant(site.context, f"CAST({site.sql[0]} AS TIMESTAMP)"))
+    yield Rule("timestamptz(date)", lambda site: midnight(site.context, site.sql[0]))
     for name in ("timestamp", "timestamptz"):
         yield Rule(f"timezone(text,{name})", _at_utc, "the zone UTC", samples={0: quoted("UTC")})
     for name in ("timestamp", "timestamptz", "time", "timetz"):
@@ -143,7 +152,8 @@ def _arithmetic_rules() -> Iterator[Rule]:
     )
     finite = ("isfinite({0}) AND isfinite({1})", "infinite values")
     for name in ("timestamp", "timestamptz"):
-        yield Rule(f"-({name},{name})", "CAST({0} AS TIMESTAMP) - CAST({1} AS TIMESTAMP)", assumes=finite)
+        difference = "make_timestamp(epoch_us({0})) - make_timestamp(epoch_us({1}))"
+        yield Rule(f"-({name},{name})", difference, assumes=finite)
     whole = "{%d} = trunc({%d}) AND abs({%d}) < 1e6 AND abs(epoch({%d})) < 1e9 AND datepart('us', {%d}) %% 1000000 = 0"
     for signature, factor, span in (("*(interval,float8)", 1, 0), ("*(float8,interval)", 0, 1)):
         assumes = (whole % (factor, factor, factor, span, span), "a fractional or huge factor or interval")

@@ -1,0 +1,31 @@
+"""A FROM clause with its WHERE, which later operators can add to. Each nested SELECT takes DuckDB time to plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Has a relation's columns under their names, and maybe others."""
+
+    tables: tuple[str, ...]
+    conditions: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, query: str) -> "Rows":
+        return cls((f"({query})",))
+
+    @classmethod
+    def product(cls, sides: Sequence["Rows"]) -> "Rows":
+        tables = tuple(table for side in sides for table in side.tables)
+        return cls(tables, tuple(condition for side in sides for condition in side.conditions))
+
+    def where(self, conditions: Sequence[str]) -> "Rows":
+        return Rows(self.tables, (*self.conditions, *conditions))
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.tables) == 1 and not self.conditions
+
+    def __str__(self) -> str:
+        return f"FROM {', '.join(self.tables)}" + f" WHERE {' AND '.join(self.conditions)}" * bool(self.conditions)

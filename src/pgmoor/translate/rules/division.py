@@ -1,0 +1,81 @@
+"""numeric division, on the operands' digits as 128-bit integers. An overflow makes the statement run another way.
+
+PostgreSQL picks the quotient's scale from the leading base-10000 digit of each operand, aiming at 16 significant
+digits: see select_div_scale in its numeric.c.
+"""
+
+from pgmoor.translate.rules.base import Site
+from pgmoor.translate.values import Value, once, with_point
+
+_QUOTIENT_SCALE = 24  # enough for what PostgreSQL prints of any quotient above 1e-8
+_SHORT_DIVISOR_SCALE = 12  # beyond this the shifted dividend would seldom fit, so it takes two steps
+
+# A macro repeats its arguments, so those that it uses twice must be names. None calls error(), which is volatile.
+_MACROS = {
+    "ten_to": "(n) AS CAST('1e' || n AS HUGEINT)",
+    # The weight times 10000 plus the leading digit, from decimal digits of which 4 * `places` are after the point.
+    "leading_group": "(digits, places) AS invoke(lambda t: CASE WHEN prefix(t, '0') THEN 0 ELSE "
+    "((strlen(t) - 1) // 4 - places) * 10000 + CAST(left(t, (strlen(t) - 1) % 4 + 1) AS BIGINT) END, digits)",
+    "rounded_quotient": "(a, factor, b) AS (a * factor + sign(a) * (abs(b) // 2)) // b",
+    # The first step takes as many of the zeros as fit, and the second divides its remainder.
+    "long_quotient": "(dividend, zeros, divisor) AS invoke(lambda ld, lz, lv: invoke(lambda fits: "
+    "invoke(lambda head, rest: head // lv * rest + invoke(lambda r: rounded_quotient(r, rest, lv), head % lv), "
+    "ld * ten_to(fits), ten_to(lz - fits)), least(lz, greatest(38 - strlen(CAST(ld AS VARCHAR)), 0))), "
+    "dividend, zeros, divisor)",
+}
+
+
+def divide(site: Site, widest: str) -> Value:
+    """`widest` is the larger of the operands' printed scales, below which the quotient's never is."""
+    left, right = site.args
+    context = site.context
+    if context.environment.careful:
+        site.decline("of very large or very small values")
+    context.gamble("Operator", "numeric division")
+    context.macros |= {name: f"CREATE OR REPLACE MACRO {name}{body}" for name, body in _MACROS.items()}
+    scale = max(_QUOTIENT_SCALE, left.scale, right.scale)
+
+    def places(a: str, b: str, least: str) -> str:
+        # The million keeps the difference positive, where integer division rounds down.
+        return f"greatest(416 - 4 * (({_leading(a, left)} - {_leading(b, right)} + 999999) // 10000), {least})"
+
+    def quotient(a: str, b: str, least: str, *scales: str) -> str:
+        rounded = _long(a, left, b, right, *scales) if scales else _short(a, left, b, right)
+        exact = (
+            f"CASE WHEN p <= {scale} THEN {rounded} * ten_to({scale} - p) WHEN {a} = 0 THEN {a} // {b} "
+            f"WHEN {a} // {b} IS NOT NULL THEN CAST('not exact' AS HUGEINT) END"
+        )
+        return f"invoke(lambda p: {exact}, {places(a, b, least)})"
+
+    operands = [_digits(left), _digits(right), widest]
+    scales = [f"least({side.shown}, {side.scale})" for side in site.args if right.scale > _SHORT_DIVISOR_SCALE]
+    sql = with_point(once(quotient, *operands, *scales, always=True), 38, scale)
+    return Value(sql, site.call.ty, width=38, scale=scale, shown=places(*operands))
+
+
+def _digits(value: Value) -> str:
+    """The value as an integer, without its point."""
+    if not value.scale:
+        return f"CAST({value.sql} AS HUGEINT)"
+    return f"CAST(replace(CAST({value.sql} AS VARCHAR), '.', '') AS HUGEINT)"
+
+
+def _leading(digits: str, value: Value) -> str:
+    padding = "0" * (-value.scale % 4)
+    text = f"CAST(abs({digits}) AS VARCHAR)" + f" || '{padding}'" * bool(padding)
+    return f"leading_group({text}, {(value.scale + 3) // 4})"
+
+
+def _short(a: str, left: Value, b: str, right: Value) -> str:
+    """The quotient's digits, to `p` places."""
+    shift = f"p + {right.scale - left.scale}"
+    if right.scale >= left.scale or left.shown == str(left.scale):  # then the shift is never negative
+        return f"rounded_quotient({a}, ten_to({shift}), {b})"
+    divisor = f"{b} * ten_to(greatest(-({shift}), 0))"
+    return f"invoke(lambda d: rounded_quotient({a}, ten_to(greatest({shift}, 0)), d), {divisor})"
+
+
+def _long(a: str, left: Value, b: str, right: Value, left_scale: str, right_scale: str) -> str:
+    """The same, without the zeros that the operands are held with but do not print."""
+    dividend, divisor = f"{a} // ten_to({left.scale} - {left_scale})", f"{b} // ten_to({right.scale} - {right_scale})"
+    return f"long_quotient({dividend}, p + {right_scale} - {left_scale}, {divisor})"
