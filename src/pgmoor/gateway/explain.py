@@ -61,9 +61,12 @@ class Explain:
         frame = replace(frame, before=self.options.prefix() + frame.before)
         began = time.perf_counter()
         async with self.pushdown.fragments(run).prepare(plan, fetch=self.options.analyze) as fragments:
+            fetching = time.perf_counter() - began
             scans = [await self._custom_scan(fragment, began) for fragment in fragments]
         if plan.level is Level.FULL and not self.embedding:
-            timing = {"Execution Time": round((time.perf_counter() - began) * 1000, 3)} if self.options.timed else {}
+            spans = {"Fetch Time": fetching} if plan.fragments[0].local else {}
+            spans["Execution Time"] = time.perf_counter() - began
+            timing = {label: round(seconds * 1000, 3) for label, seconds in spans.items() if self.options.timed}
             return Report(plan.level, plan.blockers, {"Plan": scans[0], **timing})
         answer = Replies()
         with (

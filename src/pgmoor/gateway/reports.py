@@ -177,8 +177,8 @@ class Report:
         for number, fragment in enumerate(self.fragments, 1):
             yield f"Fragment {number}"
             yield from _tree(fragment, 6)
-        if isinstance(self.body, dict) and "Execution Time" in self.body:
-            yield f"Execution Time: {self.body['Execution Time']:.3f} ms"
+        if isinstance(self.body, dict):
+            yield from (f"{label}: {ms:.3f} ms" for label, ms in self.body.items() if label.endswith(" Time"))
         yield from (f"{label}: {count}" for label, count in self._totals.items())
         yield f"Pushdown: {self.level.value}"
         yield from ["Unsupported Pushdown Expressions:"] * bool(blockers)
