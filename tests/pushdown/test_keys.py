@@ -83,8 +83,8 @@ FIRING = [
     ),
     ("SELECT * FROM ord WHERE k IN (SELECT k FROM sale GROUP BY k HAVING max(id) > 9990)", "ord (k) from sale"),
     (
-        "SELECT sum(s.v), max(o.t) FROM sale s JOIN ord o USING (k) JOIN cust c ON c.k = o.id WHERE c.id < 5",
-        "ord (id) from cust",
+        "SELECT sum(s.v), max(o.t) FROM sale s JOIN ord o USING (k) JOIN cust c ON c.k = s.k WHERE c.id < 5",
+        "ord (k) from cust",
     ),
     (
         "SELECT c.id, (SELECT sum(v) FROM sale WHERE k = c.k) FROM cust c WHERE c.id = 5 AND c.v = 5 AND c.j = 1",
@@ -121,6 +121,55 @@ def test_keys_are_passed(twins, sql, expected):
 def test_keys_are_not_passed_where_other_rows_matter(twins, sql):
     twins.check(sql)
     assert "Key Filters in PostgreSQL" not in notes(twins, sql)
+
+
+def moved(twins, sql):
+    """The rows of each local input, by its tables."""
+    found = re.findall(r"POSTGRES_SCAN .*rows=(\d+)\)\n +Table: (.*)", explain(twins.moored, sql, "ANALYZE"))
+    return {tables: int(rows) for rows, tables in found}
+
+
+@pytest.mark.parametrize(
+    ("sql", "groups"),
+    [
+        ("SELECT r.j, count(*), count(o.k), sum(o.n), avg(o.k), sum(o.j), min(o.d), max(o.t) FROM {} GROUP BY 1", 10),
+        ("SELECT o.j + r.j, sum(o.id::int8), count(*) FROM {} GROUP BY 1", None),
+        ("SELECT o.j + r.j, min(o.n), count(*) FROM {} GROUP BY 1", 71),
+        ("SELECT count(*), sum(o.k), sum(o.n) FROM {} WHERE r.t LIKE '%nothing'", None),
+        ("SELECT sum(r.k), count(*) FROM {}", 2400),
+        ("SELECT count(DISTINCT o.k) FROM {}", 2400),
+    ],
+)
+def test_postgresql_aggregates_first_where_it_may(twins, sql, groups):
+    sql = sql.format("ord o JOIN rate r ON o.v <= r.v")
+    twins.check(sql)
+    assert not groups or moved(twins, sql) == {"ord": groups}
+
+
+def test_postgresql_joins_local_tables_if_few_rows_come_of_it(twins):
+    sql = "SELECT o.t, c.t, s.id FROM ord o JOIN cust c ON c.k = o.id AND c.v > o.v + 3 JOIN sale s ON s.k = o.k"
+    assert twins.check(sql).rows
+    assert list(moved(twins, sql)) == ["ord, cust"]
+    assert set(moved(twins, "SELECT o.t, c.t FROM ord o JOIN cust c USING (v) JOIN rate r ON r.k > o.k")) == {
+        "ord",
+        "cust",
+    }
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("SELECT o.k, o.id FROM ord o LEFT JOIN sale s USING (k) ORDER BY o.k DESC, o.id LIMIT 9", 9),
+        ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k LIMIT 7", 7),
+        ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k FETCH FIRST 2 ROWS WITH TIES", 3),
+        ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k LIMIT 7 OFFSET 9", 2400),
+        ("SELECT o.id FROM ord o LEFT JOIN rate r USING (k) WHERE r.id IS NULL ORDER BY o.id LIMIT 9", 2400),
+    ],
+)
+def test_postgresql_takes_the_top_rows_where_it_may(twins, sql, rows):
+    twins.check(sql, levels=("full", "partial", "scan"))
+    assert 0 < moved(twins, sql)["ord"] <= rows
+    assert ("(rows=2400000)" in explain(twins.moored, sql)) == (rows == 2400)
 
 
 def test_a_limit_with_ties_is_settled_once(twins):
@@ -215,7 +264,14 @@ def generated(rng):
             conditions.append(rng.choice(["", "", "NOT "]) + rng.choice(tests))
     conditions += rng.choice([[], [], [], [f"{rng.choice(names)}.k {rng.choice(['= 49', '< 60', 'IN (7, 9, 36)'])}"]])
     outputs = ", ".join(f"{name}.id" for name in names)
-    return f"SELECT {outputs} FROM {sql} WHERE {' AND '.join(conditions)}"
+    one, other, rest = rng.choice(names), rng.choice(names), f"FROM {sql} WHERE {' AND '.join(conditions)}"
+    return rng.choice(
+        [
+            *[f"SELECT {outputs} {rest}"] * 3,
+            f"SELECT {one}.j, count(*), sum({other}.k), count({other}.t), max({other}.id) {rest} GROUP BY 1",
+            f"SELECT {one}.k FROM {sql} ORDER BY 1 DESC LIMIT 12",
+        ]
+    )
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from pgmoor.catalog.sources import Pins
@@ -12,17 +13,21 @@ from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import Caller
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.plan.analysis import Analysis
-from pgmoor.plan.costs import PLANNER_UNIT, Chooser, Estimate, Facts, probe_seconds
+from pgmoor.plan.costs import Chooser, Estimate, Facts, probe_seconds
 from pgmoor.plan.links import Link, Links, row_source
 from pgmoor.plan.local import lookup_sql
+from pgmoor.plan.passes import alternatives
 from pgmoor.plan.probes import MAX_KEYS, Probe, find_probes
-from pgmoor.plan.split import Plan
+from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
+from pgmoor.query.blockers import Declined
 from pgmoor.query.printer import Printer
 from pgmoor.translate.inputs import LakeRead, LocalRead
-from pgmoor.translate.relations import Translation
+from pgmoor.translate.relations import Translation, translate
 
 _FRESH_SECONDS = 60
+_WORTH_REPLANNING = 0.04  # seconds
+_DOUBT = 1.25  # estimates of joins and groups are the least sure
 _MAX_PLANS = 16
 _MAX_ESTIMATES = 512
 _TINY_PAGES, _TINY_ROWS = 16, 2000  # such a table moves in less time than it takes to think about it
@@ -53,7 +58,7 @@ class Strategy:
 
     def learn(self, counts: Mapping[Probe, float]) -> None:
         def cost(keys: Mapping[Probe, float]) -> float:
-            return self.choice(keys).seconds + sum(probe_seconds(p, self.scanned[p], n) for p, n in keys.items())
+            return sum(probe_seconds(p, self.scanned[p], n) for p, n in keys.items()) - self.choice(keys).saving
 
         self.counts |= counts
         self.probes = {}
@@ -63,23 +68,33 @@ class Strategy:
             if (best := min([self.probes, *more], key=cost)) is self.probes:
                 break
             self.probes = best
-        whole = [read for fragment in self.plan.fragments for read in fragment.local]
-        others = [read for read in whole if not any(scan in self.facts for scan in scans(read.rel))]
-        self.seconds = cost(self.probes) + sum(self.fetch_seconds(read) for read in others)
+        reads = (read for fragment in self.plan.fragments for read in fragment.local)
+        self.seconds = max(sum(map(self.fetch_seconds, reads)) + cost(self.probes), 0)
 
     def fetch_seconds(self, read: LocalRead) -> float:
         return self.reads[read.rel].seconds + self.reads[read.rel].moving(len(read.columns))
+
+
+class _Form:
+    """One form of a query."""
+
+    def __init__(self, query: ir.Query) -> None:
+        self.links = Links(query)
+        self.probes = list(find_probes(self.links))
 
 
 class _Statement:
     """What outlasts a change of constants."""
 
     def __init__(self, query: ir.Query) -> None:
-        self.links = Links(query)
-        self.probes = list(find_probes(self.links))
+        self.form = _Form(query)
         self.since = time.monotonic()
         self.estimates: dict[str, Estimate] = {}  # by SQL
-        self.strategies: dict[int, Strategy] = {}  # by the id of the plan, which each keeps alive
+        self.strategies: dict[int, tuple[Plan, list[Strategy]]] = {}  # by the id of the plan
+
+    @cached_property
+    def other_forms(self) -> list[_Form]:
+        return [_Form(query) for query in alternatives(self.form.links.query)]
 
 
 _statements: WeakKeyDictionary[Analysis, _Statement] = WeakKeyDictionary()
@@ -99,28 +114,41 @@ def _is_tiny(rel: ir.Rel) -> bool:
     )
 
 
+def _other_plans(plan: Plan, statement: _Statement) -> Iterator[tuple[Plan, _Form]]:
+    given = plan.fragments[0]
+    for form in statement.other_forms if plan.level is Level.FULL and not given.copies else ():
+        query = form.links.query
+        with suppress(Declined):
+            other = translate(query.rel, query.ctes, given.context.environment)
+            if other.printable == given.printable and not other.copies:
+                yield replace(plan, fragments=(other,)), form
+
+
 class Estimator:
     def __init__(self, caller: Caller, pins: Pins, run: Run) -> None:
         assert run.analysis
         self._caller = caller
         self._pins = pins
         self._values = run.environment.values
-        self._printer = Printer(run.analysis.query.ctes, self._values)
         known = _statements.get(run.analysis)
         if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
             known = _statements[run.analysis] = _Statement(run.analysis.query)
         self._statement = known
 
     async def strategy(self, plan: Plan) -> Strategy:
-        strategies = self._statement.strategies
-        if id(plan) not in strategies:
-            if len(strategies) >= _MAX_PLANS:
-                strategies.clear()
-            strategies[id(plan)] = await self._work_out(plan)
-        return strategies[id(plan)]
+        """Its plan may be another that gives the same rows."""
+        known = self._statement.strategies
+        if id(plan) not in known:
+            if len(known) >= _MAX_PLANS:
+                known.clear()
+            given = await self._work_out(plan, self._statement.form)
+            others = _other_plans(plan, self._statement) if given.seconds > _WORTH_REPLANNING else ()
+            known[id(plan)] = plan, [given, *[await self._work_out(*other) for other in others]]
+        return min(known[id(plan)][1], key=lambda each: each.seconds * (1 if each.plan is plan else _DOUBT))
 
-    async def _work_out(self, plan: Plan) -> Strategy:
-        links = self._statement.links
+    async def _work_out(self, plan: Plan, form: _Form) -> Strategy:
+        links = form.links
+        printer = Printer(links.query.ctes, self._values)
         reads = [read for fragment in plan.fragments for read in fragment.local]
         strategy = Strategy(plan, links, {})
         if not reads:
@@ -145,25 +173,26 @@ class Estimator:
                     wanted.setdefault(scan, set()).add(link.columns)
                     if link.source in homes:
                         wanted.setdefault(link.source, set()).add(link.keys)
-        whole = {read.rel: self._printer.statement(read.rel) for read in reads}
-        bare = {scan: self._printer.statement(scan) for scan in wanted}
-        filtered = {scan: self._printer.statement(links.filtered(scan)) for scan in wanted}
+        whole = {read.rel: printer.statement(read.rel) for read in reads}
+        bare = {scan: printer.statement(scan) for scan in wanted}
+        filtered = {scan: printer.statement(links.filtered(scan)) for scan in wanted}
         lookups = {scan: {key: lookup_sql(scan, key) for key in keys} for scan, keys in wanted.items()}
         keyed = (sql for each in lookups.values() for sql in each.values())
         known = await self.ask([*whole.values(), *bare.values(), *filtered.values(), *keyed])
         strategy.reads = {rel: known[sql] for rel, sql in whole.items()}
         for scan in wanted:
             own, home = known[filtered[scan]], homes[scan]
-            onward = max(strategy.fetch_seconds(home) - own.seconds, 0) / len(scans(home.rel))
+            scanning = sum(known[filtered[each]].seconds for each in scans(home.rel) if each in wanted)
+            onward = max(strategy.fetch_seconds(home) - scanning, 0) / len(scans(home.rel))
             if strategy.reads[home.rel].seconds < own.seconds / 2:  # as under a LIMIT: most of the scan never runs
                 strategy.usable.pop(scan, None)
                 own = Estimate(own.rows, strategy.reads[home.rel].seconds)
             by_key = {key: known[sql] for key, sql in lookups[scan].items()}
             strategy.facts[scan] = Facts(known[bare[scan]].rows, own, onward, by_key)
         counts = {}
-        for probe in self._statement.probes:
+        for probe in form.probes:
             if probe.scan in strategy.lake:
-                strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy.lake[probe.scan])
+                strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy)
         strategy.learn(counts)
         return strategy
 
@@ -172,17 +201,16 @@ class Estimator:
         if missing := [sql for sql in dict.fromkeys(statements) if sql not in known]:
             messages = [message for sql in missing for message in caller.call(f"EXPLAIN (FORMAT JSON) {sql}")]
             for sql, (text,) in zip(missing, caller.values(await caller.exchange(messages)), strict=True):
-                top = json.loads(text or "")[0]["Plan"]
-                seconds = min(top["Total Cost"], _serial_cost(top)) * PLANNER_UNIT
-                known[sql] = Estimate(max(top["Plan Rows"], 1), seconds, top["Plan Width"], _is_indexed(top))
+                known[sql] = Estimate.of(json.loads(text or "")[0]["Plan"])
         return known
 
-    async def _lake_rows(self, probe: Probe, read: LakeRead) -> tuple[float, float]:
+    async def _lake_rows(self, probe: Probe, strategy: Strategy) -> tuple[float, float]:
         """How many the probe reads, and how many it gives."""
+        read = strategy.lake[probe.scan]
         snapshot = await self._pins.snapshot(read.source)
         files = prune(snapshot, read.bounds)
         scanned = sum(file.rows for file in files)
-        own = self._statement.links.filtered(probe.scan)
+        own = strategy.links.filtered(probe.scan)
         unknown = max(len(own.conditions) - len(read.bounds), 0) if isinstance(own, ir.Filter) else 0
         rows = scanned * expected_share(snapshot, files, read.bounds) * UNKNOWN_SHARE**unknown
         if isinstance(probe.limit, ir.Const | ir.Slot):
@@ -191,12 +219,3 @@ class Estimator:
         elif probe.grouped:
             rows = min(rows, _GROUPS_AFTER_HAVING)
         return scanned, max(rows, 1)
-
-
-def _serial_cost(node: dict[str, Any]) -> float:
-    """Rows are packed where they are read, so passing them between processes costs nothing."""
-    return float(node["Plans"][-1]["Total Cost"] + 1000 if node["Node Type"] == "Gather" else node["Total Cost"])
-
-
-def _is_indexed(node: dict[str, Any]) -> bool:
-    return "Index Cond" in node or any(map(_is_indexed, node.get("Plans", ())))

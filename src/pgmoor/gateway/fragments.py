@@ -50,6 +50,7 @@ class Fragments:
     async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
         """The spool lasts as long as the context, by when each job must have started."""
         strategy = await Estimator(self.caller, self.pins, self.run).strategy(plan)
+        plan = strategy.plan
         with ExitStack() as files:
             passing = KeyPassing(strategy, self.run, self.pins, self.engine.temp_dir, files)
             await passing.probe(self._probe_job, self._start if fetch else None)

@@ -25,7 +25,7 @@ from pgmoor.lake.scanner import Scan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
 from pgmoor.plan.links import Link
-from pgmoor.plan.local import FEW_ROWS, MANY_ROWS, column_name, local_input, restriction
+from pgmoor.plan.local import CHUNK_ROWS, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
@@ -133,13 +133,17 @@ class KeyPassing:
         return max(round(self._strategy.reads[read.rel].rows * self._share(read)), 1)
 
     def input(self, read: LocalRead) -> LocalInput:
-        assert self._run.analysis
         values, links = self._run.environment.values, self._strategy.links
         restrictions = {a.scan: restriction(a, links, values, self._keys) for a in self._restricted(read)}
-        # Page ranges would keep PostgreSQL from using an index, and each would work out the keys anew.
-        chunked = self.rows(read) > (MANY_ROWS if restrictions else FEW_ROWS)
-        chunked |= not restrictions and not any(isinstance(node, ir.Filter) for node in read.rel.walk())
-        return local_input(read, Printer(self._run.analysis.query.ctes, values), chunked, restrictions)
+        return local_input(read, Printer(self._strategy.links.query.ctes, values), self._chunks(read), restrictions)
+
+    def _chunks(self, read: LocalRead) -> int:
+        """Page ranges bound PostgreSQL's memory and let it pack in parallel, but keep it from using an index."""
+        accesses, rows = self._restricted(read), self.rows(read)
+        if accesses:  # each range works out the keys anew
+            alone = accesses[0].indexed or self._strategy.reads[read.rel].indexed
+            return min(rows // CHUNK_ROWS + (1 if alone else 2), MAX_CHUNKS)
+        return 1 if rows < FEW_ROWS and any(isinstance(node, ir.Filter) for node in read.rel.walk()) else MAX_CHUNKS
 
     async def narrow(self, translation: Translation, job: Job) -> list[Narrowing]:
         """One for each of its reads of the lake. The job has its local rows, unless it is only to be explained."""

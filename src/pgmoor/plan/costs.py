@@ -4,18 +4,20 @@ Costs are seconds on two cores. They need only be right in proportion, since eve
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 from pgmoor.plan.links import Link
 from pgmoor.plan.probes import Probe
 from pgmoor.query.algebra import Column, Scan
 
-PLANNER_UNIT = 1.8e-6  # one of PostgreSQL's units of cost
+_PLANNER_UNIT = 1.8e-6  # one of PostgreSQL's units of cost
 _VALUE, _BYTE = 70e-9, 2e-9  # to pack, send, unpack and load
-_HASH_BUILD, _HASH_PROBE = 100e-9, 60e-9
+_HASH_BUILD, _HASH_PROBE = 150e-9, 90e-9
+_GROUPING = 100e-9
 _DESCENT, _HEAP_FETCH = 1.5e-6, 1.0e-6  # of an index lookup
 _SENT_KEY = 0.7e-6  # to print, parse and plan
-_STEP = 0.3e-3  # to plan one more condition
+_STEP = 2e-3  # to plan one more condition, and for the chance that the estimates are wrong
 _JOB = 6e-3
 _LAKE_VALUE, _LAKE_GROUPING, _KEPT_VALUE = 3e-9, 20e-9, 60e-9
 _WASTE = 0.25  # the share of a probe's scan that is lost, on average, although the main job reuses its rows
@@ -29,6 +31,21 @@ class Estimate:
     seconds: float = 0  # for PostgreSQL to produce them
     width: int = 0
     indexed: bool = False
+
+    @classmethod
+    def of(cls, top: dict[str, Any]) -> "Estimate":
+        """From the top node of EXPLAIN's JSON."""
+        nodes = [top]
+        for node in nodes:
+            nodes += node.get("Plans", ())
+        # The planner takes hashing for several times cheaper than it is.
+        per_row = {"Hash Join": _HASH_PROBE, "Hash": _HASH_BUILD, "Aggregate": _GROUPING}
+        hashing = sum(per_row.get(n["Node Type"], 0) * n["Plans"][0]["Plan Rows"] for n in nodes if "Plans" in n)
+        cost = top["Total Cost"]
+        if top["Node Type"] == "Gather":  # rows are packed where they are read, and not passed on one by one
+            cost = top["Startup Cost"] + top["Plans"][-1]["Total Cost"]
+        seconds = min(cost, top["Total Cost"]) * _PLANNER_UNIT + hashing
+        return cls(max(top["Plan Rows"], 1), seconds, top["Plan Width"], any("Index Cond" in node for node in nodes))
 
     def moving(self, columns: int) -> float:
         return self.rows * (columns * _VALUE + self.width * _BYTE)
@@ -55,6 +72,7 @@ class Access:
     seconds: float
     share: float = 1  # of the filtered rows that are left
     steps: tuple[tuple[Link, "Access | None"], ...] = ()
+    indexed: bool = False  # the first step looks its keys up
 
     def total(self, onward: float) -> float:
         return self.seconds + self.share * onward
@@ -86,7 +104,10 @@ class Chooser:
         self.accesses = {}
         for scan in sorted(facts, key=lambda scan: -facts[scan].onward):
             self.accesses[scan] = self._best(scan, facts[scan].onward, ())
-        self.seconds = sum(access.total(facts[scan].onward) for scan, access in self.accesses.items())
+        self.saving = sum(
+            facts[scan].filtered.seconds + facts[scan].onward - access.total(facts[scan].onward)
+            for scan, access in self.accesses.items()
+        )
 
     def _best(self, scan: Scan, onward: float, path: tuple[Scan, ...]) -> Access:
         best = Access(scan, self._facts[scan].filtered.seconds)
@@ -125,7 +146,9 @@ class Chooser:
         facts = self._facts[access.scan]
         seconds = access.seconds + count * _HASH_BUILD + facts.filtered.rows * access.share * _HASH_PROBE
         lookup = facts.lookups.get(link.columns)
+        indexed = access.indexed
         if lookup and lookup.indexed and not access.steps:
-            seconds = min(seconds, count * (_DESCENT + lookup.rows * _HEAP_FETCH))
+            looking = count * (_DESCENT + lookup.rows * _HEAP_FETCH)
+            seconds, indexed = min(seconds, looking), looking < seconds
         seconds += _STEP + (source.seconds if source else count * len(link.keys) * _SENT_KEY)
-        return replace(access, seconds=seconds, share=access.share * share, steps=(*access.steps, (link, source)))
+        return Access(access.scan, seconds, access.share * share, (*access.steps, (link, source)), indexed)

@@ -119,6 +119,7 @@ def _conditions(rel: Rel) -> Iterator[Expr]:
 
 class Links:
     def __init__(self, query: ir.Query) -> None:
+        self.query = query
         nodes = [node for root in (query.rel, *query.ctes.values()) for node in root.walk()]
         self.rels = [node for node in nodes if isinstance(node, Rel)]
         # A subquery that is written once can be in the tree twice.

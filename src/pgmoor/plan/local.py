@@ -12,28 +12,30 @@ from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.translate.inputs import LocalRead
 
-CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory, and for parallel workers to share out
+CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory
+_SHARED_PAGES, _SHARES = 512, 4  # a smaller table is still cut up, for parallel workers to share out
 FEW_ROWS = 50_000
-MANY_ROWS = 1_000_000
-_MAX_CHUNKS = 1024
+CHUNK_ROWS = 500_000
+MAX_CHUNKS = 1024
 _EQUALS = "OPERATOR(pg_catalog.=)"
 
 
 def chunked_scan(rel: ir.Rel) -> ir.Scan | None:
     """The scan of a large table that the relation only filters and projects, so that it can be read in page ranges."""
     rel = row_source(rel)
-    return rel if isinstance(rel, ir.Scan) and rel.table.pages > CHUNK_PAGES and rel.table.readable else None
+    return rel if isinstance(rel, ir.Scan) and rel.table.pages >= 2 * _SHARED_PAGES and rel.table.readable else None
 
 
 def local_input(
-    read: LocalRead, printer: Printer, chunked: bool, restrictions: Mapping[ir.Scan, str] | None = None
+    read: LocalRead, printer: Printer, chunks: int, restrictions: Mapping[ir.Scan, str] | None = None
 ) -> LocalInput:
+    """In at most so many chunks, and no more than the table's size calls for."""
     present = _never_null(read.rel)
     columns = tuple(InputColumn(c.name, c.oid, c.typmod, c.name not in present) for c in read.columns)
     outputs = [column.sql for column in read.columns]
     selects = []
-    scan = chunked_scan(read.rel) if chunked else None
-    for pages in _page_ranges(scan.table.pages) if scan else [""]:
+    scan = chunked_scan(read.rel) if chunks > 1 else None
+    for pages in _page_ranges(scan.table.pages, chunks) if scan else [""]:
         printer.restrictions = {**(restrictions or {})}
         if scan:
             printer.restrictions[scan] = " AND ".join(filter(None, [pages, printer.restrictions.get(scan)]))
@@ -74,9 +76,9 @@ def restriction(access: Access, links: Links, values: Sequence[str | None], keys
     return " AND ".join(terms)
 
 
-def _page_ranges(pages: int) -> Sequence[str]:
+def _page_ranges(pages: int, most: int) -> Sequence[str]:
     """The last range is open, since the table may have grown."""
-    count = min(-(-pages // CHUNK_PAGES), _MAX_CHUNKS)
+    count = min(max(-(-pages // CHUNK_PAGES), min(pages // _SHARED_PAGES, _SHARES)), most)
     edges = [f"'({pages * n // count},0)'" for n in range(count)]
     closed = [
         f"ctid OPERATOR(pg_catalog.>=) {low} AND ctid OPERATOR(pg_catalog.<) {high}" for low, high in pairwise(edges)

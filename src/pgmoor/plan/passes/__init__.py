@@ -1,11 +1,14 @@
 """Rewrites of a query's algebra. Each keeps its meaning, and none depends on the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from pgmoor.plan.passes.averages import expand_averages
 from pgmoor.plan.passes.constants import extract_constants
 from pgmoor.plan.passes.filters import push_filters_down
 from pgmoor.plan.passes.hoisting import hoist_local_expressions
+from pgmoor.plan.passes.joins import gather_local_joins
+from pgmoor.plan.passes.limits import push_limits_down
+from pgmoor.plan.passes.preaggregation import aggregate_early
 from pgmoor.plan.passes.pruning import prune_columns
 from pgmoor.query.algebra import Query, Rel
 
@@ -13,6 +16,7 @@ _PASSES: tuple[Callable[[Rel], Rel], ...] = (
     push_filters_down,  # first, so that what a local table can filter by itself is not hoisted
     hoist_local_expressions,
     expand_averages,
+    push_limits_down,
     prune_columns,  # after everything that adds columns
 )
 
@@ -21,6 +25,13 @@ def apply(query: Query, *passes: Callable[[Rel], Rel]) -> Query:
     for rewrite in passes:
         query = Query(rewrite(query.rel), {number: rewrite(body) for number, body in query.ctes.items()})
     return query
+
+
+def alternatives(query: Query) -> Iterator[Query]:
+    """Other forms of a normalized query, which leave more to PostgreSQL. Only the data can tell which is best."""
+    joined = apply(query, gather_local_joins)
+    forms = {form.rel: form for base in (query, joined) for form in (base, apply(base, aggregate_early))}
+    return (apply(form, prune_columns) for rel, form in forms.items() if rel is not query.rel)
 
 
 def normalize(query: Query) -> Query:
