@@ -12,7 +12,7 @@ from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.quoting import identifier
 
-MIN_ROWS = 200_000  # fewer are decoded about as fast as a copy is opened
+MIN_ROWS = 1000  # a copy pays even for so few: a job that reads any other file cannot keep its plan
 
 
 @dataclass(frozen=True)
