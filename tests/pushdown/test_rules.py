@@ -5,6 +5,7 @@ Each combination is judged alone: in a whole query one failing row would send al
 
 import asyncio
 import itertools
+import random
 import re
 import subprocess
 import sys
@@ -246,6 +247,12 @@ def test_scalar_rule(bench, signature):
                 "extract(doy FROM date_trunc('quarter', a0))",
             )
         ),
+        *(
+            (f"a0 / {divisor}", [kind])
+            for divisor in ("2", "-100", "0.25", "1.00", "1000000", "0.0000001")
+            for kind in ("numeric(12,2)", "numeric(26,7)")
+        ),
+        *((sql, ["int8", "numeric(12,2)"]) for sql in ("a0 / 8.0", "(a0 / 2.0) / (a1 / 100)", "round(a1 / 4, 3) * a0")),
         ("round(a0 / a1, 2)", ["numeric(12,2)", "numeric(12,2)"]),
         ("(a0, a1) <= (1, 2)", ["int4", "int4"]),
         *((sql, ["int4", "int4[]"]) for sql in ("a0 = ANY (a1)", "a0 <> ALL (a1)", "a1[a0]", "ARRAY[a0, 1] || a1")),
@@ -256,6 +263,18 @@ def test_scalar_rule(bench, signature):
 )
 def test_syntax(bench, sql, kinds):
     assert bench.check(sql, {f"a{n}": kind for n, kind in enumerate(kinds)})
+
+
+def test_division_of_random_numbers(bench, monkeypatch):
+    """Leading digits and magnitudes decide a quotient's scale, so both vary."""
+    draw = random.Random(7)
+    numbers = [
+        f"{draw.choice('+-')}{draw.choice([1, 9999, 10001, draw.randrange(10**9)])}e{draw.randint(-6, 2)}"
+        for _ in range(30)
+    ]
+    monkeypatch.setitem(EDGES, "numeric(20,6)", "|".join(numbers))
+    for sql in ("a0 / a1", "a0 / (a1 / 3)", "(a0 / 3) / a1", "(a0 / 7) / (a1 / 3)", "(a0 / 4) / (a1 / 10)"):
+        assert bench.check(sql, {"a0": "numeric(20,6)", "a1": "numeric(20,6)"}) > 400
 
 
 GROUPS = """

@@ -99,7 +99,11 @@ def _to_float(site: Site) -> str:
 def rules() -> Iterator[Rule]:
     for operator in "+-*":
         yield Rule(f"{operator}(numeric,numeric)", _arithmetic)
-    yield Rule("/(numeric,numeric)", lambda site: divide(site, _widest(*site.args)), "quotients between 1e-8 and 1e14")
+    yield Rule(
+        "/(numeric,numeric)",
+        lambda site: divide(site, _widest(*site.args)),
+        "quotients between 1e-8 and 1e14, or 1e12 for some constant divisors",
+    )
     yield Rule("%(numeric,numeric)", _modulo)
     yield Rule("mod(numeric,numeric)", _modulo)
     yield Rule("-(numeric)", _same_scale("- {0}"))
