@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import threading
 from collections import Counter
 
 import numpy as np
@@ -31,6 +32,7 @@ ALTER TABLE ord ALTER t TYPE varchar(20);
 ALTER TABLE cust ALTER t TYPE text COLLATE "C", ADD padded char(12);
 UPDATE cust SET padded = t;
 CREATE INDEX ON sale (k); CREATE INDEX ON ord (k, j); CREATE INDEX ON ord (id); CREATE INDEX ON cust (k);
+CREATE INDEX ON cust (id);
 ANALYZE sale, rate, ord, cust;
 """
 # Makes the small local tables look large enough to be worth the trouble.
@@ -223,6 +225,37 @@ def test_own_writes_settings_and_row_security_hold(twins):
         twins.both(f"SET LOCAL ROLE {role}")
         for key in "ktdz":
             assert twins.check(f"SELECT o.id, o.v FROM sale s JOIN ord o USING ({key}) WHERE {FEW}").rows
+
+
+def test_keys_and_rows_come_from_one_snapshot(twins):
+    """A writer keeps repointing the orders at other customers. Each has exactly one in any snapshot."""
+    sql = f"SELECT count(*), count(c.id) FROM sale s JOIN ord o USING (k) LEFT JOIN cust c ON c.id = o.v WHERE {FEW}"
+    twins.moored.execute("SET default_transaction_isolation = 'read committed'")
+    stop = threading.Event()
+
+    def write():
+        while not stop.wait(0.002):
+            twins.direct.execute("UPDATE ord SET v = v % 500 + 10 WHERE k = 7")
+
+    twins.direct.execute("UPDATE ord SET v = v + 1")
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        assert "cust (id) from ord (v)" in filters(twins, sql)
+        counts = {twins.moored.execute(sql).fetchone() for _ in range(15)}
+    finally:
+        stop.set()
+        writer.join()
+        twins.direct.execute("UPDATE ord SET v = id % 10")
+        twins.moored.execute("SET default_transaction_isolation = serializable")
+    ((orders, customers),) = counts
+    assert orders == customers > 0
+
+
+def test_counts_and_extremes_read_no_rows(twins):
+    sql = "SELECT count(*), min(d), max(id), max(v) FROM sale"
+    twins.check(sql)
+    assert "READ_PARQUET" not in explain(twins.moored, sql.replace("sale", "rate"), "ANALYZE")
 
 
 def test_parameters_change_the_keys(twins):

@@ -186,7 +186,6 @@ class Estimator:
             onward = max(strategy.fetch_seconds(home) - scanning, 0) / len(scans(home.rel))
             if strategy.reads[home.rel].seconds < own.seconds / 2:  # as under a LIMIT: most of the scan never runs
                 strategy.usable.pop(scan, None)
-                own = Estimate(own.rows, strategy.reads[home.rel].seconds)
             by_key = {key: known[sql] for key, sql in lookups[scan].items()}
             strategy.facts[scan] = Facts(known[bare[scan]].rows, own, onward, by_key)
         counts = {}

@@ -17,7 +17,7 @@ from pgmoor.hot.lake import LakeCopies
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.plan.split import Plan
-from pgmoor.storage.reading import Read
+from pgmoor.storage.reading import Read, Traffic
 from pgmoor.translate.relations import Translation
 
 _WITH = "WITH RECURSIVE "
@@ -29,7 +29,8 @@ class Fragment:
     translation: Translation
     scans: tuple[Scan, ...]
     display_sql: str
-    notes: tuple[tuple[str, str | int], ...] = ()  # for EXPLAIN
+    notes: tuple[tuple[str, str | int], ...]  # for EXPLAIN
+    probed: Traffic  # before the job
 
 
 class Fragments:
@@ -118,6 +119,7 @@ class Fragments:
             tuple(counted),
             _define([*displayed, *translation.ctes], translation.sql),
             passing.notes(translation) if passing else (),
+            passing.traffic(translation) if passing else Traffic(),
         )
 
 

@@ -31,6 +31,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import duck_literal
+from pgmoor.storage.reading import Traffic
 from pgmoor.translate.inputs import LakeRead, LocalRead
 from pgmoor.translate.relations import Translation, translate
 from pgmoor.values.chunks import Rows
@@ -73,6 +74,7 @@ class KeyPassing:
         self._accesses: dict[ir.Scan, Access] = {}
         self._keys: dict[Link, Sequence[str]] = {}
         self._counts: dict[Link, int] = {}
+        self._traffic: dict[ir.Scan, Traffic] = {}
         self._to_lake: dict[int, list[Link]] = {}  # by the id of the translation
 
     async def probe(self, make_job: MakeJob, start: Start | None) -> None:
@@ -101,6 +103,7 @@ class KeyPassing:
         try:
             job, (scan,) = await make_job(self._translation(probe))
             with closing(await start(replace(job, encoding=Encoding.ARROW), True)) as stream:
+                self._traffic[probe.scan] = stream.traffic
                 while chunk := await stream.read():
                     chunks.append(chunk)
                     if sum(len(each.data) for each in chunks) > MAX_PROBE_BYTES:
@@ -185,6 +188,14 @@ class KeyPassing:
         if filters:
             narrowing.conditions.append(_among(link.columns, local.name, names, "="))
         return prunes or filters
+
+    def traffic(self, translation: Translation) -> Traffic:
+        """What the probes of its reads took from object storage."""
+        total = Traffic()
+        for scan, traffic in self._traffic.items():
+            if any(read is self._strategy.lake[scan] for read in translation.lake):
+                total.add(traffic)
+        return total
 
     def notes(self, translation: Translation) -> tuple[tuple[str, str | int], ...]:
         links = dict.fromkeys(link for read in translation.local for a in self._restricted(read) for link in a.links())

@@ -95,6 +95,8 @@ def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: O
     if options.on("verbose"):
         top["Pushdown SQL"] = fragment.display_sql
     if options.analyze:
+        traffic = replace(traffic)
+        traffic.add(fragment.probed)
         read = sum(scan.files_read for scan in fragment.scans)
         top |= _counters(replace(traffic, files_read=read, files_pruned=sum(s.files_pruned for s in fragment.scans)))
     return top | {"Custom Plan Provider": "pgmoor", "Plans": plans}

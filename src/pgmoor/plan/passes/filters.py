@@ -111,6 +111,8 @@ def _for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
         return replace(term, tests=(test,)) if isinstance(test, ir.Call) else None
     if not isinstance(term, ir.Call) or not term.routine.builtin or term.routine.name not in _COMPARISONS:
         return None
+    if term.collation and term.routine.name != "=":  # DuckDB may not know the order, where PostgreSQL was to apply it
+        return None
     if sorted(plain_column(arg) == old for arg in term.args if arg.free) != [True]:
         return None
     if (old.ty.type, old.ty.collation) == (new.ty.type, new.ty.collation):
