@@ -38,7 +38,7 @@ def _load(scale: float, folder: Path) -> None:
             connection.execute(f"CREATE SCHEMA {PLAIN_SCHEMA}")
             for (table,) in peer.run("SHOW TABLES").result:
                 log.info("loading %s", table)
-                columns = []
+                columns: list[str] = []
                 for name, kind, *_ in peer.run(f"DESCRIBE {table}").result:
                     if kind == "VARCHAR":
                         ((length,),) = peer.run(f"SELECT coalesce(max(length({name})), 1) FROM {table}").result
