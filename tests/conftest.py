@@ -7,6 +7,8 @@ from contextlib import ExitStack, suppress
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
+from support.commands import Harness
+from support.lake import write
 from support.s3 import Server, running_s3
 from support.servers import Cluster, Moor, fresh_name
 
@@ -119,3 +121,30 @@ def direct(moor, schema):
     """To the same database and schema as `db`, around the gateway."""
     with _connect(moor.direct_url, schema) as connection:
         yield connection
+
+
+@pytest.fixture
+def login(moor, db, schema):
+    """Connects as a new role with these memberships, which may create tables in `schema`."""
+    with ExitStack() as stack:
+
+        def connect(*memberships):
+            role = fresh_name("role")
+            db.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'; GRANT ALL ON SCHEMA {schema} TO {role}")
+            for membership in memberships:
+                db.execute(f"GRANT {membership} TO {role}")
+            url = moor.url_for(role, "pw")
+            return stack.enter_context(psycopg.connect(url, autocommit=True, options=f"-c search_path={schema}"))
+
+        yield connect
+
+
+@pytest.fixture
+def harness(cluster):
+    with Harness(cluster.create_database()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def sales(tmp_path):
+    return write(tmp_path / "sales.parquet", {"Id": [1, 2], "note": ["a", "b"]})

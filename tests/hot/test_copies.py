@@ -2,6 +2,7 @@
 
 import numpy as np
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 from support.lake import write
 from support.oracle import explain, level
@@ -170,3 +171,32 @@ def test_a_cleared_or_damaged_copy_costs_only_speed(warm):
             opened.seek(3 * 4096)
             opened.write(b"\xff" * (file.stat().st_size - 3 * 4096))
     assert warm.check() == before
+
+
+def test_appended_files_are_read_beside_the_copy_and_then_folded_in(warm, tmp_path):
+    def add(number, rows):
+        write(tmp_path / f"log/{number}.parquet", {"n": np.full(rows, number)})
+
+    def check():
+        values = pq.read_table(tmp_path / "log")["n"].to_numpy()
+        assert warm.db.execute(sql).fetchone() == (len(values), int(values.sum()))
+
+    def scans():
+        return explain(warm.db, sql).count("READ_PARQUET"), warm.cached(sql)
+
+    sql = "SELECT count(n + 1), sum(n) FROM log"
+    add(1, ROWS)
+    warm.db.execute(f"ATTACH TABLE log '{tmp_path}/log'")
+    wait_until(lambda: scans() == (1, 1) or warm.pause())
+    add(2, 10)
+    assert scans() == (2, 1)
+    check()
+    add(3, ROWS)
+    wait_until(lambda: scans() == (1, 1) or warm.pause())
+    check()
+    add(2, 11)  # replaced in place
+    check()
+    wait_until(lambda: scans() == (1, 1) or warm.pause())
+    (tmp_path / "log/3.parquet").unlink()
+    add(4, 5)
+    check()

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -47,21 +47,6 @@ def lake(db, root):
     name = fresh_name("lake")
     db.execute(f"CREATE STORAGE {name} '{root}'")
     return name
-
-
-@pytest.fixture
-def login(moor, db, schema):
-    with ExitStack() as stack:
-
-        def connect(*memberships):
-            role = fresh_name("role")
-            db.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'; GRANT ALL ON SCHEMA {schema} TO {role}")
-            for membership in memberships:
-                db.execute(f"GRANT {membership} TO {role}")
-            url = moor.url_for(role, "pw")
-            return stack.enter_context(psycopg.connect(url, autocommit=True, options=f"-c search_path={schema}"))
-
-        yield connect
 
 
 def test_the_built_in_storages(db, login, root):

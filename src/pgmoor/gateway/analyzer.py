@@ -62,7 +62,7 @@ class Run:
     settings: dict[str, str]
     environment: Environment = field(default_factory=Environment)
     blocker: Blocker | None = None
-    copies: dict[str, tuple[Copy, str]] | None = None  # of the lake, with the SQL that reads each; None forbids any
+    copies: dict[str, Copy] | None = None  # of the lake that are in use, by name; None forbids any
     local: Uses | None = None
 
     def plan(self, careful: bool = False, one_read: bool = False, copied: bool = False) -> Plan:

@@ -94,20 +94,19 @@ class Fragments:
             snapshot = await self.pins.snapshot(read.source)
             tables |= dict.fromkeys(narrowing.tables, read.table.name)
             setup += narrowing.setup
+            alias, bounds, copy = f"{read.name}_files", (*read.bounds, *narrowing.bounds), None
             if narrowing.instead:
-                found = narrowing.instead
-            elif copies is not None and (hit := self.hot.find(read.source, snapshot, wanted)):
-                copy, found = hit
-                copies[read.name] = copy, found.sql
-                tables[copy.name], files[copy.name] = read.table.name, str(copy.path)
+                found, reads = narrowing.instead, tuple[Read, ...]()
+            elif copies is None:
+                found, reads = await plan_scan(snapshot, wanted, bounds, alias)
             else:
-                found, reads = await plan_scan(
-                    snapshot, wanted, (*read.bounds, *narrowing.bounds), f"{read.name}_files"
-                )
-                self.hot.note(read.source, snapshot, wanted, found, again=read.source in self._noted)
+                again = read.source in self._noted
+                found, reads, copy = await self.hot.plan(read.source, snapshot, wanted, bounds, alias, again)
                 self._noted.add(read.source)
-                remote += reads
-                tables[f"{read.name}_files"] = read.table.name
+            if copy and copies is not None:
+                copies[copy.name], tables[copy.name], files[copy.name] = copy, read.table.name, str(copy.path)
+            remote += reads
+            tables[alias] = read.table.name
             counted.append(found)
             masks += found.masks
             definitions.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.sql)})")

@@ -29,7 +29,7 @@ from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.hot.columns import HotColumns
-from pgmoor.hot.local import Outdated
+from pgmoor.hot.local import MIN_PAGES, Outdated
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.printer import Printer
@@ -138,13 +138,14 @@ class Pushdown:
         if careful:
             return run, run.plan(careful, one_read)
         run = replace(run, copies={})
-        # SERIALIZABLE must see the reads, and a statement around the query takes a snapshot of its own.
-        if local_copies and not one_read and run.settings["transaction_isolation"] != "serializable":
-            copied = run.plan(copied=True)
+        large = run.analysis and run.analysis.local_pages >= MIN_PAGES
+        # SERIALIZABLE must see the reads.
+        if local_copies and large and not one_read and run.settings["transaction_isolation"] != "serializable":
+            copied = run.plan(one_read=one_read, copied=True)
             reads = [read for fragment in copied.fragments for read in fragment.copies]
             if self.repeatable or not copied.reads_twice:
                 uses = await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))
-                if uses and (copied.level is Level.FULL or run.plan().level is not Level.FULL):
+                if uses and (copied.level is Level.FULL or run.plan(one_read=one_read).level is not Level.FULL):
                     return replace(run, local=uses), copied
         return run, run.plan(one_read=one_read)
 

@@ -74,8 +74,6 @@ class LocalCopies:
         tables: dict[Table, dict[Hashable, Part]] = {}
         for read in reads:
             tables.setdefault(read.scan.table, {}).update(_parts(read))
-        if max((table.pages for table in tables), default=0) < MIN_PAGES:
-            return None
         found = Uses(self, [])
         for table, parts in tables.items():
             if copy := self.copies.find(self.origin(table), parts):
@@ -83,7 +81,7 @@ class LocalCopies:
             else:
                 self.copies.miss(self.origin(table), parts)
         with suppress(Outdated):
-            if len(found.uses) == len(tables):
+            if tables and len(found.uses) == len(tables):
                 await found.look(fetch)
                 return found
         return None

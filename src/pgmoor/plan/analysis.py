@@ -50,6 +50,7 @@ class Analysis:
         routines = (*objects.functions.values(), *objects.operators.values())
         self.functions = sorted({routine.function for routine in routines})
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
+        self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
         self._plans: dict[tuple[Environment, Level, bool], Plan] = {}
