@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SNAPSHOT_SQL = "SELECT CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_snapshot() END"
+_WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
 _ARROW_FIELD = Field(b"pgmoor.arrow", oid=pgtypes.BYTEA)
 
 
@@ -134,20 +135,28 @@ class Pushdown:
             return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
 
     async def _choose(self, run: Run, careful: bool, one_read: bool, local_copies: bool) -> tuple[Run, Plan]:
-        """Local tables are read from their copies, unless fetching the rows is cheaper than checking those."""
-        if careful:
-            return run, run.plan(careful, one_read)
-        run = replace(run, copies={})
+        run = run if careful else replace(run, copies={})
         large = run.analysis and run.analysis.local_pages >= MIN_PAGES
-        # SERIALIZABLE must see the reads.
-        if local_copies and large and not one_read and run.settings["transaction_isolation"] != "serializable":
-            copied = run.plan(one_read=one_read, copied=True)
-            reads = [read for fragment in copied.fragments for read in fragment.copies]
-            if self.repeatable or not copied.reads_twice:
-                uses = await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))
-                if uses and (copied.level is Level.FULL or run.plan(one_read=one_read).level is not Level.FULL):
-                    return replace(run, local=uses), copied
-        return run, run.plan(one_read=one_read)
+        allowed = local_copies and run.settings["transaction_isolation"] != "serializable"  # which must see the reads
+        if allowed and large and not careful and (found := await self._over_copies(run, one_read)):
+            return found
+        return run, run.plan(careful, one_read)
+
+    async def _over_copies(self, run: Run, one_read: bool) -> tuple[Run, Plan] | None:
+        """The plan that reads local tables from their copies, unless fetching is cheaper than checking those."""
+        plan = run.plan(one_read=one_read, copied=True)
+        if plan.reads_twice and not self.repeatable:
+            return None
+        reads = [read for fragment in plan.fragments for read in fragment.copies]
+        uses = await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))
+        if not uses or (plan.level is not Level.FULL and run.plan(one_read=one_read).level is Level.FULL):
+            return None
+        if uses.check_seconds > _WORTH_WEIGHING and (usual := run.plan(one_read=one_read)).level is plan.level:
+            seconds = await self.fragments(run).fetch_seconds(usual)
+            if seconds < uses.check_seconds:
+                uses.decline(seconds)
+                return None
+        return replace(run, local=uses), plan
 
     def fragments(self, run: Run) -> Fragments:
         return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run, self.start)
