@@ -136,3 +136,11 @@ def test_partitioned_local_tables(twins):
     sql = "SELECT v, count(*) FROM parts JOIN lk USING (id) WHERE id > 2 GROUP BY v"
     assert unordered(twins.check(sql)).rows
     assert level(twins.moored, sql) == "full"
+
+
+def test_a_target_that_shares_an_attached_tables_name_is_still_pushed_down(twins, both):
+    both(
+        "CREATE SCHEMA archive; CREATE TABLE archive.lk (b bool, total numeric, d date, v text)",
+        f"INSERT INTO archive.lk {TOTALS}",
+        "SELECT * FROM archive.lk ORDER BY b",
+    )

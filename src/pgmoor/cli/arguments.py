@@ -46,13 +46,13 @@ def parser() -> argparse.ArgumentParser:
     add("--port", type=port, default=DEFAULT_PORT, metavar="N", help="its port, 0 for any (default: %(default)s)")
     add("--scan-host", default=LOOPBACK, metavar="HOST", help="where PostgreSQL calls back (default: %(default)s)")
     add("--scan-port", type=port, default=0, metavar="N", help="the port for that (default: any)")
-    add("--memory-limit", type=size, metavar="SIZE", help="memory for the engine, such as 4GB")
+    add("--memory-limit", type=size, metavar="SIZE", help="memory for all queries together, such as 4GB")
     add(
         "--cache-size",
         type=size,
         default=Settings.cache_size,
         metavar="SIZE",
-        help="disk for remote data (default: 10GB)",
+        help="disk for remote data and hot columns (default: 10GB)",
     )
 
     sql = command(actions.sql, 'pgmoor sql --format csv "SELECT 1 AS one"')

@@ -17,7 +17,7 @@ class Database:
 
     def __init__(self, target: Target) -> None:
         self._turn = threading.Lock()
-        self._session = Session(target, "-c pgmoor.result_format=arrow")
+        self._session = Session(target, "-c pgmoor.result_format=narrow_arrow")
         loading.register(self._session.connection)
         # Text is parsed in these styles. Naming only the style keeps the database's order of day and month.
         for name, style in ("DateStyle", "ISO"), ("IntervalStyle", "postgres"):

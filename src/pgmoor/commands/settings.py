@@ -18,7 +18,7 @@ STORAGE = "pgmoor.storage"  # what USE sets; any name will do
 SETTINGS = {  # with the values that each takes, the default first
     "pgmoor.pushdown": ("full", "partial", "scan"),
     "pgmoor.enable_implicit_casts": _ON + _OFF,
-    "pgmoor.result_format": ("rows", "arrow"),
+    "pgmoor.result_format": ("rows", "arrow", "narrow_arrow"),
     "pgmoor.query_mem": ("0",),  # or any size
 }
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,15})?)\s*([kmgt]?b)?\s*", re.IGNORECASE)
@@ -30,7 +30,7 @@ _LEAST_MEMORY = 32 << 20
 class Chosen:
     pushdown: str
     implicit_casts: bool
-    arrow: bool
+    result_format: str
     memory: int | None  # in bytes; None for the server's limit
 
 
@@ -57,7 +57,7 @@ def checked(name: str, value: str | None) -> str:
 
 def read_settings(values: Mapping[str, str]) -> Chosen:
     pushdown, casts, form, memory = (checked(name, values[name]) for name in SETTINGS)
-    return Chosen(pushdown, casts in _ON, form == "arrow", _memory(memory))
+    return Chosen(pushdown, casts in _ON, form, _memory(memory))
 
 
 @dataclass(frozen=True)

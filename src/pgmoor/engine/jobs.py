@@ -48,6 +48,7 @@ class Encoding(Enum):
     DATA_ROWS = auto()  # DataRow messages
     COPY = auto()  # CopyData messages, without a header or a trailer
     ARROW = auto()  # each chunk an Arrow IPC stream of the engine's own values
+    NARROW_ARROW = auto()  # the same, through values/narrowing.py
     ARROW_TEXT = auto()  # the same, with every column as PostgreSQL's text
     PLAN = auto()  # no rows; Summary.plan is set, and nothing runs
     PROFILE = auto()  # no rows; Summary.plan is set, with what the run measured

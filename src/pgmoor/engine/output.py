@@ -42,14 +42,9 @@ def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
         yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
 
 
-def _for_library(job: Job) -> bool:
-    """Only the Python library needs to be told about the columns."""
-    return job.encoding is Encoding.ARROW and bool(job.metadata)
-
-
 def _rows_per_read(relation: duckdb.DuckDBPyRelation, job: Job) -> int:
     """Rows of a known width that will not grow by encoding are read a whole chunk at a time."""
-    if not _for_library(job):
+    if job.encoding is not Encoding.NARROW_ARROW:
         return _READ_ROWS
     width = sum(_WIDTHS.get(kind.id, CHUNK_BYTES) + 1 for kind in relation.types)  # one more for the NULL bit
     return max(CHUNK_BYTES // width, _READ_ROWS)
@@ -98,7 +93,7 @@ def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
     else:
         batch = batch.rename_columns(names)
     batch = batch.replace_schema_metadata(job.metadata)
-    if _for_library(job):
+    if job.encoding is Encoding.NARROW_ARROW:
         batch = narrow(batch)
     sink = Pieces()
     with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
 from pgmoor.commands.base import Command, Context
+from pgmoor.commands.readonly import Write
 from pgmoor.errors import SqlError
 from pgmoor.export.job import Layout
 from pgmoor.gateway.aliases import Aliases
@@ -49,6 +50,7 @@ class Action:
     embedding: Embedding | None = None  # the statement around the query
     execute: Statement | None = None  # which names the query instead
     explain: Options | None = None
+    write: Write | None = None  # refuses it, if what it writes to is attached
     rewritable: bool = False  # if so, what to do is known only after Actions.ready
     trail: Trail = field(default_factory=Trail)
     proof: Proof | None = None  # while it holds, the statement needs these edits and nothing else
@@ -59,7 +61,7 @@ class Action:
 
     @property
     def is_plain(self) -> bool:
-        return not (self.sources or self.command or self.rewritable)
+        return not (self.sources or self.command or self.write or self.rewritable)
 
     @property
     def is_foreign(self) -> bool:
@@ -89,9 +91,12 @@ class Actions:
         command = dispatch.parse(statement, names)
         if not dispatch.is_own(statement) and any(rewriter.wants(statement, names) for rewriter in rewriters):
             return Action(statement, rewritable=True)
-        if command:
-            return Action(statement, command=command)
-        tokens = statement.tokens
+        if isinstance(command, Write):  # its target may only share a name with an attached table
+            return replace(self._reading(statement), write=command)
+        return Action(statement, command=command) if command else self._reading(statement)
+
+    def _reading(self, statement: Statement) -> Action:
+        names, tokens = self.triggers.names, statement.tokens
         sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in statement.tables))
         self._expect_new_name(statement, sources)
         if not sources and not self._executable:
@@ -136,6 +141,8 @@ class Actions:
             if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
                 return Action(statement, trail=trail, proof=Proof(version, scope.lookups))
             action = replace(action, trail=trail)
+        if action.write and self.caller.backend.status != b"E":
+            await action.write.run(Context(self.caller, self.catalog))
         await self._pin(action)
         return action
 
@@ -182,8 +189,6 @@ class Actions:
 
     async def _export(self, query: str, location: Location, layout: Layout) -> int:
         action = await self.ready(self.classify(split(query, self.caller.standard_strings)[0]))
-        if action.command:  # a write to an attached table, which it refuses
-            await action.command.run(Context(self.caller, self.catalog))
         pushable = bool(action.query) and not action.embedding
         return await Exporter(self.pushdown, action.statement, action.trail, pushable).run(location, layout)
 

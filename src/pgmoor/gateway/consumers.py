@@ -130,7 +130,7 @@ class Consumer:
         """The statement around the remainder, whose columns get the names and declared sizes of the query's."""
         embedding = self.embedding
         assert run.analysis
-        if embedding.rereads and not self.pushdown.repeatable and any(fragment.local for fragment in plan.fragments):
+        if embedding.rereads and not self.pushdown.repeatable and plan.reads_local:
             raise Retreat("the statement and its query would read local tables under two snapshots")
         if only_scans(run.analysis.query.rel) and not embedding.target:
             raise Retreat("the query only scans, which postgres_fdw streams")

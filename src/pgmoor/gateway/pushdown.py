@@ -44,6 +44,7 @@ T = TypeVar("T")
 
 _SNAPSHOT_SQL = "SELECT CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_snapshot() END"
 _WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
+_ARROW_ENCODINGS = {"arrow": Encoding.ARROW, "narrow_arrow": Encoding.NARROW_ARROW}
 _ARROW_FIELD = Field(b"pgmoor.arrow", oid=pgtypes.BYTEA)
 
 
@@ -178,13 +179,14 @@ class Pushdown:
             encodable = all(has_binary(field.oid) if field.format else run.prints_plainly for field in described)
             if plan.level is not Level.FULL or not plan.fragments[0].printable or not encodable:
                 return Portal(described, await self.finish(run, plan, formats))
-            arrow = extended and bool(fields) and not any(formats) and read_settings(run.settings).arrow
+            wanted = _ARROW_ENCODINGS.get(read_settings(run.settings).result_format)
+            arrow = wanted if extended and fields and not any(formats) else None
             async with self.fragments(run).prepare(plan) as (fragment,):
                 job = replace(fragment.job, outputs=tuple(OutputColumn(f.oid, bool(f.format)) for f in described))
                 if arrow:
-                    job = replace(job, encoding=Encoding.ARROW, metadata=self._arrow_metadata(run, fields))
+                    job = replace(job, encoding=arrow, metadata=self._arrow_metadata(run, fields))
                 stream = await self.start(job, fragment.translation.context.risks)
-            return Portal([_ARROW_FIELD] if arrow else described, EngineRows(stream, self.interrupts, arrow))
+            return Portal([_ARROW_FIELD] if arrow else described, EngineRows(stream, self.interrupts, bool(arrow)))
 
         return await self._counted(request, use)
 

@@ -34,9 +34,13 @@ class Plan:
         return any(fragment.context.gambles for fragment in self.fragments)
 
     @property
+    def reads_local(self) -> bool:
+        return any(fragment.local or fragment.copies for fragment in self.fragments)
+
+    @property
     def reads_twice(self) -> bool:
         """Whether local rows are read by two statements, which may not share a snapshot."""
-        return Trait.LOCAL in self.remainder.traits and any(each.local or each.copies for each in self.fragments)
+        return Trait.LOCAL in self.remainder.traits and self.reads_local
 
     @property
     def streams(self) -> bool:
