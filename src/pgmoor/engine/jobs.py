@@ -1,5 +1,6 @@
 """What the engine is asked to do. Plain data, sent to a worker process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
@@ -7,6 +8,8 @@ from typing import Literal
 from pgmoor.lake.masks import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
+
+_WITH = "WITH RECURSIVE "
 
 
 @dataclass(frozen=True)
@@ -93,3 +96,11 @@ class Summary:
     rows: int
     plan: Operator | None = None
     traffic: Traffic = field(default_factory=Traffic)
+
+
+def with_ctes(definitions: Sequence[str], sql: str) -> str:
+    """The query with these CTEs before its own."""
+    if not definitions:
+        return sql
+    rest = f", {sql.removeprefix(_WITH)}" if sql.startswith(_WITH) else f" {sql}"
+    return f"{_WITH}{', '.join(definitions)}{rest}"

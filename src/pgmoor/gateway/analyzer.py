@@ -30,7 +30,15 @@ _PARSING = (
     *("TimeZone", "DateStyle", "IntervalStyle", "standard_conforming_strings", "timezone_abbreviations"),
     *("transform_null_equals", "array_nulls", "lc_monetary", "role", "session_authorization"),
 )
-_RUNNING = ("statement_timeout", "extra_float_digits", "bytea_output", "transaction_isolation", "jit", "enable_tidscan")
+_RUNNING = (
+    "statement_timeout",
+    "extra_float_digits",
+    "bytea_output",
+    "transaction_isolation",
+    "jit",
+    "enable_tidscan",
+    "parallel_leader_participation",
+)
 _NAMES = (*_PARSING, *_RUNNING, *PRINT_TREES, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"

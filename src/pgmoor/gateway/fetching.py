@@ -67,6 +67,8 @@ async def _fetch(caller: Caller, run: Run, checked: Sequence[Use], inputs: list[
             failures.append(error)
 
     planning = {"jit": "off", "enable_tidscan": "on"}
+    if any(len(local.selects) > 2 for local in inputs[len(checked) :]):
+        planning["parallel_leader_participation"] = "off"  # workers would wait to hand over while it packs a chunk
     messages = [*caller.setting(planning), *caller.parse(_FETCH, fetch_sql(inputs))]
     messages += [frontend.close(frontend.PORTAL, _FETCH), Bind(_FETCH, _FETCH, (), (), (1,)).encode()]
     restore = [*caller.setting({name: run.settings[name] for name in planning})]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pgmoor.catalog.sources import Pins
 from pgmoor.commands.settings import read_settings
-from pgmoor.engine.jobs import Job, OutputColumn
+from pgmoor.engine.jobs import Job, OutputColumn, with_ctes
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import Caller
@@ -19,8 +19,6 @@ from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.plan.split import Plan
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.translate.relations import Translation
-
-_WITH = "WITH RECURSIVE "
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Fragments:
         local = translation.local
         tables = {read.name: ", ".join({scan.table.name: 0 for scan in scans(read.rel)}) for read in local}
         return Job(
-            _define(translation.ctes, translation.sql),
+            with_ctes(translation.ctes, translation.sql),
             tuple(OutputColumn(column.ty.oid) for column in translation.columns),
             zone=self.run.environment.zone,
             inputs=tuple(map(passing.input, local)) if passing else (),
@@ -113,18 +111,10 @@ class Fragments:
             displayed.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.display_sql)})")
         job = replace(job, tables=tables, copies=files, reads=tuple(remote), masks=tuple(masks), setup=tuple(setup))
         return Fragment(
-            replace(job, sql=_define(definitions, job.sql)),
+            replace(job, sql=with_ctes(definitions, job.sql)),
             translation,
             tuple(counted),
-            _define([*displayed, *translation.ctes], translation.sql),
+            with_ctes([*displayed, *translation.ctes], translation.sql),
             passing.notes(translation) if passing else (),
             passing.traffic(translation) if passing else Traffic(),
         )
-
-
-def _define(definitions: Sequence[str], sql: str) -> str:
-    """The query with these CTEs before its own."""
-    if not definitions:
-        return sql
-    rest = f", {sql.removeprefix(_WITH)}" if sql.startswith(_WITH) else f" {sql}"
-    return f"{_WITH}{', '.join(definitions)}{rest}"

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor.catalog.connections import Pool
-from pgmoor.engine.jobs import Job, LocalInput
+from pgmoor.engine.jobs import Job, LocalInput, with_ctes
 from pgmoor.errors import SqlError
 from pgmoor.hot.copies import Copies, Copy
 from pgmoor.hot.pages import Pages, Part, max_changed
@@ -29,7 +29,6 @@ from pgmoor.translate.inputs import CopyRead
 Fetch = Callable[[str, str], Awaitable[list[tuple[str | None, ...]]]]
 
 MIN_PAGES = 128  # in the largest table of a query; less is fetched about as fast
-_WITH = "WITH RECURSIVE "
 _CHECK_SECONDS = 1e-7  # for each row of a suspect page
 
 
@@ -160,9 +159,7 @@ def over_copies(job: Job, reads: Sequence[CopyRead], uses: Sequence[Use]) -> Job
         if len(use.changed) and use.changes not in inputs:
             tables[use.changes.name] = f"{read.scan.table.name} (changed pages)"
             inputs.append(use.changes)
-    rest = f", {job.sql.removeprefix(_WITH)}" if job.sql.startswith(_WITH) else f" {job.sql}"
-    sql = _WITH + ", ".join(definitions) + rest
-    return replace(job, sql=sql, tables=tables, copies=copies, inputs=tuple(inputs))
+    return replace(job, sql=with_ctes(definitions, job.sql), tables=tables, copies=copies, inputs=tuple(inputs))
 
 
 def _parts(read: CopyRead) -> dict[Hashable, Part]:

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from pgmoor import pgtypes
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.hot.stamps import Stamp
+from pgmoor.plan.local import CHUNK_PAGES
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Table
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import Transfer
 
-CHUNK_PAGES = 4096  # 32 MB of heap, which PostgreSQL can pack in memory
 _MAX_ROWS_ON_PAGE = 4096
 _PAGE = InputColumn("page", pgtypes.INT4, nullable=False)
 _PRESENT = InputColumn("present", pgtypes.BOOL)
