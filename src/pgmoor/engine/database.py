@@ -22,6 +22,7 @@ from pgmoor.values.chunks import Rows
 if TYPE_CHECKING:
     from pgmoor.engine.filesystem import RemoteFiles
 
+_DISABLED = "partial_aggregate_pushdown"  # it groups whole tables below joins that would drop most of their rows
 _LASTING = "CREATE OR REPLACE MACRO"
 _EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 
@@ -43,6 +44,7 @@ class Database:
         self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
         # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
         self._root.execute("SET GLOBAL parquet_use_page_index = false")
+        self._set("disabled_optimizers", _DISABLED)
         self._clear_functions = functions.register(self._root)
         self._attachments = Attachments(self._root)
         ((self._threads,),) = self._root.execute("SELECT current_setting('threads')").fetchall()
@@ -132,7 +134,7 @@ class Database:
         load(self._connection, job, self._unordered)
         if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
             # From empty tables' statistics the optimizer would prove the whole plan empty.
-            self._override("disabled_optimizers", "statistics_propagation", "")
+            self._override("disabled_optimizers", f"{_DISABLED},statistics_propagation", _DISABLED)
         if job.store:
             store(self._connection, job.sql, *job.store)
             return Summary(0)

@@ -29,6 +29,7 @@ from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.hot.columns import HotColumns
+from pgmoor.hot.lake import MIN_ROWS
 from pgmoor.hot.local import MIN_PAGES, Outdated
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query.blockers import Blocker
@@ -137,11 +138,18 @@ class Pushdown:
 
     async def _choose(self, run: Run, careful: bool, one_read: bool, local_copies: bool) -> tuple[Run, Plan]:
         run = run if careful else replace(run, copies={})
-        large = run.analysis and run.analysis.local_pages >= MIN_PAGES
         allowed = local_copies and run.settings["transaction_isolation"] != "serializable"  # which must see the reads
-        if allowed and large and not careful and (found := await self._over_copies(run, one_read)):
-            return found
-        return run, run.plan(careful, one_read)
+        wanted = allowed and not careful and await self._gains_from_copies(run)
+        return (wanted and await self._over_copies(run, one_read)) or (run, run.plan(careful, one_read))
+
+    async def _gains_from_copies(self, run: Run) -> bool:
+        """Small tables are fetched quickly, but only a job that reads nothing but copies can keep its plan."""
+        pages = run.analysis.local_pages if run.analysis else 0
+        if not 0 < pages < MIN_PAGES:
+            return pages > 0
+        pins = self.catalog.pins(self.caller.pid)
+        sources = [read.source for fragment in run.plan().fragments for read in fragment.lake]
+        return bool(sources) and min([(await pins.snapshot(source)).rows for source in sources]) >= MIN_ROWS
 
     async def _over_copies(self, run: Run, one_read: bool) -> tuple[Run, Plan] | None:
         """The plan that reads local tables from their copies, unless fetching is cheaper than checking those."""
