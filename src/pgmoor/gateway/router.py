@@ -7,6 +7,7 @@ Bind, which is when a query takes its snapshot.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import lru_cache
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import PLANNED, Action, Actions
@@ -23,6 +24,8 @@ from pgmoor.wire.framing import Body, Framer, Message, length_at
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
 _LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
+_REMEMBERED_SQL = 8 << 10
+_split_again = lru_cache(maxsize=128)(split)
 # PostgreSQL holds this under the name of each portal that the gateway serves, and so decides how long the portal lives.
 _STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE in a pushed-down portal; use DECLARE for such a cursor')"
 
@@ -110,7 +113,8 @@ class Router:
 
     async def _classify(self, sql: bytes) -> list[Action]:
         def classify() -> list[Action]:
-            return list(map(self.actions.classify, split(self.caller.decode(sql), self.caller.standard_strings)))
+            cut = _split_again if len(sql) <= _REMEMBERED_SQL else split
+            return list(map(self.actions.classify, cut(self.caller.decode(sql), self.caller.standard_strings)))
 
         if not self.actions.concern(sql):
             return []

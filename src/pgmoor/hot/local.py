@@ -116,7 +116,7 @@ class Uses:
                 self._lost(use, math.inf)
         if not all(sight.follows(use.copy.stamp.sight) for use, sight in pairs):
             raise Outdated
-        moved = [use.pages.table.oid for use, sight in pairs if not sight.equals(use.copy.stamp.sight)]
+        moved = [use.pages.table.oid for use, sight in pairs if not use.copy.stamp.holds_at(sight)]
         maps = await self.owner.maps(moved) if moved else {}
         for use, sight in pairs:
             use.suspects = use.copy.stamp.suspects(sight, maps.get(use.pages.table.oid, VisibilityMap()))

@@ -53,18 +53,24 @@ class Sight:
         return not self.has_written and (self.xmax, self.running) == (other.xmax, other.running)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Stamp:
     sight: Sight  # at which the copy held exactly the table's rows
     visibility: VisibilityMap  # read before that sight's snapshot was taken
     counts: NDArray[np.int64]  # of the copy's rows, by page
+    confirmed: Sight | None = None  # a later one, at which no page was suspect
+
+    def holds_at(self, sight: Sight) -> bool:
+        return any(known and sight.equals(known) for known in (self.confirmed, self.sight))
 
     def suspects(self, sight: Sight, visibility: VisibilityMap) -> NDArray[np.int64]:
         """The pages that may have changed, given a later sight and a map that was read after its snapshot."""
-        if sight.equals(self.sight):
+        if self.holds_at(sight):
             return np.zeros(0, np.int64)
-        count = max(sight.pages, len(self.counts))
-        return np.flatnonzero(~self.visibility.unchanged_until(visibility, count))
+        pages = np.flatnonzero(~self.visibility.unchanged_until(visibility, max(sight.pages, len(self.counts))))
+        if not len(pages) and not sight.has_written:
+            self.confirmed = sight
+        return pages
 
     def rows_on(self, pages: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.append(self.counts, 0)[np.minimum(pages, len(self.counts))]

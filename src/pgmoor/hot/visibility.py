@@ -43,7 +43,9 @@ class VisibilityMap:
         """For each of the table's first `count` pages, whether it was all-visible from this reading to that one."""
         flags = [np.zeros(0, np.bool_)]
         for old, new in zip(self.pages, later.pages if later.filenode == self.filenode else (), strict=False):
-            before, after = (np.frombuffer(page, np.uint8, offset=_HEADER_BYTES) for page in (old, new))
+            before, after = (
+                np.frombuffer(page, np.uint8, offset=_HEADER_BYTES)[: count // 4 + 1] for page in (old, new)
+            )
             visible = np.unpackbits(before & after, bitorder="little")[::2]  # the other bits say all-frozen
             flags.append(visible.astype(np.bool_) & (old[:8] == new[:8]))
         known = np.concatenate(flags)[:count]
