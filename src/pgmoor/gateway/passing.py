@@ -25,10 +25,11 @@ from pgmoor.lake.scanner import Scan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
 from pgmoor.plan.links import Link
-from pgmoor.plan.local import CHUNK_ROWS, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
+from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
+from pgmoor.query.nodes import Trait
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.storage.reading import Traffic
@@ -143,9 +144,10 @@ class KeyPassing:
     def _chunks(self, read: LocalRead) -> int:
         """Page ranges bound PostgreSQL's memory and let it pack in parallel, but keep it from using an index."""
         accesses, rows = self._restricted(read), self.rows(read)
-        if accesses:  # each range works out the keys anew
-            alone = accesses[0].indexed or self._strategy.reads[read.rel].indexed
-            return min(rows // CHUNK_ROWS + (1 if alone else 2), MAX_CHUNKS)
+        estimate = self._strategy.reads[read.rel]
+        if accesses or Trait.SUBQUERY in read.rel.traits:  # each range works out the keys anew
+            alone = bool(accesses) and (accesses[0].indexed or estimate.indexed)
+            return min(rows * max(estimate.width, 1) // CHUNK_BYTES + (1 if alone else 2), MAX_CHUNKS)
         return 1 if rows < FEW_ROWS and any(isinstance(node, ir.Filter) for node in read.rel.walk()) else MAX_CHUNKS
 
     async def narrow(self, translation: Translation, job: Job) -> list[Narrowing]:

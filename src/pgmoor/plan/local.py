@@ -15,7 +15,7 @@ from pgmoor.translate.inputs import LocalRead
 CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory
 _SHARED_PAGES, _SHARES = 512, 4  # a smaller table is still cut up, for parallel workers to share out
 FEW_ROWS = 50_000
-CHUNK_ROWS = 500_000
+CHUNK_BYTES = 48 << 20  # of packed rows
 MAX_CHUNKS = 1024
 _EQUALS = "OPERATOR(pg_catalog.=)"
 

@@ -13,8 +13,8 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel, Scan
 from pgmoor.query.nodes import Trait
 
-MAX_KEYS = 100_000
-MAX_PROBE_BYTES = 16 << 20
+MAX_KEYS = 500_000
+MAX_PROBE_BYTES = 48 << 20
 # A probe's rows wait in a Parquet file, which holds these exactly.
 _KEPT = {*pg.INTEGERS, *pg.FLOATS, pg.BOOL, pg.TEXT, pg.VARCHAR, pg.NUMERIC, pg.UUID, pg.DATE}
 _KEPT |= {pg.TIMESTAMP, pg.TIMESTAMPTZ}
