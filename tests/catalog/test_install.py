@@ -57,7 +57,7 @@ def test_a_foreign_schema_or_a_newer_one_is_left_alone(cluster, harness):
     url = cluster.create_database()
     harness.connect(url).sql("CREATE SCHEMA pgmoor")
     assert refusal(url).sqlstate == "42710"
-    harness.admin.sql("UPDATE pgmoor.installation SET version = 2")
+    harness.admin.sql("UPDATE pgmoor.installation SET version = 1000")
     assert refusal(harness.url).sqlstate == "55000"
 
 

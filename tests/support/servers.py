@@ -57,6 +57,7 @@ class Moor:
         self.home = folder / "home"
         self.log = folder / "serve.log"
         defaults = ["--postgres", database_url, "--home", self.home, "--port", "0", "--memory-limit", "2GB"]
+        defaults += ["--drain-seconds", "0"]
         with open(self.log, "wb") as log:
             command = [sys.executable, "-m", "pgmoor", "serve", *map(str, [*defaults, *flags])]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -3,14 +3,15 @@
 import hashlib
 from dataclasses import dataclass, field
 from importlib.resources import files
+from pathlib import Path
 
 import psycopg
 
 from pgmoor.catalog.connections import SERVICE, Connection, configure, sql_errors
 from pgmoor.errors import SqlError, SqlState
 
-VERSION = 1
 OLDEST_POSTGRES = 15
+MIGRATIONS = Path(__file__).with_name("migrations")  # folder N has the scripts that lead to version N
 _LOCK = int.from_bytes(b"pgmoor")
 
 # Roles belong to the cluster, so an installation in another database may be making them right now.
@@ -95,7 +96,17 @@ async def _install(connection: Connection) -> Installation:
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "pgmoor was installed here by another role", _PRIVILEGES)
-    if facts[0] != VERSION:
-        message = f"the schema pgmoor has version {facts[0]}, and this pgmoor knows version {VERSION}"
-        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
+    await _migrate(connection, facts[0])
     return Installation(*facts[1:])
+
+
+async def _migrate(connection: Connection, version: int) -> None:
+    """A new installation starts at version 1 too, so there is one way to each version."""
+    newest = max((int(folder.name) for folder in MIGRATIONS.glob("[0-9]*")), default=1)
+    if version > newest:
+        message = f"the schema pgmoor has version {version}, and this pgmoor knows versions up to {newest}"
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
+    for step in range(version + 1, newest + 1):
+        for script in sorted((MIGRATIONS / str(step)).glob("*.sql")):
+            await connection.execute(script.read_bytes())
+        await connection.execute("UPDATE pgmoor.installation SET version = %s", [step])

@@ -1,6 +1,7 @@
 """What queries of attached tables have cost, and which are running. Kept in memory, and bounded."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -57,6 +58,14 @@ class Totals:
     remote_bytes: int = 0
 
 
+def _figures(statements: Iterable[Totals]) -> Counter[tuple[str, str]]:
+    sums: Counter[tuple[str, str]] = Counter()
+    for totals in statements:
+        for name in ("calls", "total_time", "rows", "cached_bytes", "remote_bytes"):
+            sums[totals.level, name] += getattr(totals, name) or 0
+    return sums
+
+
 @dataclass(eq=False)
 class Call:
     """One run of a statement. Once it is counted, what it does goes straight to its totals."""
@@ -98,6 +107,7 @@ class Call:
 class Statistics:
     def __init__(self) -> None:
         self._totals: dict[tuple[int, str, str], Totals] = {}  # the most recently run comes last
+        self._forgotten: Counter[tuple[str, str]] = Counter()
         self._live: set[Call] = set()
         self._forwarded: dict[int, Call] = {}  # by pid. Only the scan endpoint sees how these go on.
 
@@ -111,7 +121,7 @@ class Statistics:
         call.totals.calls += 1
         call.totals.blockers = list(map(_describe, call.blockers))
         if len(self._totals) > MAX_STATEMENTS:
-            del self._totals[next(iter(self._totals))]
+            self._forgotten += _figures([self._totals.pop(next(iter(self._totals)))])
 
     def end(self, call: Call) -> None:
         if call in self._live:
@@ -147,10 +157,15 @@ class Statistics:
     def statements(self) -> list[dict[str, object]]:
         return [asdict(totals) for totals in self._totals.values()]
 
+    def overall(self) -> Counter[tuple[str, str]]:
+        """Since the server started, by level and field of Totals."""
+        return self._forgotten + _figures(self._totals.values())
+
     def live(self) -> list[Call]:
         return [call for call in self._live if call.level]
 
     def reset(self) -> int:
         """Gives the number of rows removed."""
+        self._forgotten = self.overall()
         removed, self._totals = len(self._totals), {}
         return removed

@@ -9,15 +9,14 @@ from pgmoor.cli.messages import say
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.server.home import LINGER_SECONDS, Home, default_home
 from pgmoor.server.lease import Lease
-from pgmoor.server.settings import Settings
+from pgmoor.server.settings import load
 
 
 def serve(arguments: Namespace) -> None:
     """Run the gateway and the scan endpoint."""
     from pgmoor.server import serve
 
-    flags = ("host", "port", "postgres", "scan_host", "scan_port", "memory_limit", "cache_size")
-    serve.serve(Settings(_home(arguments), **{name: getattr(arguments, name) for name in flags}))
+    serve.serve(load(_home(arguments), vars(arguments), arguments.config))
 
 
 def sql(arguments: Namespace) -> None:

@@ -1,30 +1,31 @@
 """Subcommands and their flags."""
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
 from pgmoor.cli import actions
-from pgmoor.server.settings import DEFAULT_PORT, LOOPBACK, Settings
+from pgmoor.server.settings import FILE_NAME, OPTIONS, Option, flag
 
-_UNITS: Final = {"m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_CONFIG: Final = f"a TOML file of these settings (default: $PGMOOR_CONFIG, else {FILE_NAME} in the home folder)"
 _HOME: Final = "the folder for data and caches (default: $PGMOOR_HOME, else pgmoor in your data folder)"
 
 
-def port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a port from 0 to 65535')
-    return int(text)
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    def checked(option: Option) -> Callable[[str], object]:
+        def parse(text: str) -> object:
+            try:
+                return option.parse(text)
+            except ValueError as error:
+                raise argparse.ArgumentTypeError(error) from None
 
+        return parse
 
-def size(text: str) -> int:
-    """Bytes, with units that count in 1024s as PostgreSQL's do."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])i?b?", text.lower())
-    if not match or not float(match[1]):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a size such as 512MB or 4GB')
-    return int(float(match[1]) * _UNITS[match[2]])
+    parser.add_argument("--config", type=Path, metavar="FILE", help=_CONFIG)
+    for name, option in OPTIONS.items():
+        action = "append" if option.many else "store"
+        parser.add_argument(flag(name), type=checked(option), action=action, metavar=option.metavar, help=option.help)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -40,20 +41,7 @@ def parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         return sub
 
-    add = command(actions.serve, "pgmoor serve --postgres postgresql://admin@localhost/shop").add_argument
-    add("--postgres", metavar="URL", help="the database to front (default: a private one in the home folder)")
-    add("--host", default=LOOPBACK, help="the gateway's address (default: %(default)s)")
-    add("--port", type=port, default=DEFAULT_PORT, metavar="N", help="its port, 0 for any (default: %(default)s)")
-    add("--scan-host", default=LOOPBACK, metavar="HOST", help="where PostgreSQL calls back (default: %(default)s)")
-    add("--scan-port", type=port, default=0, metavar="N", help="the port for that (default: any)")
-    add("--memory-limit", type=size, metavar="SIZE", help="memory for all queries together, such as 4GB")
-    add(
-        "--cache-size",
-        type=size,
-        default=Settings.cache_size,
-        metavar="SIZE",
-        help="disk for remote data and hot columns (default: 10GB)",
-    )
+    _add_settings(command(actions.serve, "pgmoor serve --postgres postgresql://admin@localhost/shop"))
 
     sql = command(actions.sql, 'pgmoor sql --format csv "SELECT 1 AS one"')
     source = sql.add_mutually_exclusive_group()

@@ -152,6 +152,14 @@ class Engine:
     def idle_seconds(self) -> float:
         return 0 if self._attempts else time.monotonic() - self._last_end
 
+    @property
+    def load(self) -> tuple[int, int]:
+        """How many jobs are running, and how many waiting."""
+        return len(self._budget.running), len(self._budget.waiting)
+
+    def resident(self) -> int:
+        return sum(worker.resident() for worker in (*self._busy.values(), *self._spare.idle))
+
     def memory(self, backend_pid: int) -> int:
         """The resident bytes of the workers that are running this backend's jobs."""
         return sum(worker.resident() for claim, worker in self._busy.items() if claim.session == backend_pid)

@@ -53,6 +53,10 @@ class Backend(asyncio.Protocol):
         self._missing = 0
         self._lost = self._congested = False
 
+    @property
+    def is_idle(self) -> bool:
+        return self.status == b"I" and not self._awaited and not self.unsynced and not self.started
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 

@@ -66,6 +66,16 @@ class Session(asyncio.Protocol):
             self.backend.transport.close()
             self._on_event("idle")
 
+    @property
+    def is_idle(self) -> bool:
+        """Logged in, outside any transaction, and with no request under way."""
+        return bool(self.backend and self.backend.is_idle and not self.task and not self.framer.buffer)
+
+    def dismiss(self) -> None:
+        """A session that is in mid-reply gets no error, which would pass for part of that."""
+        message, hint = "terminating connection due to administrator command", "pgmoor is stopping. Connect again."
+        self._close(SqlError(SqlState.ADMIN_SHUTDOWN, message, hint) if self.is_idle else None)
+
     def pause_writing(self) -> None:
         self._writable.clear()
         self._throttle(True)

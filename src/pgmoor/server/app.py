@@ -1,8 +1,9 @@
 """Puts the parts together: catalog, engine, scan endpoint and gateway."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 from pgmoor.catalog.catalog import Catalog
@@ -17,15 +18,34 @@ from pgmoor.server.settings import Settings
 from pgmoor.storage import cache
 from pgmoor.translate.rules import features
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
+_DRAIN_POLL_SECONDS = 0.02
+
+
+@dataclass
 class Gateway:
+    server: asyncio.Server
     port: int
     sessions: set[Session]
+    metrics_port: int | None = None
+    draining: bool = False
 
     @property
     def connections(self) -> int:
         return len(self.sessions)
+
+    async def drain(self, seconds: float) -> None:
+        """Take no new clients, and end each session once it is outside a transaction."""
+        self.draining = True
+        self.server.close()
+        log.info("draining %d connections", self.connections, extra={"event": "draining", "count": self.connections})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.sessions:
+                    for session in [session for session in self.sessions if session.is_idle]:
+                        session.dismiss()
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
 
 @contextmanager
@@ -66,9 +86,18 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         await catalog.publish_features(list(features()))
         with _listening(settings.host, settings.port, "--port"):
             await server.start_serving()
+        gateway = Gateway(server, server.sockets[0].getsockname()[1], shared.sessions)
+        if settings.metrics_port is not None:
+            from pgmoor.server.monitoring import Monitor
+
+            monitor, host = Monitor(shared, lambda: gateway.draining), settings.metrics_host
+            with _listening(host, settings.metrics_port, "--metrics-port"):
+                gateway.metrics_port = stack.enter_context(monitor.serving(host, settings.metrics_port))
+            log.info("metrics and health on port %d", gateway.metrics_port)
         try:
-            yield Gateway(server.sockets[0].getsockname()[1], shared.sessions)
+            yield gateway
         finally:
             server.close()
             for session in list(shared.sessions):
+                session.dismiss()
                 session.transport.abort()

@@ -17,7 +17,7 @@ from pgmoor.errors import SqlError
 from pgmoor.server.home import Home, try_lock
 from pgmoor.server.lease import CLIENTS_LOCK
 from pgmoor.server.serve import HomeInUse, Listening, serve
-from pgmoor.server.settings import Settings
+from pgmoor.server.settings import load
 
 _POLL_SECONDS: Final = 0.025
 _GRACE_SECONDS: Final = 1.0  # for the connections of clients that have just left to close
@@ -59,7 +59,7 @@ def main(folder: str) -> None:
 
     with home.open(CLIENTS_LOCK) as clients, report, suppress(HomeInUse, KeyboardInterrupt):
         try:
-            serve(Settings(home.path, port=0), until)
+            serve(load(home.path, {"port": 0}), until)
         except SqlError as error:
             if report.closed or isinstance(error, HomeInUse):
                 raise

@@ -15,6 +15,7 @@ import uvloop
 from psycopg.conninfo import conninfo_to_dict
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.server import logs
 from pgmoor.server.home import Home, Published
 from pgmoor.server.postgres import Postgres, free_port, private_postgres
 from pgmoor.server.settings import LOOPBACK, Settings
@@ -40,8 +41,7 @@ class HomeInUse(SqlError):
 def serve(settings: Settings, until: Until | None = None) -> None:
     """Serve until a signal comes. An on-demand server gives `until`, and also stops when that returns."""
     os.umask(0o077)  # caches and spill files hold users' rows
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("pgmoor").setLevel(logging.INFO)
+    logs.configure(settings.log_format, settings.log_level)
     # A signal that was ignored on purpose, as by nohup, stays ignored.
     signals = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     for number in signals:
@@ -62,7 +62,7 @@ def serve(settings: Settings, until: Until | None = None) -> None:
         if until and (last_port := home.last_port()):
             settings = replace(settings, port=free_port(last_port))  # saved URLs keep working
         uvloop.run(_run(settings, url, postgres, home if owned else None, until, signals))
-    log.info("stopped")
+    log.info("stopped", extra={"event": "stopped"})
 
 
 async def _run(
@@ -77,14 +77,21 @@ async def _run(
     from pgmoor.server.app import running  # slow to import, so a mistake above is reported first
 
     async with running(settings, url) as gateway:
-        stop = asyncio.Event()
+        received: asyncio.Queue[signal.Signals] = asyncio.Queue()
         for number in signals:
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
+
+        async def told_to_stop() -> None:
+            if await received.get() == signal.SIGTERM:
+                await _first(gateway.drain(settings.drain_seconds), received.get())
+
         local = _address(_LOCAL_ADDRESS.get(settings.host, settings.host), gateway.port)
         server = Published(f"postgresql://{login}{local}/{database}", os.getpid(), on_demand=until is not None)
         with home.publish(server, gateway.port) if home else nullcontext():
-            log.info("ready on %s with home %s", _address(settings.host, gateway.port), settings.home)
-            await _first(stop.wait(), *([until(gateway)] if until else []), *([_watch(postgres)] if postgres else []))
+            facts = {"event": "ready", "port": gateway.port, "metrics_port": gateway.metrics_port}
+            log.info("ready on %s with home %s", _address(settings.host, gateway.port), settings.home, extra=facts)
+            waits = [*([until(gateway)] if until else []), *([_watch(postgres)] if postgres else [])]
+            await _first(told_to_stop(), *waits)
 
 
 async def _first(*waits: Awaitable[object]) -> None:
