@@ -105,7 +105,7 @@ def test_a_large_sort_spills_under_query_mem(db, moor, create, tmp_path):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(db.execute, sql)
         while not running.done():
-            spilled = spilled or any(moor.home.glob("tmp/spill-*/*"))
+            spilled = spilled or any(moor.home.glob("tmp/*/spill-*/*"))
             time.sleep(0.005)
     assert running.result().fetchone() == (count, count * (count - 1))
     levels = db.execute("SELECT level FROM pgmoor.stat_statements WHERE query LIKE '%OVER (ORDER BY k)%'").fetchall()

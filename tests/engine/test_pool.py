@@ -179,7 +179,7 @@ def test_a_lost_worker_fails_only_its_job(run, tmp_path, fate):
             task.cancel()
             assert (await (await engine.run(ONE)).read()).count == 1
         assert not workers(engine)
-        assert not list(tmp_path.iterdir())
+        assert not list(tmp_path.glob("*/*"))
 
     run(scenario())
 
@@ -239,4 +239,4 @@ asyncio.run(main())
             if worker.status() == psutil.STATUS_ZOMBIE:
                 raise psutil.NoSuchProcess(worker.pid)
             time.sleep(0.02)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("*/*"))

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from pgmoor.engine.errors import disk_full
+from pgmoor.storage.cache import RESERVED_DISK_BYTES
 from pgmoor.values.chunks import Rows
 
 MEMORY_BYTES = 4 << 20
-RESERVED_DISK_BYTES = 256 << 20  # PostgreSQL may share the disk, and stops if it cannot write its log
 
 
 class Backlog:

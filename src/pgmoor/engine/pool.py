@@ -4,10 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from pgmoor.engine import scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import WORKER_BYTES, Budget, Claim, default_memory_limit
 from pgmoor.engine.channel import End
@@ -108,7 +110,7 @@ class Engine:
         self.memory_limit = memory_limit or default_memory_limit()
         self.tallies: dict[int, Traffic] = {}  # by backend pid, while EXPLAIN ANALYZE counts its table scans
         self._budget = Budget(self.memory_limit, os.cpu_count() or 1, max_workers)
-        self._spare = Workers(temp_dir, self.memory_limit, self._started)
+        self._scratch = ExitStack()
         self._attempts: dict[Claim, _Attempt] = {}
         self._busy: dict[Claim, WorkerProcess] = {}
         self._last_end = 0.0
@@ -116,7 +118,8 @@ class Engine:
         self._closed: SqlError | None = None
 
     async def __aenter__(self) -> Self:
-        self.temp_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.temp_dir = scratch.claim(self.temp_dir, self._scratch)
+        self._spare = Workers(self.temp_dir, self.memory_limit, self._started)
         self._spare.spawn()
         return self
 
@@ -127,7 +130,8 @@ class Engine:
             attempt.stream._abort(self._closed)
         for worker in self._busy.values():
             worker.kill(self._closed)
-        await self._spare.close(self._closed)
+        with self._scratch:
+            await self._spare.close(self._closed)
 
     async def run(self, job: Job, hold_back: bool = False, backend_pid: int = 0) -> Stream:
         """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""

@@ -19,7 +19,7 @@ from pgmoor.storage import cache
 from pgmoor.storage.environment import whole_environment
 from pgmoor.values.chunks import Rows
 
-GRACE_SECONDS = 1.0  # from an interrupt to a kill
+GRACE_SECONDS = 0.75  # from an interrupt to a kill
 WATCH_SECONDS = 0.05
 _OVERHEAD_BYTES = 384 << 20  # Python, the libraries and rows in transit, none of which DuckDB counts
 _BUFFER_BYTES = 1 << 20

@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 SUPERUSER: Final = "postgres"
 _CTYPE: Final = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
 _MB: Final = 1 << 20
-_PID_LINE, _STATUS_LINE = 0, 7  # of postmaster.pid
+_STATUS_LINE: Final = 7  # of postmaster.pid
+_STOP_SECONDS: Final = 30  # for a server that was left behind to write its checkpoint
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,14 @@ class Postgres:
 def private_postgres(folder: Path, options: Mapping[str, str] | None = None) -> Iterator[Postgres]:
     """Run the cluster in `folder`, making it first if need be. `options` are server settings for this run."""
     cluster = _Cluster(folder.absolute())
+    cluster.end_survivors()
     if not cluster.data.exists():
         cluster.initialize()
-    cluster.clear_stale_lock()
     password = cluster.password.read_text()
     port = free_port()
     settings = {"listen_addresses": LOOPBACK, "port": str(port), "unix_socket_directories": "", **(options or {})}
     with cluster.started(settings) as process:
-        url = f"postgresql://{SUPERUSER}:{password}@{LOOPBACK}:{port}/postgres"
+        url = f"postgresql://{SUPERUSER}:{password}@{LOOPBACK}:{settings['port']}/postgres"
         yield Postgres(url, cluster.binaries, process, cluster.log)
 
 
@@ -96,16 +97,31 @@ class _Cluster:
             file.writelines(f"{name} = {value}\n" for name, value in _defaults().items())
         draft.rename(self.data)
 
-    def clear_stale_lock(self) -> None:
-        """PostgreSQL takes any process with the recorded id, even a zombie, for a server that is still running."""
-        pid = self._lock_line(_PID_LINE)
-        with suppress(psutil.Error, ValueError, OSError):
-            previous = psutil.Process(int(pid))
-            if previous.name() == "postgres" and self.data.samefile(previous.cwd()):
-                previous.send_signal(signal.SIGINT)
-                while previous.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.02)
+    def end_survivors(self) -> None:
+        """Of a killed run: initdb, a server that is stopping, or backends that have not noticed their server's death.
+
+        PostgreSQL would refuse to start beside them, and takes any process with the recorded id for a running server.
+        """
+        deadline = time.monotonic() + _STOP_SECONDS
+        while survivors := self._processes():
+            pid = self._lock_line(0)
+            server = [each for each in survivors if str(each.pid) == pid and time.monotonic() < deadline]
+            for process in server or survivors:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(signal.SIGINT if server else signal.SIGKILL)
+            time.sleep(0.05)
         (self.data / "postmaster.pid").unlink(missing_ok=True)
+
+    def _processes(self) -> list[psutil.Process]:
+        found, folder = [], self.folder.resolve()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if (name := process.name()) in ("postgres", "initdb"):
+                    place = Path(process.cwd())
+                    drafting = place.parent == folder and place.name.startswith("draft-")
+                    if drafting or place == (folder if name == "initdb" else self.data.resolve()):
+                        found.append(process)
+        return found
 
     @contextmanager
     def started(self, settings: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 DEFAULT_BYTES = 10 << 30
+RESERVED_DISK_BYTES = 256 << 20  # PostgreSQL may share the disk, and stops if it cannot write its log
 _BLOCK = 4096
 _KEPT = 0.8  # of the limit, after an eviction
 _TOUCH_NS = 30 * 10**9  # how exact the time of last use is
@@ -101,12 +102,14 @@ def read(piece: Piece, start: int, end: int) -> bytes | None:
 
 
 def write(key: str, start: int, data: bytes) -> None:
-    """Does nothing if the range is too large for the cache, or the disk is full."""
+    """Does nothing if the range is too large for the cache, or the disk is nearly full."""
     charge = _charge(len(data))
     if not data or charge > _max_bytes * _KEPT:
         return
     folder, name = f"{_folder}/objects/{key}", _name(start, data)
     with suppress(OSError), _ledger() as ledger:
+        if shutil.disk_usage(_folder).free < RESERVED_DISK_BYTES + charge:
+            return
         recorded = os.pread(ledger, 9, 0)
         used = int.from_bytes(recorded) if len(recorded) == 8 else _max_bytes
         if used + charge > _max_bytes:

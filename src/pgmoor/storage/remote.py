@@ -48,7 +48,8 @@ class RemoteStore(Store):
             with self._request(path) as (client, key):
                 response = client.get(key)
                 self._check_size(path, response.meta["size"], limit)
-                return bytes(response.bytes())
+                size = response.meta["size"]
+                return self._check_whole(path, bytes(response.bytes()), size)
         except FileNotFoundError:
             return None
 
@@ -107,7 +108,15 @@ class RemoteStore(Store):
             raise self.missing(object.path) from None
         except failures.Replaced:
             raise self.missing(object.path, "has been replaced or truncated") from None
+        self._check_whole(object.path, data, end - start)
         cache.write(self.object_key(object), start, data)
+        return data
+
+    def _check_whole(self, path: str, data: bytes, size: int) -> bytes:
+        """A response that ends by closing its connection, or whose length a proxy has changed, can be cut unnoticed."""
+        if len(data) != size:
+            message = f'could not read "{self.url(path)}": the service sent {len(data)} bytes instead of {size}'
+            raise SqlError(SqlState.IO_ERROR, message, "Run the statement again.")
         return data
 
     def engine_path(self, path: str, size: int, identity: str) -> str:
