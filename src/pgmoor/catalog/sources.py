@@ -1,10 +1,10 @@
 """What attached tables point at, and the snapshots that each transaction has pinned."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from weakref import WeakValueDictionary
+from typing import TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pgmoor.catalog import declared, secrets, storages
 from pgmoor.catalog.connections import Pool
@@ -14,6 +14,9 @@ from pgmoor.lake.formats import open_table
 from pgmoor.lake.plain import is_plain
 from pgmoor.lake.snapshot import Column, Snapshot, Table
 from pgmoor.storage.locations import Location
+from pgmoor.storage.waiting import Lanes
+
+T = TypeVar("T")
 
 # One statement, so one snapshot: if it sees the attaching transaction as over, it sees any link that it committed.
 _COLLECT = """
@@ -66,6 +69,7 @@ class Sources:
         self._service = service
         self._known: dict[int, tuple[Source, Table]] = {}
         self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
+        self._lanes: WeakKeyDictionary[Table, Lanes] = WeakKeyDictionary()
 
     def table(self, format: str, location: Location) -> Table:
         """Sources with one location and the same credentials share what has been read."""
@@ -111,7 +115,14 @@ class Sources:
 
     async def read(self, source_id: int) -> Snapshot:
         source, table = await self.get(source_id)
-        return await asyncio.to_thread(table.snapshot, source.version)
+        return await self._ask(table, table.snapshot, source.version)
+
+    async def outlives(self, source_id: int, snapshot: Snapshot) -> bool:
+        _, table = await self.get(source_id)
+        return await self._ask(table, table.outlives, snapshot)
+
+    async def _ask(self, table: Table, method: Callable[..., T], argument: object) -> T:
+        return await (self._lanes.get(table) or self._lanes.setdefault(table, Lanes())).run(method, argument)
 
     async def collect(self, live: frozenset[int]) -> None:
         """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
@@ -124,12 +135,14 @@ class Pins:
 
     def __init__(self, sources: Sources, read: Callable[[int], Awaitable[Snapshot]], backend_pid: int) -> None:
         self.backend_pid = backend_pid
+        self.used = False  # the transaction has begun to read the lake
         self._sources = sources
         self._read = read
         self._snapshots: dict[int, Snapshot] = {}
         self._checked: dict[int, float] = {}  # when each was read or found readable, until a scan relies on that
 
     async def snapshot(self, source_id: int) -> Snapshot:
+        self.used = True
         pinned = self._snapshots  # a load that ends after clear() must not pin for the next transaction
         if source_id not in pinned:
             pinned.setdefault(source_id, await self._read(source_id))
@@ -139,8 +152,7 @@ class Pins:
     async def readable_snapshot(self, source_id: int) -> Snapshot:
         """For the start of a statement. Once a pinned file is overwritten its statistics lie, so pin anew."""
         if old := self._snapshots.get(source_id):
-            _, table = await self._sources.get(source_id)
-            if not await asyncio.to_thread(table.outlives, old):
+            if not await self._sources.outlives(source_id, old):
                 self._snapshots.pop(source_id, None)
             self._checked[source_id] = time.monotonic()
         return await self.snapshot(source_id)

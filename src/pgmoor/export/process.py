@@ -18,6 +18,7 @@ from pgmoor.storage.environment import whole_environment
 
 COMMIT: Final = "commit"
 _GRACE_SECONDS: Final = 3  # to remove its files, before it is killed
+_PATIENCE_SECONDS: Final = 0.7  # of that, what its statement waits
 
 
 class Writer:
@@ -74,9 +75,11 @@ async def running_writer() -> AsyncIterator[Writer]:
     finally:
         assert process.stdin
         process.stdin.close()
-        try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS, _kill, process)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _PATIENCE_SECONDS)
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        process.kill()

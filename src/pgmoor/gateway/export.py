@@ -3,7 +3,7 @@
 import tempfile
 from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from pgmoor import pgtypes as pg
@@ -78,10 +78,11 @@ class Exporter:
                 async with interrupts.watching():
                     await writer.ask(Job(location, layout, columns, caller.codec, spool))
                 with closing(await self._open(fields, layout)) as source:
-                    while rows := await source.read():
-                        count += rows.count
-                        async with interrupts.watching():
-                            await writer.send(rows)
+                    async with source.watching() if isinstance(source, EngineRows) else nullcontext():
+                        while rows := await source.read():
+                            count += rows.count
+                            async with interrupts.watching():
+                                await writer.send(rows)
                 async with interrupts.watching():
                     await writer.ask(None)
                 await writer.ask(COMMIT)  # too late to cancel: the client must learn how it ended

@@ -1,10 +1,15 @@
-"""Cancel requests and statement_timeout, for the time that a statement spends outside PostgreSQL."""
+"""Cancel requests, statement_timeout and pg_cancel_backend, for the time that a statement spends outside PostgreSQL."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway.parking import Parking, Stay, detach
+from pgmoor.storage import waiting
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import CANCEL_REQUEST
 
 
 class Interrupts:
@@ -14,10 +19,18 @@ class Interrupts:
         self._cancelled = False
         self._waiting: asyncio.Timeout | None = None
         self.timeout: float | None = None
+        self.parking: Parking | None = None
+        self.shown = ""  # for pg_stat_activity: a query that PostgreSQL has seen already, so it holds no secret
 
     def begin(self) -> None:
-        """A new message of the client's. A cancel request that came before it was for something else."""
-        self._began, self._cancelled = self._loop.time(), False
+        """A new message of the client's, whose task starts next. An earlier cancel request was for something else."""
+        self._cancelled = False
+        self.next_statement()
+        waiting.watcher.set(self.watching)
+
+    def next_statement(self) -> None:
+        """statement_timeout is for each statement of a script."""
+        self._began, self.timeout, self.shown = self._loop.time(), None, ""
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -27,14 +40,37 @@ class Interrupts:
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Not around an exchange with PostgreSQL, which gets the same request and must be heard out."""
+        if self._waiting:
+            yield
+            return
         deadline = self._began + self.timeout if self.timeout else None
+        if self._cancelled or (deadline and deadline < self._loop.time()):
+            raise self._error()
+        stay = Stay(self.parking, self.shown, self.cancel) if self.parking else None
+        limit = asyncio.timeout_at(deadline)
         try:
-            if self._cancelled or (deadline and deadline < self._loop.time()):
-                raise TimeoutError
-            async with asyncio.timeout_at(deadline) as self._waiting:
+            async with limit as self._waiting:
                 yield
         except TimeoutError:
-            cause = "user request" if self._cancelled else "statement timeout"
-            raise SqlError(SqlState.QUERY_CANCELED, f"canceling statement due to {cause}") from None
+            if not limit.expired():
+                raise
+            raise self._error() from None
         finally:
             self._waiting = None
+            if stay:
+                await stay.end()
+
+    def _error(self) -> SqlError:
+        cause = "user request" if self._cancelled else "statement timeout"
+        return SqlError(SqlState.QUERY_CANCELED, f"canceling statement due to {cause}")
+
+
+def abandon(key: bytes, connect: Callable[[asyncio.Protocol], Awaitable[asyncio.BaseTransport]]) -> None:
+    """Cancel the statement of a client that has gone. PostgreSQL would notice only once it had rows to send."""
+
+    async def request() -> None:
+        with suppress(SqlError):
+            transport = cast(asyncio.Transport, await connect(asyncio.Protocol()))  # PostgreSQL closes it
+            transport.write(Message(b"", CANCEL_REQUEST + key).encode())
+
+    detach(request())

@@ -7,8 +7,8 @@ left to PostgreSQL, which gives the right rows or its own error.
 import json
 import logging
 from array import array
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -26,6 +26,7 @@ from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.counting import CountedRows
 from pgmoor.gateway.fragments import Fragment, Fragments
 from pgmoor.gateway.interrupts import Interrupts
+from pgmoor.gateway.parking import Parking
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.hot.columns import HotColumns
@@ -66,9 +67,21 @@ class EngineRows:
         self.stream = stream
         self.interrupts = interrupts
         self.as_bytea = as_bytea
+        self._timeout = interrupts.timeout  # for each later Execute too
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Around many reads, it also covers a quick stream, none of whose waits is long."""
+        self.interrupts.timeout = self._timeout
+        try:
+            async with self.interrupts.watching():
+                yield
+        except BaseException:
+            self.close()
+            raise
 
     async def read(self) -> Rows | None:
-        async with self.interrupts.watching():
+        async with self.watching():
             rows = await self.stream.read()
         if not rows or not self.as_bytea:
             return rows
@@ -77,6 +90,15 @@ class EngineRows:
 
     def close(self) -> None:
         self.stream.close()
+
+
+@dataclass(kw_only=True)
+class _EnginePortal(Portal):
+    rows: EngineRows
+
+    async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
+        async with self.rows.watching():
+            await super().execute(max_rows, write)
 
 
 class Pushdown:
@@ -88,6 +110,7 @@ class Pushdown:
         self.catalog = catalog
         self.engine = engine
         self.interrupts = interrupts
+        interrupts.parking = Parking(caller, catalog.service)
         self.analyzer = Analyzer(caller, catalog.server_oid)
         self.repeatable = False  # the last query's transaction keeps one snapshot throughout
         self._call: Call | None = None  # the query that is being opened, for the statistics
@@ -103,7 +126,7 @@ class Pushdown:
             try:
                 async with self.caller.attempt():
                     run = await self.analyzer.start(request)
-                    self.interrupts.timeout = run.timeout
+                    self.interrupts.timeout, self.interrupts.shown = run.timeout, request.sql
                     self.repeatable = not run.settings["transaction_isolation"].startswith("read")
                     run, plan = await self._choose(run, careful, one_read, local_copies)
                     if self._call:
@@ -171,8 +194,10 @@ class Pushdown:
         return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run, self.start)
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
-        async with self.interrupts.watching():
-            stream = await self.engine.run(job, hold_back, self.caller.pid)
+        with ExitStack() as on_failure:
+            async with self.interrupts.watching():
+                stream = on_failure.enter_context(closing(await self.engine.run(job, hold_back, self.caller.pid)))
+            on_failure.pop_all()
         if self._call:
             self._call.streams.append(stream)
         return stream
@@ -194,7 +219,8 @@ class Pushdown:
                 if arrow:
                     job = replace(job, encoding=arrow, metadata=self._arrow_metadata(run, fields))
                 stream = await self.start(job, fragment.translation.context.risks)
-            return Portal([_ARROW_FIELD] if arrow else described, EngineRows(stream, self.interrupts, bool(arrow)))
+            rows = EngineRows(stream, self.interrupts, bool(arrow))
+            return _EnginePortal([_ARROW_FIELD] if arrow else described, rows, rows=rows)
 
         return await self._counted(request, use)
 
