@@ -10,7 +10,7 @@ from importlib import import_module
 
 from benchmarks import cache, page, report, suites
 from benchmarks.bench import Bench, Options
-from benchmarks.page import SUITES, Section
+from benchmarks.page import SUITES, USUAL, Section
 
 log = logging.getLogger(__name__)
 
@@ -35,26 +35,30 @@ def measure(bench: Bench, name: str) -> Section:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument(
+        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but soak)"
+    )
     parser.add_argument("--publish", action="store_true", help="write these suites' figures to docs/performance.md")
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="runs of each measurement (default: 3)")
     parser.add_argument("--queries", type=numbers, default=[], metavar="3,5", help="only these queries")
     parser.add_argument("--timeout", type=int, default=30, metavar="SECONDS", help="for a statement (default: 30)")
+    parser.add_argument("--soak", type=int, default=600, metavar="SECONDS", help="the length of soak (default: 600)")
     given = parser.parse_args()
     if unknown := [name for name in given.suites if name not in SUITES]:
         parser.error(f"no suite named {unknown[0]}: choose from {', '.join(SUITES)}")
-    if min(given.scale, given.runs, given.timeout) <= 0:
-        parser.error("--scale, --runs and --timeout must be positive")
+    if min(given.scale, given.runs, given.timeout, given.soak) <= 0:
+        parser.error("--scale, --runs, --timeout and --soak must be positive")
     if given.publish and (given.queries or given.scale != 1):
         parser.error("the goals are set for every query at scale 1: use --publish without --queries or --scale")
 
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the servers stop
-    with cache.exclusive(), Bench(Options(given.scale, given.runs, given.queries, given.timeout)) as bench:
+    options = Options(given.scale, given.runs, given.queries, given.timeout, given.soak)
+    with cache.exclusive(), Bench(options) as bench:
         print(report.setting(bench), end="\n\n", flush=True)
         goals = []
-        for name in given.suites or SUITES:
+        for name in given.suites or USUAL:
             faults = len(bench.faults)
             section = measure(bench, name)
             if len(bench.faults) > faults:
