@@ -70,14 +70,17 @@ class Catalog:
                 listener.cancel()
                 await asyncio.wait([upkeep, listener])
 
-    async def point_at(self, host: str, port: int) -> None:
+    async def point_at(self, host: str, port: int, tls: bool = False) -> None:
         """Tell PostgreSQL where the scan endpoint listens."""
-        if not await self.service.fetch(
-            "SELECT 1 FROM pg_foreign_server WHERE oid = %s AND srvoptions @> %s::text[]",
-            self.server_oid,
-            [f"host={host}", f"port={port}"],
-        ):
-            await self.service.fetch(f"ALTER SERVER pgmoor OPTIONS (SET host {pg_literal(host)}, SET port '{port:d}')")
+        [(held,)] = await self.service.fetch("SELECT srvoptions FROM pg_foreign_server WHERE oid = %s", self.server_oid)
+        old = dict(option.split("=", 1) for option in held)
+        changes = [
+            f"{'SET' if name in old else 'ADD'} {name} {pg_literal(value)}"
+            for name, value in connections.callback_options(host, port, tls).items()
+            if old.get(name) != value
+        ]
+        if changes:
+            await self.service.fetch(f"ALTER SERVER pgmoor OPTIONS ({', '.join(changes)})")
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:
         """For evaluating the immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""

@@ -12,6 +12,7 @@ from pgmoor.errors import SqlError, SqlState
 
 Connection = psycopg.AsyncConnection[TupleRow]
 
+APPLICATION = "pgmoor service"
 # A role's or a database's defaults must not change what pgmoor's statements mean.
 SERVICE = {
     "search_path": "pg_catalog, pg_temp",
@@ -60,8 +61,19 @@ def conninfo(url: str) -> str:
             "the PostgreSQL URL is malformed",
             "Write postgresql://user:password@host:port/database, with special characters percent-encoded.",
         ) from None
-    defaults = {"connect_timeout": "10", "application_name": "pgmoor service"}
+    defaults = {"connect_timeout": "10", "application_name": APPLICATION}
     return make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
+
+
+def callback_options(host: str, port: int, tls: bool) -> dict[str, str]:
+    """Those of a foreign server by which postgres_fdw reaches a scan endpoint."""
+    mode = "require" if tls else "disable"
+    return {"host": host, "port": str(port), "sslmode": mode, "channel_binding": mode}
+
+
+async def rows(connection: Connection, query: str, *parameters: object) -> list[TupleRow]:
+    cursor = await connection.execute(query, parameters or None)
+    return await cursor.fetchall() if cursor.description else []
 
 
 async def configure(connection: Connection, settings: Mapping[str, str]) -> None:
@@ -122,5 +134,4 @@ class Pool:
     async def fetch(self, query: str, *parameters: object) -> list[TupleRow]:
         with sql_errors():
             async with self.connection() as connection:
-                cursor = await connection.execute(query, parameters or None)
-                return await cursor.fetchall() if cursor.description else []
+                return await rows(connection, query, *parameters)

@@ -1,34 +1,39 @@
 """Puts pgmoor's roles and schema into a database: all of it or none, and only once."""
 
 import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
 import psycopg
 
-from pgmoor.catalog.connections import SERVICE, Connection, configure, sql_errors
+from pgmoor.catalog.connections import APPLICATION, SERVICE, Connection, configure, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 
 OLDEST_POSTGRES = 15
 MIGRATIONS = Path(__file__).with_name("migrations")  # folder N has the scripts that lead to version N
+ROLES = ("pgmoor_owner", "pgmoor_admin", "pgmoor_attacher", "pgmoor_writer", "pgmoor_nobody")
 _LOCK = int.from_bytes(b"pgmoor")
 
 # Roles belong to the cluster, so an installation in another database may be making them right now.
-_ROLES = """
+_ROLES = f"""
 DO $$
 DECLARE
     role name;
 BEGIN
-    FOREACH role IN ARRAY ARRAY['pgmoor_owner', 'pgmoor_admin', 'pgmoor_attacher', 'pgmoor_writer', 'pgmoor_nobody']
-    LOOP
+    FOREACH role IN ARRAY ARRAY{list(ROLES)} LOOP
         IF to_regrole(role) IS NULL THEN
             BEGIN
                 EXECUTE format('CREATE ROLE %I NOLOGIN', role);
             EXCEPTION WHEN duplicate_object OR unique_violation THEN
             END;
         END IF;
-        IF NOT pg_has_role(role, 'USAGE') THEN
+        -- From 16, whoever makes a role may grant it, but need not have its rights or be able to become it.
+        IF NOT pg_has_role(role, 'USAGE') OR NOT pg_has_role(
+            role, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END)
+        THEN
             EXECUTE format('GRANT %I TO CURRENT_USER', role);
         END IF;
     END LOOP;
@@ -43,7 +48,7 @@ WHERE m.srvname = 'pgmoor' AND m.umuser = 0
 """
 _PRIVILEGES = (
     "Connect as a superuser, or as a role with CREATEROLE, CREATE on the database and USAGE on the foreign-data"
-    " wrapper postgres_fdw. Once installed, keep using that role."
+    " wrapper postgres_fdw. Once installed, keep using that role. `pgmoor doctor` says what is missing."
 )
 
 
@@ -62,17 +67,38 @@ class Installation:
         return hashlib.sha256(self.outer_key + inner).hexdigest()
 
 
-async def install(conninfo: str) -> Installation:
+@asynccontextmanager
+async def administering(conninfo: str) -> AsyncIterator[Connection]:
     with sql_errors():
         async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as connection:
             check_version(connection.info.server_version)
             await configure(connection, SERVICE)
-            try:
-                async with connection.transaction():
-                    return await _install(connection)
-            except psycopg.errors.InsufficientPrivilege as error:
-                message = f"could not install pgmoor: {error.diag.message_primary}"
-                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, _PRIVILEGES) from error
+            yield connection
+
+
+async def install(conninfo: str) -> Installation:
+    async with administering(conninfo) as connection:
+        return await install_on(connection)
+
+
+async def install_on(connection: Connection) -> Installation:
+    try:
+        async with connection.transaction():
+            return await _install(connection)
+    except psycopg.errors.InsufficientPrivilege as error:
+        message = f"could not install pgmoor: {error.diag.message_primary}"
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, _PRIVILEGES) from error
+
+
+async def is_installed(connection: Connection) -> bool:
+    """Only a privileged role can make the server, whereas anyone's schema might be called pgmoor."""
+    return bool(await rows(connection, "SELECT 1 FROM pg_foreign_server WHERE srvname = 'pgmoor'"))
+
+
+async def is_running(connection: Connection) -> bool:
+    """Whether a server has its own connections to this database open."""
+    query = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s AND pid <> %s"
+    return bool(await rows(connection, query, APPLICATION, connection.info.backend_pid))
 
 
 def check_version(server_version: int) -> None:
@@ -84,8 +110,7 @@ def check_version(server_version: int) -> None:
 async def _install(connection: Connection) -> Installation:
     await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
     await connection.execute(_ROLES)
-    # Only a privileged role can make the server, whereas anyone's schema might be called pgmoor.
-    if not await (await connection.execute("SELECT 1 FROM pg_foreign_server WHERE srvname = 'pgmoor'")).fetchone():
+    if not await is_installed(connection):
         try:
             await connection.execute("CREATE SCHEMA pgmoor")
         except psycopg.errors.DuplicateSchema as error:

@@ -71,6 +71,20 @@ def stop(arguments: Namespace) -> None:
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Stop it where it was started.")
 
 
+def doctor(arguments: Namespace) -> None:
+    """Check privileges, postgres_fdw and the path back to the scan endpoint, changing nothing."""
+    from pgmoor.cli import doctor
+
+    doctor.run(load(_home(arguments), vars(arguments), arguments.config))
+
+
+def uninstall(arguments: Namespace) -> None:
+    """Remove from a database what pgmoor made there."""
+    from pgmoor.cli import uninstall
+
+    uninstall.run(load(_home(arguments), vars(arguments), arguments.config), arguments.cascade)
+
+
 def demo(arguments: Namespace) -> None:
     """Attach a small Parquet file, join it with a local table and show the plans."""
     from pgmoor.cli import demo

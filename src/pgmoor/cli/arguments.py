@@ -1,7 +1,7 @@
 """Subcommands and their flags."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Final
 
@@ -12,7 +12,7 @@ _CONFIG: Final = f"a TOML file of these settings (default: $PGMOOR_CONFIG, else 
 _HOME: Final = "the folder for data and caches (default: $PGMOOR_HOME, else pgmoor in your data folder)"
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = OPTIONS) -> None:
     def checked(option: Option) -> Callable[[str], object]:
         def parse(text: str) -> object:
             try:
@@ -23,7 +23,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         return parse
 
     parser.add_argument("--config", type=Path, metavar="FILE", help=_CONFIG)
-    for name, option in OPTIONS.items():
+    for name in only:
+        option = OPTIONS[name]
         action = "append" if option.many else "store"
         parser.add_argument(flag(name), type=checked(option), action=action, metavar=option.metavar, help=option.help)
 
@@ -50,6 +51,11 @@ def parser() -> argparse.ArgumentParser:
     for client in sql, command(actions.shell, "pgmoor shell --home ./lake"):
         client.add_argument("--url", help="connect to this server, not to the home folder's")
         client.add_argument("--format", choices=("table", "csv", "json"), default="table", help="how to print rows")
+
+    _add_settings(command(actions.doctor, "pgmoor doctor --postgres postgresql://admin@db.internal/shop"))
+    uninstall = command(actions.uninstall, "pgmoor uninstall --postgres postgresql://admin@db.internal/shop")
+    _add_settings(uninstall, only=("postgres",))
+    uninstall.add_argument("--cascade", action="store_true", help="also drop what depends on attached tables")
 
     command(actions.url, 'psql "$(pgmoor url)"')
     command(actions.stop, "pgmoor stop --home ./lake")

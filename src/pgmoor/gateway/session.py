@@ -1,6 +1,7 @@
 """One client's connection."""
 
 import asyncio
+import hmac
 import logging
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
@@ -12,12 +13,16 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Actions
 from pgmoor.gateway.backend import Backend
 from pgmoor.gateway.caller import Caller
+from pgmoor.gateway.entrance import Entrance
 from pgmoor.gateway.interrupts import Interrupts
-from pgmoor.gateway.login import Upstream, authenticate
+from pgmoor.gateway.login import Login
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.router import Router
 from pgmoor.gateway.triggers import Triggers
+from pgmoor.gateway.upstream import Upstream
 from pgmoor.hot.columns import HotColumns
+from pgmoor.network import tls
+from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend
 from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message
@@ -26,6 +31,7 @@ log = logging.getLogger(__name__)
 
 LOGIN_SECONDS = 60
 _LOGIN_BYTES = 65_535
+_READ_AHEAD_OF_LOGIN = 2 * _LOGIN_BYTES
 _READ_AHEAD = 1 << 20
 
 
@@ -38,6 +44,7 @@ class Shared:
     hot: HotColumns
     upstream: Upstream
     triggers: Triggers
+    entrance: Entrance
     sessions: set["Session"] = field(default_factory=set)
 
 
@@ -46,7 +53,8 @@ class Session(asyncio.Protocol):
         self.shared = shared
         self.framer = Framer(_LOGIN_BYTES)
         self.interrupts = Interrupts()
-        self.backend: Backend | None = None
+        self.backend: Backend | None = None  # only once the client has logged in
+        self._certificate: bytes | None = None  # that the client was shown
         self.router: Router | None = None  # none for another database, whose traffic is only relayed
         self.task: asyncio.Task[None] | None = None  # while the gateway is busy with a message
         self._arrived = asyncio.Event()
@@ -56,10 +64,12 @@ class Session(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.shared.sessions.add(self)
+        self.shared.entrance.arrive(self, self._turn_away)
         self._begin(self._log_in())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.shared.sessions.discard(self)
+        self.shared.entrance.leave(self)
         if self.task:
             self.task.cancel()
         if self.backend:
@@ -92,6 +102,9 @@ class Session(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self.router and not self.task and not self.framer.buffer and self.router.pass_on(data):
             return
+        if not self.backend and len(self.framer.buffer) + len(data) > _READ_AHEAD_OF_LOGIN:
+            hint = "Wait for the login to end."
+            return self._turn_away(SqlError(SqlState.PROTOCOL_VIOLATION, "too much was sent before the login", hint))
         self.framer.feed(data)
         self._arrived.set()
         self._pump()
@@ -115,7 +128,8 @@ class Session(asyncio.Protocol):
             self._close(error)
         if backend and relayed:
             backend.write(b"".join(relayed))
-        if self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.copying):
+        is_ahead = self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.copying)
+        if is_ahead and not self.transport.is_closing():
             self.transport.pause_reading()
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:
@@ -140,6 +154,11 @@ class Session(asyncio.Protocol):
             self._send(replies.report(error, "FATAL"))
         self.transport.close()
 
+    def _turn_away(self, error: SqlError | None = None) -> None:
+        """Ends a login. In mid-handshake the transport would not report its end."""
+        self._close(error)
+        self.connection_lost(None)
+
     def _send(self, data: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
@@ -157,28 +176,69 @@ class Session(asyncio.Protocol):
     async def _log_in(self) -> None:
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
-                while (startup := await self._receive(True)).body in (frontend.SSL_REQUEST, frontend.GSS_REQUEST):
-                    self._send(b"N")
+                startup = await self._negotiate()
                 await (self._cancel if startup.body.startswith(frontend.CANCEL_REQUEST) else self._connect)(startup)
-        except TimeoutError:
-            self._close()
+        except OSError as error:  # it was too slow, or its handshake failed
+            log.debug("a client did not log in: %r", error)
+            self._turn_away()
+
+    async def _negotiate(self) -> Message:
+        """Gives the start-up packet or cancel request, after starting TLS if the client wants it."""
+        identity, unread = self.shared.entrance.identity, self.framer.buffer
+        requests = {frontend.SSL_REQUEST, frontend.GSS_REQUEST}
+        await self._arrived.wait()
+        if identity and unread.startswith(tls.HANDSHAKE):  # sslnegotiation=direct
+            await self._start_tls(identity)
+            if self.transport.get_extra_info("ssl_object").selected_alpn_protocol() != tls.ALPN:
+                message = f'a direct TLS connection must ask for the ALPN protocol "{tls.ALPN}"'
+                raise SqlError(SqlState.PROTOCOL_VIOLATION, message, "Connect with a PostgreSQL client.")
+        while (packet := await self._receive(True)).body in (frontend.SSL_REQUEST, frontend.GSS_REQUEST):
+            if packet.body not in requests or self._certificate:
+                hint = "Connect with a PostgreSQL client."
+                raise SqlError(SqlState.PROTOCOL_VIOLATION, "encryption was already negotiated", hint)
+            requests.remove(packet.body)
+            if identity and packet.body == frontend.SSL_REQUEST:
+                tls.refuse_plaintext(self.framer.buffer)
+                self._send(b"S")
+                await self._start_tls(identity)
+            else:
+                self._send(b"N")
+        return packet
+
+    async def _start_tls(self, identity: tls.Identity) -> None:
+        identity.renew()
+        self._certificate, begun = identity.certificate, bytes(self.framer.buffer)
+        self.framer.buffer.clear()
+        self.transport = await tls.accept(self.transport, identity.context, begun)
 
     async def _cancel(self, request: Message) -> None:
         for session in self.shared.sessions:
-            if session.backend and session.backend.key and session.backend.key == request.body[4:]:
+            if session.backend and hmac.compare_digest(session.backend.key, request.body[4:]):
                 session.interrupts.cancel()
+                break
+        else:
+            return self._close()
         backend = Backend(self.transport, lambda event: None)  # closes this client once PostgreSQL has acted
         await self.shared.upstream.connect(backend)
         backend.write(request.encode())
 
     async def _connect(self, startup: Message) -> None:
         shared, backend = self.shared, Backend(self.transport, self._on_event)
-        await shared.upstream.connect(backend)
-        self.backend = backend
-        if not await authenticate(backend, startup, self._receive):
-            return self._close()
-        self.framer.limit = MAX_MESSAGE_BYTES
         parameters = frontend.startup_parameters(startup.body)
+        if not (peer := self.transport.get_extra_info("peername")):
+            raise ConnectionResetError
+        await shared.entrance.check(address(peer[0]), self._certificate is not None, parameters)
+        await shared.upstream.connect(backend)
+        try:
+            if not await Login(backend, self._receive, self._certificate).run(
+                startup, lambda: shared.entrance.admit(self)
+            ):
+                return self._close()
+            self.backend = backend
+        finally:
+            if not self.backend:
+                backend.transport.close()
+        self.framer.limit = MAX_MESSAGE_BYTES
         if (
             parameters.get("database") or parameters.get("user")
         ) == shared.catalog.database and "replication" not in parameters:

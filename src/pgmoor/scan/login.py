@@ -1,26 +1,26 @@
-"""The server's side of SCRAM-SHA-256 (RFC 5802), without channel binding.
+"""Who gets into the scan endpoint: PostgreSQL's address, on TLS beyond loopback, with the password by SCRAM.
 
-Not scramp's: it rejects the empty user name that libpq sends.
+PostgreSQL has no certificate to check ours against. Channel binding does that: only who knows the password can sign it.
 """
 
-import hashlib
+import asyncio
 import hmac
 import re
 import secrets
 from base64 import b64encode
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.network import scram
+from pgmoor.network.tls import Identity, binding_hash
 from pgmoor.scan.peer import Peer
-from pgmoor.wire import backend
+from pgmoor.scan.route import Callers
+from pgmoor.wire import backend, frontend
 from pgmoor.wire.framing import Body
 
-_MECHANISM = b"SCRAM-SHA-256"
+LOGIN_SECONDS = 30
+MAX_STRANGERS = 1000
 _ITERATIONS = 1  # stretching adds nothing to a random password, and every backend would pay for it
-_CLIENT_FIRST = re.compile(rb"([ny],,)(n=[^,]*,r=([!-+\--~]+))")
-
-
-def _sign(key: bytes, text: bytes) -> bytes:
-    return hmac.digest(key, text, "sha256")
+_CLIENT_FIRST = re.compile(rb"([ny],,|%s)(n=[^,]*,r=([!-+\--~]+))" % scram.BOUND_HEADER)
 
 
 def _refusal() -> SqlError:
@@ -28,29 +28,60 @@ def _refusal() -> SqlError:
     return SqlError(SqlState.INVALID_PASSWORD, "password authentication failed for pgmoor's scan endpoint", hint)
 
 
-class Verifier:
-    def __init__(self, password: str) -> None:
+class Door:
+    def __init__(self, password: str, callers: Callers | None = None, tls: bool = False) -> None:
         self._salt = secrets.token_bytes(16)
-        salted = hashlib.pbkdf2_hmac("sha256", password.encode(), self._salt, _ITERATIONS)
-        self._client_key = _sign(salted, b"Client Key")
-        self._server_key = _sign(salted, b"Server Key")
+        self._keys = scram.Keys(password.encode(), self._salt, _ITERATIONS)
+        self._callers = callers
+        self._identity = Identity.throwaway() if tls else None
+        self._binding = binding_hash(self._identity.certificate) if self._identity else b""
+        self._strangers = 0
 
-    async def authenticate(self, peer: Peer) -> None:
-        await peer.send(backend.authentication(backend.SASL, _MECHANISM + b"\0\0"))
+    async def greet(self, peer: Peer) -> bytes:
+        """A cancel request, or the start-up packet of a peer that has logged in."""
+        if self._strangers >= MAX_STRANGERS:
+            message = "too many connections are logging in to pgmoor's scan endpoint"
+            raise SqlError(SqlState.TOO_MANY_CONNECTIONS, message, "Run the statement again.")
+        self._strangers += 1
+        try:
+            async with asyncio.timeout(LOGIN_SECONDS):
+                return await self._greet(peer)
+        finally:
+            self._strangers -= 1
+
+    async def _greet(self, peer: Peer) -> bytes:
+        if self._callers and not await self._callers.include(peer.address):
+            message = f"pgmoor's scan endpoint serves only its PostgreSQL, and not {peer.address}"
+            raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, "Add it with --scan-allow.")
+        requests, on_tls = {frontend.SSL_REQUEST, frontend.GSS_REQUEST}, False
+        while (packet := await peer.startup()) in requests:
+            requests.remove(packet)
+            if packet == frontend.SSL_REQUEST and self._identity:
+                await peer.start_tls(self._identity.context)
+                on_tls = True
+            else:
+                await peer.send(b"N")
+        if packet.startswith(frontend.CANCEL_REQUEST):  # before 17, PostgreSQL sends it in the clear
+            return packet
+        if self._identity and not on_tls:
+            hint = "Restart pgmoor, which sets sslmode on the server pgmoor."
+            raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, "pgmoor's scan endpoint requires TLS", hint)
+        await self._authenticate(peer)
+        return packet
+
+    async def _authenticate(self, peer: Peer) -> None:
+        mechanism = scram.BOUND if self._binding else scram.PLAIN
+        await peer.send(backend.authentication(backend.SASL, mechanism + b"\0\0"))
         body = Body((await peer.message()).body)
-        if body.string() != _MECHANISM or not (first := _CLIENT_FIRST.fullmatch(body.take(body.number(4)))):
+        if body.string() != mechanism or not (first := _CLIENT_FIRST.fullmatch(body.take(body.number(4)))):
             raise _refusal()
-        nonce = first[3] + b64encode(secrets.token_bytes(18))
-        challenge = b"r=%s,s=%s,i=%d" % (nonce, b64encode(self._salt), _ITERATIONS)
+        challenge = b"r=%s,s=%s,i=%d" % (first[3] + scram.nonce(), b64encode(self._salt), _ITERATIONS)
         await peer.send(backend.authentication(backend.SASL_CONTINUE, challenge))
-
         # Knowing the password, the server can work out the one right answer.
-        final = b"c=%s,r=%s" % (b64encode(first[1]), nonce)
-        transcript = b",".join([first[2], challenge, final])
-        signature = _sign(hashlib.sha256(self._client_key).digest(), transcript)
-        proof = bytes(a ^ b for a, b in zip(self._client_key, signature, strict=True))
-        if not hmac.compare_digest((await peer.message()).body, final + b",p=" + b64encode(proof)):
+        final, verdict = self._keys.last_words(first[2], challenge, first[1] + self._binding)
+        if not hmac.compare_digest((await peer.message()).body, final):
             raise _refusal()
-        verdict = backend.authentication(backend.SASL_FINAL, b"v=" + b64encode(_sign(self._server_key, transcript)))
-        await peer.send(verdict + backend.authentication(backend.AUTHENTICATED))
+        await peer.send(
+            backend.authentication(backend.SASL_FINAL, verdict) + backend.authentication(backend.AUTHENTICATED)
+        )
         peer.trust()

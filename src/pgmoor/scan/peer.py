@@ -1,8 +1,11 @@
 """The socket of one connection to the scan endpoint."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 
+from pgmoor.network.addresses import Address, address
+from pgmoor.network.tls import refuse_plaintext
 from pgmoor.wire.framing import MAX_MESSAGE_BYTES, MAX_STARTUP_BYTES, Framer, Message
 
 _READ_BYTES = 1 << 16
@@ -13,6 +16,18 @@ class Peer:
         self._reader = reader
         self._writer = writer
         self._framer = Framer(MAX_STARTUP_BYTES)
+
+    @property
+    def address(self) -> Address:
+        if not (name := self._writer.get_extra_info("peername")):
+            raise ConnectionResetError
+        return address(name[0])
+
+    async def start_tls(self, context: ssl.SSLContext) -> None:
+        """Answers an SSLRequest."""
+        refuse_plaintext(self._framer.buffer)
+        self._writer.write(b"S")
+        await self._writer.start_tls(context)
 
     def trust(self) -> None:
         """Only a peer that has logged in may send large messages."""

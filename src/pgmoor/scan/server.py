@@ -12,7 +12,7 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
-from pgmoor.scan.login import Verifier
+from pgmoor.scan.login import Door
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.statements import Statements
 from pgmoor.sql.statements import split
@@ -21,7 +21,6 @@ from pgmoor.wire.framing import Body, Message
 
 log = logging.getLogger(__name__)
 
-LOGIN_SECONDS = 30
 _PARAMETERS = {
     "server_version": "15.0 (pgmoor)",
     "server_encoding": "UTF8",
@@ -33,10 +32,10 @@ _BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
 
 
 class ScanEndpoint:
-    def __init__(self, catalog: Catalog, engine: Engine) -> None:
+    def __init__(self, catalog: Catalog, engine: Engine, door: Door | None = None) -> None:
         self._catalog = catalog
         self._engine = engine
-        self._verifier = Verifier(catalog.scan_password)
+        self._door = door or Door(catalog.scan_password)
         self._server: asyncio.Server | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._sessions: dict[bytes, _Session] = {}  # by cancel key
@@ -47,7 +46,7 @@ class ScanEndpoint:
             self._server = await asyncio.start_server(self._accept, host, port)
         except OSError as error:
             message = f"the scan endpoint could not listen on {host}:{port}: {error.strerror}"
-            raise SqlError(SqlState.SYSTEM_ERROR, message, "Choose another address or port.") from error
+            raise SqlError(SqlState.SYSTEM_ERROR, message, "Choose another --scan-host or --scan-port.") from error
         return int(self._server.sockets[0].getsockname()[1])
 
     async def close(self) -> None:
@@ -66,22 +65,17 @@ class ScanEndpoint:
     async def _serve(self, peer: Peer) -> None:
         with suppress(OSError, EOFError):  # the peer left, or was too slow to log in
             try:
-                async with asyncio.timeout(LOGIN_SECONDS):
-                    parameters = await self._greet(peer)
-                if parameters is not None:
+                if (parameters := await self._greet(peer)) is not None:
                     await self._converse(peer, parameters)
             except SqlError as error:
                 await peer.send(backend.report(error, "FATAL"))
 
     async def _greet(self, peer: Peer) -> dict[str, str] | None:
         """The start-up parameters of a peer that knows the password. None for a cancel request."""
-        while (packet := await peer.startup()) in (frontend.SSL_REQUEST, frontend.GSS_REQUEST):
-            await peer.send(b"N")
-        if packet.startswith(frontend.CANCEL_REQUEST):
+        if (packet := await self._door.greet(peer)).startswith(frontend.CANCEL_REQUEST):
             if session := self._sessions.get(packet[4:]):
                 session.cancel()
             return None
-        await self._verifier.authenticate(peer)
         parameters = frontend.startup_parameters(packet)
         if (encoding := parameters.get("client_encoding", "UTF8")) not in ("UTF8", "SQL_ASCII"):
             message = f"attached tables cannot be read in a database whose encoding is {encoding}"

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.login import Upstream
 from pgmoor.gateway.session import Session, Shared
 from pgmoor.gateway.triggers import Triggers
+from pgmoor.gateway.upstream import Upstream
 from pgmoor.hot.columns import HotColumns
+from pgmoor.scan.login import Door
+from pgmoor.scan.route import Callers, Link, Route
 from pgmoor.scan.server import ScanEndpoint
+from pgmoor.server import access
 from pgmoor.server.settings import Settings
 from pgmoor.storage import cache
 from pgmoor.translate.rules import features
@@ -67,22 +70,26 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         # The port comes first: if it is taken, the database has not been touched.
         with _listening(settings.host, settings.port, "--port"):
             server = await loop.create_server(
-                lambda: Session(shared), settings.host, settings.port, start_serving=False
+                lambda: Session(shared), settings.host, settings.port, backlog=1024, start_serving=False
             )
         stack.callback(server.close)
+        identity = access.identity(settings)
         cache.configure(settings.home / "cache", settings.cache_size)
         await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
         hot = HotColumns(engine, catalog.service)
         await stack.enter_async_context(hot.copies.running())
+        entrance = await access.entrance(settings, identity, catalog.service)
         async with catalog.service.connection() as connection:
-            shared = Shared(catalog, engine, hot, Upstream.of(connection), Triggers(catalog))
-        endpoint = ScanEndpoint(catalog, engine)
-        with _listening(settings.scan_host, settings.scan_port, "--scan-port"):
-            scan_port = await endpoint.start(settings.scan_host, settings.scan_port)
+            shared = Shared(catalog, engine, hot, Upstream.of(connection, postgres_url), Triggers(catalog), entrance)
+            link = await Link.of(connection)
+        route = Route.choose(link, settings.scan_host, settings.scan_address)
+        callers = Callers(route, link, settings.scan_allow, catalog.service)
+        endpoint = ScanEndpoint(catalog, engine, Door(catalog.scan_password, callers, route.needs_tls))
+        scan_port = await endpoint.start(route.host, settings.scan_port)
         stack.push_async_callback(endpoint.close)
-        await catalog.point_at(settings.scan_host, scan_port)
+        await catalog.point_at(route.address, scan_port, route.needs_tls)
         await catalog.publish_features(list(features()))
         with _listening(settings.host, settings.port, "--port"):
             await server.start_serving()
