@@ -100,8 +100,16 @@ def alter(table: str, old: Shape, new: Shape) -> list[str]:
             if column != replace(before, source=column.source):  # a view forbids even a change to the same type
                 typed[name] = column
                 steps.append(f"ALTER COLUMN {identifier(name)} TYPE {pgtypes.type_sql(column.oid, column.typmod)}")
-            steps.append(f"ALTER COLUMN {identifier(name)} OPTIONS (SET column_name {pg_literal(column.option())})")
+            steps.append(_set_option(name, column.option()))
     return [f"ALTER FOREIGN TABLE {table} {step}" for step in steps] + _collate(table, typed)
+
+
+def set_option(table: str, column: str, option: str) -> str:
+    return f"ALTER FOREIGN TABLE {table} {_set_option(column, option)}"
+
+
+def _set_option(column: str, option: str) -> str:
+    return f"ALTER COLUMN {identifier(column)} OPTIONS (SET column_name {pg_literal(option)})"
 
 
 def _definition(name: str, column: ColumnRef) -> str:

@@ -35,6 +35,13 @@ SELECT schema, name FROM pgmoor.links
 WHERE retired AND NOT EXISTS (
     SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = relation AND deptype = 'n')
 """
+# A column's option ends with its collation's OID, which a restore may change.
+_RENUMBERED = """
+SELECT schema, name, attname, regexp_replace(option_value, '[0-9]+$', attcollation::text)
+FROM pgmoor.links JOIN pg_attribute ON attrelid = relation, pg_options_to_table(attfdwoptions)
+WHERE source = coalesce(%s, source) AND NOT attisdropped AND option_name = 'column_name'
+  AND substring(option_value, ':([0-9]+)$') NOT IN ('0', '100', attcollation::text)
+"""
 # Whoever queues behind our DDL waits as long as we do.
 IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
 
@@ -48,6 +55,8 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         if link is None:
             return False
         relation, schema, name, in_use = link
+        if not in_use:
+            await _renumber_collations(connection, source)
         options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
         old = {column: ref for column, option in options if (ref := ColumnRef.parse(option))}
         # A column that cannot be read for now has no type to go by.
@@ -64,6 +73,11 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         if steps := links.comment(table, await _comments(connection, table), outline.comments):
             await connection.execute("; ".join(steps))
         return True
+
+
+async def _renumber_collations(connection: Connection, source: int | None) -> None:
+    for schema, name, column, option in await (await connection.execute(_RENUMBERED, [source])).fetchall():
+        await connection.execute(f"{IMPATIENT}; {links.set_option(identifier(schema, name), column, option)}")
 
 
 async def _alter(connection: Connection, steps: list[str]) -> bool:
@@ -105,7 +119,9 @@ async def _replace(
 
 
 async def drop_unused(connection: Connection) -> None:
-    """Drop the retired tables whose last view has gone."""
+    """Drop the retired tables whose last view has gone, and mend those tables that follow no source."""
+    with suppress(psycopg.errors.LockNotAvailable):
+        await _renumber_collations(connection, None)
     for schema, name in await (await connection.execute(_UNUSED)).fetchall():
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
             await connection.execute(f"{IMPATIENT}; DROP FOREIGN TABLE IF EXISTS {identifier(schema, name)}")
