@@ -1,8 +1,9 @@
 """Results that the gateway serves itself."""
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from pgmoor.values.chunks import NO_ROWS, Rows
 from pgmoor.wire import backend as replies
@@ -30,21 +31,31 @@ class FixedRows:
 
 @dataclass
 class Portal:
+    movable: ClassVar[bool] = True  # `advance` gives the same rows as `execute`
     fields: Sequence[Field] | None  # None if the statement returns no rows
     source: RowSource
     tag: str = "SELECT {}"
+    position: int = 0  # rows so far
+    at_end: bool = False
     _rest: Rows = NO_ROWS
 
     def description(self) -> bytes:
         return replies.NO_DATA if self.fields is None else replies.row_description(self.fields)
 
     async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
-        sent = 0
-        while not max_rows or sent < max_rows:
+        sent = await self.advance(max_rows if max_rows > 0 else sys.maxsize, write)
+        await write(replies.command_complete(self.tag.format(sent)) if self.at_end else replies.PORTAL_SUSPENDED)
+
+    async def advance(self, most: int, write: Callable[[bytes], Awaitable[None]] | None) -> int:
+        """Gives the number of rows that it wrote or, without `write`, passed over."""
+        start = self.position
+        while not self.at_end and (wanted := most - (self.position - start)):
             rows = self._rest if self._rest.count else await self.source.read()
             if rows is None:
-                return await write(replies.command_complete(self.tag.format(sent)))
-            rows, self._rest = rows.split(max_rows - sent) if max_rows and rows.count else (rows, NO_ROWS)
-            sent += rows.count
-            await write(rows.data)
-        await write(replies.PORTAL_SUSPENDED)
+                self.at_end = True
+                break
+            rows, self._rest = rows.split(wanted)
+            self.position += rows.count
+            if write:
+                await write(rows.data)
+        return self.position - start

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import lru_cache
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway import moving
 from pgmoor.gateway.actions import PLANNED, Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
 from pgmoor.gateway.portals import Portal
@@ -27,7 +28,7 @@ _LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
 _REMEMBERED_SQL = 8 << 10
 _split_again = lru_cache(maxsize=128)(split)
 # PostgreSQL holds this under the name of each portal that the gateway serves, and so decides how long the portal lives.
-_STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE in a pushed-down portal; use DECLARE for such a cursor')"
+_STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE this way in a pushed-down portal; use DECLARE instead')"
 
 
 class Router:
@@ -137,6 +138,8 @@ class Router:
     async def _query(self, body: bytes) -> bool:
         self._close(b"")
         sql = self.caller.decode(body[:-1])
+        if self.portals and await self._move(sql):
+            return True
         if (edits := await self.actions.shortcuts.recall(sql)) is not None:
             await self.caller.step_aside()
             query = Message(b"Q", self.caller.encode(apply(sql, edits)) + b"\0")
@@ -146,6 +149,19 @@ class Router:
         if all(action.is_plain for action in actions):
             return False
         return await Script(self.actions, self.write, self.report).run(actions)
+
+    async def _move(self, sql: str) -> bool:
+        """Answers a lone FETCH or MOVE on one of the gateway's portals."""
+        statements = _split_again(sql, self.caller.standard_strings) if len(sql) <= _REMEMBERED_SQL else ()
+        if len(statements) != 1 or self.backend.status == b"E" or not (move := moving.parse(statements[0])):
+            return False
+        portal = self.portals.get(name := self.caller.encode(move.portal))
+        if portal is None or not move.suits(portal):
+            return False
+        await self._require_alive(name)
+        await move.run(portal, self.write)
+        self.backend.relay(Message(b"S", b""))
+        return True
 
     async def _parse(self, body: bytes) -> bool:
         parse = Parse.decode(body)
