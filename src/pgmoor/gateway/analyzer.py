@@ -20,10 +20,12 @@ from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.translate.values import Environment
 from pgmoor.values import zones
+from pgmoor.values.encodings import SINGLE_BYTE, UNCONVERTED
 from pgmoor.wire.backend import read_report
 from pgmoor.wire.frontend import Bind
 
 _MAX_GUARDS = 64
+_MAX_PLANS = 16
 _LONG_SQL = 16 << 10  # analysing more than this on the event loop would hold up other clients
 # PostgreSQL renews a tree when the catalog or the search_path changes, but not when one of these does.
 _PARSING = (
@@ -48,7 +50,6 @@ _EXECUTE_SQL = (
 )
 _SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 _WIDENING = ("numeric", "int8", "float8")  # the casts that PostgreSQL puts around plain numbers
-_UNICODE = ("UTF8", "SQL_ASCII")
 _zones = {"UTC": zones.UTC, "Etc/UTC": zones.UTC, "GMT": zones.UTC}
 
 
@@ -62,6 +63,21 @@ class Request:
     reused: bool = False  # prepared earlier, under a name
 
 
+class Reprints:
+    """Plans whose rows PostgreSQL prints, and so converts to the client's encoding. Estimates go by their identity."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Plan, Plan]] = {}
+
+    def of(self, plan: Plan) -> Plan:
+        if id(plan) not in self._known:
+            if len(self._known) >= _MAX_PLANS:
+                self._known.clear()
+            fragments = tuple(replace(fragment, printable=False) for fragment in plan.fragments)
+            self._known[id(plan)] = plan, replace(plan, fragments=fragments)
+        return self._known[id(plan)][1]
+
+
 @dataclass(frozen=True)
 class Run:
     """What one run of a query starts from."""
@@ -72,6 +88,7 @@ class Run:
     blocker: Blocker | None = None
     copies: dict[str, Copy] | None = None  # of the lake that are in use, by name; None forbids any
     local: Uses | None = None
+    reprints: Reprints | None = None  # if the client's encoding is not UTF8
 
     def plan(self, careful: bool = False, one_read: bool = False, copied: bool = False) -> Plan:
         if self.blocker or not self.analysis:
@@ -79,7 +96,8 @@ class Run:
         chosen = read_settings(self.settings)
         cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
         environment = replace(self.environment, careful=careful, copied=copied)
-        return self.analysis.plan(environment, cap, chosen.implicit_casts, one_read)
+        plan = self.analysis.plan(environment, cap, chosen.implicit_casts, one_read)
+        return self.reprints.of(plan) if self.reprints else plan
 
     @property
     def timeout(self) -> float | None:
@@ -98,6 +116,7 @@ class _Guard:
     name: bytes
     analysis: Analysis | None = None
     blocker: Blocker | None = None
+    reprints: Reprints = field(default_factory=Reprints)
 
 
 class Analyzer:
@@ -116,17 +135,21 @@ class Analyzer:
         (row,) = await caller.fetch(_SETTINGS_SQL, keep=True)
         settings = {name: value or "" for name, value in zip((*_NAMES, ROLE), row, strict=True)}
         read_settings(settings)
+        server, converts = caller.backend.parameters["server_encoding"], caller.encoding not in UNCONVERTED
+        if converts and not caller.can_retreat:  # even the tree may have a character that the client lacks
+            return Run(None, settings, blocker=Blocker("Setting", f"the encoding {caller.encoding} in a pipeline"))
         try:
             guard = await self._guard(request, settings)
         except BaseException:
             self.forget()
             raise
-        run = Run(guard.analysis, settings, blocker=guard.blocker)
-        encodings = [caller.backend.parameters[name] for name in ("server_encoding", "client_encoding")]
+        run = Run(guard.analysis, settings, blocker=guard.blocker, reprints=guard.reprints if converts else None)
         if not guard.analysis or not guard.analysis.attached:
             return run
-        if not set(encodings) <= set(_UNICODE):
-            return replace(run, blocker=Blocker("Setting", f"the encodings {' and '.join(encodings)}", "Use UTF8."))
+        convertible = server == "UTF8" and caller.encoding in SINGLE_BYTE and settings["array_nulls"] == "on"
+        if server not in UNCONVERTED or (converts and not convertible):
+            blocker = Blocker("Setting", f"the encodings {server} and {caller.encoding}", "Use UTF8.")
+            return replace(run, blocker=blocker)
         if request.reused and _is_momentary(request.sql):
             return replace(run, blocker=Blocker("SQL syntax", "a literal such as 'now' in a prepared statement"))
         if settings["pgmoor.pushdown"].lower() == "scan":
@@ -143,14 +166,12 @@ class Analyzer:
             raise Retreat("a function may not be executed")
         zone = await self._zone(settings["TimeZone"]) if guard.analysis.zoned else zones.UTC
         values = tuple(row[0] for row in rows)
-        return replace(
-            run, environment=Environment(values, zone, encodings[0] == "UTF8", "ISO" in settings["DateStyle"])
-        )
+        return replace(run, environment=Environment(values, zone, server == "UTF8", "ISO" in settings["DateStyle"]))
 
     async def _guard(self, request: Request, settings: dict[str, str]) -> _Guard:
         """Run the query's guard, which takes its locks and checks its privileges. A new tree means the old is stale."""
         caller = self.caller
-        key = (request.sql, request.types, *(settings[name] for name in _PARSING))
+        key = (request.sql, request.types, caller.encoding, *(settings[name] for name in _PARSING))
         known = self._guards.pop(key, None)
         guard = self._guards[key] = known or _Guard(b"pgmoor guard %d" % next(self._numbers))
         if len(self._guards) > _MAX_GUARDS:
@@ -170,7 +191,7 @@ class Analyzer:
             return guard
         if tree:
             ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid), keep=True)
-            analyse = partial(Analysis, tree, Objects(objects or ""), caller.encode(sql))
+            analyse = partial(Analysis, tree, Objects(objects or ""), sql.encode(errors="surrogateescape"))
             guard.analysis = await asyncio.to_thread(analyse) if len(sql) > _LONG_SQL else analyse()
             guard.blocker = None
         return guard

@@ -12,6 +12,7 @@ from functools import lru_cache
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.backend import Backend
 from pgmoor.sql.quoting import pg_literal
+from pgmoor.values import encodings
 from pgmoor.values.chunks import Rows
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend
@@ -23,7 +24,6 @@ SCRATCH = b"pgmoor"
 _ANSWERS = b"123CIsTn"  # one of these ends the reply to each message
 # Trying again would only hide these, or wait as long again: a cancel, a timeout, a deadlock, a serialization failure.
 _FINAL = ("57", "40", "55P03", "08")
-_CODECS = {"UTF8": "utf-8", "SQL_ASCII": "utf-8", "SJIS": "shift_jis", "UHC": "cp949", "KOI8R": "koi8_r"}
 
 
 class BackendError(SqlError):
@@ -38,6 +38,10 @@ class BackendError(SqlError):
 
 class Retreat(Exception):
     """A way of running the statement has failed and left no trace, so another may be tried."""
+
+
+class Untranslatable(SqlError, Retreat):
+    """A statement of the gateway's needs a character that the client's encoding lacks."""
 
 
 @dataclass
@@ -67,16 +71,24 @@ class Caller:
         return self.backend.pid
 
     @property
+    def encoding(self) -> str:
+        return self.backend.parameters.get("client_encoding", "UTF8")
+
+    @property
     def codec(self) -> str:
-        encoding = self.backend.parameters.get("client_encoding", "UTF8")
-        return _CODECS.get(encoding) or encoding.replace("WIN", "cp").replace("LATIN", "l")
+        return encodings.codec(self.encoding)
 
     @property
     def standard_strings(self) -> bool:
         return self.backend.parameters.get("standard_conforming_strings") != "off"
 
     def encode(self, text: str) -> bytes:
-        return text.encode(self.codec, "surrogateescape")
+        try:
+            return text.encode(self.codec, "surrogateescape")
+        except UnicodeEncodeError as error:
+            self.forget()  # the messages made so far, which may prepare a statement, will not be sent
+            message = f'character U+{ord(text[error.start]):04X} has no equivalent in encoding "{self.encoding}"'
+            raise Untranslatable("22P05", message, "SET client_encoding = UTF8.") from None
 
     def decode(self, data: bytes) -> str:
         return data.decode(self.codec, "surrogateescape")

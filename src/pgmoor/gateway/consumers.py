@@ -22,12 +22,13 @@ from pgmoor.sql.quoting import identifier
 from pgmoor.values.formats import has_binary
 from pgmoor.wire import backend as replies
 from pgmoor.wire.backend import Field
-from pgmoor.wire.framing import Message, pack_numbers
+from pgmoor.wire.framing import Message, length_at, pack_numbers
 from pgmoor.wire.frontend import FLUSH, Bind, Execute
 
 Write = Callable[[bytes], Awaitable[None]]
 
-_BINARY_HEADER = Message(b"d", b"PGCOPY\n\xff\r\n\0" + bytes(8)).encode()
+_SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_BINARY_HEADER = Message(b"d", _SIGNATURE).encode()
 _BINARY_TRAILER = Message(b"d", b"\xff\xff").encode()
 _COPY_DONE = Message(b"c", b"").encode()
 _TYPE_NAMES_SQL = (
@@ -45,6 +46,8 @@ WHERE c.oid = pg_catalog.to_regclass($1) AND relkind IN ('r', 'p') AND NOT relha
 class _Relayed(Portal):
     """PostgreSQL's portal under another name."""
 
+    movable = False
+
     async def execute(self, max_rows: int, write: Write) -> None:
         remainder = self.source
         assert isinstance(remainder, Remainder)
@@ -55,15 +58,25 @@ class _Relayed(Portal):
 @dataclass
 class _CopyOut(Portal):
     opening: bytes = b""
-    ending: bytes = b""
+    binary: bool = False
 
     async def execute(self, max_rows: int, write: Write) -> None:
         await write(self.opening)
-        count = 0
+        count, signature = 0, _SIGNATURE * self.binary
         while rows := await self.source.read():
-            count += rows.count
-            await write(rows.data)
-        await write(self.ending + _COPY_DONE + replies.command_complete(f"COPY {count}"))
+            if rows.count:
+                await write(_prefixed(signature, rows.data))
+                count, signature = count + rows.count, b""
+        ending = _prefixed(signature, _BINARY_TRAILER) * self.binary
+        await write(ending + _COPY_DONE + replies.command_complete(f"COPY {count}"))
+
+
+def _prefixed(signature: bytes, messages: bytes) -> bytes:
+    """PostgreSQL sends the signature in the first row's message, and ADBC relies on that."""
+    if not signature:
+        return messages
+    end = 1 + length_at(messages, 1)[0]
+    return Message(b"d", signature + messages[5:end]).encode() + messages[end:]
 
 
 @dataclass(kw_only=True)
@@ -134,6 +147,9 @@ class Consumer:
             raise Retreat("the statement and its query would read local tables under two snapshots")
         if only_scans(run.analysis.query.rel) and not embedding.target:
             raise Retreat("the query only scans, which postgres_fdw streams")
+        inline = embedding.consumer == "copy"  # which takes no parameters
+        if inline and run.settings["array_nulls"] != "on":
+            raise Retreat("array_nulls is off, so an array literal cannot hold a NULL")
         fields = await self._fields() if fields is None else fields
         arrays = (f"{{{','.join(str(each[place]) for each in fields)}}}" for place in (3, 5))
         outputs = []
@@ -143,7 +159,6 @@ class Consumer:
             sized = field.typmod >= 0 and field.oid == column.ty.type.oid
             value = f"CAST({column.name} AS {name})" if sized else column.name
             outputs.append(f"{value} AS {identifier(self.caller.decode(field.name))}")
-        inline = embedding.consumer == "copy"  # which takes no parameters
         return Frame(embedding.before + " ", " " + embedding.after, outputs, self.request, inline)
 
     async def _stream(self, run: Run, plan: Plan, fields: Sequence[Field], format: CopyFormat) -> RowSource:
@@ -181,7 +196,7 @@ class Consumer:
             if options.get("header") in ("true", "on"):
                 opening += await asyncio.to_thread(_header, fields, format)
             undo.pop_all()
-        return _CopyOut(None, source, opening=opening + _BINARY_HEADER * binary, ending=_BINARY_TRAILER * binary)
+        return _CopyOut(None, source, opening=opening, binary=binary)
 
 
 def _reads_alike(old: int, new: int | None) -> bool:

@@ -14,6 +14,7 @@ from pgmoor.query.algebra import Rel
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.values.chunks import Rows
+from pgmoor.values.encodings import UNCONVERTED
 from pgmoor.values.zones import UTC
 from pgmoor.wire import frontend
 from pgmoor.wire.frontend import PORTAL, Bind, Execute, spread
@@ -21,6 +22,8 @@ from pgmoor.wire.frontend import PORTAL, Bind, Execute, spread
 MAX_FRAGMENT_BYTES = 128 << 20  # PostgreSQL holds the parameters in memory, several times over
 _BATCH_ROWS = 10_000
 _TEXT_ARRAY = pgtypes.BUILTINS[pgtypes.TEXT].array
+# Without the clause it would take on "C", the collation of its second argument.
+_FROM_UTF8 = """(pg_catalog.convert_from({}, 'UTF8') COLLATE pg_catalog."default")"""
 _names = count()
 
 
@@ -46,8 +49,8 @@ class Frame:
     inline: bool = False  # the fragments' rows are literals instead
 
 
-def _arrays(fragments: Sequence[Sequence[Rows]], inline: bool) -> tuple[bytes, ...]:
-    """A text[] for each column of each fragment: in binary, or as text if `inline`."""
+def _arrays(fragments: Sequence[Sequence[Rows]], as_text: bool) -> tuple[bytes, ...]:
+    """A text[] for each column of each fragment, in binary format unless `as_text`."""
     import pyarrow as pa  # slow to import, and not needed until now
 
     from pgmoor.values.rows import array_parameter
@@ -57,8 +60,8 @@ def _arrays(fragments: Sequence[Sequence[Rows]], inline: bool) -> tuple[bytes, .
     for chunks in fragments:
         table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
         for column in table.columns or [pa.chunked_array([pa.nulls(sum(c.count for c in chunks), pa.string())])]:
-            whole = pa.ListArray.from_arrays([0, len(column)], column.combine_chunks()) if inline else None
-            arrays.append(to_text(whole, _TEXT_ARRAY, UTC)[0].as_py().encode() if inline else array_parameter(column))
+            whole = pa.ListArray.from_arrays([0, len(column)], column.combine_chunks()) if as_text else None
+            arrays.append(to_text(whole, _TEXT_ARRAY, UTC)[0].as_py().encode() if as_text else array_parameter(column))
     return tuple(arrays)
 
 
@@ -75,6 +78,10 @@ class Remainder:
         self.source: RowSource | None = None  # of further batches
         self._open = False
         self._rows: deque[Rows] = deque()
+        # PostgreSQL would take text to be in the client's encoding, which may not even have the lake's characters.
+        self._as_bytes = caller.encoding not in UNCONVERTED
+        if self._as_bytes:
+            printer.array = lambda number: _FROM_UTF8.format(f"${number}")
         printer.parameters = len(frame.request.types)
         self._sql = self._print()
 
@@ -83,12 +90,15 @@ class Remainder:
 
     async def start(self, fragments: Sequence[Sequence[Rows]]) -> None:
         """The fragments come in the order of `printer.fragments`."""
-        arrays = await asyncio.to_thread(_arrays, fragments, self.frame.inline)
+        arrays = await asyncio.to_thread(_arrays, fragments, self.frame.inline or self._as_bytes)
         if self.frame.inline:
-            literals, arrays = [pg_literal(array.decode()) for array in arrays], ()
+            literals, arrays = list(map(self._literal, arrays)), ()
             self.printer.array = lambda number: literals[number - 1 - len(self.frame.request.types)]
             self._sql = self._print()
         await self._bind(arrays, self.caller.parse(self.name, self._sql, self.frame.request.types))
+
+    def _literal(self, array: bytes) -> str:
+        return _FROM_UTF8.format(pg_literal("\\x" + array.hex())) if self._as_bytes else pg_literal(array.decode())
 
     async def _bind(self, arrays: tuple[bytes, ...], first: list[bytes]) -> None:
         own = self.frame.request.bind
@@ -102,7 +112,7 @@ class Remainder:
             if not self._open:
                 if not self.source or not (chunk := await self.source.read()):
                     return None
-                await self._bind(await asyncio.to_thread(_arrays, [[chunk]], False), [])
+                await self._bind(await asyncio.to_thread(_arrays, [[chunk]], self._as_bytes), [])
             answer = await self.caller.exchange([Execute(self.name, _BATCH_ROWS).encode()])
             self._rows.extend(answer.rows)
             self._open = answer.body(b"s") is not None
