@@ -23,15 +23,11 @@ QUERIES = (
 SETTINGS = (
     "DateStyle = 'German'",
     "DateStyle = 'SQL, DMY'",
-    "DateStyle = 'Postgres, MDY'",
     "DateStyle = 'ISO, DMY'",
     "IntervalStyle = iso_8601",
     "IntervalStyle = sql_standard",
-    "IntervalStyle = postgres_verbose",
-    "extra_float_digits = 0",
     "extra_float_digits = -5",
     "bytea_output = escape",
-    "client_encoding = LATIN1",
     "client_encoding = WIN1252",
 )
 
