@@ -1,9 +1,11 @@
 """PostgreSQL, pgmoor and the client on three hosts."""
 
+import asyncio
 import socket
 import ssl
 from types import SimpleNamespace
 
+import numpy as np
 import psycopg
 import pytest
 from support.drivers import cancelling
@@ -12,6 +14,9 @@ from support.lake import write
 from support.running import pgmoor
 from support.servers import Moor, wait_until
 
+from pgmoor.catalog.connections import Pool
+from pgmoor.network.addresses import address
+from pgmoor.scan.route import Callers, Link, Route
 from pgmoor.wire.framing import Message
 
 SERVICE = "host all postgres all scram-sha-256"
@@ -144,6 +149,26 @@ def test_the_endpoint_serves_only_postgresql_and_only_on_tls(site):
         assert "requires TLS" in ask("", sslmode="disable", **options)
         assert "password authentication failed" in ask("", **options | {"password": "wrong"})
         psycopg.connect(**options, channel_binding="require").close()
+
+
+def test_a_long_scan_is_read_and_cancelled_on_tls(site, remote, tmp_path):
+    path = write(tmp_path / "long.parquet", {"id": np.arange(300_000)})
+    with psycopg.connect(site.moor.url, autocommit=True) as db:
+        db.execute(f"ATTACH TABLE long '{path}'")
+    with psycopg.connect(site.moor.direct_url, autocommit=True) as direct:
+        with cancelling(direct), pytest.raises(psycopg.errors.QueryCanceled):
+            direct.execute("SELECT sum((SELECT sum(id) FROM long WHERE id > n)) FROM generate_series(1, 1000) n")
+        assert direct.execute("SELECT sum(id) FROM long").fetchone() == (sum(range(300_000)),)
+
+
+def test_a_new_address_of_postgresqls_is_learnt(site, remote):
+    async def after_failover():
+        async with Pool(site.moor.direct_url, {}, size=1) as service:
+            stale = Link(GATE_FROM_DB, frozenset({address("10.9.1.99")}))
+            callers = Callers(Route(GATE_FROM_DB, GATE_FROM_DB), stale, (), service)
+            return [await callers.include(address(host)) for host in (DB, "10.9.1.99", CLIENT)]
+
+    assert asyncio.run(after_failover()) == [True, False, False]
 
 
 def test_doctor_finds_the_way_back(site, remote, tmp_path):

@@ -1,7 +1,9 @@
 """An administrator who is no superuser, in a cluster that has never seen pgmoor: doctor, use and uninstall."""
 
+import asyncio
 import re
 import subprocess
+from contextlib import suppress
 
 import numpy as np
 import psycopg
@@ -12,7 +14,11 @@ from support.lake import write
 from support.oracle import explain
 from support.servers import Moor, fresh_name, wait_until, with_login
 
+from pgmoor.catalog.connections import Pool
 from pgmoor.cli import main
+from pgmoor.errors import SqlError
+from pgmoor.gateway import hba
+from pgmoor.network.addresses import address
 
 JOIN = "SELECT count(*), sum(amount * rate) FROM app.sale JOIN app.shop USING (id) WHERE rate > 0"
 
@@ -77,6 +83,16 @@ def test_from_doctors_advice_to_uninstall(cluster, command, tmp_path):
             sql(url, "UPDATE app.shop SET rate = 100 WHERE id = 5; DELETE FROM app.shop WHERE id = 20000")
             assert explain(db, JOIN).count("Source: cached columns") == 2
             assert db.execute(JOIN).fetchall() == sql(url, JOIN)
+
+        # A table that pgmoor's role may not read gets no copy, and is fetched on its reader's connection.
+        sql(root, "CREATE TABLE app.secret AS TABLE app.shop; ANALYZE app.secret")
+        with psycopg.connect(with_login(moor.url, *re.findall(r"//(.*):(.*)@", root)[0]), autocommit=True) as db:
+            join = JOIN.replace("app.shop", "app.secret")
+            wait_until(
+                lambda: explain(db, join) and db.execute("SELECT pg_sleep(0.3)") and "no copy" in moor.log.read_text()
+            )
+            assert db.execute(join).fetchall() == sql(root, join)
+        sql(root, "DROP TABLE app.secret")
     finally:
         moor.stop()
     assert "no pgmoor is serving" in command("doctor", url)
@@ -130,3 +146,14 @@ def test_uninstall_keeps_what_others_use(cluster, command):
 def test_doctor_without_a_database(cluster, command):
     said = command("doctor", with_login(cluster.url, "postgres", "hunter2"), "--tls-cert", "absent.pem", status=1)
     assert "password authentication failed" in said and "absent.pem" in said and "hunter2" not in said
+
+
+def test_patterns_in_pg_hba_conf_count_from_postgresql_16(cluster):
+    async def admits(user):
+        async with Pool(cluster.url, {}, size=1) as service:
+            with suppress(SqlError):
+                return await hba.check(service, address("10.0.0.1"), {"user": user, "database": "shop"}) is None
+        return False
+
+    cluster.hba("host /^sh /^guest_ 10.0.0.0/8 reject", "host all all all scram-sha-256")
+    assert [asyncio.run(admits(user)) for user in ("ann", "guest_1")] == [True, cluster.major < 16]

@@ -6,11 +6,13 @@ import shutil
 import socket
 import ssl
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
 import asyncpg
+import psutil
 import psycopg
 import pytest
 from support.drivers import cancelling
@@ -30,6 +32,10 @@ from pgmoor.wire.frontend import SSL_REQUEST
 REQUEST = Message(b"", SSL_REQUEST).encode()
 ON_TLS = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 RULES = (
+    "local all old md5",
+    "local all clear password",
+    "local all trusted trust",
+    "local all all scram-sha-256",
     "hostssl all pgmoor all cert",
     "host all old all md5",
     "host all clear all password",
@@ -55,9 +61,13 @@ def client_context(*protocols):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """`plain` and `secured` show clients a certificate of their own, and `twin` shows PostgreSQL's."""
+    """`plain` and `secured` show clients a certificate of their own, and `twin` shows PostgreSQL's.
+
+    `plain` reaches PostgreSQL by its Unix socket, and the others on TLS.
+    """
     folder = tmp_path_factory.mktemp("tls")
-    with own_cluster(folder / "postgres") as cluster, ExitStack() as stack:
+    sockets = folder / "pg"
+    with own_cluster(sockets, unix_socket_directories=str(sockets)) as cluster, ExitStack() as stack:
         cluster.start_tls()
         cluster.hba(*RULES)
         cluster.admin.execute(
@@ -80,7 +90,7 @@ def site(tmp_path_factory):
         yield SimpleNamespace(
             cluster=cluster,
             own=folder / "own",
-            plain=start("plain", "sslmode=disable", *own, "--max-connections", "3"),
+            plain=start("plain", f"host={sockets}", *own, "--max-connections", "3"),
             secured=start("secured", by_certificate, *own),
             twin=start("twin", verified, "--tls-cert", cluster.key),
         )
@@ -167,6 +177,17 @@ def test_cancel_and_large_messages_over_tls(site, client):
         assert connection.execute("SELECT %s::text", [text]).fetchone() == (text,)
 
 
+def test_a_slow_reader_on_tls_holds_little(site):
+    process = psutil.Process(site.secured.process.pid)
+    with psycopg.connect(site.secured.url, autocommit=True, sslmode="require") as connection:
+        before = process.memory_info().rss
+        rows = connection.cursor().stream("SELECT repeat('x', 100000) FROM generate_series(1, 1500)")
+        next(rows)
+        time.sleep(1)
+        assert process.memory_info().rss - before < 30 << 20
+        assert sum(1 for _ in rows) == 1499
+
+
 def test_a_renewed_certificate_is_picked_up(site, tmp_path):
     Identity.kept_in(tmp_path)
     verified = {"sslmode": "verify-full", "sslrootcert": tmp_path / "server.crt"}
@@ -227,11 +248,13 @@ def test_idle_sockets_are_bounded_and_shut_nobody_out(site, sent):
 
 
 def test_trust_on_loopback_is_the_clients_own(site):
-    assert ask(site.plain.url_for("trusted", "")) == "trusted"
+    assert ask(site.secured.url_for("trusted", "")) == "trusted"
 
 
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="only Linux tells whose a socket is")
-def test_peer_and_ident_admit_only_the_gateways_user(monkeypatch):
+def test_peer_and_ident_admit_only_the_gateways_user(site, monkeypatch):
+    assert ask(site.plain.url_for("trusted", "")) == "trusted"
+
     def admitted(client, server):
         ends = [SimpleNamespace(get_extra_info=end.get) for end in (client, {"peername": server})]
         return asyncio.run(neighbours.needs_no_password(*ends))

@@ -85,6 +85,7 @@ async def _examine(settings: Settings, report: _Report) -> None:
         await _check_access(connection, settings, report)
         async with connection.transaction(force_rollback=True):
             await connection.execute(f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'")
+            await connection.execute(f"SET LOCAL statement_timeout = '{_PATIENCE_SECONDS * 6}s'")
             installed = await is_installed(connection)
             if await _check_privileges(connection, installed, report):
                 await install_on(connection)
