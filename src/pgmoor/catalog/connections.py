@@ -96,10 +96,17 @@ class Pool:
             max_size=size,
             open=False,
             configure=lambda connection: configure(connection, settings),
-            check=AsyncConnectionPool.check_connection,
+            check=self._check,
             reconnect_timeout=5,  # then the next borrower tries afresh, instead of waiting out a growing backoff
             num_workers=1,
         )
+
+    async def _check(self, connection: Connection) -> None:
+        try:
+            await self._pool.check_connection(connection)
+        except psycopg.Error:
+            await self._pool.check()  # after a restart all are dead, and the pool would wait longer before each
+            raise
 
     async def __aenter__(self) -> "Pool":
         await self._pool.open()

@@ -14,7 +14,7 @@ from pgmoor.gateway.actions import Actions
 from pgmoor.gateway.backend import Backend
 from pgmoor.gateway.caller import Caller
 from pgmoor.gateway.entrance import Entrance
-from pgmoor.gateway.interrupts import Interrupts
+from pgmoor.gateway.interrupts import Interrupts, abandon
 from pgmoor.gateway.login import Login
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.router import Router
@@ -73,6 +73,8 @@ class Session(asyncio.Protocol):
         if self.task:
             self.task.cancel()
         if self.backend:
+            if self.router and self.shared.catalog.pins(self.backend.pid).used:
+                abandon(self.backend.key, self.shared.upstream.connect)
             self.backend.transport.close()
             self._on_event("idle")
 
