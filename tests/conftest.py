@@ -43,6 +43,7 @@ def no_cloud_identity():
             "AZURE_MSI_ENDPOINT": metadata.endpoint,
             "GCE_METADATA_HOST": host,
             "GCE_METADATA_IP": host,
+            "PGMOOR_ALLOW_ENDPOINT": "127.0.0.1",
         }.items():
             patch.setenv(name, value)
         yield

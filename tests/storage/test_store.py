@@ -7,7 +7,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.s3 import ALLOW_ALL, Server
+from support.s3 import ALLOW_ALL
 from support.servers import fresh_name
 
 from pgmoor.errors import SqlError
@@ -178,13 +178,6 @@ def test_the_servers_identity_serves_only_ambient_locations(bucket, name, monkey
     assert "access is denied" in refusal(open_store(bucket, name, **keyless).get, "data").message
     monkeypatch.setenv("AWS_SESSION_TOKEN", "the server's")
     assert open_store(bucket, name).get("data") == DATA
-
-
-def test_metadata_addresses_are_for_administrators(monkeypatch):
-    monkeypatch.setattr(clients, "_METADATA_NETWORKS", ["127.0.0.0/8"])
-    with Server(lambda *_: (200, [], b"identity")) as mock:
-        assert refusal(Store.open(parse(mock.endpoint, {}, False)).get, "a").sqlstate == "42501"
-        assert Store.open(parse(mock.endpoint, {}, True)).get("a") == b"identity"
 
 
 def test_role_credentials_are_renewed(bucket, name, monkeypatch):

@@ -1,11 +1,8 @@
 """The obstore client for a location's bucket."""
 
 import base64
-import ipaddress
 import json
 import re
-import socket
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +11,7 @@ from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import aws
+from pgmoor.storage.addresses import check_address, confinement
 from pgmoor.storage.environment import cloud_variables
 from pgmoor.storage.locations import Location
 
@@ -26,8 +24,7 @@ _COMMON: dict[str, Any] = {
         "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=2), "base": 2},
     },
 }
-# Where clouds hand a machine its identity.
-_METADATA_NETWORKS = ("169.254.0.0/16", "100.100.100.200/32", "fe80::/10", "fd00:ec2::/32", "fd20:ce::254/128")
+_GCS_ENDPOINT = "https://storage.googleapis.com"
 _REGION_IN_HOST = re.compile(r"(?:^|\.)(?:s3\.dualstack|s3|oss|cos|obs)[.-]([a-z]{2}-[a-z0-9-]+?)(?:-internal)?\.")
 
 
@@ -39,9 +36,8 @@ def connect(location: Location) -> Any:
     kind: Any
     match location.scheme:
         case "http" | "https":
-            origin = f"{location.scheme}://{location.bucket}"
-            check_address(origin, location)
-            return HTTPStore(origin, **_COMMON)
+            origin = check_address(f"{location.scheme}://{location.bucket}", location)
+            return HTTPStore(origin, **_settings(origin, location))
         case "iceberg":
             message = "an iceberg:// location is a table in a catalog, and holds no files"
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Use it in ATTACH TABLE, as the format iceberg.")
@@ -51,19 +47,14 @@ def connect(location: Location) -> Any:
             kind, arguments = AzureStore, _azure(location, options)
         case _:
             kind, arguments = S3Store, _s3(location, options)
+    endpoint = arguments["config"].get("endpoint") or options.get("endpoint_url", _GCS_ENDPOINT)
+    settings = _settings(endpoint, location)
     with cloud_variables(visible=location.needs_server_rights):
-        return kind(location.bucket, **arguments, **_COMMON)
+        return kind(location.bucket, **arguments, **settings)
 
 
-def check_address(endpoint: str, location: Location) -> str:
-    with suppress(socket.gaierror):  # the request will say so
-        for *_, target in [] if location.ambient else socket.getaddrinfo(urlsplit(endpoint).hostname, None):
-            address = ipaddress.ip_address(target[0])
-            address = getattr(address, "ipv4_mapped", None) or address
-            if any(address in ipaddress.ip_network(network) for network in _METADATA_NETWORKS):
-                message = f'only an administrator may read from "{endpoint}"'
-                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "That address serves the server's identity.")
-    return endpoint
+def _settings(endpoint: str, location: Location) -> dict[str, Any]:
+    return _COMMON | {"client_options": _COMMON["client_options"] | confinement(endpoint, location)}
 
 
 def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import aws
+from pgmoor.storage.addresses import check_address
 from pgmoor.storage.locations import Location, storage_of
 from pgmoor.storage.store import MAX_WHOLE_BYTES
 
@@ -33,8 +34,6 @@ class Service:
     @cached_property
     def _pool(self) -> Any:
         import urllib3
-
-        from pgmoor.storage.clients import check_address
 
         check_address(self.url, self._location)
         retries = urllib3.Retry(3, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.1)
