@@ -130,6 +130,7 @@ class Estimator:
         self._caller = caller
         self._pins = pins
         self._values = run.environment.values
+        self._veiled = run.analysis.veiled
         known = _statements.get(run.analysis)
         if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
             known = _statements[run.analysis] = _Statement(run.analysis.query)
@@ -164,7 +165,8 @@ class Estimator:
 
         # Only a heap that the caller may read whole is sure to give the same rows twice in a statement.
         homes = {scan: read for read in reads for scan in scans(read.rel)}
-        sources = {*strategy.lake, *(scan for scan in homes if scan.table.readable and scan.table.pages)}
+        sources = {scan for scan in strategy.lake if self._veiled.isdisjoint(scan.ids)}
+        sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
         wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
         for scan, home in homes.items():
             for link in links.into.get(scan, ()):
@@ -190,7 +192,7 @@ class Estimator:
             strategy.facts[scan] = Facts(known[bare[scan]].rows, own, onward, by_key)
         counts = {}
         for probe in form.probes:
-            if probe.scan in strategy.lake:
+            if probe.scan in sources:
                 strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy)
         strategy.learn(counts)
         return strategy

@@ -16,10 +16,15 @@ from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.remainder import Frame
 from pgmoor.gateway.reports import Node, Options, Report, annotate_json, annotate_text, custom_scan
 from pgmoor.plan.split import Level, Plan
+from pgmoor.scan import remote
 from pgmoor.scan.explain import pushdown_sql
 from pgmoor.sql.embedding import Embedding
 from pgmoor.storage.reading import Traffic
 from pgmoor.wire.frontend import Bind
+
+_UNREADABLE_SQL = """
+SELECT FROM pgmoor.links WHERE source OPERATOR(pg_catalog.=) ANY ($1::pg_catalog.int8[])
+  AND NOT pg_catalog.has_table_privilege(relation, 'SELECT')"""
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,11 @@ class Explain:
             await Consumer(self.pushdown, self.embedding, self.request).frame(run, plan) if self.embedding else Frame()
         )
         frame = replace(frame, before=self.options.prefix() + frame.before)
-        began = time.perf_counter()
+        assert run.analysis
+        began, veiled = time.perf_counter(), bool(run.analysis.veiled)
         async with self.pushdown.fragments(run).prepare(plan, fetch=self.options.analyze) as fragments:
             fetching = time.perf_counter() - began
-            scans = [await self._custom_scan(fragment, began) for fragment in fragments]
+            scans = [await self._custom_scan(fragment, began, veiled) for fragment in fragments]
         if plan.level is Level.FULL and not self.embedding:
             spans = {"Fetch Time": fetching} if plan.fragments[0].local else {}
             spans["Execution Time"] = time.perf_counter() - began
@@ -75,16 +81,15 @@ class Explain:
         ):
             while chunk := await rows.read():
                 answer.rows.append(chunk)
-        assert run.analysis
         body = await self._annotated(answer, run.analysis.attached)
         return Report(plan.level, plan.blockers, body, tuple(scans), traffic)
 
-    async def _custom_scan(self, fragment: Fragment, began: float) -> Node:
+    async def _custom_scan(self, fragment: Fragment, began: float, veiled: bool) -> Node:
         job = replace(fragment.job, encoding=Encoding.PROFILE if self.options.analyze else Encoding.PLAN)
         with closing(await self.pushdown.start(job, hold_back=True)) as stream:
             summary = stream.summary
         assert summary.plan
-        return custom_scan(summary.plan, summary.traffic, fragment, self.options, time.perf_counter() - began)
+        return custom_scan(summary.plan, summary.traffic, fragment, self.options, time.perf_counter() - began, veiled)
 
     async def _annotated(self, answer: Replies, attached: frozenset[str]) -> Any:
         """PostgreSQL's own plan, with what DuckDB does under each scan of an attached table."""
@@ -92,6 +97,9 @@ class Explain:
         lines = [row[0] or "" for row in caller.values(answer)]
 
         async def translate(remote_sql: str) -> str:
+            sources = f"{{{','.join(map(str, remote.parse(remote_sql).sources))}}}"
+            if await caller.fetch(_UNREADABLE_SQL, sources):  # DuckDB's SQL can hold partition values
+                return remote_sql
             return await pushdown_sql(self.pushdown.catalog, caller.pid, remote_sql)
 
         if self.options.format == "text":

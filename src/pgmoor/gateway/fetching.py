@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -77,7 +76,7 @@ async def _fetch(caller: Caller, run: Run, checked: Sequence[Use], inputs: list[
         await caller.exchange([*messages, *restore])
         messages, restore = [], []
         try:
-            await run.local.look(partial(caller.fetch, keep=True))
+            await run.local.look(caller.fetch)
         except Outdated:
             caller.discard(_FETCH)
             raise

@@ -21,6 +21,7 @@ Translate = Callable[[str], Awaitable[str]]
 
 _OFF = ("false", "off", "0")
 _MEASURES = ("Node Type", "Plans", "Plan Rows", "Actual Rows", "Actual Total Time", "Custom Plan Provider")
+_NAMING = ("Table", "Source")
 _FOREIGN_SCAN = re.compile(r"( *(?:->  )?)Foreign Scan on (.*)")
 _LONG_ARRAY = re.compile(r"'\{(?:[^']|''){200,}+'(?=::text\[\])")  # a fragment's rows, as a parameter
 
@@ -70,7 +71,11 @@ def _counters(traffic: Traffic) -> Node:
     return files | remote if any(remote.values()) else files
 
 
-def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: Options, seconds: float) -> Node:
+def custom_scan(
+    root: Operator, traffic: Traffic, fragment: Fragment, options: Options, seconds: float, veiled: bool
+) -> Node:
+    """If `veiled`, it has no expressions: they can hold the files' statistics and partition values."""
+
     def describe(operator: Operator) -> Node:
         node: Node = {"Node Type": operator.name}
         if options.on("costs", True) and operator.estimated_rows is not None:
@@ -80,6 +85,7 @@ def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: O
         if operator.actual_rows is not None:
             node["Actual Rows"] = operator.actual_rows
         details = {label: _NAME.sub(rename, text) for label, text in operator.details.items()}
+        details = {label: text for label, text in details.items() if not veiled or label in _NAMING}
         return (
             node | details | ({"Plans": [describe(child) for child in operator.children]} if operator.children else {})
         )
@@ -92,7 +98,7 @@ def custom_scan(root: Operator, traffic: Traffic, fragment: Fragment, options: O
     )
     plans = top.pop("Plans")
     top |= dict(fragment.notes)
-    if options.on("verbose"):
+    if options.on("verbose") and not veiled:
         top["Pushdown SQL"] = fragment.display_sql
     if options.analyze:
         traffic = replace(traffic)

@@ -103,7 +103,7 @@ async def _readable(scope: Scope, table: Reference) -> Link:
         await scope.caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*name))
         message = f'"{name[-1]}" is not an attached table'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only attached tables have a history.", position=position)
-    await scope.caller.fetch("SELECT pgmoor.require_reader($1)", str(link.source), keep=True)
+    await scope.caller.fetch("SELECT pgmoor.require_reader($1)", str(link.source))
     return link
 
 

@@ -105,7 +105,10 @@ class Uses:
         return sum(use.suspect_rows for use in self.uses) * _CHECK_SECONDS
 
     async def look(self, fetch: Fetch) -> None:
-        """Find the suspects, for any snapshot of the caller's from the copies' own until now."""
+        """Find the suspects, for any snapshot of the caller's from the copies' own until now.
+
+        What it learns is shared with other roles, so `fetch` must not keep a statement, which the caller could replace.
+        """
         oids = [use.pages.table.oid for use in self.uses]
         sights = list(map(Sight.of, await fetch(SIGHT_SQL, f"{{{','.join(map(str, oids))}}}")))
         if not sights:  # a standby's snapshots and maps prove less

@@ -8,6 +8,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
 from pgmoor.plan.passes import normalize
 from pgmoor.plan.split import Level, Plan
+from pgmoor.plan.veil import veiled_columns
 from pgmoor.query import algebra as ir
 from pgmoor.query import nodetree
 from pgmoor.query.blockers import Blocker, Declined
@@ -16,14 +17,21 @@ from pgmoor.query.nodes import Trait
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects
 from pgmoor.query.printer import Printer
+from pgmoor.query.rights import rights_sql
 from pgmoor.translate.values import Environment
 
 # Under these settings PostgreSQL sends each tree that it makes to the client, as a notice.
-PRINT_TREES = {"debug_print_rewritten": "on", "debug_pretty_print": "off", "client_min_messages": "log"}
+PRINT_TREES = {
+    "debug_print_rewritten": "on",
+    "debug_pretty_print": "off",
+    "client_min_messages": "log",
+    "log_parameter_max_length_on_error": "0",  # so that only a tree from inside a function has a context
+}
 # PostgreSQL reads these literals when it parses, so a tree that has one is good for that moment only.
 MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
+_VEILED = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
 _MAX_PLANS = 16
 
 
@@ -53,15 +61,18 @@ class Analysis:
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
+        self.veiled: frozenset[int] = frozenset()
         self._plans: dict[tuple[Environment, Level, bool], Plan] = {}
         try:
             if self.attached:
                 self.original = build(tree, objects, source)
                 self.query = normalize(self.original)
+                self.veiled = veiled_columns(self.original, self.query)
         except Declined as declined:
             self.blocker = declined.blocker
         except RecursionError:
             self.blocker = _TOO_DEEP
+        self.rights_sql = rights_sql(tree, objects, self.original)
 
     def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool = False) -> Plan:
         if cap is Level.SCAN:
@@ -78,6 +89,9 @@ class Analysis:
                 plan = split.plan(self.query, environment, cap, one_read)
             except RecursionError:
                 plan = Plan(Level.SCAN, (_TOO_DEEP,))
+            passed = (column.id for fragment in plan.fragments for column in fragment.columns)
+            if plan.level is Level.PARTIAL and not self.veiled.isdisjoint(passed):
+                plan = Plan(Level.SCAN, (*plan.blockers, _VEILED))
             if cap is Level.PARTIAL and not plan.blockers:
                 plan = replace(
                     plan, blockers=(Blocker("Setting", "pgmoor.pushdown = partial", "RESET pgmoor.pushdown"),)

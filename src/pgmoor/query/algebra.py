@@ -317,6 +317,8 @@ class Query:
     rel: Rel
     ctes: dict[int, Rel]  # each may read those before it, and itself
     slots: tuple[Expr, ...] = ()
+    borrowed: frozenset[int] = frozenset()  # attached tables' columns that only a view's owner may read
+    shown: frozenset[int] = frozenset()  # the columns of the views that the query itself names
 
 
 def returns_set(node: Node) -> bool:

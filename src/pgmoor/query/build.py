@@ -1,6 +1,6 @@
 """A rewritten query tree as algebra: one operator for each clause, in the order that SQL applies them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import combinations, count, product
 from typing import Any
@@ -29,19 +29,23 @@ def guard_sql(query: str) -> str:
 def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
     """`source` is the guard's text."""
     tree = guard["rtable"][0]["subquery"]["rtable"][0]["subquery"]
-    builder = _Builder(objects, source)
+    lends = any(table.attached and not table.readable for table in objects.tables.values())
+    builder = _Builder(objects, source, {id(entry) for entry in _outermost_views(tree)} if lends else set())
     rel = builder.query(tree, None)
     if any(body.free for body in builder.ctes.values()) and any(node.get("limitCount") for node in tree.walk()):
         raise Declined("SQL syntax", "LIMIT in a recursive query")  # it may be all that ends the recursion
-    return ir.Query(rel, builder.ctes)
+    return ir.Query(rel, builder.ctes, borrowed=frozenset(builder.borrowed), shown=frozenset(builder.shown))
 
 
 class _Builder:
-    def __init__(self, objects: Objects, source: bytes) -> None:
+    def __init__(self, objects: Objects, source: bytes, views: set[int]) -> None:
         self.objects = objects
+        self.views = views  # the ids of the range table entries of the outermost views
         self.expressions = Expressions(objects, source, self.query)
         self.ctes: dict[int, Rel] = {}
         self.cte_ids = count(1)
+        self.borrowed: set[int] = set()
+        self.shown: set[int] = set()
 
     def query(self, tree: Tree, parent: Scope | None) -> Rel:
         if tree["commandType"] != "1" or tree["rowMarks"]:
@@ -176,7 +180,10 @@ class _Builder:
         if kind == _SUBQUERY:
             if entry["security_barrier"]:
                 raise Declined("SQL syntax", "a security_barrier view")
-            return self.query(entry["subquery"], scope)
+            rel = self.query(entry["subquery"], scope)
+            if id(entry) in self.views:
+                self.shown |= rel.ids
+            return rel
         if kind == _VALUES:
             rows = tuple(self.expressions.each(row, scope) for row in entry["values_lists"])
             return ir.Values(self._columns(entry, "coltypes", "coltypmods", "colcollations"), rows)
@@ -205,6 +212,8 @@ class _Builder:
         }
         scope.entries[index] = columns.__getitem__
         numbers = {column.id: number for number, column in columns.items()}
+        if rights["checkAsUser"] != "0" and not table.readable and not table.hidden:
+            self.borrowed |= numbers.keys()
         return ir.Scan(tuple(columns[number] for number in sorted(columns)), table, numbers, not entry["inh"])
 
     def _declare(self, cte: Tree, scope: Scope) -> None:
@@ -237,6 +246,21 @@ class _Builder:
         if cte["ctequery"]["commandType"] != "1":
             raise Declined("SQL syntax", "a statement that writes or locks rows")
         scope.ctes[name] = first_use
+
+
+def _outermost_views(value: Any) -> Iterator[Tree]:
+    if isinstance(value, Tree) and value.get("rtekind") == _SUBQUERY and _is_view(value):
+        yield value
+    elif isinstance(value, Tree | list):
+        for part in value.values() if isinstance(value, Tree) else value:
+            if isinstance(part, Tree | list):
+                yield from _outermost_views(part)
+
+
+def _is_view(entry: Tree) -> bool:
+    """Before version 16, only the view's own query says so, by the entry for OLD that it starts with."""
+    first: dict[str, Any] = next(iter(entry["subquery"].each("rtable")), {})
+    return entry.get("relkind") == "v" or (first.get("rtekind"), first.get("relkind")) == (_RELATION, "v")
 
 
 def _references(value: Any, index: int, depth: int) -> list[Tree]:

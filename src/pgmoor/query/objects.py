@@ -1,6 +1,7 @@
 """The catalog entries that a query tree names by OID, and the one query that fetches them."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -84,6 +85,11 @@ class Table:
     rows: float = 0
     plain: bool = False  # one permanent heap, whose rows are the same for every reader
 
+    @property
+    def hidden(self) -> bool:
+        """A past version or a storage's file. Its view has a condition on the reader, in place of grants."""
+        return self.sql.startswith("pgmoor_hidden.")
+
 
 def builtin_type(oid: int) -> Type:
     name = pg.BUILTINS[oid].name if oid in pg.BUILTINS else "_" + pg.BUILTINS[pg.ELEMENTS[oid]].name
@@ -96,9 +102,15 @@ def builtin_routine(name: str, *arguments: str) -> Routine:
     return Routine(name, arguments, sql, f"{name}({', '.join(arguments)})", operator)
 
 
-# Runs under the caller's search_path, where pg_catalog comes first unless the caller has asked otherwise. The columns
-# of pg_collation and pg_database that hold a locale differ by version, hence to_jsonb.
-LOOKUP_SQL = """
+def _qualified(sql: str) -> str:
+    """With every cast and every operator between spaces taken from pg_catalog."""
+    return re.sub(r" (=|<>|>=|>|<|\|\||/) ", r" OPERATOR(pg_catalog.\1) ", sql.replace("::", "::pg_catalog."))
+
+
+# Runs under the caller's search_path, and says which source each table reads, so no name in it may be open to the
+# caller's own objects: IN and USING would be. The columns of pg_collation and pg_database that hold a locale differ by
+# version, hence to_jsonb. Another server's foreign table may give each role other rows, so it is never `readable`.
+LOOKUP_SQL = _qualified("""
 SELECT pg_catalog.json_build_object(
 'types', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(t.oid::int8, t.typname,
     pg_catalog.format('%s.%I', t.typnamespace::regnamespace, t.typname),
@@ -138,19 +150,27 @@ SELECT pg_catalog.json_build_object(
          (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name')))
      FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
-      AND NOT c.relrowsecurity,
+      AND NOT c.relrowsecurity AND NOT leaves.remote,
     leaves.pages, leaves.rows,
     c.oid >= 16384 AND c.relkind = 'r' AND c.relam = 2 AND c.relpersistence = 'p' AND NOT c.relhassubclass
       AND NOT c.relrowsecurity))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
-    SELECT CASE WHEN pg_catalog.bool_and(relkind IN ('p', 'r', 'm') AND relam IN (0, 2))
+    SELECT CASE WHEN pg_catalog.bool_and(relkind = ANY ('{p,r,m}') AND relam = ANY ('{0,2}'))
                 THEN COALESCE(pg_catalog.max(pg_catalog.pg_relation_size(l.oid)), 0) / 8192 ELSE 0 END,
-           COALESCE(pg_catalog.sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p'), 0)
-    FROM family JOIN pg_catalog.pg_class l USING (oid)) leaves(pages, rows)
-  WHERE c.oid = ANY ($5::oid[])))::text
-"""
+           COALESCE(pg_catalog.sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p'), 0),
+           COALESCE(pg_catalog.bool_or(f.ftserver <> $6::oid), false)
+    FROM family JOIN pg_catalog.pg_class l ON l.oid = family.oid
+    LEFT JOIN pg_catalog.pg_foreign_table f ON f.ftrelid = l.oid) leaves(pages, rows, remote)
+  WHERE c.oid = ANY ($5::oid[])),
+'schemas', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(n.oid::int8))
+  FROM (SELECT typnamespace FROM pg_catalog.pg_type WHERE oid = ANY ($1::oid[])
+        UNION SELECT pronamespace FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
+        UNION SELECT oprnamespace FROM pg_catalog.pg_operator WHERE oid = ANY ($3::oid[])
+        UNION SELECT relnamespace FROM pg_catalog.pg_class WHERE oid = ANY ($5::oid[])) n(oid)
+  WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE')))::text
+""")
 
 _FIELDS = {
     "types": (
@@ -158,7 +178,7 @@ _FIELDS = {
         "row_typeid coalescetype minmaxtype refrestype type typeId colTypes coltypes funccoltypes"
     ),
     "functions": "funcid aggfnoid winfnoid",
-    "operators": "opno opnos sortop",
+    "operators": "opno opnos sortop eqop",
     "collations": (
         "varcollid constcollid paramcollid aggcollid wincollid funccollid opcollid inputcollid resultcollid collOid "
         "casecollid array_collid coalescecollid minmaxcollid refcollid inputcollids colCollations colcollations "
@@ -189,6 +209,7 @@ class Objects:
         self.functions = {oid: routine for oid, routine in routines if not routine.operator}
         self.operators = {oid: routine for oid, routine in routines if routine.operator}
         self.collations = {row[0]: _collation(*row) for row in rows["collations"]}
+        self.schemas: list[int] = [oid for (oid,) in rows["schemas"]]  # those that the caller may use
         self.tables = {
             oid: Table(oid, name, sql, attached, {int(n): Attribute(*a) for n, a in (columns or {}).items()}, *rest)
             for oid, name, sql, attached, columns, *rest in rows["tables"]

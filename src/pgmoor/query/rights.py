@@ -1,0 +1,61 @@
+"""The privileges that an analysis rests on, as a statement that checks them before each run.
+
+The guard checks most of them too, but PostgreSQL looks at schemas only when it parses, at functions only when it calls
+them, and a session can replace any statement that is prepared in it. So this one is parsed anew each time, and names
+nothing that the session's search_path could redirect.
+"""
+
+from collections.abc import Iterator
+
+from pgmoor.query import algebra as ir
+from pgmoor.query.nodetree import Tree
+from pgmoor.query.objects import Objects
+from pgmoor.query.printer import Printer
+
+_FIRST_COLUMN_BIT = 7  # in selectedCols, that of column 0, the whole row
+_CONDITIONS = ("pgmoor.require_reader", "pgmoor.require_storage")  # of the views over hidden tables
+
+
+def rights_sql(tree: Tree, objects: Objects, query: ir.Query) -> str:
+    """It fails, or gives a row without columns, unless the caller has them all."""
+    functions = {routine.function for routine in (*objects.functions.values(), *objects.operators.values())}
+    tests = [
+        *(f"pg_catalog.has_function_privilege({_oid(each)}, 'EXECUTE')" for each in sorted(functions)),
+        *(f"pg_catalog.has_schema_privilege({_oid(each)}, 'USAGE')" for each in objects.schemas),
+        *(_may_select(oid) for oid, table in objects.tables.items() if table.readable),
+        *(f"NOT pg_catalog.row_security_active({_oid(oid)})" for oid, table in objects.tables.items() if table.plain),
+        *(test for node in tree.walk() if int(node.get("requiredPerms", 0)) for test in _selections(node, objects)),
+        *_conditions(query),
+    ]
+    return f"SELECT WHERE ({' AND '.join(dict.fromkeys(tests)) or 'true'}) IS NOT TRUE"
+
+
+def _oid(number: int | str) -> str:
+    return f"'{int(number)}'::pg_catalog.oid"
+
+
+def _may_select(table: int, role: str = "") -> str:
+    return f"pg_catalog.has_table_privilege({role}{_oid(table)}, 'SELECT')"
+
+
+def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
+    table = entry.number("relid")
+    role = f"{_oid(entry['checkAsUser'])}, " if entry.number("checkAsUser") else ""
+    if not role and objects.tables[table].readable:
+        return
+    numbers = [int(bit) - _FIRST_COLUMN_BIT for bit in entry.each("selectedCols")]
+    columns = [
+        f"pg_catalog.has_column_privilege({role}{_oid(table)}, '{number}'::pg_catalog.int2, 'SELECT')"
+        if number
+        else _may_select(table, role)
+        for number in numbers
+    ]
+    yield from columns or [f"pg_catalog.has_any_column_privilege({role}{_oid(table)}, 'SELECT')"]
+
+
+def _conditions(query: ir.Query) -> Iterator[str]:
+    """The fetch evaluates these too, but a probe comes before it, and EXPLAIN does without it."""
+    for rel in (query.rel, *query.ctes.values()):
+        for call in (node for node in rel.walk() if isinstance(node, ir.Call) and node.routine.sql in _CONDITIONS):
+            if not any(isinstance(part, ir.Column | ir.Param | ir.Subquery) for part in call.walk()):
+                yield Printer({}).expr(call)
