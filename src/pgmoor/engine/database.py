@@ -4,26 +4,32 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import duckdb
 
 from pgmoor.engine import output, plans, prepared
 from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
+from pgmoor.engine.filesystem import RemoteFiles
 from pgmoor.engine.jobs import Encoding, Job, Summary
 from pgmoor.engine.loading import load
 from pgmoor.lake import functions
 from pgmoor.storage.files import shown
+from pgmoor.storage.reader import Reader
+from pgmoor.storage.remote import SCHEME
 from pgmoor.values.chunks import Rows
-
-if TYPE_CHECKING:
-    from pgmoor.engine.filesystem import RemoteFiles
 
 _DISABLED = "partial_aggregate_pushdown"  # it groups whole tables below joins that would drop most of their rows
 _LASTING = "CREATE OR REPLACE MACRO"
+# No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
+_ADJUSTABLE = (
+    *("memory_limit", "threads", "disabled_optimizers", "preserve_insertion_order", "parquet_prefetch_column_gap"),
+    "enable_progress_bar",
+)
+_LOCK = f"""
+SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories = ['/', '{SCHEME}://'];
+SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"""
 _EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 
 
@@ -36,6 +42,8 @@ class Database:
                 "temp_directory": str(spill),
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
+                "allow_community_extensions": False,
+                "allow_persistent_secrets": False,
                 "python_enable_replacements": False,
                 "allocator_background_threads": True,  # gives an idle worker's memory back
             }
@@ -46,6 +54,9 @@ class Database:
         self._root.execute("SET GLOBAL parquet_use_page_index = false")
         self._set("disabled_optimizers", _DISABLED)
         self._clear_functions = functions.register(self._root)
+        self._remote_files = RemoteFiles()
+        self._root.register_filesystem(self._remote_files)  # first, or the lock takes its scheme for a folder's name
+        self._root.execute(_LOCK)
         self._attachments = Attachments(self._root)
         ((self._threads,),) = self._root.execute("SELECT current_setting('threads')").fetchall()
         self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
@@ -83,15 +94,6 @@ class Database:
         """Give back the memory that plans hold."""
         self._plans.clear()
 
-    @cached_property
-    def _remote_files(self) -> "RemoteFiles":
-        from pgmoor.engine.filesystem import RemoteFiles
-
-        self._root.register_filesystem(files := RemoteFiles())
-        # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
-        self._set("parquet_prefetch_column_gap", "0")
-        return files
-
     def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
         memory_limit = min(job.memory_limit or self._memory_limit, self._memory_limit)
         self._plans.trim(memory_limit)
@@ -108,8 +110,8 @@ class Database:
     def _run_remote(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
         if not job.reads:
             return self._run(job, emit)
-        from pgmoor.storage.reader import Reader
-
+        # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
+        self._limit("parquet_prefetch_column_gap", "0")
         with closing(Reader(job.reads)) as reader:
             self._remote_files.reader = reader
             try:
@@ -166,7 +168,7 @@ class Database:
 
     def _limit(self, name: str, value: str) -> None:
         """A limit stays until a job wants another, since a change of threads restarts them all."""
-        if self._limits[name] != value:
+        if self._limits.get(name) != value:
             self._set(name, value)
             self._limits[name] = value
 
