@@ -155,6 +155,15 @@ def test_the_cases_do_reach_the_copies_and_pass_keys(stage, heat):
     assert level(stage.moored, DOCS[1]) == "partial"
 
 
+def test_row_security_applies_to_a_transaction_that_is_older(stage, heat):
+    stage.both("GRANT SELECT ON sale, shop TO {me}")
+    heat()
+    for connection in (stage.plain, stage.moored):
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    stage.both("ALTER TABLE shop ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON shop USING (id = 1)")
+    assert len(compare(stage, JOIN).rows) == 1
+
+
 def test_session_authorization(stage, twins):
     stage.both("GRANT SELECT ON sale TO {me}")
     assert twins.check(JOIN, levels=LEVELS).rows

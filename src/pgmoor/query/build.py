@@ -201,6 +201,8 @@ class _Builder:
         table = self.objects.tables[entry.number("relid")]
         if entry["tablesample"]:
             raise Declined("SQL syntax", "TABLESAMPLE")
+        if entry.get("securityQuals") and (table.plain or table.readable):  # the lookup read an older snapshot
+            raise Declined("SQL syntax", f"row security that was enabled on {table.name} during the transaction")
         position = int(entry.get("perminfoindex", 0))
         rights = scope.query["rteperminfos"][position - 1] if position else entry
         if rights["checkAsUser"] != "0" and not table.readable and not table.attached:

@@ -41,7 +41,7 @@ def _may_select(table: int, role: str = "") -> str:
 def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
     table = entry.number("relid")
     role = f"{_oid(entry['checkAsUser'])}, " if entry.number("checkAsUser") else ""
-    if not role and objects.tables[table].readable:
+    if not role and table in objects.tables and objects.tables[table].readable:  # the snapshot may predate it
         return
     numbers = [int(bit) - _FIRST_COLUMN_BIT for bit in entry.each("selectedCols")]
     columns = [
