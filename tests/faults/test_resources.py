@@ -1,9 +1,11 @@
 """Workers that die, and memory and disk that run out."""
 
+import asyncio
 import shutil
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,7 @@ from support.faults import kill, workers
 from support.oracle import level
 from support.servers import wait_until
 
+from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.server.home import Home
 
 COUNT = "SELECT count(*) FROM numbers WHERE n >= 0"
@@ -41,6 +44,16 @@ def test_a_reader_that_stops_holds_bounded_memory(moor, db, stopper):
     stopper.require_rest(state="active")
     assert server.memory_info().rss - before < 64 << 20
     db.close()
+
+
+def test_a_transports_context_does_not_keep_its_session():
+    async def begin():
+        (interrupts := Interrupts()).begin()
+        watched = weakref.ref(interrupts)
+        del interrupts
+        return watched()
+
+    assert asyncio.run(begin()) is None
 
 
 def test_a_full_disk(cluster, tmp_path, numbers_file, remote, connect):

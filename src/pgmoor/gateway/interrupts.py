@@ -1,8 +1,10 @@
 """Cancel requests, statement_timeout and pg_cancel_backend, for the time that a statement spends outside PostgreSQL."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import cast
 
 from pgmoor.errors import SqlError, SqlState
@@ -26,7 +28,8 @@ class Interrupts:
         """A new message of the client's, whose task starts next. An earlier cancel request was for something else."""
         self._cancelled = False
         self.next_statement()
-        waiting.watcher.set(self.watching)
+        # Weakly: this is the transport's context, and uvloop never frees a cycle that runs through it.
+        waiting.watcher.set(partial(Interrupts.watching, weakref.proxy(self)))
 
     def next_statement(self) -> None:
         """statement_timeout is for each statement of a script."""
