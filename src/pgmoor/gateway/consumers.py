@@ -13,7 +13,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import CopyFormat, Encoding, OutputColumn
 from pgmoor.gateway.analyzer import Request, Run
 from pgmoor.gateway.caller import SCRATCH, BackendError, Caller, Retreat
-from pgmoor.gateway.portals import Portal, RowSource
+from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.pushdown import EngineRows, Forward, Pushdown
 from pgmoor.gateway.remainder import Frame, Remainder
 from pgmoor.plan.split import Level, Plan, only_scans
@@ -55,18 +55,20 @@ class _Relayed(Portal):
         await remainder.caller.backend.relay_and_settle(execute, b"", None)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _CopyOut(Portal):
+    rows: EngineRows
     opening: bytes = b""
     binary: bool = False
 
     async def execute(self, max_rows: int, write: Write) -> None:
         await write(self.opening)
         count, signature = 0, _SIGNATURE * self.binary
-        while rows := await self.source.read():
-            if rows.count:
-                await write(_prefixed(signature, rows.data))
-                count, signature = count + rows.count, b""
+        async with self.rows.watching():
+            while rows := await self.source.read():
+                if rows.count:
+                    await write(_prefixed(signature, rows.data))
+                    count, signature = count + rows.count, b""
         ending = _prefixed(signature, _BINARY_TRAILER) * self.binary
         await write(ending + _COPY_DONE + replies.command_complete(f"COPY {count}"))
 
@@ -161,7 +163,7 @@ class Consumer:
             outputs.append(f"{value} AS {identifier(self.caller.decode(field.name))}")
         return Frame(embedding.before + " ", " " + embedding.after, outputs, self.request, inline)
 
-    async def _stream(self, run: Run, plan: Plan, fields: Sequence[Field], format: CopyFormat) -> RowSource:
+    async def _stream(self, run: Run, plan: Plan, fields: Sequence[Field], format: CopyFormat) -> EngineRows:
         outputs = tuple(OutputColumn(field.oid, format.name == "binary") for field in fields)
         async with self.pushdown.fragments(run).prepare(plan) as (fragment,):
             job = replace(fragment.job, outputs=outputs, encoding=Encoding.COPY, copy=format)
@@ -196,7 +198,7 @@ class Consumer:
             if options.get("header") in ("true", "on"):
                 opening += await asyncio.to_thread(_header, fields, format)
             undo.pop_all()
-        return _CopyOut(None, source, opening=opening, binary=binary)
+        return _CopyOut(None, source, rows=source, opening=opening, binary=binary)
 
 
 def _reads_alike(old: int, new: int | None) -> bool:
