@@ -13,6 +13,7 @@ from support.fuse import FuseWriter, envelope, field
 from support.lake import duck, scan_all, write
 
 from pgmoor.errors import SqlError
+from pgmoor.lake import limits
 from pgmoor.lake.formats import detect
 from pgmoor.lake.fuse import blocks, decoders, files
 from pgmoor.lake.fuse.defaults import default
@@ -164,7 +165,7 @@ def test_limits(writer, monkeypatch):
     monkeypatch.setattr(blocks, "MAX_BLOCKS", 2)
     with pytest.raises(SqlError, match="more than 2 blocks"):
         table_at(writer.commit().folder).snapshot()
-    monkeypatch.setattr(files, "MAX_BODY_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_DECODED_BYTES", 1 << 20)
     (writer.folder / files.snapshot_path(writer.snapshot_id.hex)).write_bytes(envelope(bytes(4 << 20)))
     with pytest.raises(SqlError, match="more than 1 MB"):
         table_at(writer.folder).snapshot()

@@ -14,13 +14,16 @@ from pgmoor.catalog import links
 from pgmoor.catalog.connections import Pool, sql_errors
 from pgmoor.catalog.links import Shape
 from pgmoor.catalog.reshape import IMPATIENT
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 
 SCHEMA = "pgmoor_hidden"
 UNUSED_SECONDS = 3600.0
+MAX_TABLES = 10_000  # any reader can have one made, and each adds to PostgreSQL's catalog
 
 _SUFFIX = "_rows"  # after the view's name, for the foreign table
 _FIND = "SELECT source FROM pgmoor.links WHERE relation = to_regclass(%s)"
+_COUNT = "SELECT count(*) FROM pgmoor.links WHERE hidden"
 _ALL = """
 SELECT l.name, l.source, s.base IS NOT NULL AND pg_visible_in_snapshot(b.attach_xid::text::xid8, pg_current_snapshot())
        IS NOT FALSE AND s.base NOT IN (SELECT source FROM pgmoor.links)
@@ -60,6 +63,13 @@ async def create(service: Pool, name: str, guard: str, register: Callable[[int],
             await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table])
             if made := await (await connection.execute(_FIND, [table])).fetchone():  # by another gateway
                 return int(made[0])
+            [(count,)] = await (await connection.execute(_COUNT)).fetchall()
+            if count >= MAX_TABLES:
+                raise SqlError(
+                    SqlState.PROGRAM_LIMIT_EXCEEDED,
+                    f"{MAX_TABLES:,} different paths and past versions are already in use",
+                    "Read many files by one wildcard or ATTACH TABLE. Those unused for an hour stop counting.",
+                )
             [(xid,)] = await (await connection.execute("SELECT pg_current_xact_id()::text::bigint")).fetchall()
             source, shape = await register(xid)
             steps = [

@@ -5,6 +5,7 @@ that some writers embed.
 """
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import limits
 from pgmoor.lake.snapshot import Field, Key, Statistics
 from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant, parquet_decimal
 from pgmoor.storage.files import footer_bytes, open_input, shown
@@ -86,8 +88,12 @@ def _read(path: str, describe: Callable[[Any], _T]) -> _T:
 
     with open_input(path) as file:
         try:
-            return describe(pq.read_metadata(pa.BufferReader(footer_bytes(file))))
-        except (pa.ArrowException, OSError, UnicodeError) as error:
+            tail = footer_bytes(file)
+            claimed = int.from_bytes(tail[-8:-4], "little")
+            if tail.endswith(b"PAR1") and limits.MAX_DECODED_BYTES < claimed < file.seek(0, os.SEEK_END):
+                raise limits.too_large(shown(path), "Write it as several files, or with larger row groups.")
+            return describe(pq.read_metadata(pa.BufferReader(tail)))
+        except (pa.ArrowException, OSError, UnicodeError, RecursionError) as error:
             raise SqlError(
                 SqlState.DATA_CORRUPTED,
                 f'"{shown(path)}" is not a readable Parquet file',

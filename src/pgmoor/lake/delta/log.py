@@ -1,6 +1,5 @@
 """A table's `_delta_log` folder: which versions it can rebuild, and the actions in its files."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import limits
 from pgmoor.storage.store import Object, Store, in_parallel
 
 FOLDER = "_delta_log"
@@ -18,6 +18,8 @@ _FILES_AT_ONCE = 64
 _NAME = re.compile(
     r"(\d{20})\.(?:(json)|checkpoint(?:\.(\d{10})\.(\d{10})\.parquet|\.parquet|\.[0-9a-fA-F-]{36}\.(?:json|parquet)))"
 )
+_LINE = re.compile(rb"\S[^\r\n]*")
+_IN_PARTS = "Write the checkpoint in several parts."
 _ADD = ("path", "partitionValues", "size", "modificationTime", "stats", "deletionVector")
 
 Action = dict[str, Any]
@@ -91,8 +93,8 @@ class State:
         for start in range(0, len(objects), _FILES_AT_ONCE):
             batch = objects[start : start + _FILES_AT_ONCE]
             for each, data in zip(batch, read(store, batch), strict=True):
-                with parsing(store.url(each.path)):
-                    actions = _parquet_actions(data) if each.path.endswith(".parquet") else json_actions(data)
+                with parsing(url := store.url(each.path)):
+                    actions = (_parquet_actions if each.path.endswith(".parquet") else json_actions)(url, data)
                     sidecars = self._replay(store, actions, is_checkpoint)
                 if sidecars and "/_sidecars/" not in each.path:
                     found = zip(sidecars, in_parallel(store.head, sidecars), strict=True)
@@ -137,22 +139,27 @@ def read(store: Store, objects: Sequence[Object]) -> list[bytes]:
     def whole(each: Object) -> bytes:
         if each.size > _MAX_BYTES:
             message = f'"{store.url(each.path)}" has more than {_MAX_BYTES >> 20} MB'
-            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Write the checkpoint in several parts.")
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, _IN_PARTS)
         return store.read_range(each, 0, each.size)
 
     return [*map(whole, objects)] if store.location.is_local else in_parallel(whole, objects)
 
 
-def json_actions(data: bytes) -> Iterator[Action]:
-    return (json.loads(line) for line in data.splitlines() if line.strip())
+def json_actions(url: str, data: bytes, containing: bytes = b"") -> Iterator[Action]:
+    lines = (match[0] for match in _LINE.finditer(data))
+    return (limits.load_json(line, url, "Check that its writer can read it.") for line in lines if containing in line)
 
 
-def _parquet_actions(data: bytes) -> Iterator[Action]:
+def _parquet_actions(url: str, data: bytes) -> Iterator[Action]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        sizes = [group.column(n).total_uncompressed_size for group in groups for n in range(group.num_columns)]
+        if max(sizes, default=0) > _MAX_BYTES or file.metadata.num_rows > limits.MAX_VALUES:
+            raise limits.too_large(url, _IN_PARTS, f"{limits.MAX_VALUES:,} rows, or {_MAX_BYTES >> 20} MB in a column,")
         for name in ("protocol", "metaData", "sidecar", "add"):
             if name not in file.schema_arrow.names:
                 continue

@@ -79,9 +79,9 @@ class DeltaTable:
         return _same(witness, self._store.head(witness.path))
 
     def _commit_info(self, commit: Object, data: bytes) -> Action:
-        lines = b"\n".join(line for line in data.splitlines() if b'"commitInfo"' in line)
-        with log.parsing(self._store.url(commit.path)):
-            found: Action = next(filter(None, (action.get("commitInfo") for action in log.json_actions(lines))), {})
+        with log.parsing(url := self._store.url(commit.path)):
+            actions = log.json_actions(url, data, b'"commitInfo"')
+            found: Action = next(filter(None, (action.get("commitInfo") for action in actions)), {})
             return {key: found.get(key) for key in ("inCommitTimestamp", "operation", "engineInfo")}
 
     def _is_latest(self, loaded: _Loaded) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,13 +11,15 @@ from typing import Any, TypeVar
 import msgpack
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import limits
 
 HINT = "last_snapshot_location_hint_v2"
 OLD_HINT = "last_snapshot_location_hint"
 VERSION = 4
-MAX_BODY_BYTES = 256 << 20  # after decompression
 REWRITE = "In a current Databend, copy the table with CREATE TABLE ... {} AS SELECT, and attach the copy."
 
+_COMPACT = "Compact or purge the table in Databend (OPTIMIZE TABLE)."
+_LONGEST_CONTAINER = 1 << 20
 _MESSAGEPACK, _ZSTD = 2, 1
 _NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_.-]{0,127}")
 _T = TypeVar("_T")
@@ -117,16 +119,24 @@ def unpack(path: str, data: bytes, parts: int) -> Any:
     if encoding != _MESSAGEPACK or compression > _ZSTD:
         message = f'"{path}" has encoding {encoding} and compression {compression}, not MessagePack and zstd or none'
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, REWRITE.format("storage_format = 'parquet'"))
-    body = bytearray()
     stream = pa.input_stream(memoryview(data)[header.size :][: sizes[0]], "zstd" if compression else None)
-    while chunk := stream.read(1 << 20):
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large(f'"{path}" holds more than {MAX_BODY_BYTES >> 20} MB of metadata')
-    return msgpack.unpackb(body, strict_map_key=False)
+    return _decode(path, limits.inflate(stream, path, _COMPACT))
+
+
+def _decode(path: str, body: bytearray) -> Any:
+    """Counting also lets other threads run, which msgpack by itself does not."""
+    room = limits.MAX_VALUES
+
+    def counted(container: Sized) -> Sized:
+        nonlocal room
+        if (room := room - 1 - len(container)) < 0:
+            raise limits.too_many_values(path, _COMPACT)
+        return container
+
+    longest = min(len(body), _LONGEST_CONTAINER)  # an array's memory is taken before its values are read
+    hooks = {"object_hook": counted, "list_hook": counted}
+    return msgpack.unpackb(body, strict_map_key=False, max_array_len=longest, max_map_len=longest, **hooks)
 
 
 def too_large(message: str) -> SqlError:
-    return SqlError(
-        SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Compact or purge the table in Databend (OPTIMIZE TABLE)."
-    )
+    return SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, _COMPACT)

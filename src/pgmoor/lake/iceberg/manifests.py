@@ -1,12 +1,13 @@
 """Manifest lists and manifests: the files of a snapshot."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg import avro
 from pgmoor.lake.iceberg.failures import parsing, unsupported
 from pgmoor.lake.iceberg.metadata import Commit, Metadata, PartitionField
 from pgmoor.lake.iceberg.paths import Paths
@@ -69,7 +70,12 @@ def _listed(metadata: Metadata, commit: Commit, paths: Paths) -> list[Manifest]:
             return [Manifest(paths.resolve(path)) for path in commit.manifests]
         path = paths.resolve(commit.manifest_list)
     with parsing(url := paths.store.url(path)):
-        return [_manifest(record, paths) for record in _open(url, *paths.store.get_immutable([path]))]
+        records = islice(_open(url, *paths.store.get_immutable([path])), MAX_FILES + 1)
+        manifests = [_manifest(record, paths) for record in records]
+    if len(manifests) > MAX_FILES:
+        message = f'"{url}" lists more than {MAX_FILES:,} manifests'
+        raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Merge them with rewrite_manifests.")
+    return manifests
 
 
 def _manifest(record: Any, paths: Paths) -> Manifest:
@@ -79,22 +85,9 @@ def _manifest(record: Any, paths: Paths) -> Manifest:
 
 
 def _open(url: str, data: bytes) -> Any:
-    import fastavro
-
     if data.startswith(b"AGS1"):
         raise _encrypted(url)
-    reader = fastavro.reader(io.BytesIO(data))
-    _strip_logical_types(reader.writer_schema)
-    return reader
-
-
-def _strip_logical_types(schema: Any) -> None:
-    """Python's dates end in 9999, and its decimals round."""
-    if isinstance(schema, dict):
-        schema.pop("logicalType", None)
-    if isinstance(schema, dict | list):
-        for each in schema.values() if isinstance(schema, dict) else schema:
-            _strip_logical_types(each)
+    return avro.records(url, data)
 
 
 def _encrypted(url: str) -> SqlError:
@@ -105,8 +98,8 @@ def _entries(manifest: Manifest, data: bytes, metadata: Metadata, paths: Paths) 
     with parsing(url := paths.store.url(manifest.path)):
         reader = _open(url, data)
         spec = json.loads(reader.metadata.get("partition-spec-id", "0")) if manifest.spec is None else manifest.spec
-        entries = [*_live(reader, manifest, spec, metadata.specs[spec], paths)]
-        if len(entries) < (manifest.live or 0):  # Avro has no end mark
+        entries = [*islice(_live(reader, manifest, spec, metadata.specs[spec], paths), MAX_FILES + 1)]
+        if len(entries) < min(manifest.live or 0, MAX_FILES):  # Avro has no end mark
             raise ValueError(f"it lists {len(entries)} files, and its manifest list counts {manifest.live}")
         return entries
 

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import limits
 from pgmoor.lake.iceberg.failures import parsing, unsupported
 from pgmoor.lake.iceberg.schema import Node, clean, parse_fields
 from pgmoor.lake.snapshot import Version
-from pgmoor.storage.store import MAX_WHOLE_BYTES
 
 MAX_FORMAT_VERSION = 3
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,13 +31,11 @@ class Commit(NamedTuple):
 
 
 def load_json(url: str, data: bytes) -> Any:
+    hint = "Expire the table's old snapshots."
     with parsing(url):
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_WHOLE_BYTES + 1)
-        if len(data) > MAX_WHOLE_BYTES:
-            message = f'"{url}" holds more than {MAX_WHOLE_BYTES >> 20} MB of metadata'
-            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Expire the table's old snapshots.")
-        return json.loads(data)
+            return limits.load_json(limits.inflate(gzip.GzipFile(fileobj=io.BytesIO(data)), url, hint), url, hint)
+        return limits.load_json(data, url, hint)
 
 
 class Metadata:
