@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
@@ -18,6 +19,7 @@ from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.executing import executed
 from pgmoor.gateway.explain import Explain
 from pgmoor.gateway.export import Exporter
+from pgmoor.gateway.lengthy import aside, require_relayable
 from pgmoor.gateway.named import NamedStatements
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
@@ -26,11 +28,11 @@ from pgmoor.gateway.rewriting import Rewriter, Scope, Trail, has_parameters, loc
 from pgmoor.gateway.shortcuts import Proof, Shortcuts
 from pgmoor.gateway.storages import Storages
 from pgmoor.gateway.travel import FuseSnapshot, TimeTravel
-from pgmoor.gateway.triggers import Triggers
+from pgmoor.gateway.triggers import SEARCHED_BYTES, Triggers
 from pgmoor.sql import embedding
 from pgmoor.sql.embedding import Embedding
 from pgmoor.sql.reader import Reader, clip
-from pgmoor.sql.statements import Statement, split
+from pgmoor.sql.statements import Excessive, Statement, split
 from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
@@ -39,6 +41,8 @@ from pgmoor.wire.frontend import Bind, spread
 REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), AuroraFunctions(), TimeTravel())
 # The first words of statements that are not utility statements.
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
+_REMEMBERED_SQL = 8 << 10
+_split_again = lru_cache(maxsize=128)(split)
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,29 @@ class Actions:
         self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
 
     def concern(self, sql: bytes) -> bool:
+        """Whether it may. What is too long to search on the event loop is left to `read`."""
+        return len(sql) > SEARCHED_BYTES or self._mentions(sql)
+
+    def _mentions(self, sql: bytes) -> bool:
         named = bool(self._executable or self._named.by_name)
         return self.triggers.matches(sql) or (named and b"execute" in sql.lower())
+
+    async def read(self, sql: bytes) -> list[Action]:
+        """One for each statement, or none if the text is only to be relayed."""
+        return await aside(len(sql), partial(self._read, sql)) if self.concern(sql) else []
+
+    def _read(self, sql: bytes) -> list[Action]:
+        if len(sql) > SEARCHED_BYTES and not self._mentions(sql):
+            return []
+        script, standard = self.caller.decode(sql), self.caller.standard_strings
+        try:
+            statements = (_split_again if len(sql) <= _REMEMBERED_SQL else split)(script, standard, True)
+        except Excessive as caught:
+            excess = str(caught)
+        else:
+            return list(map(self.classify, statements))
+        require_relayable(script, standard, self.catalog.aliases, excess)
+        return []
 
     def classify(self, statement: Statement, rewriters: Sequence[Rewriter] | None = None) -> Action:
         rewriters = self._rewriters if rewriters is None else rewriters
@@ -136,8 +161,11 @@ class Actions:
             written, version = action.statement, self.triggers.version
             scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
             statement, trail = await rewrite(written, self._rewriters, scope)
-            action = self.classify(statement, ())
-            only_aliases = len(trail.passes) < 2 and not any(each.wants(written, scope.names) for each in REWRITERS)
+            length = statement.end - statement.start
+            action = await aside(length, partial(self.classify, statement, ()))
+            only_aliases = len(trail.passes) < 2 and not await aside(
+                length, lambda: any(each.wants(written, scope.names) for each in REWRITERS)
+            )
             if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
                 return Action(statement, trail=trail, proof=Proof(version, scope.lookups))
             action = replace(action, trail=trail)
@@ -167,8 +195,9 @@ class Actions:
             return None
         if not bind and has_parameters(action.statement.tokens):
             return None
-        with locating(action.trail.origin):
-            first = [] if bind else caller.parse(SCRATCH, action.statement.padded)
+        start = 0 if bind else action.statement.start
+        with locating(lambda position: action.trail.origin(position + start)):
+            first = [] if bind else caller.parse(SCRATCH, action.statement.text)
             types, fields = await caller.describe(bind.statement if bind else SCRATCH, first)
         request = Request(action.query or "", types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
         if action.execute:

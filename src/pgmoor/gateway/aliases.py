@@ -1,8 +1,10 @@
 """Puts targets in place of aliases. They are looked up on the caller's connection, and so in its transaction."""
 
 from collections.abc import Container, Iterator, Sequence
+from functools import partial
 
 from pgmoor.commands.targets import EQ, LOOKUP, Target
+from pgmoor.gateway.lengthy import aside
 from pgmoor.gateway.rewriting import Scope
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Kind, Token
@@ -13,6 +15,7 @@ from pgmoor.sql.references import Reference, closing, has_alias
 from pgmoor.sql.statements import Statement
 
 KEYWORDS = frozenset({"sys"})
+_MOST_PARTS = 4  # of a table's name
 _SYSTEM = {("sys", name) for name in ("table_aliases", "storage_aliases", "options")}
 _IN_SYS = f"""
 SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid {EQ} relnamespace
@@ -29,23 +32,26 @@ class Aliases:
 
     async def edits(self, statement: Statement, scope: Scope) -> set[Edit]:
         tokens, lookup = statement.tokens, _Lookup(scope, self._known)
-        tables = list(self._tables(statement))
+        tables, schemas, columns = await aside(statement.end - statement.start, partial(self._survey, statement))
         edits: set[Edit] = set()
-        for index in set(self._qualifiers(statement)) - {table.first for table in tables}:
+        for index in schemas - {table.first for table in tables}:
             if schema := await lookup.find("storage", tokens[index].value):
                 edits.update(_requalify(tokens, index, schema))
         for table in tables:
             first, last = table.parts[0], table.parts[-1]
             if len(table.parts) > 1 and (schema := await lookup.find("storage", first.value)):
                 if len(table.parts) == 2 or schema.in_storage:  # otherwise the first part is a database
-                    for index in (table.first, *_column_qualifiers(tokens, table)):
+                    for index in (table.first, *columns.take(table)):
                         edits.update(_requalify(tokens, index, schema))
             elif target := await lookup.table(table):
                 edits.add(Edit(first.start, last.end, target.sql))
                 edits.update(_naming(tokens, table))
                 if len(table.parts) == 1:
-                    edits.update(_unticked([tokens[index] for index in _column_qualifiers(tokens, table)]))
+                    edits.update(_unticked([tokens[index] for index in columns.take(table)]))
         return edits
+
+    def _survey(self, statement: Statement) -> tuple[list[Reference], set[int], "_ColumnQualifiers"]:
+        return list(self._tables(statement)), set(self._qualifiers(statement)), _ColumnQualifiers(statement.tokens)
 
     def _tables(self, statement: Statement) -> Iterator[Reference]:
         for table in statement.tables:
@@ -95,13 +101,23 @@ def _requalify(tokens: Sequence[Token], index: int, schema: Target) -> list[Edit
     return [edit] if schema.in_storage else [edit, *_unticked(tokens[index + 2 : index + 3])]
 
 
-def _column_qualifiers(tokens: Sequence[Token], table: Reference) -> Iterator[int]:
-    """Where the table's name comes before a column's."""
-    wanted = (*_values(tokens[table.first : table.last + 1]), ".")
-    for index, token in enumerate(tokens):
-        begins = token.value == wanted[0] and token.is_name and tokens[index - 1].key != "."
-        if begins and _values(tokens[index : index + len(wanted)]) == wanted:
-            yield index
+class _ColumnQualifiers:
+    """Where a table's name comes before a column's."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._places: dict[tuple[str, ...], list[int]] = {}
+        first = 0
+        for index, token in enumerate(tokens[1:], 1):
+            if token.key != "." or not tokens[index - 1].is_name:
+                continue
+            if index < 2 or tokens[index - 2].key != ".":
+                first = index - 1
+            if index - first < 2 * _MOST_PARTS:
+                self._places.setdefault(_values(tokens[first:index:2]), []).append(first)
+
+    def take(self, table: Reference) -> list[int]:
+        """Each is given once, however often the statement names the table."""
+        return self._places.pop(_values(table.parts), [])
 
 
 def _naming(tokens: Sequence[Token], table: Reference) -> Iterator[Edit]:

@@ -14,11 +14,12 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
 from pgmoor.wire import frontend, routine
 from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, write_report
-from pgmoor.wire.framing import Message, length_at
+from pgmoor.wire.framing import PIECE_BYTES, Message, length_at
 
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
 _BEGINS = (b"BEGIN\0", b"START TRANSACTION\0")
 _ENDS = (b"COMMIT\0", b"ROLLBACK\0", b"PREPARE TRANSACTION\0")
+_DATA = b"DdV"  # rows, COPY data and a function's result
 _FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
 
 
@@ -36,6 +37,7 @@ class Backend(asyncio.Protocol):
         self.started = False  # the client has bound or run something since then
         self.capturing = False
         self.hiding = b""  # kinds of message that are not relayed
+        self.withheld: list[bytes] | None = None  # while it is a list, CommandComplete goes there instead
         self.errors = 0
         self.readies = 0  # ReadyForQuery messages so far
         self.copying = False  # COPY FROM is waiting for the client's data
@@ -51,6 +53,7 @@ class Backend(asyncio.Protocol):
         self._changed = asyncio.Event()
         self._pieces: list[bytes] = []
         self._missing = 0
+        self._passing = 0  # bytes still to come of a message that is being relayed as it arrives
         self._lost = self._congested = False
 
     @property
@@ -151,7 +154,11 @@ class Backend(asyncio.Protocol):
             await self._changed.wait()
 
     def data_received(self, data: bytes) -> None:
-        followed = self._pieces or self.capturing or self.hiding
+        if self._passing:
+            passed, data = data[: self._passing], data[self._passing :]
+            self._passing -= len(passed)
+            self._send(passed)
+        followed = self._pieces or self.capturing or self.hiding or self.withheld is not None
         if not followed and len(data) <= routine.LONGEST_REPLY and routine.is_reply(data):
             self._ready(data[-1:])
             self._send(data)
@@ -175,6 +182,8 @@ class Backend(asyncio.Protocol):
                     self._send(data[unsent:position] + (b"" if kind in self.hiding else replacement or b""))
                     unsent = end
             position = end
+        if position + 5 <= size and end - position > PIECE_BYTES and data[position] in _DATA and not self.capturing:
+            self._passing, position = end - size, size
         if position > unsent:
             self._send(data[unsent:position])
         if position < size:
@@ -223,6 +232,9 @@ class Backend(asyncio.Protocol):
                 self.status = b"?"  # it may have been AND CHAIN, or TO SAVEPOINT
             elif body in _FORGETS:
                 self.on_event("forgot")
+            if self.withheld is not None:
+                self.withheld.append(Message(b"C", body).encode())
+                return b""
         elif kind == CLOSE_COMPLETE[0]:
             self._closes_seen += 1
             if self._barrier and self._closes_seen > self._closes_sent:

@@ -6,16 +6,19 @@ Rewriters run one after another, each on the result of the last, and again at ev
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Protocol
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.errors import SqlError
 from pgmoor.gateway.caller import SCRATCH, BackendError, Caller
+from pgmoor.gateway.lengthy import aside
 from pgmoor.sql.edits import Edit, apply, origin
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.statements import Statement
 from pgmoor.wire.frontend import Bind
+
+_LONGEST_PADDING = 4096  # more, for each statement of a long script, would take quadratic time
 
 Lookup = tuple[str, str, list[tuple[str | None, ...]]]  # a query, its parameter and its rows
 
@@ -81,18 +84,25 @@ class Rewriter(Protocol):
 
 
 async def rewrite(statement: Statement, rewriters: Sequence[Rewriter], scope: Scope) -> tuple[Statement, Trail]:
-    """The result begins at the same offset of its script as the original does."""
-    trail = Trail()
+    trail, length = Trail(), statement.end - statement.start
     for rewriter in rewriters:
-        if not rewriter.wants(statement, scope.names):
+        if not await aside(length, partial(rewriter.wants, statement, scope.names)):
             continue
         with locating(trail.origin):
             edits = sorted(await rewriter.edits(statement, scope))
         if edits:
-            script = apply(statement.padded, edits)
-            statement = Statement(script, list(tokenize(script, scope.caller.standard_strings)))
+            if statement.start > _LONGEST_PADDING:
+                edits.insert(0, Edit(0, statement.start, ""))
+            statement = await aside(length, partial(_edited, statement, edits, scope.caller.standard_strings))
             trail = Trail((*trail.passes, edits))
     return statement, trail
+
+
+def _edited(statement: Statement, edits: Sequence[Edit], standard_strings: bool) -> Statement:
+    """Without the rest of its script. Spaces stand for what came before, unless an edit removes that."""
+    padding = [Edit(0, statement.start, " " * statement.start)] if statement.start <= _LONGEST_PADDING else []
+    script = apply(statement.script, [*padding, *edits, Edit(statement.end, len(statement.script), "")])
+    return Statement(script, list(tokenize(script, standard_strings)))
 
 
 def has_parameters(tokens: Iterable[Token]) -> bool:

@@ -2,10 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError, Retreat
+from pgmoor.gateway.lengthy import aside
+from pgmoor.gateway.rewriting import locating
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import backend as replies
 from pgmoor.wire.framing import Message
@@ -44,13 +47,16 @@ class Script:
         return action.is_rewritten
 
     async def _answer(self, action: Action) -> bool:
-        command = action.command
-        portal = await (self.actions.run(command, Bind(b"", b"")) if command else self.actions.open(action, None))
+        if action.command:
+            with locating(action.trail.origin):
+                portal = await self.actions.run(action.command, Bind(b"", b""))
+        else:
+            portal = await self.actions.open(action, None)
         if portal is None:
             return False
         with closing(portal.source):
             await self.write(b"" if portal.fields is None else portal.description())
-            await portal.execute(0, self.write)
+            await portal.execute(0, self._write_result)
         return True
 
     async def _check_syntax(self, actions: list[Action]) -> None:
@@ -60,10 +66,7 @@ class Script:
         """
         if not self.caller.can_retreat:
             return
-        text = ""
-        for action in actions:
-            if not action.is_foreign and not action.rewritable:
-                text = text.ljust(action.statement.start) + action.statement.text + ";"
+        text = await aside(actions[-1].statement.end, partial(_parsable, actions))
         # A function takes a snapshot, and some statements must come before their transaction's first.
         early = self.backend.status == b"T" and actions[0].statement.tokens[0].key in ("set", "lock", *_BEGINS)
         if not text or (not early and await self._is_well_formed(text)):
@@ -89,6 +92,7 @@ class Script:
         """PostgreSQL runs a script in one transaction, unless it has its own BEGIN or COMMIT. So does this."""
         backend = self.backend
         implicit = failed = False
+        completion: list[bytes] = []
         before = dict(backend.parameters)
         for action in actions:
             statement = action.statement
@@ -105,6 +109,8 @@ class Script:
                 warning = SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")
                 await self.write(replies.report(warning, "WARNING", self.caller.codec))
             implicit = implicit and not controls
+            if implicit and action is actions[-1]:  # which is complete only once the commit has succeeded
+                backend.withheld = completion
             try:
                 if not await self._answer(ready := await self.actions.ready(action)):
                     failed = await self._forward(ready, b"ZS" + b"N" * adopts)
@@ -114,17 +120,27 @@ class Script:
                 await self.report(error)
                 await self.caller.sync()
                 failed = True
+            finally:
+                backend.withheld = None
             if failed:
+                implicit |= adopts  # a BEGIN that fails opens no block
                 break
-        if implicit:
-            await self._control("ROLLBACK" if failed else "COMMIT")
+        if implicit and not await self._control("ROLLBACK" if failed else "COMMIT") and not failed:
+            await self.write(b"".join(completion))
         for name, value in backend.parameters.items():  # as PostgreSQL does, report only the changes that last
             if value != before.get(name):
                 await self.write(replies.parameter_status(name, value))
         backend.relay(_SYNC)
 
-    async def _control(self, sql: str) -> None:
-        await self._relay(sql, b"ZSC", None)
+    async def _write_result(self, data: bytes) -> None:
+        if self.backend.withheld is not None and data.startswith(b"C"):
+            self.backend.withheld.append(data)
+        else:
+            await self.write(data)
+
+    async def _control(self, sql: str) -> bool:
+        """Says whether it failed."""
+        return await self._relay(sql, b"ZSC", None)
 
     async def _forward(self, action: Action, hiding: bytes) -> bool:
         start = action.statement.start
@@ -133,6 +149,16 @@ class Script:
     async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
         await self.caller.step_aside()
         return await self.backend.relay_and_settle(Message(b"Q", self.caller.encode(sql) + b"\0"), hiding, relocate)
+
+
+def _parsable(actions: list[Action]) -> str:
+    """The statements that PostgreSQL can parse as written, each in its place."""
+    pieces, length = [], 0
+    for action in actions:
+        if not action.is_foreign and not action.rewritable:
+            pieces += [" " * (action.statement.start - length), action.statement.text, ";"]
+            length = action.statement.end + 1
+    return "".join(pieces)
 
 
 def _needs_block(statement: Statement) -> bool:

@@ -9,6 +9,7 @@ from pgmoor.gateway import aliases, travel
 
 _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
 _RECENT_SECONDS = 600
+SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
 
 
 class Triggers:
@@ -46,6 +47,12 @@ class Triggers:
         self._update()
         if b"`" in sql or self._catalog.aliases.deaf:
             return True
+        if len(sql) <= SEARCHED_BYTES:
+            return self._has_word(sql)
+        # The pieces overlap by more than a name's length. A word that is cut in two can only match needlessly.
+        return any(self._has_word(sql[at : at + SEARCHED_BYTES + 256]) for at in range(0, len(sql), SEARCHED_BYTES))
+
+    def _has_word(self, sql: bytes) -> bool:
         words = sql.translate(_WORDS).split()
         words.append(b"")  # for names that have no word
         return not (self._words.isdisjoint(words) and self._alias_words.isdisjoint(words))

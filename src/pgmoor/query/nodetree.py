@@ -7,6 +7,7 @@ from typing import Any
 from pgmoor.query.blockers import Declined
 
 MAX_TREE_BYTES = 16 << 20
+_AT_ONCE = 256 << 10
 
 _TOKEN = re.compile(r"[(){}]|(?:[^\s(){}\\]++|\\.)++", re.DOTALL | re.ASCII)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
@@ -43,7 +44,8 @@ class Tree(dict[str, Any]):
 def parse(text: str) -> Tree:
     if len(text) > MAX_TREE_BYTES:
         raise Declined("SQL syntax", f"a query tree of more than {MAX_TREE_BYTES >> 20} MB")
-    tokens = iter(_TOKEN.findall(text))
+    # findall is faster, but lets no other thread run until it has ended.
+    tokens = iter(_TOKEN.findall(text)) if len(text) <= _AT_ONCE else (match[0] for match in _TOKEN.finditer(text))
     try:
         match _value(next(tokens), tokens):
             case [Tree() as tree]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from pgmoor.sql.lexer import Kind, Token
 
@@ -37,7 +38,7 @@ class _Level:
     command: str = ""
     listing: str = ""  # the clause, while commas separate tables
     may_use: bool = False  # the next USING is that of DELETE or MERGE, not a join's
-    ctes: dict[str, int] = field(default_factory=dict)  # each is visible after the token with this index
+    ctes: set[str] = field(default_factory=set)
 
 
 def table_references(tokens: Sequence[Token]) -> Iterator[Reference]:
@@ -69,6 +70,20 @@ class _Walk:
         self.tokens = tokens
         self.keys = [token.key or "?" for token in tokens]
         self.levels = [_Level()]
+        self.scopes: dict[
+            str, list[int]
+        ] = {}  # for a CTE's name, from where it is visible in each open level that has it
+
+    @cached_property
+    def closings(self) -> dict[int, int]:
+        """Found in one pass, since CTEs nest."""
+        found, opened = {}, []
+        for index, key in enumerate(self.keys):
+            if key == "(":
+                opened.append(index)
+            elif key == ")" and opened:
+                found[opened.pop()] = index
+        return found | dict.fromkeys(opened, len(self.keys))
 
     def key(self, index: int) -> str:
         """Empty outside the statement, and "?" for data."""
@@ -94,12 +109,18 @@ class _Walk:
                 clause = "" if clause == "copy" else clause
                 self.levels.append(_Level())
             elif key in (")", "]"):
-                self.levels, clause = self.levels[:-1] or self.levels, ""
+                clause = ""
+                if len(self.levels) > 1:
+                    self._leave()
             elif self._is_label(index):
                 clause = ""
             else:
                 clause = self._advance(index)
             index += 1
+
+    def _leave(self) -> None:
+        for name in self.levels.pop().ctes:
+            self.scopes[name].pop()
 
     def _is_filler(self, index: int, clause: str) -> bool:
         key = self.key(index)
@@ -125,8 +146,8 @@ class _Walk:
     def _is_cte(self, reference: Reference) -> bool:
         if reference.called or len(reference.parts) > 1 or reference.clause not in _SOURCES:
             return False
-        name, index = reference.parts[0].value, reference.first
-        return any(level.ctes.get(name, index) < index for level in self.levels)
+        starts = self.scopes.get(reference.parts[0].value)
+        return bool(starts and starts[-1] < reference.first)
 
     def _advance(self, index: int) -> str:
         """Follows one token. Gives the clause, if a table comes next."""
@@ -134,7 +155,8 @@ class _Walk:
         if key == ",":
             return level.listing
         if key == ";":
-            self.levels[-1] = _Level()
+            self._leave()
+            self.levels.append(_Level())
         elif key == "with":
             self._declare_ctes(index)
         elif key == "select":
@@ -171,7 +193,10 @@ class _Walk:
         recursive = self.key(start + 1) == "recursive"
         name = start + 1 + recursive
         while (end := self._cte_end(name)) is not None:
-            self.levels[-1].ctes.setdefault(self.tokens[name].value, start if recursive else end)
+            if (value := self.tokens[name].value) not in self.levels[-1].ctes:
+                self.levels[-1].ctes.add(value)
+                starts = self.scopes.setdefault(value, [])
+                starts.append(min([start if recursive else end, *starts[-1:]]))
             name = end + 1
             if self.key(name) in ("search", "cycle"):  # these have commas of their own
                 while self.key(name) not in ("", "(", *_READS, *_WRITES) and not self._continues_ctes(name):
@@ -185,10 +210,10 @@ class _Walk:
 
     def _cte_end(self, name: int) -> int | None:
         """The last token of `name [(columns)] AS [[NOT] MATERIALIZED] (query)`, if that begins here."""
-        index = closing(self.tokens, name + 1) + 1 if self.key(name + 1) == "(" else name + 1
+        index = self.closings[name + 1] + 1 if self.key(name + 1) == "(" else name + 1
         if not self.is_name(name) or self.key(index) != "as":
             return None
         index += 1
         while self.key(index) in ("not", "materialized"):
             index += 1
-        return closing(self.tokens, index) if self.key(index) == "(" else None
+        return self.closings.get(index)

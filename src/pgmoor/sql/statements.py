@@ -1,10 +1,20 @@
 """Where one statement ends and the next begins."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from pgmoor.sql.lexer import Token, tokenize
 from pgmoor.sql.references import Reference, table_references
+
+MAX_TOKENS = 1_000_000  # in a script; each takes some 200 bytes
+MAX_DEPTH = 1000  # of parentheses and brackets
+_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
+
+
+class Excessive(Exception):
+    """A script is past a limit. Its text completes "SQL that has ..."."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,12 @@ class Statement:
         return list(table_references(self.tokens))
 
     @property
+    def end(self) -> int:
+        return self.tokens[-1].end
+
+    @property
     def text(self) -> str:
-        return self.script[self.start : self.tokens[-1].end]
+        return self.script[self.start : self.end]
 
     @property
     def padded(self) -> str:
@@ -39,12 +53,13 @@ class Statement:
         return self.keys[: len(keywords)] == keywords
 
 
-def split(script: str, standard_strings: bool = True) -> list[Statement]:
+def split(script: str, standard_strings: bool = True, limited: bool = False) -> list[Statement]:
     """A semicolon ends a statement, unless inside parentheses (CREATE RULE) or a BEGIN ATOMIC body."""
     statements: list[Statement] = []
     tokens: list[Token] = []
     parentheses = blocks = 0
-    for token in tokenize(script, standard_strings):
+    stream = tokenize(script, standard_strings)
+    for token in _within_limits(stream) if limited and len(script) > MAX_DEPTH else stream:
         key = token.key
         if key == ";" and parentheses <= 0 and not blocks:
             if tokens:
@@ -59,3 +74,13 @@ def split(script: str, standard_strings: bool = True) -> list[Statement]:
             blocks += 1 if key == "case" else -1
         tokens.append(token)
     return [*statements, Statement(script, tokens)] if tokens else statements
+
+
+def _within_limits(tokens: Iterator[Token]) -> Iterator[Token]:
+    depth = 0
+    for token in islice(tokens, MAX_TOKENS):
+        if token.key in _NESTING and (depth := max(depth + _NESTING[token.key], 0)) > MAX_DEPTH:
+            raise Excessive(f"more than {MAX_DEPTH:,} levels of nesting")
+        yield token
+    if next(tokens, None):
+        raise Excessive(f"more than {MAX_TOKENS:,} tokens")

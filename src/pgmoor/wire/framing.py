@@ -1,7 +1,7 @@
 """Cutting a byte stream into messages."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
@@ -9,6 +9,8 @@ from pgmoor.errors import SqlError, SqlState
 HEADER = struct.Struct("!cI")
 MAX_STARTUP_BYTES = 10_000  # PostgreSQL's own limits
 MAX_MESSAGE_BYTES = 1 << 30
+MAX_HELD_BYTES = 256 << 20  # of a message that the gateway has to read, and so holds whole
+PIECE_BYTES = 1 << 20  # a longer one that is only relayed goes on as it arrives
 
 length_at = struct.Struct("!I").unpack_from
 
@@ -21,18 +23,65 @@ class Message(NamedTuple):
         return self.kind + (len(self.body) + 4).to_bytes(4) + self.body
 
 
+class Piece(Message):
+    """Part of a message. The first has its kind and its body's start. The rest pass for CopyData, which is inert."""
+
+    header = b""
+
+    def encode(self) -> bytes:
+        return self.header + self.body
+
+
 class Framer:
-    """Takes bytes split anywhere and gives whole messages."""
+    """Takes bytes split anywhere and gives whole messages, or pieces of a long one that need only be relayed."""
 
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
         self.buffer = bytearray()
         self.limit = limit
+        self.needs_whole: Callable[[Message], bool] | None = None  # asked about a long message's first PIECE_BYTES
+        self._held = False
+        self._remaining = 0  # of a message that is going in pieces
 
     def feed(self, data: bytes) -> None:
         self.buffer += data
 
     def next(self) -> Message | None:
-        return self._cut(1, self.limit)
+        if self._remaining:
+            return self._piece(b"d")
+        if (message := self._cut(1, self.limit)) is not None:
+            self._held = False
+        elif self.needs_whole and not self._held and len(self.buffer) > HEADER.size + PIECE_BYTES:
+            return self._begin_pieces(self.needs_whole)
+        return message
+
+    def _begin_pieces(self, needs_whole: Callable[[Message], bool]) -> Message | None:
+        kind, length = HEADER.unpack_from(self.buffer)
+        if kind == b"d":  # COPY's data may be cut anywhere, and whole messages can be relayed while a script runs
+            message = Message(kind, bytes(self.buffer[HEADER.size :]))
+            self.buffer[:] = HEADER.pack(kind, length - len(message.body))
+            return message
+        if not needs_whole(Message(kind, bytes(self.buffer[HEADER.size : HEADER.size + PIECE_BYTES]))):
+            self._remaining = 1 + length
+            return self._piece(kind, HEADER.pack(kind, length))
+        if length > MAX_HELD_BYTES:
+            raise SqlError(
+                SqlState.PROGRAM_LIMIT_EXCEEDED,
+                f"the message has {length:,} bytes, and the gateway reads at most {MAX_HELD_BYTES >> 20} MB",
+                "Send large values by COPY, or as parameters of a statement that names no attached table or alias.",
+            )
+        self._held = True
+        return None
+
+    def _piece(self, kind: bytes, header: bytes = b"") -> Piece | None:
+        """A byte stays until the message ends, so that an empty buffer always means a boundary."""
+        size = self._remaining if self._remaining <= len(self.buffer) else len(self.buffer) - 1
+        if size <= 0:
+            return None
+        piece = Piece(kind, bytes(self.buffer[len(header) : size]))
+        piece.header = header
+        del self.buffer[:size]
+        self._remaining -= size
+        return piece
 
     def next_startup(self) -> Message | None:
         return self._cut(0, MAX_STARTUP_BYTES)
