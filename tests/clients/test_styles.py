@@ -147,3 +147,12 @@ def test_a_latin1_database_is_told_why_it_cannot_read(pair, cluster, start_moor)
         with pytest.raises(psycopg.Error, match="database whose encoding is LATIN1"):
             connection.execute(f"ATTACH TABLE sale '{pair.parquet}'")
             connection.execute("SELECT count(*) FROM sale WHERE note = 'café'")
+
+
+def test_names_are_recognised_in_the_clients_encoding(pair):
+    with connect(pair.moor.url) as admin, connect(pair.moor.url, client_encoding="LATIN1") as connection:
+        admin.execute("CREATE ALIAS vérité FOR sale")
+        try:
+            assert connection.execute("SELECT count(*) FROM vérité").fetchone() == (300,)
+        finally:
+            admin.execute("DROP ALIAS vérité")

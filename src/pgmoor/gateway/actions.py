@@ -90,6 +90,8 @@ class Actions:
         return len(sql) > SEARCHED_BYTES or self._mentions(sql)
 
     def _mentions(self, sql: bytes) -> bool:
+        if not sql.isascii() and self.caller.codec != "utf-8":  # names are looked for in UTF-8
+            sql = self.caller.decode(sql).encode(errors="replace")
         named = bool(self._executable or self._named.by_name)
         return self.triggers.matches(sql) or (named and b"execute" in sql.lower())
 
