@@ -107,7 +107,7 @@ def test_as_an_ordinary_user():
 
 
 def test_every_command_and_flag_is_documented():
-    manual = (ROOT / "docs/usage.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("usage", "operating"))
     for name, command in parser()._subparsers._group_actions[0].choices.items():
         assert f"pgmoor {name}" in manual
         assert [flag for flag in re.findall(r"--[a-z-]+", command.format_usage()) if flag not in manual] == []

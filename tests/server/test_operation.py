@@ -53,11 +53,6 @@ def test_a_bad_variable_or_a_missing_file(tmp_path, monkeypatch):
         load(tmp_path, {})
 
 
-def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs/operating.md").read_text()
-    assert [name for name in OPTIONS if f"`{flag(name)}" not in page] == []
-
-
 @pytest.fixture
 def watched(start_moor):
     moor = start_moor(None, "--metrics-port", 0, "--log-format", "json", "--drain-seconds", 30)

@@ -1,6 +1,5 @@
 """ATTACH TABLE."""
 
-import asyncio
 import os
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
@@ -21,6 +20,7 @@ from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
+from pgmoor.storage.waiting import in_thread
 
 USAGE = (
     "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]"
@@ -72,9 +72,9 @@ class Attach:
     async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
         """Completes a source of which only the location and the attacher are known."""
         given = dict(self.reading)
-        name = given.pop("format", "").lower() or await asyncio.to_thread(detect, source.location)
+        name = given.pop("format", "").lower() or await in_thread(detect, source.location)
         format = with_options(name, given)
-        snapshot = await asyncio.to_thread(context.catalog.sources.table(format, source.location).snapshot)
+        snapshot = await in_thread(context.catalog.sources.table(format, source.location).snapshot)
         return self.choose(replace(source, format=format), snapshot), snapshot
 
     def choose(self, source: Source, snapshot: Snapshot) -> Source:

@@ -1,6 +1,5 @@
 """CREATE EXTENSION and CREATE FOREIGN TABLE as Aurora's aurora_analytics has them."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -18,6 +17,7 @@ from pgmoor.lake.snapshot import Snapshot, Table
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
+from pgmoor.storage.waiting import in_thread
 
 EXTENSION, SERVER = "aurora_analytics", "aurora_analytics_server"
 FEATURES = "aurora_analytics_available_features"
@@ -60,14 +60,14 @@ def declaring(source: Source, columns: Sequence[Declared]) -> Source:
 
 async def read_source(context: Context, source: Source, given: Mapping[str, str]) -> tuple[Source, Snapshot]:
     """The source in the format and at the point that the options name."""
-    format = given.get("format", source.format).lower() or await asyncio.to_thread(detect, source.location)
+    format = given.get("format", source.format).lower() or await in_thread(detect, source.location)
     table = context.catalog.sources.table(format, source.location)
     version = await _version(context.caller, table, given) if given.keys() & POINTS else source.version
-    return replace(source, format=format, version=version), await asyncio.to_thread(table.snapshot, version)
+    return replace(source, format=format, version=version), await in_thread(table.snapshot, version)
 
 
 async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> str:
-    history = await asyncio.to_thread(table.history)
+    history = await in_thread(table.history)
     if "snapshot" in given:
         found = [each for each in history if each.answers_to(given["snapshot"])]
     else:

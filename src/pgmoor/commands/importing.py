@@ -1,6 +1,5 @@
 """IMPORT FOREIGN SCHEMA, with a named connection to an Iceberg catalog in the place of the server."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +11,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.naming import column_names
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
+from pgmoor.storage.waiting import in_thread
 
 KEYWORDS = frozenset({"import"})
 _TAG = "IMPORT FOREIGN SCHEMA"
@@ -43,7 +43,7 @@ class Import:
             message = f"{_TAG} takes no options with an Iceberg catalog"
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Put them in the connection.")
         catalog = open_catalog(await locate(context, attacher, url_of(*namespace), options))
-        if (tables := await asyncio.to_thread(catalog.tables, tuple(namespace))) is None:
+        if (tables := await in_thread(catalog.tables, tuple(namespace))) is None:
             message = f'the catalog has no namespace "{self.namespace}"'
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "Quote a name that has capitals or dots.")
         tables.sort()

@@ -1,6 +1,5 @@
 """The statements about storages, and the way from a storage's path to a table."""
 
-import asyncio
 import glob
 import os
 from collections.abc import Iterable
@@ -30,6 +29,7 @@ from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store
+from pgmoor.storage.waiting import in_thread
 
 WORKSPACE = "default"  # Drill's name for a storage's root
 _GRANTS = (("grant", "usage", "on", "storage"), ("revoke", "usage", "on", "storage"))
@@ -76,8 +76,8 @@ async def read_table(
 ) -> tuple[Source, Snapshot]:
     location = storage.locate(path)
     try:
-        format = with_path_columns(await asyncio.to_thread(detect, location), words)
-        snapshot = await asyncio.to_thread(context.catalog.sources.table(format, location).snapshot)
+        format = with_path_columns(await in_thread(detect, location), words)
+        snapshot = await in_thread(context.catalog.sources.table(format, location).snapshot)
     except SqlError as error:
         if error.sqlstate != SqlState.UNDEFINED_FILE:
             raise
@@ -130,7 +130,7 @@ class Create:
         attacher = await require_attacher(caller, done.tag)
         root = await locate(context, attacher, await absolute(caller, self.location), self.options)
         if not await is_storage(caller, self.name):
-            if not await asyncio.to_thread(os.path.isdir, root.url) if root.is_local else glob.has_magic(root.path):
+            if not await in_thread(os.path.isdir, root.url) if root.is_local else glob.has_magic(root.path):
                 message = f'"{root.url}" is not a folder'
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Name files and globs in queries instead.")
             options = dict(root.options)
@@ -222,8 +222,8 @@ class ShowFiles:
             hint = "Write SHOW FILES FROM storage, or run USE storage first."
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, "no storage has been selected", hint)
         store = Store.open((await _require(context, name)).locate(path))
-        single = await asyncio.to_thread(store.head, "")
-        files, folders = ([single], []) if single else await asyncio.to_thread(store.children)
+        single = await in_thread(store.head, "")
+        files, folders = ([single], []) if single else await in_thread(store.children)
         if path.strip("/.") and not (files or folders or (store.location.is_local and os.path.isdir(store.url("")))):
             message = f'"{path}" does not exist in {name}.{WORKSPACE}'
             raise SqlError(SqlState.UNDEFINED_FILE, message, "Name a folder or a file, without wildcards.")

@@ -187,8 +187,9 @@ class Actions:
             pins = self.catalog.pins(self.caller.pid)
             if not self.pushdown.repeatable:
                 pins.clear()
-            self.pushdown.interrupts.timeout = None
-            await self.catalog.sync(action.sources, pins)
+            self.pushdown.interrupts.next_statement()
+            async with self.pushdown.interrupts.watching():
+                await self.catalog.sync(action.sources, pins)
 
     async def open(self, action: Action, bind: Bind | None) -> Portal | None:
         """The result of a query or its EXPLAIN; None to forward it. `bind` is None for a simple Query."""

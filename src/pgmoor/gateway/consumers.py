@@ -13,6 +13,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import CopyFormat, Encoding, OutputColumn
 from pgmoor.gateway.analyzer import Request, Run
 from pgmoor.gateway.caller import SCRATCH, BackendError, Caller, Retreat
+from pgmoor.gateway.counting import CountedRows
 from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.pushdown import EngineRows, Forward, Pushdown
 from pgmoor.gateway.remainder import Frame, Remainder
@@ -42,17 +43,19 @@ WHERE c.oid = pg_catalog.to_regclass($1) AND relkind IN ('r', 'p') AND NOT relha
   AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Relayed(Portal):
     """PostgreSQL's portal under another name."""
 
     movable = False
+    remainder: Remainder
 
     async def execute(self, max_rows: int, write: Write) -> None:
-        remainder = self.source
-        assert isinstance(remainder, Remainder)
+        remainder = self.remainder
         execute = Message(b"E", Execute(remainder.name, max_rows).encode()[5:])
         await remainder.caller.backend.relay_and_settle(execute, b"", None)
+        if isinstance(self.source, CountedRows):
+            self.source.finish()
 
 
 @dataclass(kw_only=True)
@@ -132,9 +135,10 @@ class Consumer:
                 return portal
             formats = self.request.bind.result_formats
             remainder = await self.pushdown.finish(run, plan, formats, await self.frame(run, plan, fields))
-            return _Relayed(replies.formatted(results, formats) or None, remainder)
+            return _Relayed(replies.formatted(results, formats) or None, remainder, remainder=remainder)
 
-        portal = await self.pushdown.attempt(self.request, use, one_read=True)
+        whole = self.embedding.before, self.request.sql, self.embedding.after
+        portal = await self.pushdown.counted(" ".join(whole), self.request, use, one_read=True)
         return None if isinstance(portal, Forward) else portal
 
     async def _fields(self) -> Sequence[Field]:

@@ -10,15 +10,18 @@ class CountedRows:
         self.source = source
         self.statistics = statistics
         self.call = call
-        call.sent(0, 0)
 
     async def read(self) -> Rows | None:
         if (rows := await self.source.read()) is None:
-            self.statistics.end(self.call)
+            self.call.sent(0, 0)
+            self.finish()
         else:
             self.call.sent(rows.count, len(rows.data))
         return rows
 
-    def close(self) -> None:
+    def finish(self) -> None:
         self.statistics.end(self.call)
+
+    def close(self) -> None:
+        self.finish()
         self.source.close()

@@ -222,13 +222,16 @@ class Pushdown:
             rows = EngineRows(stream, self.interrupts, bool(arrow))
             return _EnginePortal([_ARROW_FIELD] if arrow else described, rows, rows=rows)
 
-        return await self._counted(request, use)
+        return await self.counted(request.sql, request, use)
 
-    async def _counted(self, request: Request, use: Callable[[Run, Plan], Awaitable[Portal]]) -> Portal | Forward:
+    async def counted(
+        self, sql: str, request: Request, use: Callable[[Run, Plan], Awaitable[Portal]], one_read: bool = False
+    ) -> Portal | Forward:
+        """An attempt that the statistics show as `sql`."""
         statistics = self.catalog.statistics
-        call = self._call = statistics.begin(self.caller.pid, request.sql)
+        call = self._call = statistics.begin(self.caller.pid, sql)
         try:
-            result = await self.attempt(request, use)
+            result = await self.attempt(request, use, one_read)
         except BaseException:
             statistics.end(call)
             raise

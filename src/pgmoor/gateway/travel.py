@@ -1,6 +1,5 @@
 """Rewriters for a table's history: `table AT (...)` and FUSE_SNAPSHOT."""
 
-import asyncio
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -16,6 +15,7 @@ from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.references import Reference, closing, has_alias, table_functions, table_references
 from pgmoor.sql.statements import Statement
+from pgmoor.storage.waiting import in_thread
 
 KEYWORDS = frozenset({"fuse_snapshot"})
 
@@ -115,11 +115,11 @@ async def _version(statement: Statement, clause: _Clause, scope: Scope, link: Li
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, _USAGE, position=position)
     _, table = await scope.catalog.sources.get(link.source)
     if isinstance(table, Branching):
-        return await asyncio.to_thread(table.find, clause.kind, point)
+        return await in_thread(table.find, clause.kind, point)
     if clause.kind in ("branch", "tag"):
         message = f'table "{link.name}" has no branches or tags'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only Iceberg tables have them.", position=position)
-    if not (history := await asyncio.to_thread(table.history)):
+    if not (history := await in_thread(table.history)):
         message = f'table "{link.name}" has no history'
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Leave out AT.", position=position)
     for version in history:

@@ -1,6 +1,5 @@
 """A scan, with the remote files and fields behind it, which its job carries to the worker."""
 
-import asyncio
 from collections.abc import Sequence
 
 from pgmoor.lake import keyed
@@ -8,6 +7,7 @@ from pgmoor.lake.pruning import prune
 from pgmoor.lake.scanner import Scan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.storage.reading import Read
+from pgmoor.storage.waiting import in_thread
 
 
 async def plan_scan(
@@ -18,7 +18,7 @@ async def plan_scan(
     def plan() -> tuple[Scan, tuple[Read, ...]]:
         return scan(snapshot, wanted, bounds, alias), remote_reads(snapshot, wanted, bounds)
 
-    return await asyncio.to_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()
+    return await in_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()
 
 
 def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:

@@ -10,6 +10,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.scan import inventory, remote
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.storage import cache
+from pgmoor.storage.waiting import in_thread
 
 
 def _live(call: Call, engine: Engine) -> dict[str, object]:
@@ -40,7 +41,7 @@ async def answer(catalog: Catalog, engine: Engine, condition: str, values: remot
             return json.dumps([_live(call, engine) for call in catalog.statistics.live()])
         case [source, "history"] if source.isdecimal():
             _, table = await catalog.sources.get(int(source))
-            history = await asyncio.to_thread(table.history)
+            history = await in_thread(table.history)
             rows = [
                 {**each.details, "id": each.id, "parent": each.parent, "timestamp": each.timestamp} for each in history
             ]
@@ -54,5 +55,5 @@ async def answer(catalog: Catalog, engine: Engine, condition: str, values: remot
                     return json.dumps(inventory.snapshots(table, snapshot), default=inventory.as_json)
                 return json.dumps(inventory.files(snapshot, attached.columns(snapshot)), default=inventory.as_json)
 
-            return await asyncio.to_thread(listed)
+            return await in_thread(listed)
     raise remote.unsupported()
