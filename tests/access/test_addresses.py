@@ -105,12 +105,11 @@ def test_a_redirect_stays_on_its_host(mock, scheme):
             assert Store.open(parse(*place, True)).get("far") == b"content"
 
 
-def test_every_statement_keeps_to_the_list(start_moor, s3, mock, monkeypatch):
+def test_every_statement_keeps_to_the_list(start_moor, s3, mock):
     sink = io.BytesIO()
     pq.write_table(pa.table({"x": [1, 2]}), sink)
     s3.put("listed/a.parquet", sink.getvalue())
-    monkeypatch.setenv("PGMOOR_ALLOW_ENDPOINT", s3.endpoint)
-    moor = start_moor()
+    moor = start_moor(None, "--allow-endpoint", s3.endpoint)
     with psycopg.connect(moor.url, autocommit=True) as db:
         db.execute("CREATE ROLE lister IN ROLE pgmoor_attacher, pgmoor_writer; GRANT ALL ON SCHEMA public TO lister")
         db.execute("SET ROLE lister")

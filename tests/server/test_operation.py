@@ -6,7 +6,6 @@ import signal
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -15,7 +14,7 @@ from support.running import pgmoor
 from support.servers import wait_until
 
 from pgmoor import SqlError
-from pgmoor.server.settings import OPTIONS, flag, load
+from pgmoor.server.settings import load
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):

@@ -45,9 +45,7 @@ _NAMES = (*_PARSING, *_RUNNING, *PRINT_TREES, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
 ROLE = "current_user"  # in Run.settings, its OID
-_EXECUTE_SQL = (
-    "SELECT FROM pg_catalog.unnest($1::pg_catalog.oid[]) f WHERE NOT pg_catalog.has_function_privilege(f, 'EXECUTE')"
-)
+_ZONE_SQL = f"SELECT pg_catalog.current_setting('TimeZone'), * FROM ({zones.TRANSITIONS_SQL}) z"
 _SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 _WIDENING = ("numeric", "int8", "float8")  # the casts that PostgreSQL puts around plain numbers
 _zones = {"UTC": zones.UTC, "Etc/UTC": zones.UTC, "GMT": zones.UTC}
@@ -157,13 +155,14 @@ class Analyzer:
         slots = guard.analysis.query.slots
         if not caller.can_retreat and _may_go_unevaluated(guard.analysis.query):
             return replace(run, blocker=Blocker("SQL syntax", "a conditional constant in a pipeline"))
-        messages = caller.call(_EXECUTE_SQL, str(set(guard.analysis.functions) or "{}"), keep=True)
+        messages = caller.call(guard.analysis.rights_sql)
         if slots:
             bind = Bind(SCRATCH, SCRATCH, request.bind.formats, request.bind.values)
             messages += caller.parse(SCRATCH, slots_sql(slots), request.types) + caller.execute(bind)
         rows = caller.values(await caller.exchange(messages))
         if () in rows:
-            raise Retreat("a function may not be executed")
+            self.forget()
+            raise Retreat("a privilege is missing")
         zone = await self._zone(settings["TimeZone"]) if guard.analysis.zoned else zones.UTC
         values = tuple(row[0] for row in rows)
         return replace(run, environment=Environment(values, zone, server == "UTF8", "ISO" in settings["DateStyle"]))
@@ -184,13 +183,14 @@ class Analyzer:
         messages += caller.setting({name: settings[name] for name in PRINT_TREES})
         answer = await caller.exchange(messages, quiet=True)
         reports = (read_report(message.body) for message in answer.messages if message.kind == b"N")
+        reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
         try:
             tree = find_tree((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
         except Declined as declined:
             guard.analysis, guard.blocker = None, declined.blocker
             return guard
         if tree:
-            ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid), keep=True)
+            ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid))
             analyse = partial(Analysis, tree, Objects(objects or ""), sql.encode(errors="surrogateescape"))
             guard.analysis = await asyncio.to_thread(analyse) if len(sql) > _LONG_SQL else analyse()
             guard.blocker = None
@@ -200,7 +200,9 @@ class Analyzer:
         if name not in _zones:
             if len(_zones) > 1000:  # any offset can be a zone's name
                 _zones.popitem()
-            _zones[name] = zones.parse((await self.caller.fetch(zones.TRANSITIONS_SQL))[0])
+            # All sessions share these, so the name comes from the statement that reads the zone.
+            ((actual, *row),) = await self.caller.fetch(_ZONE_SQL)
+            return _zones.setdefault(actual or "", zones.parse(row))
         return _zones[name]
 
 

@@ -10,7 +10,6 @@ from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar
 
 from pgmoor import pgtypes
@@ -180,7 +179,7 @@ class Pushdown:
         if plan.reads_twice and not self.repeatable:
             return None
         reads = [read for fragment in plan.fragments for read in fragment.copies]
-        uses = await self.hot.local.find(reads, partial(self.caller.fetch, keep=True))
+        uses = await self.hot.local.find(reads, self.caller.fetch)
         if not uses or (plan.level is not Level.FULL and run.plan(one_read=one_read).level is Level.FULL):
             return None
         if uses.check_seconds > _WORTH_WEIGHING and (usual := run.plan(one_read=one_read)).level is plan.level:

@@ -55,8 +55,6 @@ def slots_sql(slots: Sequence[ir.Expr], parameters: int = 0) -> str:
 class Analysis:
     def __init__(self, tree: Tree, objects: Objects, source: bytes) -> None:
         self.attached = frozenset(table.name for table in objects.tables.values() if table.attached)
-        routines = (*objects.functions.values(), *objects.operators.values())
-        self.functions = sorted({routine.function for routine in routines})
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.blocker: Blocker | None = None

@@ -18,7 +18,7 @@ from pgmoor.scan.route import Callers, Link, Route
 from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server import access
 from pgmoor.server.settings import Settings
-from pgmoor.storage import cache
+from pgmoor.storage import addresses, cache
 from pgmoor.translate.rules import features
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
             )
         stack.callback(server.close)
         identity = access.identity(settings)
+        addresses.configure(settings.allow_endpoint)
         cache.configure(settings.home / "cache", settings.cache_size)
         await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
