@@ -13,9 +13,8 @@ ME = "pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oi
 ENABLED = "NOT EXISTS (SELECT FROM pgmoor.options WHERE NOT value)"
 # A real table wins over a table alias.
 LOOKUP = {
-    kind: f"""SELECT pg_catalog.to_json(target), in_storage FROM pgmoor.{kind}_aliases
-    WHERE alias {EQ} $1::pg_catalog.text AND (owner::pg_catalog.oid {EQ} 0 OR owner::pg_catalog.oid {EQ} {ME})
-    AND {ENABLED} {free} ORDER BY owner DESC LIMIT 1"""
+    kind: f"""SELECT pg_catalog.to_json(target), in_storage FROM pgmoor.usable_{kind}_aliases
+    WHERE alias {EQ} $1::pg_catalog.text {free} ORDER BY owner DESC LIMIT 1"""
     for kind, free in (("table", "AND pg_catalog.to_regclass(pg_catalog.quote_ident($1)) IS NULL"), ("storage", ""))
 }
 

@@ -1,6 +1,5 @@
 """Has PostgreSQL analyse a query, and check the caller's right to run it, before each run."""
 
-import asyncio
 import re
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from pgmoor.commands.settings import SETTINGS, read_settings
 from pgmoor.gateway.caller import SCRATCH, Caller, Retreat
 from pgmoor.hot.copies import Copy
 from pgmoor.hot.local import Uses
-from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, find_tree, slots_sql
+from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, beside, find_tree, slots_sql
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Blocker, Declined
@@ -26,7 +25,6 @@ from pgmoor.wire.frontend import Bind
 
 _MAX_GUARDS = 64
 _MAX_PLANS = 16
-_LONG_SQL = 16 << 10  # analysing more than this on the event loop would hold up other clients
 # PostgreSQL renews a tree when the catalog or the search_path changes, but not when one of these does.
 _PARSING = (
     *("TimeZone", "DateStyle", "IntervalStyle", "standard_conforming_strings", "timezone_abbreviations"),
@@ -86,6 +84,7 @@ class Run:
     blocker: Blocker | None = None
     copies: dict[str, Copy] | None = None  # of the lake that are in use, by name; None forbids any
     local: Uses | None = None
+    size: int = 0  # of the printed tree
     reprints: Reprints | None = None  # if the client's encoding is not UTF8
 
     def plan(self, careful: bool = False, one_read: bool = False, copied: bool = False) -> Plan:
@@ -96,6 +95,9 @@ class Run:
         environment = replace(self.environment, careful=careful, copied=copied)
         plan = self.analysis.plan(environment, cap, chosen.implicit_casts, one_read)
         return self.reprints.of(plan) if self.reprints else plan
+
+    async def planned(self, careful: bool = False, one_read: bool = False, copied: bool = False) -> Plan:
+        return await beside(self.size, partial(self.plan, careful, one_read, copied))
 
     @property
     def timeout(self) -> float | None:
@@ -115,6 +117,7 @@ class _Guard:
     analysis: Analysis | None = None
     blocker: Blocker | None = None
     reprints: Reprints = field(default_factory=Reprints)
+    size: int = 0
 
 
 class Analyzer:
@@ -141,7 +144,13 @@ class Analyzer:
         except BaseException:
             self.forget()
             raise
-        run = Run(guard.analysis, settings, blocker=guard.blocker, reprints=guard.reprints if converts else None)
+        run = Run(
+            guard.analysis,
+            settings,
+            blocker=guard.blocker,
+            reprints=guard.reprints if converts else None,
+            size=guard.size,
+        )
         if not guard.analysis or not guard.analysis.attached:
             return run
         convertible = server == "UTF8" and caller.encoding in SINGLE_BYTE and settings["array_nulls"] == "on"
@@ -182,17 +191,21 @@ class Analyzer:
         messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
         messages += caller.setting({name: settings[name] for name in PRINT_TREES})
         answer = await caller.exchange(messages, quiet=True)
-        reports = (read_report(message.body) for message in answer.messages if message.kind == b"N")
+        notices = [message.body for message in answer.messages if message.kind == b"N"]
+        size = sum(map(len, notices))
+        reports = (read_report(body) for body in notices)
         reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
         try:
-            tree = find_tree((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+            printed = ((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+            tree = await beside(size, partial(find_tree, printed))
         except Declined as declined:
             guard.analysis, guard.blocker = None, declined.blocker
             return guard
         if tree:
-            ((objects,),) = await caller.fetch(LOOKUP_SQL, *lookup_parameters(tree, self.server_oid))
+            wanted = await beside(size, partial(lookup_parameters, tree, self.server_oid))
+            ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
             analyse = partial(Analysis, tree, Objects(objects or ""), sql.encode(errors="surrogateescape"))
-            guard.analysis = await asyncio.to_thread(analyse) if len(sql) > _LONG_SQL else analyse()
+            guard.analysis, guard.size = await beside(size, analyse), size
             guard.blocker = None
         return guard
 

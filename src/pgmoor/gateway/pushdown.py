@@ -162,7 +162,7 @@ class Pushdown:
         run = run if careful else replace(run, copies={})
         allowed = local_copies and run.settings["transaction_isolation"] != "serializable"  # which must see the reads
         wanted = allowed and not careful and await self._gains_from_copies(run)
-        return (wanted and await self._over_copies(run, one_read)) or (run, run.plan(careful, one_read))
+        return (wanted and await self._over_copies(run, one_read)) or (run, await run.planned(careful, one_read))
 
     async def _gains_from_copies(self, run: Run) -> bool:
         """Small tables are fetched quickly, but only a job that reads nothing but copies can keep its plan."""
@@ -170,12 +170,12 @@ class Pushdown:
         if not 0 < pages < MIN_PAGES:
             return pages > 0
         pins = self.catalog.pins(self.caller.pid)
-        sources = [read.source for fragment in run.plan().fragments for read in fragment.lake]
+        sources = [read.source for fragment in (await run.planned()).fragments for read in fragment.lake]
         return bool(sources) and min([(await pins.snapshot(source)).rows for source in sources]) >= MIN_ROWS
 
     async def _over_copies(self, run: Run, one_read: bool) -> tuple[Run, Plan] | None:
         """The plan that reads local tables from their copies, unless fetching is cheaper than checking those."""
-        plan = run.plan(one_read=one_read, copied=True)
+        plan = await run.planned(one_read=one_read, copied=True)
         if plan.reads_twice and not self.repeatable:
             return None
         reads = [read for fragment in plan.fragments for read in fragment.copies]

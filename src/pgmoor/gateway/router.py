@@ -4,10 +4,8 @@ PostgreSQL prepares every statement that it can parse, so descriptions and error
 Bind, which is when a query takes its snapshot.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from functools import lru_cache
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import moving
@@ -24,9 +22,7 @@ from pgmoor.wire import routine
 from pgmoor.wire.framing import Body, Framer, Message, length_at
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
-_LONG_SQL = 64 << 10  # lexing more than this would hold up other clients
-_REMEMBERED_SQL = 8 << 10
-_split_again = lru_cache(maxsize=128)(split)
+_LONGEST_MOVE = 8 << 10
 # PostgreSQL holds this under the name of each portal that the gateway serves, and so decides how long the portal lives.
 _STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE this way in a pushed-down portal; use DECLARE instead')"
 
@@ -112,15 +108,6 @@ class Router:
         hidden = () if error.own else (b"P",)  # it would point into a statement of the gateway's
         await self.write(replies.write_report(b"E", {k: v for k, v in error.fields.items() if k not in hidden}))
 
-    async def _classify(self, sql: bytes) -> list[Action]:
-        def classify() -> list[Action]:
-            cut = _split_again if len(sql) <= _REMEMBERED_SQL else split
-            return list(map(self.actions.classify, cut(self.caller.decode(sql), self.caller.standard_strings)))
-
-        if not self.actions.concern(sql):
-            return []
-        return await asyncio.to_thread(classify) if len(sql) > _LONG_SQL else classify()
-
     def _close(self, name: bytes) -> None:
         self.commands.pop(name, None)
         self.trails.pop(name, None)
@@ -145,14 +132,14 @@ class Router:
             query = Message(b"Q", self.caller.encode(apply(sql, edits)) + b"\0")
             await self.backend.relay_and_settle(query, b"", Trail((edits,)).origin)
             return True
-        actions = await self._classify(body[:-1])
+        actions = await self.actions.read(body[:-1])
         if all(action.is_plain for action in actions):
             return False
         return await Script(self.actions, self.write, self.report).run(actions)
 
     async def _move(self, sql: str) -> bool:
         """Answers a lone FETCH or MOVE on one of the gateway's portals."""
-        statements = _split_again(sql, self.caller.standard_strings) if len(sql) <= _REMEMBERED_SQL else ()
+        statements = split(sql, self.caller.standard_strings) if len(sql) <= _LONGEST_MOVE else ()
         if len(statements) != 1 or self.backend.status == b"E" or not (move := moving.parse(statements[0])):
             return False
         portal = self.portals.get(name := self.caller.encode(move.portal))
@@ -167,7 +154,7 @@ class Router:
         parse = Parse.decode(body)
         if not parse.name:
             self.prepared.by_name.pop(b"", None)
-        actions = await self._classify(parse.sql)
+        actions = await self.actions.read(parse.sql)
         if len(actions) > 1 and any(action.is_foreign for action in actions):
             raise SqlError(SqlState.SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement")
         action = actions[0] if len(actions) == 1 and not actions[0].is_plain else None

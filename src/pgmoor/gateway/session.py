@@ -241,6 +241,7 @@ class Session(asyncio.Protocol):
             if not self.backend:
                 backend.transport.close()
         self.framer.limit = MAX_MESSAGE_BYTES
+        self.framer.needs_whole = lambda message: bool(self.router and self.router.wants(message))
         if (
             parameters.get("database") or parameters.get("user")
         ) == shared.catalog.database and "replication" not in parameters:

@@ -1,8 +1,10 @@
 """What is known of a statement once PostgreSQL has analysed it, and its plans for each set of constants."""
 
+import asyncio
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
@@ -33,6 +35,13 @@ MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
 _VEILED = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
 _MAX_PLANS = 16
+_LARGE_TREE = 256 << 10  # as printed; working through more on the event loop would hold up other clients
+_T = TypeVar("_T")
+
+
+async def beside(size: int, work: Callable[[], _T]) -> _T:
+    """Does work on a tree of this size."""
+    return await asyncio.to_thread(work) if size > _LARGE_TREE else work()
 
 
 def find_tree(notices: Iterable[tuple[str | None, str | None]]) -> Tree | None:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import psycopg
 
 from pgmoor import pgtypes as pg
 from pgmoor.catalog.connections import Connection
 from pgmoor.lake.snapshot import Bound
-from pgmoor.plan.analysis import PRINT_TREES, find_tree, slots_sql
+from pgmoor.plan.analysis import PRINT_TREES, beside, find_tree, slots_sql
 from pgmoor.plan.passes.constants import extract_constants
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
@@ -22,6 +23,7 @@ from pgmoor.translate.relations import Relations
 from pgmoor.translate.values import Environment
 
 _CACHE_SIZE = 256
+_PRINTED = 16  # about how many characters of a tree take as long as one of SQL
 _analysed: dict[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = {}
 
 
@@ -58,17 +60,21 @@ async def push_filters(
     unicode = connection.info.parameter_status("server_encoding") == "UTF8"
     expressions = Relations({}, Environment(tuple(row[0] for row in constants), unicode=unicode)).expressions
     ids = {column.id: ref.id for column, ref in zip(inputs, columns.values(), strict=True)}
-    assert isinstance(query.rel, ir.Project)
-    for index, binding in enumerate(query.rel.bindings):
-        with suppress(Declined):
-            used = (pair for pair in zip(inputs, columns, strict=True) if pair[0].id in binding.expr.free)
-            expressions.columns |= {column.id: lake_value(column).derive(name) for column, name in used}
-            expressions.context.macros.clear()
-            condition = expressions.value(binding.expr).sql
-            if not expressions.context.macros:
-                pushed.bounds.extend(bounds([binding.expr], ids, expressions))
-                pushed.sql.append(condition)
-                pushed.residual.remove(index)
+
+    def translate() -> None:
+        assert isinstance(query.rel, ir.Project)
+        for index, binding in enumerate(query.rel.bindings):
+            with suppress(Declined):
+                used = (pair for pair in zip(inputs, columns, strict=True) if pair[0].id in binding.expr.free)
+                expressions.columns |= {column.id: lake_value(column).derive(name) for column, name in used}
+                expressions.context.macros.clear()
+                condition = expressions.value(binding.expr).sql
+                if not expressions.context.macros:
+                    pushed.bounds.extend(bounds([binding.expr], ids, expressions))
+                    pushed.sql.append(condition)
+                    pushed.residual.remove(index)
+
+    await beside(_PRINTED * (len(sql) + sum(len(row[0] or "") for row in constants)), translate)
     return pushed
 
 
@@ -97,9 +103,11 @@ async def analyse_expressions(
     finally:
         connection.remove_notice_handler(collect)
     with suppress(Declined, RecursionError):
-        if tree := find_tree(reports):
-            answer = await (await cursor.execute(LOOKUP_SQL, lookup_parameters(tree, 0))).fetchall()
-            query = build(tree, Objects(answer[0][0] or ""), guard.encode())
+        size = sum(len(detail or "") for _, detail in reports)
+        if tree := await beside(size, partial(find_tree, reports)):
+            wanted = await beside(size, partial(lookup_parameters, tree, 0))
+            answer = await (await cursor.execute(LOOKUP_SQL, wanted)).fetchall()
+            query = await beside(size, partial(build, tree, Objects(answer[0][0] or ""), guard.encode()))
             if isinstance(query.rel, ir.Project):
-                return extract_constants(query), query.rel.input.columns
+                return await beside(size, partial(extract_constants, query)), query.rel.input.columns
     return None
