@@ -73,7 +73,7 @@ def test_an_administrator_who_is_no_superuser(cluster, harness, sales):
 
     root.sql(f"CREATE EXTENSION postgres_fdw; GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO {role}")
     with Harness(login) as managed:
-        managed.wait(managed.catalog.point_at("127.0.0.1", 0))
+        managed.point_at(0)
         managed.admin.command(f"ATTACH TABLE t '{sales}'")
         managed.admin.sql("CREATE VIEW v AS SELECT note FROM t")
         write(sales, {"id": [1]})
@@ -107,7 +107,7 @@ def test_a_signature_serves_one_statement_in_one_transaction(harness):
 
 def test_point_at_writes_only_a_change(harness):
     def point(port):
-        harness.wait(harness.catalog.point_at("127.0.0.1", port))
+        harness.point_at(port)
         return harness.admin.sql("SELECT xmin, srvoptions FROM pg_foreign_server")[0]
 
     assert point(6001) == point(6001)

@@ -7,6 +7,8 @@ from support.drivers import connect
 from support.oracle import export
 from support.servers import Moor
 
+from pgmoor.catalog import endpoints
+
 ROWS = """
 CREATE TABLE shop AS SELECT n AS id, (ARRAY['Zürich', 'Malmö', 'Lyon'])[n + 1] AS city FROM generate_series(0, 2) n;
 CREATE TABLE sale AS
@@ -30,6 +32,7 @@ class Pair:
     def without_table_scans(self):
         """libpq refuses port 0, so a statement that is left to postgres_fdw fails, even when only planned."""
         with connect(self.moor.direct_url) as admin:
+            admin.execute(f"SELECT pg_advisory_lock({endpoints.LOCK})")  # or the server would put its port back
             (port,) = admin.execute(_PORT).fetchone()
             admin.execute(_POINT.format(0))
             try:

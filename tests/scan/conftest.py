@@ -43,7 +43,7 @@ def site(cluster, tmp_path_factory):
         engine = harness.wait(Engine(folder / "temp", 256 << 20, max_workers=2).__aenter__())
         endpoint = ScanEndpoint(harness.catalog, engine)
         port = harness.wait(endpoint.start("127.0.0.1", 0))
-        harness.wait(harness.catalog.point_at("127.0.0.1", port))
+        harness.point_at(port)
         loop, stop = endpoint._server.get_loop(), asyncio.Event()
         thread = threading.Thread(target=harness.wait, args=[stop.wait()])
         thread.start()

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import psycopg
 
+from pgmoor.catalog import endpoints
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import sql_errors
 from pgmoor.commands import dispatch
@@ -77,6 +78,13 @@ class Harness:
         user = User(self, url)
         self._stack.callback(user.connection.close)
         return user
+
+    def point_at(self, port):
+        async def update():
+            async with self.catalog.service.connection() as connection:
+                await endpoints.update(connection, endpoints.Endpoint("127.0.0.1", str(port), False), first=True)
+
+        self.wait(update())
 
     def user(self, *memberships):
         """A new role that may create tables in the schema public."""

@@ -18,7 +18,6 @@ from pgmoor.catalog.sources import Pins, Source, Sources
 from pgmoor.catalog.statistics import Statistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
-from pgmoor.sql.quoting import pg_literal
 
 __all__ = ["Catalog", "Pins"]
 
@@ -69,18 +68,6 @@ class Catalog:
                 upkeep.cancel()
                 listener.cancel()
                 await asyncio.wait([upkeep, listener])
-
-    async def point_at(self, host: str, port: int, tls: bool = False) -> None:
-        """Tell PostgreSQL where the scan endpoint listens."""
-        [(held,)] = await self.service.fetch("SELECT srvoptions FROM pg_foreign_server WHERE oid = %s", self.server_oid)
-        old = dict(option.split("=", 1) for option in held)
-        changes = [
-            f"{'SET' if name in old else 'ADD'} {name} {pg_literal(value)}"
-            for name, value in connections.callback_options(host, port, tls).items()
-            if old.get(name) != value
-        ]
-        if changes:
-            await self.service.fetch(f"ALTER SERVER pgmoor OPTIONS ({', '.join(changes)})")
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:
         """For evaluating the immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""

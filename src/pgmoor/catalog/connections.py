@@ -65,7 +65,7 @@ def conninfo(url: str) -> str:
     return make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
 
 
-def callback_options(host: str, port: int, tls: bool) -> dict[str, str]:
+def callback_options(host: str, port: int | str, tls: bool) -> dict[str, str]:
     """Those of a foreign server by which postgres_fdw reaches a scan endpoint."""
     mode = "require" if tls else "disable"
     return {"host": host, "port": str(port), "sslmode": mode, "channel_binding": mode}

@@ -9,6 +9,7 @@ import psycopg
 
 from pgmoor.catalog import connections
 from pgmoor.catalog.connections import Connection, rows, sql_errors
+from pgmoor.catalog.endpoints import listed
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import hba
@@ -39,10 +40,7 @@ SELECT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'postgres_fdw'),
        (SELECT has_foreign_data_wrapper_privilege(oid, 'USAGE') FROM pg_foreign_data_wrapper
         WHERE fdwname = 'postgres_fdw')
 """
-_ADDRESS = """
-SELECT string_agg(option_value, ':' ORDER BY option_name) FROM pg_foreign_server, pg_options_to_table(srvoptions)
-WHERE srvname = 'pgmoor' AND option_name IN ('host', 'port')
-"""
+_OPTIONS = "SELECT srvoptions FROM pg_foreign_server WHERE srvname = 'pgmoor'"
 
 
 class _Report:
@@ -156,7 +154,8 @@ async def _check_wrapper(connection: Connection, role: str, report: _Report) -> 
 
 
 async def _is_served(connection: Connection, report: _Report) -> bool:
-    [(address,)] = await rows(connection, _ADDRESS)
+    [(options,)] = await rows(connection, _OPTIONS)
+    address = " or ".join(f"{each.host}:{each.port}" for each in listed(options))
     try:
         async with connection.transaction():
             await connection.execute("SELECT pgmoor.cache_size()")

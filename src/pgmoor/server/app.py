@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from dataclasses import dataclass
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.connections import conninfo
+from pgmoor.catalog.endpoints import Endpoint, announced
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.session import Session, Shared
@@ -90,7 +92,8 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         endpoint = ScanEndpoint(catalog, engine, Door(catalog.scan_password, callers, route.needs_tls))
         scan_port = await endpoint.start(route.host, settings.scan_port)
         stack.push_async_callback(endpoint.close)
-        await catalog.point_at(route.address, scan_port, route.needs_tls)
+        own = Endpoint(route.address, str(scan_port), route.needs_tls)
+        await stack.enter_async_context(announced(conninfo(postgres_url), own))
         await catalog.publish_features(list(features()))
         with _listening(settings.host, settings.port, "--port"):
             await server.start_serving()

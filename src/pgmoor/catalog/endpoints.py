@@ -1,0 +1,102 @@
+"""The foreign server lists the scan endpoints of all running gateways, the newest first. libpq tries each in turn.
+
+A gateway shows that it is running by the name of a connection that it keeps, and takes the others off once they do not.
+"""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import psycopg
+
+from pgmoor.catalog.connections import SERVICE, Connection, callback_options, configure, rows, sql_errors
+from pgmoor.sql.quoting import pg_literal
+
+log = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 3
+_SILENCE = "20s"  # after which PostgreSQL ends the connection of a gateway whose machine has gone
+LOCK = int.from_bytes(b"pgmoor\1")
+_STATE_SQL = """
+SELECT srvoptions, ARRAY(SELECT application_name FROM pg_stat_activity
+                         WHERE datname = current_database() AND usename = session_user)
+FROM pg_foreign_server WHERE srvname = 'pgmoor'"""
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: str
+    tls: bool
+
+    @property
+    def label(self) -> str:
+        return f"pgmoor endpoint {hashlib.sha256(ascii(self).encode()).hexdigest()[:16]}"
+
+
+def _options(held: list[str]) -> dict[str, str]:
+    return dict(option.split("=", 1) for option in held)
+
+
+def listed(held: list[str]) -> list[Endpoint]:
+    """From pg_foreign_server.srvoptions."""
+    options = _options(held)
+    pairs = zip(options.get("host", "").split(","), options.get("port", "").split(","), strict=False)
+    return [Endpoint(host, port, options.get("sslmode") == "require") for host, port in pairs]
+
+
+async def update(connection: Connection, own: Endpoint, first: bool = False, leaving: bool = False) -> None:
+    """One option sets TLS for all, so only endpoints that agree on it are listed together. The last one stays."""
+    async with connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
+        for held, labels in await rows(connection, _STATE_SQL):
+            old = _options(held)
+            alive = [each for each in listed(held) if each.label in labels]
+            others = [each for each in alive if each != own and (each.tls == own.tls or not first)]
+            if leaving or (others and others[0].tls != own.tls):
+                wanted = others or [own]
+            else:
+                wanted = alive if own in alive and not first else [own, *others] if first else [*others, own]
+            hosts, ports, tls = zip(*wanted, strict=True)
+            changes = [
+                f"{'SET' if name in old else 'ADD'} {name} {pg_literal(value)}"
+                for name, value in callback_options(",".join(hosts), ",".join(ports), tls[0]).items()
+                if old.get(name) != value
+            ]
+            if changes:
+                await connection.execute(f"ALTER SERVER pgmoor OPTIONS ({', '.join(changes)})")
+
+
+@asynccontextmanager
+async def announced(conninfo: str, own: Endpoint) -> AsyncIterator[None]:
+    async def connect() -> Connection:
+        connection = await psycopg.AsyncConnection.connect(conninfo, autocommit=True)
+        limits = dict.fromkeys(("idle_session_timeout", "idle_in_transaction_session_timeout"), _SILENCE)
+        await configure(connection, SERVICE | limits | {"application_name": own.label})
+        return connection
+
+    with sql_errors():
+        connection = await connect()
+        await update(connection, own, first=True)
+
+    async def keep_listed() -> None:
+        nonlocal connection
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            try:
+                connection = await connect() if connection.closed else connection
+                await update(connection, own)
+            except psycopg.Error as error:
+                log.debug("could not update the list of scan endpoints: %s", error)
+
+    keeper = asyncio.create_task(keep_listed())
+    try:
+        yield
+    finally:
+        keeper.cancel()
+        await asyncio.wait([keeper])
+        with suppress(psycopg.Error, TimeoutError):
+            await asyncio.wait_for(update(connection, own, leaving=True), _BEAT_SECONDS)
+        await connection.close()
