@@ -3,14 +3,16 @@
 import argparse
 import inspect
 import logging
+import os
 import signal
 import sys
 import time
 from importlib import import_module
 
-from benchmarks import cache, page, report, suites
+from benchmarks import cache, nodes, page, report, suites
 from benchmarks.bench import Bench, Options
 from benchmarks.page import SUITES, USUAL, Section
+from benchmarks.peer import running_peer
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ def measure(bench: Bench, name: str) -> Section:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but soak)"
+        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but soak and cluster)"
     )
     parser.add_argument("--publish", action="store_true", help="write these suites' figures to docs/performance.md")
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
@@ -53,6 +55,12 @@ def main() -> int:
         parser.error("the goals are set for every query at scale 1: use --publish without --queries or --scale")
 
     logging.basicConfig(format="%(message)s", level=logging.INFO)
+    if "cluster" in given.suites and not nodes.is_isolated():
+        if not (prefix := nodes.isolating()):
+            parser.error("the suite cluster needs a network namespace, with unshare and ip")
+        with cache.exclusive(), running_peer():  # it may have to be downloaded first
+            pass
+        os.execvp(prefix[0], [*prefix, sys.executable, "-m", "benchmarks", *sys.argv[1:]])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the servers stop
     options = Options(given.scale, given.runs, given.queries, given.timeout, given.soak)
     with cache.exclusive(), Bench(options) as bench:

@@ -21,6 +21,10 @@ def outcome(connection, sql):
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_generated_queries(moor, tmp_path, seed):
+    check_seed(moor, tmp_path, seed)
+
+
+def check_seed(moor, tmp_path, seed):
     outcomes, differences = Counter(), []
     with Twins(moor, tmp_path, data_sql(seed), LAKE) as twins:
         twins.both("SET jit = off")

@@ -19,6 +19,7 @@ SETTINGS = {  # with the values that each takes, the default first
     "pgmoor.pushdown": ("full", "partial", "scan"),
     "pgmoor.enable_implicit_casts": _ON + _OFF,
     "pgmoor.result_format": ("rows", "arrow", "narrow_arrow"),
+    "pgmoor.distribute": ("auto", "never", "always", "shuffle"),
     "pgmoor.query_mem": ("0",),  # or any size
 }
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,15})?)\s*([kmgt]?b)?\s*", re.IGNORECASE)
@@ -31,6 +32,7 @@ class Chosen:
     pushdown: str
     implicit_casts: bool
     result_format: str
+    distribute: str
     memory: int | None  # in bytes; None for the server's limit
 
 
@@ -56,8 +58,8 @@ def checked(name: str, value: str | None) -> str:
 
 
 def read_settings(values: Mapping[str, str]) -> Chosen:
-    pushdown, casts, form, memory = (checked(name, values[name]) for name in SETTINGS)
-    return Chosen(pushdown, casts in _ON, form, _memory(memory))
+    pushdown, casts, form, distribute, memory = (checked(name, values[name]) for name in SETTINGS)
+    return Chosen(pushdown, casts in _ON, form, distribute, _memory(memory))
 
 
 @dataclass(frozen=True)

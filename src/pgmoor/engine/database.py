@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from pgmoor.engine import output, plans, prepared
+from pgmoor.engine import exchanges, output, plans, prepared
 from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
 from pgmoor.engine.filesystem import RemoteFiles
@@ -133,6 +133,8 @@ class Database:
             self._define(statement)
         for mask in job.masks:
             mask.create(self._connection)
+        for name, parts in job.received.items():
+            exchanges.receive(self._connection, name, parts)
         load(self._connection, job, self._unordered)
         if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
             # From empty tables' statistics the optimizer would prove the whole plan empty.
@@ -188,4 +190,4 @@ def _send(relation: duckdb.DuckDBPyRelation, job: Job, emit: Callable[[Rows], No
     for rows in output.chunks(relation, job):
         count += rows.count
         emit(rows)
-    return Summary(count)
+    return Summary(count, types=tuple(map(str, relation.types)))

@@ -12,6 +12,17 @@ class EngineError(SqlError):
     """Running the statement another way may succeed, or give PostgreSQL's own error."""
 
 
+class ClusterError(SqlError):
+    """The cluster could not do the work, but the gateway's own engine may."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(SqlState.SYSTEM_ERROR, reason)
+
+    def __reduce__(self) -> tuple[type["ClusterError"], tuple[str]]:
+        return ClusterError, (self.message,)
+
+
+SPOILERS = (SqlState.INTERNAL_ERROR, SqlState.OUT_OF_MEMORY)  # these can leave DuckDB invalid or bloated
 _KIND = re.compile(r"([A-Za-z ]+?) Error: ")
 _MISSING = re.compile(r"No files found|No such file or directory")
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|max_temp_directory_size")

@@ -1,15 +1,13 @@
 """What the engine is asked to do. Plain data, sent to a worker process."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal
+from typing import Any, Literal
 
 from pgmoor.lake.masks import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
-
-_WITH = "WITH RECURSIVE "
 
 
 @dataclass(frozen=True)
@@ -77,6 +75,32 @@ class Job:
     masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
+    # The rest is for a cluster.
+    stages: tuple["Stage", ...] = ()  # which come before it
+    sources: tuple[str, ...] = ()  # the stages that it reads
+    received: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # their rows, as Arrow tables
+    details: dict[str, str] | None = None  # for EXPLAIN; None for a job that is not for a cluster
+
+    @property
+    def last_stage(self) -> "Stage":
+        return Stage("result", (replace(self, stages=()),), details=self.details or {})
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # of the table in which later stages find its rows
+    tasks: tuple[Job, ...]
+    partitions: int | None = None  # one for each task of its reader; None if each gets all the rows
+    repeatable: bool = False  # a task that runs again gives the same rows
+    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A cluster's nodes that have CPUs."""
+
+    nodes: int = 0
+    cpus: int = 0  # of the smallest
 
 
 @dataclass(frozen=True)
@@ -96,11 +120,4 @@ class Summary:
     rows: int
     plan: Operator | None = None
     traffic: Traffic = field(default_factory=Traffic)
-
-
-def with_ctes(definitions: Sequence[str], sql: str) -> str:
-    """The query with these CTEs before its own."""
-    if not definitions:
-        return sql
-    rest = f", {sql.removeprefix(_WITH)}" if sql.startswith(_WITH) else f" {sql}"
-    return f"{_WITH}{', '.join(definitions)}{rest}"
+    types: tuple[str, ...] = ()  # DuckDB's, of the columns

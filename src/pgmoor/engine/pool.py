@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from pgmoor.engine import scratch
 from pgmoor.engine.backlog import Backlog
@@ -25,6 +25,14 @@ _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shor
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
 
+class Worker(Protocol):
+    async def start(self, job: Job) -> None: ...
+
+    async def receive(self) -> Rows | End: ...
+
+    def interrupt(self, reason: SqlError) -> None: ...
+
+
 class Stream:
     """One job's result. Read it to the end or close it."""
 
@@ -33,7 +41,7 @@ class Stream:
         self._backlog = Backlog(temp_dir)
         self._must_drain = must_drain
         self._outcome: Summary | SqlError | None = None
-        self._worker: WorkerProcess | None = None
+        self._worker: Worker | None = None
         self._changed = asyncio.Event()
 
     @property
@@ -56,6 +64,12 @@ class Stream:
             raise self._outcome
         return None
 
+    async def started(self) -> None:
+        """Waits for the first chunk or the end, and raises what has failed by then."""
+        await self._wait(lambda: bool(self._backlog))
+        if isinstance(self._outcome, SqlError):
+            raise self._outcome
+
     def close(self) -> None:
         self._abort(SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request"))
 
@@ -76,7 +90,7 @@ class Stream:
             self.close()
             raise
 
-    async def _pump(self, worker: WorkerProcess, job: Job) -> bool:
+    async def pump(self, worker: Worker, job: Job) -> bool:
         """Run the job to its End, even once nobody wants its rows. Says whether the worker can be used again."""
         await worker.start(job)
         self._worker = worker
@@ -216,7 +230,7 @@ class Engine:
         job, stream, reusable = self._attempts[claim].job, self._attempts[claim].stream, False
         try:
             threads = min(job.threads or claim.threads, claim.threads)
-            reusable = await stream._pump(worker, replace(job, memory_limit=claim.memory, threads=threads))
+            reusable = await stream.pump(worker, replace(job, memory_limit=claim.memory, threads=threads))
         except Exception as error:
             stream._abort(convert(error))
         finally:

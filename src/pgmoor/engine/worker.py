@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pgmoor.engine.channel import LENGTH_BYTES, End, frame
-from pgmoor.engine.errors import convert
+from pgmoor.engine.errors import SPOILERS, convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.errors import SqlState
 from pgmoor.storage import cache
 
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 _INTERRUPT_SECONDS = 0.005
 _REST_SECONDS = 300
-_SPOILERS = (SqlState.INTERNAL_ERROR, SqlState.OUT_OF_MEMORY)  # these can leave DuckDB invalid or bloated
 
 
 class WithoutPandas:
@@ -70,7 +68,7 @@ class _Worker:
                 end = End(self.run(job))
             except Exception as failure:
                 error = convert(failure)
-                end = End(error, error.sqlstate not in _SPOILERS)
+                end = End(error, error.sqlstate not in SPOILERS)
             done.set()
             self.channel.sendall(frame(end))
             if end.reusable:

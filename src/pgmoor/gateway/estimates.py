@@ -14,13 +14,14 @@ from pgmoor.gateway.caller import Caller
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import Chooser, Estimate, Facts, probe_seconds
-from pgmoor.plan.links import Link, Links, row_source
+from pgmoor.plan.links import Link, Links
 from pgmoor.plan.local import lookup_sql
 from pgmoor.plan.passes import alternatives
 from pgmoor.plan.probes import MAX_KEYS, Probe, find_probes
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
+from pgmoor.query.equalities import row_source
 from pgmoor.query.printer import Printer
 from pgmoor.translate.inputs import LakeRead, LocalRead
 from pgmoor.translate.relations import Translation, translate
@@ -192,7 +193,8 @@ class Estimator:
             strategy.facts[scan] = Facts(known[bare[scan]].rows, own, onward, by_key)
         counts = {}
         for probe in form.probes:
-            if probe.scan in sources:
+            # A probe would read the lake on this machine.
+            if probe.scan in sources and not plan.fragments[0].context.environment.spread:
                 strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy)
         strategy.learn(counts)
         return strategy

@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 
 from pgmoor.catalog.sources import Pins
 from pgmoor.commands.settings import read_settings
-from pgmoor.engine.jobs import Job, OutputColumn, with_ctes
+from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import Caller
 from pgmoor.gateway.estimates import Estimator, scans
 from pgmoor.gateway.fetching import fetched
 from pgmoor.gateway.passing import KeyPassing, Narrowing, Start
+from pgmoor.gateway.spreading import Spreader
 from pgmoor.hot.lake import LakeCopies
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
 from pgmoor.plan.split import Plan
+from pgmoor.sql.ctes import with_ctes
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.translate.relations import Translation
 
@@ -56,10 +58,22 @@ class Fragments:
             given = [(self._job(each, passing, fetch), each.copies) for each in plan.fragments]
             async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
                 # The lake comes last, since the fetched keys may rule out most of its files.
-                yield [
-                    await self._with_lake(translation, job, await passing.narrow(translation, job), passing)
-                    for translation, job in zip(plan.fragments, jobs, strict=True)
-                ]
+                fragments = []
+                for translation, job in zip(plan.fragments, jobs, strict=True):
+                    narrowings = await passing.narrow(translation, job)
+                    if translation.stages:
+                        fragments.append(await self._staged(translation, job, narrowings, passing, fetch))
+                    else:
+                        fragments.append(await self._with_lake(translation, job, narrowings, passing))
+                yield fragments
+
+    async def _staged(
+        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: KeyPassing, rows: bool
+    ) -> Fragment:
+        spreader = Spreader(translation, job, [narrowing.bounds for narrowing in narrowings], self.pins)
+        job = await spreader.job(rows)
+        shown = "; ".join(f"{stage.name}: {stage.sql}" for stage in translation.stages)
+        return Fragment(job, translation, tuple(spreader.scans), shown, passing.notes(translation), Traffic())
 
     async def _probe_job(self, translation: Translation) -> tuple[Job, Sequence[Scan]]:
         fragment = await self._with_lake(translation, self._job(translation), [Narrowing() for _ in translation.lake])

@@ -187,6 +187,7 @@ class KeyPassing:
             for column, keys in zip(link.columns, found or (), strict=False):
                 narrowing.bounds.append(Bound(read.columns[column.name].id, "=", keys))
         filters = not link.direct and snapshot.rows >= _WORTH_FILTERING and rows <= _SELECTIVE * link.source.table.rows
+        filters = filters and not self._run.environment.spread  # the keys may be in another stage
         if filters:
             narrowing.conditions.append(_among(link.columns, local.name, names, "="))
         return prunes or filters

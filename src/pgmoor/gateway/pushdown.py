@@ -15,11 +15,13 @@ from typing import TypeVar
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.statistics import Call
+from pgmoor.cluster.link import Cluster
 from pgmoor.commands.settings import read_settings
-from pgmoor.engine.errors import EngineError
+from pgmoor.engine.errors import ClusterError, EngineError
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
 from pgmoor.engine.pool import Engine, Stream
 from pgmoor.errors import SqlError
+from pgmoor.gateway import spreading
 from pgmoor.gateway.analyzer import ROLE, Analyzer, Request, Run
 from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.counting import CountedRows
@@ -102,8 +104,15 @@ class _EnginePortal(Portal):
 
 class Pushdown:
     def __init__(
-        self, caller: Caller, catalog: Catalog, engine: Engine, hot: HotColumns, interrupts: Interrupts
+        self,
+        caller: Caller,
+        catalog: Catalog,
+        engine: Engine,
+        hot: HotColumns,
+        interrupts: Interrupts,
+        cluster: Cluster | None,
     ) -> None:
+        self.cluster = cluster
         self.hot = hot
         self.caller = caller
         self.catalog = catalog
@@ -118,7 +127,7 @@ class Pushdown:
         self, request: Request, use: Callable[[Run, Plan], Awaitable[T]], one_read: bool = False
     ) -> T | Forward:
         """Gives `use` one plan after another, until one works."""
-        careful, local_copies = False, True
+        careful, local_copies, cluster = False, True, self.cluster
         retries = 0
         while True:
             run, plan = None, Plan(Level.SCAN)
@@ -127,6 +136,7 @@ class Pushdown:
                     run = await self.analyzer.start(request)
                     self.interrupts.timeout, self.interrupts.shown = run.timeout, request.sql
                     self.repeatable = not run.settings["transaction_isolation"].startswith("read")
+                    run = await self._spread(run, cluster, careful, one_read) if cluster else run
                     run, plan = await self._choose(run, careful, one_read, local_copies)
                     if self._call:
                         self._call.plan(int(run.settings[ROLE]), plan.level.value, plan.blockers)
@@ -138,6 +148,10 @@ class Pushdown:
                 continue
             except Outdated:
                 local_copies = False
+                continue
+            except ClusterError as failure:
+                log.warning("a query runs on this machine: %s", failure)
+                cluster = None
                 continue
             except (EngineError, Retreat) as failure:
                 log.debug("pushdown gave way: %s", failure)
@@ -158,7 +172,16 @@ class Pushdown:
                 blockers = (Blocker("SQL syntax", "an internal error, which the server's log describes"),)
             return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
 
+    async def _spread(self, run: Run, cluster: Cluster, careful: bool, one_read: bool) -> Run:
+        if (setting := read_settings(run.settings).distribute) == "never":
+            return run
+        plan, pins = await run.planned(careful, one_read), self.catalog.pins(self.caller.pid)
+        spread = await spreading.choose(cluster, pins, plan, setting)
+        return replace(run, environment=replace(run.environment, spread=spread))
+
     async def _choose(self, run: Run, careful: bool, one_read: bool, local_copies: bool) -> tuple[Run, Plan]:
+        if run.environment.spread:  # the copies are on this machine
+            return run, await run.planned(careful, one_read)
         run = run if careful else replace(run, copies={})
         allowed = local_copies and run.settings["transaction_isolation"] != "serializable"  # which must see the reads
         wanted = allowed and not careful and await self._gains_from_copies(run)
@@ -193,9 +216,11 @@ class Pushdown:
         return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run, self.start)
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
+        pid, cluster = self.caller.pid, self.cluster if job.details is not None else None
         with ExitStack() as on_failure:
             async with self.interrupts.watching():
-                stream = on_failure.enter_context(closing(await self.engine.run(job, hold_back, self.caller.pid)))
+                stream = await (cluster.run(job, pid) if cluster else self.engine.run(job, hold_back, pid))
+                on_failure.callback(stream.close)
             on_failure.pop_all()
         if self._call:
             self._call.streams.append(stream)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.cluster.link import Cluster
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Actions
@@ -45,6 +46,7 @@ class Shared:
     upstream: Upstream
     triggers: Triggers
     entrance: Entrance
+    cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
 
 
@@ -217,9 +219,7 @@ class Session(asyncio.Protocol):
         for session in self.shared.sessions:
             if session.backend and hmac.compare_digest(session.backend.key, request.body[4:]):
                 session.interrupts.cancel()
-                break
-        else:
-            return self._close()
+        # Also if the key is unknown: behind a load balancer, it may be that of another gateway's client.
         backend = Backend(self.transport, lambda event: None)  # closes this client once PostgreSQL has acted
         await self.shared.upstream.connect(backend)
         backend.write(request.encode())
@@ -246,7 +246,7 @@ class Session(asyncio.Protocol):
             parameters.get("database") or parameters.get("user")
         ) == shared.catalog.database and "replication" not in parameters:
             caller = Caller(backend, self._send)
-            pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts)
+            pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
             self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
 
     def _on_event(self, event: str) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor.catalog.connections import Pool
-from pgmoor.engine.jobs import Job, LocalInput, with_ctes
+from pgmoor.engine.jobs import Job, LocalInput
 from pgmoor.errors import SqlError
 from pgmoor.hot.copies import Copies, Copy
 from pgmoor.hot.pages import Pages, Part, max_changed
@@ -23,6 +23,7 @@ from pgmoor.hot.refresh import ROW_SECONDS, LocalOrigin
 from pgmoor.hot.stamps import SIGHT_SQL, Sight
 from pgmoor.hot.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.query.objects import Table
+from pgmoor.sql.ctes import with_ctes
 from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import CopyRead
 

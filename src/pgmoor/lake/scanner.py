@@ -143,7 +143,8 @@ def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[l
         groups[layout].append(file)
         by_file[id(file)] = layout
     for kind in kinds.values():
-        for group in masks.split(kind):
+        cut = ([file] for file in kind if file.span)
+        for group in (*masks.split([file for file in kind if not file.span]), *cut):
             yield group, [by_file[id(file)] for file in group]
 
 
@@ -180,6 +181,9 @@ def _select(
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them
     after = f", {options}) AS {identifier(alias)}{renames}" + (mask.join(alias) if mask else "")
+    if span := files[0].span:
+        row = identifier(alias, "file_row_number")
+        after += f" WHERE {row} >= {span[0]}" + f" AND {row} < {span[1]}" * (span[1] is not None)
     return f"SELECT {_targets(wanted, values)} FROM read_parquet(", after
 
 

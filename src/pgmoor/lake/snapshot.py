@@ -124,6 +124,7 @@ class DataFile:
     statistics: Sequence[Statistics]  # one for each field of the layout
     deleted: Deleted | None = None  # `rows` and the statistics still include these
     superseded: Superseded | None = None
+    span: tuple[int, int | None] | None = None  # only the rows from this position, and before that one
 
 
 @dataclass(frozen=True, eq=False)

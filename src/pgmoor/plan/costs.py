@@ -3,6 +3,7 @@
 Costs are seconds on two cores. They need only be right in proportion, since every choice gives the same answer.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +19,7 @@ _GROUPING = 100e-9
 _DESCENT, _HEAP_FETCH = 1.5e-6, 1.0e-6  # of an index lookup
 _SENT_KEY = 0.7e-6  # to print, parse and plan
 _STEP = 2e-3  # to plan one more condition, and for the chance that the estimates are wrong
-_JOB = 6e-3
+_JOB, _CLUSTER = 6e-3, 0.25
 _LAKE_VALUE, _LAKE_GROUPING, _KEPT_VALUE = 3e-9, 20e-9, 60e-9
 _WASTE = 0.25  # the share of a probe's scan that is lost, on average, although the main job reuses its rows
 _MAX_DEPTH = 3
@@ -152,3 +153,8 @@ class Chooser:
             seconds, indexed = min(seconds, looking), looking < seconds
         seconds += _STEP + (source.seconds if source else count * len(link.keys) * _SENT_KEY)
         return Access(access.scan, seconds, access.share * share, (*access.steps, (link, source)), indexed)
+
+
+def spreading_pays(values: float, cpus: float) -> bool:
+    """Whether a cluster with so many CPUs would read so many of the lake's values sooner than this machine."""
+    return values * _LAKE_VALUE * 2 * (1 / (os.cpu_count() or 1) - 1 / cpus) > _CLUSTER

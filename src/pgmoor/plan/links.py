@@ -5,18 +5,13 @@ leads into the preserved side of an outer join, below LIMIT, a window or a volat
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Expr, Rel, Scan
+from pgmoor.query.equalities import Pair, alike, equalities, implied_equalities, plain_column, row_source
 from pgmoor.query.nodes import Trait
-
-# Within each, both engines agree on what is equal, and PostgreSQL reads the engine's text for a value in any session.
-_FAMILIES = (pg.INTEGERS, {pg.TEXT, pg.VARCHAR}, {pg.NUMERIC}, {pg.DATE}, {pg.TIMESTAMP}, {pg.TIMESTAMPTZ}, {pg.UUID})
-
-Pair = tuple[Column, Column]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,41 +24,6 @@ class Link:
     keys: tuple[Column, ...]
     carriers: tuple[frozenset[int], ...]  # for each key, the columns that take it from its scan to the comparison
     direct: bool  # by an inner join with nothing in between, which DuckDB exploits by itself
-
-
-def _alike(first: Expr, second: Expr) -> bool:
-    bytewise = all(not each.ty.collation or each.ty.collation.deterministic for each in (first, second))
-    return bytewise and any({first.ty.oid, second.ty.oid} <= family for family in _FAMILIES)
-
-
-def plain_column(expr: Expr) -> Column | None:
-    while isinstance(expr, ir.Cast) and expr.method == "relabel" and _alike(expr, expr.arg):
-        expr = expr.arg
-    return expr if isinstance(expr, Column) else None
-
-
-def equalities(conditions: Iterable[Expr]) -> Iterator[Pair]:
-    """The columns that the conditions equate, both ways round."""
-    for term in conditions:
-        if isinstance(term, ir.Call) and term.routine.builtin and term.routine.name == "=" and _alike(*term.args):
-            first, second = map(plain_column, term.args)
-            if first and second and (not term.collation or term.collation.deterministic):
-                yield from ((first, second), (second, first))
-
-
-def implied_equalities(conditions: Iterable[Expr]) -> list[Pair]:
-    classes: dict[Column, dict[Column, None]] = {}
-    for first, second in equalities(conditions):
-        merged = classes.get(first, {first: None}) | classes.get(second, {second: None})
-        classes |= dict.fromkeys(merged, merged)
-    return [(column, other) for column, members in classes.items() for other in members if other != column]
-
-
-def row_source(rel: Rel) -> Rel:
-    """What is under the steps that take each row by itself."""
-    while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and rel.row_by_row):
-        rel = rel.input
-    return rel
 
 
 def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Column, bool]]:
@@ -88,7 +48,7 @@ def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Col
         case ir.SetOp(operation="UNION ALL") if not rel.free:
             position = [own.id for own in rel.columns].index(column.id)
             for side in rel.inputs:
-                if _alike(side.columns[position], column):
+                if alike(side.columns[position], column):
                     yield from _reached(side, side.columns[position], False)
 
 

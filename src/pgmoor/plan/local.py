@@ -6,8 +6,9 @@ from itertools import pairwise
 from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
-from pgmoor.plan.links import Link, Links, row_source
+from pgmoor.plan.links import Link, Links
 from pgmoor.query import algebra as ir
+from pgmoor.query.equalities import row_source
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.translate.inputs import LocalRead

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.links import Links, row_source
+from pgmoor.plan.links import Links
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel, Scan
+from pgmoor.query.equalities import row_source
 from pgmoor.query.nodes import Trait
 
 MAX_KEYS = 500_000

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.query.nodes import Node, Trait
-from pgmoor.query.objects import Collation, Routine, Table, Type, builtin_type
+from pgmoor.query.objects import Collation, Routine, Table, Type, builtin_routine, builtin_type
 
 _ids = count(1)
 N = TypeVar("N", bound=Node)
@@ -199,6 +199,7 @@ class Scan(Source):
     table: Table
     numbers: Mapping[int, int]  # attribute numbers by column id
     only: bool = False
+    split: bool = False  # each task of its stage reads a share of the rows
 
     def own_traits(self) -> Trait:
         return Trait.LAKE if self.table.attached else Trait.LOCAL
@@ -252,6 +253,16 @@ class Step(Rel):
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.input.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange(Step):
+    """The rows of all the tasks of an earlier stage. With `keys` a task gets its share of them, by their hash."""
+
+    keys: tuple[Column, ...] | None = None
+
+    def own_traits(self) -> Trait:
+        return Trait.LAKE
 
 
 @dataclass(frozen=True, eq=False)
@@ -319,6 +330,10 @@ class Query:
     slots: tuple[Expr, ...] = ()
     borrowed: frozenset[int] = frozenset()  # attached tables' columns that only a view's owner may read
     shown: frozenset[int] = frozenset()  # the columns of the views that the query itself names
+
+
+def builtin_call(name: str, ty: Ty, *args: Expr) -> Call:
+    return Call(ty, builtin_routine(name, *(pg.BUILTINS[arg.ty.oid].name for arg in args)), args)
 
 
 def returns_set(node: Node) -> bool:

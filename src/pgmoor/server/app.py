@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import conninfo
 from pgmoor.catalog.endpoints import Endpoint, announced
+from pgmoor.cluster.link import Cluster
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.session import Session, Shared
@@ -83,9 +84,14 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
         hot = HotColumns(engine, catalog.service)
         await stack.enter_async_context(hot.copies.running())
+        cluster = None
+        if settings.ray:
+            joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")
+            cluster = await stack.enter_async_context(joining)
         entrance = await access.entrance(settings, identity, catalog.service)
         async with catalog.service.connection() as connection:
-            shared = Shared(catalog, engine, hot, Upstream.of(connection, postgres_url), Triggers(catalog), entrance)
+            upstream = Upstream.of(connection, postgres_url)
+            shared = Shared(catalog, engine, hot, upstream, Triggers(catalog), entrance, cluster)
             link = await Link.of(connection)
         route = Route.choose(link, settings.scan_host, settings.scan_address)
         callers = Callers(route, link, settings.scan_allow, catalog.service)

@@ -72,6 +72,8 @@ class Settings:
     allow_endpoint: tuple[str, ...] = _setting((), str, "URL", "a service that statements may name; repeatable")
     memory_limit: int | None = _setting(None, _size, "SIZE", "memory for all queries together, such as 4GB")
     cache_size: int = _setting(cache.DEFAULT_BYTES, _size, "SIZE", "disk for the caches (default: 10GB)")
+    ray: str | None = _setting(None, str, "ADDRESS", "a Ray cluster for large queries; this machine must be a node")
+    ray_disk: str = _setting("own", _one_of("own", "shared"), "KIND", "shared if nodes see this machine's files")
     metrics_host: str = _setting(LOOPBACK, str, "HOST", f"where /metrics and /health listen (default: {LOOPBACK})")
     metrics_port: int | None = _setting(None, _port, "N", "the port for those (default: off)")
     log_format: str = _setting("text", _one_of("text", "json"), "FORMAT", "text or json (default: text)")

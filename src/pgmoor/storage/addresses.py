@@ -38,6 +38,10 @@ def configure(allowed: Iterable[str]) -> None:
     os.environ[_VARIABLE] = ",".join(rules)
 
 
+def configuration() -> tuple[str, ...]:
+    return tuple(filter(None, os.environ.get(_VARIABLE, "").split(",")))
+
+
 def check_address(endpoint: str, location: Location) -> str:
     """Gives the endpoint back, if this location may use it."""
     if location.ambient:
@@ -70,7 +74,7 @@ def confinement(endpoint: str, location: Location) -> dict[str, str]:
 
 
 def _is_allowed(scheme: str, host: str, port: int) -> bool:
-    rules = filter(None, map(_RULE.fullmatch, os.environ.get(_VARIABLE, "").split(",")))
+    rules = filter(None, map(_RULE.fullmatch, configuration()))
     for rule_scheme, pattern, rule_port in (rule.groups() for rule in rules):
         named = host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern.strip("[]")
         if named and rule_scheme in (None, scheme) and port == int(rule_port or _PORTS.get(rule_scheme, port)):

@@ -18,6 +18,7 @@ class LakeRead:
     source: int
     columns: dict[str, ColumnRef]  # by the name that the query uses
     bounds: tuple[Bound, ...]
+    split: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Column cN is selected under that name. If its scale or padding varies by row, th
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
@@ -12,11 +13,14 @@ from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
+from pgmoor.sql.ctes import with_ctes
 from pgmoor.translate.bounds import bounds
+from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import Expressions
 from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, local_value, reference, source_of
 from pgmoor.translate.keys import key
 from pgmoor.translate.rows import Rows
+from pgmoor.translate.stages import into_stages
 from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
 
 _ORDER_SENSITIVE = ("string_agg", "array_agg")
@@ -35,10 +39,19 @@ class Translation:
     copies: tuple[CopyRead, ...]
     context: Context
     names: dict[str, str]  # the tables' own names for columns, for plans
+    stages: tuple[StageSql, ...] = ()  # for a cluster. The last is `sql` with `ctes`
 
 
 def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     """Raises Declined unless DuckDB gives exactly PostgreSQL's rows, or fails."""
+    if not environment.spread or Trait.LAKE not in rel.traits:
+        return _translate(rel, ctes, environment)
+    with suppress(Declined):
+        return _translate(*into_stages(rel, ctes, environment), environment)
+    return _translate(rel, ctes, environment)  # as a single task
+
+
+def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     relations = Relations(ctes, environment)
     top = _top_rows(rel)
     inner, keys = (rel, ()) if top else lift_order(rel)
@@ -46,8 +59,11 @@ def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Trans
     limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
+    sql = f"SELECT {outputs} {rows}{relations.expressions.order(keys)}" + f" LIMIT {limit}" * (limit is not None)
+    if environment.spread and relations.lake:
+        relations.stages.append(StageSql.of("result", with_ctes(relations.definitions, sql), relations.reads, rel))
     return Translation(
-        f"SELECT {outputs} {rows}{relations.expressions.order(keys)}" + f" LIMIT {limit}" * (limit is not None),
+        sql,
         tuple(relations.definitions),
         rel.columns,
         all(value.form is not Form.RAW for value in values),
@@ -55,14 +71,20 @@ def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Trans
         tuple(relations.local),
         tuple(relations.copies),
         relations.context,
-        {
-            column.name: node.table.attributes[node.numbers[column.id]].name
-            for body in (rel, *ctes.values())
-            for node in body.walk()
-            if isinstance(node, ir.Scan)
-            for column in node.columns
-        },
+        _own_names([rel, *ctes.values()]),
+        tuple(relations.stages),
     )
+
+
+def _own_names(rels: Sequence[Rel]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for node in reversed([node for rel in rels for node in rel.walk()]):  # a column before what renames it
+        if isinstance(node, ir.Scan):
+            names |= {column.name: node.table.attributes[node.numbers[column.id]].name for column in node.columns}
+        elif isinstance(node, ir.Project):
+            renames = ((b.column.name, b.expr.name) for b in node.bindings if isinstance(b.expr, Column))
+            names |= {new: names[old] for new, old in renames if old in names}
+    return names
 
 
 def _top_rows(rel: Rel) -> ir.Sort | None:
@@ -86,6 +108,9 @@ class Relations:
         self.local: list[LocalRead] = []
         self.copies: list[CopyRead] = []
         self._on_copies: set[Rel] = set()
+        self.stages: list[StageSql] = []
+        self.reads: list[str] = []  # by the current stage
+        self._sent: dict[ir.Exchange, str] = {}
         self.definitions: list[str] = []
         self.cte_values: dict[int, list[Value]] = {}
 
@@ -116,6 +141,8 @@ class Relations:
                 return self._filter(rel, self._lake(scan, rel.conditions) if scan else self.rel(rel.input))
             case ir.Project():
                 return self._project(rel)
+            case ir.Exchange():
+                return self._exchange(rel)
             case ir.Aggregate():
                 return self._aggregate(rel)
             case ir.Sort():
@@ -158,7 +185,25 @@ class Relations:
     def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> Rows:
         """An input, whose columns have their names already."""
         self._define(zip(columns, values, strict=True))
+        self.reads.append(name)
         return Rows((name,))
+
+    def _exchange(self, rel: ir.Exchange) -> Rows:
+        """Values cross in the form that they have, so the next stage goes on as if it had computed them."""
+        if rel not in self._sent:
+            outer = self.definitions, self.cte_values, self.reads, self.context.correlated
+            self.definitions, self.cte_values, self.reads, self.context.correlated = [], {}, [], False
+            rows = self.rel(rel.input)
+            values = {column: self.expressions.value(column) for column in rel.columns}
+            select, width = self._select(values), sum(1 + value.varies for value in values.values()) or 1
+            if rel.keys is not None:
+                select += f", {hash_sql(self.context, list(map(self.expressions.value, rel.keys)))} AS hash"
+            name = self._sent[rel] = f"stage_{len(self.stages) + 1}"
+            sql = with_ctes(self.definitions, f"{select} {rows}")
+            self.stages.append(StageSql.of(name, sql, self.reads, rel, width + (rel.keys is not None)))
+            self.definitions, self.cte_values, self.reads, self.context.correlated = outer
+        self.reads.append(self._sent[rel])
+        return Rows((self._sent[rel],))
 
     def _is_local(self, rel: Rel) -> bool:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
@@ -197,7 +242,7 @@ class Relations:
         rows = self._table(name, scan.columns, map(lake_value, scan.columns))
         limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         by_name = {column.name: ref for column, ref in refs.items()}
-        self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits))
+        self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits, scan.split))
         return rows
 
     def _define(self, pairs: Iterable[tuple[Column, Value]]) -> str:

@@ -58,6 +58,15 @@ def stored(sql: str, ty: Ty) -> Value:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """How a query is cut up for a cluster."""
+
+    rows: tuple[tuple[int, int], ...]  # of attached tables, by OID
+    broadcast_rows: int  # a relation that has more is partitioned for a join
+    tasks: int  # of each stage that has many
+
+
+@dataclass(frozen=True)
 class Environment:
     """What, besides the statement, a translation depends on."""
 
@@ -66,6 +75,7 @@ class Environment:
     unicode: bool = True  # the database's encoding is UTF8
     iso: bool = True  # DateStyle prints ISO
     copied: bool = False  # local tables are read from copies in DuckDB
+    spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import Binding, Expr, Ty
+from pgmoor.query.algebra import Binding, Expr, Ty, builtin_call
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
 
@@ -34,12 +34,8 @@ def expand_averages(node: Any) -> Any:
     return ir.Project(inner, tuple(Binding(column, finals.get(column) or column) for column in node.columns))
 
 
-def _call(name: str, ty: Ty, *args: Expr) -> ir.Call:
-    return ir.Call(ty, builtin_routine(name, *(pg.BUILTINS[arg.ty.oid].name for arg in args)), args)
-
-
 def _numeric(expr: Expr) -> Expr:
-    return expr if expr.ty.oid == pg.NUMERIC else _call("numeric", _NUMERIC, expr)
+    return expr if expr.ty.oid == pg.NUMERIC else builtin_call("numeric", _NUMERIC, expr)
 
 
 def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
@@ -54,18 +50,24 @@ def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
         return _numeric(compute(replace(expr, ty=call.ty, call=call, order=())))
 
     count = aggregate(ir.Call(_INT8, builtin_routine("count", "any"), (x,)))
-    total = aggregate(_call("sum", _INT8 if x.ty.oid in (pg.INT2, pg.INT4) else _NUMERIC, x))
+    total = aggregate(builtin_call("sum", _INT8 if x.ty.oid in (pg.INT2, pg.INT4) else _NUMERIC, x))
     if name == "avg":
-        return _call("/", _NUMERIC, total, count)
-    squares = aggregate(_call("sum", _NUMERIC, _call("*", _NUMERIC, _numeric(x), _numeric(x))))
-    spread = _call("-", _NUMERIC, _call("*", _NUMERIC, count, squares), _call("*", _NUMERIC, total, total))
+        return builtin_call("/", _NUMERIC, total, count)
+    squares = aggregate(builtin_call("sum", _NUMERIC, builtin_call("*", _NUMERIC, _numeric(x), _numeric(x))))
+    spread = builtin_call(
+        "-", _NUMERIC, builtin_call("*", _NUMERIC, count, squares), builtin_call("*", _NUMERIC, total, total)
+    )
     zero, lost = ir.Const(_NUMERIC, "0"), ir.Const(_NUMERIC, "0" if name.endswith("pop") else "1")
-    result: Expr = _call("/", _NUMERIC, spread, _call("*", _NUMERIC, count, _call("-", _NUMERIC, count, lost)))
+    result: Expr = builtin_call(
+        "/", _NUMERIC, spread, builtin_call("*", _NUMERIC, count, builtin_call("-", _NUMERIC, count, lost))
+    )
     if name.startswith("stddev"):
         # The root has the variance's scale. With over twice the digits first, rounding twice is rounding once.
-        scale = _call("scale", _INT4, result)
-        ample = _call("+", _INT4, _call("+", _INT4, scale, scale), ir.Const(_INT4, "20"))
-        root = _call("round", _NUMERIC, _call("sqrt", _NUMERIC, _call("round", _NUMERIC, result, ample)), scale)
+        scale = builtin_call("scale", _INT4, result)
+        ample = builtin_call("+", _INT4, builtin_call("+", _INT4, scale, scale), ir.Const(_INT4, "20"))
+        root = builtin_call(
+            "round", _NUMERIC, builtin_call("sqrt", _NUMERIC, builtin_call("round", _NUMERIC, result, ample)), scale
+        )
         result = ir.Syntax(_NUMERIC, "COALESCE", (root, spread))  # NaN has no scale, so no root
-    too_few, no_spread = _call("<=", ir.BOOLEAN, count, lost), _call("<=", ir.BOOLEAN, spread, zero)
+    too_few, no_spread = builtin_call("<=", ir.BOOLEAN, count, lost), builtin_call("<=", ir.BOOLEAN, spread, zero)
     return ir.Syntax(_NUMERIC, "CASE", (too_few, ir.Const(_NUMERIC, None), no_spread, zero, result))

@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.links import implied_equalities, plain_column
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
+from pgmoor.query.equalities import implied_equalities, plain_column
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
 

@@ -8,8 +8,8 @@ It may move fewer rows or more, so it is an alternative that estimates must choo
 
 from typing import Any
 
-from pgmoor.plan.links import equalities
 from pgmoor.query import algebra as ir
+from pgmoor.query.equalities import equalities
 from pgmoor.query.nodes import Trait
 
 

@@ -12,14 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.links import plain_column
 from pgmoor.plan.passes.joins import is_local
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import AggCall, Binding, Column, Rel, Ty
+from pgmoor.query.equalities import plain_column
 from pgmoor.query.nodes import Trait
-from pgmoor.query.objects import builtin_routine
+from pgmoor.query.partials import total
 
-_INT8, _NUMERIC = Ty.of(pg.INT8), Ty.of(pg.NUMERIC)
 _PLAIN = {*pg.INTEGERS, pg.BOOL, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.UUID}
 _MORE_DIGITS = 13  # enough for a sum of any table's rows
 
@@ -56,9 +55,9 @@ def _split(top: ir.Aggregate, steps: list[ir.Project], join: ir.Join, side: Rel)
     for binding in top.bindings:
         if not isinstance(binding.expr, AggCall) or not (partial := _partial(binding.expr, side)):
             return None
-        total, final = _total(binding.expr, partial.column)
+        combined, final = total(binding.expr, partial.column)
         partials.append(partial)
-        totals.append(total)
+        totals.append(combined)
         finals.append(Binding(binding.column, final))
     computed = (b.expr for step in steps for b in step.bindings if not b.passes)
     needed = frozenset().union(*(part.mentions for part in (*top.keys, *computed, *join.conditions)))
@@ -90,17 +89,3 @@ def _partial(call: AggCall, side: Rel) -> Binding | None:
     width, scale = pg.numeric_size(args[0].ty.typmod) or (19, 0)
     typmod = pg.numeric_typmod(min(width + _MORE_DIGITS, pg.MAX_DECIMAL_WIDTH), scale)
     return Binding(Column(Ty.of(pg.NUMERIC, typmod)), call)
-
-
-def _total(call: AggCall, partial: Column) -> tuple[Binding, ir.Expr]:
-    """The aggregate of the partial results, and what makes the original's value of it."""
-    name = call.call.routine.name
-    if name in ("min", "max"):
-        total = Binding.of(replace(call, call=replace(call.call, args=(partial,))))
-        return total, total.column
-    summed = ir.Call(_NUMERIC, builtin_routine("sum", pg.BUILTINS[partial.ty.oid].name), (partial,))
-    total = Binding.of(AggCall(_NUMERIC, summed))
-    if call.ty.oid == pg.NUMERIC:
-        return total, total.column
-    whole = ir.Call(_INT8, builtin_routine("int8", "numeric"), (total.column,))
-    return total, ir.Syntax(_INT8, "COALESCE", (whole, ir.Const(_INT8, "0"))) if name == "count" else whole

@@ -1,0 +1,104 @@
+"""What runs on the cluster's nodes: the engine's own jobs, one at a time in each Ray worker."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache as once
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import pyarrow as pa
+
+from pgmoor.cluster.stopping import heeding
+from pgmoor.engine import exchanges
+from pgmoor.engine.backlog import Backlog
+from pgmoor.engine.budget import default_memory_limit
+from pgmoor.engine.database import Database
+from pgmoor.engine.errors import SPOILERS, convert
+from pgmoor.engine.jobs import Job, Summary
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import addresses, cache
+from pgmoor.values.chunks import Rows
+
+Emit = Callable[[Rows], None]
+
+_idle: list[Database] = []  # this worker's, unless its last job may have left it invalid or bloated
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    sources: tuple[str, ...]  # for each table that comes with it, the stage that made it
+    partitions: int | None
+    query: str
+    board: Any  # where to ask whether the query has been stopped
+    versions: str
+    cache_bytes: int
+    endpoints: tuple[str, ...]  # that the gateway allows
+
+
+@once
+def versions() -> str:
+    return f"pgmoor {version('pgmoor')} with DuckDB {version('duckdb')}"
+
+
+@once
+def _folder() -> Path:
+    """The node's. Its workers share the cache."""
+    os.umask(0o077)
+    (folder := platformdirs.user_cache_path("pgmoor") / "node").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Emit) -> Summary | SqlError:
+    """An error is a value like any other: Ray would log an exception, and with it the data that it quotes."""
+    if task.versions != versions():
+        message = f"a node of the cluster has {versions()}, and the gateway has {task.versions}"
+        return SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Install the same versions everywhere.")
+    received: dict[str, list[pa.Table]] = {}
+    for name, table in zip(task.sources, tables, strict=True):
+        if isinstance(table, SqlError):
+            return table
+        received.setdefault(name, []).append(table)
+    addresses.configure(task.endpoints)
+    cache.configure(_folder(), task.cache_bytes)
+    database = _idle.pop() if _idle else Database(_folder() / f"spill-{uuid.uuid4().hex}", default_memory_limit())
+    outcome: Summary | SqlError
+    try:
+        with tempfile.TemporaryFile(dir=_folder()) as file:  # it has no name, so a kill leaves nothing
+            file.writelines([] if spool is None else [spool])
+            file.seek(0)
+            path = None if spool is None else f"/dev/fd/{file.fileno()}"
+            with heeding(task.board, task.query, database.interrupt):
+                outcome = database.run(replace(task.job, spool=path, received=received), emit)
+    except Exception as failure:
+        outcome = convert(failure)
+    if not isinstance(outcome, SqlError) or outcome.sqlstate not in SPOILERS:
+        database.reset()
+        _idle.append(database)
+    return outcome
+
+
+def exchange(task: Task, spool: Any, *tables: pa.Table | SqlError) -> list[Summary | pa.Table | SqlError]:
+    """The summary, then the rows: whole, or each partition."""
+    chunks: list[Rows] = []
+    outcome = _run(task, spool, tables, chunks.append)
+    if isinstance(outcome, SqlError):
+        return [outcome] * (1 + (task.partitions or 1))
+    table = exchanges.table_of(chunks, outcome.types)
+    return [outcome, *(exchanges.partition(table, task.partitions) if task.partitions else [table])]
+
+
+def result(task: Task, spool: Any, *tables: pa.Table | SqlError) -> Iterator[Rows | Summary | SqlError]:
+    backlog = Backlog(_folder())
+    try:
+        outcome = _run(task, spool, tables, backlog.push)
+        while backlog and isinstance(outcome, Summary):
+            yield backlog.pop()
+        yield outcome
+    finally:
+        backlog.clear()
