@@ -58,13 +58,14 @@ class Soak:
 
 
 def schedule(names: list[str], seconds: float, rng: random.Random) -> list[tuple[float, str]]:
-    """Each fault at least once. A long run has three lives of pgmoor, with a kill of PostgreSQL in each."""
+    """Each fault at least once. A long run kills the servers early, which leaves one life long enough to show a leak."""
     rounds = max(1, int(seconds / _FAULT_SECONDS / len(names)))
     order = [name for _ in range(rounds) for name in rng.sample(names, len(names))]
     kills = [*_SERVERS, *_SERVERS, _SERVERS[0]] if rounds > 2 else _SERVERS
     step = seconds / (len(order) + 2)
     events = [((place + 1 + rng.random() / 2) * step, name) for place, name in enumerate(order)]
-    return sorted(events + [(seconds * (place + 1) / (len(kills) + 1), name) for place, name in enumerate(kills)])
+    gap = seconds / (len(kills) + 1) / (3 if rounds > 2 else 1)
+    return sorted(events + [(gap * (place + 1), name) for place, name in enumerate(kills)])
 
 
 def soak(folder: Path, seconds: float, connections: int = CONNECTIONS, seed: int = SEED) -> Soak:
@@ -137,7 +138,7 @@ def run(bench: Bench) -> Iterator[str]:
     for number, samples in enumerate(result.lives.values(), 1):
         server, workers = (_quarters([sample[place] for sample in samples]) for place in (0, 1))
         rows.append([str(number), *(f"{own:.0f} + {more:.0f}" for own, more in zip(server, workers, strict=True))])
-        growth.append(server[3] / server[1])  # the first quarter is for warming up
+        growth.append((len(samples), server[3] / server[1]))  # the first quarter is for warming up
     yield "Resident MB of the server + its workers, as the median of each quarter of a server's life:"
     yield table(["Life", "First", "Second", "Third", "Last"], rows)
 
@@ -146,7 +147,9 @@ def run(bench: Bench) -> Iterator[str]:
     bench.goal(f"{work}: lost commits", result.lost, 0, "commits", at_most=True)
     bench.goal(f"{work}: dropped while both servers lived", len(result.dropped), 0, "connections", at_most=True)
     bench.goal(f"{work}: errors with no fault in the last 5 s", len(result.unexplained), 0, "errors", at_most=True)
-    bench.goal(f"{work}: the server's memory, last quarter of a life", max(growth), GROWTH, "x the second", True)
+    bench.goal(
+        f"{work}: the server's memory, last quarter of its longest life", max(growth)[1], GROWTH, "x the second", True
+    )
     peak = max(workers for samples in result.lives.values() for _, workers in samples)
     bench.goal(f"{work}: the workers' peak memory", peak / 2**20, MEMORY_MB, "MB", at_most=True)
     for line in dict.fromkeys([*(error for _, error in readers.errors), *result.dropped]):

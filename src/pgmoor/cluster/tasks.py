@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache as once
 from importlib.metadata import version
@@ -14,7 +14,7 @@ import platformdirs
 import pyarrow as pa
 
 from pgmoor.cluster.stopping import heeding
-from pgmoor.engine import exchanges
+from pgmoor.engine import exchanges, scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import default_memory_limit
 from pgmoor.engine.database import Database
@@ -26,6 +26,7 @@ from pgmoor.values.chunks import Rows
 
 Emit = Callable[[Rows], None]
 
+_for_life = ExitStack()
 _idle: list[Database] = []  # this worker's, unless its last job may have left it invalid or bloated
 
 
@@ -47,11 +48,15 @@ def versions() -> str:
 
 
 @once
-def _folder() -> Path:
-    """The node's. Its workers share the cache."""
+def _node_folder() -> Path:
+    """The node's workers share the cache there."""
     os.umask(0o077)
-    (folder := platformdirs.user_cache_path("pgmoor") / "node").mkdir(parents=True, exist_ok=True)
-    return folder
+    return platformdirs.user_cache_path("pgmoor") / "node"
+
+
+@once
+def _own_folder() -> Path:
+    return scratch.claim(_node_folder() / "tmp", _for_life)
 
 
 def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Emit) -> Summary | SqlError:
@@ -65,16 +70,16 @@ def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Em
             return table
         received.setdefault(name, []).append(table)
     addresses.configure(task.endpoints)
-    cache.configure(_folder(), task.cache_bytes)
-    database = _idle.pop() if _idle else Database(_folder() / f"spill-{uuid.uuid4().hex}", default_memory_limit())
+    cache.configure(_node_folder(), task.cache_bytes)
+    database = _idle.pop() if _idle else Database(Path(tempfile.mkdtemp(dir=_own_folder())), default_memory_limit())
     outcome: Summary | SqlError
     try:
-        with tempfile.TemporaryFile(dir=_folder()) as file:  # it has no name, so a kill leaves nothing
+        with tempfile.NamedTemporaryFile(dir=_own_folder()) as file:
             file.writelines([] if spool is None else [spool])
-            file.seek(0)
-            path = None if spool is None else f"/dev/fd/{file.fileno()}"
+            file.flush()
+            job = replace(task.job, spool=None if spool is None else file.name, received=received)
             with heeding(task.board, task.query, database.interrupt):
-                outcome = database.run(replace(task.job, spool=path, received=received), emit)
+                outcome = database.run(job, emit)
     except Exception as failure:
         outcome = convert(failure)
     if not isinstance(outcome, SqlError) or outcome.sqlstate not in SPOILERS:
@@ -94,7 +99,7 @@ def exchange(task: Task, spool: Any, *tables: pa.Table | SqlError) -> list[Summa
 
 
 def result(task: Task, spool: Any, *tables: pa.Table | SqlError) -> Iterator[Rows | Summary | SqlError]:
-    backlog = Backlog(_folder())
+    backlog = Backlog(_own_folder())
     try:
         outcome = _run(task, spool, tables, backlog.push)
         while backlog and isinstance(outcome, Summary):
