@@ -58,7 +58,7 @@ class Soak:
 
 
 def schedule(names: list[str], seconds: float, rng: random.Random) -> list[tuple[float, str]]:
-    """Each fault at least once. A long run kills the servers early, which leaves one life long enough to show a leak."""
+    """Each fault at least once. A long run kills the servers early, to leave one life long enough to show a leak."""
     rounds = max(1, int(seconds / _FAULT_SECONDS / len(names)))
     order = [name for _ in range(rounds) for name in rng.sample(names, len(names))]
     kills = [*_SERVERS, *_SERVERS, _SERVERS[0]] if rounds > 2 else _SERVERS

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from support.running import PGMOOR, pgmoor
 from support.servers import wait_until
 
-from pgmoor.cli.arguments import parser, size
+from pgmoor.cli.arguments import parser
 from pgmoor.cli.formats import as_csv
+from pgmoor.server.settings import OPTIONS
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ def test_sql_imports_nothing_heavy(plain_url):
 
 
 def test_sizes_and_ports(monkeypatch):
-    assert (size("512MB"), size("1.5 GiB")) == (512 << 20, 3 << 29)
+    assert (OPTIONS["memory_limit"].parse("512MB"), OPTIONS["memory_limit"].parse("1.5 GiB")) == (512 << 20, 3 << 29)
     monkeypatch.setattr(sys, "stderr", io.StringIO())
     for flag in "--memory-limit=4", "--memory-limit=0GB", "--port=70000", "--scan-port=-1":
         with pytest.raises(SystemExit):
