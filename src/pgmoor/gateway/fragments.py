@@ -70,7 +70,7 @@ class Fragments:
     async def _staged(
         self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: KeyPassing, rows: bool
     ) -> Fragment:
-        spreader = Spreader(translation, job, [narrowing.bounds for narrowing in narrowings], self.pins)
+        spreader = Spreader(translation, job, narrowings, self.pins)
         job = await spreader.job(rows)
         shown = "; ".join(f"{stage.name}: {stage.sql}" for stage in translation.stages)
         return Fragment(job, translation, tuple(spreader.scans), shown, passing.notes(translation), Traffic())

@@ -56,6 +56,7 @@ class Narrowing:
 
     bounds: list[Bound] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)  # the local ones that the conditions read
     instead: Scan | None = None  # a probe has read all the rows that matter
     setup: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # those that `setup` makes
@@ -187,9 +188,9 @@ class KeyPassing:
             for column, keys in zip(link.columns, found or (), strict=False):
                 narrowing.bounds.append(Bound(read.columns[column.name].id, "=", keys))
         filters = not link.direct and snapshot.rows >= _WORTH_FILTERING and rows <= _SELECTIVE * link.source.table.rows
-        filters = filters and not self._run.environment.spread  # the keys may be in another stage
         if filters:
             narrowing.conditions.append(_among(link.columns, local.name, names, "="))
+            narrowing.inputs.append(local.name)
         return prunes or filters
 
     def traffic(self, translation: Translation) -> Traffic:

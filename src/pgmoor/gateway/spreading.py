@@ -7,6 +7,7 @@ from dataclasses import replace
 from pgmoor.catalog.sources import Pins
 from pgmoor.cluster.link import Cluster
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn, Stage
+from pgmoor.gateway.passing import Narrowing
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Scan, Wanted
@@ -45,15 +46,15 @@ async def choose(cluster: Cluster, pins: Pins, plan: Plan, setting: str) -> Spre
 
 
 class Spreader:
-    """`job` has all the translation's local inputs, and `bounds` more that hold for each of its lake reads."""
+    """`job` has all the translation's local inputs, and there is a narrowing for each of its lake reads."""
 
-    def __init__(self, translation: Translation, job: Job, bounds: Sequence[Sequence[Bound]], pins: Pins) -> None:
+    def __init__(self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], pins: Pins) -> None:
         assert translation.context.environment.spread
         self._translation = translation
         self._job = job
         self._pins = pins
         self._count = translation.context.environment.spread.tasks
-        self._bounds = {read.name: (*read.bounds, *more) for read, more in zip(translation.lake, bounds, strict=True)}
+        self._narrowings = {read.name: each for read, each in zip(translation.lake, narrowings, strict=True)}
         self.scans: list[Scan] = []  # only for their counts of files
 
     async def job(self, rows: bool) -> Job:
@@ -82,7 +83,9 @@ class Spreader:
 
     async def _tasks(self, stage: StageSql) -> list[Job]:
         whole, count = self._job, self._count if stage.spread else 1
-        own = [place for place, local in enumerate(whole.inputs) if local.name in stage.reads]
+        reads = [read for read in self._translation.lake if read.name in stage.reads]
+        needed = {*stage.reads, *(name for read in reads for name in self._narrowings[read.name].inputs)}
+        own = [place for place, local in enumerate(whole.inputs) if local.name in needed]
         job = replace(
             whole,
             sql=stage.sql,
@@ -92,17 +95,21 @@ class Spreader:
             sources=tuple(other.name for other in self._translation.stages if other.name in stage.reads),
         )
         jobs = [job] * count
-        for read in (read for read in self._translation.lake if read.name in stage.reads):
-            snapshot, bounds = await self._pins.snapshot(read.source), self._bounds[read.name]
+        for read in reads:
+            snapshot, bounds = await self._pins.snapshot(read.source), self._bounds(read)
             kept = len(prune(snapshot, bounds))
             self.scans.append(Scan("", "", kept, len(snapshot.files) - kept))
             shares = deal(snapshot, bounds, count) if read.split else [snapshot] * count
             jobs = [await self._reading(job, read, share) for job, share in zip(jobs, shares, strict=True)]
         return jobs
 
+    def _bounds(self, read: LakeRead) -> tuple[Bound, ...]:
+        return *read.bounds, *self._narrowings[read.name].bounds
+
     async def _reading(self, job: Job, read: LakeRead, snapshot: Snapshot) -> Job:
         """A task gets the credentials of only those files that it reads."""
         wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
-        found, reads = await plan_scan(snapshot, wanted, self._bounds[read.name], f"{read.name}_files")
-        sql = with_ctes([f"{read.name} AS NOT MATERIALIZED ({found.sql})"], job.sql)
+        found, reads = await plan_scan(snapshot, wanted, self._bounds(read), f"{read.name}_files")
+        rows = self._narrowings[read.name].around(found.sql)
+        sql = with_ctes([f"{read.name} AS NOT MATERIALIZED ({rows})"], job.sql)
         return replace(job, sql=sql, reads=job.reads + reads, masks=job.masks + found.masks)
