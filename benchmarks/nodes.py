@@ -55,6 +55,7 @@ class Nodes:
     def __init__(self, process: subprocess.Popen[str], folder: Path) -> None:
         self._process = process
         self.folder = folder
+        self.raylets: list[int] = []  # the process id of each node's
         self.address = self._reply()
 
     def _reply(self) -> str:
@@ -67,12 +68,17 @@ class Nodes:
         print(command, file=self._process.stdin, flush=True)
         return self._reply()
 
-    def add(self, core: int | None = None) -> int:
-        """A node of one CPU, kept to this core if one is given. Gives the process id of its raylet."""
-        return int(self._ask(f"add {core}"))
+    def add(self, core: int | None = None) -> None:
+        """A node of one CPU, kept to this core if one is given."""
+        self.raylets.append(int(self._ask(f"add {core}")))
 
     def kill(self, raylet: int) -> None:
         self._ask(f"kill {raylet}")
+        self.raylets.remove(raylet)
+
+    def replace(self, raylet: int) -> None:
+        self.kill(raylet)
+        self.add()
 
 
 def working(raylets: list[int], stage: str = "") -> list[int]:

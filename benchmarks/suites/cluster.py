@@ -35,12 +35,14 @@ def run(bench: Bench) -> Iterator[str]:
     options = bench.options._replace(scale=bench.options.scale * FACTOR, timeout=bench.options.timeout * FACTOR)
     with running_nodes(_STORE_BYTES) as nodes:
         flags = "--ray", nodes.address, "--ray-disk", "shared"
-        raylets = [nodes.add() for _ in range(3)]
+        for _ in range(3):
+            nodes.add()
         with bench.serving(*flags):
-            killed = _survive(bench, nodes, raylets, queries)
-            for raylet in raylets:
+            killed = _survive(bench, nodes, queries)
+            for raylet in [*nodes.raylets]:
                 nodes.kill(raylet)
-            raylets = [nodes.add(core) for core in sorted(os.sched_getaffinity(0))[:2]]
+            for core in sorted(os.sched_getaffinity(0))[:2]:
+                nodes.add(core)
             with _connect(bench, "always", 2) as connection:
                 small = {name: _bytes(connection, sql) for name, sql in heavy.items()}
                 (least,) = race(9, timed(ask, connection, _NOTHING), check=lambda _: None)
@@ -48,7 +50,7 @@ def run(bench: Bench) -> Iterator[str]:
         with Large(options) as big, big.serving(*flags):
             big.read_files()
             two, large = _time(big, heavy, 2)
-            nodes.kill(raylets[1])
+            nodes.kill(nodes.raylets[1])
             one, _ = _time(big, heavy, 1)
 
     speedup = geometric_mean(one[name] / two[name] for name in heavy)
@@ -87,17 +89,17 @@ def _bytes(connection: answers.Connection, sql: str) -> int:
     return int(found[1]) if found else 0
 
 
-def _survive(bench: Bench, nodes: Nodes, raylets: list[int], queries: dict[str, str]) -> int:
+def _survive(bench: Bench, nodes: Nodes, queries: dict[str, str]) -> int:
     killed = 0
     with ThreadPoolExecutor() as pool, _connect(bench, "shuffle", 3) as connection:
         for number, (name, sql) in enumerate(queries.items()):
             answers.require(f"{name} being split", "Split Tables" in _plan(connection, sql), True)
             query = pool.submit(ask, connection, sql)
             while number % 4 == 0 and not query.done():
-                if busy := working(raylets):
+                if busy := working(nodes.raylets):
                     nodes.kill(busy[0])
                     killed += not query.done()
-                    raylets[raylets.index(busy[0])] = nodes.add()
+                    nodes.add()
                     break
             answers.check(sql, answers.read(query.result().pgresult), bench.oracle(sql))
         levels = connection.execute("SELECT DISTINCT level FROM pgmoor.stat_statements").fetchall()

@@ -19,7 +19,7 @@ from pgmoor.server.postgres import free_port
 from pgmoor.server.settings import LOOPBACK
 
 CLIENTS = 8
-SECONDS = 1  # of each run
+SECONDS = 3  # of each run
 TARGET = 0.75
 # `pgbench -S` looks at no row. This script fails if a client gets any row but the one that it asked for.
 CHECKED = r"""

@@ -12,7 +12,8 @@ def nodes():
     if not is_isolated():
         pytest.skip("runs inside test_namespace.py")
     with running_nodes() as made:
-        made.raylets = [made.add() for _ in range(3)]
+        for _ in range(3):
+            made.add()
         yield made
 
 

@@ -1,12 +1,16 @@
 """With every query split over three nodes, the answers are still PostgreSQL's."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pushdown.conftest import CASES
 from pushdown.test_cases import cases
 from pushdown.test_generated import check_seed
 from support.oracle import Twins, explain
+from support.servers import wait_until
+
+from benchmarks.nodes import working
 
 FIRST, LAST = map(int, os.environ.get("PGMOOR_FUZZ", "1:1").split(":"))
 TABLES = """
@@ -81,7 +85,16 @@ def test_local_rows_are_the_callers_own_and_statements_take_the_result(shapes):
         assert len(shapes.check("TABLE kept").rows) == 11
 
 
-def test_the_known_cases(moor, tmp_path):
+@pytest.fixture
+def losing_a_node(nodes, moor):
+    """One is killed in mid-task, and replaced."""
+    with ThreadPoolExecutor() as pool:
+        killing = pool.submit(lambda: nodes.replace(wait_until(lambda: working(nodes.raylets), 60)[0]))
+        yield
+        killing.result()
+
+
+def test_the_known_cases(moor, tmp_path, losing_a_node):
     with Twins(moor, tmp_path, (CASES / "rows.sql").read_text(), ["lk"]) as twins:
         for case in (*cases("same_answer.sql"), *cases("same_error.sql")):
             if "current_schema" not in case.values[0]:
@@ -89,5 +102,5 @@ def test_the_known_cases(moor, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
-def test_generated_queries(moor, tmp_path, seed):
+def test_generated_queries(moor, tmp_path, losing_a_node, seed):
     check_seed(moor, tmp_path, seed)

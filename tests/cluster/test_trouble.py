@@ -61,11 +61,10 @@ def test_a_lost_nodes_work_is_redone(nodes, moor, db, big):
         victim = wait_until(lambda: working(nodes.raylets, "stage_3"))[0]
         nodes.kill(victim)
         assert not query.done()
-        nodes.raylets.remove(victim)
         assert query.result().fetchone() == expected
     assert not re.search(b"gave way|on this machine", moor.log.read_bytes()[before:])  # the cluster answered
     wait_until(lambda: "Tasks: 2" in explain(db, "SELECT count(*) FROM big"))
-    nodes.raylets.append(nodes.add())
+    nodes.add()
     wait_until(lambda: "Tasks: 3" in explain(db, "SELECT count(*) FROM big"))
 
 

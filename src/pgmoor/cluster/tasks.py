@@ -18,9 +18,9 @@ from pgmoor.engine import exchanges, scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import default_memory_limit
 from pgmoor.engine.database import Database
-from pgmoor.engine.errors import SPOILERS, convert
+from pgmoor.engine.errors import SPOILERS, ClusterError, convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, cache
 from pgmoor.values.chunks import Rows
 
@@ -62,8 +62,7 @@ def _own_folder() -> Path:
 def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Emit) -> Summary | SqlError:
     """An error is a value like any other: Ray would log an exception, and with it the data that it quotes."""
     if task.versions != versions():
-        message = f"a node of the cluster has {versions()}, and the gateway has {task.versions}"
-        return SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Install the same versions everywhere.")
+        return ClusterError(f"a node of the cluster has {versions()}, and the gateway has {task.versions}")
     received: dict[str, list[pa.Table]] = {}
     for name, table in zip(task.sources, tables, strict=True):
         if isinstance(table, SqlError):

@@ -100,6 +100,11 @@ class Run:
         return await beside(self.size, partial(self.plan, careful, one_read, copied))
 
     @property
+    def repeatable(self) -> bool:
+        """Whether the transaction keeps one snapshot throughout."""
+        return not self.settings["transaction_isolation"].startswith("read")
+
+    @property
     def timeout(self) -> float | None:
         match = re.fullmatch(r"(\d+)(\D*)", self.settings["statement_timeout"])
         return (match and int(match[1]) * _SECONDS[match[2]]) or None

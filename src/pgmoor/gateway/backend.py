@@ -36,6 +36,7 @@ class Backend(asyncio.Protocol):
         self.failed = False  # an error since then, so PostgreSQL is skipping to the next Sync
         self.started = False  # the client has bound or run something since then
         self.capturing = False
+        self.tells_idle = False  # set while the gateway may hold something for the transaction
         self.hiding = b""  # kinds of message that are not relayed
         self.withheld: list[bytes] | None = None  # while it is a list, CommandComplete goes there instead
         self.errors = 0
@@ -216,7 +217,7 @@ class Backend(asyncio.Protocol):
         if not self.capturing:
             self.readies += 1
             self._awaited -= self._awaited > 0
-            if status == b"I":
+            if status == b"I" and self.tells_idle:
                 self.on_event("idle")
 
     def _observe(self, kind: int, body: bytes) -> bytes | None:

@@ -15,8 +15,9 @@ from pgmoor.gateway.analyzer import Request, Run
 from pgmoor.gateway.caller import SCRATCH, BackendError, Caller, Retreat
 from pgmoor.gateway.counting import CountedRows
 from pgmoor.gateway.portals import Portal
-from pgmoor.gateway.pushdown import EngineRows, Forward, Pushdown
+from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.remainder import Frame, Remainder
+from pgmoor.gateway.streams import EngineRows
 from pgmoor.plan.split import Level, Plan, only_scans
 from pgmoor.sql.embedding import Embedding
 from pgmoor.sql.quoting import identifier

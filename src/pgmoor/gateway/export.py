@@ -14,8 +14,9 @@ from pgmoor.export.process import COMMIT, running_writer
 from pgmoor.gateway.analyzer import Request, Run
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.portals import RowSource
-from pgmoor.gateway.pushdown import EngineRows, Forward, Pushdown
+from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.rewriting import Trail, locating
+from pgmoor.gateway.streams import EngineRows
 from pgmoor.plan.split import Level, Plan
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location

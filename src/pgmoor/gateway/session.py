@@ -123,6 +123,7 @@ class Session(asyncio.Protocol):
                 if (message := framer.next()) is None:
                     break
                 if router and router.wants(message):
+                    backend.tells_idle = True
                     self.interrupts.begin()
                     self._begin(router.handle(message))
                 else:
@@ -261,3 +262,6 @@ class Session(asyncio.Protocol):
             self.router.end_transaction()
             actions.pushdown.repeatable = False
             self.shared.catalog.release(self.router.backend.pid)
+            # A forwarded statement's figures are settled by a later end.
+            waits = self.shared.catalog.statistics.forwarded(self.router.backend.pid)
+            self.router.backend.tells_idle = bool(self.task or waits)
