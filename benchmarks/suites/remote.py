@@ -42,7 +42,7 @@ def run(bench: Bench) -> Iterator[str]:
 
     with bench.measuring("remote"), running_s3(bench.scratch) as s3, bench.connect(bench.gateway.url) as db:
         url = s3.upload(folder, "1/2/")
-        store = Store.open(parse(url, s3.options, False))
+        store = Store.open(parse(url, s3.options, True))
         counts = []
 
         def query(name: str) -> Any:

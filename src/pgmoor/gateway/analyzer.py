@@ -170,7 +170,7 @@ class Analyzer:
         if not caller.can_retreat and _may_go_unevaluated(guard.analysis.query):
             return replace(run, blocker=Blocker("SQL syntax", "a conditional constant in a pipeline"))
         messages = caller.call(guard.analysis.rights_sql)
-        if slots:
+        if slots and guard.analysis.constants is None:
             bind = Bind(SCRATCH, SCRATCH, request.bind.formats, request.bind.values)
             messages += caller.parse(SCRATCH, slots_sql(slots), request.types) + caller.execute(bind)
         rows = caller.values(await caller.exchange(messages))
@@ -178,7 +178,7 @@ class Analyzer:
             self.forget()
             raise Retreat("a privilege is missing")
         zone = await self._zone(settings["TimeZone"]) if guard.analysis.zoned else zones.UTC
-        values = tuple(row[0] for row in rows)
+        values = guard.analysis.slot_values(tuple(row[0] for row in rows))
         return replace(run, environment=Environment(values, zone, server == "UTF8", "ISO" in settings["DateStyle"]))
 
     async def _guard(self, request: Request, settings: dict[str, str]) -> _Guard:

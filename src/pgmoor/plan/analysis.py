@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 from pgmoor import pgtypes as pg
@@ -15,7 +16,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query import nodetree
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.build import build
-from pgmoor.query.nodes import Trait
+from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects
 from pgmoor.query.printer import Printer
@@ -32,6 +33,7 @@ PRINT_TREES = {
 # PostgreSQL reads these literals when it parses, so a tree that has one is good for that moment only.
 MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
+_PLAIN = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.DATE, pg.TIMESTAMP, pg.INTERVAL}
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
 _VEILED = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
 _MAX_PLANS = 16
@@ -61,11 +63,23 @@ def slots_sql(slots: Sequence[ir.Expr], parameters: int = 0) -> str:
     return f"SELECT pg_catalog.unnest(ARRAY[{texts}]) WHERE true{mentions}"
 
 
+def _is_immutable(node: Node) -> bool:
+    """Given that its parts are. Another type's text, such as a regclass's or an enum's, can change."""
+    if not isinstance(node, ir.Expr) or pg.ELEMENTS.get(node.ty.type.oid, node.ty.type.oid) not in _PLAIN:
+        return False
+    if isinstance(node, ir.Call):
+        return node.routine.builtin and node.routine.volatility == "i"
+    if isinstance(node, ir.Cast):
+        return node.method == "relabel"
+    return isinstance(node, ir.Const) or (isinstance(node, ir.Syntax) and node.form == "ARRAY")
+
+
 class Analysis:
     def __init__(self, tree: Tree, objects: Objects, source: bytes) -> None:
         self.attached = frozenset(table.name for table in objects.tables.values() if table.attached)
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
+        self.constants: tuple[str | None, ...] | None = None  # the slots' values, if every run has the same
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
         self.veiled: frozenset[int] = frozenset()
@@ -80,6 +94,16 @@ class Analysis:
         except RecursionError:
             self.blocker = _TOO_DEEP
         self.rights_sql = rights_sql(tree, objects, self.original)
+
+    def slot_values(self, fetched: tuple[str | None, ...]) -> tuple[str | None, ...]:
+        """`fetched` is empty once `constants` is known."""
+        if self.constants is None and self._slots_are_fixed:
+            self.constants = fetched
+        return fetched if self.constants is None else self.constants
+
+    @cached_property
+    def _slots_are_fixed(self) -> bool:
+        return all(_is_immutable(node) for slot in self.query.slots for node in slot.walk())
 
     def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool = False) -> Plan:
         if cap is Level.SCAN:
