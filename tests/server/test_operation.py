@@ -19,7 +19,7 @@ from pgmoor.server.settings import load
 
 def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
     text = 'port = 1\r\nScan-Port = "2"\r\nmemory_limit = "1.5 GB"\r\ntls_key = "a.key"\r\nallow_endpoint = ["x", "y"]'
-    (tmp_path / "pgmoor.toml").write_text(text, "utf-8-sig")
+    (tmp_path / "pgmoor.toml").write_text(f'{text}\nhost = ""', "utf-8-sig")
     monkeypatch.delenv("PGMOOR_ALLOW_ENDPOINT")
     monkeypatch.setenv("PGMOOR_PORT", "3")
     monkeypatch.setenv("PGMOOR_SCAN_PORT", "4")

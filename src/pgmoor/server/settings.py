@@ -115,6 +115,8 @@ def _from_file(path: Path) -> dict[str, Any]:
         if (name := key.lower().replace("-", "_")) not in OPTIONS:
             hint = f"The settings are {', '.join(OPTIONS)}, at the top level."
             raise SqlError(SqlState.CONFIG_FILE_ERROR, f'unknown setting "{key}" in "{path}"', hint)
+        if value == "":  # unset, as an empty variable is
+            continue
         found = _parsed(OPTIONS[name], value, f'{key} in "{path}"')
         chosen[name] = path.parent / found.expanduser() if isinstance(found, Path) else found
     return chosen
