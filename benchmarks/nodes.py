@@ -6,6 +6,7 @@ the namespace makes sure. Run as a program, this holds a cluster, and takes `add
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -124,6 +125,7 @@ def _hold(store_bytes: int) -> None:
                 os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="node-", dir=os.environ["HOME"])
                 node = cluster.add_node(num_cpus=1, **options)
                 nodes[pid := node.all_processes["raylet"][0].process.pid] = node
+                signal.signal(signal.SIGTERM, signal.default_int_handler)  # in place of Ray's, so that all ends below
             print(pid, file=replies, flush=True)
     finally:
         for process in psutil.Process().children(recursive=True):  # Ray's own shutdown can hang
