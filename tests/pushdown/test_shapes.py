@@ -30,8 +30,10 @@ def test_rows_keep_the_order_of_a_limit_below(twins, limit):
 
 def test_postgres_picks_among_equal_numerics_in_a_union(twins):
     sql = "SELECT 1.0 + id % 2 FROM lk UNION SELECT 1.000 + id % 2 FROM lk"
-    assert len(twins.check(sql).rows) == 2
-    assert level(twins.moored, sql, analyze=True) != "full"
+    with twins.plain.transaction(), twins.moored.transaction():
+        twins.both("SET LOCAL enable_sort = off")  # PostgreSQL's pick depends on its plan, so both get the same one
+        assert len(twins.check(sql).rows) == 2
+        assert level(twins.moored, sql, analyze=True) != "full"
 
 
 def test_a_guarded_subquery_runs_once_for_each_distinct_outer_value(twins):
