@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -141,12 +142,12 @@ def test_a_fuse_table_vacuumed_in_mid_query(bucket, db, level, tmp_path):
 
 
 def test_a_query_that_stops_early_leaves_its_worker_usable(bucket, prefix, db, level):
-    bucket.delay = 0.3
+    bucket.hook = lambda _, key: time.sleep(0.7 if key else 0)  # the listing is quick, so it is a worker that waits
     db.execute("SET statement_timeout = 500")
     with pytest.raises(psycopg.errors.QueryCanceled):
         db.execute("SELECT max(c6), max(c7) FROM t")
     db.execute("RESET statement_timeout")
-    bucket.delay = 0.01
+    bucket.delay, bucket.hook = 0.01, None
     for column in range(8):
         assert len(db.execute(f"SELECT c{column} FROM t LIMIT 1").fetchall()) == 1
     with db.transaction(), db.cursor("abandoned") as cursor:
