@@ -25,7 +25,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pgmoor.cluster import tasks
 from pgmoor.cluster.stopping import Board
 from pgmoor.engine.backlog import Backlog
-from pgmoor.engine.channel import LENGTH_BYTES, End, frame
+from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError, convert
 from pgmoor.engine.jobs import Job, Operator, Shape, Stage, Summary
 from pgmoor.errors import SqlError
@@ -59,7 +59,7 @@ class Driver:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
-            request = pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(LENGTH_BYTES))))
+            request = pickle.loads(await read_frame(reader))
             if isinstance(request, Shape):
                 nodes = await self.nodes()
                 return writer.write(frame(Shape(len(nodes), min(nodes.values(), default=0))))

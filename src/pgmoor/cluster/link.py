@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pgmoor.cluster.reports import described
-from pgmoor.engine.channel import LENGTH_BYTES, End, frame
+from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError
 from pgmoor.engine.jobs import Encoding, Job, Shape, Summary
 from pgmoor.engine.pool import Stream
@@ -45,9 +45,9 @@ class _Request:
 
     async def read(self) -> object:
         assert self._streams
-        size = int.from_bytes(await self._streams[0].readexactly(LENGTH_BYTES))
-        self._bytes += size
-        return pickle.loads(await self._streams[0].readexactly(size))
+        pickled = await read_frame(self._streams[0])
+        self._bytes += len(pickled)
+        return pickle.loads(pickled)
 
     async def start(self, job: Job) -> None:
         self._job = job

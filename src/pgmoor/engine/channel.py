@@ -5,10 +5,14 @@ The pool sends a Job, and may send None to interrupt it. The worker answers with
 
 import pickle
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pgmoor.engine.jobs import Summary
 from pgmoor.errors import SqlError
 from pgmoor.values.chunks import Pieces
+
+if TYPE_CHECKING:  # a worker starts faster without it
+    import asyncio
 
 LENGTH_BYTES = 8
 
@@ -22,3 +26,8 @@ class End:
 def frame(message: object) -> bytes:
     pickle.dump(message, pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
     return b"".join([sum(map(len, pieces)).to_bytes(LENGTH_BYTES), *pieces])
+
+
+async def read_frame(reader: "asyncio.StreamReader") -> bytes:
+    """The pickle of one message."""
+    return await reader.readexactly(int.from_bytes(await reader.readexactly(LENGTH_BYTES)))

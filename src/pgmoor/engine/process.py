@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from pgmoor.engine.channel import LENGTH_BYTES, End, frame
+from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import out_of_memory
 from pgmoor.engine.jobs import Job
 from pgmoor.errors import SqlError, SqlState
@@ -70,8 +70,7 @@ class WorkerProcess:
         reader = self._streams[0]
         message: Rows | End
         try:
-            size = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
-            message = pickle.loads(await reader.readexactly(size))
+            message = pickle.loads(await read_frame(reader))
         except (asyncio.IncompleteReadError, ConnectionError):
             hint = "Run the statement again. If it fails again, narrow it or check the machine's memory."
             crash = SqlError(SqlState.SYSTEM_ERROR, "the query engine's process ended unexpectedly", hint)

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Final
 
-from pgmoor.engine.channel import LENGTH_BYTES, frame
+from pgmoor.engine.channel import frame, read_frame
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.environment import whole_environment
 
@@ -43,8 +43,7 @@ class Writer:
 
     async def _answer(self) -> None:
         try:
-            size = int.from_bytes(await self._output.readexactly(LENGTH_BYTES))
-            error = pickle.loads(await self._output.readexactly(size))
+            error = pickle.loads(await read_frame(self._output))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise self._crash() from None
         if error:
