@@ -8,7 +8,7 @@ from pgmoor.hot.local import LocalCopies
 
 
 class HotColumns:
-    def __init__(self, engine: Engine, service: Pool) -> None:
+    def __init__(self, engine: Engine, service: Pool, copy_local: bool) -> None:
         self.copies = Copies(engine)
         self.lake = LakeCopies(self.copies)
-        self.local = LocalCopies(self.copies, service, engine.temp_dir)
+        self.local = LocalCopies(self.copies, service, engine.temp_dir) if copy_local else None

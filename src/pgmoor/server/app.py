@@ -82,7 +82,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
-        hot = HotColumns(engine, catalog.service)
+        hot = HotColumns(engine, catalog.service, copy_local=settings.local_copies == "on")
         await stack.enter_async_context(hot.copies.running())
         cluster = None
         if settings.ray:

@@ -72,6 +72,7 @@ class Settings:
     allow_endpoint: tuple[str, ...] = _setting((), str, "URL", "a service that statements may name; repeatable")
     memory_limit: int | None = _setting(None, _size, "SIZE", "memory for all queries together, such as 4GB")
     cache_size: int = _setting(cache.DEFAULT_BYTES, _size, "SIZE", "disk for the caches (default: 10GB)")
+    local_copies: str = _setting("on", _one_of("on", "off"), "SWITCH", "off caches no local table (default: on)")
     ray: str | None = _setting(None, str, "ADDRESS", "a Ray cluster for large queries; this machine must be a node")
     ray_disk: str = _setting("own", _one_of("own", "shared"), "KIND", "shared if nodes see this machine's files")
     metrics_host: str = _setting(LOOPBACK, str, "HOST", f"where /metrics and /health listen (default: {LOOPBACK})")
