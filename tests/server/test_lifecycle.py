@@ -145,7 +145,7 @@ def test_gateways_share_a_home_and_the_first_publishes(moor, start_moor):
 
 def test_a_start_failure_reaches_the_client(tmp_path, monkeypatch):
     monkeypatch.setenv("PGMOOR_POSTGRES_BIN", str(tmp_path))
-    with pytest.raises(SqlError, match="no PostgreSQL 15 to 18 was found"):
+    with pytest.raises(SqlError, match="no PostgreSQL 15 to 19 was found"):
         connect(tmp_path)
 
 

@@ -20,7 +20,8 @@ from pgmoor.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
 
-MAJORS: Final = range(15, 19)
+MAJORS: Final = range(15, 20)
+_FETCHED_MAJOR: Final = 18  # the newest that conda-forge has
 OVERRIDE: Final = "PGMOOR_POSTGRES_BIN"
 _LAYOUTS: Final = (
     "/usr/lib/postgresql/*/bin",  # Debian, Ubuntu
@@ -85,7 +86,7 @@ def _fetch(major: int | None) -> Binaries:
         raise _missing(major, _install_hint(major), "With the extra pgmoor[postgres], pgmoor fetches one by itself.")
     import rattler
 
-    wanted = major or MAJORS[-1]
+    wanted = major or _FETCHED_MAJOR
     prefix = _cache() / str(wanted)
 
     async def install() -> None:
