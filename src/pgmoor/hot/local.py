@@ -5,6 +5,7 @@ and those that pass a check in the caller's own fetch. The same fetch brings the
 """
 
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ Fetch = Callable[[str, str], Awaitable[list[tuple[str | None, ...]]]]
 
 MIN_PAGES = 128  # in the largest table of a query; less is fetched about as fast
 _CHECK_SECONDS = 1e-7  # for each row of a suspect page
+_MAX_ABORTED = 256
 
 
 class Outdated(Exception):
@@ -65,9 +67,10 @@ class LocalCopies:
         self._service = service
         self._spool_folder = spool_folder
         self._maps = VisibilityMaps()
+        self._aborted: deque[tuple[str | None, int]] = deque(maxlen=_MAX_ABORTED)
 
     def origin(self, table: Table) -> LocalOrigin:
-        return LocalOrigin(table, self._service, self._maps, self._spool_folder)
+        return LocalOrigin(table, self._service, self._maps, self._aborted, self._spool_folder)
 
     async def find(self, reads: Sequence[CopyRead], fetch: Fetch) -> "Uses | None":
         """If every table has a copy that the caller, who holds their locks, can start from."""

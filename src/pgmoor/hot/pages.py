@@ -17,7 +17,6 @@ from pgmoor.hot.stamps import Stamp
 from pgmoor.plan.local import CHUNK_PAGES
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Table
-from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import Transfer
 
@@ -43,6 +42,7 @@ class Part:
 class Pages:
     table: Table
     parts: Mapping[Hashable, Part]
+    view: str | None = None  # through which to read the table
 
     @cached_property
     def names(self) -> dict[Hashable, str]:
@@ -54,13 +54,17 @@ class Pages:
         transfers = (part.transfer for part in self.parts.values())
         return tuple(InputColumn(name, t.oid, t.typmod) for name, t in zip(self.names.values(), transfers, strict=True))
 
+    @property
+    def _from(self) -> str:
+        """With an alias, since the table's own name could hide `p`."""
+        return f"FROM ONLY {self.view or self.table.sql} heap WHERE {_ON_PAGE}"
+
     def _rows(self, *first: str) -> str:
         """Those on page p.page. OFFSET keeps the scan inside the loop over pages."""
         parts = self.parts.values()
-        scan = ir.Scan(tuple(p.column for p in parts), self.table, {p.column.id: p.number for p in parts}, only=True)
-        printer = Printer({})
-        printer.restrictions = {scan: _ON_PAGE}
-        return f"LATERAL ({printer.statement(scan, [*first, *(p.transfer.sql for p in parts)])} OFFSET 0) r"
+        columns = (f"{identifier(self.table.attributes[p.number].name)} AS {p.column.name}" for p in parts)
+        outputs = ", ".join([*first, *(p.transfer.sql for p in parts)])
+        return f"LATERAL (SELECT {outputs} FROM (SELECT {', '.join(columns)} {self._from}) t OFFSET 0) r"
 
     def whole(self, count: int) -> LocalInput:
         selects = (
@@ -85,7 +89,7 @@ class Pages:
         differs = (
             "SELECT pg_catalog.count(*) OPERATOR(pg_catalog.<>) p.count "
             "OR pg_catalog.min(pg_catalog.age(xmin)) OPERATOR(pg_catalog.<=) "
-            f"pg_catalog.age('{stamp.sight.xmin % 2**32}'::pg_catalog.xid) FROM ONLY {self.table.sql} WHERE {_ON_PAGE}"
+            f"pg_catalog.age('{stamp.sight.xmin % 2**32}'::pg_catalog.xid) {self._from}"
         )
         select = (
             f"SELECT p.page, r.* FROM (SELECT page FROM ({suspects}) p WHERE ({differs}) OFFSET 0) p "

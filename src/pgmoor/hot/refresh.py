@@ -1,9 +1,9 @@
-"""Makes a local table's copy, or brings it up to date from the changed pages. Runs on a service connection."""
+"""Makes a local table's copy, or brings it up to date from the changed pages."""
 
 import asyncio
 import tempfile
+from collections import deque
 from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, ClassVar
@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import AsyncRawCursor
 
-from pgmoor.catalog.connections import Connection, Pool, sql_errors
+from pgmoor.catalog.connections import Connection, Pool, rows, sql_errors
 from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, LocalInput
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.hot.copies import Columns, Copy, Store
 from pgmoor.hot.pages import Pages, max_changed, pages_in, suspects_text
+from pgmoor.hot.sandbox import VIEW, Sandbox, sandbox
 from pgmoor.hot.stamps import SIGHT_SQL, Sight, Stamp
 from pgmoor.hot.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.query.objects import Table
@@ -35,6 +36,7 @@ class LocalOrigin:
     table: Table
     service: Pool
     maps: VisibilityMaps
+    aborted: deque[tuple[str | None, int]]
     spool_folder: Path
     kind: ClassVar[str] = "local"
 
@@ -52,12 +54,11 @@ class LocalOrigin:
     async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
         if old and not await self._is_worth_renewing(old):
             return old
-        pages = Pages(self.table, columns)
+        pages = Pages(self.table, columns, VIEW)
         with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
-            async with self._looking(pages) as (connection, before, sight):
-                update = old and await self._update(connection, pages, old, sight, spool)
-                job, counts = update or await self._whole(connection, pages, sight, spool)
-            stamp = Stamp(sight, before, counts)
+            made = await self._read(pages, old, spool) or await self._read(pages, None, spool)
+            assert made
+            job, stamp = made
             if job:
                 return await store(replace(job, spool=spool.name), pages.names, stamp)
         assert old
@@ -71,55 +72,58 @@ class LocalOrigin:
         await asyncio.sleep(_QUIET_SECONDS)
         return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
 
-    @asynccontextmanager
-    async def _looking(self, pages: Pages) -> AsyncIterator[tuple[Connection, VisibilityMap, Sight]]:
-        """Under one snapshot, taken after the lock. Also gives the visibility map from before it."""
+    async def _sight(self, connection: Connection, pages: Pages) -> Sight:
+        """Takes the snapshot."""
         table = self.table
-        with sql_errors():
-            async with self.service.connection() as connection:
-                before = (await self.maps.read(connection, [table.oid]))[table.oid]
-                async with connection.transaction():
-                    await connection.execute(
-                        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL row_security = off;"
-                        "SET LOCAL enable_tidscan = on; SET LOCAL lock_timeout = 100;"
-                        f"LOCK ONLY {table.sql} IN ACCESS SHARE MODE"
-                    )
-                    sights = await (await AsyncRawCursor(connection).execute(SIGHT_SQL, [[table.oid]])).fetchall()
-                    shape = await (await connection.execute(_SHAPE_SQL, [table.sql, table.oid])).fetchall()
-                    expected = {
-                        (f"{p.number} {table.attributes[p.number].name} {p.column.ty.type.oid} {p.column.ty.typmod}",)
-                        for p in pages.parts.values()
-                    }
-                    if not sights or not shape or not expected <= set(shape):
-                        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
-                    yield connection, before, Sight.of(sights[0])
+        sights = await (await AsyncRawCursor(connection).execute(SIGHT_SQL, [[table.oid]])).fetchall()
+        shape = await rows(connection, _SHAPE_SQL, table.sql, table.oid)
+        expected = {
+            (f"{p.number} {table.attributes[p.number].name} {p.column.ty.type.oid} {p.column.ty.typmod}",)
+            for p in pages.parts.values()
+        }
+        if not sights or not shape or not expected <= set(shape):
+            raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
+        return Sight.of(sights[0])
 
-    async def _whole(
-        self, connection: Connection, pages: Pages, sight: Sight, spool: IO[bytes]
-    ) -> tuple[Job, NDArray[np.int64]]:
+    async def _read(self, pages: Pages, old: Copy | None, spool: IO[bytes]) -> tuple[Job | None, Stamp] | None:
+        """No job if nothing has changed since `old`. None if too much has."""
+        oid = self.table.oid
+        with sql_errors():
+            async with self.service.connection() as service:
+                before = (await self.maps.read(service, [oid]))[oid]
+                async with sandbox(service, self.table) as box:
+                    sight = await self._sight(box.connection, pages)
+                    if old and sight.follows(old.stamp.sight):
+                        after = (await self.maps.read(service, [oid]))[oid]
+                        made = await self._update(box, pages, old, sight, after, spool)
+                    else:
+                        made = await self._whole(box, pages, sight, spool)
+        if not made:
+            return None
+        job, counts = made
+        return job, Stamp(sight, before, counts, self.aborted)
+
+    async def _whole(self, box: Sandbox, pages: Pages, sight: Sight, spool: IO[bytes]) -> tuple[Job, NDArray[np.int64]]:
         source, counts = pages.whole(sight.pages), np.zeros(sight.pages, np.int64)
-        async for found, *_ in _spooled(connection, source, spool):
+        async for found, *_ in self._spooled(box, pages, sight, source, spool):
             counts += np.bincount(pages_in(found), minlength=sight.pages)
         return Job(f"FROM {source.name}", (), inputs=(source,)), counts
 
     async def _update(
-        self, connection: Connection, pages: Pages, old: Copy, sight: Sight, spool: IO[bytes]
+        self, box: Sandbox, pages: Pages, old: Copy, sight: Sight, visibility: VisibilityMap, spool: IO[bytes]
     ) -> tuple[Job | None, NDArray[np.int64]] | None:
-        """No job if nothing has changed. None if too much has."""
         stamp: Stamp = old.stamp
-        if not sight.follows(stamp.sight):
-            return None
-        visibility = (await self.maps.read(connection, [self.table.oid]))[self.table.oid]
-        suspects = suspects_text(stamp, stamp.suspects(sight, visibility))
-        await connection.execute("SELECT set_config(%s, %s, true)", [pages.setting, suspects])
+        counts = stamp.rows_on(np.arange(max(sight.pages, len(stamp.counts))))
+        if not len(suspects := stamp.suspects(sight, visibility)):
+            return None, counts
+        await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(stamp, suspects))
         source = pages.changed(stamp)
-        ((packed, presence, *_),) = [each async for each in _spooled(connection, source, spool)]
+        ((packed, presence, *_),) = [each async for each in self._spooled(box, pages, sight, source, spool)]
         found = pages_in(packed)
         if len(found) > max_changed(stamp):
             spool.seek(0)
             spool.truncate()
             return None
-        counts = stamp.rows_on(np.arange(max(sight.pages, len(stamp.counts))))
         if not len(found):
             return None, counts
         counts[found] = 0
@@ -127,9 +131,13 @@ class LocalOrigin:
         sql = pages.patched(old.name, np.unique(found), "page")
         return Job(sql, (), inputs=(source,), copies={old.name: str(old.path)}), counts
 
-
-async def _spooled(connection: Connection, source: LocalInput, spool: IO[bytes]) -> AsyncIterator[list[bytes]]:
-    """Writes each chunk to the spool, and gives its packed columns."""
-    async for position, count, *packed in AsyncRawCursor(connection).stream(fetch_sql([source]), binary=True):
-        await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
-        yield packed
+    async def _spooled(
+        self, box: Sandbox, pages: Pages, sight: Sight, source: LocalInput, spool: IO[bytes]
+    ) -> AsyncIterator[list[bytes]]:
+        """Writes each chunk to the spool, and gives its packed columns."""
+        xid = await box.lend(self.table.attributes[part.number].name for part in pages.parts.values())
+        self.aborted.append((sight.life, xid))
+        chunks = [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
+        async for position, count, *packed in box.run(chunks):
+            await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
+            yield packed
