@@ -34,7 +34,7 @@ def site(tmp_path_factory):
         cluster.admin.execute("CREATE ROLE staff; CREATE ROLE ann LOGIN REPLICATION PASSWORD 'pw' IN ROLE staff")
         local, spare = cluster.create_database(), cluster.create_database().replace("127.0.0.1", DB)
         with hosts.on("gate"):
-            moor = Moor(folder, local.replace("127.0.0.1", DB), "--host", "0.0.0.0")
+            moor = Moor(folder, local.replace("127.0.0.1", DB), "--host", "0.0.0.0", "--self-signed-passwords", "allow")
             try:
                 with psycopg.connect(moor.url, autocommit=True) as db:
                     db.execute(f"ATTACH TABLE t '{write(folder / 't.parquet', {'id': [1, 2, 4]})}'")
@@ -60,7 +60,7 @@ def remote(site):
     return remote
 
 
-def test_the_defaults_work_across_hosts(site, remote):
+def test_queries_work_across_hosts(site, remote):
     assert remote(SUM) == remote(SUM, options="-c pgmoor.pushdown=scan") == 7
     assert remote(SUM, sslmode="verify-full", sslrootcert=site.moor.home / "tls/server.crt") == 7
     with site.hosts.on("db"):

@@ -150,9 +150,10 @@ def test_doctor_without_a_database(cluster, command):
 
 def test_patterns_in_pg_hba_conf_count_from_postgresql_16(cluster):
     async def admits(user):
+        login = {"user": user, "database": "shop"}
         async with Pool(cluster.url, {}, size=1) as service:
             with suppress(SqlError):
-                return await hba.check(service, address("10.0.0.1"), {"user": user, "database": "shop"}) is None
+                return await hba.check(service, address("10.0.0.1"), login, gateway_tls=False) is None
         return False
 
     cluster.hba("host /^sh /^guest_ 10.0.0.0/8 reject", "host all all all scram-sha-256")

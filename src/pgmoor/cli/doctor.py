@@ -12,8 +12,9 @@ from pgmoor.catalog.connections import Connection, rows, sql_errors
 from pgmoor.catalog.endpoints import listed
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway import hba
+from pgmoor.gateway.remote import Risk
 from pgmoor.network.addresses import is_loopback
+from pgmoor.network.tls import Identity
 from pgmoor.scan.login import Door
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.route import Callers, Link, Route
@@ -54,6 +55,14 @@ class _Report:
         self.problems += 1
         self.line("FAIL", text, advice)
 
+    def risk(self, risk: Risk | None, otherwise: str) -> None:
+        if not risk:
+            self.line("ok", otherwise)
+        elif risk.accepted:
+            self.line("note", f"allowed by a setting: {risk.cause}")
+        else:
+            self.problem(risk.cause, risk.cures)
+
     @asynccontextmanager
     async def trying(self) -> AsyncIterator[None]:
         try:
@@ -72,15 +81,18 @@ def run(settings: Settings) -> None:
 
 
 async def _examine(settings: Settings, report: _Report) -> None:
+    identity = None
     async with report.trying():
-        if access.given_identity(settings):
+        identity = access.given_identity(settings) or Identity.throwaway()  # like the one that a start would make
+        if settings.tls_cert:
             report.line("ok", f'the certificate "{settings.tls_cert}" matches its key')
     if settings.postgres is None:
         return report.line("note", "a private PostgreSQL needs no setting up", "To check your own, give --postgres.")
     async with report.trying(), administering(connections.conninfo(settings.postgres)) as connection:
         info, link = connection.info, await Link.of(connection)
         report.line("ok", f"logged in to PostgreSQL {info.server_version // 10_000} at {info.host}:{info.port}")
-        await _check_access(connection, settings, report)
+        _check_link(connection, report)
+        await _check_other_hosts(settings, identity, report)
         async with connection.transaction(force_rollback=True):
             await connection.execute(f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'")
             await connection.execute(f"SET LOCAL statement_timeout = '{_PATIENCE_SECONDS * 6}s'")
@@ -92,7 +104,7 @@ async def _examine(settings: Settings, report: _Report) -> None:
                     await _check_path(connection, settings, link, report)
 
 
-async def _check_access(connection: Connection, settings: Settings, report: _Report) -> None:
+def _check_link(connection: Connection, report: _Report) -> None:
     host = connection.info.hostaddr
     if host and not is_loopback(host):
         if not connection.pgconn.ssl_in_use:
@@ -100,9 +112,16 @@ async def _check_access(connection: Connection, settings: Settings, report: _Rep
         elif connection.info.get_parameters().get("sslmode") != "verify-full":
             advice = "Put sslmode=verify-full and sslrootcert in the URL."
             report.line("note", "the name in PostgreSQL's certificate is not verified", advice)
-    if not is_loopback(settings.host) and not (await rows(connection, hba.READABLE))[0][0]:
-        advice = "Every client is judged by the line for this host, so limit who can reach the gateway's port."
-        report.line("note", "this role may not read pg_hba.conf", advice)
+
+
+async def _check_other_hosts(settings: Settings, identity: Identity | None, report: _Report) -> None:
+    if not access.has_remote_rules(settings):
+        return report.line("note", "the gateway listens only on loopback", "To check it for other hosts, give --host.")
+    async with report.trying(), access.examining(settings) as rules:
+        report.risk(await rules.address_risk(), "clients' addresses are checked against pg_hba.conf")
+        if identity:
+            risk = await rules.password_risk(identity.certificate)
+            report.risk(risk, "no password is taken under a self-signed certificate")
 
 
 async def _check_privileges(connection: Connection, installed: bool, report: _Report) -> bool:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from pgmoor.catalog.connections import Pool
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway import hba
+from pgmoor.gateway.remote import RemoteRules
 from pgmoor.network.addresses import Address
 from pgmoor.network.tls import Identity
 
@@ -16,7 +15,7 @@ MIN_STRANGERS = 100  # room for cancel requests, however low max_connections is
 class Entrance:
     max_connections: int
     identity: Identity | None  # None offers no TLS
-    rules: Pool | None  # where to read pg_hba.conf, if it is to be applied
+    rules: RemoteRules | None  # None on loopback, and for the private PostgreSQL
     _members: set[Hashable] = field(default_factory=set)
     _strangers: dict[Hashable, Callable[[SqlError], None]] = field(default_factory=dict)  # oldest first
 
@@ -36,7 +35,12 @@ class Entrance:
             message = "pgmoor requires TLS of clients on other hosts"
             raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, "Connect with sslmode=require.")
         if self.rules:
-            await hba.check(self.rules, client, parameters)
+            await self.rules.check_address(client, parameters)
+
+    def check_password_request(self, client: Address, shown: bytes | None) -> None:
+        """Before the client, who saw the certificate `shown`, is asked for the password itself."""
+        if self.rules and shown and not client.is_loopback:
+            self.rules.check_password_request(shown)
 
     def admit(self, session: Hashable) -> None:
         self._require_room()

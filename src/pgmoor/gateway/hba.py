@@ -8,8 +8,12 @@ from pgmoor.catalog.connections import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import Address, address
 
-READABLE = """
-SELECT has_table_privilege('pg_hba_file_rules', 'SELECT') AND has_function_privilege('pg_hba_file_rules()', 'EXECUTE')
+_READABLE = "SELECT has_function_privilege('pg_hba_file_rules()', 'EXECUTE'), quote_ident(current_user)"
+_INVALID_LINES = "SELECT line_number FROM pg_hba_file_rules() WHERE type IS NULL"
+_ALL_LINES = """
+SELECT type, address, netmask, auth_method, coalesce(options, '{}'), host(inet_client_addr()),
+       'all' = ANY (database) AND 'all' = ANY (user_name)
+FROM pg_hba_file_rules() WITH ORDINALITY ORDER BY ordinality
 """
 # The lines for this user and database, in order. Unlike pg_has_role, these count no superuser as a member.
 _LINES = """
@@ -19,8 +23,7 @@ memberships AS (
     UNION SELECT roleid FROM pg_auth_members JOIN memberships m ON member = m.oid),
 groups AS (SELECT pg_get_userbyid(oid)::text AS name FROM memberships),
 modern AS (SELECT current_setting('server_version_num')::int >= 160000 AS has_patterns)
-SELECT type, address, netmask, auth_method, coalesce(options, '{}'), host(inet_client_addr()),
-       EXISTS (SELECT FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl)
+SELECT type, address, netmask, auth_method, coalesce(options, '{}'), host(inet_client_addr())
 FROM pg_hba_file_rules() WITH ORDINALITY, login, modern
 WHERE EXISTS (SELECT FROM unnest(database) d WHERE CASE
         WHEN physical OR d = 'replication' THEN physical AND d = 'replication'
@@ -35,6 +38,7 @@ WHERE EXISTS (SELECT FROM unnest(database) d WHERE CASE
 ORDER BY ordinality
 """
 _PASSWORDS = ("scram-sha-256", "md5", "password")
+_CLEARTEXT = ("password", "ldap", "radius", "pam", "bsd")  # the client sends the password itself
 _UNRELAYED = ("reject", "cert", "ident", "peer")
 
 
@@ -79,7 +83,38 @@ def _is_physical(replication: str) -> bool:
     return spelled not in ("database", "0", "of", "off", "n", "no") and not "false".startswith(spelled)
 
 
-async def check(service: Pool, client: Address, parameters: Mapping[str, str]) -> None:
+class Obstacle(NamedTuple):
+    """Why pg_hba.conf cannot be applied."""
+
+    cause: str
+    cure: str
+    is_readable: bool
+
+
+async def obstacle(service: Pool) -> Obstacle | None:
+    [(readable, role)] = await service.fetch(_READABLE)
+    if not readable:
+        cure = f"Have a superuser run in pgmoor's database: GRANT EXECUTE ON FUNCTION pg_hba_file_rules() TO {role}"
+        return Obstacle("pgmoor's role may not read pg_hba.conf", cure, is_readable=False)
+    if await service.fetch(_INVALID_LINES):  # PostgreSQL then keeps its older rules, which nothing shows
+        cure = "Mend the line that the view pg_hba_file_rules shows with an error"
+        return Obstacle("pg_hba.conf has an invalid line", cure, is_readable=True)
+    return None
+
+
+async def cleartext_method(service: Pool, gateway_tls: bool) -> str | None:
+    """A method by which PostgreSQL may ask some client of the gateway's for the password itself."""
+    for *fields, gateway, is_for_everyone in await service.fetch(_ALL_LINES):
+        line = Line(*fields)
+        covers = line.covers(gateway and address(gateway), gateway_tls)
+        if covers is not False and line.method in _CLEARTEXT:
+            return line.method
+        if covers and is_for_everyone:
+            break
+    return None
+
+
+async def check(service: Pool, client: Address, parameters: Mapping[str, str], gateway_tls: bool) -> None:
     """The client is on TLS. PostgreSQL will go on to apply the line for the gateway's address."""
     user = parameters.get("user", "")
     database = parameters.get("database") or user
@@ -87,8 +122,8 @@ async def check(service: Pool, client: Address, parameters: Mapping[str, str]) -
     lines = [Line(*row[:5]) for row in rows]
     own = list(_candidates(lines, client, tls=True))
     if own and own[-1].covers(client, tls=True) and "\ufffd" not in user + database:  # a name that was not UTF-8
-        gateway, tls = rows[0][5:]
-        applied = [x for x in _candidates(lines, gateway and address(gateway), tls) if x.method != "trust"]
+        gateway = rows[0][5]
+        applied = [x for x in _candidates(lines, gateway and address(gateway), gateway_tls) if x.method != "trust"]
         if all(line.is_met_by(other) for line in own for other in applied or own):
             return
     raise SqlError(

@@ -5,29 +5,39 @@ from collections.abc import Awaitable, Callable
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.backend import Backend
+from pgmoor.gateway.entrance import Entrance
 from pgmoor.gateway.neighbours import needs_no_password
 from pgmoor.network import scram
+from pgmoor.network.addresses import address
 from pgmoor.network.tls import binding_hash
 from pgmoor.wire import backend as replies
 from pgmoor.wire.framing import Body, Message
 
 _CLEARTEXT_PASSWORD = 3
+_GSS_CONTINUE = 8
 
 
 class Login:
-    def __init__(self, backend: Backend, from_client: Callable[[], Awaitable[Message]], shown: bytes | None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        from_client: Callable[[], Awaitable[Message]],
+        shown: bytes | None,
+        entrance: Entrance | None = None,
+    ) -> None:
         """`shown` is the certificate that the client saw, if it is on TLS."""
         self._backend = backend
         self._from_client = from_client
         self._shown = shown
+        self._entrance = entrance
 
     async def run(self, startup: Message, admit: Callable[[], None]) -> bool:
         """Up to ReadyForQuery. False if PostgreSQL refused. Once it has agreed, `admit` may still raise."""
         backend, challenged = self._backend, False
         backend.capturing = True
         backend.write(startup.encode())
+        message = await self._from_server()
         while True:
-            message = await self._from_server()
             if _code(message) == replies.SASL and scram.BOUND in message.body[4:].split(b"\0"):
                 theirs = backend.transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
                 if self._shown is None:  # there is no channel to bind to
@@ -42,13 +52,37 @@ class Login:
                         "Make pg_hba.conf require scram-sha-256 of connections from the gateway's address.",
                     )
                 admit()
+            elif code == _CLEARTEXT_PASSWORD:
+                self._check_password_request()
             self._to_client(message.encode())
             if message.kind in b"EZ":
                 backend.capturing = False
                 return message.kind == b"Z"
+            if code == _GSS_CONTINUE:
+                message = await self._after_gss_token()
+                continue
             if code not in (None, replies.AUTHENTICATED, replies.SASL_FINAL):
                 challenged = True
-                backend.write((await self._answer()).encode())
+                await self._relay_answer()
+            message = await self._from_server()
+
+    async def _after_gss_token(self) -> Message:
+        """What PostgreSQL says next. The last token gets no answer, and only the two ends know which is the last."""
+        answer, reply = asyncio.create_task(self._relay_answer()), asyncio.create_task(self._from_server())
+        try:
+            await asyncio.wait([answer, reply], return_when=asyncio.FIRST_COMPLETED)
+            if answer.done():
+                answer.result()
+            return await reply
+        finally:
+            answer.cancel()
+            reply.cancel()
+
+    def _check_password_request(self) -> None:
+        if not (peer := self._backend.client.get_extra_info("peername")):
+            raise ConnectionResetError
+        if self._entrance:
+            self._entrance.check_password_request(address(peer[0]), self._shown)
 
     async def _stand_in(self, certificate: bytes) -> Message:
         """Ask for the password and do SCRAM in the client's place. Gives what PostgreSQL says next.
@@ -56,6 +90,7 @@ class Login:
         The client's own SCRAM cannot cross two TLS connections with different certificates. Offered channel binding,
         it binds to the wrong one. Not offered it, it says so under its signature, and PostgreSQL sees a downgrade.
         """
+        self._check_password_request()
         self._to_client(replies.authentication(_CLEARTEXT_PASSWORD))
         client = scram.BoundClient(Body((await self._answer()).body).string(), binding_hash(certificate))
         self._backend.write(Message(b"p", client.first()).encode())
@@ -70,6 +105,9 @@ class Login:
     def _to_client(self, data: bytes) -> None:
         if not self._backend.client.is_closing():
             self._backend.client.write(data)
+
+    async def _relay_answer(self) -> None:
+        self._backend.write((await self._answer()).encode())
 
     async def _answer(self) -> Message:
         if (message := await self._from_client()).kind != b"p":

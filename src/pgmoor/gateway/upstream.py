@@ -4,6 +4,7 @@ import asyncio
 import os
 import ssl
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -16,6 +17,7 @@ from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import SSL_REQUEST
 
 _CONNECT_SECONDS = 10
+_DEMANDING_MODES = ("require", "verify-ca", "verify-full")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Upstream:
         info = connection.info
         options = {option.keyword.decode(): os.fsdecode(option.val) for option in connection.pgconn.info if option.val}
         pinned = conninfo_to_dict(url).get("hostaddr") or os.environ.get("PGHOSTADDR")
-        tls = _verifying(options) if connection.pgconn.ssl_in_use else None
+        # libpq lets GSSAPI encryption stand in for the TLS that sslmode demands, but clients' connections have none.
+        demanded = options.get("sslmode") in _DEMANDING_MODES and bool(info.hostaddr)
+        tls = _verifying(options) if connection.pgconn.ssl_in_use or demanded else None
         return cls(info.host, info.port, tls, info.hostaddr if pinned else "")
 
     async def connect(self, protocol: asyncio.Protocol) -> asyncio.Transport:
@@ -50,6 +54,13 @@ class Upstream:
             message = f"pgmoor could not reach PostgreSQL: {str(error) or 'it did not answer'}"
             hint = "Check that PostgreSQL is running, then run `pgmoor doctor`."
             raise SqlError(SqlState.CONNECTION_FAILURE, message, hint) from error
+
+    async def certificate(self) -> bytes | None:
+        """The one that PostgreSQL shows now, if clients' connections use TLS."""
+        if not self.tls:
+            return None
+        with closing(await self.connect(asyncio.Protocol())) as transport:
+            return bytes(transport.get_extra_info("ssl_object").getpeercert(binary_form=True))
 
     async def _secured(self, context: ssl.SSLContext) -> asyncio.Transport:
         loop = asyncio.get_running_loop()

@@ -88,6 +88,12 @@ def binding_hash(certificate: bytes) -> bytes:
     return hashlib.new(name, certificate).digest()
 
 
+def is_self_signed(certificate: bytes) -> bool:
+    """Whether it names no issuer but itself."""
+    parsed = x509.load_der_x509_certificate(certificate)
+    return parsed.issuer == parsed.subject
+
+
 def refuse_plaintext(unread: bytes | bytearray) -> None:
     """What came after an SSLRequest and before its answer would pass for encrypted, whoever put it there."""
     if unread:

@@ -2,11 +2,16 @@
 
 import logging
 import resource
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+from pgmoor.catalog import connections
 from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.install import administering
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway import hba
 from pgmoor.gateway.entrance import Entrance
+from pgmoor.gateway.remote import RemoteRules
+from pgmoor.gateway.upstream import Upstream
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
 from pgmoor.server.settings import Settings
@@ -33,12 +38,47 @@ def identity(settings: Settings) -> Identity | None:
     return made
 
 
-async def entrance(settings: Settings, identity: Identity | None, service: Pool) -> Entrance:
+def has_remote_rules(settings: Settings) -> bool:
+    # The private PostgreSQL has no TLS, takes only SCRAM and has lines only for loopback: the gateway is its way in.
+    return settings.postgres is not None and not is_loopback(settings.host)
+
+
+def _remote_rules(settings: Settings, service: Pool, upstream: Upstream) -> RemoteRules:
+    return RemoteRules(
+        service,
+        upstream,
+        allows_unchecked_addresses=settings.unchecked_addresses == "allow",
+        allows_self_signed_passwords=settings.self_signed_passwords == "allow",
+    )
+
+
+def entrance(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Entrance:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = settings.max_connections * _FILES_PER_CLIENT + _OTHER_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
-    # The private PostgreSQL has lines only for loopback, and the gateway is its way in.
-    applies = settings.postgres is not None and not is_loopback(settings.host)
-    if applies and not (applies := (await service.fetch(hba.READABLE))[0][0]):
-        log.warning("pgmoor may not read pg_hba.conf, so every client is judged by the line for this host's address")
-    return Entrance(settings.max_connections, identity, service if applies else None)
+    rules = _remote_rules(settings, service, upstream) if has_remote_rules(settings) else None
+    return Entrance(settings.max_connections, identity, rules)
+
+
+@asynccontextmanager
+async def examining(settings: Settings) -> AsyncIterator[RemoteRules]:
+    """The rules for other hosts, on connections of their own, so pgmoor need not be installed."""
+    assert settings.postgres is not None
+    conninfo = connections.conninfo(settings.postgres)
+    async with administering(conninfo) as connection:
+        upstream = Upstream.of(connection, settings.postgres)
+    async with Pool(conninfo, connections.SERVICE, size=1) as service:
+        yield _remote_rules(settings, service, upstream)
+
+
+async def require_safe_start(settings: Settings, identity: Identity | None) -> None:
+    """Before anything is installed or upgraded, so that a refusal leaves the database as it was."""
+    if not identity or not has_remote_rules(settings):
+        return
+    async with examining(settings) as rules:
+        risks = [risk for risk in (await rules.address_risk(), await rules.password_risk(identity.certificate)) if risk]
+    if refused := [risk for risk in risks if not risk.accepted]:
+        message = f"pgmoor does not listen beyond loopback: {'; and '.join(risk.cause for risk in refused)}"
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "\n".join(risk.cures for risk in refused))
+    for risk in risks:
+        log.warning("allowed by a setting: %s", risk.cause)

@@ -77,6 +77,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
             )
         stack.callback(server.close)
         identity = access.identity(settings)
+        await access.require_safe_start(settings, identity)
         addresses.configure(settings.allow_endpoint)
         cache.configure(settings.home / "cache", settings.cache_size)
         await asyncio.to_thread(cache.trim)
@@ -88,9 +89,9 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         if settings.ray:
             joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")
             cluster = await stack.enter_async_context(joining)
-        entrance = await access.entrance(settings, identity, catalog.service)
         async with catalog.service.connection() as connection:
             upstream = Upstream.of(connection, postgres_url)
+            entrance = access.entrance(settings, identity, catalog.service, upstream)
             shared = Shared(catalog, engine, hot, upstream, Triggers(catalog), entrance, cluster)
             link = await Link.of(connection)
         route = Route.choose(link, settings.scan_host, settings.scan_address)

@@ -64,6 +64,12 @@ class Settings:
     port: int = _setting(DEFAULT_PORT, _port, "N", f"its port, 0 for any (default: {DEFAULT_PORT})")
     tls_cert: Path | None = _setting(None, Path, "FILE", "the certificate that clients are shown, in PEM")
     tls_key: Path | None = _setting(None, Path, "FILE", "its private key")
+    unchecked_addresses: str = _setting(
+        "refuse", _one_of("refuse", "allow"), "CHOICE", "allow serves other hosts though pg_hba.conf is unreadable"
+    )
+    self_signed_passwords: str = _setting(
+        "refuse", _one_of("refuse", "allow"), "CHOICE", "allow takes passwords under a self-signed certificate"
+    )
     max_connections: int = _setting(1000, _count, "N", "clients at one time (default: 1000)")
     scan_host: str | None = _setting(None, str, "HOST", "where the scan endpoint listens (default: facing PostgreSQL)")
     scan_port: int = _setting(0, _port, "N", "the port for that (default: any)")
