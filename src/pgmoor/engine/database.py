@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from pgmoor.engine import exchanges, output, plans, prepared
+from pgmoor.engine import exchanges, optimizers, output, plans, prepared
 from pgmoor.engine.copies import Attachments, store
 from pgmoor.engine.errors import convert
 from pgmoor.engine.filesystem import RemoteFiles
@@ -20,7 +20,6 @@ from pgmoor.storage.reader import Reader
 from pgmoor.storage.remote import SCHEME
 from pgmoor.values.chunks import Rows
 
-_DISABLED = "partial_aggregate_pushdown"  # it groups whole tables below joins that would drop most of their rows
 _LASTING = "CREATE OR REPLACE MACRO"
 # No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
 _ADJUSTABLE = (
@@ -52,7 +51,8 @@ class Database:
         self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
         # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
         self._root.execute("SET GLOBAL parquet_use_page_index = false")
-        self._set("disabled_optimizers", _DISABLED)
+        self._unvetted = optimizers.unvetted(self._root)
+        self._set("disabled_optimizers", self._unvetted)
         self._clear_functions = functions.register(self._root)
         self._remote_files = RemoteFiles()
         self._root.register_filesystem(self._remote_files)  # first, or the lock takes its scheme for a folder's name
@@ -138,7 +138,7 @@ class Database:
         load(self._connection, job, self._unordered)
         if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
             # From empty tables' statistics the optimizer would prove the whole plan empty.
-            self._override("disabled_optimizers", f"{_DISABLED},statistics_propagation", _DISABLED)
+            self._override("disabled_optimizers", f"{self._unvetted},statistics_propagation", self._unvetted)
         if job.store:
             store(self._connection, job.sql, *job.store)
             return Summary(0)

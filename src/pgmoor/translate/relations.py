@@ -21,6 +21,7 @@ from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, l
 from pgmoor.translate.keys import key
 from pgmoor.translate.rows import Rows
 from pgmoor.translate.stages import into_stages
+from pgmoor.translate.statistics import is_miscounted
 from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
 
 _ORDER_SENSITIVE = ("string_agg", "array_agg")
@@ -116,13 +117,13 @@ class Relations:
 
     def rel(self, rel: Rel) -> Rows:
         context = self.context
-        outer = self.expressions.early, context.correlated
+        outer = self.expressions.early, context.correlated, context.miscounted
         self.expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
         try:
             rows = self._rel(rel)
             return rows if isinstance(rows, Rows) else Rows.of(rows)
         finally:
-            self.expressions.early, context.correlated = outer
+            self.expressions.early, context.correlated, context.miscounted = outer
 
     def _from(self, rows: Rows) -> Rows:
         early = ", ".join(dict.fromkeys(self.expressions.early))
@@ -167,6 +168,7 @@ class Relations:
             raise Declined("SQL syntax", "a window or set-returning function over sorted rows")
         if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
             raise Declined("SQL syntax", "a function of a set-returning function")
+        self.context.miscounted = not rel.row_by_row and is_miscounted(rel)
         select = self._define((binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings)
         return f"{select} {self._from(rows)}"
 
@@ -271,6 +273,7 @@ class Relations:
             # Values that are equal may print differently. PostgreSQL shows whichever it met first.
             sql = value.sql if keys[column] == value.sql else f"any_value({value.sql})"
             outputs.append((column, value.derive(sql, f"any_value({value.shown})" if value.varies else None)))
+        self.context.miscounted = is_miscounted(rel)
         outputs += [(binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings]
         sets = ", ".join(f"({', '.join(keys[column] for column in members)})" for members in rel.sets or ())
         groups = (
@@ -289,7 +292,9 @@ class Relations:
             window = self.expressions.window(rel.distinct_on, keys)
             test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
             return f"{select} {self._from(rows)} QUALIFY {test}"
-        clauses = f" LIMIT {limit}" * (limit is not None) + f" OFFSET {offset}" * bool(offset)
+        clauses = "" if limit is None else f" LIMIT {limit}"
+        if offset or (limit and is_miscounted(rel)):  # DuckDB never drops a LIMIT that has an OFFSET
+            clauses += f" OFFSET {offset or 0}"
         return f"{select} {rows}{self.expressions.order(keys)}{clauses}"
 
     def count(self, expr: ir.Expr | None) -> int | None:

@@ -77,6 +77,7 @@ class Environment:
     copied: bool = False  # local tables are read from copies in DuckDB
     spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
+    exact_floats: bool = True  # extra_float_digits prints every digit
 
 
 @dataclass
@@ -87,6 +88,7 @@ class Context:
     gambles: bool = False  # ... and a careful translation would differ
     aggregating: bool = False  # inside an aggregate's arguments
     correlated: bool = False  # inside a subquery that uses outer columns
+    miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
     macros: dict[str, str] = field(default_factory=dict)
     days: dict[str, Callable[[], str]] = field(default_factory=dict)  # an instant's SQL to that of its local date
 

@@ -7,6 +7,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.translate.keys import interval_micros, key
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine, quoted
+from pgmoor.translate.statistics import opaque
 from pgmoor.translate.values import Value, either, unify
 
 _ORDERED = "int2 int4 int8 float4 float8 numeric text bpchar date time timestamp timestamptz interval anyenum"
@@ -18,13 +19,17 @@ def _count(site: Site) -> str:
     return site.aggregate("count", *site.sql or ["*"])
 
 
+def _sum(site: Site, sql: str) -> str:
+    return site.aggregate("sum", opaque(sql) if site.context.miscounted else sql)
+
+
 def _sum_exactly(site: Site) -> Value:
     value = site.args[0]
     site.context.risks |= value.width > 19
     shown = value.shown
     if value.varies:
         shown = site.aggregate("max", f"CASE WHEN {value.sql} IS NOT NULL THEN {value.shown} END")
-    sql = f"CAST({site.aggregate('sum', value.sql)} AS DECIMAL(38,{value.scale}))"
+    sql = f"CAST({_sum(site, value.sql)} AS DECIMAL(38,{value.scale}))"
     return Value(sql, site.call.ty, width=38, scale=value.scale, shown=shown)
 
 
@@ -33,8 +38,8 @@ def _sum_intervals(site: Site) -> str:
         site.decline("with DISTINCT")
     site.context.raises = True
     span = site.sql[0]
-    months = site.aggregate("sum", f"datepart('year', {span}) * 12 + datepart('month', {span})")
-    days, micros = site.aggregate("sum", f"datepart('day', {span})"), site.aggregate("sum", interval_micros(span))
+    months = _sum(site, f"datepart('year', {span}) * 12 + datepart('month', {span})")
+    days, micros = _sum(site, f"datepart('day', {span})"), _sum(site, interval_micros(span))
     return f"(to_months({months}::INTEGER) + to_days({days}::INTEGER) + to_microseconds({micros}::BIGINT))"
 
 
@@ -55,6 +60,7 @@ def _float_aggregate(site: Site) -> str:
 def _extreme(site: Site) -> Value:
     name, value = site.call.routine.name, site.args[0]
     value = site.context.native(value) if value.oid == pg.NUMERIC else value
+    value = value.derive(opaque(value.sql)) if value.oid in pg.FLOATS else value
     order = key(site.context, value, True, site.call.collation)
     site = replace(site, clauses=replace(site.clauses, distinct=False))
     shown = site.aggregate(f"arg_{name}", value.shown, order) if value.varies else None
@@ -101,7 +107,7 @@ def _aggregate_rules() -> Iterator[Rule]:
     yield Rule("count()", _count)
     yield Rule("count(any)", _count, any_form=True)
     for name in ("int2", "int4"):
-        yield Rule(f"sum({name})", _simply(cast="CAST({} AS BIGINT)"))
+        yield Rule(f"sum({name})", lambda site: f"CAST({_sum(site, site.sql[0])} AS BIGINT)")
     yield Rule("sum(int8)", _sum_exactly)
     yield Rule("sum(numeric)", _sum_exactly)
     for signature in ("sum(float8)", "avg(float4)", "avg(float8)"):
