@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pushdown.conftest import CASES
 from pushdown.test_cases import cases
-from pushdown.test_generated import check_seed
+from support.generator.rounds import Round, Tally
 from support.oracle import Twins, explain
 from support.servers import wait_until
 
@@ -103,4 +103,8 @@ def test_the_known_cases(moor, tmp_path, losing_a_node):
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_generated_queries(moor, tmp_path, losing_a_node, seed):
-    check_seed(moor, tmp_path, seed)
+    tally = Tally()
+    with Round(moor, tmp_path, seed, tally, "tiny") as playing:
+        playing.play(range(50))
+    assert not tally.differences, "\n\n".join(tally.differences)
+    assert not tally.shortfalls({"full or partial": 0.8})

@@ -1,7 +1,6 @@
 """The same tables twice, once ordinary and once with some attached, so that plain PostgreSQL is the judge."""
 
 import re
-from decimal import Decimal
 from typing import NamedTuple
 
 import psycopg
@@ -59,48 +58,65 @@ def level(connection, sql, analyze=False, params=None):
     return found and found[1]
 
 
-def export(connection, table, path):
-    """The table as PyArrow writes it, in row groups of three."""
+def export(connection, table, path, row_group_size=3):
+    """The table as PyArrow writes it."""
     columns = {}
     for column in connection.execute(f"SELECT * FROM {table} LIMIT 0").description:
         info = connection.adapters.types[column.type_code]
         kind = pa.decimal128(column.precision, column.scale) if info.name == "numeric" else _ARROW[info.name]
         expression = _EXPORTS.get(info.name, "{0}").format(column.name)
-        values = [value for (value,) in connection.execute(f"SELECT {expression} FROM {table} ORDER BY ctid")]
-        assert Decimal("NaN") not in values
+        rows = connection.execute(f"SELECT {expression} FROM {table} ORDER BY ctid").fetchall()
+        values = [value for (value,) in rows]
         columns[column.name] = pa.array(values, pa.list_(kind) if column.type_code == info.array_oid else kind)
-    pq.write_table(pa.table(columns), path, row_group_size=3)
+    pq.write_table(pa.table(columns), path, row_group_size=row_group_size)
 
 
 class Twins:
-    """`plain` has ordinary tables. `moored` (through the gateway) and `direct` have the lake ones attached."""
+    """`plain` has ordinary tables. `moored` (through the gateway) and `direct` have the lake ones attached.
 
-    def __init__(self, moor, folder, script, lake):
+    Each twin has a schema of its own, and two empty ones whose names add `_front` and `_aside`.
+    """
+
+    def __init__(self, moor, folder, script, lake, row_group_size=3, settings=None):
         ordinary, attached = fresh_name("plain"), fresh_name("moored")
-        with psycopg.connect(moor.direct_url, autocommit=True) as admin:
-            admin.execute(f"CREATE SCHEMA {ordinary}; CREATE SCHEMA {attached}")
-
-        def connect(url, schema):
-            return psycopg.connect(
-                url, autocommit=True, prepare_threshold=None, options=f"-c search_path={schema},public"
-            )
-
+        self._moor, self._settings = moor, settings or {}
         self.schemas = ordinary, attached
-        self.plain = connect(moor.direct_url, ordinary)
-        self.moored, self.direct = connect(moor.url, attached), connect(moor.direct_url, attached)
+        self._all_schemas = [schema + suffix for schema in self.schemas for suffix in ("", "_front", "_aside")]
+        with psycopg.connect(moor.direct_url, autocommit=True) as admin:
+            admin.execute("; ".join(f"CREATE SCHEMA {schema}" for schema in self._all_schemas))
+
+        self._connections = []
+        self.plain, self.moored = self.session()
+        self.direct = self._connect(moor.direct_url, attached)
         self.plain.execute(script)
         self.direct.execute(script)
         for table in lake:
-            export(self.plain, table, folder / f"{table}.parquet")
+            export(self.plain, table, folder / f"{table}.parquet", row_group_size)
             self.direct.execute(f"DROP TABLE {table}")
             self.moored.execute(f"ATTACH TABLE {table} '{folder / table}.parquet'")
+
+    def _connect(self, url, schema):
+        settings = {"search_path": f"{schema},public"} | self._settings
+        options = " ".join(f"-c {name}={value}" for name, value in settings.items())
+        self._connections.append(psycopg.connect(url, autocommit=True, prepare_threshold=None, options=options))
+        return self._connections[-1]
+
+    def session(self):
+        """Another pair of connections like `plain` and `moored`."""
+        return self._connect(self._moor.direct_url, self.schemas[0]), self._connect(self._moor.url, self.schemas[1])
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for connection in (self.plain, self.moored, self.direct):
+        for connection in self._connections:
             connection.close()
+
+    def drop(self):
+        """The server polls every attached table, so those of finished tests would slow the later ones."""
+        self.__exit__()
+        with psycopg.connect(self._moor.direct_url, autocommit=True) as admin:
+            admin.execute(f"DROP SCHEMA {', '.join(self._all_schemas)} CASCADE")
 
     def both(self, sql):
         self.plain.execute(sql)
