@@ -92,19 +92,6 @@ def test_ordinary_roles_get_no_secret_and_no_server(harness):
             user.sql(statement)
 
 
-def test_a_signature_serves_one_statement_in_one_transaction(harness):
-    user, ddl = harness.user(), "CREATE TABLE public.signed ()"
-    with user.connection.transaction(force_rollback=True):
-        signature = harness.catalog.installation.sign(user.sql("SELECT pgmoor.transaction_stamp()")[0][0], ddl)
-        user.sql("SELECT pgmoor.run_signed($1, $2)", ddl, signature)
-        assert user.has("signed")
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            user.sql("SELECT pgmoor.run_signed($1, $2)", "CREATE TABLE public.other ()", signature)
-    for given_signature in (signature, None):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            user.sql("SELECT pgmoor.run_signed($1, $2)", ddl, given_signature)
-
-
 def test_point_at_writes_only_a_change(harness):
     def point(port):
         harness.point_at(port)

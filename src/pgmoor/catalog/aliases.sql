@@ -1,4 +1,4 @@
--- Aliases and system options. Only signed statements write them.
+-- Aliases and system options. Only approved operations write them.
 
 CREATE TABLE pgmoor.options (name text PRIMARY KEY, value boolean NOT NULL);
 -- A superset of the aliases' names, in the order of commit.
@@ -56,4 +56,21 @@ BEGIN
         GRANT USAGE ON SCHEMA sys TO PUBLIC;
         GRANT SELECT ON ALL TABLES IN SCHEMA sys TO PUBLIC;
     END IF;
+END $$;
+
+-- The aliases that apply to the reader. Reading the tables themselves is an error under row_security = off, which would
+-- fail every statement that mentions an alias's name. The join keeps anyone from writing through these views.
+DO $$
+DECLARE
+    kind text;
+BEGIN
+    FOREACH kind IN ARRAY ARRAY['table', 'storage'] LOOP
+        EXECUTE format($ddl$
+            CREATE VIEW pgmoor.usable_%1$s_aliases WITH (security_barrier) AS
+            SELECT alias, owner, target, in_storage
+            FROM pgmoor.%1$s_aliases LEFT JOIN pgmoor.options disabled ON NOT disabled.value
+            WHERE disabled.value IS NULL AND owner::oid IN (0, to_regrole(quote_ident(current_user))::oid);
+            GRANT SELECT ON pgmoor.usable_%1$s_aliases TO PUBLIC
+        $ddl$, kind);
+    END LOOP;
 END $$;

@@ -4,12 +4,6 @@ CREATE FUNCTION pgmoor.aurora_analytics_available_features()
 RETURNS TABLE (feature_type text, oid oid, description text) LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$ SELECT f.feature_type, f.oid, f.description FROM pgmoor.available_features() f $$;
 
-CREATE PROCEDURE pgmoor.retype(relation regclass, "column" name, type text, collation_oid oid) LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp
-AS $$ BEGIN
-    EXECUTE format('ALTER FOREIGN TABLE %s ALTER COLUMN %I TYPE %s COLLATE %s', $1, $2, $3, $4::regcollation);
-END $$;
-
 CREATE VIEW pgmoor.stat_statements WITH (security_barrier) AS
 SELECT s.*
 FROM jsonb_to_recordset((SELECT answer FROM pgmoor.answers WHERE request = 'statements')) AS s (

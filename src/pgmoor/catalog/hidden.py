@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import psycopg
 
-from pgmoor.catalog import links
+from pgmoor.catalog import links, operations
 from pgmoor.catalog.connections import Pool, sql_errors
-from pgmoor.catalog.links import Shape
-from pgmoor.catalog.reshape import IMPATIENT
+from pgmoor.catalog.links import Shape, TableName
+from pgmoor.catalog.reshape import apply_impatiently
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 
@@ -43,13 +43,6 @@ def name_for(label: str, *key: object) -> str:
     return f"{label.encode()[:24].decode(errors='ignore')}_{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
 
 
-def drop(foreign_table: str, behaviour: str = "") -> list[str]:
-    return [
-        f"DROP VIEW IF EXISTS {identifier(SCHEMA, foreign_table.removesuffix(_SUFFIX))}{behaviour}",
-        f"DROP FOREIGN TABLE IF EXISTS {identifier(SCHEMA, foreign_table)}{behaviour}",
-    ]
-
-
 async def find(service: Pool, name: str) -> int | None:
     rows = await service.fetch(_FIND, identifier(SCHEMA, name + _SUFFIX))
     return rows[0][0] if rows else None
@@ -57,7 +50,8 @@ async def find(service: Pool, name: str) -> int | None:
 
 async def create(service: Pool, name: str, guard: str, register: Callable[[int], Awaitable[tuple[int, Shape]]]) -> int:
     """`guard` is the view's condition. `register` stores the source for the given transaction. Gives the source."""
-    view, table = identifier(SCHEMA, name), identifier(SCHEMA, name + _SUFFIX)
+    link = TableName(SCHEMA, name + _SUFFIX)
+    view, table = identifier(SCHEMA, name), link.sql
     with sql_errors():
         async with service.connection() as connection, connection.transaction():
             await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table])
@@ -72,9 +66,9 @@ async def create(service: Pool, name: str, guard: str, register: Callable[[int],
                 )
             [(xid,)] = await (await connection.execute("SELECT pg_current_xact_id()::text::bigint")).fetchall()
             source, shape = await register(xid)
+            await operations.apply(connection, [links.create(link, source, shape)])
             steps = [
-                *links.create(table, source, shape),
-                links.revoke_defaults(table),
+                links.revoke_defaults(link),
                 f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE {guard}",
                 f"ALTER VIEW {view} OWNER TO pgmoor_owner",
                 f"GRANT SELECT ON {view} TO PUBLIC",
@@ -91,4 +85,4 @@ async def collect(service: Pool, idle_seconds: Callable[[int], float]) -> None:
                 async with service.connection() as connection:
                     view = identifier(SCHEMA, name.removesuffix(_SUFFIX))
                     if not await (await connection.execute(_DEPENDENTS, [view])).fetchone():
-                        await connection.execute("; ".join([IMPATIENT, *drop(name)]))
+                        await apply_impatiently(connection, links.change(TableName(SCHEMA, name), "drop"))

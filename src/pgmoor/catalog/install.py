@@ -1,6 +1,5 @@
 """Puts pgmoor's roles and schema into a database: all of it or none, and only once."""
 
-import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -41,8 +40,7 @@ END $$
 """
 _FACTS = """
 SELECT i.version, current_database(), m.srvid, current_setting('is_superuser')::boolean,
-       (SELECT option_value FROM pg_options_to_table(m.umoptions) WHERE option_name = 'password'),
-       i.inner_key, i.outer_key
+       (SELECT option_value FROM pg_options_to_table(m.umoptions) WHERE option_name = 'password')
 FROM pgmoor.installation i, pg_user_mappings m
 WHERE m.srvname = 'pgmoor' AND m.umuser = 0
 """
@@ -58,13 +56,6 @@ class Installation:
     server_oid: int
     superuser: bool
     scan_password: str = field(repr=False)
-    inner_key: bytes = field(repr=False)
-    outer_key: bytes = field(repr=False)
-
-    def sign(self, stamp: str, ddl: str) -> str:
-        """What pgmoor.run_signed expects: HMAC's nesting, spelled out because core PostgreSQL has only sha256."""
-        inner = hashlib.sha256(self.inner_key + f"{stamp} {ddl}".encode()).digest()
-        return hashlib.sha256(self.outer_key + inner).hexdigest()
 
 
 @asynccontextmanager
@@ -116,22 +107,35 @@ async def _install(connection: Connection) -> Installation:
         except psycopg.errors.DuplicateSchema as error:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
-        for script in ("schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql"):
-            await connection.execute(files(__package__).joinpath(script).read_bytes())
+        await _run(
+            connection, "schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql", "operations.sql"
+        )
+        await connection.execute("INSERT INTO pgmoor.installation VALUES (%s)", [_newest()])
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "pgmoor was installed here by another role", _PRIVILEGES)
-    await _migrate(connection, facts[0])
+    if facts[0] > _newest():
+        message = f"the schema pgmoor has version {facts[0]}, and this pgmoor knows versions up to {_newest()}"
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
+    if facts[0] < _newest():
+        await _run(connection, "privileges.sql")  # a migration must fire no user's trigger either
+        await _migrate(connection, facts[0])
+    await _run(connection, "privileges.sql")
     return Installation(*facts[1:])
 
 
+def _newest() -> int:
+    return max(int(folder.name) for folder in MIGRATIONS.glob("[0-9]*"))
+
+
+async def _run(connection: Connection, *scripts: str) -> None:
+    for script in scripts:
+        await connection.execute(files(__package__).joinpath(script).read_bytes())
+
+
 async def _migrate(connection: Connection, version: int) -> None:
-    """A new installation starts at version 1 too, so there is one way to each version."""
-    newest = max((int(folder.name) for folder in MIGRATIONS.glob("[0-9]*")), default=1)
-    if version > newest:
-        message = f"the schema pgmoor has version {version}, and this pgmoor knows versions up to {newest}"
-        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
-    for step in range(version + 1, newest + 1):
+    for step in range(version + 1, _newest() + 1):
         for script in sorted((MIGRATIONS / str(step)).glob("*.sql")):
             await connection.execute(script.read_bytes())
-        await connection.execute("UPDATE pgmoor.installation SET version = %s", [step])
+    await _run(connection, "operations.sql")
+    await connection.execute("UPDATE pgmoor.installation SET version = %s", [_newest()])

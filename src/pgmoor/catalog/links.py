@@ -1,16 +1,28 @@
-"""The DDL of a link: the foreign table that stands for a source."""
+"""The operations on a link: the foreign table that stands for a source."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pgmoor import pgtypes
 from pgmoor.catalog.declared import Declared
+from pgmoor.catalog.operations import Operation, operation
 from pgmoor.catalog.sources import Source
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier, pg_literal
 
 Shape = Mapping[str, ColumnRef]  # by column name, in order
+Comments = Mapping[str | None, str | None]  # by column name, the table's under None
+
+
+class TableName(NamedTuple):
+    schema: str
+    name: str
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.schema, self.name)
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class Outline:
     """All that a link takes from its source."""
 
     columns: tuple[Column, ...]
-    comments: Mapping[str | None, str | None]  # by column name, the table's under None; empty to leave them alone
+    comments: Comments  # empty to leave them alone
 
     @classmethod
     def of(cls, source: Source, snapshot: Snapshot) -> "Outline":
@@ -37,35 +49,23 @@ def shape_of(source: int, columns: Sequence[Column]) -> Shape:
     return {each.name: ColumnRef(source, each.id, each.oid, each.typmod, collation(each)) for each in columns}
 
 
-def create(table: str, source: int, shape: Shape) -> list[str]:
-    """`table` is quoted and qualified. Its owner could point it at any source, so no user may own it."""
-    columns = ", ".join(_definition(name, column) for name, column in shape.items())
+def change(table: TableName, verb: str, **arguments: object) -> Operation:
+    """operations.sql has the verbs, in pgmoor.change_link."""
+    return operation("link", verb, schema=table.schema, table=table.name, **arguments)
+
+
+def create(table: TableName, source: int, shape: Shape) -> Operation:
+    return change(table, "create", source=source, columns=[_described(name, column) for name, column in shape.items()])
+
+
+def revoke_defaults(table: TableName) -> str:
+    """SQL that takes back what default privileges gave on a new table."""
+    return f"CALL pgmoor.revoke_all({pg_literal(table.sql)})"
+
+
+def comment(table: TableName, old: Comments, new: Comments) -> list[Operation]:
     return [
-        f"CREATE FOREIGN TABLE {table} ({columns}) SERVER pgmoor OPTIONS (schema_name 'pgmoor', table_name '{source}')",
-        *_collate(table, shape),
-        f"ALTER FOREIGN TABLE {table} OWNER TO pgmoor_owner",
-    ]
-
-
-def _collate(table: str, shape: Shape) -> list[str]:
-    """By way of a procedure, since a shape knows a collation only by its OID."""
-    return [
-        f"CALL pgmoor.retype({pg_literal(table)}, {pg_literal(name)},"
-        f" {pg_literal(pgtypes.type_sql(column.oid, column.typmod))}, {column.collation})"
-        for name, column in shape.items()
-        if column.collation not in (0, pgtypes.DEFAULT_COLLATION)
-    ]
-
-
-def revoke_defaults(table: str) -> str:
-    """Takes back what default privileges gave on a new table."""
-    return f"CALL pgmoor.revoke_all({pg_literal(table)})"
-
-
-def comment(table: str, old: Mapping[str | None, str | None], new: Mapping[str | None, str | None]) -> list[str]:
-    return [
-        (f"COMMENT ON COLUMN {table}.{identifier(column)}" if column else f"COMMENT ON FOREIGN TABLE {table}")
-        + f" IS {pg_literal(text or '')}"
+        change(table, "comment on column" if column else "comment", name=column, comment=text)
         for column, text in new.items()
         if old.get(column) != text
     ]
@@ -78,40 +78,34 @@ def keeps_order(old: Shape, new: Shape) -> bool:
     return wanted[: len(kept)] == kept
 
 
-def alter(table: str, old: Shape, new: Shape) -> list[str]:
+def alter(table: TableName, old: Shape, new: Shape) -> list[Operation]:
     """Columns are matched by id, so a renamed one keeps its grants and the views over it."""
     old_names = {column.id: name for name, column in old.items()}
     new_names = {column.id: name for name, column in new.items()}
-    steps = [f"DROP COLUMN {identifier(name)}" for name, column in old.items() if column.id not in new_names]
+    steps = [change(table, "drop column", name=name) for name, column in old.items() if column.id not in new_names]
     # By way of spare names, since two columns may have swapped theirs.
     moves = [
-        (identifier(name), identifier(f"pgmoor renaming {number}"), identifier(new_names[column.id]))
+        (name, f"pgmoor renaming {number}", new_names[column.id])
         for number, (name, column) in enumerate(old.items())
         if new_names.get(column.id, name) != name
     ]
-    steps += [f"RENAME COLUMN {before} TO {spare}" for before, spare, _ in moves]
-    steps += [f"RENAME COLUMN {spare} TO {after}" for _, spare, after in moves]
-    typed = {}
+    steps += [change(table, "rename column", name=before, new_name=spare) for before, spare, _ in moves]
+    steps += [change(table, "rename column", name=spare, new_name=after) for _, spare, after in moves]
     for name, column in new.items():
         if column.id not in old_names:
-            typed[name] = column
-            steps.append(f"ADD COLUMN {_definition(name, column)}")
+            steps.append(change(table, "add column", **_described(name, column)))
         elif column != (before := old[old_names[column.id]]):
             if column != replace(before, source=column.source):  # a view forbids even a change to the same type
-                typed[name] = column
-                steps.append(f"ALTER COLUMN {identifier(name)} TYPE {pgtypes.type_sql(column.oid, column.typmod)}")
-            steps.append(_set_option(name, column.option()))
-    return [f"ALTER FOREIGN TABLE {table} {step}" for step in steps] + _collate(table, typed)
+                steps.append(change(table, "set column type", **_described(name, column)))
+            steps.append(change(table, "set column option", name=name, option=column.option()))
+    return steps
 
 
-def set_option(table: str, column: str, option: str) -> str:
-    return f"ALTER FOREIGN TABLE {table} {_set_option(column, option)}"
-
-
-def _set_option(column: str, option: str) -> str:
-    return f"ALTER COLUMN {identifier(column)} OPTIONS (SET column_name {pg_literal(option)})"
-
-
-def _definition(name: str, column: ColumnRef) -> str:
-    type_sql = pgtypes.type_sql(column.oid, column.typmod)
-    return f"{identifier(name)} {type_sql} OPTIONS (column_name {pg_literal(column.option())})"
+def _described(name: str, column: ColumnRef) -> dict[str, object]:
+    return {
+        "name": name,
+        "type": column.oid,
+        "typmod": column.typmod,
+        "collation": column.collation,
+        "option": column.option(),
+    }

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import psycopg
 
-from pgmoor.catalog import links
+from pgmoor.catalog import links, operations
 from pgmoor.catalog.connections import Connection
-from pgmoor.catalog.links import Outline, Shape
+from pgmoor.catalog.links import Outline, Shape, TableName
+from pgmoor.catalog.operations import Operation
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier
 
@@ -63,46 +64,55 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         unreadable = {column.id for column in outline.columns if column.problem}
         kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
         new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, outline.columns).items()}
-        table = identifier(schema, name)
+        table = TableName(schema, name)
         steps, ordered = links.alter(table, old, new), links.keeps_order(old, new)
         if steps or not ordered:
             if in_use:
                 return False
             if not (ordered and await _alter(connection, steps)):
-                await _replace(connection, relation, schema, name, source, old, new)
-        if steps := links.comment(table, await _comments(connection, table), outline.comments):
-            await connection.execute("; ".join(steps))
+                await _replace(connection, relation, table, source, old, new)
+        await operations.apply(connection, links.comment(table, await _comments(connection, table), outline.comments))
         return True
 
 
 async def _renumber_collations(connection: Connection, source: int | None) -> None:
     for schema, name, column, option in await (await connection.execute(_RENUMBERED, [source])).fetchall():
-        await connection.execute(f"{IMPATIENT}; {links.set_option(identifier(schema, name), column, option)}")
+        step = links.change(TableName(schema, name), "set column option", name=column, option=option)
+        await apply_impatiently(connection, step)
 
 
-async def _alter(connection: Connection, steps: list[str]) -> bool:
+async def apply_impatiently(connection: Connection, step: Operation) -> None:
+    async with connection.transaction():
+        await connection.execute(IMPATIENT)
+        await operations.apply(connection, [step])
+
+
+async def _alter(connection: Connection, steps: list[Operation]) -> bool:
     """False if a view is in the way."""
     try:
         async with connection.transaction():
-            await connection.execute("; ".join(steps))
+            await operations.apply(connection, steps)
     except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.FeatureNotSupported):
         return False
     return True
 
 
-async def _comments(connection: Connection, table: str) -> dict[str | None, str | None]:
-    return {column: text async for column, text in await connection.execute(_COMMENTS, [table])}
+async def _comments(connection: Connection, table: TableName) -> dict[str | None, str | None]:
+    return {column: text async for column, text in await connection.execute(_COMMENTS, [table.sql])}
 
 
 async def _replace(
-    connection: Connection, relation: int, schema: str, name: str, source: int, old: Shape, new: Shape
+    connection: Connection, relation: int, table: TableName, source: int, old: Shape, new: Shape
 ) -> None:
     """Views keep the old table, out of sight. It still serves every column that the source still has."""
-    table, retired = identifier(schema, name), f"link_{source}_{relation}"
+    retired = TableName(table.schema, f"link_{source}_{relation}")
     old_comments = await _comments(connection, table)
-    await connection.execute(f"ALTER FOREIGN TABLE {table} RENAME TO {retired}")
-    await connection.execute(f"ALTER FOREIGN TABLE {identifier(schema, retired)} SET SCHEMA pgmoor_retired")
-    await connection.execute("; ".join(links.create(table, source, new)))
+    swap = [
+        links.change(table, "rename", new_name=retired.name),
+        links.change(retired, "set schema", new_name="pgmoor_retired"),
+        links.create(table, source, new),
+    ]
+    await operations.apply(connection, swap)
     # The new table must not gain default privileges that were revoked from the old one.
     steps = [links.revoke_defaults(table)]
 
@@ -111,11 +121,13 @@ async def _replace(
     async for column, privilege, grantee, grantable in await connection.execute(_GRANTS, {"link": relation}):
         if column is None or column in survivors:
             scope = f"({identifier(survivors[column])})" if column else ""
-            steps.append(f"GRANT {privilege} {scope} ON {table} TO {grantee}" + " WITH GRANT OPTION" * grantable)
+            option = " WITH GRANT OPTION" if grantable else ""
+            steps.append(f"GRANT {privilege} {scope} ON {table.sql} TO {grantee}{option}")
     comments = {
         column and survivors[column]: text for column, text in old_comments.items() if not column or column in survivors
     }
-    await connection.execute("; ".join([*steps, *links.comment(table, {}, comments)]))
+    await connection.execute("; ".join(steps))
+    await operations.apply(connection, links.comment(table, {}, comments))
 
 
 async def drop_unused(connection: Connection) -> None:
@@ -124,4 +136,4 @@ async def drop_unused(connection: Connection) -> None:
         await _renumber_collations(connection, None)
     for schema, name in await (await connection.execute(_UNUSED)).fetchall():
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
-            await connection.execute(f"{IMPATIENT}; DROP FOREIGN TABLE IF EXISTS {identifier(schema, name)}")
+            await apply_impatiently(connection, links.change(TableName(schema, name), "drop"))

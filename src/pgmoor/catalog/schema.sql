@@ -1,4 +1,4 @@
--- Version 1 of pgmoor's objects. Runs in one transaction, as the administrator, with search_path = pg_catalog.
+-- pgmoor's objects. Runs in one transaction, as the administrator, with search_path = pg_catalog.
 
 CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA pgmoor;
 GRANT USAGE ON SCHEMA pgmoor TO PUBLIC;
@@ -26,11 +26,10 @@ DO $$ BEGIN
         encode(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()), 'hex'));
 END $$;
 
-CREATE TABLE pgmoor.installation (version integer NOT NULL, inner_key bytea NOT NULL, outer_key bytea NOT NULL);
-INSERT INTO pgmoor.installation VALUES (
-    1,
-    uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()),
-    uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()));
+CREATE TABLE pgmoor.installation (version integer NOT NULL);
+
+-- The requests that pgmoor.perform may apply just now, each as a hash of itself and of its caller's transaction.
+CREATE UNLOGGED TABLE pgmoor.approvals (digest bytea PRIMARY KEY, given timestamptz NOT NULL DEFAULT now());
 
 -- Rows never change. Each is committed before its foreign table, which transaction attach_xid makes.
 CREATE TABLE pgmoor.sources (
@@ -69,6 +68,7 @@ CREATE TABLE pgmoor.features (feature_type text NOT NULL, oid oid NOT NULL, name
 
 -- With no policy, this also shuts out pg_read_all_data, pg_write_all_data and default privileges.
 ALTER TABLE pgmoor.installation ENABLE ROW LEVEL SECURITY;
+ALTER TABLE pgmoor.approvals ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgmoor.sources ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgmoor.secrets ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgmoor.connections ENABLE ROW LEVEL SECURITY;
@@ -111,23 +111,6 @@ $$;
 
 CREATE FUNCTION pgmoor.transaction_stamp() RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$ SELECT pg_backend_pid() || ' ' || extract(epoch FROM transaction_timestamp()) $$;
-
--- Makes and drops links in the caller's transaction, with rights that the caller lacks.
-CREATE FUNCTION pgmoor.run_signed(ddl text, signature text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    message bytea := convert_to(pgmoor.transaction_stamp() || ' ' || ddl, 'UTF8');
-    expected text := (SELECT encode(sha256(outer_key || sha256(inner_key || message)), 'hex') FROM pgmoor.installation);
-BEGIN
-    -- Hashed again, so that the time the comparison takes says nothing.
-    IF (sha256(convert_to(signature, 'UTF8')) = sha256(convert_to(expected, 'UTF8'))) IS NOT TRUE THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = 'pgmoor did not sign this statement for this transaction',
-            HINT = 'Use ATTACH TABLE and DROP TABLE through pgmoor.';
-    END IF;
-    EXECUTE ddl;
-END $$;
 
 CREATE FUNCTION pgmoor.fail(sqlstate text, message text) RETURNS void LANGUAGE plpgsql
 AS $$ BEGIN RAISE USING ERRCODE = $1, MESSAGE = $2; END $$;
@@ -183,6 +166,6 @@ GRANT SELECT ON pgmoor.features TO PUBLIC;
 
 -- Default privileges may have withheld this.
 GRANT EXECUTE ON FUNCTION
-    pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.run_signed, pgmoor.fail,
+    pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.fail,
     pgmoor.may_attach, pgmoor.is_well_formed, pgmoor.canonical_text, pgmoor.available_features
 TO PUBLIC;

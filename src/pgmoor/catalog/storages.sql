@@ -1,4 +1,4 @@
--- Storages: named roots. Runs after schema.sql, in the same way. Only signed statements write them.
+-- Storages: named roots. Runs after schema.sql, in the same way. Only approved operations write them.
 
 CREATE TABLE pgmoor.storages (
     name text COLLATE "C" PRIMARY KEY,

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from pgmoor.catalog.operations import operation
 from pgmoor.commands import storages
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.options import NAME, SUMMARY, require_admin
-from pgmoor.commands.session import current_xid, fetch_row, is_true, run_as_owner
+from pgmoor.commands.session import current_xid, fetch_row, is_true, perform
 from pgmoor.commands.targets import ENABLED, EQ, ME, Target, unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier, pg_literal
@@ -55,7 +56,8 @@ class Change:
                 if self.if_exists:
                     return Outcome("DROP ALIAS", [(False, message)])
                 raise SqlError(SqlState.UNDEFINED_OBJECT, message, f"sys.{self.kind}_aliases lists them.")
-        await run_as_owner(context, [f"DELETE {rows}"])
+        verb = "drop all" if "all" in self.opening else "drop"
+        await perform(context, operation("alias", verb, kind=self.kind, name=self.name, owner=owner))
         return Outcome("DROP ALIAS", [(True, summary)])
 
     async def _create(self, context: Context) -> Outcome:
@@ -63,14 +65,12 @@ class Change:
         owner = await self._owner(context)
         await current_xid(context.caller)
         await context.catalog.aliases.announce(self.name)
-        role = f"{owner}::oid, (SELECT rolname FROM pg_roles WHERE oid = {owner}::oid), pgmoor.role_stamp({owner}::oid)"
-        values = f"{pg_literal(self.name)}, {role}, ARRAY[{', '.join(map(pg_literal, target))}], {in_storage}"
-        insert = f"INSERT INTO pgmoor.{self.kind}_aliases VALUES ({values})"
-        if "replace" in self.opening:
-            insert += " ON CONFLICT (alias, owner, stamp) DO UPDATE"
-            insert += " SET target = excluded.target, in_storage = excluded.in_storage"
+        verb = "replace" if "replace" in self.opening else "create"
+        step = operation(
+            "alias", verb, kind=self.kind, name=self.name, owner=owner, target=target, in_storage=in_storage
+        )
         try:
-            await run_as_owner(context, [insert])
+            await perform(context, step)
         except SqlError as error:
             if error.sqlstate != "23505":
                 raise

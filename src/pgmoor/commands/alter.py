@@ -22,15 +22,14 @@ from pgmoor.commands.session import (
     Name,
     current_xid,
     find_link,
+    perform,
     read_name,
     require_attacher,
-    run_as_owner,
 )
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.lake.types import PgType
 from pgmoor.query.remote import ColumnRef
-from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
@@ -78,8 +77,7 @@ class Alter:
             raise SqlError(*self.mistake.args)
         await check_rights(context, link, "alter")
         attacher = await require_attacher(context.caller, _TAG)
-        # This changes nothing, but takes the lock. LOCK TABLE refuses a foreign table.
-        await run_as_owner(context, [f"{_TAG} {identifier(link.schema, link.name)} OWNER TO pgmoor_owner"])
+        await perform(context, links.change(link.table, "lock"))
         if await find_link(context.caller, self.name) != link:
             message = f'table "{link.name}" was altered by another transaction'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
@@ -90,12 +88,12 @@ class Alter:
         schema = await creation_schema(context, (self.new_schema or link.schema, link.name))
         if not context.catalog.installation.superuser:
             await admit_owner(context.caller, schema)
-        step = f"RENAME TO {identifier(self.new_name)}" if self.new_name else f"SET SCHEMA {identifier(schema)}"
-        await run_as_owner(context, [f"{_TAG} {identifier(link.schema, link.name)} {step}"])
+        verb = "rename" if self.new_name else "set schema"
+        await perform(context, links.change(link.table, verb, new_name=self.new_name or schema))
         context.catalog.announce(self.new_name or link.name, link.source, await current_xid(context.caller))
 
     async def _relink(self, context: Context, link: Link, attacher: Attacher) -> None:
-        caller, catalog, table = context.caller, context.catalog, identifier(link.schema, link.name)
+        caller, catalog, table = context.caller, context.catalog, link.table
         if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
             message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
             raise SqlError(SqlState.OBJECT_IN_USE, message, "Drop the view, alter the table, and create it again.")
@@ -118,13 +116,14 @@ class Alter:
         new = links.shape_of(source_id, outline.columns)
         dropped = {change.column: change.cascade for change in self.changes if change.verb == "drop"}
         kept = {name: replace(ref, id=new[name].id) for name, ref in old.items() if name in new.keys() - dropped}
-        steps = [
-            f"{_TAG} {table} DROP COLUMN {identifier(name)}{' CASCADE' * dropped.get(name, False)}"
-            for name in old
-            if name not in kept
-        ]
-        steps += [*links.alter(table, kept, new), f"{_TAG} {table} OPTIONS (SET table_name '{source_id}')"]
-        await run_as_owner(context, [*steps, *links.comment(table, {}, outline.comments)])
+        gone = [name for name in old if name not in kept]
+        await perform(
+            context,
+            *(links.change(table, "drop column", name=name, cascade=dropped.get(name, False)) for name in gone),
+            *links.alter(table, kept, new),
+            links.change(table, "set source", source=source_id),
+            *links.comment(table, {}, outline.comments),
+        )
 
     async def _location(self, context: Context, who: Attacher, old: Location, given: Mapping[str, str]) -> Location:
         options = self.options

@@ -10,7 +10,7 @@ from pgmoor.catalog.sources import Source
 from pgmoor.commands.base import Caller, Context, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.parameters import read_connection
-from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, read_name, require_attacher, run_as_owner
+from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, perform, read_name, require_attacher
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
@@ -48,8 +48,8 @@ class Attach:
         attacher = await require_attacher(caller, self.tag)
         location = await locate(context, attacher, await absolute(caller, self.location), self.options)
         schema, name = await creation_schema(context, self.name), self.name[-1]
-        table = identifier(schema, name)
-        if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table):
+        table = links.TableName(schema, name)
+        if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table.sql):
             if not self.if_not_exists:
                 message = f'relation "{name}" already exists'
                 raise SqlError(SqlState.DUPLICATE_TABLE, message, "Choose another name, or drop it first.")
@@ -61,12 +61,12 @@ class Attach:
             await admit_owner(caller, schema)
         outline = links.Outline.of(source, snapshot)
         source_id = await catalog.register(name, source, outline, await current_xid(caller))
-        steps = [
-            *links.create(table, source_id, links.shape_of(source_id, outline.columns)),
+        await perform(
+            context,
+            links.create(table, source_id, links.shape_of(source_id, outline.columns)),
             *links.comment(table, {}, outline.comments),
-            f"GRANT SELECT ON {table} TO {identifier(attacher.role)} WITH GRANT OPTION",
-        ]
-        await run_as_owner(context, steps)
+            links.change(table, "grant", role=attacher.role),
+        )
         return Outcome(self.tag)
 
     async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:

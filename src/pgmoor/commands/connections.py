@@ -5,12 +5,12 @@ from typing import ClassVar
 
 from pgmoor import pgtypes
 from pgmoor.catalog import secrets
+from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
 from pgmoor.commands.base import Command, Context, Outcome
 from pgmoor.commands.parameters import read_options
-from pgmoor.commands.session import Attacher, current_xid, is_true, require_attacher, run_as_owner
+from pgmoor.commands.session import Attacher, current_xid, is_true, perform, require_attacher
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.sql.quoting import pg_literal
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location, check_options
@@ -43,17 +43,17 @@ class Create:
         attacher = await require_attacher(caller, done.tag)
         options = check_options(self.storage_type, self.options)
         secret = await secrets.keep(context.catalog.service, options, await current_xid(caller))
-        # Replacing is dropping, so it is for those who may use the connection.
-        allowed = "true" if attacher.is_admin else f"pg_has_role({attacher.oid}::oid, c.owner::oid, 'USAGE')"
-        conflict = (
-            "(name) DO UPDATE SET storage_type = excluded.storage_type, storage_params = excluded.storage_params,"
-            f" secret = excluded.secret WHERE {allowed}"
-            if self.replace
-            else "DO NOTHING"
+        step = operation(
+            "connection",
+            "replace" if self.replace else "create",
+            name=self.name,
+            storage_type=self.storage_type,
+            shown=secrets.masked(options),
+            secret=secret,
+            role=attacher.oid,
+            is_admin=attacher.is_admin,
         )
-        texts = ", ".join(map(pg_literal, (self.name, self.storage_type, secrets.masked(options))))
-        insert = f"INSERT INTO pgmoor.connections AS c VALUES ({texts}, {attacher.oid}::oid, {secret})"
-        await run_as_owner(context, [f"{insert} ON CONFLICT {conflict}"])
+        await perform(context, step)
         if await is_true(
             caller, f"EXISTS (SELECT FROM pgmoor.connections WHERE secret OPERATOR(pg_catalog.=) {secret})"
         ):
@@ -75,7 +75,7 @@ class Drop:
 
     async def run(self, context: Context) -> Outcome:
         if found := await _find(context, self.name):
-            await run_as_owner(context, [f"DELETE FROM pgmoor.connections WHERE secret = {found[1]}"])
+            await perform(context, operation("connection", "drop", secret=found[1]))
         elif self.if_exists:
             context.caller.notice(f'connection "{self.name}" does not exist, skipping')
         else:

@@ -4,16 +4,17 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pgmoor.catalog import hidden
+from pgmoor.catalog import links
+from pgmoor.catalog.links import TableName
 from pgmoor.commands.base import Context, Outcome
-from pgmoor.commands.session import Link, Name, find_link, is_true, read_name, run_as_owner
+from pgmoor.commands.session import Link, Name, find_link, is_true, perform, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
 
 _DERIVED = """
-SELECT schema, name, hidden FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source
+SELECT schema, name FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source
 WHERE (retired OR hidden) AND coalesce(s.base, s.id) = ANY (%s)
 """
 
@@ -33,16 +34,13 @@ class Drop:
             return None
         for link in attached:
             await check_rights(context, link, "drop")
-        behaviour = " CASCADE" * self.cascade
+        behaviour = " CASCADE" if self.cascade else ""
         if others := [identifier(*name) for name, link in found.items() if not link]:
             await context.caller.fetch(f"{self.tag} {'IF EXISTS ' * self.if_exists}{', '.join(others)}{behaviour}")
         # Views over a table's earlier shapes and past versions depend on it just as much.
         derived = await context.catalog.service.fetch(_DERIVED, [link.source for link in attached])
-        steps = [step for _, name, is_hidden in derived if is_hidden for step in hidden.drop(name, behaviour)]
-        tables = [identifier(link.schema, link.name) for link in attached]
-        tables += [identifier(schema, name) for schema, name, is_hidden in derived if not is_hidden]
-        # IF EXISTS, since a cascade from the other tables may have taken one already.
-        await run_as_owner(context, [*steps, f"DROP FOREIGN TABLE IF EXISTS {', '.join(tables)}{behaviour}"])
+        tables = [*(TableName(schema, name) for schema, name in derived), *(link.table for link in attached)]
+        await perform(context, *(links.change(table, "drop", cascade=self.cascade) for table in tables))
         return Outcome(self.tag)
 
 

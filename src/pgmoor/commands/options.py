@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor import pgtypes
+from pgmoor.catalog.operations import operation
 from pgmoor.commands.base import Context, Outcome
-from pgmoor.commands.session import is_true, run_as_owner
+from pgmoor.commands.session import is_true, perform
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import Reader
@@ -24,8 +25,7 @@ class Alter:
 
     async def run(self, context: Context) -> Outcome:
         await require_admin(context, f"set {NAME}")
-        insert = f"INSERT INTO pgmoor.options VALUES ('{NAME}', {self.value})"
-        await run_as_owner(context, [f"{insert} ON CONFLICT (name) DO UPDATE SET value = excluded.value"])
+        await perform(context, operation("alias", "enable", enabled=self.value))
         return Outcome("ALTER SYSTEM", [(True, f"{NAME} updated.")])
 
 

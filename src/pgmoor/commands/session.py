@@ -1,8 +1,10 @@
 """What commands ask of, and do on, the caller's connection."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from pgmoor.catalog import operations
+from pgmoor.catalog.links import TableName
+from pgmoor.catalog.operations import Operation
 from pgmoor.commands.base import Caller, Context
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
@@ -26,6 +28,10 @@ class Link(NamedTuple):
     schema: str
     name: str
     source: int
+
+    @property
+    def table(self) -> TableName:
+        return TableName(self.schema, self.name)
 
 
 def read_name(reader: Reader) -> Name:
@@ -66,8 +72,9 @@ async def find_link(caller: Caller, name: Name) -> Link | None:
     return Link(relation, schema, table, int(source))
 
 
-async def run_as_owner(context: Context, statements: Sequence[str]) -> None:
-    """Run DDL in the caller's transaction with pgmoor's rights. The command must have checked the caller's."""
-    ddl = "; ".join(statements)
+async def perform(context: Context, *steps: Operation) -> None:
+    """In the caller's transaction, with pgmoor's rights. The command must have checked the caller's."""
+    request = operations.encode(steps)
     [stamp] = await fetch_row(context.caller, "SELECT pgmoor.transaction_stamp()")
-    await context.caller.fetch("SELECT pgmoor.run_signed($1, $2)", ddl, context.catalog.installation.sign(stamp, ddl))
+    async with operations.approved(context.catalog.service, stamp, request):
+        await context.caller.fetch("SELECT pgmoor.perform($1)", request)

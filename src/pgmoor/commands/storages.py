@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import ClassVar
 
 from pgmoor import pgtypes
-from pgmoor.catalog import hidden, links, secrets
+from pgmoor.catalog import secrets
+from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.catalog.storages import SAMPLES, Storage
@@ -16,7 +17,7 @@ from pgmoor.commands.attach import absolute
 from pgmoor.commands.base import Caller, Command, Context, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.parameters import read_connection
-from pgmoor.commands.session import current_xid, fetch_row, is_true, require_attacher, run_as_owner
+from pgmoor.commands.session import current_xid, fetch_row, is_true, perform, require_attacher
 from pgmoor.commands.settings import STORAGE
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
@@ -24,7 +25,7 @@ from pgmoor.lake.formats import detect
 from pgmoor.lake.plain import with_path_columns
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.quoting import identifier, pg_literal
+from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
@@ -107,11 +108,6 @@ async def _managed(caller: Caller, name: str) -> int | None:
     return int(number) if number else None
 
 
-def _marker(storage_id: int) -> str:
-    """The sequence that holds a storage's grants."""
-    return identifier(hidden.SCHEMA, f"storage_{storage_id}")
-
-
 def _unknown(name: str) -> SqlError:
     hint = "SHOW STORAGES lists those that you may use."
     return SqlError(SqlState.UNDEFINED_OBJECT, f'storage "{name}" does not exist', hint)
@@ -135,18 +131,18 @@ class Create:
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Name files and globs in queries instead.")
             options = dict(root.options)
             number = await secrets.keep(context.catalog.service, options, await current_xid(caller))
-            name, url, shown = map(pg_literal, (self.name, root.url, secrets.masked(options)))
-            row = f"{name}, {number}, {url}, {root.ambient}, {shown}"
-            await run_as_owner(context, [f"INSERT INTO pgmoor.storages VALUES ({row}) ON CONFLICT DO NOTHING"])
+            step = operation(
+                "storage",
+                "create",
+                id=number,
+                name=self.name,
+                location=root.url,
+                ambient=root.ambient,
+                shown=secrets.masked(options),
+                role=attacher.role,
+            )
+            await perform(context, step)
             if await fetch_row(caller, "SELECT pgmoor.storage_id($1)", self.name) == [str(number)]:
-                marker, role = _marker(number), identifier(attacher.role)
-                steps = [
-                    f"CREATE SEQUENCE {marker}",
-                    links.revoke_defaults(marker),
-                    f"GRANT USAGE ON SEQUENCE {marker} TO {role}",
-                    f"GRANT SELECT ON SEQUENCE {marker} TO {role} WITH GRANT OPTION",
-                ]
-                await run_as_owner(context, steps)
                 return done
         if not self.if_not_exists:
             message = f'storage "{self.name}" already exists'
@@ -170,8 +166,7 @@ class Drop:
             message = f'storage "{self.name}" is built in'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "REVOKE USAGE ON STORAGE keeps roles out of it.")
         else:
-            steps = [f"DELETE FROM pgmoor.storages WHERE id = {number}", f"DROP SEQUENCE {_marker(number)}"]
-            await run_as_owner(context, steps)
+            await perform(context, operation("storage", "drop", id=number))
         return Outcome("DROP STORAGE")
 
 
@@ -186,9 +181,8 @@ class Grant:
         if (number := await _managed(context.caller, self.name)) is None:
             raise _unknown(self.name)
         [me] = await fetch_row(context.caller, "SELECT current_user")
-        roles = ", ".join(identifier(me if role is None else role) for role in self.roles)  # "public" is PUBLIC
-        preposition = "TO" if self.verb == "GRANT" else "FROM"
-        await run_as_owner(context, [f"{self.verb} USAGE ON SEQUENCE {_marker(number)} {preposition} {roles}"])
+        roles = [me if role is None else role for role in self.roles]  # "public" is PUBLIC
+        await perform(context, *(operation("storage", self.verb.lower(), id=number, role=role) for role in roles))
         return Outcome(self.verb)
 
 
