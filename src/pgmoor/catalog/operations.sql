@@ -4,21 +4,26 @@
 -- A request is a JSON array of objects, each with an "operation" and its arguments. No argument is SQL text, and no
 -- operation reaches an object that is not pgmoor's. Only pgmoor.perform has the installer's rights.
 
-CREATE OR REPLACE FUNCTION pgmoor.column_type(type oid, typmod integer, collation_oid oid) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+-- A user's type, such as a domain, could bring code along.
+CREATE OR REPLACE FUNCTION pgmoor.builtin_type(type oid, typmod integer) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
     IF (type < 16384) IS NOT TRUE THEN
         RAISE feature_not_supported USING MESSAGE = 'a column of an attached table must have a built-in type';
     END IF;
-    RETURN format_type(type, typmod)
-        || CASE WHEN collation_oid NOT IN (0, 100) THEN ' COLLATE ' || collation_oid::regcollation ELSE '' END;
+    RETURN format_type(type, typmod);
 END $$;
+
+CREATE OR REPLACE FUNCTION pgmoor.collate_clause(oid) RETURNS text LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp
+AS $$ SELECT CASE WHEN $1 NOT IN (0, 100) THEN 'COLLATE ' || $1::regcollation END $$;
 
 CREATE OR REPLACE FUNCTION pgmoor.column_definition(arguments jsonb) RETURNS text LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT format('%I %s OPTIONS (column_name %L)', name, pgmoor.column_type(type, typmod, "collation"), option)
+    SELECT format('%I %s OPTIONS (column_name %L) %s',
+                  name, pgmoor.builtin_type(type, typmod), option, pgmoor.collate_clause("collation"))
     FROM jsonb_to_record($1) AS c (name name, type oid, typmod integer, "collation" oid, option text)
 $$;
 
@@ -81,8 +86,8 @@ BEGIN
     WHEN 'rename column' THEN
         EXECUTE format('%s RENAME COLUMN %I TO %I', alter_link, given.name, given.new_name);
     WHEN 'set column type' THEN
-        EXECUTE format('%s ALTER COLUMN %I TYPE %s', alter_link, given.name,
-                       pgmoor.column_type(given.type, given.typmod, given.collation));
+        EXECUTE format('%s ALTER COLUMN %I TYPE %s %s', alter_link, given.name,
+                       pgmoor.builtin_type(given.type, given.typmod), pgmoor.collate_clause(given.collation));
     WHEN 'set column option' THEN
         EXECUTE format('%s ALTER COLUMN %I OPTIONS (SET column_name %L)', alter_link, given.name, given.option);
     WHEN 'comment on column' THEN

@@ -144,6 +144,11 @@ SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3 
 SET bytea_output = 'hex'
 AS $$ SELECT pg_catalog.format('%s', $1) $$;
 
+-- The array that canonical text stands for, even where array_nulls is off. The second argument only gives the type.
+CREATE FUNCTION pgmoor.canonical_array(text, anyarray) RETURNS anyarray LANGUAGE plpgsql STABLE PARALLEL SAFE
+SET array_nulls = on
+AS $$ BEGIN RETURN $1; END $$;
+
 -- Before PostgreSQL 16, to_regprocedure raises an error for an argument type that it lacks.
 CREATE FUNCTION pgmoor.feature_oid(feature_type text, name text) RETURNS oid LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp
@@ -167,5 +172,5 @@ GRANT SELECT ON pgmoor.features TO PUBLIC;
 -- Default privileges may have withheld this.
 GRANT EXECUTE ON FUNCTION
     pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.fail,
-    pgmoor.may_attach, pgmoor.is_well_formed, pgmoor.canonical_text, pgmoor.available_features
+    pgmoor.may_attach, pgmoor.is_well_formed, pgmoor.canonical_text, pgmoor.canonical_array, pgmoor.available_features
 TO PUBLIC;
