@@ -19,6 +19,7 @@ from pgmoor.plan.filters import collate
 from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
 from pgmoor.scan.remote import Select, Values
+from pgmoor.scan.screen import screened
 from pgmoor.values.chunks import Rows
 from pgmoor.values.rows import array_parameter
 
@@ -57,10 +58,10 @@ async def passing(
     catalog: Catalog, table: pa.Table, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Values
 ) -> pa.Table:
     """The rows that meet every condition, in their order."""
-    where = remote.with_values(" AND ".join(conditions), values)
-    named = set(remote.words(where))
     with sql_errors():
         async with catalog.unprivileged() as connection:
+            where = await screened(connection, remote.with_values(" AND ".join(conditions), values))
+            named = set(remote.words(where))
             query = _Query(connection)
             rows = await query.relation(table, {alias: ref for alias, ref in columns.items() if alias in named})
             sql = f"SELECT string_agg(int4send(position), '') FROM {rows} AS batch WHERE {where}"
@@ -80,7 +81,8 @@ async def answer(
             for source, table in tables.items():
                 columns = {alias: ref for alias, ref in select.columns.items() if ref.source == source}
                 definitions.append(f"{remote.table_alias(source)} AS {await query.relation(table, columns)}")
-            statement = f"WITH {', '.join(definitions)} {remote.with_values(select.sql, values)}"
+            body = await screened(connection, remote.with_values(select.sql, values))
+            statement = f"WITH {', '.join(definitions)} {body}"
             stream = query.cursor.stream(_as_data_rows(statement, len(select.targets)), query.arrays, binary=True)
             try:
                 async for data, sizes in stream:
