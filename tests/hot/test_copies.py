@@ -200,3 +200,31 @@ def test_appended_files_are_read_beside_the_copy_and_then_folded_in(warm, tmp_pa
     (tmp_path / "log/3.parquet").unlink()
     add(4, 5)
     check()
+
+
+def test_a_table_called_p_whose_index_calls_a_function_is_copied_without_rights(warm):
+    warm.direct.execute("""
+        CREATE TABLE p AS SELECT id, id % 10 AS page FROM generate_series(1, 40000) id; ANALYZE p;
+        CREATE FUNCTION f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF current_setting('application_name') = 'pgmoor service' AND current_user <> 'pgmoor_nobody' THEN
+                RAISE 'ran as %', current_user;
+            END IF;
+            RETURN 1;
+        END $$;
+        CREATE INDEX ON p (id) WHERE id = public.f()""")
+    sql = "SELECT count(*), sum(page) FROM p LEFT JOIN sale USING (id)"
+    wait_until(lambda: (warm.cached(sql), warm.cached(sql)) == (2, 2) or warm.pause())
+    before = warm.check(sql)
+    warm.direct.execute("UPDATE p SET page = 1000 WHERE id = 7")
+    assert warm.check(sql) != before
+    assert "ran as" not in warm.moor.log.read_text()
+
+
+def test_copies_of_local_tables_can_be_turned_off(start_moor, tmp_path):
+    warm = Warm(start_moor(None, "--local-copies", "off"), tmp_path)
+    with warm.db, warm.direct:
+        wait_until(lambda: warm.cached() == 1 or warm.pause())
+        warm.pause()
+        assert warm.cached() == 1
+        assert {file.name.partition("_")[0] for file in warm.moor.home.glob("cache/objects/copies-*/*")} == {"lake"}
+        warm.check()

@@ -1,7 +1,8 @@
 """PostgreSQL's visibility maps, which show without reading a table which of its pages cannot have changed.
 
-Any write clears the page's all-visible bit. Only vacuuming sets one, and that moves the LSN of the map's page. So a
-bit that is set in two readings with the same LSN was set all the time between them.
+Any write clears the page's all-visible bit. Only vacuuming sets one, or from PostgreSQL 19 the pruning that a scan does,
+and either moves the LSN of the map's page. So a bit that is set in two readings with the same LSN was set all the time
+between them.
 
 Reading a map takes a superuser and the pageinspect library that PostgreSQL ships. Its function is declared in the
 connection's temporary schema, so nothing is installed. Where that is refused, there are no maps.
@@ -20,7 +21,7 @@ from pgmoor.catalog.connections import Connection
 
 log = logging.getLogger(__name__)
 
-_MAJORS = range(15, 19)  # whose maps are known to behave as above
+_MAJORS = range(15, 20)  # whose maps are known to behave as above
 _HEADER_BYTES = 24
 # The timeout keeps it from queueing behind an ALTER TABLE that is itself waiting for the caller.
 _DECLARE_SQL = """
