@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 
+import duckdb
 import psycopg
 import pytest
 from support import ROOT
@@ -17,6 +18,7 @@ from support.lake import duck
 from support.oracle import Twins, level
 
 from pgmoor import pgtypes
+from pgmoor.engine.errors import convert
 from pgmoor.plan.analysis import slots_sql
 from pgmoor.plan.filters import analyse_expressions
 from pgmoor.query.blockers import Declined
@@ -81,7 +83,7 @@ BEGIN
         BEGIN
             EXECUTE query INTO result USING arguments;
             RETURN NEXT ARRAY[result];
-        EXCEPTION WHEN data_exception OR feature_not_supported THEN RETURN NEXT NULL;
+        EXCEPTION WHEN data_exception OR feature_not_supported THEN RETURN NEXT ARRAY[NULL, SQLSTATE];
         END;
     END LOOP;
 END $$"""
@@ -148,7 +150,9 @@ class Bench:
         cases = [list(case) for case in itertools.product(*map(self.canonical, columns.values()))]
         typed = ", ".join(f"$1[{n}]::{kind} AS {name}" for n, (name, kind) in enumerate(columns.items(), 1))
         printing = f"SELECT CASE WHEN v IS NOT NULL THEN format('%s', v) END FROM (SELECT {sql} v FROM (SELECT {typed} OFFSET 0) t) t"
-        expected = [row[0] if row else FAILED for (row,) in self.pg.execute("SELECT judge(%s, %s)", [printing, cases])]
+        verdicts = [row for (row,) in self.pg.execute("SELECT judge(%s, %s)", [printing, cases])]
+        sqlstates = {n: row[1] for n, row in enumerate(verdicts) if row[1:]}
+        expected = [FAILED if n in sqlstates else row[0] for n, row in enumerate(verdicts)]
 
         for macro in relations.context.macros.values():
             self.duck.execute(macro)
@@ -163,6 +167,11 @@ class Bench:
                 f"{sql} on {dict(zip(columns.values(), case, strict=True))} {case}"
             )
             assert actual[n] is not FAILED or context.raises or context.risks, f"{sql} raises without saying so"
+        if not context.risks:  # so rows may have been sent, and the client gets the engine's error
+            for sqlstate, n in {sqlstate: n for n, sqlstate in sqlstates.items()}.items():
+                with pytest.raises(duckdb.Error) as failure:
+                    self.duck.execute(f"SELECT {value.sql} FROM cases WHERE n = {n}").fetchall()
+                assert convert(failure.value).sqlstate == sqlstate, f"{sql} on {cases[n]}: {failure.value}"
         return sum(result not in (None, FAILED) for result in actual)
 
     def stored(self, text, value):

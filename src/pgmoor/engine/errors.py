@@ -34,6 +34,15 @@ _DAMAGED = re.compile(
 )
 _OUT_OF_RANGE = re.compile(r"overflow|out of range|Could not cast value", re.IGNORECASE)
 _TEMPORAL = re.compile(r"\b(?:date|timestamp|interval)", re.IGNORECASE)
+# Those that rules leave to be raised while rows stream, in PostgreSQL's words.
+_OVERFLOWS = (
+    (r"interval out of range", SqlState.DATETIME_FIELD_OVERFLOW, "interval out of range"),
+    (r"^Type INT32 with value \d+-\d\d-", SqlState.DATETIME_FIELD_OVERFLOW, "date out of range for timestamp"),
+    (r"(^Overflow in \w+ of|destination type) INT16", SqlState.NUMERIC_VALUE_OUT_OF_RANGE, "smallint out of range"),
+    (r"(^Overflow in \w+ of|destination type) INT32", SqlState.NUMERIC_VALUE_OUT_OF_RANGE, "integer out of range"),
+    (r"(^Overflow in \w+ of|destination type) INT64", SqlState.NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"),
+    (r"^Casting value .* to type DECIMAL", SqlState.NUMERIC_VALUE_OUT_OF_RANGE, "numeric field overflow"),
+)
 _NOT_DATA = {
     "Binder": SqlState.FEATURE_NOT_SUPPORTED,
     "Catalog": SqlState.FEATURE_NOT_SUPPORTED,
@@ -84,10 +93,13 @@ def _recoverable(kind: str, message: str) -> EngineError:
         return EngineError(_NOT_DATA[kind], f"the query engine could not run this statement: {message}")
     if message.startswith("Division by zero"):
         return EngineError(SqlState.DIVISION_BY_ZERO, "division by zero")
-    if message.startswith("More than one row returned"):
+    if "More than one row returned" in message:
         return EngineError(
             SqlState.CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression"
         )
+    for pattern, sqlstate, words in _OVERFLOWS:
+        if re.search(pattern, message):
+            return EngineError(sqlstate, words)
     if kind == "Out of Range" or _OUT_OF_RANGE.search(message):
         temporal = _TEMPORAL.search(message)
         return EngineError(

@@ -20,19 +20,17 @@ _WIDTHS = {"boolean": 1, "smallint": 2, "integer": 4, "date": 4, "float": 4, "de
     ("bigint", "double", "time", "timestamp", "timestamp with time zone"), 8
 )
 
-# Arrow counts an interval's time in nanoseconds, and DuckDB lets that wrap around.
-_CHECKED_INTERVAL = "CASE WHEN abs(hour({0})) >= 2562047 THEN error('interval out of range') ELSE {0} END"
-_CHECKS = {
-    "INTERVAL": _CHECKED_INTERVAL,
-    "INTERVAL[]": f"list_transform({{0}}, lambda e: {_CHECKED_INTERVAL.format('e')})",
-}
+# Arrow counts an interval's time in nanoseconds, and DuckDB lets that wrap around. The encoders can undo some of it.
+_ARROW_HOURS = 2**63 // 3_600_000_000_000
+_ENCODED_HOURS = 2**60 // 3_600_000_000
 
 
 def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
     names = relation.columns
-    checks = [_CHECKS.get(str(kind), "{0}") for kind in relation.types]
-    if set(checks) != {"{0}"}:
-        relation = relation.project(", ".join(check.format(f"#{n}") for n, check in enumerate(checks, 1)))
+    if any(str(kind).startswith("INTERVAL") for kind in relation.types):
+        hours = _ARROW_HOURS if job.encoding in (Encoding.ARROW, Encoding.NARROW_ARROW) else _ENCODED_HOURS
+        checks = (_checked(f"#{n}", str(kind), hours) for n, kind in enumerate(relation.types, 1))
+        relation = relation.project(", ".join(checks))
     reader = relation.to_arrow_reader(_rows_per_read(relation, job))
     empty = True
     for batch in _gather(reader):
@@ -40,6 +38,14 @@ def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
         yield _encode(batch, names, job)
     if empty and job.encoding not in _MESSAGES:  # the receiver still needs the schema
         yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
+
+
+def _checked(sql: str, kind: str, hours: int) -> str:
+    if kind == "INTERVAL[]":
+        return f"list_transform({sql}, lambda e: {_checked('e', 'INTERVAL', hours)})"
+    if kind == "INTERVAL":
+        return f"CASE WHEN abs(hour({sql})) >= {hours} THEN error('interval out of range') ELSE {sql} END"
+    return sql
 
 
 def _rows_per_read(relation: duckdb.DuckDBPyRelation, job: Job) -> int:

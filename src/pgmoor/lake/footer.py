@@ -16,7 +16,19 @@ from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import limits
 from pgmoor.lake.snapshot import Field, Key, Statistics
-from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant, parquet_decimal
+from pgmoor.lake.types import (
+    Encoded,
+    List,
+    Map,
+    Null,
+    PgType,
+    Scalar,
+    Stored,
+    Struct,
+    Unreadable,
+    Variant,
+    parquet_decimal,
+)
 from pgmoor.storage.files import footer_bytes, open_input, shown
 
 _PHYSICAL = {
@@ -36,7 +48,6 @@ _LOGICAL = {
     "UUID": (pg.UUID, "UUID"),
     "Date": (pg.DATE, "DATE"),
     "Interval": (pg.INTERVAL, "INTERVAL"),
-    "Float16": (pg.FLOAT4, "FLOAT"),
 }
 _INTEGERS = {
     (8, True): Scalar(PgType(pg.INT2), "TINYINT"),
@@ -57,6 +68,8 @@ _CLOCKS = {
 _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 1}
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
 _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
+# A filter must not reach DuckDB's reader, which would look for a four-byte float in a bloom filter of two-byte ones.
+_FLOAT16 = Encoded("invoke(lambda half: half, {value})", Scalar(PgType(pg.FLOAT4), "FLOAT"))
 _UNKNOWN = Statistics()
 _T = TypeVar("_T")
 
@@ -175,6 +188,8 @@ def _leaf(leaf: Any, number: int) -> Stored:
             return Scalar(PgType(oid), engine + "_NS" * (annotation["timeUnit"] == "nanoseconds"))
         case "Geometry" | "Geography":
             return _GEOMETRY
+        case "Float16":
+            return _FLOAT16
         case "BSON":
             return Unreadable(f"the Parquet type {kind} is not supported")
     oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical_type]

@@ -1,7 +1,8 @@
 """Expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from pgmoor import pgtypes as pg
@@ -9,6 +10,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.translate.keys import comparable, key
+from pgmoor.translate.laziness import Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
 from pgmoor.translate.rows import Rows
 from pgmoor.translate.rules import RULES
@@ -27,6 +29,10 @@ class Expressions:
         self.context = context
         self.relation = relation
         self.columns: dict[int, Value] = {}
+        self.deferred: set[int] = set()  # columns that may fail, and so are computed only where they are used
+        self._reached: list[
+            str
+        ] = []  # the conditions, in order, under which PostgreSQL evaluates the current expression
         self.early: list[str] = []  # select items that the current relation must compute in a step before its own
         self._early_names: dict[str, str] = {}
 
@@ -36,8 +42,28 @@ class Expressions:
             raise Declined("SQL syntax", "a very long expression")
         return value
 
-    def condition(self, exprs: Sequence[Expr]) -> str:
-        return " AND ".join(self.value(expr).sql for expr in exprs) or "true"
+    def watched(self, expr: Expr) -> tuple[Value, bool]:
+        """With whether it may raise an error."""
+        before = self.context.raises
+        value = self.value(expr)
+        return value, self.context.raises > before
+
+    def conditions(self, exprs: Sequence[Expr], inputs: Sequence[Rel]) -> list[str]:
+        terms = [self._term(expr) for expr in exprs]
+        return quals(terms, inputs) if self.context.streaming else [term.sql for term in terms]
+
+    def _term(self, expr: Expr) -> Term:
+        value, raises = self.watched(expr)
+        return Term(expr, value.sql, raises)
+
+    @contextmanager
+    def _under(self, conditions: Sequence[str]) -> Iterator[list[str]]:
+        """Meanwhile, expressions are reached only under these conditions, and any that are added to the list."""
+        outer, self._reached = self._reached, [*conditions]
+        try:
+            yield self._reached
+        finally:
+            self._reached = outer
 
     def order(self, keys: Sequence[ir.SortKey], in_window: bool = False) -> str:
         return " ORDER BY " + ", ".join(self._sort_key(sort, in_window) for sort in keys) if keys else ""
@@ -64,6 +90,8 @@ class Expressions:
     def _value(self, expr: Expr) -> Value:
         match expr:
             case ir.Column():
+                if expr.id in self.deferred:
+                    self.context.raises += 1
                 return replace(self.columns[expr.id], ty=expr.ty)
             case ir.Const():
                 return literal(expr.text, expr.ty)
@@ -116,20 +144,18 @@ class Expressions:
         if form == "GROUPING":
             keys = (key(self.context, self.value(arg), False) for arg in expr.args)
             return Value(f"CAST(GROUPING({', '.join(keys)}) AS INTEGER)", ty)
+        if form in ("AND", "OR"):
+            return self._connective(expr)
+        if form == "CASE":
+            return self._case(expr)
+        if form == "COALESCE":
+            return self._coalesce(expr)
         args = [self.value(arg) for arg in expr.args]
         sql = [arg.sql for arg in args]
-        if form in ("AND", "OR"):
-            return Value(f"({f' {form} '.join(sql)})", ty)
         if form == "NOT":
             return Value(f"(NOT {sql[0]})", ty)
         if form.startswith("IS "):
             return Value(f"({sql[0]} {form})", ty)
-        if form == "CASE":
-            return self._choice(sql[:-1:2], [*args[1::2], args[-1]], ty)
-        if form == "COALESCE":
-            args = unify(self.context, args)
-            chosen = self._choice([f"{arg.sql} IS NOT NULL" for arg in args[:-1]], args, ty)
-            return chosen.derive(f"coalesce({', '.join(arg.sql for arg in args)})")
         if form in ("GREATEST", "LEAST"):
             return self._extreme(expr, args)
         if form == "CAST" and ({args[0].oid, ty.oid} <= {pg.TEXT, pg.VARCHAR} or args[0].oid == ty.oid):
@@ -142,6 +168,38 @@ class Expressions:
             item = once(lambda items, n: f"CASE WHEN {n} >= 1 THEN ({items})[{n}] END", array.sql, sql[1])
             return replace(stored(item, ty), width=array.width, scale=array.scale, shown=array.shown)
         raise Declined("SQL syntax", form)
+
+    def _connective(self, expr: ir.Syntax) -> Value:
+        terms = []
+        with self._under(self._reached) as reached:
+            # PostgreSQL's planner looks at the constants before anything runs.
+            for arg in sorted(expr.args, key=lambda arg: not isinstance(arg, ir.Const | ir.Slot)):
+                terms.append(self._term(arg))
+                reached.append(undecided(expr.form, terms[-1].sql))
+        return Value(short_circuit(expr.form, terms), expr.ty)
+
+    def _case(self, expr: ir.Syntax) -> Value:
+        conditions, results = [], []
+        with self._under(self._reached) as reached:
+            for condition, result in zip(expr.args[:-1:2], expr.args[1::2], strict=True):
+                conditions.append(self.value(condition).sql)
+                reached.append(conditions[-1])
+                results.append(self.value(result))
+                reached[-1] = f"{conditions[-1]} IS NOT TRUE"
+            results.append(self.value(expr.args[-1]))
+        return self._choice(conditions, results, expr.ty)
+
+    def _coalesce(self, expr: ir.Syntax) -> Value:
+        args, before = [self.value(expr.args[0])], self.context.raises
+        with self._under(self._reached) as reached:
+            for arg in expr.args[1:]:
+                reached.append(f"{args[-1].sql} IS NULL")
+                args.append(self.value(arg))
+        args = unify(self.context, args)
+        chosen = self._choice([f"{arg.sql} IS NOT NULL" for arg in args[:-1]], args, expr.ty)
+        if self.context.raises > before:  # DuckDB would compute what two coalesces share before either
+            return chosen
+        return chosen.derive(f"coalesce({', '.join(arg.sql for arg in args)})")
 
     def _choice(self, conditions: list[str], results: list[Value], ty: Ty) -> Value:
         def case(options: list[str]) -> str:
@@ -207,16 +265,18 @@ class Expressions:
             return None if any(item.oid == array.ty.oid for item in items) else items
         if not isinstance(array, ir.Const | ir.Slot) or not array.ty.type.element:
             return None
-        text = array.text if isinstance(array, ir.Const) else self.context.environment.values[array.index]
+        text = self.context.environment.text_of(array)
         ty = Ty(array.ty.type.element, -1, array.ty.collation)
         return [literal(item, ty) for item in (array_items(text) if text else [None])]
 
     def _aggregate(self, expr: ir.AggCall) -> Value:
         call = expr.call
         self._rule(call, "Aggregate")
+        wanted = [self.value(expr.filter).sql] if expr.filter else []
         outer, self.context.aggregating = self.context.aggregating, not expr.over
         try:
-            args = [self.value(arg) for arg in call.args]
+            with self._under(wanted):
+                args = [self._argument(arg, wanted) for arg in call.args]
         finally:
             self.context.aggregating = outer
         order = self.order(expr.order)
@@ -225,9 +285,16 @@ class Expressions:
             if key(self.context, args[0], True, call.collation) != args[0].sql:
                 raise Declined("Aggregate", f"{call.routine.display} with DISTINCT under this collation")
             order = order or f" ORDER BY {args[0].sql} NULLS LAST"
-        after = f" FILTER (WHERE {self.value(expr.filter).sql})" if expr.filter else ""
+        after = f" FILTER (WHERE {wanted[0]})" if wanted else ""
         after += self._over(expr.over) if expr.over else ""
         return self._apply(call, args, Clauses(expr.distinct, order, after))
+
+    def _argument(self, expr: Expr, wanted: Sequence[str]) -> Value:
+        """DuckDB computes an aggregate's arguments before its FILTER."""
+        value, raises = self.watched(expr)
+        if not raises:
+            return value
+        return value.derive(only_if(wanted, value.sql), only_if(wanted, value.shown) if value.varies else None)
 
     def _over(self, over: ir.Over) -> str:
         offsets = [self.value(offset) for offset in over.offsets]
@@ -243,21 +310,47 @@ class Expressions:
             raise Declined(
                 "SQL syntax", "ARRAY(subquery)" if expr.form == "array" else "a row compared with a subquery"
             )
-        left = [self.value(test.args[0]) for test in expr.tests]
-        outer, self.context.aggregating = self.context.aggregating, False
-        try:
-            rows = self.relation(expr.rel)
-        finally:
-            self.context.aggregating = outer
+        left = [self.watched(test.args[0]) for test in expr.tests]
+        rows = self._body(expr)
         if expr.form == "exists":
             return Value(f"EXISTS (SELECT true {rows})", expr.ty)
         inner = self.value(expr.rel.columns[0])
         if expr.form != "scalar":
-            needle, item = self._keys(expr.tests[0], [*left, inner])
+            ((operand, raises),) = left
+            needle, item = self._keys(expr.tests[0], [operand, inner])
+            if raises:  # it becomes the key of a join, which comes before the expression around it
+                needle = only_if(self._reached, needle)
             return Value(f"({needle} {expr.tests[0].routine.name} {expr.form} (SELECT {item} {rows}))", expr.ty)
-        self.context.raises = True  # on a second row
         if inner.varies and any(isinstance(node, ir.Sort) and node.drops_rows for node in expr.rel.walk()):
             # The value and its scale are two reads, which could settle a tie differently.
             raise Declined("Type", "numeric of varying scale from a subquery with LIMIT")
+        if not has_one_row_at_most(expr.rel, self.context.environment):
+            if self._reached:
+                return self._counted(inner, rows)
+            self.context.raises += 1  # on a second row
         shown = f"(SELECT {inner.shown} {rows})" if inner.varies else None
         return inner.derive(f"(SELECT {inner.sql} {rows})", shown)
+
+    def _body(self, expr: ir.Subquery) -> Rows:
+        """DuckDB runs a subquery even where the expression around it would not, so no CASE can guard what is in it."""
+        context = self.context
+        before, outer, context.aggregating = context.raises, context.aggregating, False
+        try:
+            # It is the side of a join that is read first, unless it gives a value for each outer row.
+            with self._under(()), context.ahead(expr.form != "scalar" or not expr.rel.free):
+                rows = self.relation(expr.rel)
+        finally:
+            context.aggregating = outer
+        if context.raises > before and self._reached and context.streaming:
+            raise Declined("SQL syntax", "a subquery that may fail, in a branch that may not be taken")
+        return rows
+
+    def _counted(self, inner: Value, rows: Rows) -> Value:
+        """A scalar subquery whose second row is an error only where its value is used."""
+
+        def only(found: str) -> str:
+            return self.context.raising(f"{found}['n'] > 1", f"{found}['v']", "More than one row returned")
+
+        found = f"(SELECT struct_pack(n := count(*), v := any_value({inner.sql})) {rows})"
+        shown = f"(SELECT any_value({inner.shown}) {rows})" if inner.varies else None
+        return inner.derive(once(only, found, always=True), shown)

@@ -6,9 +6,18 @@ from pgmoor import pgtypes as pg
 from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
-from pgmoor.query.objects import Table
+from pgmoor.query.objects import Table, Type
 from pgmoor.query.remote import ColumnRef
 from pgmoor.translate.values import Context, Form, Value, stored
+
+_PLAIN_STYLE = "SET DateStyle = ISO and extra_float_digits = 1."
+# Built-in types that hold no float and no timestamptz.
+_STYLE_PROOF = (
+    *("bit", "bool", "bpchar", "bytea", "char", "cidr", "date", "inet", "int2", "int4", "int8", "interval", "json"),
+    *("jsonb", "jsonpath", "macaddr", "macaddr8", "money", "name", "numeric", "oid", "pg_lsn", "text", "time"),
+    *("timestamp", "timetz", "tsquery", "tsvector", "uuid", "varbit", "varchar", "xml"),
+    *(bound + kind for bound in ("date", "int4", "int8", "num", "ts") for kind in ("range", "multirange")),
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,15 @@ def lake_value(column: ir.Column) -> Value:
     return stored(column.name, ty) if pg.engine_type(ty.oid, ty.typmod) else Value(column.name, ty, Form.RAW)
 
 
+def _reads_back(kind: Type) -> bool:
+    """Whether its text gives the same value again in every style. A zone's abbreviation or a rounded float does not."""
+    if kind.element:
+        return _reads_back(kind.element)
+    if kind.base in pg.BUILTINS:
+        return pg.BUILTINS[kind.base].name in _STYLE_PROOF
+    return kind.labels is not None or (kind.oid < pg.FIRST_USER_OID and kind.name in _STYLE_PROOF)
+
+
 def local_value(context: Context, column: ir.Column) -> tuple[Transfer, Value]:
     ty, name = column.ty, column.name
     if ty.type.pseudo:
@@ -79,5 +97,7 @@ def local_value(context: Context, column: ir.Column) -> tuple[Transfer, Value]:
     if native and not (doubtful and context.environment.careful):
         context.gambles |= doubtful
         return Transfer(name, f"{name}::{pg.type_sql(ty.oid)}", ty.oid, ty.typmod), stored(name, ty)
+    if not (context.environment.iso and context.environment.exact_floats) and not _reads_back(ty.type):
+        raise Declined("Type", f"{ty.type.name} in this session's output style", _PLAIN_STYLE)
     text = f"CASE WHEN pg_catalog.num_nulls({name}) = 0 THEN pg_catalog.format('%s', {name}) END"
     return Transfer(name, text, pg.TEXT), Value(name, ty, Form.PRINTED)

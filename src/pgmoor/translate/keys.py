@@ -15,6 +15,8 @@ from pgmoor.translate.zones import to_instant
 EQUAL_BY_TEXT = ("inet", "cidr", "macaddr", "money", "timetz", "oid", "char")
 ORDERED_BY_TEXT = ("bit", "varbit", "name")
 _INSTANTS = (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ)
+# PostgreSQL compares a date that is too late for a timestamp as later than every finite one.
+_WITHIN_TIMESTAMPS = "CASE WHEN {0} > DATE '294247-01-09' AND isfinite({0}) THEN DATE '294247-01-09' ELSE {0} END"
 _USE_C = 'Add COLLATE "C" to the text, if byte order will do.'
 
 
@@ -87,9 +89,14 @@ def _instants(context: Context, values: Sequence[Value]) -> list[Value]:
 
     if all(as_date(value).oid == pg.DATE for value in values):
         return [as_date(value) for value in values]
-    context.raises = True  # a date can be too far off for a timestamp
     zoned = any(value.oid == pg.TIMESTAMPTZ for value in values)
-    local = [f"CAST({value.sql} AS TIMESTAMP)" for value in values]
+    # Against one finite constant, DuckDB compares the date itself, by which it can skip row groups.
+    direct = len(values) == 2 and not zoned and any(value.text and value.text[0].isdigit() for value in values)
+    clamped = [value.oid == pg.DATE and not value.constant and not direct for value in values]
+    local = [
+        f"CAST({once(_WITHIN_TIMESTAMPS.format, value.sql) if clamp else value.sql} AS TIMESTAMP)"
+        for value, clamp in zip(values, clamped, strict=True)
+    ]
     return [
         value if value.oid == pg.TIMESTAMPTZ else replace(value, sql=to_instant(context, sql) if zoned else sql)
         for value, sql in zip(values, local, strict=True)

@@ -73,6 +73,9 @@ def _scalar(text: str, oid: int, engine: str) -> str:
         return "true" if text == "t" else "false"
     if oid == pg.BYTEA:
         return f"unhex({duck_literal(text[2:])})"
+    if oid in pg.FLOATS and text.startswith("-") and float(text) == 0:
+        # DuckDB would take it for the constant 0, and merge expressions that differ in nothing else.
+        return f"CASE WHEN random() < 2 THEN CAST('-0' AS {engine}) END"
     if oid == pg.INTERVAL:
         return "(to_months({}) + to_days({}) + to_microseconds({}))".format(*interval_parts(text))
     if oid in (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ) and not _INSTANT.fullmatch(text):

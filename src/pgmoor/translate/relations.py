@@ -1,11 +1,14 @@
 """Relational operators as DuckDB SQL: a nested SELECT for each that computes something.
 
 Column cN is selected under that name. If its scale or padding varies by row, that travels beside it as cN_shown.
+While rows stream, a column that may fail is deferred instead: as in PostgreSQL, which flattens subqueries, it is
+computed where it is used, and so not for rows that a join, a filter or a CASE keeps from there.
 """
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
@@ -15,10 +18,13 @@ from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.sql.ctes import with_ctes
 from pgmoor.translate.bounds import bounds
+from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import Expressions
+from pgmoor.translate.firsts import as_distinct_on, first_rows
 from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, local_value, reference, source_of
 from pgmoor.translate.keys import key
+from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.rows import Rows
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
@@ -56,6 +62,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
     relations = Relations(ctes, environment)
     top = _top_rows(rel)
     inner, keys = (rel, ()) if top else lift_order(rel)
+    relations.context.streaming = not keys
     rows = relations.rel(inner)
     limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
@@ -114,22 +121,43 @@ class Relations:
         self._sent: dict[ir.Exchange, str] = {}
         self.definitions: list[str] = []
         self.cte_values: dict[int, list[Value]] = {}
+        self._as_text: dict[int, Value] = {}  # outer columns, as a subquery gets them
+        self._numbers = count()
 
-    def rel(self, rel: Rel) -> Rows:
-        context = self.context
-        outer = self.expressions.early, context.correlated, context.miscounted
-        self.expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
+    def rel(self, rel: Rel, lazily: bool = False) -> Rows:
+        """Only `lazily` may some of its columns be left deferred."""
+        context, expressions = self.context, self.expressions
+        outer = expressions.early, context.correlated, context.miscounted
+        expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
+        named = {number: expressions.columns[number] for number in rel.free & self._as_text.keys()}
+        expressions.columns |= {number: self._as_text[number] for number in named}
         try:
-            rows = self._rel(rel)
-            return rows if isinstance(rows, Rows) else Rows.of(rows)
+            with context.ahead(is_blocking(rel)):
+                made = self._rel(rel, lazily)
+            rows = made if isinstance(made, Rows) else Rows.of(made)
+            return Rows.of(f"{self._select(rel.columns)} {rows}") if self._defers(rel) and not lazily else rows
         finally:
-            self.expressions.early, context.correlated, context.miscounted = outer
+            expressions.columns |= named
+            expressions.early, context.correlated, context.miscounted = outer
+
+    def _defers(self, rel: Rel) -> bool:
+        return not rel.ids.isdisjoint(self.expressions.deferred)
+
+    def _offered(self, parent: Rel, side: Rel, rows: Rows) -> Rows:
+        """An input's rows, with the text of each column that the parent's subqueries must get that way."""
+        texts = []
+        for column in ambiguous_columns(parent, side):
+            value, name = self.expressions.value(column), f"text{next(self._numbers)}"
+            if value.form is Form.NATIVE:
+                texts.append(f"CAST({value.sql} AS VARCHAR) AS {name}")
+                self._as_text[column.id] = value.derive(f"CAST({name} AS {pg.engine_type(value.oid)})")
+        return Rows.of(f"SELECT *, {', '.join(texts)} {rows}") if texts else rows
 
     def _from(self, rows: Rows) -> Rows:
         early = ", ".join(dict.fromkeys(self.expressions.early))
         return Rows.of(f"SELECT *, {early} {rows}") if early else rows
 
-    def _rel(self, rel: Rel) -> Rows | str:
+    def _rel(self, rel: Rel, lazily: bool) -> Rows | str:
         if Trait.VOLATILE in rel.own_traits():
             raise Declined("SQL syntax", "a volatile CTE")
         if self._is_local(rel):
@@ -138,10 +166,12 @@ class Relations:
             case ir.Scan():
                 return self._lake(rel, ()) if rel.table.attached else self._copy(rel)
             case ir.Filter():
+                rel = as_distinct_on(rel, self.context.environment) or rel
                 scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
-                return self._filter(rel, self._lake(scan, rel.conditions) if scan else self.rel(rel.input))
+                rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input, lazily=True)
+                return self._filter(rel, [rel.input], self._offered(rel, rel.input, rows))
             case ir.Project():
-                return self._project(rel)
+                return self._project(rel, lazily)
             case ir.Exchange():
                 return self._exchange(rel)
             case ir.Aggregate():
@@ -160,8 +190,8 @@ class Relations:
                 return self._define([(rel.columns[0], self.expressions.value(call))])
         raise Declined("SQL syntax", "ROWS FROM or WITH ORDINALITY over columns")
 
-    def _project(self, rel: ir.Project) -> Rows | str:
-        rows = self.rel(rel.input)
+    def _project(self, rel: ir.Project, lazily: bool) -> Rows | str:
+        rows = self._offered(rel, rel.input, self.rel(rel.input, lazily=rel.row_by_row))
         if all(binding.passes for binding in rel.bindings) and rel.ids <= rel.input.ids:
             return rows
         if not rel.row_by_row and is_ordered(rel.input):
@@ -169,12 +199,28 @@ class Relations:
         if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
             raise Declined("SQL syntax", "a function of a set-returning function")
         self.context.miscounted = not rel.row_by_row and is_miscounted(rel)
-        select = self._define((binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings)
-        return f"{select} {self._from(rows)}"
+        values, failing = [], []
+        for binding in rel.bindings:
+            value, raises = self.expressions.watched(binding.expr)
+            values.append((binding.column, value))
+            if raises and Trait.SUBQUERY not in binding.traits:
+                failing.append(binding.column.id)
+        if failing and lazily and rel.row_by_row and self.context.streaming:
+            return self._deferring(rel, values, failing, rows)
+        return f"{self._define(values)} {self._from(rows)}"
 
-    def _filter(self, rel: ir.Filter | ir.Join, rows: Rows) -> Rows:
+    def _deferring(self, rel: ir.Project, values: list[tuple[Column, Value]], failing: list[int], rows: Rows) -> Rows:
+        """The input's columns stay, since the deferred ones will be computed from them."""
+        computed = [(column, value) for column, value in values if column.id not in (*failing, *rel.input.ids)]
+        if computed:
+            rows = Rows.of(f"{self._define(computed)}, * {rows}")
+        self.expressions.columns |= {column.id: value for column, value in values if column.id in failing}
+        self.expressions.deferred.update(failing)
+        return rows
+
+    def _filter(self, rel: ir.Filter | ir.Join, inputs: Sequence[Rel], rows: Rows) -> Rows:
         """DuckDB runs subqueries and guards at the level where they are written, so those keep their own."""
-        conditions = [self.expressions.value(condition).sql for condition in rel.conditions]
+        conditions = self.expressions.conditions(rel.conditions, inputs)
         if not _has_subquery(rel.conditions) and not any("error(" in condition for condition in conditions):
             return rows.where(conditions)
         if isinstance(rel, ir.Filter):
@@ -182,7 +228,11 @@ class Relations:
         return self._sealed(rel, rows.where(conditions))
 
     def _sealed(self, rel: Rel, rows: Rows) -> Rows:
-        return rows if rows.is_table else Rows.of(f"{self._select(rel.columns)} {rows}")
+        return rows if rows.is_table else Rows.of(f"{self._passing(rel)} {rows}")
+
+    def _passing(self, rel: Rel) -> str:
+        """A select list that hands the relation's columns on, and computes none."""
+        return "SELECT *" if self._defers(rel) else self._select(rel.columns)
 
     def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> Rows:
         """An input, whose columns have their names already."""
@@ -254,13 +304,14 @@ class Relations:
             name = column.name
             items += [(value.sql, name)] + [(value.shown, f"{name}_shown")] * value.varies
             self.expressions.columns[column.id] = value.derive(name, f"{name}_shown" if value.varies else None)
+            self.expressions.deferred.discard(column.id)
         return "SELECT " + (", ".join(sql if sql == name else f"{sql} AS {name}" for sql, name in items) or "true")
 
     def _select(self, columns: Iterable[Column]) -> str:
         return self._define((column, self.expressions.value(column)) for column in columns)
 
     def _aggregate(self, rel: ir.Aggregate) -> str:
-        rows = self.rel(rel.input)
+        rows = self._offered(rel, rel.input, self.rel(rel.input))
         calls = [binding.expr for binding in rel.bindings if isinstance(binding.expr, ir.AggCall)]
         if is_ordered(rel.input) and any(c.call.routine.name in _ORDER_SENSITIVE and not c.order for c in calls):
             raise Declined("SQL syntax", "an aggregate that takes its order from a subquery")
@@ -289,6 +340,8 @@ class Relations:
         if rel.distinct_on or (rel.with_ties and limit is not None):
             if offset:
                 raise Declined("SQL syntax", "WITH TIES with an OFFSET")
+            if limit is None and (firsts := first_rows(self.expressions, rel, keys, rows)):
+                return firsts
             window = self.expressions.window(rel.distinct_on, keys)
             test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
             return f"{select} {self._from(rows)} QUALIFY {test}"
@@ -305,18 +358,31 @@ class Relations:
 
     def _join(self, rel: ir.Join) -> Rows | str:
         if rel.kind == "INNER":
-            return self._filter(rel, Rows.product([self._side(side, bool(side.free)) for side in rel.inputs]))
-        sides = [self._side(side, True).tables[0] for side in rel.inputs]
-        select, condition = self._select(rel.columns), self.expressions.condition(rel.conditions)
+            return self._filter(rel, rel.inputs, Rows.product([self._side(rel, side) for side in rel.inputs]))
+        sides = [self._side(rel, side).tables[0] for side in rel.inputs]
+        select = self._passing(rel)
+        condition = " AND ".join(self.expressions.conditions(rel.conditions, rel.inputs)) or "true"
         if rel.kind == "FULL" and not any(
             ir.equates(term, *(side.ids for side in rel.inputs)) for term in rel.conditions
         ):
             raise Declined("SQL syntax", "FULL JOIN without an equality")  # which PostgreSQL may refuse
         return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {condition}"
 
-    def _side(self, side: Rel, sealed: bool) -> Rows:
-        rows = self.rel(side)
-        return self._sealed(side, rows) if sealed else rows
+    def _side(self, join: ir.Join, side: Rel) -> Rows:
+        rows = self.rel(side, lazily=not side.free)
+        if self._defers(side) and (join.kind == "FULL" or (join.kind == "LEFT" and side is join.inputs[1])):
+            rows = self._nullable(side, rows)
+        elif side.free or join.kind != "INNER":
+            rows = self._sealed(side, rows)
+        return self._offered(join, side, rows)
+
+    def _nullable(self, side: Rel, rows: Rows) -> Rows:
+        """A deferred column is NULL where an outer join made up the row, whatever it would compute from NULLs."""
+        present = f"present{next(self._numbers)}"
+        for number in side.ids & self.expressions.deferred:
+            value = self.expressions.columns[number]
+            self.expressions.columns[number] = value.derive(only_if([present], value.sql))
+        return Rows.of(f"SELECT *, true AS {present} {rows}")
 
     def _stack(self, columns: Sequence[Column], rows: Sequence[Sequence[Value]]) -> list[list[str]]:
         """Rows, or the select lists of branches, brought to one representation. Defines the columns."""
@@ -343,7 +409,9 @@ class Relations:
     def _set_operation(self, rel: ir.SetOp) -> str:
         if not rel.columns and rel.operation != "UNION ALL":
             raise Declined("SQL syntax", "a set operation without columns")
+        outer, self.context.appended = self.context.appended, True
         sides = [self.rel(side) for side in rel.inputs]
+        self.context.appended = outer
         lists = self._stack(rel.columns, [[self.expressions.value(c) for c in side.columns] for side in rel.inputs])
         values = [self.expressions.value(column) for column in rel.columns]
         grouped = rel.operation == "UNION" and any(value.varies for value in values)

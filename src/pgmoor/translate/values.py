@@ -1,11 +1,12 @@
 """A PostgreSQL value as DuckDB holds it, and what a translation has risked so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from pgmoor import pgtypes as pg
-from pgmoor.query.algebra import Ty
+from pgmoor.query.algebra import Const, Expr, Slot, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.values.zones import UTC, Zone
 
@@ -79,18 +80,38 @@ class Environment:
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
     exact_floats: bool = True  # extra_float_digits prints every digit
 
+    def text_of(self, expr: Expr) -> str | None:
+        """None unless it is a constant."""
+        if isinstance(expr, Slot):
+            return self.values[expr.index]
+        return expr.text if isinstance(expr, Const) else None
+
 
 @dataclass
 class Context:
     environment: Environment
-    raises: bool = False  # DuckDB may raise an error where PostgreSQL would
-    risks: bool = False  # ... or where PostgreSQL would not, so no row may be sent before the end
+    raises: int = 0  # counts the expressions on which DuckDB may raise an error where PostgreSQL would
+    risks: bool = False  # it may raise one where PostgreSQL would not, so no row may be sent before the end
     gambles: bool = False  # ... and a careful translation would differ
     aggregating: bool = False  # inside an aggregate's arguments
     correlated: bool = False  # inside a subquery that uses outer columns
+    streaming: bool = True  # the current relation may still be running when the first row is sent
+    appended: bool = False  # ... and may not even have started, being a branch of a UNION ALL
     miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
     macros: dict[str, str] = field(default_factory=dict)
     days: dict[str, Callable[[], str]] = field(default_factory=dict)  # an instant's SQL to that of its local date
+
+    @contextmanager
+    def ahead(self, blocking: bool) -> Iterator[None]:
+        """Around a part of the query. If `blocking`, it fails before the first row or never, and so needs no guards."""
+        if not blocking or self.appended:
+            yield
+            return
+        outer, self.streaming = (self.streaming, self.raises), False
+        try:
+            yield
+        finally:
+            self.streaming, self.raises = outer
 
     def gamble(self, category: Category, description: str) -> None:
         if self.environment.careful:
@@ -104,8 +125,13 @@ class Context:
 
     def failing(self, condition: str, sql: str) -> str:
         """SQL that fails where PostgreSQL does. PostgreSQL then runs the statement, and words the error."""
-        self.raises = self.risks = True
-        return self._unless(condition, sql, "invalid value")
+        self.risks = True
+        return self.raising(condition, sql, "invalid value")
+
+    def raising(self, condition: str, sql: str, message: str) -> str:
+        """SQL that fails exactly where PostgreSQL does, with a message from which engine/errors.py tells the code."""
+        self.raises += 1
+        return self._unless(condition, sql, message)
 
     def _unless(self, condition: str, sql: str, message: str) -> str:
         # error() is volatile, so DuckDB would run the subquery for each outer row, not for each distinct one.

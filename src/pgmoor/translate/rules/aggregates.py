@@ -7,6 +7,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.translate.keys import interval_micros, key
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine, quoted
+from pgmoor.translate.rules.times import interval_in_range
 from pgmoor.translate.statistics import opaque
 from pgmoor.translate.values import Value, either, unify
 
@@ -36,11 +37,11 @@ def _sum_exactly(site: Site) -> Value:
 def _sum_intervals(site: Site) -> str:
     if site.clauses.distinct:
         site.decline("with DISTINCT")
-    site.context.raises = True
     span = site.sql[0]
     months = _sum(site, f"datepart('year', {span}) * 12 + datepart('month', {span})")
     days, micros = _sum(site, f"datepart('day', {span})"), _sum(site, interval_micros(span))
-    return f"(to_months({months}::INTEGER) + to_days({days}::INTEGER) + to_microseconds({micros}::BIGINT))"
+    total = "to_months({0}::INTEGER) + to_days({1}::INTEGER) + to_microseconds({2}::BIGINT)"
+    return interval_in_range(site.context, total, months, days, micros)
 
 
 def _float_aggregate(site: Site) -> str:

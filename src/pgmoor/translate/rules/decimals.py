@@ -51,7 +51,7 @@ def _arithmetic(site: Site) -> Value:
 
 def _modulo(site: Site) -> Value:
     left, right = unify(site.context, site.args)
-    site.context.raises = True
+    site.context.raises += 1
     return left.derive(f"({left.sql} % {right.sql})", _widest(left, right))
 
 
@@ -82,7 +82,7 @@ def _resize(site: Site) -> Value:
     if scale < value.scale:
         roomy = decimal(value, fit(site.context, value.width - value.scale + 1, value.scale), value.scale)
         value = replace(value, sql=f"round({roomy}, {scale})", width=0)
-    site.context.raises = True
+    site.context.raises += 1
     return _number(site, decimal(value, width, scale), width, scale, str(scale))
 
 

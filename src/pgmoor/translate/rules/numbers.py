@@ -16,7 +16,7 @@ def raising(template: str) -> Emit:
     """For SQL that DuckDB itself fails on where PostgreSQL does: overflow and division by zero."""
 
     def emit(site: Site) -> str:
-        site.context.raises = True
+        site.context.raises += 1
         return site.fill(template)
 
     return emit
@@ -24,7 +24,7 @@ def raising(template: str) -> Emit:
 
 def _integer_arithmetic(operator: str, result: str) -> Emit:
     def emit(site: Site) -> str:
-        site.context.raises = True
+        site.context.raises += 1
         # DuckDB rewrites x + 1 > 5 as x > 4, and sum(x + 1) as sum(x) + count(x), which would lose the overflow.
         working = _WIDER[result] if any(arg.constant for arg in site.args) else result
         left, right = (f"CAST({sql} AS {working})" for sql in site.sql)
@@ -35,7 +35,8 @@ def _integer_arithmetic(operator: str, result: str) -> Emit:
 
 def _integer_division(operator: str, result: str) -> Emit:
     def emit(site: Site) -> str:
-        site.context.raises |= site.args[1].text in (None, "0", "-1")
+        if site.args[1].text in (None, "0", "-1"):
+            site.context.raises += 1
         left, right = (f"CAST({sql} AS {result})" for sql in site.sql)
         return f"({left} {operator} {right})"
 

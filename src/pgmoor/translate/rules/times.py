@@ -18,10 +18,11 @@ _UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _FORMATS = {
     **{"YYYY": "%Y", "MM": "%m", "DDD": "%j", "DD": "%d", "HH24": "%H", "HH12": "%I", "MI": "%M", "SS": "%S"},
     **{"US": "%f", "MS": "%g", "IYYY": "%G", "IW": "%V", "Mon": "%b", "Dy": "%a", "AM": "%p", "PM": "%p"},
-    **{"FMMonth": "%B", "FMDay": "%A", "yyyy": "%Y", "mm": "%m", "dd": "%d", "hh24": "%H", "mi": "%M", "ss": "%S"},
+    **{"FMMonth": "%B", "FMDay": "%A", "yyyy": "%Y", "mm": "%m", "ddd": "%j", "dd": "%d"},
+    **{"hh24": "%H", "mi": "%M", "ss": "%S"},
 }
-# A field must end where PostgreSQL would end it, which it does before a separator or another field of digits.
-_FORMAT = re.compile(rf"({'|'.join(_FORMATS)})(?=$|[-/ :.,_]|MM|DD|HH|MI|(?<=MI)SS|mm|dd)|[-/ :.,_]")
+# PostgreSQL takes the longest field that it can, which surely ends before a separator or another field of digits.
+_FORMAT = re.compile(rf"(?>{'|'.join(_FORMATS)})(?=$|[-/ :.,_]|MM|DD|HH|MI|(?<=MI)SS|mm|dd)|[-/ :.,_]")
 
 
 def ordinary(context: Context, instant: str, sql: str) -> str:
@@ -31,6 +32,21 @@ def ordinary(context: Context, instant: str, sql: str) -> str:
 def _checked(context: Context, result: str) -> str:
     """A computed date or timestamp. DuckDB's range is wider than PostgreSQL's."""
     return once(lambda r: f"CASE WHEN isinf({r}) THEN {r} ELSE {ordinary(context, r, r)} END", result)
+
+
+def interval_in_range(context: Context, template: str, *operands: str) -> str:
+    """DuckDB words an interval's overflow as an integer's, which has another SQLSTATE."""
+
+    def checked(*names: str) -> str:
+        result = f"TRY({template.format(*names)})"
+        overflows = " AND ".join([*(f"{name} IS NOT NULL" for name in names), f"{result} IS NULL"])
+        return context.raising(overflows, result, "interval out of range")
+
+    return once(checked, *operands, always=True)
+
+
+def _interval_arithmetic(template: str) -> Emit:
+    return lambda site: interval_in_range(site.context, template, *site.sql)
 
 
 def _local(context: Context, value: Value) -> str:
@@ -144,9 +160,9 @@ def _arithmetic_rules() -> Iterator[Rule]:
         yield Rule(f"{sign}(date,interval)", _shift(f"CAST({{0}} AS TIMESTAMP) {sign} {{1}}"))
         yield Rule(f"{sign}(timestamp,interval)", _shift(f"{{0}} {sign} {{1}}"))
         yield Rule(f"{sign}(timestamptz,interval)", _shift_instant, "a constant interval", samples=steps)
-        yield Rule(f"{sign}(interval,interval)", raising(f"{{0}} {sign} {{1}}"))
+        yield Rule(f"{sign}(interval,interval)", _interval_arithmetic(f"{{0}} {sign} {{1}}"))
     yield Rule("+(int4,date)", _shift("{1} + {0}"))
-    yield Rule("-(interval)", raising("- {0}"))
+    yield Rule("-(interval)", _interval_arithmetic("- {0}"))
     yield Rule(
         "-(date,date)", "CAST({0} - {1} AS INTEGER)", fails="(isinf({0}) OR isinf({1})) AND {0} <> {1} IS NOT NULL"
     )
@@ -172,6 +188,7 @@ def rules() -> Iterator[Rule]:
                 f"{function}(text,{name})", _extract, "the fields " + ", ".join(known), samples={0: quoted(*known)}
             )
     formats = quoted("YYYY-MM-DD HH24:MI:SS.US", "YYYYMMDD", "Dy, DD Mon HH12 AM", "IYYY/IW DDD MS", "FMDay FMMonth")
+    formats += quoted("dddd", "DDDD", "ddd", "ddddd", "yyyymmdd")
     for name in ("timestamp", "timestamptz"):
         yield Rule(
             f"date_trunc(text,{name})", _truncate, "the units " + ", ".join(_UNITS), samples={0: quoted(*_UNITS)}

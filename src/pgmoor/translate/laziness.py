@@ -1,0 +1,103 @@
+"""SQL that fails only on rows on which PostgreSQL evaluates it too.
+
+PostgreSQL goes row by row and stops at the first operand that decides. DuckDB computes each operand for a whole vector,
+and is sure to skip only the arms of a CASE. An error before the first row costs a retreat, but a later one would reach
+the client, so what may fail goes inside a CASE.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pgmoor.query import algebra as ir
+from pgmoor.query.nodes import Trait
+from pgmoor.translate.values import Environment
+
+_COMPARISONS = ("=", "<", "<=", ">", ">=")
+
+
+@dataclass(frozen=True)
+class Term:
+    """An operand of AND or OR."""
+
+    expr: ir.Expr
+    sql: str
+    raises: bool
+
+
+def only_if(conditions: Sequence[str], sql: str) -> str:
+    """NULL, without evaluating `sql` or the later conditions, unless each condition in turn is true."""
+    for condition in reversed(conditions):
+        sql = f"CASE WHEN {condition} THEN {sql} END"
+    return sql
+
+
+def undecided(form: str, sql: str) -> str:
+    """Whether AND or OR goes on past an operand."""
+    return f"({sql} IS NOT {'FALSE' if form == 'AND' else 'TRUE'})"
+
+
+def short_circuit(form: str, terms: Sequence[Term]) -> str:
+    """AND or OR, from left to right."""
+    runs: list[list[str]] = [[]]
+    for term in terms:
+        if term.raises and runs[-1]:
+            runs.append([])
+        runs[-1].append(term.sql)
+    *firsts, sql = (f"({f' {form} '.join(run)})" for run in runs)
+    for first in reversed(firsts):
+        sql = f"({first} {form} {only_if([undecided(form, first)], sql)})"
+    return sql
+
+
+def quals(terms: Sequence[Term], inputs: Sequence[ir.Rel]) -> list[str]:
+    """The conditions of a filter or join. As in PostgreSQL, the cheaper ones protect the dearer, in whatever order."""
+    safe = [term for term in terms if not term.raises]
+    hashed = any(_link(term.expr, inputs) == "=" for term in safe)
+    bare, guarded = [*safe], []
+    for term in sorted((term for term in terms if term.raises), key=lambda term: _cost(term.expr)):
+        operator = _link(term.expr, inputs)
+        # Inside a CASE it could not drive the join, and PostgreSQL computes a join's keys for every row too.
+        if operator == "=" or (operator and not hashed) or Trait.SUBQUERY in term.expr.traits:
+            bare.append(term)
+        else:
+            guarded.append(term.sql)
+    conditions = [term.sql for term in bare]
+    if guarded:
+        passed = " AND ".join(term.sql for term in bare if Trait.SUBQUERY not in term.expr.traits)
+        conditions.append(only_if([passed, *guarded[:-1]] if passed else guarded[:-1], guarded[-1]))
+    return conditions
+
+
+def _link(expr: ir.Expr, inputs: Sequence[ir.Rel]) -> str | None:
+    """The operator, if it compares one input's columns with another's, or with an outer query's."""
+    if not isinstance(expr, ir.Call) or expr.routine.name not in _COMPARISONS or len(expr.args) != 2:
+        return None
+    left, right = (
+        {next((n for n, side in enumerate(inputs) if column in side.ids), None) for column in arg.free}
+        for arg in expr.args
+    )
+    return expr.routine.name if left and right and left.isdisjoint(right) else None
+
+
+def _cost(expr: ir.Expr) -> int:
+    return sum(isinstance(node, ir.Call) for node in expr.walk())
+
+
+def is_blocking(rel: ir.Rel) -> bool:
+    """Whether it reads all of its input before it gives a row."""
+    return isinstance(rel, ir.Aggregate) or (isinstance(rel, ir.Sort) and bool(rel.keys))
+
+
+def has_one_row_at_most(rel: ir.Rel, environment: Environment) -> bool:
+    match rel:
+        case ir.Aggregate():
+            return not rel.keys and not rel.sets
+        case ir.Sort(with_ties=False) if rel.limit and environment.text_of(rel.limit) == "1":
+            return True
+        case ir.Values():
+            return len(rel.rows) <= 1
+        case ir.Project() if not rel.row_by_row:
+            return False
+        case ir.Project() | ir.Filter() | ir.Sort():
+            return has_one_row_at_most(rel.input, environment)
+    return False
