@@ -56,8 +56,10 @@ def check_in_duckdb(tables, sql):
         "SELECT CASE WHEN z <> 0 THEN q END FROM (SELECT z, id / z AS q FROM ratio) s",
         "SELECT q FROM (SELECT id, id / z AS q FROM ratio) s JOIN most USING (id)",
         "SELECT q FROM (SELECT id, id / z AS q FROM ratio) s WHERE id IN (SELECT id FROM most)",
-        "SELECT q FROM most m LEFT JOIN (SELECT id, coalesce(id / z, 0) AS q FROM ratio) s ON s.id = m.id - 1",
-        "SELECT day < timestamp '2021-01-01 03:00', day > now(), day = timestamp '2020-01-01' + interval '0 s' FROM ratio",
+        "SELECT q FROM most m LEFT JOIN (SELECT id, id / z AS q FROM ratio) s ON s.id = m.id - 1",
+        "SELECT p, q FROM (SELECT id, coalesce(id / 1, 7) + id AS p FROM small) a"
+        " FULL JOIN (SELECT id, coalesce(id + 1, 7) AS q FROM small) b ON a.id = b.id + 5",
+        "SELECT day < timestamp '2021-01-01 03:00', day < timestamp 'infinity' FROM ratio",
     ],
 )
 def test_what_postgresql_does_not_evaluate_does_not_fail(tables, sql):
@@ -124,9 +126,11 @@ def test_rows_before_an_error_are_not_held_back(tables):
         "SELECT date '2024-01-31' + coalesce(CASE WHEN id > 1 THEN term END, '1 month'),"
         " date '2024-01-31' + coalesce(CASE WHEN id > 1 THEN term END, '30 days') FROM small JOIN term USING (id)",
         "SELECT id, (SELECT min(date '2024-01-30' + s.id + t.term) FROM small s) FROM term t",
-        "SELECT id FROM term t WHERE EXISTS (SELECT FROM small s WHERE date '2024-01-30' + s.id + t.term < '2024-03-01')",
+        "SELECT id FROM term t WHERE EXISTS (SELECT FROM small s WHERE date '2024-01-30' + s.id + term < '2024-03-01')",
         "SELECT t.id, v FROM term t, LATERAL (SELECT t.term AS v FROM small ORDER BY id LIMIT 1) s",
         "SELECT id, (SELECT CASE WHEN count(*) > 0 THEN a.signed END FROM small b WHERE b.f > a.signed) FROM small a",
+        "SELECT id, min(term), max(term) OVER (PARTITION BY id) FROM small JOIN term USING (id) GROUP BY id, term",
+        "SELECT id, CASE WHEN id > 0 THEN (SELECT term FROM term t WHERE t.id = s.id) END FROM small s",
         "SELECT sum(interval '1000000 hours') FROM small",
     ],
 )
@@ -135,14 +139,12 @@ def test_duckdb_takes_no_wrong_short_cut(tables, sql):
 
 
 def test_a_narrow_first_row_needs_no_sort(tables):
-    sql = (
-        "SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY who ORDER BY seen DESC) n FROM ratio) v WHERE n = 1"
-    )
-    assert "arg_min_null" in explain(tables.moored, sql, "VERBOSE")
+    numbered = "SELECT id, row_number() OVER (PARTITION BY who ORDER BY seen DESC) AS n FROM ratio"
+    assert "arg_min_null" in explain(tables.moored, f"SELECT id FROM ({numbered}) v WHERE n = 1", "VERBOSE")
 
 
 @pytest.mark.parametrize(
-    "style", ["SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Shanghai'", "SET extra_float_digits = 0"]
+    "style", ["SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Shanghai'", "SET DateStyle = German"]
 )
 def test_carried_values_survive_any_output_style(tables, style):
     tables.both(style)

@@ -62,7 +62,7 @@ class Database:
         self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
-        self._macros: set[str] = set()  # the definitions of those that outlast a connection
+        self._macros: dict[str, str] = {}  # the definitions of those that outlast a connection, by name
         self._plans = prepared.Plans(self._root)
         self._plan: prepared.Plan | None = None  # the last job's, if it ran well
         self._connection = self._fresh = self._connect()
@@ -148,10 +148,11 @@ class Database:
         return self._query(job, key, emit)
 
     def _define(self, macro: str) -> None:
-        if macro not in self._macros:
+        name = macro.partition("(")[0]
+        if self._macros.get(name) != macro:
             self._connection.execute(macro)
             if macro.startswith(_LASTING):
-                self._macros.add(macro)
+                self._macros[name] = macro
 
     def _query(self, job: Job, key: prepared.Key | None, emit: Callable[[Rows], None]) -> Summary:
         """Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan."""

@@ -70,7 +70,7 @@ class Job:
     tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
     copies: dict[str, str] = field(default_factory=dict)  # database files that the SQL reads, by name
     store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
-    setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP lasts, so must never change
+    setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP is defined again only if it changes
     reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
     masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit

@@ -31,7 +31,7 @@ _HELD_SQL = """
 SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()
 WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS', 'METADATA', 'EXTERNAL_FILE_CACHE', 'OBJECT_CACHE')"""
 
-Key = tuple[bytes, tuple[str, ...]]
+Key = tuple[bytes, tuple[str, ...], frozenset[tuple[str, str]]]  # the SQL, its macros, and its copies with their paths
 
 
 def prepare(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
@@ -50,10 +50,10 @@ def is_limited(sql: str) -> bool:
 
 def key_of(job: Job) -> Key | None:
     """None for a job that reads anything that can change."""
-    if not job.copies or job.inputs or job.reads or job.masks or len(job.sql) > _MAX_SQL:
+    if not job.copies or job.inputs or job.reads or job.masks or job.received or len(job.sql) > _MAX_SQL:
         return None
     digest = _digest(job.sql)
-    return (digest, job.setup) if digest else None
+    return (digest, job.setup, frozenset(job.copies.items())) if digest else None
 
 
 @lru_cache(maxsize=MAX_PLANS)
