@@ -63,7 +63,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
     top = _top_rows(rel)
     inner, keys = (rel, ()) if top else lift_order(rel)
     relations.context.streaming = not keys
-    rows = relations.rel(inner)
+    rows = relations.computed(inner)
     limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
@@ -111,7 +111,7 @@ class Relations:
     def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
         self.ctes = ctes
         self.context = Context(environment)
-        self.expressions = Expressions(self.context, self.rel)
+        self.expressions = Expressions(self.context, self.computed)
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
         self.copies: list[CopyRead] = []
@@ -124,8 +124,11 @@ class Relations:
         self._as_text: dict[int, Value] = {}  # outer columns, as a subquery gets them
         self._numbers = count()
 
-    def rel(self, rel: Rel, lazily: bool = False) -> Rows:
-        """Only `lazily` may some of its columns be left deferred."""
+    def computed(self, rel: Rel) -> Rows:
+        return self.rel(rel, lazily=False)
+
+    def rel(self, rel: Rel, lazily: bool = True) -> Rows:
+        """If `lazily`, some of its columns may be left deferred."""
         context, expressions = self.context, self.expressions
         outer = expressions.early, context.correlated, context.miscounted
         expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
@@ -168,7 +171,7 @@ class Relations:
             case ir.Filter():
                 rel = as_distinct_on(rel, self.context.environment) or rel
                 scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
-                rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input, lazily=True)
+                rows = self._lake(scan, rel.conditions) if scan else self.rel(rel.input)
                 return self._filter(rel, [rel.input], self._offered(rel, rel.input, rows))
             case ir.Project():
                 return self._project(rel, lazily)
@@ -245,7 +248,7 @@ class Relations:
         if rel not in self._sent:
             outer = self.definitions, self.cte_values, self.reads, self.context.correlated
             self.definitions, self.cte_values, self.reads, self.context.correlated = [], {}, [], False
-            rows = self.rel(rel.input)
+            rows = self.computed(rel.input)
             values = {column: self.expressions.value(column) for column in rel.columns}
             select, width = self._select(values), sum(1 + value.varies for value in values.values()) or 1
             if rel.keys is not None:
@@ -311,7 +314,7 @@ class Relations:
         return self._define((column, self.expressions.value(column)) for column in columns)
 
     def _aggregate(self, rel: ir.Aggregate) -> str:
-        rows = self._offered(rel, rel.input, self.rel(rel.input))
+        rows = self._offered(rel, rel.input, self.computed(rel.input))
         calls = [binding.expr for binding in rel.bindings if isinstance(binding.expr, ir.AggCall)]
         if is_ordered(rel.input) and any(c.call.routine.name in _ORDER_SENSITIVE and not c.order for c in calls):
             raise Declined("SQL syntax", "an aggregate that takes its order from a subquery")
@@ -334,7 +337,7 @@ class Relations:
 
     def _sort(self, rel: ir.Sort) -> str:
         inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)
-        rows = self.rel(inner)
+        rows = self.computed(inner)
         select = self._select(rel.columns)
         limit, offset = self.count(rel.limit), self.count(rel.offset)
         if rel.distinct_on or (rel.with_ties and limit is not None):
@@ -410,7 +413,7 @@ class Relations:
         if not rel.columns and rel.operation != "UNION ALL":
             raise Declined("SQL syntax", "a set operation without columns")
         outer, self.context.appended = self.context.appended, True
-        sides = [self.rel(side) for side in rel.inputs]
+        sides = [self.computed(side) for side in rel.inputs]
         self.context.appended = outer
         lists = self._stack(rel.columns, [[self.expressions.value(c) for c in side.columns] for side in rel.inputs])
         values = [self.expressions.value(column) for column in rel.columns]
@@ -448,7 +451,7 @@ class Relations:
         return f"{self._define(zip(scan.columns, self.cte_values[scan.cte], strict=True))} FROM {name}"
 
     def _query(self, rel: Rel) -> str:
-        rows = self.rel(rel)
+        rows = self.computed(rel)
         return f"{self._select(rel.columns)} {rows}"
 
     def _recursion(self, number: int, body: Rel) -> str:
@@ -460,7 +463,7 @@ class Relations:
         self.cte_values[number] = [self.expressions.value(column) for column in body.columns]
         branches = []
         for side in body.inputs:
-            rows = self.rel(side)
+            rows = self.computed(side)
             values = [self.context.native(self.expressions.value(column)) for column in side.columns]
             if body.operation != "UNION ALL":
                 values = [replace(value, sql=key(self.context, value, False)) for value in values]
