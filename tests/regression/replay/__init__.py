@@ -1,0 +1,1 @@
+"""The queries of PostgreSQL's regression suite, replayed over attached tables. See docs/compatibility.md."""
