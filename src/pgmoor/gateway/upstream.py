@@ -11,13 +11,13 @@ from typing import cast
 
 from psycopg.conninfo import conninfo_to_dict
 
-from pgmoor.catalog.connections import Connection
+from pgmoor.catalog.connections import Connection, rows
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import SSL_REQUEST
 
 _CONNECT_SECONDS = 10
-_DEMANDING_MODES = ("require", "verify-ca", "verify-full")
+_ENCRYPTION = "SELECT encrypted, current_setting('ssl')::bool FROM pg_stat_gssapi WHERE pid = pg_backend_pid()"
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,11 @@ class Upstream:
     address: str = ""  # to dial in place of the host, which is otherwise looked up each time, as failover needs
 
     @classmethod
-    def of(cls, connection: Connection, url: str) -> "Upstream":
+    async def of(cls, connection: Connection, url: str) -> "Upstream":
         info = connection.info
         options = {option.keyword.decode(): os.fsdecode(option.val) for option in connection.pgconn.info if option.val}
         pinned = conninfo_to_dict(url).get("hostaddr") or os.environ.get("PGHOSTADDR")
-        # libpq lets GSSAPI encryption stand in for the TLS that sslmode demands, but clients' connections have none.
-        demanded = options.get("sslmode") in _DEMANDING_MODES and bool(info.hostaddr)
-        tls = _verifying(options) if connection.pgconn.ssl_in_use or demanded else None
+        tls = _verifying(options) if await _needs_tls(connection, options.get("sslmode")) else None
         return cls(info.host, info.port, tls, info.hostaddr if pinned else "")
 
     async def connect(self, protocol: asyncio.Protocol) -> asyncio.Transport:
@@ -91,6 +89,16 @@ class _TlsRequest(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.answered.set()
+
+
+async def _needs_tls(connection: Connection, sslmode: str | None) -> bool:
+    """libpq lets GSSAPI encryption stand in for TLS, whatever sslmode says. Clients' connections cannot have that."""
+    if connection.pgconn.ssl_in_use:
+        return True
+    [(gssapi_encrypts, tls_is_offered)] = await rows(connection, _ENCRYPTION)
+    if not gssapi_encrypts or sslmode == "disable":
+        return False
+    return bool(tls_is_offered) or sslmode in ("require", "verify-ca", "verify-full")
 
 
 def _verifying(options: Mapping[str, str]) -> ssl.SSLContext:

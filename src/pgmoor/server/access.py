@@ -66,7 +66,7 @@ async def examining(settings: Settings) -> AsyncIterator[RemoteRules]:
     assert settings.postgres is not None
     conninfo = connections.conninfo(settings.postgres)
     async with administering(conninfo) as connection:
-        upstream = Upstream.of(connection, settings.postgres)
+        upstream = await Upstream.of(connection, settings.postgres)
     async with Pool(conninfo, connections.SERVICE, size=1) as service:
         yield _remote_rules(settings, service, upstream)
 

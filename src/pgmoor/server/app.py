@@ -90,7 +90,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
             joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")
             cluster = await stack.enter_async_context(joining)
         async with catalog.service.connection() as connection:
-            upstream = Upstream.of(connection, postgres_url)
+            upstream = await Upstream.of(connection, postgres_url)
             entrance = access.entrance(settings, identity, catalog.service, upstream)
             shared = Shared(catalog, engine, hot, upstream, Triggers(catalog), entrance, cluster)
             link = await Link.of(connection)
