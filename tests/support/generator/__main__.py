@@ -1,34 +1,14 @@
-"""Compare generated queries with plain PostgreSQL, on servers of its own. Run it in the tests folder."""
+"""Compare generated queries with plain PostgreSQL, on servers of its own."""
 
 import argparse
 import os
-import resource
 import sys
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
-from pgmoor.server.postgres import private_postgres
-from support.generator.rounds import Round, Tally, size_of
+from support.generator.rounds import Tally, size_of
+from support.generator.running import play, servers
 from support.generator.tables import SIZES, Tables
-from support.servers import Cluster, Moor
-
-_MEMORY_LIMIT = 8 << 30  # for each process
-_QUERIES = {"tiny": 250, "medium": 250, "large": 50}
-
-
-@contextmanager
-def servers():
-    with tempfile.TemporaryDirectory(prefix="pgmoor-generator-") as name:
-        folder = Path(name)
-        folder.chmod(0o755)  # under root, PostgreSQL runs as another user
-        with private_postgres(folder / "postgres", {"fsync": "off", "full_page_writes": "off"}) as postgres:
-            moor = Moor(folder, Cluster(postgres).create_database())
-            try:
-                yield moor, folder
-            finally:
-                moor.stop()
 
 
 def _range(text):
@@ -55,19 +35,10 @@ def main():
     if options.tables:
         print(f"{Tables(options.seeds[0], options.size or size_of(options.seeds[0])).script};")
         return 0
-    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     tally, began = Tally(), time.monotonic()
     with servers() as (moor, folder), open(options.output, "a") as output:
         for seed in options.seeds:
-            known = len(tally.differences)
-            with tempfile.TemporaryDirectory(dir=folder) as files:
-                try:
-                    with Round(moor, Path(files), seed, tally, options.size) as playing:
-                        playing.play(options.queries or range(_QUERIES[playing.size]))
-                except Exception as error:
-                    tally.differences.append(f"-- seed {seed} broke off: {error!r}")
-            for difference in tally.differences[known:]:
+            for difference in play(moor, folder, seed, tally, options.size, options.queries):
                 print(difference, end="\n\n", file=output, flush=True)
                 print(difference, end="\n\n")
             print(_progress(seed, tally, time.monotonic() - began), flush=True)

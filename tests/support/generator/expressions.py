@@ -17,6 +17,10 @@ _TYPES = {
 }
 _CONSTANTS = [*COLUMNS.values(), *LOCAL_COLUMNS.values()]
 _SPANS = ("1 day", "90 minutes", "-3 days -02:00", "0")
+_FROM_INTEGER = {
+    **{"num": "({}::numeric)", "float": "({}::float8)", "text": "({}::text)", "bool": "({} % 2 = 0)"},
+    **{"date": "(date '2024-03-09' + ({} % 4)::int)", "ts": "((date '2024-11-02' + ({} % 3)::int)::timestamp)"},
+}
 
 # {kind} stands for any expression of that kind, and each {kind#1} in a form for the same one.
 _FORMS = {
@@ -118,8 +122,10 @@ class Expressions:
         return f"{'NULL' if self.chance(0.08) else quoted(text)}::{_TYPES[kind]}"
 
     def column(self, kind, scope):
-        """Or a constant, if there is none."""
+        """If there is none, something made from an integer column, or else a constant."""
         columns = [column.sql for column in scope if column.kind == kind]
+        if not columns and kind in _FROM_INTEGER:
+            columns = [_FROM_INTEGER[kind].format(column.sql) for column in scope if column.kind == "int"]
         return self.rng.choice(columns) if columns else self.constant(kind)
 
     def any(self, kind, scope, depth=None, subquery=None):

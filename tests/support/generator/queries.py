@@ -14,6 +14,7 @@ from support.generator.tables import KEYS
 
 _RESCANS = 30  # of an attached table: at table-scan level, each is a query of the scan endpoint
 _FEW = 200
+_SCANS = (1, 2, 2, 3, 4, 4, 4, 8)  # at most: a small query is quick, and easy to read when it differs
 
 
 class Query(NamedTuple):
@@ -50,9 +51,12 @@ class Place:
 
 def generate(tables, seed, number):
     rng = random.Random(f"query {seed} {number}")
+    most = rng.choice(_SCANS)
     while True:
         query = _Statement(tables, rng).query()
-        if re.search(r"\bl[abs] r", query.sql) and len(query.sql) < 3000:
+        scans = re.findall(r"\b(l[abs]|p[as]|[wy]) r\d", query.sql)
+        unused = set(re.findall(r"\b([wy]) AS", query.sql)) - set(scans)
+        if set(scans) & set(tables.lake) and not unused and len(scans) <= most and len(query.sql) < 250 * most + 250:
             return query
 
 
@@ -186,7 +190,7 @@ class _Statement:
     def join(self, left, first, place):
         """None if it would be too large."""
         kind = self.pick("JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN")
-        if not place.outer and self.chance(0.3):
+        if not place.outer and self.chance(0.4):
             right = self.again(first)
         elif kind in ("JOIN", "LEFT JOIN") and left.rows * place.runs <= _RESCANS and self.chance(0.4):
             right = self.source(replace(place.for_each(left), nest=place.nest))
@@ -296,23 +300,30 @@ class _Statement:
 
     def select(self, kinds, place):
         roll = self.rng.random()
-        if place.nest > 0 and roll < 0.18:
+        if place.nest > 0 and roll < 0.3:
             return self.set_operation(kinds, place)
-        if place.nest > 0 and roll < 0.28:
+        if place.nest > 0 and roll < 0.4:
             return self.limited(kinds, place)
+        return self.projected(kinds, self.filtered(place), place)
+
+    def filtered(self, place):
+        """A FROM clause with its WHERE."""
         relation = self.joined(place)
-        subquery = self.subqueries(relation, place)
         conditions = []
         if place.outer and self.chance(0.7):
             conditions.append(self.link(place.outer, relation.columns))
         if place.nest > 0 and not place.outer and self.chance(0.1):
             conditions.append(self.semi_join(relation, place))
         if self.chance(0.4 if self.expressions.depth else 0.25):
-            conditions.append(self.expressions.condition(relation.columns, subquery))
+            conditions.append(self.expressions.condition(relation.columns, self.subqueries(relation, place)))
         if conditions:
             relation = replace(relation, sql=f"{relation.sql} WHERE {' AND '.join(conditions)}")
+        return relation
+
+    def projected(self, kinds, relation, place):
         if self.chance(0.35):
             return self.grouped(kinds, relation)
+        subquery = self.subqueries(relation, place)
         targets = []
         for kind in kinds:
             if not targets and kind == "int" and self.chance(0.6):
@@ -325,7 +336,12 @@ class _Statement:
         return Relation(f"SELECT {_named(kinds, targets)} FROM {relation.sql}", columns, relation.rows)
 
     def set_operation(self, kinds, place):
-        left, right = self.select(kinds, place.inside()), self.select(kinds, place.inside())
+        inside = place.inside()
+        if not place.outer and self.chance(0.6):  # both sides have the same rows, and take other things from them
+            relation = self.filtered(inside)
+            left, right = self.projected(kinds, relation, inside), self.projected(kinds, self.again(relation), inside)
+        else:
+            left, right = self.select(kinds, inside), self.select(kinds, inside)
         pairs = zip(left.columns, right.columns, strict=True)
         columns = [one._replace(repeats=one.repeats + other.repeats) for one, other in pairs]
         if self.chance(0.6):
@@ -366,7 +382,9 @@ class _Statement:
     def grouped(self, kinds, relation):
         """Keys and arguments come from a subquery, so that no constant or outer column stands in for one."""
         alias, expressions = self.alias(), self.expressions
-        used = self.rng.sample(relation.columns, min(len(relation.columns), 5))
+        shuffled = self.rng.sample(relation.columns, len(relation.columns))
+        used = list({column.kind: column for column in shuffled if column.kind in (*kinds, "int")}.values())
+        used += shuffled[:2]
         key_kinds = self.rng.choices([*kinds, "int", "text"], k=self.pick(0, 1, 1, 1, 2))
         key_targets = [one_spelling(kind, expressions.any(kind, relation.columns)) for kind in key_kinds]
         inner_kinds = [column.kind for column in used] + key_kinds

@@ -186,7 +186,7 @@ class Round:
     def _compare(self, play, when, expected):
         counts, actual = self.tally.counts, play.request.send(play.moored)
         counts["runs"] += 1
-        if _same(expected, actual, play.query.ordered):
+        if actual.matches(expected, play.query.ordered):
             counts["failed alike" if expected.sqlstate else "answered"] += 1
         elif expected.sqlstate == _TIMED_OUT:
             counts["too slow for PostgreSQL"] += 1
@@ -197,8 +197,8 @@ class Round:
                 f"-- seed {self.seed} ({self.size}), query {play.number}, {when}",
                 *(f"{sql};" for sql in (f"SET TimeZone = '{self.zone}'", *self.history)),
                 str(play.request),
-                f"-- PostgreSQL: {_describe(expected, actual)}",
-                f"-- pgmoor:     {_describe(actual, expected)}",
+                f"-- PostgreSQL: {expected.against(actual)}",
+                f"-- pgmoor:     {actual.against(expected)}",
             ]
             self.tally.differences.append("\n".join(lines))
 
@@ -208,18 +208,3 @@ def _scans(nodes):
         if "Table" in node:
             yield node
         yield from _scans(node.get("Plans", ()))
-
-
-def _same(expected, actual, ordered):
-    if (expected.sqlstate, expected.columns) != (actual.sqlstate, actual.columns):
-        return False
-    return expected.rows == actual.rows or (not ordered and Counter(expected.rows) == Counter(actual.rows))
-
-
-def _describe(outcome, other):
-    if outcome.sqlstate:
-        return f"ERROR {outcome.sqlstate} {outcome.message.splitlines()[0]}"
-    if not other.sqlstate and outcome.columns != other.columns:
-        return f"columns {outcome.columns}"
-    own = list(Counter(outcome.rows) - Counter(other.rows))
-    return f"{len(outcome.rows)} rows, of which the other lacks {len(own)}: {own[:4]}"

@@ -1,6 +1,7 @@
 """The ways in which a client sends a query, and what may change between two runs of it."""
 
 import re
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -21,6 +22,20 @@ class Outcome:
     rows: list = field(default_factory=list)
     sqlstate: str | None = None
     message: str = ""
+
+    def matches(self, other, ordered):
+        if (self.sqlstate, self.columns) != (other.sqlstate, other.columns):
+            return False
+        return self.rows == other.rows or (not ordered and Counter(self.rows) == Counter(other.rows))
+
+    def against(self, other):
+        """In short, what it has that the other lacks."""
+        if self.sqlstate:
+            return f"ERROR {self.sqlstate} {self.message.splitlines()[0]}"
+        if not other.sqlstate and self.columns != other.columns:
+            return f"columns {self.columns}"
+        own = list(Counter(self.rows) - Counter(other.rows))
+        return f"{len(self.rows)} rows, of which the other lacks {len(own)}: {own[:4]}"
 
 
 @dataclass(frozen=True)
