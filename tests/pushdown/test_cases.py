@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.oracle import LEVELS, answer, level, unordered
+from support.oracle import LEVELS, answer, unordered
 
 
 def cases(name):
@@ -20,7 +20,8 @@ def named(twins, result):
 @pytest.mark.parametrize("sql", cases("same_answer.sql"))
 def test_same_answer(twins, sql):
     if "current_schema" in sql:
-        assert named(twins, answer(twins.moored, sql)) == answer(twins.plain, sql)
+        with twins.watching(sql):
+            assert named(twins, answer(twins.moored, sql)) == answer(twins.plain, sql)
         return
     expected = twins.check(sql, levels=LEVELS)
     assert expected.sqlstate is None
@@ -33,8 +34,3 @@ def test_same_error(twins, sql):
     expected = twins.check(sql, levels=LEVELS)
     assert expected.sqlstate
     assert answer(twins.direct, sql) == expected
-
-
-def test_most_cases_are_pushed_down(twins):
-    levels = [level(twins.moored, case.values[0], analyze=True) for case in cases("same_answer.sql")]
-    assert levels.count("table-scan") <= 0.3 * len(levels)

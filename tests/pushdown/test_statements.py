@@ -1,5 +1,7 @@
 """Statements around a query."""
 
+from contextlib import nullcontext
+
 import psycopg
 import pytest
 from support.oracle import answer, level, unordered
@@ -12,12 +14,16 @@ PARTIAL = "SELECT b, sqrt(count(*)::numeric) AS root, E'a\"\\\\,\\n' AS odd FROM
 def both(twins):
     """Runs statements on both twins, in a transaction, and gives what each said. The scan endpoint is shut out."""
 
+    def watched(connection, sql, params=None):
+        with twins.watching(sql) if connection is twins.moored else nullcontext():
+            return outcome(connection, sql, params)
+
     def run(*statements, pushed=True):
         said = []
         for connection in (twins.plain, twins.moored):
             with connection.transaction(force_rollback=True):
                 connection.execute("SELECT postgres_fdw_disconnect_all()")
-                said.append([outcome(connection, *([s] if isinstance(s, str) else s)) for s in statements])
+                said.append([watched(connection, *([s] if isinstance(s, str) else s)) for s in statements])
                 if pushed and connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
                     assert not connection.execute("SELECT * FROM postgres_fdw_get_connections()").fetchall()
         assert said[0] == said[1]

@@ -1,6 +1,7 @@
 """The same tables twice, once ordinary and once with some attached, so that plain PostgreSQL is the judge."""
 
 import re
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import psycopg
@@ -79,7 +80,7 @@ class Twins:
 
     def __init__(self, moor, folder, script, lake, row_group_size=3, settings=None):
         ordinary, attached = fresh_name("plain"), fresh_name("moored")
-        self._moor, self._settings = moor, settings or {}
+        self.moor, self._settings = moor, settings or {}
         self.schemas = ordinary, attached
         self._all_schemas = [schema + suffix for schema in self.schemas for suffix in ("", "_front", "_aside")]
         with psycopg.connect(moor.direct_url, autocommit=True) as admin:
@@ -103,7 +104,7 @@ class Twins:
 
     def session(self):
         """Another pair of connections like `plain` and `moored`."""
-        return self._connect(self._moor.direct_url, self.schemas[0]), self._connect(self._moor.url, self.schemas[1])
+        return self._connect(self.moor.direct_url, self.schemas[0]), self._connect(self.moor.url, self.schemas[1])
 
     def __enter__(self):
         return self
@@ -115,12 +116,16 @@ class Twins:
     def drop(self):
         """The server polls every attached table, so those of finished tests would slow the later ones."""
         self.__exit__()
-        with psycopg.connect(self._moor.direct_url, autocommit=True) as admin:
+        with psycopg.connect(self.moor.direct_url, autocommit=True) as admin:
             admin.execute(f"DROP SCHEMA {', '.join(self._all_schemas)} CASCADE")
 
     def both(self, sql):
         self.plain.execute(sql)
         self.moored.execute(sql)
+
+    def watching(self, sql):
+        """Surrounds a run through the gateway. The tests of pushdown replace it, to check the run's level."""
+        return nullcontext()
 
     def check(self, sql, params=None, binary=False, levels=LEVELS[:1]):
         """Without ORDER BY at its end, a query's rows may come in any order."""
@@ -129,7 +134,8 @@ class Twins:
         try:
             for cap in levels:
                 self.moored.execute(f"SET pgmoor.pushdown = {cap}")
-                assert settle(answer(self.moored, sql, params, binary)) == expected, f"at {cap}: {sql}"
+                with self.watching(sql) if cap == "full" else nullcontext():
+                    assert settle(answer(self.moored, sql, params, binary)) == expected, f"at {cap}: {sql}"
         finally:
             self.moored.execute("RESET pgmoor.pushdown")
         return expected
