@@ -212,13 +212,14 @@ def test_a_wrong_estimate_is_given_up_and_remembered(twins, tmp_path):
     assert "Keys Expected for PostgreSQL" not in notes(twins, sql, "")
 
 
-def test_own_writes_settings_and_row_security_hold(twins):
+def test_own_writes_settings_and_row_security_hold(twins, cluster):
     role = fresh_name("reader")
     twins.plain.execute(f"CREATE ROLE {role}")
     with twins.plain.transaction(force_rollback=True), twins.moored.transaction(force_rollback=True):
         twins.both("UPDATE ord SET v = -1 WHERE k = 7; DELETE FROM ord WHERE k = 28")
         twins.both("SET LOCAL DateStyle = 'SQL, DMY'; SET LOCAL TimeZone = 'Asia/Kolkata'")
-        twins.both("SET LOCAL standard_conforming_strings = off; SET LOCAL escape_string_warning = off")
+        if cluster.major < 19:  # which refuses to turn it off
+            twins.both("SET LOCAL standard_conforming_strings = off; SET LOCAL escape_string_warning = off")
         twins.both("ALTER TABLE ord ENABLE ROW LEVEL SECURITY; CREATE POLICY odd ON ord USING (k % 2 = 1)")
         for connection, schema in zip((twins.plain, twins.moored), twins.schemas, strict=True):
             connection.execute(f"GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON ord, sale TO {role}")

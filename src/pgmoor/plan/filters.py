@@ -15,6 +15,7 @@ from pgmoor.plan.passes.constants import extract_constants
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
 from pgmoor.query.build import build, guard_sql
+from pgmoor.query.fields import untested_version
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.query.remote import ColumnRef
 from pgmoor.translate.bounds import bounds
@@ -38,6 +39,8 @@ async def push_filters(
     connection: Connection, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Sequence[str | None]
 ) -> PushedFilters:
     pushed = PushedFilters([], [], list(range(len(conditions))))
+    if untested_version(connection.info.server_version):
+        return pushed
     cursor = psycopg.AsyncRawCursor(connection)
     # The columns are stood in for: touching the foreign table could wait behind DDL that waits for this scan.
     stand_ins = [

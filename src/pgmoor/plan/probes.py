@@ -52,6 +52,8 @@ def find_probes(links: Links) -> Iterator[Probe]:
         top = rel if isinstance(rel, ir.Sort) and rel.limit and not rel.offset and not rel.distinct_on else None
         if not (top or isinstance(rel, ir.Filter)) or rel.traits != Trait.LAKE or rel.free:
             continue
+        if not all(node.repeatable for node in rel.walk() if isinstance(node, ir.Subquery)):
+            continue  # the main job would evaluate it again, perhaps to other rows
         below, limit = row_source(top.input if top else rel), top.limit if top else None
         if top and isinstance(below, Scan) and below in wanted and kept(below) == below.columns:
             yield Probe(below, below.columns, _giving(rel, below.columns), limit)

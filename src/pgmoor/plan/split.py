@@ -1,5 +1,6 @@
 """Finds the highest level of pushdown that is exact."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -8,7 +9,8 @@ from typing import Any
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
-from pgmoor.query.nodes import Trait
+from pgmoor.query.nodes import Node, Trait
+from pgmoor.query.recursion import ctes_read
 from pgmoor.translate.relations import Relations, Translation, translate
 from pgmoor.translate.values import Environment
 
@@ -53,11 +55,16 @@ class Plan:
 
 def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool = False) -> Plan:
     """With `one_read`, the remainder gets even its local rows as fragments, so that one statement reads them all."""
-    splitter = _Splitter(query.ctes, environment, one_read)
-    if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
-        remainder = replace(query.rel, input=splitter.split(query.rel.input))
-    else:
-        remainder = splitter.split(query.rel)
+    kept: set[int] = set()
+    while True:
+        splitter = _Splitter(query.ctes, environment, one_read, kept)
+        if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
+            remainder = replace(query.rel, input=splitter.split(query.rel.input))
+        else:
+            remainder = splitter.split(query.rel)
+        if not (repeated := splitter.repeated_ctes()):
+            break
+        kept |= repeated
     blockers = tuple(dict.fromkeys(splitter.blockers))
     whole = isinstance(remainder, ir.Fragment)
     ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
@@ -80,8 +87,10 @@ def only_scans(rel: Rel) -> bool:
 
 
 class _Splitter:
-    def __init__(self, ctes: dict[int, Rel], environment: Environment, one_read: bool) -> None:
+    def __init__(self, ctes: dict[int, Rel], environment: Environment, one_read: bool, kept: set[int]) -> None:
         self.ctes = ctes
+        self.kept = kept  # the CTEs whose rows the remainder holds, so that no fragment may read them
+        self.reads: Counter[int] = Counter()  # how many fragments compute each CTE
         self.environment = environment
         self.movable = Trait.LAKE | Trait.LOCAL if one_read else Trait.LAKE
         self.fragments: list[Translation] = []
@@ -90,10 +99,19 @@ class _Splitter:
         self.saves_work = False
         self._tried: dict[Rel, Translation | None] = {}
 
+    def repeated_ctes(self) -> set[int]:
+        """Those that are computed in several places, and may come out differently: by a float sum, say, or by ties."""
+        places = self.reads + Counter(self.remaining.keys())
+        return {number for number, count in places.items() if count > 1 and not self.ctes[number].repeatable}
+
+    def _reads_kept(self, node: Node) -> bool:
+        return bool(self.kept) and not self.kept.isdisjoint(ctes_read(node, self.ctes))
+
     def _translate(self, rel: Rel) -> Translation | None:
         if rel not in self._tried:
             try:
-                self._tried[rel] = None if rel.free else translate(rel, self.ctes, self.environment)
+                alone = not rel.free and not self._reads_kept(rel)
+                self._tried[rel] = translate(_returnable(rel), self.ctes, self.environment) if alone else None
             except Declined as declined:
                 self._tried[rel] = None
                 self.blockers.append(declined.blocker)
@@ -107,7 +125,7 @@ class _Splitter:
         found = []
         for expr in exprs:
             try:
-                if expr.free <= relations.expressions.columns.keys():
+                if expr.free <= relations.expressions.columns.keys() and not self._reads_kept(expr):
                     relations.expressions.value(expr)
                     found.append(expr)
             except Declined as declined:
@@ -120,6 +138,7 @@ class _Splitter:
                 return node  # postgres_fdw streams it
             self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
             self.fragments.append(translation)
+            self.reads.update(ctes_read(node, self.ctes))
             return ir.Fragment(node.columns, len(self.fragments) - 1)
         if isinstance(node, ir.CteScan):
             return self._cte(node)
@@ -172,6 +191,15 @@ class _Splitter:
         inputs += [side for side in rel.inputs if not self._translate(side)]
         rest = tuple(condition for condition in rel.conditions if condition not in used)
         return ir.Join("INNER", tuple(inputs), rest) if len(inputs) > 1 or rest else rel
+
+
+def _returnable(rel: Rel) -> Rel:
+    """PostgreSQL may have to read a fragment's values from text, and would then run their domains' checks."""
+    for column in rel.columns:
+        if column.ty.type.fails_recheck:
+            hint = "Validate the domain's constraints, or cast to its base type."
+            raise Declined("Type", f"{column.ty.type.name}, whose stored values may fail a domain's checks", hint)
+    return rel
 
 
 def _is_readable(rel: Rel) -> bool:

@@ -12,6 +12,9 @@ from pgmoor.query.objects import Collation, Routine, Table, Type, builtin_routin
 
 _ids = count(1)
 N = TypeVar("N", bound=Node)
+_ORDER_FREE = ("count", "min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor")
+_SUMS = ("sum", "avg", "variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_pop")
+_RANKS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Ty:
 
 
 BOOLEAN = Ty.of(pg.BOOL)
+FROM_TEXT = "a column without equality that depends on a GROUP BY key"  # the Syntax that reads canonical text
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,11 @@ class Call(Expr):
     variadic: bool = False
     returns_set: bool = False
     explicit_cast: bool = field(default=False, compare=False)
+    relabels: bool = field(default=False, compare=False)  # a cast by another type's function, as char's to varchar
+    implied: bool = False  # by NULLIF or the like, and so never the GROUP BY key that looks the same
+
+    def is_itself_repeatable(self) -> bool:
+        return self.routine.volatility != "v"
 
     def own_traits(self) -> Trait:
         if self.routine.volatility == "v":
@@ -108,6 +117,13 @@ class Compare(Expr):
     form: Literal["distinct", "any", "all", "row"]
     tests: tuple[Call, ...]
 
+    @property
+    def has_syntax(self) -> bool:
+        """Whether SQL's own syntax finds these operators again. IS DISTINCT FROM names no schema, a row just one."""
+        if self.form == "distinct":
+            return self.tests[0].routine.builtin and all(arg.ty.type.oid in pg.BUILTINS for arg in self.tests[0].args)
+        return one_operator(self.tests)
+
 
 @dataclass(frozen=True)
 class SortKey(Node):
@@ -138,6 +154,13 @@ class AggCall(Expr):
     filter: Expr | None = None
     within_group: bool = False
     over: Over | None = None
+    star: bool = False  # as a window function, it is written with (*)
+
+    def is_itself_repeatable(self) -> bool:
+        name = self.call.routine.name
+        if not self.call.routine.builtin or (self.over and self.over.frame.startswith("ROWS")):
+            return False
+        return name in _ORDER_FREE or name in _RANKS or (name in _SUMS and self.ty.oid not in pg.FLOATS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,6 +250,10 @@ class CteScan(Source):
     cte: int
     body_traits: Trait
     recursive: bool = False  # the reference inside the CTE itself
+    body_repeatable: bool = True
+
+    def is_itself_repeatable(self) -> bool:
+        return self.body_repeatable
 
     def own_traits(self) -> Trait:
         return self.body_traits
@@ -309,6 +336,9 @@ class Sort(Step):
     def drops_rows(self) -> bool:
         return bool(self.limit or self.offset or self.distinct_on)
 
+    def is_itself_repeatable(self) -> bool:
+        return not self.drops_rows
+
 
 @dataclass(frozen=True, eq=False)
 class Join(Rel):
@@ -334,6 +364,10 @@ class Query:
 
 def builtin_call(name: str, ty: Ty, *args: Expr) -> Call:
     return Call(ty, builtin_routine(name, *(pg.BUILTINS[arg.ty.oid].name for arg in args)), args)
+
+
+def one_operator(tests: Iterable[Call]) -> bool:
+    return len({test.routine.sql for test in tests}) == 1
 
 
 def returns_set(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """A rewritten query tree as algebra: one operator for each clause, in the order that SQL applies them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import combinations, count, product
 from typing import Any
@@ -10,11 +11,14 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.expressions import Expressions, Scope
+from pgmoor.query.fields import check_fields
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
-from pgmoor.query.objects import Objects, builtin_routine
+from pgmoor.query.objects import CANONICAL_TEXT, Objects, builtin_routine, changed_catalog
+from pgmoor.query.recursion import check_recursions
+from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
 
-_RELATION, _SUBQUERY, _JOIN, _FUNCTION, _VALUES, _CTE, _GROUP = "0", "1", "2", "3", "5", "6", "9"
+_RELATION, _SUBQUERY, _FUNCTION, _VALUES, _GROUP = "0", "1", "3", "5", "9"
 _SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
 _MATERIALIZED = "1"
 # Between the types of each, a cast is the function that has the name of its result.
@@ -29,12 +33,13 @@ def guard_sql(query: str) -> str:
 def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
     """`source` is the guard's text."""
     tree = guard["rtable"][0]["subquery"]["rtable"][0]["subquery"]
+    check_fields(tree)
     lends = any(table.attached and not table.readable for table in objects.tables.values())
     builder = _Builder(objects, source, {id(entry) for entry in _outermost_views(tree)} if lends else set())
     rel = builder.query(tree, None)
-    if any(body.free for body in builder.ctes.values()) and any(node.get("limitCount") for node in tree.walk()):
-        raise Declined("SQL syntax", "LIMIT in a recursive query")  # it may be all that ends the recursion
-    return ir.Query(rel, builder.ctes, borrowed=frozenset(builder.borrowed), shown=frozenset(builder.shown))
+    query = ir.Query(rel, builder.ctes, borrowed=frozenset(builder.borrowed), shown=frozenset(builder.shown))
+    check_recursions(query)
+    return query
 
 
 class _Builder:
@@ -48,8 +53,6 @@ class _Builder:
         self.shown: set[int] = set()
 
     def query(self, tree: Tree, parent: Scope | None) -> Rel:
-        if tree["commandType"] != "1" or tree["rowMarks"]:
-            raise Declined("SQL syntax", "a statement that writes or locks rows")
         scope = Scope(tree, parent)
         for cte in tree.each("cteList"):
             self._declare(cte, scope)
@@ -66,9 +69,7 @@ class _Builder:
         if tree["hasAggs"] or tree["groupClause"] or tree["groupingSets"] or tree["havingQual"]:
             rel, targets = self._group(rel, targets, scope)
         if tree["hasWindowFuncs"]:
-            windows: dict[Expr, Column] = {}
-            targets = [_extract(target, {}, windows, _is_window) for target in targets]
-            rel = ir.extended(rel, (Binding(column, call) for call, column in windows.items()))
+            rel, targets = _window(rel, targets)
         return self._finish(rel, dict(zip((entry["resno"] for entry in entries), targets, strict=True)), scope)
 
     def _finish(self, rel: Rel, targets: dict[str, Expr], scope: Scope) -> Rel:
@@ -77,15 +78,11 @@ class _Builder:
         number = {entry["ressortgroupref"]: entry["resno"] for entry in tree.each("targetList")}
         distinct = [number[clause["tleSortGroupRef"]] for clause in tree.each("distinctClause")]
         sorted_by = [number[clause["tleSortGroupRef"]] for clause in tree.each("sortClause")]
-        early = set(distinct + sorted_by)
-        expanding = {n for n, target in targets.items() if ir.returns_set(target)}
-        if expanding and (distinct or early & expanding):
-            early |= expanding
-            expanding = set()
-        bindings = {n: Binding.of(target) for n, target in targets.items() if n in early}
-        bindings = {n: binding for n, binding in bindings.items() if not _is_own_column(binding.expr, rel)}
-        rel = ir.extended(rel, bindings.values())
-        targets = targets | {n: binding.column for n, binding in bindings.items()}
+        for clause in tree.each("distinctClause"):
+            self.expressions.grouped(clause, scope)
+        early = [n for n in targets if n in distinct or n in sorted_by or _comes_first(targets[n], scope)]
+        rel, columns = computed(rel, (targets[n] for n in early))
+        targets = targets | dict(zip(early, columns, strict=True))
         distinct_columns = tuple(dict.fromkeys(c for n in distinct if isinstance(c := targets[n], Column)))
         if distinct and not tree["hasDistinctOn"]:
             rel, distinct_columns = ir.Aggregate(rel, distinct_columns, ()), ()
@@ -94,45 +91,61 @@ class _Builder:
             rel = ir.Sort(rel, keys, distinct_on=distinct_columns)
         limit, offset = (self.expressions.optional(tree[name], scope) for name in ("limitCount", "limitOffset"))
         with_ties = bool(limit) and tree["limitOption"] == "1"
-        outputs = tuple(Binding.of(targets[e["resno"]]) for e in tree.each("targetList") if not e["resjunk"])
-        if expanding and (limit or offset):
+        outputs = [targets[entry["resno"]] for entry in tree.each("targetList") if not entry["resjunk"]]
+        # LIMIT counts the rows that a function makes, and the rows that OFFSET skips have had their effects.
+        expands = any(map(ir.returns_set, outputs))
+        volatile = any(Trait.VOLATILE in expr.traits for expr in outputs)
+        if (expands and (limit or offset)) or (volatile and (offset or with_ties)):
             if with_ties:
-                raise Declined("SQL syntax", "WITH TIES over a set-returning function")
-            return ir.Sort(ir.Project(ir.Sort(rel, keys) if keys else rel, outputs), (), limit, offset)
+                raise Declined("SQL syntax", "WITH TIES over a set-returning or volatile function")
+            return ir.Sort(projected(ir.Sort(rel, keys) if keys else rel, outputs), (), limit, offset)
         if keys or limit or offset:
             rel = ir.Sort(rel, keys, limit, offset, with_ties)
-        return ir.Project(rel, outputs)
+        return projected(rel, outputs)
 
     def _group(self, rel: Rel, targets: list[Expr], scope: Scope) -> tuple[Rel, list[Expr]]:
         tree = scope.query
-        references = [clause["tleSortGroupRef"] for clause in tree.each("groupClause")]
-        grouped = {reference: self.expressions.target(reference, scope) for reference in references}
+        grouped = {c["tleSortGroupRef"]: self.expressions.grouped(c, scope) for c in tree.each("groupClause")}
         having = ir.conjuncts(self.expressions.optional(tree["havingQual"], scope))
         exprs = list(grouped.values())
         if tree["groupingSets"] and (len(set(exprs)) < len(exprs) or not all(expr.free for expr in exprs)):
             raise Declined("SQL syntax", "a constant or repeated key in grouping sets")
         if any(Trait.SUBQUERY in expr.traits for expr in exprs) and (having or tree["constraintDeps"]):
             raise Declined("SQL syntax", "a subquery in GROUP BY")
-        keys = {e: e if isinstance(e, Column) and e.id in rel.ids else Column(e.ty) for e in exprs}
+        if any(Trait.VOLATILE in expr.traits and exprs.count(expr) > 1 for expr in exprs):
+            raise Declined("SQL syntax", "a repeated volatile key in GROUP BY")
+        own, unique = rel.columns, list(dict.fromkeys(exprs))
+        rel, columns = computed(rel, unique)
+        keys = dict(zip(unique, columns, strict=True))
         calls: dict[Expr, Column] = {}
-        targets = [_extract(target, keys, calls, _is_aggregate) for target in targets]
-        having = tuple(_extract(condition, keys, calls, _is_aggregate) for condition in having)
-        used = frozenset().union(*(expr.free for expr in (*targets, *having)))
-        dependent = tuple(column for column in rel.columns if column.id in used and column not in keys)
+        targets = [extract(target, keys, calls, is_aggregate) for target in targets]
+        having = tuple(extract(condition, keys, calls, is_aggregate) for condition in having)
+        direct = [call.call for call in calls if isinstance(call, ir.AggCall) and call.within_group]
+        used = frozenset().union(*(expr.free for expr in (*targets, *having, *direct)))
+        dependent = [column for column in own if column.id in used and column not in keys]
         if dependent and (tree["groupingSets"] or not tree["constraintDeps"]):
             raise Declined("SQL syntax", "an output that repeats a GROUP BY expression")
+        if dependent and any(map(_has_children, rel.walk())):
+            raise Declined("SQL syntax", "GROUP BY the key of a table that has children")
+        # A column that depends on a key joins the keys, by its text if its type may have no equality.
+        printed = [column for column in dependent if not _has_equality(column.ty)]
+        rel, texts = computed(rel, map(_as_text, printed))
+        restored = {c.id: ir.Syntax(c.ty, ir.FROM_TEXT, (text,)) for c, text in zip(printed, texts, strict=True)}
+        if any(not restored.keys().isdisjoint(call.free) for call in direct):
+            raise Declined("SQL syntax", "an ordered-set aggregate of a column that depends on a key")
         sets = None
         if tree["groupingSets"]:
             sets = [sum(parts, ()) for parts in product(*map(_grouping_sets, tree["groupingSets"]))]
             sets = [tuple(sorted(set(members))) for members in sets]
             sets = list(dict.fromkeys(sets)) if tree["groupDistinct"] else sets
         aggregate = ir.Aggregate(
-            ir.extended(rel, (Binding(column, expr) for expr, column in keys.items() if column != expr)),
-            (*keys.values(), *dependent),
+            rel,
+            (*keys.values(), *(column for column in dependent if column not in printed), *texts),
             tuple(Binding(column, call) for call, column in calls.items()),
             None if sets is None else tuple(tuple(keys[grouped[ref]] for ref in members) for members in sets),
         )
-        return ir.filtered(aggregate, having), targets
+        conditions = (ir.substitute(condition, restored) for condition in having)
+        return ir.filtered(aggregate, conditions), [ir.substitute(target, restored) for target in targets]
 
     def _set_operation(self, node: Tree, scope: Scope) -> Rel:
         if node.kind == "RANGETBLREF":
@@ -178,8 +191,6 @@ class _Builder:
         if kind == _RELATION:
             return self._scan(entry, index, scope)
         if kind == _SUBQUERY:
-            if entry["security_barrier"]:
-                raise Declined("SQL syntax", "a security_barrier view")
             rel = self.query(entry["subquery"], scope)
             if id(entry) in self.views:
                 self.shown |= rel.ids
@@ -193,14 +204,10 @@ class _Builder:
             if len(outputs) != len(entry["eref"]["colnames"]) or not all(map(_is_scalar, calls)):
                 raise Declined("SQL syntax", "a function in FROM that returns records")
             return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
-        if kind == _CTE:
-            return scope.up(entry.number("ctelevelsup")).ctes[entry.label("ctename")]()
-        raise Declined("SQL syntax", "XMLTABLE, JSON_TABLE or a transition table")
+        return scope.up(entry.number("ctelevelsup")).ctes[entry.label("ctename")]()
 
     def _scan(self, entry: Tree, index: int, scope: Scope) -> Rel:
         table = self.objects.tables[entry.number("relid")]
-        if entry["tablesample"]:
-            raise Declined("SQL syntax", "TABLESAMPLE")
         if entry.get("securityQuals") and (table.plain or table.readable):  # the lookup read an older snapshot
             raise Declined("SQL syntax", f"row security that was enabled on {table.name} during the transaction")
         position = int(entry.get("perminfoindex", 0))
@@ -212,6 +219,10 @@ class _Builder:
             for var in _references(scope.query, index, 0)
             if var.number("varattno") > 0
         }
+        if not columns.keys() <= table.attributes.keys():
+            raise changed_catalog()
+        if any(table.attributes[number].virtual for number in columns):  # its values can change while no page does
+            table = replace(table, plain=False)
         scope.entries[index] = columns.__getitem__
         numbers = {column.id: number for number, column in columns.items()}
         if rights["checkAsUser"] != "0" and not table.readable and not table.hidden:
@@ -221,14 +232,18 @@ class _Builder:
     def _declare(self, cte: Tree, scope: Scope) -> None:
         """Inline a CTE where it is used, unless it must or should run once."""
         name, number = cte.label("ctename"), next(self.cte_ids)
+        shared = cte["cterefcount"] != "1"
 
         def reference(body: Rel, recursive: bool = False) -> Rel:
-            traits = Trait.NONE if recursive else body.traits
-            return ir.CteScan(tuple(Column(column.ty) for column in body.columns), number, traits, recursive)
+            columns = tuple(Column(column.ty) for column in body.columns)
+            if recursive:
+                return ir.CteScan(columns, number, Trait.NONE, recursive)
+            traits = body.traits
+            if shared and not body.repeatable and traits & Trait.LOCAL:
+                traits |= Trait.LAKE  # so that DuckDB holds its rows, and no fetch computes them again
+            return ir.CteScan(columns, number, traits, body_repeatable=body.repeatable)
 
         def first_use() -> Rel:
-            if cte["search_clause"] or cte["cycle_clause"]:
-                raise Declined("SQL syntax", "SEARCH or CYCLE")
             if cte["cterecursive"]:
                 operation = cte["ctequery"]["setOperations"]
                 shape = ir.Values(self._columns(operation, "colTypes", "colTypmods", "colCollations"), ())
@@ -239,14 +254,14 @@ class _Builder:
             must = cte["cterecursive"] or Trait.VOLATILE in body.traits
             if body.free - {-number} and must:
                 raise Declined("SQL syntax", "a recursive or volatile CTE that uses outer columns")
-            if not must and (body.free or (cte["cterefcount"] == "1" and cte["ctematerialized"] != _MATERIALIZED)):
+            if not must and shared and body.free and (min(body.free) < 0 or not body.repeatable):
+                raise Declined("SQL syntax", "a CTE that uses outer columns, and cannot be computed for each use")
+            if not must and (body.free or (not shared and cte["ctematerialized"] != _MATERIALIZED)):
                 return body
             self.ctes[number] = body
             scope.ctes[name] = lambda: reference(body)
             return reference(body)
 
-        if cte["ctequery"]["commandType"] != "1":
-            raise Declined("SQL syntax", "a statement that writes or locks rows")
         scope.ctes[name] = first_use
 
 
@@ -281,8 +296,49 @@ def _by_number(columns: tuple[Column, ...]) -> Callable[[int], Expr]:
     return lambda number: columns[number - 1]
 
 
-def _is_own_column(expr: Expr, rel: Rel) -> bool:
-    return isinstance(expr, Column) and expr.id in rel.ids
+def _window(rel: Rel, targets: list[Expr]) -> tuple[Rel, list[Expr]]:
+    """A window's key is computed before it and only once, which shows if it is volatile or returns a set."""
+    overs = (node for target in targets for node in _own_nodes(target) if isinstance(node, ir.Over))
+    keys = dict.fromkeys(key for over in overs for key in (*over.partition, *(sort.expr for sort in over.order)))
+    early = [key for key in keys if Trait.VOLATILE in key.traits or ir.returns_set(key)]
+    rel, columns = computed(rel, early)
+    windows: dict[Expr, Column] = {}
+    known = dict(zip(early, columns, strict=True))
+    targets = [extract(replaced(target, known), {}, windows, is_window) for target in targets]
+    return ir.extended(rel, (Binding(column, call) for call, column in windows.items())), targets
+
+
+def _own_nodes(node: Node) -> Iterator[Node]:
+    """Those outside its subqueries."""
+    if not isinstance(node, Rel):
+        yield node
+        for part in node.parts:
+            yield from _own_nodes(part)
+
+
+def _comes_first(target: Expr, scope: Scope) -> bool:
+    """Whether PostgreSQL evaluates it before DISTINCT ON and ORDER BY, and that shows. See make_sort_input_target."""
+    tree = scope.query
+    if not tree["sortClause"]:
+        return bool(tree["distinctClause"]) and (ir.returns_set(target) or Trait.VOLATILE in target.traits)
+    keys = (scope.targets[entry.number("resno")] for entry in tree["targetList"] if entry["ressortgroupref"] != "0")
+    return ir.returns_set(target) and any(map(ir.returns_set, keys))
+
+
+def _has_children(node: Node) -> bool:
+    return isinstance(node, ir.Scan) and node.table.inherited and not node.only
+
+
+def _has_equality(ty: ir.Ty) -> bool:
+    element = pg.ELEMENTS.get(ty.oid, ty.oid)
+    return bool(ty.type.equality or ty.type.labels) or (element in pg.BUILTINS and element != pg.JSON)
+
+
+def _as_text(column: Column) -> Expr:
+    if column.ty.type.fails_recheck:
+        raise Declined("Type", f"{column.ty.type.name}, whose stored values may fail a domain's checks")
+    text = ir.Ty.of(pg.TEXT)
+    return ir.Cast(text, column, "text") if column.ty.oid == pg.JSON else ir.Call(text, CANONICAL_TEXT, (column,))
 
 
 def _is_scalar(call: Expr) -> bool:
@@ -307,26 +363,3 @@ def _grouping_sets(node: Tree) -> list[tuple[str, ...]]:
     if node["kind"] == "3":
         return [sum(chosen, ()) for size in range(len(parts), -1, -1) for chosen in combinations(parts, size)]
     return parts
-
-
-def _is_window(node: Node) -> bool:
-    return isinstance(node, ir.AggCall) and node.over is not None
-
-
-def _is_aggregate(node: Node) -> bool:
-    return (isinstance(node, ir.AggCall) and not node.over) or (isinstance(node, ir.Syntax) and node.form == "GROUPING")
-
-
-def _extract(node: Any, keys: dict[Expr, Column], found: dict[Expr, Column], wanted: Callable[[Node], bool]) -> Any:
-    """Replace grouping keys by their columns, and the wanted calls by new columns, which `found` collects."""
-    if isinstance(node, Rel):
-        return node
-    if isinstance(node, Expr) and node in keys and not isinstance(node, ir.Const):
-        return keys[node]
-    if wanted(node):
-        if isinstance(node, ir.Syntax):
-            node = node.map(keys.__getitem__)
-        if Trait.VOLATILE in node.traits and node in found:
-            raise Declined("SQL syntax", "a repeated aggregate of a volatile function")
-        return found.setdefault(node, Column(node.ty))
-    return node.map(lambda part: _extract(part, keys, found, wanted))

@@ -1,4 +1,4 @@
-"""Expression nodes of a query tree, as algebra. An unknown node declines the statement."""
+"""Expression nodes of a query tree, as algebra. Assumes that the tree has passed check_fields."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,10 +12,10 @@ from pgmoor.query.algebra import BOOLEAN, Expr, Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Trait
 from pgmoor.query.nodetree import Tree
-from pgmoor.query.objects import Collation, Objects
+from pgmoor.query.objects import Collation, Objects, changed_catalog
 from pgmoor.sql.lexer import Kind, tokenize
 
-_EXPLICIT = "1"
+_EXPLICIT, _IMPLICIT = "1", "2"
 _LITERAL_SLACK = 1000  # bytes; a literal that is longer still than its value would suggest is not found
 _BOOLEAN_TESTS = ("IS TRUE", "IS NOT TRUE", "IS FALSE", "IS NOT FALSE", "IS NULL", "IS NOT NULL")
 _SUBLINKS: dict[str, Any] = {"0": "exists", "1": "all", "2": "any", "4": "scalar", "6": "array"}
@@ -24,6 +24,7 @@ _VALUE_FUNCTIONS = (
     *("LOCALTIME({})", "LOCALTIMESTAMP", "LOCALTIMESTAMP({})", "CURRENT_ROLE", "CURRENT_USER", "USER", "SESSION_USER"),
     *("CURRENT_CATALOG", "CURRENT_SCHEMA"),
 )
+_NULL_TREATING = ("lag", "lead", "first_value", "last_value", "nth_value")
 _FRAME_UNITS = {0x2: "RANGE", 0x4: "ROWS", 0x8: "GROUPS"}
 _FRAME_STARTS = {0x20: "UNBOUNDED PRECEDING", 0x200: "CURRENT ROW", 0x800: "{0} PRECEDING", 0x2000: "{0} FOLLOWING"}
 _FRAME_ENDS = {0x100: "UNBOUNDED FOLLOWING", 0x400: "CURRENT ROW", 0x1000: "{1} PRECEDING", 0x4000: "{1} FOLLOWING"}
@@ -56,7 +57,7 @@ class Expressions:
         return Ty(self.objects.types[int(oid)], int(typmod), self.collation(collation))
 
     def collation(self, oid: Any) -> Collation | None:
-        return self.objects.collations.get(int(oid))
+        return self.objects.collations[int(oid)] if int(oid) else None
 
     def each(self, nodes: list[Tree] | None, scope: Scope) -> tuple[Expr, ...]:
         return tuple(self.read(node, scope) for node in nodes or ())
@@ -75,12 +76,25 @@ class Expressions:
         return scope.targets[number]
 
     def sort_key(self, clause: Tree, expr: Expr) -> ir.SortKey:
-        return ir.SortKey(expr, self.objects.operators[clause.number("sortop")], clause["nulls_first"])
+        key = ir.SortKey(expr, self.objects.operators[clause.number("sortop")], clause["nulls_first"])
+        if key.direction:  # ASC and DESC mean the type's own order
+            self.group_key(clause, expr)
+        return key
+
+    def group_key(self, clause: Tree, expr: Expr) -> Expr:
+        """The expression, if the clause compares it by its type's own equality. ORDER BY ... USING can lend another."""
+        oid = clause.number("eqop")
+        operator, own = self.objects.operators[oid], expr.ty.type.equality
+        # A type with no B-tree class of its own borrows a built-in one, or can only be hashed.
+        if not (oid == own if own else operator.name == "=" and (operator.builtin or not operator.equality)):
+            raise Declined("Operator", f"{operator.display} as the equality of {expr.ty.type.name}")
+        return expr
+
+    def grouped(self, clause: Tree, scope: Scope) -> Expr:
+        return self.group_key(clause, self.target(clause["tleSortGroupRef"], scope))
 
     def read(self, node: Tree, scope: Scope) -> Expr:
-        method: Callable[[Tree, Scope], Expr] | None = getattr(self, f"_{node.kind.lower()}", None)
-        if method is None:
-            raise Declined("SQL syntax", node.kind)
+        method: Callable[[Tree, Scope], Expr] = getattr(self, f"_{node.kind.lower()}")
         return method(node, scope)
 
     def _var(self, node: Tree, scope: Scope) -> Expr:
@@ -94,15 +108,19 @@ class Expressions:
             return ir.Const(ty, None)
         data = node["constvalue"]
         if ty.type.labels:
-            return ir.Const(ty, ty.type.labels[str(int.from_bytes(data[:4], "little"))])
+            if (label := ty.type.labels.get(str(int.from_bytes(data[:4], "little")))) is None:
+                raise changed_catalog()
+            return ir.Const(ty, label)
         if (text := datums.decode(ty.oid, data)) is not None:
             return ir.Const(ty, text)
         # Have PostgreSQL read the literal again. One that came from a view has no place in the text.
         start = node.number("location")
         rest = self.source[start : start + 4 * len(data) + _LITERAL_SLACK] if start >= 0 else b""
-        tokens = list(islice(tokenize(rest.decode(errors="surrogateescape")), 2))
+        written = rest.decode(errors="surrogateescape")
+        tokens = list(islice(tokenize(written), 2))
         plain = [token.kind is Kind.STRING for token in tokens] == [True, False] and rest[0] in b"'$"
-        if not plain or ty.oid == pg.INTERVAL or ty.type.pseudo:
+        escaped = plain and not self.objects.standard_strings and "\\" in written[: tokens[0].end]
+        if not plain or escaped or ty.oid == pg.INTERVAL or ty.type.pseudo:
             raise Declined("Type", f"a constant of type {ty.type.name}")
         return ir.Cast(ty, ir.Const(Ty.of(pg.TEXT), tokens[0].value), "text")
 
@@ -113,16 +131,19 @@ class Expressions:
 
     def _funcexpr(self, node: Tree, scope: Scope) -> Expr:
         args = self.each(node["args"], scope)
-        sized = node["funcformat"] in (_EXPLICIT, "2") and len(args) > 1 and isinstance(args[1], ir.Const)
-        typmod = args[1].text if sized and isinstance(args[1], ir.Const) else -1
+        casts = node["funcformat"] in (_EXPLICIT, _IMPLICIT)
+        typmod = args[1].text if casts and len(args) > 1 and isinstance(args[1], ir.Const) else -1
+        ty = self.ty(node["funcresulttype"], typmod, node["funccollid"])
+        routine = self.objects.functions[node.number("funcid")]
         return ir.Call(
-            self.ty(node["funcresulttype"], typmod, node["funccollid"]),
-            self.objects.functions[node.number("funcid")],
+            ty,
+            routine,
             args,
             self.collation(node["inputcollid"]),
             node["funcvariadic"],
             node["funcretset"],
-            node["funcformat"] == _EXPLICIT,
+            explicit_cast=node["funcformat"] == _EXPLICIT,
+            relabels=casts and len(args) == 1 and routine.name != ty.type.name,
         )
 
     def _namedargexpr(self, node: Tree, scope: Scope) -> Expr:
@@ -130,17 +151,18 @@ class Expressions:
         return ir.Syntax(arg.ty, "=>", (ir.Const(Ty.of(pg.TEXT), node.label("name")), arg))
 
     def _test(self, operator: Any, args: tuple[Expr, ...], collation: Any) -> ir.Call:
-        return ir.Call(BOOLEAN, self.objects.operators[int(operator)], args, self.collation(collation))
+        return ir.Call(BOOLEAN, self.objects.operators[int(operator)], args, self.collation(collation), implied=True)
 
     def _operation(self, node: Tree, scope: Scope) -> ir.Call:
         return self._test(node["opno"], self.each(node["args"], scope), node["inputcollid"])
 
     def _opexpr(self, node: Tree, scope: Scope) -> Expr:
         ty = self.ty(node["opresulttype"], -1, node["opcollid"])
-        return replace(self._operation(node, scope), ty=ty, returns_set=node["opretset"])
+        implied = bool(self.case_operands) and any(arg.kind == "CASETESTEXPR" for arg in node["args"])
+        return replace(self._operation(node, scope), ty=ty, returns_set=node["opretset"], implied=implied)
 
     def _distinctexpr(self, node: Tree, scope: Scope) -> Expr:
-        return ir.Compare(BOOLEAN, "distinct", (self._operation(node, scope),))
+        return _comparison(ir.Compare(BOOLEAN, "distinct", (self._operation(node, scope),)))
 
     def _nullifexpr(self, node: Tree, scope: Scope) -> Expr:
         test = self._operation(node, scope)
@@ -153,7 +175,8 @@ class Expressions:
 
     def _rowcompareexpr(self, node: Tree, scope: Scope) -> Expr:
         pairs = zip(self.each(node["largs"], scope), self.each(node["rargs"], scope), strict=True)
-        return ir.Compare(BOOLEAN, "row", tuple(map(self._test, node["opnos"], pairs, node["inputcollids"])))
+        tests = tuple(map(self._test, node["opnos"], pairs, node["inputcollids"]))
+        return _comparison(ir.Compare(BOOLEAN, "row", tests))
 
     def _boolexpr(self, node: Tree, scope: Scope) -> Expr:
         return ir.Syntax(BOOLEAN, node["boolop"].upper(), self.each(node["args"], scope))
@@ -161,9 +184,11 @@ class Expressions:
     def _nulltest(self, node: Tree, scope: Scope) -> Expr:
         form = "IS NULL" if node["nulltesttype"] == "0" else "IS NOT NULL"
         arg = self.read(node["arg"], scope)
+        if not node["argisrow"]:
+            return ir.Syntax(BOOLEAN, form, (arg,))
         if isinstance(arg, ir.Syntax) and arg.form == "ROW" and all(pg.engine_type(a.ty.oid) for a in arg.args):
             return ir.combine("AND", [ir.Syntax(BOOLEAN, form, (a,)) for a in arg.args] or [ir.Const(BOOLEAN, "t")])
-        return ir.Syntax(BOOLEAN, f"ROW {form}" if node["argisrow"] else form, (arg,))
+        return ir.Syntax(BOOLEAN, f"ROW {form}", (arg,))
 
     def _booleantest(self, node: Tree, scope: Scope) -> Expr:
         return ir.Syntax(BOOLEAN, _BOOLEAN_TESTS[node.number("booltesttype")], (self.read(node["arg"], scope),))
@@ -233,10 +258,11 @@ class Expressions:
         return ir.Cast(replace(arg.ty, collation=self.collation(node["collOid"])), arg, "relabel", True)
 
     def _sublink(self, node: Tree, scope: Scope) -> Expr:
-        if (form := _SUBLINKS.get(node["subLinkType"])) is None:
-            raise Declined("SQL syntax", "a row compared with a subquery")
+        form = _SUBLINKS[node["subLinkType"]]
         rel = self.subquery(node["subselect"], scope)
         if form == "exists":
+            if isinstance(rel, ir.Project) and any(Trait.VOLATILE in binding.traits for binding in rel.bindings):
+                raise Declined("SQL syntax", "a volatile select list under EXISTS")  # which PostgreSQL may skip
             return ir.Subquery(BOOLEAN, form, rel)
         if form == "scalar":
             return ir.Subquery(rel.columns[0].ty, form, rel)
@@ -256,11 +282,11 @@ class Expressions:
         return ir.Subquery(BOOLEAN, form, ir.Project(rel, sides), tuple(tests))
 
     def _aggref(self, node: Tree, scope: Scope) -> Expr:
-        if node["agglevelsup"] != "0":
-            raise Declined("SQL syntax", "an aggregate of an outer query")
         entries = [(entry, self.read(entry["expr"], scope)) for entry in node.each("args")]
         by_reference = {entry["ressortgroupref"]: expr for entry, expr in entries}
         order = tuple(self.sort_key(key, by_reference[key["tleSortGroupRef"]]) for key in node.each("aggorder"))
+        for key in node.each("aggdistinct"):
+            self.group_key(key, by_reference[key["tleSortGroupRef"]])
         within = node["aggkind"] != "n"
         args = self.each(node["aggdirectargs"], scope) if within else [e for t, e in entries if not t["resjunk"]]
         ty = self.ty(node["aggtype"], -1, node["aggcollid"])
@@ -269,8 +295,6 @@ class Expressions:
         return ir.AggCall(ty, call, bool(node["aggdistinct"]), order, self.optional(node["aggfilter"], scope), within)
 
     def _groupingfunc(self, node: Tree, scope: Scope) -> Expr:
-        if node["agglevelsup"] != "0":
-            raise Declined("SQL syntax", "GROUPING of an outer query")
         return ir.Syntax(Ty.of(pg.INT4), "GROUPING", tuple(self.target(ref, scope) for ref in node["refs"]))
 
     def _windowfunc(self, node: Tree, scope: Scope) -> Expr:
@@ -283,18 +307,30 @@ class Expressions:
         offsets = self.each([offset for offset in (window["startOffset"], window["endOffset"]) if offset], scope)
         frame = f"{unit} BETWEEN {start} AND {end if window['startOffset'] else end.replace('1', '0')}{exclusion}"
         over = ir.Over(
-            tuple(self.target(key["tleSortGroupRef"], scope) for key in window.each("partitionClause")),
+            tuple(self.grouped(key, scope) for key in window.each("partitionClause")),
             tuple(self.sort_key(key, self.target(key["tleSortGroupRef"], scope)) for key in window.each("orderClause")),
             frame,
             offsets,
         )
         ty = self.ty(node["wintype"], -1, node["wincollid"])
         routine = self.objects.functions[node.number("winfnoid")]
+        if node.get("ignore_nulls", "0") != "0" and not (routine.builtin and routine.name in _NULL_TREATING):
+            raise Declined("SQL syntax", f"RESPECT NULLS with {routine.display}")  # an error, once it runs
         call = ir.Call(ty, routine, self.each(node["args"], scope), self.collation(node["inputcollid"]))
-        return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over)
+        return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over, star=node["winstar"])
+
+
+def _comparison(compare: ir.Compare) -> Expr:
+    if not compare.has_syntax:
+        for test in compare.tests:
+            _repeatable(test)
+    return compare
 
 
 def _repeatable(expr: Expr) -> Expr:
+    """An operand that is written out more than once."""
     if Trait.VOLATILE in expr.traits:
-        raise Declined("SQL syntax", "a volatile operand of CASE or NULLIF")
+        raise Declined("SQL syntax", "a volatile operand of CASE, NULLIF or a comparison of rows")
+    if any(isinstance(node, ir.Sort) and node.drops_rows and Trait.LAKE in node.traits for node in expr.walk()):
+        raise Declined("SQL syntax", "a subquery with LIMIT as the operand of CASE or NULLIF")  # ties may differ
     return expr

@@ -41,7 +41,8 @@ def _below(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-_NULL, _EMPTY, _FALSE, _ZERO = (None,), (None, []), (False,), ("0",)
+_NULL, _FALSE, _ZERO = (None,), (False,), ("0",)
+_EMPTY: tuple[Any, ...] = (None, [])
 _JOIN_TYPES = _below(4)  # inner, left, full, right
 _COERCION_FORMS = _below(4)
 _ORDERINGS = ("1", "2", "4", "5")  # <, <=, >=, >

@@ -63,6 +63,14 @@ class Node:
     def own_definitions(self) -> frozenset[int]:
         return frozenset()
 
+    def is_itself_repeatable(self) -> bool:
+        return True
+
+    @cached_property
+    def repeatable(self) -> bool:
+        """Whether evaluating it twice must give the same rows, whatever the order in which its inputs come."""
+        return self.is_itself_repeatable() and all(part.repeatable for part in self.parts)
+
     @cached_property
     def traits(self) -> Trait:
         traits = self.own_traits()

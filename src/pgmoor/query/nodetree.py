@@ -27,6 +27,8 @@ class Tree(dict[str, Any]):
         return self.get(name) or []
 
     def label(self, name: str) -> str:
+        if isinstance(self[name], bool):  # the names true and false are printed without quotes
+            return str(self[name]).lower()
         # Long lines are wrapped at spaces, escaped ones included.
         return _ESCAPED.sub(r"\1", str(self[name])).replace("\n", " ")
 

@@ -5,10 +5,13 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
+from pgmoor.query.blockers import Declined
 from pgmoor.query.nodetree import Tree
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,11 @@ class Type:
     base: int = field(compare=False)  # under every domain
     pseudo: bool = field(default=False, compare=False)
     labels: dict[str, str] | None = field(default=None, compare=False)  # an enum's, in order, by OID
+    nested: bool = field(default=False, compare=False)  # an array or a composite, or a domain over one
+    equality: int | None = field(default=None, compare=False)  # the operator of its own default B-tree class
     element: "Type | None" = field(default=None, compare=False)
+    # A stored value may fail the checks of a domain in it, so PostgreSQL cannot be asked to read it from text.
+    fails_recheck: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Routine:
     volatility: str = field(default="i", compare=False)
     strict: bool = field(default=True, compare=False)
     function: int = field(default=0, compare=False)  # the OID on which EXECUTE is checked
+    equality: str | None = field(default=None, compare=False)  # the SQL of = in an operator's B-tree family
 
     @property
     def signature(self) -> str:
@@ -71,6 +79,7 @@ class Attribute:
     display: str  # its type, as \d shows it
     not_null: bool
     remote: str | None  # postgres_fdw's column_name option
+    virtual: bool = False  # generated when it is read
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +93,7 @@ class Table:
     pages: int = 0  # of its largest heap; 0 if it cannot be read by page range
     rows: float = 0
     plain: bool = False  # one permanent heap, whose rows are the same for every reader
+    inherited: bool = False  # it has children, which its keys do not cover
 
     @property
     def hidden(self) -> bool:
@@ -93,13 +103,16 @@ class Table:
 
 def builtin_type(oid: int) -> Type:
     name = pg.BUILTINS[oid].name if oid in pg.BUILTINS else "_" + pg.BUILTINS[pg.ELEMENTS[oid]].name
-    return Type(oid, name, pg.type_sql(oid), oid)
+    return Type(oid, name, pg.type_sql(oid), oid, nested=oid in pg.ELEMENTS)
 
 
 def builtin_routine(name: str, *arguments: str) -> Routine:
     operator = not name[0].isalpha()
     sql = f"OPERATOR(pg_catalog.{name})" if operator else f'pg_catalog."{name}"'
     return Routine(name, arguments, sql, f"{name}({', '.join(arguments)})", operator)
+
+
+CANONICAL_TEXT = Routine("canonical_text", ("anyelement",), "pgmoor.canonical_text", "canonical_text", builtin=False)
 
 
 def _qualified(sql: str) -> str:
@@ -110,24 +123,49 @@ def _qualified(sql: str) -> str:
 # Runs under the caller's search_path, and says which source each table reads, so no name in it may be open to the
 # caller's own objects: IN and USING would be. The columns of pg_collation and pg_database that hold a locale differ by
 # version, hence to_jsonb. Another server's foreign table may give each role other rows, so it is never `readable`.
+# Citus and TimescaleDB answer for some tables whose heaps lack the rows. Citus makes those depend on its extension, and
+# TimescaleDB keeps them in its own schema.
 LOOKUP_SQL = _qualified("""
 SELECT pg_catalog.json_build_object(
 'types', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(t.oid::int8, t.typname,
-    pg_catalog.format('%s.%I', t.typnamespace::regnamespace, t.typname),
-    (WITH RECURSIVE d(oid, under) AS (SELECT t.oid, t.typbasetype UNION ALL
-        SELECT b.oid, b.typbasetype FROM pg_catalog.pg_type b JOIN d ON b.oid = d.under)
-     SELECT oid::int8 FROM d WHERE under = 0),
+    pg_catalog.format('%s.%I', t.typnamespace::regnamespace, t.typname), base.oid::int8,
     t.typtype = 'p',
     (SELECT pg_catalog.json_object_agg(e.oid, e.enumlabel ORDER BY e.enumsortorder)
      FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
+    t.typcategory = ANY ('{A,C}'),
+    (SELECT a.amopopr::int8 FROM pg_catalog.pg_opclass c JOIN pg_catalog.pg_amop a
+       ON a.amopfamily = c.opcfamily AND a.amoplefttype = base.oid AND a.amoprighttype = base.oid AND a.amopstrategy = 3
+     WHERE c.opcintype = base.oid AND c.opcdefault AND c.opcmethod = 403),
     CASE WHEN t.typlen = -1 THEN t.typelem::int8 END))
-  FROM pg_catalog.pg_type t
+  FROM pg_catalog.pg_type t, LATERAL (
+    WITH RECURSIVE d(oid, under) AS (SELECT t.oid, t.typbasetype UNION ALL
+        SELECT b.oid, b.typbasetype FROM pg_catalog.pg_type b JOIN d ON b.oid = d.under)
+    SELECT oid FROM d WHERE under = 0 LIMIT 1) base
   WHERE t.oid = ANY ($1::oid[] || ARRAY(SELECT typelem FROM pg_catalog.pg_type WHERE oid = ANY ($1::oid[])))),
+'domains', (WITH RECURSIVE part(whole, oid) AS (
+    SELECT oid, oid FROM pg_catalog.unnest($1::oid[]) oid WHERE oid >= 16384
+    UNION
+    SELECT whole, pg_catalog.unnest((SELECT ARRAY[typbasetype, typelem]
+        || ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid)
+        || ARRAY(SELECT rngsubtype FROM pg_catalog.pg_range WHERE t.oid = ANY (ARRAY[rngtypid, rngmultitypid]))
+      FROM pg_catalog.pg_type t WHERE t.oid = part.oid)) FROM part WHERE oid >= 16384)
+  SELECT pg_catalog.json_agg(pg_catalog.json_build_array(whole::int8, t.oid::int8, (
+      SELECT pg_catalog.bool_or(NOT convalidated OR pg_catalog.strpos(conbin::text, '{SQLVALUEFUNCTION') > 0 OR EXISTS (
+          SELECT FROM pg_catalog.regexp_matches(conbin::text, 'funcid ([0-9]+)', 'g') id
+          WHERE (SELECT provolatile FROM pg_catalog.pg_proc WHERE oid = id[1]::oid) <> 'i'))
+      FROM pg_catalog.pg_constraint WHERE contypid = t.oid),
+    ARRAY(SELECT oid::int8 FROM pg_catalog.pg_constraint WHERE contypid = t.oid)))
+  FROM part JOIN pg_catalog.pg_type t ON t.oid = part.oid WHERE t.oid >= 16384 AND t.typtype = 'd'),
 'routines', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(r.oid::int8, r.name,
     ARRAY(SELECT t.typname FROM pg_catalog.unnest(r.arguments) WITH ORDINALITY a(oid, n)
           JOIN pg_catalog.pg_type t ON t.oid = a.oid ORDER BY n),
     r.sql, r.display, r.operator, r.oid < 10000 OR (r.oid < 16384 AND p.pronamespace = 11),
-    p.provolatile, p.proisstrict, p.oid::int8))
+    p.provolatile, p.proisstrict, p.oid::int8,
+    (SELECT (SELECT pg_catalog.format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+             FROM pg_catalog.pg_operator WHERE oid = e.amopopr)
+     FROM pg_catalog.pg_amop a JOIN pg_catalog.pg_amop e
+       ON e.amopfamily = a.amopfamily AND e.amoplefttype = a.amoplefttype AND e.amoprighttype = a.amoprighttype
+     WHERE r.operator AND a.amopopr = r.oid AND a.amopmethod = 403 AND e.amopstrategy = 3 LIMIT 1)))
   FROM (SELECT oid, proname, proargtypes::oid[], pg_catalog.format('%s.%I', pronamespace::regnamespace, proname),
           oid::regprocedure::text, false, oid FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
         UNION ALL
@@ -146,30 +184,39 @@ SELECT pg_catalog.json_build_object(
     NOT c.relhassubclass AND EXISTS (SELECT FROM pg_catalog.pg_foreign_table
                                      WHERE ftrelid = c.oid AND ftserver = $6::oid),
     (SELECT pg_catalog.json_object_agg(a.attnum, pg_catalog.json_build_array(a.attname,
-         pg_catalog.format_type(a.atttypid, a.atttypmod), a.attnotnull AND c.relkind = 'r' AND NOT c.relhassubclass,
-         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name')))
+         pg_catalog.format_type(a.atttypid, a.atttypmod),
+         a.attnotnull AND c.relkind = 'r' AND NOT c.relhassubclass AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint
+             WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
+         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name'),
+         a.attgenerated = 'v'))
      FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
       AND NOT c.relrowsecurity AND NOT leaves.remote,
-    leaves.pages, leaves.rows,
+    CASE WHEN leaves.elsewhere THEN 0 ELSE leaves.pages END, leaves.rows,
     c.oid >= 16384 AND c.relkind = 'r' AND c.relam = 2 AND c.relpersistence = 'p' AND NOT c.relhassubclass
-      AND NOT c.relrowsecurity))
+      AND NOT c.relrowsecurity AND NOT leaves.elsewhere,
+    c.relhassubclass AND c.relkind <> 'p'))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
     SELECT CASE WHEN pg_catalog.bool_and(relkind = ANY ('{p,r,m}') AND relam = ANY ('{0,2}'))
                 THEN COALESCE(pg_catalog.max(pg_catalog.pg_relation_size(l.oid)), 0) / 8192 ELSE 0 END,
            COALESCE(pg_catalog.sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p'), 0),
-           COALESCE(pg_catalog.bool_or(f.ftserver <> $6::oid), false)
+           COALESCE(pg_catalog.bool_or(f.ftserver <> $6::oid), false),
+           pg_catalog.bool_or(l.relnamespace::regnamespace::text = '_timescaledb_internal' OR EXISTS (
+               SELECT FROM pg_catalog.pg_depend WHERE classid = 1259 AND objid = l.oid AND refclassid = 3079
+                 AND deptype = 'n'))
     FROM family JOIN pg_catalog.pg_class l ON l.oid = family.oid
-    LEFT JOIN pg_catalog.pg_foreign_table f ON f.ftrelid = l.oid) leaves(pages, rows, remote)
+    LEFT JOIN pg_catalog.pg_foreign_table f ON f.ftrelid = l.oid) leaves(pages, rows, remote, elsewhere)
   WHERE c.oid = ANY ($5::oid[])),
 'schemas', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(n.oid::int8))
   FROM (SELECT typnamespace FROM pg_catalog.pg_type WHERE oid = ANY ($1::oid[])
         UNION SELECT pronamespace FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
         UNION SELECT oprnamespace FROM pg_catalog.pg_operator WHERE oid = ANY ($3::oid[])
         UNION SELECT relnamespace FROM pg_catalog.pg_class WHERE oid = ANY ($5::oid[])) n(oid)
-  WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE')))::text
+  WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE')),
+'settings', pg_catalog.json_build_array(pg_catalog.json_build_array(
+    pg_catalog.current_setting('standard_conforming_strings')::bool)))::text
 """)
 
 _FIELDS = {
@@ -198,22 +245,41 @@ def lookup_parameters(tree: Tree, server_oid: int) -> list[str]:
     return ["{" + ",".join(filter(str.isdigit, found[group])) + "}" for group in _FIELDS] + [str(server_oid)]
 
 
+class Found(dict[int, _T]):
+    """Catalog entries by OID. The lookup runs under the caller's snapshot, which may be older than the parser's."""
+
+    def __missing__(self, oid: int) -> _T:
+        raise changed_catalog()
+
+
+def changed_catalog() -> Declined:
+    return Declined("SQL syntax", "an object that was created or changed during the transaction")
+
+
 class Objects:
     """The answer to LOOKUP_SQL."""
 
     def __init__(self, answer: str) -> None:
         rows: dict[str, list[list[Any]]] = {name: found or [] for name, found in json.loads(answer).items()}
-        plain = {row[0]: Type(*row[:-1]) for row in rows["types"]}
-        self.types = {oid: replace(plain[oid], element=plain.get(element)) for oid, *_, element in rows["types"]}
-        routines = [(oid, Routine(name, tuple(types), *rest)) for oid, name, types, *rest in rows["routines"]]
-        self.functions = {oid: routine for oid, routine in routines if not routine.operator}
-        self.operators = {oid: routine for oid, routine in routines if routine.operator}
-        self.collations = {row[0]: _collation(*row) for row in rows["collations"]}
-        self.schemas: list[int] = [oid for (oid,) in rows["schemas"]]  # those that the caller may use
-        self.tables = {
-            oid: Table(oid, name, sql, attached, {int(n): Attribute(*a) for n, a in (columns or {}).items()}, *rest)
-            for oid, name, sql, attached, columns, *rest in rows["tables"]
+        failing = {whole for whole, _, fails, _ in rows["domains"] if fails}
+        # The constraints of each domain whose stored values are trusted to pass them.
+        self.domains: dict[int, list[int]] = {
+            domain: constraints for whole, domain, _, constraints in rows["domains"] if whole not in failing
         }
+        plain = {row[0]: replace(Type(*row[:-1]), fails_recheck=row[0] in failing) for row in rows["types"]}
+        self.types = Found({row[0]: replace(plain[row[0]], element=plain.get(row[-1])) for row in rows["types"]})
+        routines = [(oid, Routine(name, tuple(types), *rest)) for oid, name, types, *rest in rows["routines"]]
+        self.functions = Found({oid: routine for oid, routine in routines if not routine.operator})
+        self.operators = Found({oid: routine for oid, routine in routines if routine.operator})
+        self.collations = Found({row[0]: _collation(*row) for row in rows["collations"]})
+        ((self.standard_strings,),) = rows["settings"]
+        self.schemas: list[int] = [oid for (oid,) in rows["schemas"]]  # those that the caller may use
+        self.tables = Found({row[0]: _table(*row) for row in rows["tables"]})
+
+
+def _table(oid: int, name: str, sql: str, attached: bool, columns: dict[str, Any] | None, *rest: Any) -> Table:
+    attributes = Found({int(number): Attribute(*column) for number, column in (columns or {}).items()})
+    return Table(oid, name, sql, attached, attributes, *rest)
 
 
 def _collation(oid: int, name: str, sql: str, deterministic: bool, entry: dict[str, Any]) -> Collation:

@@ -3,21 +3,42 @@
 Every name is qualified and every argument has its exact type, so PostgreSQL resolves each call as it did before.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Expr, Rel
+from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import Collation
 from pgmoor.sql.quoting import identifier, pg_literal
+
+_ARRAY_NULLS = "CAST(pg_catalog.current_setting('array_nulls') AS pg_catalog.bool)"
+_NULL_ELEMENT = re.compile(r"[{,]NULL[,}]")
+_TEXT_ARRAY = ir.Ty.of(pg.BUILTINS[pg.TEXT].array)
 
 
 def cast_from_text(sql: str, ty: ir.Ty) -> str:
     """The value that this text is the printed form of."""
     value = f"CAST({sql} AS {ty.type.sql})"
-    if ty.type.oid != ty.oid:  # an outer join makes NULLs even of a NOT NULL domain
-        value = f"CASE WHEN {sql} IS NULL THEN ('{{}}'::{ty.type.sql}[])[1] ELSE {value} END"
+    if ty.type.nested:
+        value = f"CASE WHEN (SELECT {_ARRAY_NULLS}) THEN {value} ELSE {_with_nulls(sql, ty)} END"
+    if ty.type.oid != ty.oid:
+        value = f"CASE WHEN {sql} IS NULL THEN {_null(ty)} ELSE {value} END"
     return value
+
+
+def _null(domain: ir.Ty) -> str:
+    """An outer join makes NULLs even of a NOT NULL domain. A cast would refuse them."""
+    return f"(CAST('{{}}' AS {domain.type.sql}[]))[1]"
+
+
+def _with_nulls(sql: str, ty: ir.Ty) -> str:
+    """Reads an array, or a value with arrays in it, as if array_nulls were on."""
+    if ty.type.element or ty.type.oid in pg.ELEMENTS:
+        return f"pgmoor.canonical_array({sql}, CAST(NULL AS {ty.type.sql}))"
+    return f"(pgmoor.canonical_array(CAST(ARRAY[{sql}] AS pg_catalog.text), CAST(NULL AS {ty.type.sql}[])))[1]"
 
 
 class Printer:
@@ -27,7 +48,7 @@ class Printer:
         self.values = values
         self.fragments: dict[int, int] = {}  # the number of each one's first parameter, by index
         self.parameters = 0
-        self.array: Callable[[int], str] = "${}".format  # how the statement gets the array of this number
+        self.array: Callable[[int], str] | None = None  # the text of the array of this number, if it is no parameter
         self._used: set[int] = set()
 
     def statement(self, rel: Rel, outputs: Iterable[str] | None = None) -> str:
@@ -102,13 +123,14 @@ class Printer:
             self.fragments[rel.index] = self.parameters + 1
             self.parameters += width
         first = self.fragments[rel.index]
-        arrays = ", ".join(
-            f"pg_catalog.unnest({self.array(first + n)}::pg_catalog.text[]) AS a{n}" for n in range(width)
-        )
+        arrays = ", ".join(f"pg_catalog.unnest({self._array(first + n)}) AS a{n}" for n in range(width))
         columns = (
             f"{_collated(cast_from_text(f'a{n}', c.ty), c.ty.collation)} AS {c.name}" for n, c in enumerate(rel.columns)
         )
         return f"SELECT {', '.join(columns)} FROM (SELECT {arrays}) t"
+
+    def _array(self, number: int) -> str:
+        return _with_nulls(self.array(number), _TEXT_ARRAY) if self.array else f"${number}::pg_catalog.text[]"
 
     def _aggregate(self, rel: ir.Aggregate) -> str:
         sets = ", ".join(f"({_names(keys)})" for keys in rel.sets or [rel.keys])
@@ -163,10 +185,11 @@ class Printer:
             case ir.Slot():
                 return _literal(self.values[expr.index], expr.ty)
             case ir.Call() if expr.routine.operator:
-                *before, right = (self.under(arg, expr.collation) for arg in expr.args)
+                *before, right = (self._operand(arg, expr.collation) for arg in expr.args)
                 return f"({''.join(before)} {expr.routine.sql} {right})"
             case ir.Call():
-                return f"{expr.routine.sql}({self._arguments(expr)})"
+                call = f"{expr.routine.sql}({self._arguments(expr)})"
+                return f"CAST({call} AS {expr.ty.type.sql})" if expr.relabels else call
             case ir.Cast():
                 return self._cast(expr)
             case ir.Syntax():
@@ -176,13 +199,21 @@ class Printer:
             case ir.AggCall():
                 return self._aggregate_call(expr)
             case ir.Subquery() if expr.tests:
-                left = ", ".join(self.under(test.args[0], test.collation) for test in expr.tests)
+                left = ", ".join(self._operand(test.args[0], test.collation) for test in expr.tests)
                 rights = ", ".join(self.under(test.args[1], test.collation) for test in expr.tests)
                 rows = f"SELECT {rights} FROM {self._nested(expr.rel)}"
                 return f"(({left}) {expr.tests[0].routine.sql} {expr.form} ({rows}))"
             case ir.Subquery():
                 return f"({expr.form.removeprefix('scalar')}({self.rel(expr.rel)}))"
         raise AssertionError(expr)
+
+    def _operand(self, expr: Expr, collation: Collation | None) -> str:
+        """PostgreSQL would compare a bare ROW field by field, and that treats NULLs differently."""
+        sql = self.under(expr, collation)
+        inner = expr
+        while isinstance(inner, ir.Cast):
+            inner = inner.arg
+        return f"COALESCE({sql})" if isinstance(inner, ir.Syntax) and inner.form == "ROW" else sql
 
     def _arguments(self, call: ir.Call) -> str:
         args = [self.under(arg, call.collation) for arg in call.args]
@@ -219,17 +250,39 @@ class Printer:
                 return f"(({args[0]}){''.join(f'[{a}:{b}]' for a, b in zip(args[1::2], args[2::2], strict=True))})"
             case "=>" if isinstance(name := expr.args[0], ir.Const):
                 return f"{identifier(name.text or '')} => {args[1]}"
+            case ir.FROM_TEXT:
+                return _collated(cast_from_text(args[0], expr.ty), expr.ty.collation)
+            case "IS NULL" | "IS NOT NULL" if expr.args[0].ty.oid not in pg.BUILTINS:
+                # Of a composite, IS NULL would ask about the fields. This spelling involves no operator.
+                return f"({args[0]} IS {'NOT ' if expr.form == 'IS NULL' else ''}DISTINCT FROM NULL)"
             case form if "IS " in form:
                 return f"({args[0]} {form.removeprefix('ROW ')})"
             case form:
                 return f"{form}({', '.join(args)})" if args or form == "ROW" else form
 
     def _compare(self, expr: ir.Compare) -> str:
-        left, right = (", ".join(self.under(test.args[side], test.collation) for test in expr.tests) for side in (0, 1))
-        operator = expr.tests[0].routine.sql
+        if not expr.has_syntax:
+            return self._distinct(expr.tests[0]) if expr.form == "distinct" else self._by_columns(expr.tests)
+        left, right = (", ".join(self._operand(t.args[side], t.collation) for t in expr.tests) for side in (0, 1))
         if expr.form == "distinct":
             return f"({left} IS DISTINCT FROM {right})"
-        return f"(({left}) {operator} {expr.form.removeprefix('row')}({right}))"
+        array = expr.tests[0].args[1]
+        if expr.form != "row" and Trait.SUBQUERY in array.traits:  # ANY would take a bare subquery's rows
+            right = f"COALESCE({right})"
+        return f"(({left}) {expr.tests[0].routine.sql} {expr.form.removeprefix('row')}({right}))"
+
+    def _distinct(self, test: ir.Call) -> str:
+        nulls = f"pg_catalog.num_nulls({self.each(test.args)})"
+        equals = "OPERATOR(pg_catalog.=)"
+        return f"(CASE WHEN {nulls} {equals} 0 THEN NOT {self.expr(test)} ELSE {nulls} {equals} 1 END)"
+
+    def _by_columns(self, tests: Sequence[ir.Call]) -> str:
+        """A row comparison, which the first pair that is not equal decides."""
+        first, *rest = tests
+        if not rest:
+            return self.expr(first)
+        equal = replace(first, routine=replace(first.routine, sql=first.routine.equality or ""))
+        return f"(CASE WHEN {self.expr(equal)} THEN {self._by_columns(rest)} ELSE {self.expr(first)} END)"
 
     def _aggregate_call(self, expr: ir.AggCall) -> str:
         call, order = expr.call, self._order(expr.order)
@@ -237,7 +290,7 @@ class Printer:
         if expr.within_group:
             sql = f"{call.routine.sql}({arguments}) WITHIN GROUP ({order})"
         else:
-            star = "*" if not call.args and (not expr.over or call.routine.name == "count") else ""
+            star = "*" if not call.args and (not expr.over or expr.star) else ""
             sql = f"{call.routine.sql}({arguments or star}{order})"
         sql += f" FILTER (WHERE {self.expr(expr.filter)})" if expr.filter else ""
         if over := expr.over:
@@ -261,4 +314,13 @@ def _collated(sql: str, collation: Collation | None) -> str:
 
 def _literal(text: str | None, ty: ir.Ty) -> str:
     sql = "NULL" if text is None else pg_literal(text)
-    return sql if ty.oid == pg.UNKNOWN else _collated(f"CAST({sql} AS {ty.type.sql})", ty.collation)
+    if ty.oid == pg.UNKNOWN:
+        return sql
+    if text is None and ty.type.oid != ty.oid:
+        sql = _null(ty)
+    elif text and ty.type.nested and _NULL_ELEMENT.search(text):
+        # In a subquery, it is read once and not for each row.
+        sql = f"COALESCE((SELECT {_with_nulls(sql, ty)}))"
+    else:
+        sql = f"CAST({sql} AS {ty.type.sql})"
+    return _collated(sql, ty.collation)

@@ -26,6 +26,7 @@ def rights_sql(tree: Tree, objects: Objects, query: ir.Query) -> str:
         *(f"NOT pg_catalog.row_security_active({_oid(oid)})" for oid, table in objects.tables.items() if table.plain),
         *(test for node in tree.walk() if int(node.get("requiredPerms", 0)) for test in _selections(node, objects)),
         *_conditions(query),
+        *_unchanged_domains(objects),
     ]
     return f"SELECT WHERE ({' AND '.join(dict.fromkeys(tests)) or 'true'}) IS NOT TRUE"
 
@@ -51,6 +52,16 @@ def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
         for number in numbers
     ]
     yield from columns or [f"pg_catalog.has_any_column_privilege({role}{_oid(table)}, 'SELECT')"]
+
+
+def _unchanged_domains(objects: Objects) -> Iterator[str]:
+    """PostgreSQL does not renew a tree when one of its columns' domains gains a constraint."""
+    for domain, constraints in objects.domains.items():
+        known = f"'{{{','.join(map(str, constraints))}}}'::pg_catalog.oid[]"
+        yield (
+            f"NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE contypid OPERATOR(pg_catalog.=) {_oid(domain)} "
+            f"AND oid OPERATOR(pg_catalog.<>) ALL ({known}))"
+        )
 
 
 def _conditions(query: ir.Query) -> Iterator[str]:

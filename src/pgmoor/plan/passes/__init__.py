@@ -10,7 +10,8 @@ from pgmoor.plan.passes.joins import gather_local_joins
 from pgmoor.plan.passes.limits import push_limits_down
 from pgmoor.plan.passes.preaggregation import aggregate_early
 from pgmoor.plan.passes.pruning import prune_columns
-from pgmoor.query.algebra import Query, Rel
+from pgmoor.query.algebra import Query, Rel, Subquery, one_operator
+from pgmoor.query.blockers import Declined
 
 _PASSES: tuple[Callable[[Rel], Rel], ...] = (
     push_filters_down,  # first, so that what a local table can filter by itself is not hoisted
@@ -35,5 +36,9 @@ def alternatives(query: Query) -> Iterator[Query]:
 
 
 def normalize(query: Query) -> Query:
+    query = apply(query, *_PASSES)
+    for node in (node for rel in (query.rel, *query.ctes.values()) for node in rel.walk()):
+        if isinstance(node, Subquery) and node.tests and not one_operator(node.tests):  # SQL can name only one
+            raise Declined("SQL syntax", "a row compared with a subquery by operators of several schemas")
     # Constants come last, so that one in an unused column is never evaluated.
-    return extract_constants(apply(query, *_PASSES))
+    return extract_constants(query)

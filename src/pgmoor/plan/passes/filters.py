@@ -38,6 +38,10 @@ def _is_movable(term: Expr) -> bool:
     return not any(isinstance(node, ir.Subquery) and node.rel.free for node in term.walk())
 
 
+def _is_volatile(term: Expr) -> bool:
+    return Trait.VOLATILE in term.traits
+
+
 def _in_subqueries(node: Any) -> Any:
     if isinstance(node, Rel):
         return _push(node, ())
@@ -86,7 +90,7 @@ def _join(rel: ir.Join, terms: Terms) -> Rel:
         return ir.filtered(ir.Join("LEFT", (left, right), own), above)
     for position, side in enumerate(rel.inputs):
         inner, extra = (side.input, side.conditions) if isinstance(side, ir.Filter) else (side, ())
-        if isinstance(inner, ir.Join) and inner.kind == "INNER":
+        if isinstance(inner, ir.Join) and inner.kind == "INNER" and not any(map(_is_volatile, extra)):
             inputs = (*rel.inputs[:position], *inner.inputs, *rel.inputs[position + 1 :])
             return _join(ir.Join("INNER", inputs, inner.conditions + extra + rel.conditions), terms)
     inputs, remaining = (), own + terms + _carried(own + terms)
@@ -129,7 +133,8 @@ def _restrict(side: Rel, terms: Terms) -> tuple[Rel, Terms]:
     """The side under the terms that concern it alone, and the other terms."""
 
     def concerns(term: Expr) -> bool:
-        return bool(term.free) and term.free <= side.ids and _is_movable(term)
+        # PostgreSQL tests even a volatile condition once for each row of the one table that it names.
+        return bool(term.free) and term.free <= side.ids and (_is_movable(term) or _is_volatile(term))
 
     own, others = _partition(terms, concerns)
     for term in others:
@@ -142,7 +147,12 @@ def _restrict(side: Rel, terms: Terms) -> tuple[Rel, Terms]:
 
 def _factored(term: Expr) -> Terms:
     """(a AND b) OR (a AND c) as a AND (b OR c), which may expose a join key."""
-    if isinstance(term, ir.Subquery) and term.form == "any" and len(term.tests) > 1:
+    if (
+        isinstance(term, ir.Subquery)
+        and term.form == "any"
+        and len(term.tests) > 1
+        and Trait.VOLATILE not in term.traits
+    ):
         return (ir.Subquery(term.ty, "exists", ir.Filter(term.rel, term.tests)),)  # in a filter, NULL is false
     if not isinstance(term, ir.Syntax) or term.form != "OR" or term.traits:
         return (term,)

@@ -14,7 +14,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.nodes import Trait
-from pgmoor.query.objects import Routine
+from pgmoor.query.objects import CANONICAL_TEXT, Routine
 from pgmoor.translate.rules import RULES
 
 _TOTAL = frozenset({"->", "->>", "#>", "#>>", "@>", "<@", "?", "<<", "<<=", ">>", ">>=", "<", "<=", ">", ">="})
@@ -56,6 +56,8 @@ def _operand(expr: Expr) -> Column | None:
             return _operand(expr.arg)
         case ir.Cast(method="text") if expr.ty.oid in (pg.TEXT, pg.VARCHAR) or expr.arg.ty.oid == pg.JSONB:
             args: tuple[Expr, ...] = (expr.arg,) if expr.ty.oid in (pg.TEXT, pg.VARCHAR, pg.JSON) else ()
+        case ir.Call(routine=routine) if routine is CANONICAL_TEXT:
+            args = expr.args
         case ir.Call(routine=routine) if routine.builtin and routine.strict and not _compares(routine):
             total = routine.name in _TOTAL if routine.operator else routine.name in _TOTAL_FUNCTIONS
             args = expr.args if total and routine.signature != "numeric(jsonb)" else ()

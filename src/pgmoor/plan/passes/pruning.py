@@ -47,7 +47,8 @@ def _prune(rel: Rel, needed: frozenset[int]) -> Rel:
             inputs = tuple(_exactly(side, tuple(side.columns[n] for n in keep)) for side in rel.inputs)
             return ir.SetOp(tuple(rel.outputs[n] for n in keep), rel.operation, inputs)
         case ir.Project() | ir.Aggregate():
-            rel = replace(rel, bindings=tuple(b for b in rel.bindings if b.column.id in needed or _has_effect(b.expr)))
+            kept = tuple(b for b in rel.bindings if b.column.id in needed or _has_effect(b.expr, rel))
+            rel = replace(rel, bindings=kept)
             needed = frozenset()
     rel = rel.map(_in_subqueries)
     needed = needed.union(*(part.mentions for part in rel.parts if not isinstance(part, Rel)))
@@ -62,5 +63,8 @@ def _prune(rel: Rel, needed: frozenset[int]) -> Rel:
     return rel
 
 
-def _has_effect(expr: ir.Expr) -> bool:
-    return Trait.VOLATILE in expr.traits or ir.returns_set(expr)
+def _has_effect(expr: ir.Expr, rel: ir.Step) -> bool:
+    if Trait.VOLATILE in expr.traits or ir.returns_set(expr):
+        return True
+    # An outer column is what makes a volatile subquery run again for each row.
+    return Trait.VOLATILE in rel.traits and not expr.free <= rel.input.ids
