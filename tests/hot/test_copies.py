@@ -220,6 +220,19 @@ def test_a_table_called_p_whose_index_calls_a_function_is_copied_without_rights(
     assert "ran as" not in warm.moor.log.read_text()
 
 
+def test_a_virtual_column_follows_its_expression(cluster, request):
+    if cluster.major < 18:
+        pytest.skip("virtual columns came with PostgreSQL 18")
+    warm = request.getfixturevalue("warm")
+    warm.direct.execute("ALTER TABLE shop ADD gross int GENERATED ALWAYS AS (id * 2) VIRTUAL")
+    sql = "SELECT sum(gross * amount) FROM sale JOIN shop USING (id)"
+    for _ in range(3):
+        [(before,)] = warm.check(sql)
+        warm.pause()
+    warm.direct.execute("ALTER TABLE shop ALTER gross SET EXPRESSION AS (id * 4)")
+    assert warm.check(sql) == [(before * 2,)]
+
+
 def test_copies_of_local_tables_can_be_turned_off(start_moor, tmp_path):
     warm = Warm(start_moor(None, "--local-copies", "off"), tmp_path)
     with warm.db, warm.direct:
