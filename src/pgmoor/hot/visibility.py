@@ -1,8 +1,8 @@
 """PostgreSQL's visibility maps, which show without reading a table which of its pages cannot have changed.
 
-Any write clears the page's all-visible bit. Only vacuuming sets one, or from PostgreSQL 19 the pruning that a scan does,
-and either moves the LSN of the map's page. So a bit that is set in two readings with the same LSN was set all the time
-between them.
+Any write clears the page's all-visible bit. Only vacuuming sets one, or from PostgreSQL 19 the pruning that a scan
+does, and either moves the LSN of the map's page. So a bit that is set in two readings with the same LSN was set all the
+time between them.
 
 Reading a map takes a superuser and the pageinspect library that PostgreSQL ships. Its function is declared in the
 connection's temporary schema, so nothing is installed. Where that is refused, there are no maps.
