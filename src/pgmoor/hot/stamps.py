@@ -13,12 +13,15 @@ _MAX_XID_AGE = 2**30  # well before age() wraps around
 
 # Transaction ids and file numbers mean something only within one life of a database. A restore, a failover or a restart
 # changes the server's start time, a crash resets its statistics, and a database made anew has a new catalog row.
+# A virtual column changes with its expression alone. The xmax of that shows a change even to an older snapshot.
 SIGHT_SQL = """
 SELECT pg_catalog.pg_current_snapshot()::pg_catalog.text,
   (pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL)::pg_catalog.text,
   (SELECT pg_catalog.concat_ws(' ', d.oid, d.xmin, EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()),
                                EXTRACT(epoch FROM pg_catalog.pg_stat_get_bgwriter_stat_reset_time()))
    FROM pg_catalog.pg_database d WHERE d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()),
+  ARRAY(SELECT pg_catalog.concat_ws(' ', e.oid, e.xmax) FROM pg_catalog.pg_attrdef e
+        WHERE e.adrelid OPERATOR(pg_catalog.=) t ORDER BY e.adnum)::pg_catalog.text,
   pg_catalog.pg_relation_filenode(t)::pg_catalog.text,
   pg_catalog.pg_relation_size(t)::pg_catalog.text, pg_catalog.current_setting('block_size')
 FROM pg_catalog.unnest($1::pg_catalog.oid[]) t WHERE NOT pg_catalog.pg_is_in_recovery()"""
@@ -36,16 +39,17 @@ class Sight:
     running: frozenset[int]
     has_written: bool
     life: str | None  # of the database
+    expressions: str | None  # of the table's columns
     filenode: int
     pages: int
 
     @classmethod
     def of(cls, row: tuple[str | None, ...]) -> Self:
-        snapshot, has_written, life, filenode, size, block = row
+        snapshot, has_written, life, expressions, filenode, size, block = row
         xmin, xmax, running = (snapshot or "").split(":")
         xids = frozenset(map(int, filter(None, running.split(","))))
         pages = int(size or 0) // int(block or 1)
-        return cls(int(xmin), int(xmax), xids, has_written == "true", life, int(filenode or 0), pages)
+        return cls(int(xmin), int(xmax), xids, has_written == "true", life, expressions, int(filenode or 0), pages)
 
     def follows(self, earlier: "Sight") -> bool:
         """Whether it is of the same file, and sees every transaction that `earlier` saw."""
@@ -53,7 +57,7 @@ class Sight:
         return self.is_of(earlier) and self.xmax >= earlier.xmax and unseen <= earlier.running
 
     def is_of(self, earlier: "Sight") -> bool:
-        same = (self.life, self.filenode) == (earlier.life, earlier.filenode)
+        same = (self.life, self.expressions, self.filenode) == (earlier.life, earlier.expressions, earlier.filenode)
         return same and self.xmax - earlier.xmin < _MAX_XID_AGE
 
     def equals(self, other: "Sight", aborted: Aborted) -> bool:
