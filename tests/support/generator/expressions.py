@@ -96,9 +96,9 @@ def one_spelling(kind, sql):
 class Expressions:
     """A scope is a list of the columns in sight."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, depth):
         self.rng = rng
-        self.depth = rng.choice((0, 0, 1, 1, 2))  # optimizers see most in plain columns, and rules in deep expressions
+        self.depth = depth
 
     def chance(self, probability):
         return self.rng.random() < probability

@@ -9,12 +9,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from support.generator.biases import BIASES
 from support.generator.expressions import COMPARISONS, Column, Expressions, one_spelling
 from support.generator.tables import KEYS
 
 _RESCANS = 30  # of an attached table: at table-scan level, each is a query of the scan endpoint
 _FEW = 200
-_SCANS = (1, 2, 2, 3, 4, 4, 4, 8)  # at most: a small query is quick, and easy to read when it differs
 
 
 class Query(NamedTuple):
@@ -51,9 +51,10 @@ class Place:
 
 def generate(tables, seed, number):
     rng = random.Random(f"query {seed} {number}")
-    most = rng.choice(_SCANS)
+    bias = rng.choice(BIASES)
+    most = rng.choice(bias.scans)
     while True:
-        query = _Statement(tables, rng).query()
+        query = _Statement(tables, rng, bias).query()
         scans = re.findall(r"\b(l[abs]|p[as]|[wy]) r\d", query.sql)
         unused = set(re.findall(r"\b([wy]) AS", query.sql)) - set(scans)
         if set(scans) & set(tables.lake) and not unused and len(scans) <= most and len(query.sql) < 250 * most + 250:
@@ -82,10 +83,11 @@ def _repeated(columns, times):
 
 
 class _Statement:
-    def __init__(self, tables, rng):
+    def __init__(self, tables, rng, bias):
+        self.bias = bias
         self.tables = tables
         self.rng = rng
-        self.expressions = Expressions(rng)
+        self.expressions = Expressions(rng, rng.choice(bias.depths))
         self.chance, self.pick = self.expressions.chance, self.expressions.pick
         self.budget = max(1000, 2.5 * tables.largest)
         self.aliases = 0
@@ -100,7 +102,7 @@ class _Statement:
             self.ctes.append(replace(body, sql=name))
         prefix = f"WITH {', '.join(definitions)} " if definitions else ""
         kinds = self.kinds()
-        body = self.select(kinds, Place(self.pick(1, 1, 2)))
+        body = self.select(kinds, Place(self.pick(*self.bias.nests)))
         if body.rows > _FEW and self.chance(0.7 if body.rows < 50_000 else 0.9):
             return Query(f"{prefix}SELECT {self.summary(kinds)} FROM ({body.sql}) z", False)
         if self.chance(0.3):
@@ -121,7 +123,7 @@ class _Statement:
         return ", ".join(targets)
 
     def kinds(self):
-        return [self.expressions.kind() for _ in range(self.pick(1, 2, 2, 3))]
+        return [self.expressions.kind() for _ in range(self.pick(*self.bias.widths))]
 
     def order(self, kinds):
         return ", ".join(self.expressions.direction(str(n + 1)) for n in range(len(kinds)))
@@ -170,7 +172,7 @@ class _Statement:
         if self.ctes and place.runs == 1 and self.chance(0.6):
             cte = self.rng.choice(self.ctes)
             return self.aliased(cte.sql, cte)
-        if self.chance(0.12):
+        if self.chance(self.bias.ranked):
             return self.ranked(place)
         if place.nest > 0 and self.chance(0.22):
             body = self.select(["int", *self.kinds()], place.inside())
@@ -181,7 +183,7 @@ class _Statement:
         if self.earlier and place.runs == 1 and self.chance(0.5):
             return self.again(self.rng.choice(self.earlier))
         relation = first = self.source(place if self.chance(0.3) else place.alone())
-        for _ in range(self.pick(0, 0, 1, 1, 1, 2)):
+        for _ in range(self.pick(*self.bias.joins)):
             relation = self.join(relation, first, place) or relation
         if not place.outer and place.runs == 1:
             self.earlier.append(relation)
@@ -189,8 +191,9 @@ class _Statement:
 
     def join(self, left, first, place):
         """None if it would be too large."""
-        kind = self.pick("JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN")
-        if not place.outer and self.chance(0.4):
+        outer = self.pick("LEFT JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN")
+        kind = outer if self.chance(self.bias.outer_join) else "JOIN"
+        if not place.outer and self.chance(self.bias.self_join):
             right = self.again(first)
         elif kind in ("JOIN", "LEFT JOIN") and left.rows * place.runs <= _RESCANS and self.chance(0.4):
             right = self.source(replace(place.for_each(left), nest=place.nest))
@@ -205,10 +208,10 @@ class _Statement:
         rows = min(left.rows * per_left, right.rows * per_right)
         if rows * place.runs > self.budget * 2:
             return None
-        if kind != "JOIN" and self.chance(0.25):
+        if kind != "JOIN" and self.chance(self.bias.no_match):
             side = left if kind == "RIGHT JOIN" else right
             condition += f" AND {self.key(side.columns).sql} {self.pick('< -20', '> 2000000', '= 3')}"
-        elif self.chance(0.2):
+        elif self.chance(self.bias.condition / 2):
             condition += f" AND {self.expressions.condition(left.columns + right.columns)}"
         if kind != "JOIN":
             rows = max(rows, left.rows + right.rows)
@@ -300,9 +303,9 @@ class _Statement:
 
     def select(self, kinds, place):
         roll = self.rng.random()
-        if place.nest > 0 and roll < 0.3:
+        if place.nest > 0 and roll < self.bias.set_operation:
             return self.set_operation(kinds, place)
-        if place.nest > 0 and roll < 0.4:
+        if place.nest > 0 and roll > 0.9:
             return self.limited(kinds, place)
         return self.projected(kinds, self.filtered(place), place)
 
@@ -314,14 +317,14 @@ class _Statement:
             conditions.append(self.link(place.outer, relation.columns))
         if place.nest > 0 and not place.outer and self.chance(0.1):
             conditions.append(self.semi_join(relation, place))
-        if self.chance(0.4 if self.expressions.depth else 0.25):
+        if self.chance(self.bias.condition):
             conditions.append(self.expressions.condition(relation.columns, self.subqueries(relation, place)))
         if conditions:
             relation = replace(relation, sql=f"{relation.sql} WHERE {' AND '.join(conditions)}")
         return relation
 
     def projected(self, kinds, relation, place):
-        if self.chance(0.35):
+        if self.chance(self.bias.grouped):
             return self.grouped(kinds, relation)
         subquery = self.subqueries(relation, place)
         targets = []
@@ -337,7 +340,9 @@ class _Statement:
 
     def set_operation(self, kinds, place):
         inside = place.inside()
-        if not place.outer and self.chance(0.6):  # both sides have the same rows, and take other things from them
+        if not place.outer and self.chance(
+            self.bias.same_rows
+        ):  # both sides have the same rows, and take other things from them
             relation = self.filtered(inside)
             left, right = self.projected(kinds, relation, inside), self.projected(kinds, self.again(relation), inside)
         else:
@@ -401,7 +406,7 @@ class _Statement:
         targets = [expressions.any(kind, keys + aggregates, min(expressions.depth, self.pick(0, 1))) for kind in kinds]
         having = (
             f" HAVING {expressions.condition(self.pick(aggregates[-1:], keys + aggregates))}"
-            if self.chance(0.35)
+            if self.chance(self.bias.having)
             else ""
         )
         sql = f"SELECT {_named(kinds, targets)} FROM ({inner}) {alias} GROUP BY {groups}{having}"

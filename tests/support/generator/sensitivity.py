@@ -16,7 +16,11 @@ from support.generator.tables import SIZES
 # Python for the gateway and its workers to run as they start. Patching a name that has gone is an error.
 _ALLOW = "patch('pgmoor.engine.optimizers.VETTED', optimizers.VETTED | {{'{}'}}).start()"
 FAULTS = {
-    "top_n_window_elimination": (_ALLOW.format("top_n_window_elimination"),),
+    "top_n_window_elimination": (
+        _ALLOW.format("top_n_window_elimination"),
+        "patch('pgmoor.translate.relations.as_distinct_on', lambda *_: None).start()",  # these two do its work
+        "patch('pgmoor.translate.relations.first_rows', lambda *_: None).start()",
+    ),
     "common_subplan": (_ALLOW.format("common_subplan"),),
     "statistics_propagation": ("patch('pgmoor.translate.relations.is_miscounted', lambda *_: False).start()",),
 }
@@ -39,7 +43,9 @@ def _find(name, seeds, size):
     tally = Tally()
     with servers() as sound, _faulty_servers(name) as faulty:
         for seed in seeds:
-            for difference in play(*faulty, seed, tally, size):
+            differences = play(*faulty, seed, tally, size)
+            print(f"{name}: {len(differences)} differences in seed {seed}", flush=True)
+            for difference in differences:
                 if found := re.match(r".* query (\d+), (cold|cached)", difference):
                     number = int(found[1])
                     if not play(*sound, seed, Tally(), size, [number]):
