@@ -74,7 +74,7 @@ def test_a_pin_lasts_until_cleared_or_overwritten(harness, source, sales):
 
     assert rows(1) == rows(2) == rows(3) == 2
     write(sales.with_name("z.parquet"), {"id": [3]})
-    catalog.pins(2).clear()
+    catalog.use_pins(2, None)
     catalog.release(3)
     assert [rows(1), rows(2), rows(3)] == [2, 3, 3]
     write(sales, {"id": [1, 2, 4]})

@@ -95,6 +95,6 @@ class Harness:
         return self.connect(with_login(self.url, role, "secret"))
 
     def sync(self, name, user=None):
-        pins = self.catalog.pins((user or self.admin).pid)
-        pins.clear()
-        self.wait(self.catalog.sync(self.catalog.names[name], pins))
+        pid = (user or self.admin).pid
+        self.catalog.use_pins(pid, None)
+        self.wait(self.catalog.sync(self.catalog.names[name], self.catalog.pins(pid)))

@@ -13,18 +13,18 @@ from pgmoor.catalog.follower import Follower
 from pgmoor.catalog.install import Installation, install
 from pgmoor.catalog.links import Outline, Shape, shape_of
 from pgmoor.catalog.names import Names
+from pgmoor.catalog.pins import Pins
 from pgmoor.catalog.reshape import drop_unused
-from pgmoor.catalog.sources import Pins, Source, Sources
+from pgmoor.catalog.sources import Source, Sources
 from pgmoor.catalog.statistics import Statistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
-
-__all__ = ["Catalog", "Pins"]
 
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
 SWEEP_SECONDS = 60.0
+_PROXY = "SELECT pg_backend_pid(), extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'postgres_fdw'"
 _FEATURES = """
 SELECT DISTINCT kind, oid, name, description
 FROM unnest(%s::text[], %s::text[], %s::text[]) AS given (kind, name, description), pgmoor.feature_oid(kind, name) oid
@@ -42,6 +42,9 @@ class Catalog:
         self.sources = Sources(service)
         self.aliases = AliasNames(service)
         self.statistics = Statistics()
+        self.session_pids: set[int] = set()  # the backends of this gateway's clients
+        self.proxied = False  # something between pgmoor and PostgreSQL makes up the pid in BackendKeyData
+        self.fdw_schema = ""  # that of postgres_fdw's functions, quoted
         self._unprivileged = unprivileged
         self._names = Names(service)
         self._pins: dict[int, Pins] = {}
@@ -58,6 +61,7 @@ class Catalog:
             Pool(conninfo, connections.UNPRIVILEGED, size=8) as unprivileged,
         ):
             catalog = cls(installation, service, unprivileged)
+            await catalog._look_for_proxy()
             await catalog.refresh_names()
             await catalog.aliases.tidy()
             upkeep = asyncio.create_task(catalog._keep_fresh())
@@ -68,6 +72,12 @@ class Catalog:
                 upkeep.cancel()
                 listener.cancel()
                 await asyncio.wait([upkeep, listener])
+
+    async def _look_for_proxy(self) -> None:
+        with sql_errors():
+            async with self.service.connection() as connection:
+                [(pid, self.fdw_schema)] = await connections.rows(connection, _PROXY)
+                self.proxied = pid != connection.info.backend_pid
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:
         """For evaluating the immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""
@@ -117,10 +127,20 @@ class Catalog:
             self._pins[backend_pid] = Pins(self.sources, self._follower.read, backend_pid)
         return self._pins[backend_pid]
 
+    def has_pins(self, backend_pid: int) -> bool:
+        return backend_pid in self._pins
+
+    def use_pins(self, backend_pid: int, pins: Pins | None) -> None:
+        """The backend reads by these from now on. With None, it pins afresh."""
+        if pins:
+            self._pins[backend_pid] = pins
+        else:
+            self._pins.pop(backend_pid, None)
+
     def release(self, backend_pid: int) -> None:
+        """The backend's transaction has ended."""
         self.statistics.end_transaction(backend_pid)
-        if pins := self._pins.pop(backend_pid, None):
-            pins.clear()
+        self.use_pins(backend_pid, None)
 
     async def sync(self, source_ids: Iterable[int], pins: Pins) -> None:
         """Pin these sources and give their links the same columns.
@@ -162,14 +182,23 @@ class Catalog:
             async with self.service.connection() as connection:
                 await drop_unused(connection)
 
+    async def _reconnected(self) -> None:
+        """The database may have been restored, and then the same numbers stand for other things."""
+        self._follower.forget()
+        for (server_oid,) in await self.service.fetch("SELECT oid FROM pg_foreign_server WHERE srvname = 'pgmoor'"):
+            self.server_oid = server_oid
+
     async def _keep_fresh(self) -> None:
         """Follows the sources and what other gateways and direct connections do, and tidies up."""
-        collected, next_sweep = None, 0.0
+        collected, next_sweep, losses = None, 0.0, self.service.losses
         async with asyncio.TaskGroup() as polls:
             while True:
                 await asyncio.sleep(REFRESH_SECONDS)
                 try:
                     await self.refresh_names()
+                    if losses != self.service.losses:
+                        await self._reconnected()
+                        losses = self.service.losses
                     self._follower.poll(self._live, polls)
                     if (names := self.names) is not collected or time.monotonic() > next_sweep:
                         await self.collect()

@@ -89,6 +89,7 @@ class Pool:
     """Autocommit connections with the same settings, opened on demand and replaced when PostgreSQL restarts."""
 
     def __init__(self, conninfo: str, settings: Mapping[str, str], size: int) -> None:
+        self.losses = 0  # how often a connection was found dead, as all are after a restart or a restore
         self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             conninfo,
             kwargs={"autocommit": True},
@@ -105,6 +106,7 @@ class Pool:
         try:
             await self._pool.check_connection(connection)
         except psycopg.Error:
+            self.losses += 1
             await self._pool.check()  # after a restart all are dead, and the pool would wait longer before each
             raise
 

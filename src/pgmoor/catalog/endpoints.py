@@ -1,5 +1,8 @@
 """The foreign server lists the scan endpoints of all running gateways, the newest first. libpq tries each in turn.
 
+A gateway's client must reach that gateway's endpoint, which has its pins. So libpq is told to prefer a standby, and an
+endpoint calls itself one only to the backends of its own clients.
+
 A gateway shows that it is running by the name of a connection that it keeps, and takes the others off once they do not.
 """
 
@@ -48,21 +51,26 @@ def listed(held: list[str]) -> list[Endpoint]:
 
 
 async def update(connection: Connection, own: Endpoint, first: bool = False, leaving: bool = False) -> None:
-    """One option sets TLS for all, so only endpoints that agree on it are listed together. The last one stays."""
+    """One option sets TLS for all, so it is on if any endpoint needs it. The last endpoint stays listed."""
     async with connection.transaction():
         await connection.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
         for held, labels in await rows(connection, _STATE_SQL):
             old = _options(held)
-            alive = [each for each in listed(held) if each.label in labels]
-            others = [each for each in alive if each != own and (each.tls == own.tls or not first)]
-            if leaving or (others and others[0].tls != own.tls):
+            possible = [each._replace(tls=tls) for each in listed(held) for tls in (False, True)]
+            alive = [each for each in possible if each.label in labels]
+            others = [each for each in alive if (each.host, each.port) != (own.host, own.port)]
+            if leaving:
                 wanted = others or [own]
+            elif first:
+                wanted = [own, *others]
             else:
-                wanted = alive if own in alive and not first else [own, *others] if first else [*others, own]
+                wanted = alive if own in alive else [*others, own]
             hosts, ports, tls = zip(*wanted, strict=True)
+            options = callback_options(",".join(hosts), ",".join(ports), any(tls))
+            options["target_session_attrs"] = "prefer-standby" if len(wanted) > 1 else "any"
             changes = [
                 f"{'SET' if name in old else 'ADD'} {name} {pg_literal(value)}"
-                for name, value in callback_options(",".join(hosts), ",".join(ports), tls[0]).items()
+                for name, value in options.items()
                 if old.get(name) != value
             ]
             if changes:

@@ -48,6 +48,11 @@ class Follower:
     def start(self, source_id: int, outline: Outline) -> None:
         self._states[source_id] = _State(outline, outline)
 
+    def forget(self) -> None:
+        """Look at every link again before relying on its columns."""
+        for state in self._states.values():
+            state.link = state.source = None
+
     def outline(self, source_id: int) -> Outline | None:
         return self._state(source_id).link
 

@@ -1,7 +1,6 @@
-"""What attached tables point at, and the snapshots that each transaction has pinned."""
+"""What attached tables point at."""
 
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -24,7 +23,6 @@ DELETE FROM pgmoor.sources
 WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
   AND id NOT IN (SELECT source FROM pgmoor.links)
 """
-_JUST_SECONDS = 1.0
 _SOURCE = """
 SELECT format, location, options, ambient, fence, declared, column_ids, attacher, attacher_oid, base, version, storage
 FROM pgmoor.sources WHERE id = %s
@@ -63,11 +61,12 @@ class Source:
 
 
 class Sources:
-    """The rows of pgmoor.sources. They never change, so they are read once."""
+    """The rows of pgmoor.sources. They never change, so they are read once in each life of the database."""
 
     def __init__(self, service: Pool) -> None:
         self._service = service
         self._known: dict[int, tuple[Source, Table]] = {}
+        self._losses = service.losses
         self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
         self._lanes: WeakKeyDictionary[Table, Lanes] = WeakKeyDictionary()
 
@@ -100,6 +99,8 @@ class Sources:
         return source_id
 
     async def get(self, source_id: int) -> tuple[Source, Table]:
+        if self._losses != self._service.losses:  # a restored database gives out the same ids again
+            self._known, self._losses = {}, self._service.losses
         if source_id not in self._known:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 message = f"pgmoor has no source number {source_id}"
@@ -128,46 +129,3 @@ class Sources:
         """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
         self._known = {source_id: known for source_id, known in self._known.items() if source_id in live}
         await self._service.fetch(_COLLECT)
-
-
-class Pins:
-    """One backend's snapshots, so that the gateway and the scan endpoint read the same files."""
-
-    def __init__(self, sources: Sources, read: Callable[[int], Awaitable[Snapshot]], backend_pid: int) -> None:
-        self.backend_pid = backend_pid
-        self.used = False  # the transaction has begun to read the lake
-        self._sources = sources
-        self._read = read
-        self._snapshots: dict[int, Snapshot] = {}
-        self._checked: dict[int, float] = {}  # when each was read or found readable, until a scan relies on that
-
-    async def snapshot(self, source_id: int) -> Snapshot:
-        self.used = True
-        pinned = self._snapshots  # a load that ends after clear() must not pin for the next transaction
-        if source_id not in pinned:
-            pinned.setdefault(source_id, await self._read(source_id))
-            self._checked[source_id] = time.monotonic()
-        return pinned[source_id]
-
-    async def readable_snapshot(self, source_id: int) -> Snapshot:
-        """For the start of a statement. Once a pinned file is overwritten its statistics lie, so pin anew."""
-        if old := self._snapshots.get(source_id):
-            if not await self._sources.outlives(source_id, old):
-                self._snapshots.pop(source_id, None)
-            self._checked[source_id] = time.monotonic()
-        return await self.snapshot(source_id)
-
-    async def renew(self, source_id: int) -> Snapshot:
-        """For when a file of the pinned snapshot turns out to be gone."""
-        self._snapshots.pop(source_id, None)
-        return await self.snapshot(source_id)
-
-    async def scan_snapshot(self, source_id: int) -> Snapshot:
-        """Like readable_snapshot, but spares the request if the gateway or the planner has just made it."""
-        just_checked = time.monotonic() < self._checked.get(source_id, -_JUST_SECONDS) + _JUST_SECONDS
-        snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
-        self._checked.pop(source_id, None)
-        return snapshot
-
-    def clear(self) -> None:
-        self._snapshots = {}

@@ -12,11 +12,10 @@ from pgmoor.commands.readonly import Write
 from pgmoor.errors import SqlError
 from pgmoor.export.job import Layout
 from pgmoor.gateway.aliases import Aliases
-from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.aurora import AuroraFunctions
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.consumers import Consumer
-from pgmoor.gateway.executing import executed
+from pgmoor.gateway.executing import executed, is_prepared
 from pgmoor.gateway.explain import Explain
 from pgmoor.gateway.export import Exporter
 from pgmoor.gateway.lengthy import aside, require_relayable
@@ -24,6 +23,7 @@ from pgmoor.gateway.named import NamedStatements
 from pgmoor.gateway.portals import FixedRows, Portal
 from pgmoor.gateway.pushdown import Pushdown
 from pgmoor.gateway.reports import Options
+from pgmoor.gateway.requests import Preparation, Request
 from pgmoor.gateway.rewriting import Rewriter, Scope, Trail, has_parameters, locating, rewrite
 from pgmoor.gateway.shortcuts import Proof, Shortcuts
 from pgmoor.gateway.storages import Storages
@@ -79,11 +79,13 @@ class Actions:
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
+        self.transaction = pushdown.transaction
         self.shortcuts = Shortcuts(caller, triggers)
         self._editors = (Aliases(catalog.aliases), *REWRITERS)
         self._named = NamedStatements(self._editors[0], self._rewritten)
         self._rewriters = (self._named, *self._editors)
         self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
+        self._preparations: dict[str, Preparation] = {}
 
     def concern(self, sql: bytes) -> bool:
         """Whether it may. What is too long to search on the event loop is left to `read`."""
@@ -97,7 +99,8 @@ class Actions:
 
     async def read(self, sql: bytes) -> list[Action]:
         """One for each statement, or none if the text is only to be relayed."""
-        return await aside(len(sql), partial(self._read, sql)) if self.concern(sql) else []
+        wanted = self.transaction.is_followed or self.concern(sql)
+        return await aside(len(sql), partial(self._read, sql)) if wanted else []
 
     def _read(self, sql: bytes) -> list[Action]:
         if len(sql) > SEARCHED_BYTES and not self._mentions(sql):
@@ -159,6 +162,7 @@ class Actions:
 
     async def ready(self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None) -> Action:
         """What to do for one run of the statement: it is rewritten, and its tables are pinned."""
+        await self.transaction.begin_statement(action.statement)
         if action.rewritable:
             written, version = action.statement, self.triggers.version
             scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
@@ -184,29 +188,41 @@ class Actions:
     async def _pin(self, action: Action) -> None:
         """Fix the snapshots that the statement reads, and bring the tables' columns in line with them."""
         if action.sources and self.caller.backend.status != b"E":
-            pins = self.catalog.pins(self.caller.pid)
-            if not self.pushdown.repeatable:
-                pins.clear()
             self.pushdown.interrupts.next_statement()
             async with self.pushdown.interrupts.watching():
-                await self.catalog.sync(action.sources, pins)
+                await self.catalog.sync(action.sources, self.transaction.pins)
+            await self.transaction.identify()
+            await self._note_name(action.statement)
 
-    async def open(self, action: Action, bind: Bind | None) -> Portal | None:
+    async def _note_name(self, statement: Statement) -> None:
+        """Keep what a later FETCH or EXECUTE needs to know of the statement that it names."""
+        name = clip(statement.tokens[1].value)  # a statement with a table has more than one token
+        if statement.begins("declare"):
+            self.transaction.keep_pins(self.caller.encode(name))
+        elif statement.begins("prepare") and not await is_prepared(self.caller, name):
+            self._preparations[name] = await self.pushdown.analyzer.preparation()
+
+    async def open(self, action: Action, bind: Bind | None, preparation: Preparation | None = None) -> Portal | None:
         """The result of a query or its EXPLAIN; None to forward it. `bind` is None for a simple Query."""
         caller = self.caller
         if not (action.query or action.execute) or caller.backend.status == b"E":
             return None
         if not bind and has_parameters(action.statement.tokens):
             return None
+        if action.embedding and action.embedding.consumer == "declare" and caller.backend.status != b"T":
+            return None  # for PostgreSQL to refuse
+        if not (await self.transaction.allow_retreat() if bind else caller.can_retreat):
+            return None
         start = 0 if bind else action.statement.start
         with locating(lambda position: action.trail.origin(position + start)):
             first = [] if bind else caller.parse(SCRATCH, action.statement.text)
             types, fields = await caller.describe(bind.statement if bind else SCRATCH, first)
-        request = Request(action.query or "", types, bind or Bind(b"", b""), reused=bool(bind and bind.statement))
+        request = Request(action.query or "", types, bind or Bind(b"", b""), preparation)
         if action.execute:
             if not (prepared := await executed(caller, action.execute, request.bind)):
                 return None
-            request = prepared
+            name = clip(action.execute.tokens[1].value)
+            request = replace(prepared, prepared=self._preparations.get(name, Preparation({})))
         if action.embedding and action.explain is None:
             return await Consumer(self.pushdown, action.embedding, request).open(fields)
         if action.explain is None:
@@ -221,7 +237,7 @@ class Actions:
 
     async def _export(self, query: str, location: Location, layout: Layout) -> int:
         action = await self.ready(self.classify(split(query, self.caller.standard_strings)[0]))
-        pushable = bool(action.query) and not action.embedding
+        pushable = bool(action.query) and not action.embedding and self.caller.can_retreat
         return await Exporter(self.pushdown, action.statement, action.trail, pushable).run(location, layout)
 
     def fields(self, command: Command) -> list[Field]:

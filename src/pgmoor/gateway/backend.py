@@ -13,13 +13,15 @@ from typing import cast
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
 from pgmoor.wire import frontend, routine
-from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, write_report
+from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, report, write_report
 from pgmoor.wire.framing import PIECE_BYTES, Message, length_at
 
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
 _BEGINS = (b"BEGIN\0", b"START TRANSACTION\0")
 _ENDS = (b"COMMIT\0", b"ROLLBACK\0", b"PREPARE TRANSACTION\0")
 _DATA = b"DdV"  # rows, COPY data and a function's result
+_NO_TRANSACTION = report(SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"), "WARNING")
+_IN_TRANSACTION = b"25001"
 _FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
 
 
@@ -35,6 +37,9 @@ class Backend(asyncio.Protocol):
         self.status = b"I"  # of the last ReadyForQuery; "T" after an unsynced BEGIN and "?" after an unsynced end
         self.failed = False  # an error since then, so PostgreSQL is skipping to the next Sync
         self.started = False  # the client has bound or run something since then
+        self.endings = 0  # how often a transaction has ended, or may have
+        self.just_ended = False  # the last command tag was such an ending
+        self.in_gateway_block = False  # the client believes this transaction to be implicit
         self.capturing = False
         self.tells_idle = False  # set while the gateway may hold something for the transaction
         self.hiding = b""  # kinds of message that are not relayed
@@ -58,8 +63,13 @@ class Backend(asyncio.Protocol):
         self._lost = self._congested = False
 
     @property
+    def is_outside_transaction(self) -> bool:
+        """Whether no statement of the client's has begun one, as far as PostgreSQL has answered."""
+        return self.status == b"I" and not self.started
+
+    @property
     def is_idle(self) -> bool:
-        return self.status == b"I" and not self._awaited and not self.unsynced and not self.started
+        return self.is_outside_transaction and not self._awaited and not self.unsynced
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -214,6 +224,8 @@ class Backend(asyncio.Protocol):
 
     def _ready(self, status: bytes) -> None:
         self.status, self.failed, self._closes_seen, self.copying = status, False, 0, False
+        if status == b"I":
+            self.endings += 1
         if not self.capturing:
             self.readies += 1
             self._awaited -= self._awaited > 0
@@ -227,10 +239,15 @@ class Backend(asyncio.Protocol):
         elif kind == 71:  # CopyInResponse
             self.copying = True
         elif kind == 67:  # CommandComplete
+            self.just_ended = body in _ENDS
             if body in _BEGINS:
-                self.status = b"T"
-            elif body in _ENDS:
+                self.status, self.in_gateway_block = b"T", False
+            elif self.just_ended:
                 self.status = b"?"  # it may have been AND CHAIN, or TO SAVEPOINT
+                self.endings += 1
+                if self.in_gateway_block:
+                    self.in_gateway_block = False
+                    return _NO_TRANSACTION + Message(b"C", body).encode()
             elif body in _FORGETS:
                 self.on_event("forgot")
             if self.withheld is not None:
@@ -245,6 +262,8 @@ class Backend(asyncio.Protocol):
         elif kind == 69 or kind == 78:  # ErrorResponse, NoticeResponse
             self.failed |= kind == 69
             self.errors += kind == 69
+            if self.in_gateway_block and kind == 78 and read_report(body).get(b"C") == _IN_TRANSACTION:
+                return b""  # the client's own BEGIN takes the block over
             if self.relocate and b"P" in (fields := read_report(body)):
                 return write_report(bytes([kind]), fields | {b"P": b"%d" % self.relocate(int(fields[b"P"]))})
         elif kind == 83:  # ParameterStatus

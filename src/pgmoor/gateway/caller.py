@@ -206,7 +206,7 @@ class Caller:
 
     async def sync(self) -> None:
         """Ends an implicit transaction, or the skipping after an error, without telling the client."""
-        self._unsynced = False
+        self._unsynced = self.backend.started = False
         with self._capturing():
             self.backend.write(frontend.SYNC)
             while not isinstance(reply := await self.backend.receive(), Message) or reply.kind != b"Z":
@@ -218,7 +218,7 @@ class Caller:
         PostgreSQL would take the client's statement for part of a pipeline, where VACUUM is refused and, from version
         18, a simple Query does not commit.
         """
-        if self._unsynced and self.backend.status == b"I" and not self.backend.started:
+        if self._unsynced and self.backend.is_outside_transaction:
             await self.sync()
 
     async def fail(self, error: SqlError) -> SqlError:
@@ -233,19 +233,19 @@ class Caller:
     @property
     def can_retreat(self) -> bool:
         """Not after other statements of an implicit transaction, which has no savepoints."""
-        return self.backend.status == b"T" or (self.backend.status == b"I" and not self.backend.started)
+        return self.backend.status == b"T" or self.backend.is_outside_transaction
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[None]:
-        """Turns PostgreSQL's errors into Retreat where it can undo them."""
-        in_block, undoable = self.backend.status == b"T", self.can_retreat
+        """Turns PostgreSQL's errors into Retreat, and undoes them. It is only for when `can_retreat`."""
+        in_block = self.backend.status == b"T"
         release = "RELEASE pgmoor"
         if in_block:
             await self.exchange(self.call("SAVEPOINT pgmoor", keep=True))
         try:
             yield
         except BackendError as error:
-            if not undoable or error.sqlstate.startswith(_FINAL):
+            if error.sqlstate.startswith(_FINAL):
                 raise
             await self.sync()
             if in_block:

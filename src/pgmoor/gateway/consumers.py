@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import CopyFormat, Encoding, OutputColumn
-from pgmoor.gateway.analyzer import Request, Run
+from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, BackendError, Caller, Retreat
 from pgmoor.gateway.counting import CountedRows
 from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.remainder import Frame, Remainder
+from pgmoor.gateway.requests import Request
 from pgmoor.gateway.streams import EngineRows
 from pgmoor.plan.split import Level, Plan, only_scans
 from pgmoor.sql.embedding import Embedding
@@ -124,10 +125,6 @@ class Consumer:
 
     async def open(self, results: Sequence[Field]) -> Portal | None:
         """`results` are the statement's own: those of RETURNING."""
-        # A statement that has written cannot be taken back, and a cursor outside a block must be refused.
-        in_block = self.caller.backend.status == b"T"
-        if not self.caller.can_retreat or (self.embedding.consumer == "declare" and not in_block):
-            return None
 
         async def use(run: Run, plan: Plan) -> Portal:
             fields = await self._fields()
@@ -150,7 +147,7 @@ class Consumer:
         """The statement around the remainder, whose columns get the names and declared sizes of the query's."""
         embedding = self.embedding
         assert run.analysis
-        if embedding.rereads and not self.pushdown.repeatable and plan.reads_local:
+        if embedding.rereads and not run.repeatable and plan.reads_local:
             raise Retreat("the statement and its query would read local tables under two snapshots")
         if only_scans(run.analysis.query.rel) and not embedding.target:
             raise Retreat("the query only scans, which postgres_fdw streams")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from pgmoor.catalog.sources import Pins
+from pgmoor.catalog.pins import Pins
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import Caller
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune

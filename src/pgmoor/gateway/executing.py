@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import Caller, Retreat
+from pgmoor.gateway.requests import Request
 from pgmoor.sql.embedding import is_query, text_of
 from pgmoor.sql.statements import Statement, split
 from pgmoor.wire.frontend import Bind
@@ -15,10 +15,14 @@ _PREPARED_SQL = (
 _ARGUMENTS = "pgmoor_arguments"
 
 
+async def is_prepared(caller: Caller, name: str) -> bool:
+    return bool(await caller.fetch(_PREPARED_SQL, name, keep=True))
+
+
 async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | None:
     """`execute` begins at the word EXECUTE."""
     # A function among the arguments would be called twice if the statement were forwarded after all.
-    if bind.values or not caller.can_retreat or any(token.key == "(" for token in execute.tokens[3:]):
+    if bind.values or any(token.key == "(" for token in execute.tokens[3:]):
         return None
     with suppress(Retreat):
         async with caller.attempt():
@@ -30,7 +34,7 @@ async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | 
                     types = tuple(int(oid) for oid in (oids or "{}")[1:-1].split(",") if oid)
                     values = await _arguments(caller, types, text_of(execute, 2))
                     bind = Bind(b"", b"", (), values, bind.result_formats)
-                    return Request(text_of(statements[0], first), types, bind, reused=True)
+                    return Request(text_of(statements[0], first), types, bind)
     return None
 
 

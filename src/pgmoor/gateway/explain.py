@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmoor.engine.jobs import Encoding
-from pgmoor.gateway.analyzer import Request, Run
+from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Replies
 from pgmoor.gateway.consumers import Consumer
 from pgmoor.gateway.fragments import Fragment
 from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.remainder import Frame
 from pgmoor.gateway.reports import Node, Options, Report, annotate_json, annotate_text, custom_scan
+from pgmoor.gateway.requests import Request
 from pgmoor.plan.split import Level, Plan
 from pgmoor.scan import remote
 from pgmoor.scan.explain import pushdown_sql

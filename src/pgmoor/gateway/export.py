@@ -11,10 +11,11 @@ from pgmoor.engine.jobs import Encoding, OutputColumn
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.job import Column, Job, Layout, check_columns
 from pgmoor.export.process import COMMIT, running_writer
-from pgmoor.gateway.analyzer import Request, Run
+from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.portals import RowSource
 from pgmoor.gateway.pushdown import Forward, Pushdown
+from pgmoor.gateway.requests import Request
 from pgmoor.gateway.rewriting import Trail, locating
 from pgmoor.gateway.streams import EngineRows
 from pgmoor.plan.split import Level, Plan

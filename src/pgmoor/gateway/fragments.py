@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
-from pgmoor.catalog.sources import Pins
+from pgmoor.catalog.pins import Pins
 from pgmoor.commands.settings import read_settings
 from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.engine.pool import Engine

@@ -27,7 +27,7 @@ async def aside(characters: int, work: Callable[[], _T]) -> _T:
 
 def require_relayable(script: str, standard_strings: bool, aliases: Container[str], excess: str) -> None:
     """PostgreSQL can take a script that is past the limits, unless it might misread an alias or log a secret."""
-    for window, opens in _windows(script, standard_strings):
+    for window, opens in windows(script, standard_strings):
         parameters.refuse_strays(window)
         needy = (t for t in window.tokens if t.is_name and (t.kind is Kind.BACKTICK or clip(t.value) in aliases))
         if token := window.tokens[0] if opens and dispatch.is_own(window) else next(needy, None):
@@ -39,7 +39,7 @@ def require_relayable(script: str, standard_strings: bool, aliases: Container[st
             )
 
 
-def _windows(script: str, standard_strings: bool) -> Iterator[tuple[Statement, bool]]:
+def windows(script: str, standard_strings: bool) -> Iterator[tuple[Statement, bool]]:
     """Overlapping stretches of tokens, and whether each opens a statement."""
     tokens: list[Token] = []
     opens = True

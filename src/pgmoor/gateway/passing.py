@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pgmoor import pgtypes
-from pgmoor.catalog.sources import Pins
+from pgmoor.catalog.pins import Pins
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import Encoding, Job, LocalInput
 from pgmoor.engine.pool import Stream

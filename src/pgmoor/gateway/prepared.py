@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from pgmoor.errors import SqlState
 from pgmoor.gateway.actions import Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
+from pgmoor.gateway.requests import Preparation
 from pgmoor.gateway.rewriting import locating
 from pgmoor.wire.backend import Field, write_report
+from pgmoor.wire.framing import Framer
 from pgmoor.wire.frontend import Bind, Parse
 
 # Drivers know this error by its routine, and prepare the statement again.
@@ -24,15 +26,21 @@ class Prepared:
     types: tuple[int, ...] = ()
     fields: Sequence[Field] = ()
     outlines: Mapping[int, object] = field(default_factory=dict)  # of the tables, when PostgreSQL got it
+    preparation: Preparation | None = None  # for a named query
 
 
 class PreparedStatements:
-    def __init__(self, actions: Actions) -> None:
+    def __init__(self, actions: Actions, upcoming: Framer) -> None:
+        self._upcoming = upcoming
         self.actions = actions
         self.caller = actions.caller
         self.by_name: dict[bytes, Prepared] = {}
-        # Parse, Describe and Bind that come before one Sync look at the sources only once.
-        self._fresh: tuple[Prepared, int] | None = None
+        # Parse, Describe and Bind that arrive together, before one Sync, look at the sources only once.
+        self._fresh: tuple[Prepared, tuple[int, int]] | None = None
+
+    @property
+    def _batch(self) -> tuple[int, int]:
+        return self.caller.backend.readies, self._upcoming.received
 
     def forget_named(self) -> None:
         self.by_name = {name: prepared for name, prepared in self.by_name.items() if not name}
@@ -45,23 +53,27 @@ class PreparedStatements:
             if written:
                 self.by_name[parse.name] = Prepared(written, written)
             return
+        batch = self._batch
         action = await self.actions.ready(written)
         if action.is_rewritten:
             parse = replace(parse, sql=caller.encode(action.statement.padded))
         with locating(action.trail.origin):
             types, fields = await caller.describe(parse.name, [parse.encode()], quiet=False)
         prepared = Prepared(written, action, types, fields, self.actions.catalog.outlines(action.sources))
+        if parse.name and action.query:
+            prepared.preparation = await self.actions.pushdown.analyzer.preparation()
         self.by_name[parse.name] = prepared
-        self._fresh = prepared, caller.backend.readies
+        self._fresh = prepared, batch
 
     async def renew(self, name: bytes, bind: Bind | None, described: bool) -> Action:
         """For Bind, or for Describe without `bind`. The columns may change only if they will be `described`."""
-        prepared, readies = self.by_name[name], self.caller.backend.readies
-        fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == readies
-        self._fresh = None if bind else (prepared, readies)
+        prepared, batch = self.by_name[name], self._batch
+        fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == batch
+        self._fresh = None if bind else (prepared, batch)
         if fresh and not (bind and bind.values and prepared.written.rewritable):
             return prepared.action
         if await self.actions.shortcuts.holds(prepared.action.proof):
+            await self.actions.transaction.begin_statement(prepared.action.statement)
             return prepared.action
         action = await self.actions.ready(prepared.written, prepared.types, bind)
         outlines = self.actions.catalog.outlines(action.sources)
@@ -80,6 +92,8 @@ class PreparedStatements:
             raise BackendError(write_report(b"E", _RESULT_CHANGED)[5:], own=False)
         await caller.exchange(caller.parse(name, sql, prepared.types), quiet=True, own=True)
         prepared.fields = fields
+        if prepared.preparation:
+            prepared.preparation = await self.actions.pushdown.analyzer.preparation()
 
 
 def _shape(fields: Sequence[Field]) -> list[tuple[bytes, int, int]]:

@@ -6,8 +6,8 @@ left to PostgreSQL, which gives the right rows or its own error.
 
 import json
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from pgmoor.engine.errors import ClusterError, EngineError
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
 from pgmoor.engine.pool import Engine, Stream
 from pgmoor.errors import SqlError
-from pgmoor.gateway.analyzer import ROLE, Analyzer, Request, Run
+from pgmoor.gateway.analyzer import ROLE, Analyzer, Run
 from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.choosing import Chooser
 from pgmoor.gateway.counting import CountedRows
@@ -29,7 +29,9 @@ from pgmoor.gateway.interrupts import Interrupts
 from pgmoor.gateway.parking import Parking
 from pgmoor.gateway.portals import Portal, RowSource
 from pgmoor.gateway.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
+from pgmoor.gateway.requests import Request
 from pgmoor.gateway.streams import EnginePortal, EngineRows
+from pgmoor.gateway.transaction import Transaction
 from pgmoor.hot.columns import HotColumns
 from pgmoor.hot.local import Outdated
 from pgmoor.plan.split import Level, Plan
@@ -61,6 +63,10 @@ class Forward:
     attached: frozenset[str] = frozenset()
 
 
+def _sources(plan: Plan) -> frozenset[int]:
+    return frozenset(read.source for fragment in plan.fragments for read in fragment.lake)
+
+
 class Pushdown:
     def __init__(
         self,
@@ -78,8 +84,8 @@ class Pushdown:
         self.engine = engine
         self.interrupts = interrupts
         interrupts.parking = Parking(caller, catalog.service)
-        self.analyzer = Analyzer(caller, catalog.server_oid)
-        self.repeatable = False  # the last query's transaction keeps one snapshot throughout
+        self.analyzer = Analyzer(caller, catalog)
+        self.transaction = Transaction(caller, catalog)
         self._call: Call | None = None  # the query that is being opened, for the statistics
 
     async def attempt(
@@ -94,12 +100,12 @@ class Pushdown:
                 async with self.caller.attempt():
                     run = await self.analyzer.start(request)
                     self.interrupts.timeout, self.interrupts.shown = run.timeout, request.sql
-                    self.repeatable = run.repeatable
                     run, plan = await chooser.choose(run)
                     if self._call:
                         self._call.plan(int(run.settings[ROLE]), plan.level.value, plan.blockers)
                     if plan.level is not Level.SCAN:
-                        return await use(run, plan)
+                        with self._reading(plan):
+                            return await use(run, plan)
                     blockers = plan.blockers
             except SnapshotMoved:
                 chooser.one_read = True
@@ -119,9 +125,8 @@ class Pushdown:
                     continue
                 blockers = (*plan.blockers, Blocker("SQL syntax", f"at run time: {str(failure).splitlines()[0]}"))
             except SqlError as error:
-                sources = [read.source for fragment in plan.fragments for read in fragment.lake]
                 retries += 1
-                if retries > MAX_RETRIES or not await moved_on(error, self.catalog.pins(self.caller.pid), sources):
+                if retries > MAX_RETRIES or not await moved_on(error, self.transaction.pins, _sources(plan)):
                     raise
                 continue
             except Exception:
@@ -130,8 +135,19 @@ class Pushdown:
                 blockers = (Blocker("SQL syntax", "an internal error, which the server's log describes"),)
             return Forward(blockers, run.analysis.attached if run and run.analysis else frozenset())
 
+    @contextmanager
+    def _reading(self, plan: Plan) -> Iterator[None]:
+        """The plan's pins must not move from now on, unless this attempt fails and nobody has seen its rows."""
+        pins = self.transaction.pins
+        before, pins.seen = pins.seen, pins.seen | _sources(plan)
+        try:
+            yield
+        except BaseException:
+            pins.seen = before
+            raise
+
     def fragments(self, run: Run) -> Fragments:
-        return Fragments(self.caller, self.engine, self.hot.lake, self.catalog.pins(self.caller.pid), run, self.start)
+        return Fragments(self.caller, self.engine, self.hot.lake, self.transaction.pins, run, self.start)
 
     async def start(self, job: Job, hold_back: bool) -> Stream:
         pid, cluster = self.caller.pid, self.cluster if job.details is not None else None
@@ -151,6 +167,8 @@ class Pushdown:
         described = formatted(fields, formats)
 
         async def use(run: Run, plan: Plan) -> Portal:
+            if [column.ty.oid for column in plan.remainder.columns] != [field.oid for field in fields]:
+                raise Retreat("a name means something else than when the statement was prepared")
             encodable = all(has_binary(field.oid) if field.format else run.prints_plainly for field in described)
             if plan.level is not Level.FULL or not plan.fragments[0].printable or not encodable:
                 return Portal(described, await self.finish(run, plan, formats))
@@ -204,7 +222,7 @@ class Pushdown:
     ) -> Remainder:
         """Run the fragments, and start the remainder on their rows. Without `rows`, on none."""
         printer = Printer(plan.ctes, run.environment.values)
-        watch = plan.reads_twice and not self.repeatable
+        watch = plan.reads_twice and not run.repeatable
         before = await self.caller.fetch(_SNAPSHOT_SQL, keep=True) if watch else None
         remainder = Remainder(self.caller, formats, frame or Frame(), printer, plan.remainder)
         with ExitStack() as on_failure:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from pgmoor import pgtypes
-from pgmoor.gateway.analyzer import Request
 from pgmoor.gateway.caller import Caller, Retreat
 from pgmoor.gateway.portals import RowSource
+from pgmoor.gateway.requests import Request
 from pgmoor.query.algebra import Rel
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import pg_literal

@@ -11,7 +11,6 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import moving
 from pgmoor.gateway.actions import PLANNED, Action, Actions
 from pgmoor.gateway.caller import SCRATCH, BackendError
-from pgmoor.gateway.portals import Portal
 from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.rewriting import Trail
 from pgmoor.gateway.script import Script
@@ -19,7 +18,7 @@ from pgmoor.sql.edits import apply
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
 from pgmoor.wire import routine
-from pgmoor.wire.framing import Body, Framer, Message, length_at
+from pgmoor.wire.framing import Body, Framer, Message, Piece, length_at
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
 _LONGEST_MOVE = 8 << 10
@@ -34,14 +33,15 @@ class Router:
         self.backend = actions.caller.backend
         self.write = write
         self.upcoming = upcoming  # the client's later messages
-        self.prepared = PreparedStatements(actions)
-        self.portals: dict[bytes, Portal] = {}
+        self.prepared = PreparedStatements(actions, upcoming)
+        self.transaction = actions.transaction
+        self.portals = self.transaction.portals
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
         self.trails: dict[bytes, Trail] = {}  # of PostgreSQL's portals for rewritten statements
 
     def pass_on(self, data: bytes) -> bool:
         """Relay these bytes if they are one routine request, none of whose messages `wants` would pick."""
-        if len(data) < 5:
+        if len(data) < 5 or self.transaction.is_followed:
             return False
         kind, end = data[0], 1 + length_at(data, 1)[0]
         if kind == 81:  # Query
@@ -63,6 +63,14 @@ class Router:
         return self.backend.unsynced or bool(self.portals) or self.actions.concern(body)
 
     def wants(self, message: Message) -> bool:
+        if isinstance(message, Piece):
+            return False
+        if self.backend.in_gateway_block and message.kind in b"SF":
+            return True
+        return (self.transaction.is_followed and message.kind in b"QPBEC") or self.needs(message)
+
+    def needs(self, message: Message) -> bool:
+        """Whether it must be read whole, however long it is."""
         kind, body = message
         if kind == b"Q":
             return self._wants_query(body)
@@ -80,26 +88,38 @@ class Router:
         return body[:1] == STATEMENT and body[1:-1] in self.prepared.by_name
 
     def end_transaction(self) -> None:
-        while self.portals:
-            self.portals.popitem()[1].source.close()
+        self.transaction.close_portals()
         self.commands.clear()
         self.trails.clear()
 
     async def handle(self, message: Message) -> None:
         await self.backend.settle()
+        if message.kind == b"S":
+            return await self._sync(message)
         if self.backend.failed:  # PostgreSQL would skip it too, but might log it
             return
+        if message.kind == b"F":
+            return await self._sync(message)
         handler = {b"Q": self._query, b"P": self._parse, b"B": self._bind, b"E": self._execute}.get(message.kind)
         try:
             answered = await (handler(message.body) if handler else self._describe_or_close(message))
         except SqlError as error:
             await self.report(error)
             if message.kind == b"Q":
-                self.backend.relay(Message(b"S", b""))
+                await self._sync(Message(b"S", b""))
         else:
             if not answered:
                 await self.caller.step_aside()
                 self.backend.relay(message)
+
+    async def _sync(self, message: Message) -> None:
+        """Relay a message that ends an implicit transaction, for which the gateway may have begun a block."""
+        if self.backend.in_gateway_block:
+            try:
+                await self.transaction.end_block()
+            except SqlError as error:
+                await self.report(error)
+        self.backend.relay(message)
 
     async def report(self, error: SqlError) -> None:
         error = await self.caller.fail(error)
@@ -111,8 +131,7 @@ class Router:
     def _close(self, name: bytes) -> None:
         self.commands.pop(name, None)
         self.trails.pop(name, None)
-        if portal := self.portals.pop(name, None):
-            portal.source.close()
+        self.transaction.close_portal(name)
 
     def _stand_in(self, name: bytes) -> list[bytes]:
         return [*self.caller.parse(SCRATCH, _STAND_IN), Bind(name, SCRATCH).encode()]
@@ -125,17 +144,30 @@ class Router:
     async def _query(self, body: bytes) -> bool:
         self._close(b"")
         sql = self.caller.decode(body[:-1])
+        if self.backend.in_gateway_block:
+            return await self._query_in_block(body)
         if self.portals and await self._move(sql):
             return True
         if (edits := await self.actions.shortcuts.recall(sql)) is not None:
+            await self.transaction.begin_statement(None)
             await self.caller.step_aside()
             query = Message(b"Q", self.caller.encode(apply(sql, edits)) + b"\0")
             await self.backend.relay_and_settle(query, b"", Trail((edits,)).origin)
             return True
         actions = await self.actions.read(body[:-1])
-        if all(action.is_plain for action in actions):
+        # Each statement of a script needs its own turn while there are pins.
+        if all(action.is_plain for action in actions) and not (len(actions) > 1 and self.transaction.holds_pins):
+            await self.transaction.begin_statement(actions[0].statement if actions else None)
             return False
         return await Script(self.actions, self.write, self.report).run(actions)
+
+    async def _query_in_block(self, body: bytes) -> bool:
+        """A Query in place of the pipeline's Sync is the last part of its transaction."""
+        if actions := await self.actions.read(body[:-1]):
+            await Script(self.actions, self.write, self.report).run_all(actions)
+        else:
+            await self._sync(Message(b"Q", body))
+        return True
 
     async def _move(self, sql: str) -> bool:
         """Answers a lone FETCH or MOVE on one of the gateway's portals."""
@@ -146,6 +178,7 @@ class Router:
         if portal is None or not move.suits(portal):
             return False
         await self._require_alive(name)
+        self.transaction.resume(name)
         await move.run(portal, self.write)
         self.backend.relay(Message(b"S", b""))
         return True
@@ -157,7 +190,9 @@ class Router:
         actions = await self.actions.read(parse.sql)
         if len(actions) > 1 and any(action.is_foreign for action in actions):
             raise SqlError(SqlState.SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement")
-        action = actions[0] if len(actions) == 1 and not actions[0].is_plain else None
+        action = actions[0] if len(actions) == 1 else None
+        if action and action.is_plain and not self.transaction.follows(action.statement):
+            action = None
         await self.prepared.parse(parse, action)
         await self.write(replies.PARSE_COMPLETE)
         return True
@@ -168,14 +203,18 @@ class Router:
             await self.caller.exchange([*self._stand_in(bind.portal), close(PORTAL, bind.portal)])  # fails if it lives
         self._close(bind.portal)
         if bind.statement not in self.prepared.by_name:
+            await self.transaction.begin_statement(None)
             return False
         described = self.upcoming.buffer.startswith(describe(PORTAL, bind.portal))
         action = await self.prepared.renew(bind.statement, bind, described)
+        if action.sources or (self.transaction.holds_pins and action.statement.keys[0] in ("fetch", "move")):
+            self.transaction.keep_pins(bind.portal)
         if action.command:
             await self.caller.exchange([bind.encode()], own=True)
             self.commands[bind.portal] = action, bind
         else:
-            if (portal := await self.actions.open(action, bind)) is None:
+            preparation = self.prepared.by_name[bind.statement].preparation
+            if (portal := await self.actions.open(action, bind, preparation)) is None:
                 # A utility statement is analysed only when it runs. COPY may wait for the client, so is not awaited.
                 if action.is_rewritten and action.statement.keys[0] not in ("copy", *PLANNED):
                     self.trails[bind.portal] = action.trail
@@ -192,6 +231,7 @@ class Router:
 
     async def _execute(self, body: bytes) -> bool:
         execute = Execute.decode(body)
+        self.transaction.resume(execute.portal)
         if trail := self.trails.pop(execute.portal, None):
             await self.backend.relay_and_settle(Message(b"E", body), b"", trail.origin)
             return True

@@ -33,7 +33,7 @@ class Script:
         """False if the message should be relayed as it is."""
         if len(actions) > 1:
             await self._check_syntax(actions)
-            await self._run_all(actions)
+            await self.run_all(actions)
             return True
         action = await self.actions.ready(actions[0])
         if await self._answer(action):
@@ -88,10 +88,11 @@ class Script:
         await self.caller.sync()
         return verdict == [("t",)]
 
-    async def _run_all(self, actions: list[Action]) -> None:
+    async def run_all(self, actions: list[Action]) -> None:
         """PostgreSQL runs a script in one transaction, unless it has its own BEGIN or COMMIT. So does this."""
         backend = self.backend
-        implicit = failed = False
+        implicit, failed = backend.in_gateway_block, False
+        backend.in_gateway_block = False
         completion: list[bytes] = []
         before = dict(backend.parameters)
         for action in actions:

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -13,7 +14,8 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.actions import Actions
 from pgmoor.gateway.backend import Backend
-from pgmoor.gateway.caller import Caller
+from pgmoor.gateway.caller import BackendError, Caller
+from pgmoor.gateway.elsewhere import Elsewhere
 from pgmoor.gateway.entrance import Entrance
 from pgmoor.gateway.interrupts import Interrupts, abandon
 from pgmoor.gateway.login import Login
@@ -26,7 +28,7 @@ from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend
-from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message
+from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, Piece
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,8 @@ class Session(asyncio.Protocol):
         self.interrupts = Interrupts()
         self.backend: Backend | None = None  # only once the client has logged in
         self._certificate: bytes | None = None  # that the client was shown
-        self.router: Router | None = None  # none for another database, whose traffic is only relayed
+        self.router: Router | None = None
+        self._elsewhere: Elsewhere | None = None  # in place of a router, if the traffic is only relayed
         self.task: asyncio.Task[None] | None = None  # while the gateway is busy with a message
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
@@ -75,10 +78,13 @@ class Session(asyncio.Protocol):
         if self.task:
             self.task.cancel()
         if self.backend:
-            if self.router and self.shared.catalog.pins(self.backend.pid).used:
-                abandon(self.backend.key, self.shared.upstream.connect)
+            if self.router:
+                if self.router.transaction.pins.used:
+                    abandon(self.backend.key, self.shared.upstream.connect)
+                self.router.end_transaction()
+                self.router.transaction.release_pins()
+                self.shared.catalog.session_pids.discard(self.backend.pid)
             self.backend.transport.close()
-            self._on_event("idle")
 
     @property
     def is_idle(self) -> bool:
@@ -126,6 +132,8 @@ class Session(asyncio.Protocol):
                     backend.tells_idle = True
                     self.interrupts.begin()
                     self._begin(router.handle(message))
+                elif self._elsewhere and not isinstance(message, Piece) and self._elsewhere.wants(message):
+                    self._begin(self._elsewhere.handle(message))
                 else:
                     backend.note(message.kind)
                     relayed.append(message.encode())
@@ -233,7 +241,7 @@ class Session(asyncio.Protocol):
         await shared.entrance.check(address(peer[0]), self._certificate is not None, parameters)
         await shared.upstream.connect(backend)
         try:
-            if not await Login(backend, self._receive, self._certificate).run(
+            if not await Login(backend, self._receive, self._certificate, shared.entrance).run(
                 startup, lambda: shared.entrance.admit(self)
             ):
                 return self._close()
@@ -242,26 +250,38 @@ class Session(asyncio.Protocol):
             if not self.backend:
                 backend.transport.close()
         self.framer.limit = MAX_MESSAGE_BYTES
-        self.framer.needs_whole = lambda message: bool(self.router and self.router.wants(message))
-        if (
-            parameters.get("database") or parameters.get("user")
-        ) == shared.catalog.database and "replication" not in parameters:
-            caller = Caller(backend, self._send)
-            pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
-            self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
+        database = parameters.get("database") or parameters.get("user")
+        if database != shared.catalog.database or frontend.is_replication(parameters):
+            self._elsewhere = Elsewhere(backend, shared.catalog.database)
+            self.framer.needs_whole = self._elsewhere.wants
+            return
+        caller = Caller(backend, self._send)
+        if shared.catalog.proxied:
+            await self._find_backend(caller)
+        shared.catalog.session_pids.add(backend.pid)
+        pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
+        self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
+        self.framer.needs_whole = self.router.needs
+
+    async def _find_backend(self, caller: Caller) -> None:
+        """The scan endpoint knows a backend by its real pid. One from a pool may still be connected to another's."""
+        with suppress(BackendError):
+            ((pid,),) = await caller.fetch("SELECT pg_catalog.pg_backend_pid()", keep=True)
+            caller.backend.pid = int(pid or 0)
+            await caller.fetch(f"SELECT {self.shared.catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
+        await caller.sync()
 
     def _on_event(self, event: str) -> None:
         if not self.router:
             return
-        actions = self.router.actions
+        actions, backend = self.router.actions, self.router.backend
         if event == "forgot":
             self.router.prepared.forget_named()
             actions.caller.forget()
             actions.pushdown.analyzer.forget()
         elif event == "idle":
             self.router.end_transaction()
-            actions.pushdown.repeatable = False
-            self.shared.catalog.release(self.router.backend.pid)
-            # A forwarded statement's figures are settled by a later end.
-            waits = self.shared.catalog.statistics.forwarded(self.router.backend.pid)
-            self.router.backend.tells_idle = bool(self.task or waits)
+            if backend.is_idle:  # otherwise the pins may be those of a later request, which is running already
+                self.router.transaction.release_pins()
+                # A forwarded statement's figures are settled by a later end.
+                backend.tells_idle = bool(self.task or self.shared.catalog.statistics.forwarded(backend.pid))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pgmoor.catalog.sources import Pins
+from pgmoor.catalog.pins import Pins
 from pgmoor.cluster.link import Cluster
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn, Stage
 from pgmoor.gateway.passing import Narrowing

@@ -8,6 +8,7 @@ import hmac
 import re
 import secrets
 from base64 import b64encode
+from functools import cached_property
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network import scram
@@ -33,9 +34,13 @@ class Door:
         self._salt = secrets.token_bytes(16)
         self._keys = scram.Keys(password.encode(), self._salt, _ITERATIONS)
         self._callers = callers
-        self._identity = Identity.throwaway() if tls else None
-        self._binding = binding_hash(self._identity.certificate) if self._identity else b""
+        self._needs_tls = tls
         self._strangers = 0
+
+    @cached_property
+    def _identity(self) -> Identity:
+        """An endpoint that needs no TLS still offers it, since it may be listed with one that does."""
+        return Identity.throwaway()
 
     async def greet(self, peer: Peer) -> bytes:
         """A cancel request, or the start-up packet of a peer that has logged in."""
@@ -56,21 +61,21 @@ class Door:
         requests, on_tls = {frontend.SSL_REQUEST, frontend.GSS_REQUEST}, False
         while (packet := await peer.startup()) in requests:
             requests.remove(packet)
-            if packet == frontend.SSL_REQUEST and self._identity:
+            if packet == frontend.SSL_REQUEST:
                 await peer.start_tls(self._identity.context)
                 on_tls = True
             else:
                 await peer.send(b"N")
         if packet.startswith(frontend.CANCEL_REQUEST):  # before 17, PostgreSQL sends it in the clear
             return packet
-        if self._identity and not on_tls:
+        if self._needs_tls and not on_tls:
             hint = "Restart pgmoor, which sets sslmode on the server pgmoor."
             raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, "pgmoor's scan endpoint requires TLS", hint)
-        await self._authenticate(peer)
+        await self._authenticate(peer, binding_hash(self._identity.certificate) if on_tls else b"")
         return packet
 
-    async def _authenticate(self, peer: Peer) -> None:
-        mechanism = scram.BOUND if self._binding else scram.PLAIN
+    async def _authenticate(self, peer: Peer, binding: bytes) -> None:
+        mechanism = scram.BOUND if binding else scram.PLAIN
         await peer.send(backend.authentication(backend.SASL, mechanism + b"\0\0"))
         body = Body((await peer.message()).body)
         if body.string() != mechanism or not (first := _CLIENT_FIRST.fullmatch(body.take(body.number(4)))):
@@ -78,7 +83,7 @@ class Door:
         challenge = b"r=%s,s=%s,i=%d" % (first[3] + scram.nonce(), b64encode(self._salt), _ITERATIONS)
         await peer.send(backend.authentication(backend.SASL_CONTINUE, challenge))
         # Knowing the password, the server can work out the one right answer.
-        final, verdict = self._keys.last_words(first[2], challenge, first[1] + self._binding)
+        final, verdict = self._keys.last_words(first[2], challenge, first[1] + binding)
         if not hmac.compare_digest((await peer.message()).body, final):
             raise _refusal()
         await peer.send(

@@ -14,6 +14,7 @@ from pgmoor.lake.snapshot import Bound, Snapshot
 from pgmoor.plan.filters import push_filters
 from pgmoor.scan import remote
 from pgmoor.scan.remote import TableScan, Values
+from pgmoor.scan.screen import screened
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Read, Traffic
 
@@ -46,6 +47,7 @@ async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequenc
     renumbered = [remote.replace_parameters(each, lambda n: f"${used.index(n) + 1}") for each in conditions]
     with sql_errors():
         async with catalog.unprivileged() as connection:
+            renumbered = [await screened(connection, each) for each in renumbered]
             split = await push_filters(connection, select.columns, renumbered, tuple(values[n - 1] for n in used))
     return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
 

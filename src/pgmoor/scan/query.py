@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.pins import Pins
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.engine.pool import Engine
@@ -29,15 +30,18 @@ class Query:
     select: Select
     values: Values
     snapshots: Mapping[int, Snapshot]
-    pid: int  # of the backend that asks
+    pins: Pins  # where those came from
+
+    @property
+    def pid(self) -> int:
+        return self.pins.backend_pid
 
     def rows(self, push: bool) -> AsyncGenerator[Rows]:
         """Without `push`, PostgreSQL evaluates every condition."""
         return self._scan(self.select, push) if isinstance(self.select, TableScan) else self._whole()
 
     async def repinned(self) -> "Query":
-        pins = self.catalog.pins(self.pid)
-        return replace(self, snapshots={source: await pins.snapshot(source) for source in self.snapshots})
+        return replace(self, snapshots={source: await self.pins.snapshot(source) for source in self.snapshots})
 
     async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()

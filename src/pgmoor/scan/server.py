@@ -84,18 +84,19 @@ class ScanEndpoint:
 
     async def _converse(self, peer: Peer, parameters: dict[str, str]) -> None:
         named = _BACKEND.fullmatch(parameters.get("application_name", ""))
-        statements = Statements(
-            self._catalog, self._engine, int(named[1]) if named else next(self._strangers), peer.send
-        )
+        pid = int(named[1]) if named else next(self._strangers)
+        statements = Statements(self._catalog, self._engine, pid, peer.send)
+        # This is how libpq finds the gateway of its own session: see catalog.endpoints.
+        reported = _PARAMETERS | {"in_hot_standby": "on" if pid in self._catalog.session_pids else "off"}
         key = secrets.token_bytes(8)
         self._sessions[key] = session = _Session(peer, statements)
         try:
-            status = b"".join(backend.parameter_status(*item) for item in _PARAMETERS.items())
+            status = b"".join(backend.parameter_status(*item) for item in reported.items())
             await peer.send(status + Message(b"K", key).encode() + backend.ready(b"I"))
             await session.serve()
         finally:
             del self._sessions[key]
-            statements.end_transaction()
+            statements.close()
 
 
 class _Session:

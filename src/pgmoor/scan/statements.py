@@ -36,7 +36,6 @@ class Statements:
         self._answers: dict[str, str] = {}  # by cursor, for pgmoor.answers
         self._savepoints: list[str] = []
         self._values: Values = ()
-        self._answered: set[int] = set()  # the sources that a FETCH of this transaction has been answered from
 
     async def run(self, sql: str, values: Values = ()) -> None:
         self._values = values
@@ -46,14 +45,18 @@ class Statements:
                 return
         raise remote.unsupported()
 
-    def end_transaction(self) -> None:
+    def close(self) -> None:
+        """postgres_fdw may reconnect in the middle of a transaction, so the pins of a gateway's client are left."""
+        self._reset()
+        if self.pid not in self.catalog.session_pids:
+            self.catalog.release(self.pid)
+
+    def _reset(self) -> None:
         while self._cursors:
             self._cursors.popitem()[1].stop()
         self._answers.clear()
         self._savepoints.clear()
-        self._answered.clear()
         self.status = b"I"
-        self.catalog.release(self.pid)
 
     async def _ignore(self, tag: str) -> str:
         return tag
@@ -63,7 +66,8 @@ class Statements:
         return "START TRANSACTION"
 
     async def _end(self, verb: str) -> str:
-        self.end_transaction()
+        self._reset()
+        self.catalog.release(self.pid)
         return "COMMIT" if verb.upper() == "COMMIT" else "ROLLBACK"
 
     async def _savepoint(self, name: str) -> str:
@@ -90,7 +94,7 @@ class Statements:
         snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
-        query = Query(self.catalog, self.engine, select, self._values, snapshots, self.pid)
+        query = Query(self.catalog, self.engine, select, self._values, snapshots, pins)
         self._cursors[name] = Cursor(query, len(self._savepoints))
         self.catalog.statistics.scanning(self.pid, True)
         return "DECLARE CURSOR"
@@ -117,20 +121,19 @@ class Statements:
 
     async def _rows(self, cursor: Cursor, count: int) -> int:
         """A source moves to a newer snapshot only while PostgreSQL has had nothing of the old one, by any cursor."""
-        sources, retries = cursor.query.select.sources, 0
+        sources, pins, retries = cursor.query.select.sources, cursor.query.pins, 0
         while True:
             try:
                 sent = await cursor.fetch(count, self.send)
             except SqlError as error:
                 retries += 1
-                untouched = set() if cursor.sent or retries > MAX_RETRIES else set(sources) - self._answered
-                if not await moved_on(error, self.catalog.pins(self.pid), untouched):
+                if cursor.sent or retries > MAX_RETRIES or not await moved_on(error, pins, sources):
                     raise
                 for each in self._cursors.values():
-                    if untouched.intersection(each.query.snapshots):
+                    if each.query.pins is pins and not pins.seen.issuperset(each.query.snapshots):
                         each.query = await each.query.repinned()
             else:
-                self._answered.update(sources)
+                pins.seen = pins.seen.union(sources)
                 return sent
 
     async def _rewind(self, name: str) -> str:
@@ -155,6 +158,10 @@ class Statements:
     async def _tuples(self, source: str) -> str:
         """Calling it a foreign table makes ANALYZE sample with random() rather than TABLESAMPLE."""
         return await self._row(str((await self._snapshot(int(source))).rows), "f")
+
+    async def _class(self, source: str) -> str:
+        """From version 19, ANALYZE asks this instead."""
+        return await self._row("0", str((await self._snapshot(int(source))).rows), "f", "f")
 
     async def _snapshot(self, source: int) -> Snapshot:
         return await self.catalog.pins(self.pid).snapshot(source)
@@ -183,5 +190,8 @@ _FORMS: dict[str, Callable[..., Awaitable[str]]] = {
     r"(SET|DEALLOCATE) .*": Statements._ignore,  # it always asks for the settings that the endpoint assumes
     rf"SELECT pg_catalog\.pg_relation_size\({_TABLE}\) / ([1-9]\d*)": Statements._pages,
     rf"SELECT reltuples, relkind FROM pg_catalog\.pg_class WHERE oid = {_TABLE}": Statements._tuples,
+    rf"SELECT relpages, reltuples, relkind, relhassubclass FROM pg_catalog\.pg_class WHERE oid = {_TABLE}": (
+        Statements._class
+    ),
 }
 _HANDLERS = [(re.compile(form, re.DOTALL | re.IGNORECASE), handler) for form, handler in _FORMS.items()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pgmoor.catalog.sources import Pins
+from pgmoor.catalog.pins import Pins
 from pgmoor.errors import SqlError, SqlState
 
 MAX_RETRIES = 3
@@ -12,5 +12,5 @@ async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> 
     """Whether a file was missing and a newer snapshot has now been pinned. Call it only before any row is sent."""
     if not (isinstance(error, SqlError) and error.sqlstate == SqlState.UNDEFINED_FILE):
         return False
-    before = {source: (await pins.snapshot(source)).version for source in sources}
+    before = {source: (await pins.snapshot(source)).version for source in sources if source not in pins.seen}
     return before != {source: (await pins.renew(source)).version for source in before}

@@ -39,11 +39,13 @@ class Framer:
         self.buffer = bytearray()
         self.limit = limit
         self.needs_whole: Callable[[Message], bool] | None = None  # asked about a long message's first PIECE_BYTES
+        self.received = 0  # bytes so far
         self._held = False
         self._remaining = 0  # of a message that is going in pieces
 
     def feed(self, data: bytes) -> None:
         self.buffer += data
+        self.received += len(data)
 
     def next(self) -> Message | None:
         if self._remaining:

@@ -20,6 +20,12 @@ def startup_parameters(body: bytes) -> dict[str, str]:
     return {name: value for name, value in zip(fields[::2], fields[1::2], strict=False) if name}
 
 
+def is_replication(parameters: dict[str, str]) -> bool:
+    """PostgreSQL takes any unique prefix of a boolean."""
+    spelled = parameters.get("replication", "off").lower()
+    return spelled not in ("0", "of", "off", "n", "no") and not "false".startswith(spelled)
+
+
 @dataclass(frozen=True)
 class Parse:
     name: bytes

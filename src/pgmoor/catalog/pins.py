@@ -1,0 +1,63 @@
+"""The snapshots of lake tables that a statement reads, or a transaction that keeps one snapshot throughout."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from pgmoor.catalog.sources import Sources
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.snapshot import Snapshot
+
+_JUST_SECONDS = 1.0
+
+
+class Pins:
+    """The gateway and the scan endpoint share these, and so read the same files.
+
+    A pin moves to a newer snapshot only if its files are gone, and never once rows have been read from it.
+    """
+
+    def __init__(self, sources: Sources, read: Callable[[int], Awaitable[Snapshot]], backend_pid: int) -> None:
+        self.backend_pid = backend_pid
+        self.transaction: str | None = None  # the identity of the one that they serve, once a gateway knows it
+        self.used = False  # some snapshot has been asked for
+        self.seen: frozenset[int] = frozenset()  # the sources whose rows have been read
+        self._sources = sources
+        self._read = read
+        self._snapshots: dict[int, Snapshot] = {}
+        self._checked: dict[int, float] = {}  # when each was read or found readable, until a scan relies on that
+        self._overwritten: set[int] = set()
+
+    async def snapshot(self, source_id: int) -> Snapshot:
+        self.used = True
+        if source_id in self._overwritten:
+            raise SqlError(
+                SqlState.SERIALIZATION_FAILURE,
+                "files of an attached table were overwritten or removed after this transaction read them",
+                "Run the transaction again.",
+            )
+        if source_id not in self._snapshots:
+            self._snapshots.setdefault(source_id, await self._read(source_id))
+            self._checked[source_id] = time.monotonic()
+        return self._snapshots[source_id]
+
+    async def readable_snapshot(self, source_id: int) -> Snapshot:
+        """For the start of a statement. Once a pinned file is overwritten, its statistics lie."""
+        if old := self._snapshots.get(source_id):
+            if not await self._sources.outlives(source_id, old):
+                return await self.renew(source_id)
+            self._checked[source_id] = time.monotonic()
+        return await self.snapshot(source_id)
+
+    async def renew(self, source_id: int) -> Snapshot:
+        """For when a file of the pinned snapshot turns out to be gone."""
+        if source_id in self.seen:
+            self._overwritten.add(source_id)
+        self._snapshots.pop(source_id, None)
+        return await self.snapshot(source_id)
+
+    async def scan_snapshot(self, source_id: int) -> Snapshot:
+        """Like readable_snapshot, but spares the request if the gateway or the planner has just made it."""
+        just_checked = time.monotonic() < self._checked.get(source_id, -_JUST_SECONDS) + _JUST_SECONDS
+        snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
+        self._checked.pop(source_id, None)
+        return snapshot
