@@ -82,6 +82,12 @@ def test_what_is_exact_is_still_pushed_down(tables, sql, expected):
     assert level(tables.moored, sql, analyze=True) == expected
 
 
+def test_a_condition_that_may_fail_stays_behind_the_one_that_protects_it(tables):
+    sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE gcd(a.id, b.id) <> a.id AND 100 / (a.id - b.id) > 1"
+    assert tables.check(sql).rows
+    assert level(tables.moored, sql, analyze=True) == "partial"
+
+
 def test_a_search_for_one_row_ends_a_walk_around_a_cycle(tables):
     sql = """WITH RECURSIVE walk(k) AS (SELECT 1 UNION ALL SELECT id % 3 + 1 FROM walk JOIN lk ON id = k)
              SELECT EXISTS (SELECT FROM walk WHERE k = 3)"""

@@ -1,7 +1,7 @@
 """Finds the highest level of pushdown that is exact."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -117,20 +117,32 @@ class _Splitter:
                 self.blockers.append(declined.blocker)
         return self._tried[rel]
 
-    def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> list[Expr]:
-        """Those that DuckDB can compute over inputs that it can."""
+    def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> dict[Expr, bool]:
+        """Those that DuckDB can compute over inputs that it can, and whether each may raise an error."""
         relations = Relations(self.ctes, self.environment)
-        for rel in inputs:
-            relations.rel(rel)
-        found = []
+        try:
+            for rel in inputs:
+                relations.rel(rel)
+        except Declined:
+            return {}
+        found = {}
         for expr in exprs:
             try:
                 if expr.free <= relations.expressions.columns.keys() and not self._reads_kept(expr):
-                    relations.expressions.value(expr)
-                    found.append(expr)
+                    _, found[expr] = relations.expressions.watched(expr)
             except Declined as declined:
                 self.blockers.append(declined.blocker)
         return found
+
+    def _early_conditions(self, conditions: Sequence[Expr], inputs: Sequence[Rel]) -> list[Expr]:
+        """Those that DuckDB can test first. One that may fail stays behind any that may be there to protect it."""
+        pushable = self._pushable(conditions, inputs)
+        guarded = frozenset().union(*(condition.free for condition in conditions if condition not in pushable))
+
+        def is_join_key(condition: Expr) -> bool:  # which PostgreSQL computes for every row too
+            return any(ir.equates(condition, side.ids, condition.free - side.ids) for side in inputs)
+
+        return [c for c, raises in pushable.items() if not raises or guarded.isdisjoint(c.free) or is_join_key(c)]
 
     def split(self, node: Any) -> Any:
         if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):
@@ -160,21 +172,22 @@ class _Splitter:
         if not self._translate(rel.input):
             return rel
         if isinstance(rel, ir.Filter):
-            good = self._pushable(rel.conditions, [rel.input])
-            rest = tuple(condition for condition in rel.conditions if condition not in good)
-            return ir.Filter(ir.filtered(rel.input, good), rest) if rest else rel
+            first = self._early_conditions(rel.conditions, [rel.input])
+            later = tuple(condition for condition in rel.conditions if condition not in first)
+            return ir.Filter(ir.filtered(rel.input, first), later) if later else rel
         if isinstance(rel, ir.Project | ir.Aggregate):
             good = self._pushable((binding.expr for binding in rel.bindings), [rel.input])
             # A subquery costs PostgreSQL a scan for each row.
             early = [b for b in rel.bindings if b.expr in good and Trait.LAKE in b.expr.traits]
-            if isinstance(rel, ir.Project) and rel.row_by_row and early:
+            rest = [b for b in rel.bindings if not b.passes and b not in early]
+            if isinstance(rel, ir.Project) and rel.row_by_row and early and (rest or not rel.input.ids <= rel.ids):
                 bindings = tuple(ir.Binding(b.column, b.column) if b in early else b for b in rel.bindings)
                 return ir.Project(ir.extended(rel.input, early), bindings)
         return rel
 
     def _regroup_join(self, rel: ir.Join) -> Rel:
         groups = [[side] for side in rel.inputs if self._translate(side)]
-        good = self._pushable(rel.conditions, (side for group in groups for side in group))
+        good = self._early_conditions(rel.conditions, [side for group in groups for side in group])
 
         def ids(group: list[Rel]) -> frozenset[int]:
             return frozenset().union(*(side.ids for side in group))

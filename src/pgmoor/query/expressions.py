@@ -1,6 +1,6 @@
 """Expression nodes of a query tree, as algebra. Assumes that the tree has passed check_fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -54,7 +54,15 @@ class Expressions:
         self.sublink_columns: list[tuple[ir.Column, ...]] = []
 
     def ty(self, oid: Any, typmod: Any = -1, collation: Any = 0) -> Ty:
-        return Ty(self.objects.types[int(oid)], int(typmod), self.collation(collation))
+        ty = Ty(self.objects.types[int(oid)], int(typmod), self.collation(collation))
+        if ty.oid in pg.STRINGS and not ty.collation:
+            raise _conflict()
+        return ty
+
+    def input_collation(self, oid: Any, args: Sequence[Expr]) -> Collation | None:
+        if not int(oid) and any(arg.ty.collation for arg in args):
+            raise _conflict()
+        return self.collation(oid)
 
     def collation(self, oid: Any) -> Collation | None:
         return self.objects.collations[int(oid)] if int(oid) else None
@@ -139,7 +147,7 @@ class Expressions:
             ty,
             routine,
             args,
-            self.collation(node["inputcollid"]),
+            self.input_collation(node["inputcollid"], args),
             node["funcvariadic"],
             node["funcretset"],
             explicit_cast=node["funcformat"] == _EXPLICIT,
@@ -151,7 +159,8 @@ class Expressions:
         return ir.Syntax(arg.ty, "=>", (ir.Const(Ty.of(pg.TEXT), node.label("name")), arg))
 
     def _test(self, operator: Any, args: tuple[Expr, ...], collation: Any) -> ir.Call:
-        return ir.Call(BOOLEAN, self.objects.operators[int(operator)], args, self.collation(collation), implied=True)
+        routine = self.objects.operators[int(operator)]
+        return ir.Call(BOOLEAN, routine, args, self.input_collation(collation, args), implied=True)
 
     def _operation(self, node: Tree, scope: Scope) -> ir.Call:
         return self._test(node["opno"], self.each(node["args"], scope), node["inputcollid"])
@@ -318,6 +327,11 @@ class Expressions:
             raise Declined("SQL syntax", f"RESPECT NULLS with {routine.display}")  # an error, once it runs
         call = ir.Call(ty, routine, self.each(node["args"], scope), self.collation(node["inputcollid"]))
         return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over, star=node["winstar"])
+
+
+def _conflict() -> Declined:
+    """PostgreSQL finds out only as it runs whether a function minds that it has no collation."""
+    return Declined("Collation", "two collations that conflict", "Choose one with COLLATE.")
 
 
 def _comparison(compare: ir.Compare) -> Expr:

@@ -253,3 +253,44 @@ SELECT id, JSON_OBJECT('a': id), t IS JSON FROM lk -- SQL/JSON constructors
 SELECT id, JSON_VALUE(body, '$.n') FROM lk JOIN doc USING (id) -- SQL/JSON queries
 SELECT id, a FROM lk, JSON_TABLE('[1]', '$[*]' COLUMNS (a int PATH '$')) j -- JSON_TABLE
 SELECT id, system_user IS NULL, tz AT LOCAL, 1_000, 0x10 FROM lk -- newer syntax
+SELECT id, c::varchar, c::varchar(2), b::varchar, b::char(4), t::name::varchar, i8::regclass IS NULL FROM lk JOIN doc USING (id) WHERE id = 1 -- casts by another type's function
+SELECT id, (SELECT sum(lk.id ORDER BY lo.id) FROM lo), (SELECT avg(lk.id ORDER BY lo.id) FROM lo) FROM lk -- an aggregate that only its ORDER BY keeps inside
+SELECT avg(q), stddev(p), sum(q) FROM lk JOIN legacy USING (id) -- averages of domains
+SELECT id, t = 'abc' COLLATE "C", t COLLATE "C" || t, (t COLLATE "POSIX")::varchar < 'b' FROM lk -- collations
+SELECT max(t COLLATE "C"), min(initcap(t) COLLATE "C"), max(ARRAY[t] COLLATE "C") FROM lk -- aggregates with collations
+SELECT a.t || b.t FROM (SELECT id, t COLLATE "C" t FROM lk) a JOIN (SELECT id, t COLLATE "POSIX" t FROM lo) b USING (id) -- conflicting collations unneeded
+SELECT a.t < b.t FROM (SELECT id, t COLLATE "C" t FROM lk) a JOIN (SELECT id, t COLLATE "POSIX" t FROM lo) b USING (id) -- conflicting collations needed
+SELECT x < 'b' FROM (SELECT a.t || b.t x FROM (SELECT id, t COLLATE "C" t FROM lk) a JOIN (SELECT id, t COLLATE "POSIX" t FROM lo) b USING (id)) s -- no collation from subquery
+SELECT id, CASE WHEN b THEN t COLLATE "C" ELSE t END, coalesce(t COLLATE "C", initcap(t)), ARRAY[t COLLATE "C", t], ROW(t COLLATE "C", t COLLATE "POSIX") FROM lk -- collations in constructs
+SELECT id, (t COLLATE "C", t COLLATE "POSIX") < ('b', 'c'), t COLLATE "C" IN (SELECT t FROM lo), t < ANY (SELECT t COLLATE "C" FROM lo) FROM lk -- collations in comparisons
+SELECT id, 'a' IS NULL, NULL IS NULL, 'a' IS DISTINCT FROM NULL, ROW('a', NULL), num_nulls('a', NULL) FROM lk -- unknowns
+SELECT count('a'), count(NULL), max('a'), json_agg('a'::text) FROM lk -- unknown in aggregates
+SELECT id, lag(id, 1, NULL) OVER (ORDER BY id), count('x') OVER () FROM lk -- unknown in windows
+SELECT id, ns[1], ns || 1, id = ANY (ns), array_length(ns, 1), unnest(ns) FROM lk JOIN legacy USING (id) -- domain over array
+SELECT id, '(1,2)'::pair IS NULL, '1'::qty + id, '{1}'::numbers, '{1}'::qty[], NULL::qty, NULL::pair, NULL::numbers FROM lk -- domain literals
+SELECT id, NULL::required FROM lk -- NULL to domain
+SELECT id, CASE WHEN id < 0 THEN NULL::required END FROM lk -- untaken NULL to domain
+SELECT id FROM lk WHERE id < 0 AND 0::qty = id -- constant to domain
+SELECT v FROM lk, (VALUES (NULL::qty), (1::qty)) x(v) WHERE id = 1 -- values of domains
+SELECT q FROM legacy UNION ALL SELECT id FROM lk -- domain and base union
+SELECT r FROM legacy RIGHT JOIN lk USING (id) UNION ALL SELECT r FROM legacy -- NULL domain in union
+SELECT arr FROM lk UNION SELECT ARRAY[1.5] -- array union cast
+SELECT ROW(id, t) FROM lk UNION SELECT ROW(id, t) FROM lo -- record union
+SELECT id::money FROM lk UNION SELECT 1::money -- money union
+SELECT id::oid FROM lk UNION SELECT id::int8 FROM lo -- oid union
+SELECT count(DISTINCT r) FROM lk, LATERAL (SELECT nextval('ticket') r, lk.id) s -- an unused outer column keeps a volatile subquery running
+SELECT count(*) FROM lk a JOIN lo o ON a.id >= o.id WHERE nextval('ticket') + a.id * 0 > 3 AND false IS NOT TRUE HAVING false -- volatile on one side
+SELECT count(*) FROM (lk JOIN lo ON lk.id = lo.id AND nextval('ticket') > 0) CROSS JOIN doc -- volatile in an inner join
+SELECT id, sum(nextval('ticket')) OVER (ORDER BY id), sum(nextval('ticket') + 1) OVER (ORDER BY id) FROM lk -- volatile in windows
+SELECT id, nextval('ticket') n FROM lk ORDER BY n DESC LIMIT 2 -- sorted by volatile
+SELECT DISTINCT nextval('ticket') % 2 FROM lk -- distinct volatile
+SELECT id FROM lk ORDER BY id LIMIT nextval('ticket') -- volatile limit
+SELECT nextval('ticket') FROM lk UNION ALL SELECT nextval('ticket') FROM lo LIMIT 3 -- volatile branches
+SELECT x FROM (SELECT id, nextval('ticket') x FROM lk ORDER BY id DESC) s WHERE id < 4 -- filter above volatile
+SELECT coalesce(id, nextval('ticket')), greatest(nextval('ticket'), 1), b OR nextval('ticket') > 0 FROM lk -- volatile conditionals
+WITH w AS (SELECT nextval('ticket') n FROM lk) SELECT n FROM w LIMIT 2 -- lazy CTE
+SELECT array_agg(id), string_agg(t, '') FROM (SELECT * FROM lk ORDER BY id DESC) s -- order from subquery
+SELECT json_agg(id) FROM (SELECT id FROM lk ORDER BY id DESC) s -- json order from subquery
+WITH w AS (SELECT id FROM lk ORDER BY id DESC) SELECT (SELECT array_agg(id) FROM w), (SELECT id FROM w LIMIT 1) -- order from CTE
+SELECT starts_with(a.t, b.t) FROM (SELECT id, t COLLATE "C" t FROM lk) a JOIN (SELECT id, t COLLATE "POSIX" t FROM lo) b USING (id) -- conflicting collations in a function
+SELECT coalesce(a.t, b.t) < 'b' FROM (SELECT id, t COLLATE "C" t FROM lk) a JOIN (SELECT id, t COLLATE "POSIX" t FROM lo) b USING (id) -- conflicting collations further down

@@ -39,7 +39,7 @@ def _numeric(expr: Expr) -> Expr:
 
 
 def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
-    if not isinstance(expr, ir.AggCall) or not expr.call.routine.builtin or Trait.VOLATILE in expr.traits:
+    if not isinstance(expr, ir.AggCall) or not expr.call.routine.builtin or expr.order or Trait.VOLATILE in expr.traits:
         return None
     name = expr.call.routine.name
     if expr.ty.oid != pg.NUMERIC or not (name == "avg" or (name in _SPREADS and not expr.distinct)):
@@ -47,7 +47,7 @@ def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
     (x,) = expr.call.args
 
     def aggregate(call: ir.Call) -> Expr:
-        return _numeric(compute(replace(expr, ty=call.ty, call=call, order=())))
+        return _numeric(compute(replace(expr, ty=call.ty, call=call)))
 
     count = aggregate(ir.Call(_INT8, builtin_routine("count", "any"), (x,)))
     total = aggregate(builtin_call("sum", _INT8 if x.ty.oid in (pg.INT2, pg.INT4) else _NUMERIC, x))
