@@ -127,7 +127,8 @@ class Printer:
         columns = (
             f"{_collated(cast_from_text(f'a{n}', c.ty), c.ty.collation)} AS {c.name}" for n, c in enumerate(rel.columns)
         )
-        return f"SELECT {', '.join(columns)} FROM (SELECT {arrays}) t"
+        # Without OFFSET the casts would be copied into each condition, whose costs decide which is tested first.
+        return f"SELECT {', '.join(columns)} FROM (SELECT {arrays}) t OFFSET 0"
 
     def _array(self, number: int) -> str:
         return _with_nulls(self.array(number), _TEXT_ARRAY) if self.array else f"${number}::pg_catalog.text[]"
