@@ -1,6 +1,9 @@
 """PostgreSQL, pgmoor and the client on three hosts."""
 
 import asyncio
+import os
+import re
+import shutil
 import socket
 import ssl
 from types import SimpleNamespace
@@ -11,11 +14,15 @@ import pytest
 from support.drivers import cancelling
 from support.hosts import CLIENT, DB, GATE, GATE_FROM_DB, OTHER_CLIENT, ask, own_cluster, three_hosts
 from support.lake import write
+from support.programs import output, program
 from support.running import pgmoor
-from support.servers import Moor, wait_until
+from support.servers import Moor, fresh_name, wait_until, with_login
 
 from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.install import ROLES
+from pgmoor.cli import main
 from pgmoor.network.addresses import address
+from pgmoor.network.tls import Identity
 from pgmoor.scan.route import Callers, Link, Route
 from pgmoor.wire.framing import Message
 
@@ -137,6 +144,98 @@ def test_physical_replication_needs_its_own_line(site, remote):
     assert remote(replication="database", **login) == remote(replication="f", **login) == "ann"
     site.cluster.hba(*lines, f"host replication all {CLIENT}/32 md5")
     assert remote("SHOW wal_level", replication="true", **login) in ("replica", b"replica")
+
+
+def test_an_invalid_line_is_not_skipped(site, remote):
+    site.cluster.hba(f"host all ann {CLIENT}/32 rejct", EVERYONE)
+    assert "has an invalid line" in remote(user="ann", password="pw", sslmode="require")
+
+
+def managed_database(site):
+    """The URLs of a superuser and of an administrator who is none, in a new database."""
+    name = fresh_name("dba")
+    site.cluster.admin.execute(f"CREATE ROLE {name} LOGIN CREATEROLE PASSWORD 'pw'")
+    site.cluster.admin.execute(f"GRANT {', '.join(ROLES)} TO {name} WITH ADMIN OPTION")
+    site.cluster.admin.execute(f"CREATE DATABASE {name} OWNER {name}")
+    root = site.spare.rpartition("/")[0] + f"/{name}"
+    run(root, f"CREATE EXTENSION postgres_fdw; GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO {name}")
+    return root, with_login(root, name, "pw")
+
+
+def run(url, sql):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(sql)
+
+
+def test_an_unsafe_start_is_refused_and_doctor_says_why(site, remote, tmp_path, capsys):
+    root, url = managed_database(site)
+    flags = ["--home", str(tmp_path), "--postgres", url, "--host", "0.0.0.0", "--port", "0"]
+
+    def doctor(*more):
+        status = main(["doctor", *flags, *map(str, more)])
+        return status, capsys.readouterr().out
+
+    refusal = pgmoor("serve", *flags, status=1).stderr
+    status, report = doctor()
+    assert status == 1
+    for said in refusal, report:
+        assert "may not read pg_hba.conf" in said and "--unchecked-addresses allow" in said
+        assert "self-signed certificate" in said and "--self-signed-passwords allow" in said
+    assert ask(root, "SELECT to_regnamespace('pgmoor')") is None
+
+    status, report = doctor("--unchecked-addresses", "allow", "--self-signed-passwords", "allow")
+    assert (status, report.count("allowed by a setting")) == (0, 2)
+    run(root, re.search(r"GRANT EXECUTE .* TO \w+", refusal)[0])
+    assert doctor("--tls-cert", site.cluster.key)[0] == doctor("--tls-cert", issued(tmp_path))[0] == 0
+    assert doctor("--tls-cert", tmp_path / "tls/server.key")[0] == 1
+    site.cluster.hba("host all ann all password", EVERYONE)
+    assert 'the method "password"' in doctor("--tls-cert", site.cluster.key)[1]
+    site.cluster.hba(EVERYONE, "host all ann all password")
+    assert doctor("--tls-cert", site.cluster.key)[0] == 0
+
+
+def issued(folder):
+    """A file with a key and its certificate from an authority."""
+    Identity.kept_in(folder / "authority")
+    authority, both = folder / "authority/server.key", folder / "issued.pem"
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "-"]
+    signing = ["-CA", authority, "-CAkey", authority, "-subj", "/CN=gate", "-config", os.devnull]
+    both.write_bytes(output(program("openssl"), "req", "-x509", *key, *signing))
+    return both
+
+
+def test_what_becomes_unsafe_after_the_start_is_refused_at_login(site, remote, tmp_path):
+    root, url = managed_database(site)
+    run(root, "GRANT EXECUTE ON FUNCTION pg_hba_file_rules() TO PUBLIC")
+    certificate = shutil.copy(site.cluster.key, tmp_path)
+    moor = Moor(tmp_path, url, "--host", "0.0.0.0", "--tls-cert", certificate)
+
+    def login():
+        return remote(port=moor.port, user="ann", password="pw", sslmode="require")
+
+    try:
+        assert login() == "ann"
+        site.cluster.hba("host all ann all password", EVERYONE)
+        assert "--self-signed-passwords allow" in login()
+        site.cluster.hba(EVERYONE)
+        Identity.kept_in(tmp_path / "renewed")
+        shutil.copy(tmp_path / "renewed/server.key", certificate)
+        assert "--self-signed-passwords allow" in login()
+        shutil.copy(issued(tmp_path), certificate)
+        assert login() == "ann"
+        run(root, "REVOKE EXECUTE ON FUNCTION pg_hba_file_rules() FROM PUBLIC")
+        assert "--unchecked-addresses allow" in login()
+        assert ask(moor.url_for("ann", "pw")) == "ann"  # on loopback
+    finally:
+        moor.stop()
+    (tmp_path / "allowed").mkdir()
+    moor = Moor(
+        tmp_path / "allowed", url, "--host", "0.0.0.0", "--tls-cert", certificate, "--unchecked-addresses=allow"
+    )
+    try:
+        assert login() == "ann"
+    finally:
+        moor.stop()
 
 
 def test_the_endpoint_serves_only_postgresql_and_only_on_tls(site):
