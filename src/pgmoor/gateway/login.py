@@ -23,7 +23,7 @@ class Login:
         backend: Backend,
         from_client: Callable[[], Awaitable[Message]],
         shown: bytes | None,
-        entrance: Entrance | None = None,
+        entrance: Entrance,
     ) -> None:
         """`shown` is the certificate that the client saw, if it is on TLS."""
         self._backend = backend
@@ -81,8 +81,7 @@ class Login:
     def _check_password_request(self) -> None:
         if not (peer := self._backend.client.get_extra_info("peername")):
             raise ConnectionResetError
-        if self._entrance:
-            self._entrance.check_password_request(address(peer[0]), self._shown)
+        self._entrance.check_password_request(address(peer[0]), self._shown)
 
     async def _stand_in(self, certificate: bytes) -> Message:
         """Ask for the password and do SCRAM in the client's place. Gives what PostgreSQL says next.
