@@ -92,12 +92,9 @@ def test_a_table_whose_rows_an_extension_keeps_is_not_read_as_a_heap(pets):
     assert (table.plain, table.pages) == (False, 0)
 
 
-def test_virtual_columns_and_unvalidated_not_null(pets, cluster):
+def test_a_not_null_that_is_not_valid_promises_nothing(pets, cluster):
     if cluster.major < 18:
-        pytest.skip("both came with PostgreSQL 18")
-    pets.execute("""ALTER TABLE pet ADD twice int GENERATED ALWAYS AS (id * 2) VIRTUAL,
-                    ALTER id SET NOT NULL, ADD NOT NULL name NOT VALID""")
+        pytest.skip("it came with PostgreSQL 18")
+    pets.execute("ALTER TABLE pet ALTER id SET NOT NULL, ADD NOT NULL name NOT VALID")
     table = scanned(pets, "SELECT id FROM pet")
-    assert table.plain
     assert [column.name for column in table.attributes.values() if column.not_null] == ["id"]
-    assert not scanned(pets, "SELECT twice FROM pet").plain

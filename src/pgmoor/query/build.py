@@ -1,7 +1,6 @@
 """A rewritten query tree as algebra: one operator for each clause, in the order that SQL applies them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import combinations, count, product
 from typing import Any
@@ -221,8 +220,6 @@ class _Builder:
         }
         if not columns.keys() <= table.attributes.keys():
             raise changed_catalog()
-        if any(table.attributes[number].virtual for number in columns):  # its values can change while no page does
-            table = replace(table, plain=False)
         scope.entries[index] = columns.__getitem__
         numbers = {column.id: number for number, column in columns.items()}
         if rights["checkAsUser"] != "0" and not table.readable and not table.hidden:

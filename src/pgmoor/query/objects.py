@@ -79,7 +79,6 @@ class Attribute:
     display: str  # its type, as \d shows it
     not_null: bool
     remote: str | None  # postgres_fdw's column_name option
-    virtual: bool = False  # generated when it is read
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,8 +186,7 @@ SELECT pg_catalog.json_build_object(
          pg_catalog.format_type(a.atttypid, a.atttypmod),
          a.attnotnull AND c.relkind = 'r' AND NOT c.relhassubclass AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint
              WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
-         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name'),
-         a.attgenerated = 'v'))
+         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name')))
      FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
       AND NOT c.relrowsecurity AND NOT leaves.remote,
