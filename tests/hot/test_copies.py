@@ -226,9 +226,8 @@ def test_a_virtual_column_follows_its_expression(cluster, request):
     warm = request.getfixturevalue("warm")
     warm.direct.execute("ALTER TABLE shop ADD gross int GENERATED ALWAYS AS (id * 2) VIRTUAL")
     sql = "SELECT sum(gross * amount) FROM sale JOIN shop USING (id)"
-    for _ in range(3):
-        [(before,)] = warm.check(sql)
-        warm.pause()
+    wait_until(lambda: (warm.cached(sql), warm.cached(sql)) == (2, 2) or warm.pause())
+    [(before,)] = warm.check(sql)
     warm.direct.execute("ALTER TABLE shop ALTER gross SET EXPRESSION AS (id * 4)")
     assert warm.check(sql) == [(before * 2,)]
 
