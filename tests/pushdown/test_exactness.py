@@ -144,7 +144,7 @@ def test_a_narrow_first_row_needs_no_sort(tables):
 
 
 @pytest.mark.parametrize(
-    "style", ["SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Shanghai'", "SET DateStyle = German"]
+    "style", ["SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Shanghai'", "SET extra_float_digits = 0"]
 )
 def test_carried_values_survive_any_output_style(tables, style):
     tables.both(style)
