@@ -55,8 +55,10 @@ def reads_copies(connection, sql):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(make_twins, name):
+def test_scenario(make_twins, cluster, name):
     case = SCENARIOS[name]
+    if cluster.major >= 19 and "SET standard_conforming_strings = off" in case.get("change", ()):
+        pytest.skip("this version has no other strings")
     twins = make_twins("; ".join(case["tables"]), case["lake"], case.get("row_group_size", 3))
     sql, params = case["query"], tuple(case.get("params", ()))
     request = Request(sql, params, pipeline=True, before=("SET work_mem = '8MB'",))

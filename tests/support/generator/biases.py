@@ -19,12 +19,13 @@ class Bias:
     ranked: float = 0.1
     set_operation: float = 0.15
     same_rows: float = 0.5
+    star: float = 0.08
     grouped: float = 0.35
     having: float = 0.3
 
 
 _PLAIN = Bias(scans=(2, 3), depths=(0, 0, 0, 1), nests=(1,), condition=0.1, ranked=0.02, grouped=0.1)
-_RANKS = replace(_PLAIN, joins=(0, 0, 0, 1), widths=(3, 4), ranked=0.9, set_operation=0.05)
+_RANKS = replace(_PLAIN, joins=(0, 0, 0, 1), ranked=0.9, star=0.7)
 _UNMATCHED = replace(_PLAIN, joins=(1, 1, 2), outer_join=1, no_match=0.8, grouped=0.9, having=0.8)
 _SELF_JOINS = replace(_PLAIN, scans=(4,), widths=(2, 3), joins=(1,), self_join=0.9, outer_join=0.3, no_match=0.05)
 _REPEATS = replace(_SELF_JOINS, set_operation=0.9, same_rows=0.9)

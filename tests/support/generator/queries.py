@@ -101,8 +101,11 @@ class _Statement:
             definitions.append(f"{name} AS {self.pick('', '', 'MATERIALIZED ', 'NOT MATERIALIZED ')}({body.sql})")
             self.ctes.append(replace(body, sql=name))
         prefix = f"WITH {', '.join(definitions)} " if definitions else ""
-        kinds = self.kinds()
-        body = self.select(kinds, Place(self.pick(*self.bias.nests)))
+        place = Place(self.pick(*self.bias.nests))
+        body = (
+            self.columns_of(self.filtered(place)) if self.chance(self.bias.star) else self.select(self.kinds(), place)
+        )
+        kinds = [column.kind for column in body.columns]
         if body.rows > _FEW and self.chance(0.7 if body.rows < 50_000 else 0.9):
             return Query(f"{prefix}SELECT {self.summary(kinds)} FROM ({body.sql}) z", False)
         if self.chance(0.3):
@@ -146,7 +149,7 @@ class _Statement:
 
     def table(self, place):
         tables = self.affordable(place) or self.tables.all[-1:]
-        weights = {"la": 5, "lb": 2, "ls": 1, "pa": 2, "ps": 2}
+        weights = {"la": 15 if self.tables.size == "large" else 5, "lb": 2, "ls": 1, "pa": 2, "ps": 2}
         (table,) = self.rng.choices(tables, [weights[table.name] for table in tables])
         alias = self.alias()
         keys = [Column("int", f"{alias}.{name}", repeats) for name, repeats in KEYS.items()]
@@ -230,16 +233,17 @@ class _Statement:
         """A table filtered on a window function. Of rows that tie, only what they have in common is shown."""
         table = self.table(place)
         alias, inner = table.sql.split()[1], self.alias()
-        group = self.pick(Column("int", f"{alias}.g"), self.key(table.columns), self.rng.choice(table.columns[:16]))
-        by = self.pick(Column("int", f"{alias}.o"), self.rng.choice(table.columns[:16]))
-        shown = [self.key(table.columns), *self.rng.sample(table.columns[:16], 2)]
+        columns = [column for column in table.columns if column.kind != "json"]
+        group = Column("int", f"{alias}.g") if self.chance(0.6) else self.rng.choice(columns)
+        by = self.pick(Column("int", f"{alias}.o"), self.rng.choice(columns))
+        shown = [self.key(table.columns), *self.rng.sample(columns, 2)]
         kinds = [column.kind for column in (*shown, group, by)]
         targets = [one_spelling(column.kind, column.sql) for column in (*shown, group, by)]
-        function = self.pick("row_number()", "row_number()", "row_number()", "rank()", "dense_rank()", "ntile(3)")
+        function = "row_number()" if self.chance(0.7) else self.pick("rank()", "dense_rank()", "ntile(3)")
         order = self.expressions.direction(targets[-1])
         visible = [f"{inner}.x{n}" for n in range(len(kinds))]
         if "rank" not in function:
-            if self.chance(0.3):
+            if self.chance(0.2):
                 order += f", {self.expressions.direction(f'{alias}.id')}"
             elif by.sql == f"{alias}.o":  # only its NULLs tie
                 visible[:3] = [f"CASE WHEN {visible[-1]} IS NOT NULL THEN {sql} END" for sql in visible[:3]]
@@ -250,7 +254,7 @@ class _Statement:
             visible[-2] = self.expressions.constant(kinds[-2])
         where = f" WHERE {self.expressions.condition(table.columns)}" if self.chance(0.2) else ""
         rows = f"SELECT {_named(kinds, targets)}, {function} OVER ({partition}ORDER BY {order}) AS n"
-        test = self.pick("= 1", "= 1", "<= 1", "<= 2", "< 4", "= 2", "> 1", "BETWEEN 2 AND 3")
+        test = self.pick("= 1", "= 1", "= 1", "= 1", "<= 1", "<= 2", "< 4", "= 2", "> 1", "BETWEEN 2 AND 3")
         outputs = _named([*kinds, "int"], [*visible, f"{inner}.n"])
         sql = f"(SELECT {outputs} FROM ({rows} FROM {table.sql}{where}) {inner} WHERE {inner}.n {test})"
         columns = _outputs([*kinds, "int"], [*targets, "n"], table.columns if partition else [], table.rows)
@@ -322,6 +326,14 @@ class _Statement:
         if conditions:
             relation = replace(relation, sql=f"{relation.sql} WHERE {' AND '.join(conditions)}")
         return relation
+
+    def columns_of(self, relation):
+        """Much like SELECT *, so that a wrong value anywhere in a row shows."""
+        columns = [column for column in relation.columns if column.kind != "json"]
+        columns = self.rng.sample(columns, min(len(columns), 6))
+        kinds, targets = [column.kind for column in columns], [column.sql for column in columns]
+        sql = f"SELECT {_named(kinds, targets)} FROM {relation.sql}"
+        return Relation(sql, _outputs(kinds, targets, columns, relation.rows), relation.rows)
 
     def projected(self, kinds, relation, place):
         if self.chance(self.bias.grouped):

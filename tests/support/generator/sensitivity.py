@@ -50,6 +50,7 @@ def _find(name, seeds, size):
                     number = int(found[1])
                     if not play(*sound, seed, Tally(), size, [number]):
                         return difference, tally.counts["queries"]
+                print(f"{difference}\n{name}: that one is not shown to be its doing", flush=True)
     return None, tally.counts["queries"]
 
 

@@ -68,6 +68,7 @@ class Tables:
             counts |= {"la": rng.randint(1200, 2600), "lb": rng.randint(1000, 1200), "pa": rng.randint(200, 900)}
         if size == "large":
             counts |= {"la": rng.randint(130_000, 140_000), "pa": 9000}
+        self.size = size
         self.all = [Table(name, rows) for name, rows in counts.items()]
         self.lake = [table.name for table in self.all if table.attached]
         self.largest = max(counts.values())
