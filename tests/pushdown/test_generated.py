@@ -3,10 +3,12 @@
 import pytest
 from support.generator.rounds import Round, Tally
 
-# Seed, size of the tables, queries, and the least shares that these queries have reached.
+COPIES = {"lake copies": 1, "local copies": 0.5}
+# Seed, size of the tables, queries, and the floors, which are within a query of what these reach.
 ROUNDS = [
-    (1, "tiny", 50, {"full": 0.8, "full or partial": 0.9}),
-    (2, "medium", 80, {"full": 0.8, "full or partial": 0.9, "lake copies": 0.8, "local copies": 0.3}),
+    (1, "tiny", 50, {"full": 0.92, "full or partial": 0.98}),
+    (2, "medium", 80, {"full": 0.92, "full or partial": 0.98, **COPIES}),
+    (20, "large", 13, {"full": 0.84, "full or partial": 0.92, **COPIES}),
 ]
 
 

@@ -45,7 +45,7 @@ class RecordedLevels:
         elif entry := self._entries.get(key):
             recorded = entry.by_major.get(self._major, entry.level)
             assert _RANKS[level] >= _RANKS[recorded], f"Dropped from {recorded} to {level}: {sql}\n{_HOW}"
-        else:
+        elif self._major == _OLDEST:  # a later version has statements of its own
             assert not required, f"Ran at {level}, and has no recorded level: {sql}\n{_HOW}"
 
     def _record(self, key, level, label):

@@ -13,7 +13,7 @@ from support.generator.tables import KEYS, Tables
 from support.oracle import Twins, explain
 
 # The least share of cold runs at these levels, and of sampled plans that read a copy. Raise them as pushdown grows.
-FLOORS = {"full": 0.8, "full or partial": 0.88, "lake copies": 0.8, "local copies": 0.3}
+FLOORS = {"full": 0.88, "full or partial": 0.95, "lake copies": 0.85, "local copies": 0.5}
 _LEAST_ANSWERED = 0.97
 _CHANGED_SHARE = 0.12
 _SAMPLE = 12  # one plan in so many is looked at
@@ -122,7 +122,7 @@ class Round:
         direct, cleared = self.twins.direct, 0
         direct.execute("SELECT pgmoor.stat_statements_reset()")
         for play in plays:
-            if time.monotonic() > cleared + 1:  # a busy engine makes no copy so soon
+            if time.monotonic() > cleared + 0.25:  # no copy is made sooner
                 direct.execute("SELECT pgmoor.clear_cache()")
                 cleared = time.monotonic()
             self.tally.counts["queries"] += 1

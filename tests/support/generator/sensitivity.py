@@ -11,7 +11,6 @@ from unittest import mock
 
 from support.generator.rounds import Tally
 from support.generator.running import play, servers
-from support.generator.tables import SIZES
 
 # Python for the gateway and its workers to run as they start. Patching a name that has gone is an error.
 _ALLOW = "patch('pgmoor.engine.optimizers.VETTED', optimizers.VETTED | {{'{}'}}).start()"
@@ -24,6 +23,7 @@ FAULTS = {
     "common_subplan": (_ALLOW.format("common_subplan"),),
     "statistics_propagation": ("patch('pgmoor.translate.relations.is_miscounted', lambda *_: False).start()",),
 }
+_RACES = ("top_n_window_elimination",)  # wrong only if threads share a table, which takes a large one
 _IMPORTS = ("from unittest.mock import patch", "from pgmoor.engine import optimizers")
 
 
@@ -38,9 +38,10 @@ def _faulty_servers(name):
             yield moor, files
 
 
-def _find(name, seeds, size):
+def _find(name, seeds):
     """The first difference that only the fault makes, and the number of queries up to the end of its seed."""
     tally = Tally()
+    size = "large" if name in _RACES else "medium"
     with servers() as sound, _faulty_servers(name) as faulty:
         for seed in seeds:
             differences = play(*faulty, seed, tally, size)
@@ -58,11 +59,10 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m support.generator.sensitivity", description=__doc__)
     parser.add_argument("--optimizer", action="append", choices=FAULTS, help="repeatable (default: each in turn)")
     parser.add_argument("--seeds", type=int, default=40, help="give up after so many (default: 40)")
-    parser.add_argument("--size", choices=SIZES, help="of the tables (default: by seed)")
     options = parser.parse_args()
     status = 0
     for name in options.optimizer or FAULTS:
-        difference, queries = _find(name, range(1, options.seeds + 1), options.size)
+        difference, queries = _find(name, range(1, options.seeds + 1))
         if difference:
             print(f"{difference}\n{name}: found within {queries} queries\n", flush=True)
         else:
