@@ -22,14 +22,13 @@ from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, beside, find_
 from pgmoor.query import freshness
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.build import guard_sql
+from pgmoor.query.freshness import Row
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.wire.backend import read_report
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import Bind
-
-Row = tuple[str | None, ...]
 
 _MAX_GUARDS = 64
 # The text of these means the same under every setting.
@@ -176,9 +175,8 @@ class Guards:
         return [row[0] for row in rows], [row[1] for row in rows]
 
     async def _require_newest(self, objects: Sequence[str]) -> None:
-        """The caller may see more than is committed, but must miss nothing."""
         seen = await self._caller.fetch(freshness.VERSIONS_SQL, *objects)
-        if not set(await self._newest(freshness.VERSIONS_SQL, objects)) <= set(seen):
+        if not freshness.is_newest(seen, await self._newest(freshness.VERSIONS_SQL, objects)):
             raise _Outdated
 
     async def _newest(self, sql: str, parameters: Sequence[str]) -> list[Row]:

@@ -5,8 +5,12 @@ name, or when a type, a label or a collation is renamed. And the parser sees the
 catalog sees the transaction's snapshot.
 """
 
+from collections.abc import Sequence
+
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.reader import clip
+
+Row = tuple[str | None, ...]
 
 _IS_ANY = "OPERATOR(pg_catalog.=) ANY"
 _USER_MADE = "OPERATOR(pg_catalog.>=) 16384::pg_catalog.oid"
@@ -28,36 +32,45 @@ UNION ALL
 SELECT NULL, oid, NULL, NULL FROM pg_catalog.pg_cast WHERE oid {_USER_MADE}"""
 
 
-def _versions(catalog: str, key: str, parameter: int) -> str:
-    """A catalog row gets a new xmin whenever DDL changes it."""
+def _versions(catalog: str, key: str, parameter: int, part: str = "0", more: str = "") -> str:
+    """A catalog row gets a new xmin whenever DDL changes it. `part` tells apart the rows that share a key."""
     return (
-        f"SELECT '{catalog}', {key}, xmin::pg_catalog.text FROM pg_catalog.{catalog} "
+        f"SELECT pg_catalog.concat_ws(' ', '{catalog}', {key}, {part}), xmin::pg_catalog.text{more} "
+        f"FROM pg_catalog.{catalog} "
         f"WHERE {key} {_IS_ANY} (${parameter}::pg_catalog.oid[]) AND {key} {_USER_MADE}"
     )
 
 
-def _type_versions(types: int, collations: int) -> list[str]:
-    return [
-        _versions("pg_type", "oid", types),
-        _versions("pg_enum", "enumtypid", types),
-        _versions("pg_collation", "oid", collations),
-    ]
-
-
-# Two values: one changes with what the names $1 mean, and the other with the types $2 and the collations $3.
-FINGERPRINT_SQL = f"SELECT {_digest(_MEANINGS)}, {_digest(' UNION ALL '.join(_type_versions(2, 3)))}"
-
-# A row for each catalog row behind the types $1, functions $2, operators $3, collations $4 and tables $5.
-VERSIONS_SQL = " UNION ALL ".join(
-    [
-        *_type_versions(1, 4),
-        _versions("pg_proc", "oid", 2),
-        _versions("pg_operator", "oid", 3),
-        _versions("pg_class", "oid", 5),
-        _versions("pg_attribute", "attrelid", 5),
-        _versions("pg_inherits", "inhparent", 5),
-    ]
+_TYPE_VERSIONS = " UNION ALL ".join(
+    [_versions("pg_type", "oid", 2), _versions("pg_enum", "enumtypid", 2, "oid"), _versions("pg_collation", "oid", 3)]
 )
+# Two values: one changes with what the names $1 mean, and the other with the types $2 and the collations $3.
+FINGERPRINT_SQL = f"SELECT {_digest(_MEANINGS)}, {_digest(_TYPE_VERSIONS)}"
+
+# Each catalog row behind the types $1, functions $2, operators $3, collations $4 and tables $5: which it is, its
+# version, and 1 if this transaction wrote it.
+VERSIONS_SQL = " UNION ALL ".join(
+    _versions(*place, more=", (pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) 0)::pg_catalog.int4")
+    for place in (
+        ("pg_type", "oid", 1, "0"),
+        ("pg_enum", "enumtypid", 1, "oid"),
+        ("pg_proc", "oid", 2, "0"),
+        ("pg_operator", "oid", 3, "0"),
+        ("pg_collation", "oid", 4, "0"),
+        ("pg_class", "oid", 5, "0"),
+        ("pg_attribute", "attrelid", 5, "attnum"),
+        ("pg_inherits", "inhparent", 5, "inhrelid"),
+    )
+)
+
+
+def is_newest(seen: Sequence[Row], committed: Sequence[Row]) -> bool:
+    """Whether a transaction's answer to VERSIONS_SQL has all that is committed now, or its own changes to that."""
+    versions = {row: version for row, version, _ in seen}
+    own = {row for row, _, written in seen if written == "1"}
+    if len(versions) < len(seen):  # it has changed a row of which it also sees an outdated version
+        return False
+    return all(row in own or versions.get(row) == version for row, version, _ in committed)
 
 
 def names_in(sql: str, standard_strings: bool) -> str:
