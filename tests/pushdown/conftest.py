@@ -45,7 +45,7 @@ def admin_of():
 @pytest.fixture(autouse=True)
 def no_drop_in_level(request, monkeypatch, recorded_levels, admin_of):
     """Falling back to a lower level gives the right answer too, so each statement that Twins checks has a record."""
-    required = False
+    required = "PGMOOR_FUZZ" not in os.environ  # which brings in other seeds' statements
 
     def watching(twins, sql):
         return observing(

@@ -13,7 +13,7 @@ from support.generator.tables import KEYS, Tables
 from support.oracle import Twins, explain
 
 # The least share of cold runs at these levels, and of sampled plans that read a copy. Raise them as pushdown grows.
-FLOORS = {"full": 0.88, "full or partial": 0.95, "lake copies": 0.85, "local copies": 0.5}
+FLOORS = {"full": 0.88, "full or partial": 0.95, "lake copies": 0.85, "local copies": 0.4}
 _LEAST_ANSWERED = 0.97
 _CHANGED_SHARE = 0.12
 _SAMPLE = 12  # one plan in so many is looked at

@@ -1,5 +1,6 @@
 """Rounds outside the test suite, on servers of their own."""
 
+import logging
 import os
 import resource
 import tempfile
@@ -18,6 +19,7 @@ _QUERIES = {"tiny": 250, "medium": 250, "large": 50}
 def servers():
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of time zones that are only an offset
     with tempfile.TemporaryDirectory(prefix="pgmoor-generator-") as name:
         folder = Path(name)
         folder.chmod(0o755)  # under root, PostgreSQL runs as another user
