@@ -8,10 +8,12 @@ query, params   what is compared with plain PostgreSQL, which must give `sqlstat
 pipeline        true to send it after another statement, with no Sync between them
 runs            how often, where threads race
 cached          true to run it over copies too
+until           the last major version of PostgreSQL that allows it
 """
 
 import time
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import duckdb
@@ -57,8 +59,8 @@ def reads_copies(connection, sql):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(make_twins, cluster, name):
     case = SCENARIOS[name]
-    if cluster.major >= 19 and "SET standard_conforming_strings = off" in case.get("change", ()):
-        pytest.skip("this version has no other strings")
+    if cluster.major > case.get("until", cluster.major):
+        pytest.skip("this version of PostgreSQL refuses it")
     twins = make_twins("; ".join(case["tables"]), case["lake"], case.get("row_group_size", 3))
     sql, params = case["query"], tuple(case.get("params", ()))
     request = Request(sql, params, pipeline=True, before=("SET work_mem = '8MB'",))
@@ -69,7 +71,7 @@ def test_scenario(make_twins, cluster, name):
         expected = request.send(twins.plain)
         assert expected.sqlstate == case.get("sqlstate"), expected.message
         for _ in range(runs):
-            with twins.watching(sql):
+            with nullcontext() if expected.sqlstate else twins.watching(sql):
                 actual = request.send(twins.moored)
                 assert actual.matches(expected, ordered="ORDER BY" in sql.rpartition(")")[2]), actual.against(expected)
 

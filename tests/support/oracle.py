@@ -134,7 +134,8 @@ class Twins:
         try:
             for cap in levels:
                 self.moored.execute(f"SET pgmoor.pushdown = {cap}")
-                with self.watching(sql) if cap == "full" else nullcontext():
+                # An error has no level of its own: pgmoor leaves it to PostgreSQL, unless rows have been sent.
+                with self.watching(sql) if cap == "full" and not expected.sqlstate else nullcontext():
                     assert settle(answer(self.moored, sql, params, binary)) == expected, f"at {cap}: {sql}"
         finally:
             self.moored.execute("RESET pgmoor.pushdown")
