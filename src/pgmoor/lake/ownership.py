@@ -1,0 +1,127 @@
+"""Which table a folder belongs to. Only that table's metadata says which of the files in it count.
+
+Reading them as plain files would bring deleted rows back, and removing any would damage the table.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage.locations import Location
+from pgmoor.storage.store import Store, in_parallel
+
+READABLE = ("Delta", "Fuse", "Iceberg")
+SPARK_SINK = "Spark streaming sink"
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# What follows a table's folder in the path of a file that only such a table has. Some of these are also found in a
+# partition's folder, which helps where the keys may not look above it.
+_SIGNS = {
+    "Delta": rf"_delta_log(?:/|$)|deletion_vector_{_UUID}\.bin$",
+    "Iceberg": rf"(?:metadata/)?[^/]*\.metadata\.json(?:\.gz)?$|[^/]*{_UUID}[^/]*-deletes\.(?:parquet|puffin)$",
+    "Fuse": r"_ss(?:/|$)|last_snapshot_location_hint(?:_v2)?$",
+    "Hudi": r"\.hoodie(?:/|$|_partition_metadata)",
+    SPARK_SINK: r"_spark_metadata(?:/|$)",
+    "Hive ACID": r"(?:base_0\d{6}|(?:delete_)?delta_0\d{6}_\d{7}(?:_\d{4})?)(?:_v\d+)?/|_orc_acid_version$",
+    "Paimon": rf"snapshot/snapshot-\d+$|schema/schema-\d+$|bucket-\d+/data-{_UUID}-\d+\.\w+$",
+    "DuckLake": r"ducklake-[0-9a-f-]+(?:-delete)?\.parquet$",
+    "Lance": r"_versions/\d+\.manifest$|_latest\.manifest$|(?:data/)?[^/]+\.lance$",
+}
+_SIGN = re.compile("/(?:" + "|".join(f"({sign})" for sign in _SIGNS.values()) + ")")
+# Where to look in a folder that is not listed whole. A name that ends in a slash is listed.
+_PROBES = {
+    "Delta": "_delta_log/",
+    "Iceberg": "metadata/",
+    "Fuse": "_ss/",
+    "Hudi": ".hoodie/hoodie.properties",
+    SPARK_SINK: "_spark_metadata/",
+    "Paimon": "schema/schema-0",
+}
+
+
+class Owner(NamedTuple):
+    format: str
+    url: str  # of the table's folder, or of the folder in it that gave the table away
+
+    def __str__(self) -> str:
+        return f'the {self.format} table at "{self.url}"'
+
+    def refusal(self, url: str) -> SqlError:
+        """For an attempt to read the files at `url` without the table's metadata."""
+        if self.format in READABLE:
+            cure = "Attach the table's own folder, with no FORMAT, and filter its rows."
+        else:
+            cure = f"pgmoor does not read {self.format} tables: have its writer copy it to Iceberg, Delta or Parquet."
+        return SqlError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f'"{url}" cannot be read as plain files: they belong to a table in the {self.format} format',
+            f"{cure} To read the files anyway, name them with a glob.",
+            f'The table is at "{self.url}". Its files may hold rows that were deleted, or never committed.',
+        )
+
+
+def owner_of(location: Location) -> Owner | None:
+    """The table that the location is, lies in or holds. Blocks, and lists all that is below the location."""
+    paths = (each.path for each in Store.open(location).list())
+    return owner_among(location.url, paths) or owner_above(location)
+
+
+def owner_among(url: str, paths: Iterable[str]) -> Owner | None:
+    """The first table that these paths, which are relative to the folder `url`, give away. Sends no request."""
+    for path in paths:
+        if found := _SIGN.search(f"/{path}"):
+            assert found.lastindex
+            return Owner([*_SIGNS][found.lastindex - 1], f"{url.rstrip('/')}/{path[: found.start()]}".rstrip("/"))
+    return None
+
+
+def owner_above(location: Location) -> Owner | None:
+    """The nearest table that the location lies in. Blocks for one round of requests, six for each folder above.
+
+    It looks no further than a storage's folder, and takes what the keys may not see for nobody's.
+    """
+    return next(iter(_owners(location, [*_folders_above(location)])), None)
+
+
+def formats_at(location: Location) -> list[str]:
+    """Those of the tables that have this very folder as theirs. Blocks for one round of requests."""
+    return [owner.format for owner in _owners(location, [location.url.rstrip("/")])]
+
+
+def _folders_above(location: Location) -> Iterator[str]:
+    top = "" if location.is_local else f"{location.scheme}://{location.bucket}"
+    spellings = [location.url]
+    fences = [location.fence or top]
+    if location.is_local:  # a symbolic link may lead into a table
+        spellings = [os.path.normpath(location.url), os.path.realpath(location.url)]
+        fences.append((location.fence and os.path.realpath(location.fence)) or top)
+    for url in dict.fromkeys(each.rstrip("/") for each in spellings):
+        while any(url.startswith(fence.rstrip("/") + "/") for fence in fences):
+            url = url.rpartition("/")[0]
+            yield url
+
+
+def _owners(location: Location, folders: Sequence[str]) -> list[Owner]:
+    if location.scheme in ("http", "https", "iceberg"):
+        return []
+    root = "/" if location.is_local else f"{location.scheme}://{location.bucket}/"
+    store = Store.open(replace(location, url=root))
+
+    def is_there(owner: Owner) -> bool:
+        folder, probe = f"{owner.url}/".removeprefix(root), _PROBES[owner.format]
+        try:
+            if not probe.endswith("/"):
+                return store.head(folder + probe) is not None
+            listed = store.list(folder + probe.rstrip("/"), recursive=False)
+        except SqlError as error:
+            if error.sqlstate == SqlState.INSUFFICIENT_PRIVILEGE:
+                return False
+            raise
+        return owner_among(owner.url, (probe + each.path.rpartition("/")[2] for each in listed)) == owner
+
+    candidates = [Owner(format, folder) for folder in folders for format in _PROBES]
+    found = map(is_there, candidates) if location.is_local else in_parallel(is_there, candidates)
+    return [owner for owner, there in zip(candidates, found, strict=True) if there]
