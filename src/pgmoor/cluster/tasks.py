@@ -20,6 +20,7 @@ from pgmoor.engine.budget import default_memory_limit
 from pgmoor.engine.database import Database
 from pgmoor.engine.errors import SPOILERS, ClusterError, convert
 from pgmoor.engine.jobs import Job, Summary
+from pgmoor.engine.replaced import run_checked
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, cache
 from pgmoor.values.chunks import Rows
@@ -78,7 +79,7 @@ def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Em
             file.flush()
             job = replace(task.job, spool=None if spool is None else file.name, received=received)
             with heeding(task.board, task.query, database.interrupt):
-                outcome = database.run(job, emit)
+                outcome = run_checked(database.run, job, emit)
     except Exception as failure:
         outcome = convert(failure)
     if not isinstance(outcome, SqlError) or outcome.sqlstate not in SPOILERS:

@@ -1,6 +1,7 @@
 """What the pool and a worker say to each other: pickles, each after its length.
 
-The pool sends a Job, and may send None to interrupt it. The worker answers with any number of Rows, then one End.
+The pool sends a Job or a Call, and may send None to interrupt it.
+The worker answers with any number of Rows, then one End.
 """
 
 import pickle

@@ -71,7 +71,7 @@ class Job:
     copies: dict[str, str] = field(default_factory=dict)  # database files that the SQL reads, by name
     store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
     setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP is defined again only if it changes
-    reads: tuple[Read, ...] = ()  # the remote files that the SQL names, with their credentials
+    reads: tuple[Read, ...] = ()  # the files that the SQL names, with their credentials
     masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
@@ -84,6 +84,15 @@ class Job:
     @property
     def last_stage(self) -> "Stage":
         return Stage("result", (replace(self, stages=()),), details=self.details or {})
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request of `lake.isolation`. The worker gives no rows, and puts its answer in the Summary."""
+
+    request: bytes
+    memory_limit: int | None = None
+    threads: int | None = None
 
 
 @dataclass(frozen=True)
@@ -121,3 +130,4 @@ class Summary:
     plan: Operator | None = None
     traffic: Traffic = field(default_factory=Traffic)
     types: tuple[str, ...] = ()  # DuckDB's, of the columns
+    answer: bytes = b""  # to a Call

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from pgmoor.engine import scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import WORKER_BYTES, Budget, Claim, default_memory_limit
 from pgmoor.engine.channel import End
 from pgmoor.engine.errors import convert
-from pgmoor.engine.jobs import Job, Summary
+from pgmoor.engine.jobs import Call, Job, Summary
 from pgmoor.engine.process import WATCH_SECONDS, WorkerProcess
 from pgmoor.engine.workers import Workers
 from pgmoor.errors import SqlError, SqlState
@@ -25,8 +25,11 @@ _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shor
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
 
-class Worker(Protocol):
-    async def start(self, job: Job) -> None: ...
+Work = TypeVar("Work", contravariant=True)
+
+
+class Worker(Protocol[Work]):
+    async def start(self, job: Work) -> None: ...
 
     async def receive(self) -> Rows | End: ...
 
@@ -41,7 +44,7 @@ class Stream:
         self._backlog = Backlog(temp_dir)
         self._must_drain = must_drain
         self._outcome: Summary | SqlError | None = None
-        self._worker: Worker | None = None
+        self._worker: Worker[Any] | None = None
         self._changed = asyncio.Event()
 
     @property
@@ -90,7 +93,7 @@ class Stream:
             self.close()
             raise
 
-    async def pump(self, worker: Worker, job: Job) -> bool:
+    async def pump(self, worker: Worker[Work], job: Work) -> bool:
         """Run the job to its End, even once nobody wants its rows. Says whether the worker can be used again."""
         await worker.start(job)
         self._worker = worker
@@ -111,7 +114,7 @@ class Stream:
 
 @dataclass
 class _Attempt:
-    job: Job
+    job: Job | Call
     stream: Stream
     task: asyncio.Task[None] | None = None
 
@@ -147,7 +150,7 @@ class Engine:
         with self._scratch:
             await self._spare.close(self._closed)
 
-    async def run(self, job: Job, hold_back: bool = False, backend_pid: int = 0) -> Stream:
+    async def run(self, job: Job | Call, hold_back: bool = False, backend_pid: int = 0) -> Stream:
         """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""
         claim = self._budget.claim(backend_pid, job.memory_limit)
         while not self._closed:

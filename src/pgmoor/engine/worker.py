@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 
 from pgmoor.engine.channel import LENGTH_BYTES, End, frame
 from pgmoor.engine.errors import SPOILERS, convert
-from pgmoor.engine.jobs import Job, Summary
+from pgmoor.engine.jobs import Call, Job, Summary
+from pgmoor.engine.replaced import run_checked
+from pgmoor.lake import isolation
 from pgmoor.storage import cache
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class _Worker:
         self.channel = channel
         self.database = database
         self.spill = spill
-        self.jobs: queue.SimpleQueue[tuple[Job, threading.Event]] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[tuple[Job | Call, threading.Event]] = queue.SimpleQueue()
 
     def listen(self) -> None:
         """Runs in a thread, so that an interrupt or the pool's death is seen in mid-query."""
@@ -74,8 +76,10 @@ class _Worker:
             if end.reusable:
                 self.database.reset()
 
-    def run(self, job: Job) -> Summary:
-        return self.database.run(job, lambda rows: self.channel.sendall(frame(rows)))
+    def run(self, job: Job | Call) -> Summary:
+        if isinstance(job, Call):
+            return Summary(0, answer=isolation.answer(job.request, job.memory_limit))
+        return run_checked(self.database.run, job, lambda rows: self.channel.sendall(frame(rows)))
 
 
 def main(descriptor: str, spill: str, memory_limit: str, cache_folder: str, cache_bytes: str) -> None:

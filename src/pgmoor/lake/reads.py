@@ -1,4 +1,4 @@
-"""A scan, with the remote files and fields behind it, which its job carries to the worker."""
+"""A scan, with the files and fields behind it, which its job carries to the worker."""
 
 from collections.abc import Sequence
 
@@ -16,9 +16,18 @@ async def plan_scan(
     """In a thread, if the snapshot may have to look into its files."""
 
     def plan() -> tuple[Scan, tuple[Read, ...]]:
-        return scan(snapshot, wanted, bounds, alias), remote_reads(snapshot, wanted, bounds)
+        return scan(snapshot, wanted, bounds, alias), _reads(snapshot, wanted, bounds)
 
     return await in_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()
+
+
+def _reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:
+    if snapshot.location is None or not snapshot.location.is_local:
+        return remote_reads(snapshot, wanted, bounds)
+    if not (files := prune(snapshot, bounds)):
+        return ()
+    paths, identities = tuple(file.path for file in files), tuple(file.identity for file in files)
+    return (Read(snapshot.location, paths, frozenset(), identities, may_grow=files[0].layout.reader is not None),)
 
 
 def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:

@@ -10,6 +10,7 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import conninfo
 from pgmoor.catalog.endpoints import Endpoint, announced
 from pgmoor.cluster.link import Cluster
+from pgmoor.engine.calls import isolating
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.session import Session, Shared
@@ -82,6 +83,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         cache.configure(settings.home / "cache", settings.cache_size)
         await asyncio.to_thread(cache.trim)
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
+        stack.enter_context(isolating(engine))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
         hot = HotColumns(engine, catalog.service, copy_local=settings.local_copies == "on")
         await stack.enter_async_context(hot.copies.running())

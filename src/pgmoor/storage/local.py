@@ -1,12 +1,15 @@
 """Files on the server's own disk."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.store import MAX_WHOLE_BYTES, Object, Store
+
+_IDENTITY = re.compile(r"(\d+)-(\d+)--?\d+--?\d+")  # as `describe` makes it
 
 
 @contextmanager
@@ -30,6 +33,19 @@ def describe(file: str, path: str) -> Object | None:
         return None
     identity = f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
     return Object(path, status.st_size, identity, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
+
+
+def require_unchanged(file: str, identity: str, may_grow: bool) -> None:
+    """An identity that does not come from a listing stands for a name that is never used again."""
+    if not (old := _IDENTITY.fullmatch(identity)):
+        return
+    with file_errors():
+        found = describe(file, "")
+    if found and found.identity == identity:
+        return
+    if not (found and may_grow and found.identity.startswith(f"{old[1]}-") and found.size > int(old[2])):
+        hint = "Restore the file, or run the statement again if the table was being rewritten."
+        raise SqlError(SqlState.UNDEFINED_FILE, f'the file "{file}" has been replaced or removed', hint)
 
 
 class LocalStore(Store):

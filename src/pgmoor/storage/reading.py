@@ -1,4 +1,4 @@
-"""What a job reads from remote files, and what that cost."""
+"""What a job reads from files, and what that cost."""
 
 from dataclasses import astuple, dataclass
 
@@ -10,6 +10,8 @@ class Read:
     location: Location
     paths: tuple[str, ...]  # engine paths, in the order that they will be read
     fields: frozenset[int]  # the wanted top-level fields, by position in each file
+    identities: tuple[str, ...] = ()  # of local files, whose paths do not hold them
+    may_grow: bool = False  # rows that are added to a text file leave it readable
 
 
 @dataclass

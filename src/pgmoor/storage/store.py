@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -30,6 +31,10 @@ class Object(NamedTuple):
 class Store(ABC):
     def __init__(self, location: Location) -> None:
         self.location = location
+
+    def __reduce__(self) -> tuple[Callable[[Location], "Store"], tuple[Location]]:
+        """Another process opens its own."""
+        return _reopen, (self.location,)
 
     @staticmethod
     @lru_cache(maxsize=128)
@@ -96,10 +101,15 @@ class Store(ABC):
             raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Check that it is one of the table's own files.")
 
 
+def _reopen(location: Location) -> Store:
+    return Store.open(location)
+
+
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """For work that waits on requests. The first failure cancels what has not begun."""
     work = [*items]
     if len(work) < 2:
         return [action(item) for item in work]
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return [*pool.map(action, work)]
+        context = copy_context()
+        return [*pool.map(lambda item: context.copy().run(action, item), work)]

@@ -1,27 +1,48 @@
 """Blocking reads of a store, awaited from the event loop.
 
 A thread cannot be stopped, and a stalled store keeps it until the request times out. So these reads have threads of
-their own, and whoever awaits one can leave early.
+their own, and whoever awaits one can leave early. What the thread has handed on to a worker is then cancelled.
 """
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
-from typing import TypeVar
+from contextvars import Context, ContextVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _threads = ThreadPoolExecutor(256, "pgmoor-store")  # each starts only when all the others are busy
 # In a session's task: raises a SqlError inside its block once the statement is cancelled.
 watcher: ContextVar[Callable[[], AbstractAsyncContextManager[None]]] = ContextVar("watcher", default=nullcontext)
+# In one of those threads: done once nobody awaits its result.
+_abandoned: ContextVar[Future[None] | None] = ContextVar("abandoned", default=None)
+
+
+def _start(read: Callable[..., T], arguments: tuple[object, ...], abandoned: Future[None]) -> asyncio.Future[T]:
+    context = Context()
+    context.run(_abandoned.set, abandoned)
+    return asyncio.get_running_loop().run_in_executor(_threads, lambda: context.run(read, *arguments))
+
+
+def until_abandoned(work: Future[T]) -> T:
+    """Blocks for the work's result. If the statement gives up first, this cancels it and raises CancelledError."""
+    if abandoned := _abandoned.get():
+        either: list[Future[Any]] = [work, abandoned]
+        wait(either, return_when=FIRST_COMPLETED)
+        work.cancel()
+    return work.result()
 
 
 async def in_thread(read: Callable[..., T], *arguments: object) -> T:
     """The caller must let a cancelled statement's SqlError pass."""
-    async with watcher.get()():
-        return await asyncio.get_running_loop().run_in_executor(_threads, read, *arguments)
+    abandoned: Future[None] = Future()
+    try:
+        async with watcher.get()():
+            return await _start(read, arguments, abandoned)
+    finally:
+        abandoned.set_result(None)
 
 
 class Lanes:
@@ -32,9 +53,13 @@ class Lanes:
 
     async def run(self, read: Callable[..., T], *arguments: object) -> T:
         await self._free.acquire()
-        future = asyncio.get_running_loop().run_in_executor(_threads, read, *arguments)
+        abandoned: Future[None] = Future()
+        future = _start(read, arguments, abandoned)
         future.add_done_callback(self._release)
-        return await asyncio.shield(future)
+        try:
+            return await asyncio.shield(future)
+        finally:
+            abandoned.set_result(None)
 
     def _release(self, future: asyncio.Future[T]) -> None:
         self._free.release()
