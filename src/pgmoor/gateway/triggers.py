@@ -66,7 +66,8 @@ class Triggers:
             self._version += 1
         known = self._catalog.names
         if known is not self._basis:
-            recent = {name: sources | known.get(name, frozenset()) for name, (_, sources) in self._recent.items()}
+            live = frozenset[int]().union(*known.values())  # each dropped source would cost every statement a query
+            recent = {name: (ids & live) | known.get(name, frozenset()) for name, (_, ids) in self._recent.items()}
             self._version += 1
             self._basis, self._names = known, known | recent
             self._words = frozenset(map(_word, (*self._names, *dispatch.KEYWORDS, *travel.KEYWORDS, *aliases.KEYWORDS)))
