@@ -68,6 +68,18 @@ class Unreadable:
 
 Stored = Scalar | Null | Variant | List | Struct | Map | Encoded | Unreadable
 
+
+@dataclass(frozen=True)
+class Quirks:
+    """Why DuckDB's reader cannot be taken at its word for one field of a Parquet file, whatever it is read as."""
+
+    decoder: str = "{value}"  # a DuckDB expression that mends the value, and keeps its type
+    undecodable: bool = False  # PyArrow must read the file, if this field is wanted
+    unopenable: bool = False  # PyArrow must read the file, whichever fields are wanted
+
+
+NO_QUIRKS = Quirks()
+
 _INTEGER_DIGITS = {INT2: 5, INT4: 10, INT8: 19}
 _WIDER = {INT2: (INT4, INT8, FLOAT4, FLOAT8), INT4: (INT8, FLOAT8), FLOAT4: (FLOAT8,), VARCHAR: (TEXT,)}
 
