@@ -33,6 +33,25 @@ def test_an_immutable_function_that_evaluates_a_partition_key_is_not_evaluated(s
 @pytest.mark.parametrize(
     "condition",
     [
+        "satisfies_hash_partition('public.by_column'::regclass, 2, 0, id)",
+        "numnode(ts_rewrite(plainto_tsquery('simple', id::text), '1', '2 & 3')) = 3",
+    ],
+)
+def test_harmless_calls_of_such_functions_are_evaluated(site, condition):
+    with psycopg.connect(site.url, autocommit=True) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS public.by_column (id int) PARTITION BY HASH (id)")
+        query = f"SELECT id FROM {{}} WHERE {condition} ORDER BY 1"
+        expected = db.execute(query.format("plain.small")).fetchall()
+        assert expected
+        assert db.execute(query.format("lake.small")).fetchall() == expected
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "ts_rewrite(v1, replace('SELECT 1', '1', '2')) IS NULL",
+        "ts_rewrite(v1, ARRAY['SELECT', '1']::text) IS NULL",
+        "satisfies_hash_partition(v1, 2, 0, 1)",
         "set_config('role', 'none', false) > ''",
         "pg_catalog.\"set_config\"('role', 'none', false) > ''",
         "U&\"set_confi\\0067\"('role', 'none', false) > ''",

@@ -30,6 +30,7 @@ UNPRIVILEGED = SERVICE | {
     "extra_float_digits": "3",
     "bytea_output": "hex",
     "default_transaction_read_only": "on",
+    "lock_timeout": "10s",  # the holder may be waiting for this very scan, unseen as a deadlock
     "role": "pgmoor_nobody",
 }
 

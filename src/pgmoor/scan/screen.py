@@ -13,10 +13,12 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
 from pgmoor.sql.lexer import Kind, Token, tokenize
 
-# satisfies_hash_partition evaluates a table's partition key, and one form of ts_rewrite runs a query.
+# The two that are named are immutable, but only some of their calls are harmless.
 _UNSAFE_SQL = """
 SELECT proname FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace GROUP BY proname
 HAVING NOT bool_or(provolatile = 'i') OR proname IN ('satisfies_hash_partition', 'ts_rewrite')"""
+# A partition key never changes.
+_PLAIN_KEY_SQL = "SELECT 1 FROM pg_partitioned_table WHERE partrelid::int8 = %s::numeric AND partexprs IS NULL"
 _ALIAS = re.compile(r"[rs][0-9]+")
 _unsafe: dict[int, frozenset[str]] = {}  # by server version
 
@@ -30,10 +32,12 @@ async def screened(connection: Connection, sql: str) -> str:
     if version not in _unsafe:
         _unsafe[version] = frozenset(name for (name,) in await rows(connection, _UNSAFE_SQL))
     tokens = list(tokenize(sql))
-    for before, token in pairwise([Token(Kind.SYMBOL, "", 0, 0), *tokens]):
+    for index, (before, token) in enumerate(pairwise([Token(Kind.SYMBOL, "", 0, 0), *tokens])):
         if _hides_something(before, token):
             raise remote.unsupported()
         if token.is_name and token.value in _unsafe[version] and before.key != "::":
+            if await _is_harmless(connection, token.value, _arguments(tokens[index + 1 :])):
+                continue
             message = f"function {token.value} cannot be applied in a scan of an attached table"
             hint = "Apply it outside a subquery that ends with OFFSET 0."
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
@@ -43,6 +47,37 @@ async def screened(connection: Connection, sql: str) -> str:
             pieces += [sql[position : token.start], "pg_"]
             position = token.start
     return "".join([*pieces, sql[position:]])
+
+
+async def _is_harmless(connection: Connection, function: str, arguments: list[list[Token]]) -> bool:
+    """ts_rewrite with two arguments runs a query, and satisfies_hash_partition evaluates a table's key expressions."""
+    if function == "ts_rewrite":
+        return len(arguments) == 3
+    if function == "satisfies_hash_partition" and arguments:
+        match arguments[0]:
+            case [Token(kind=Kind.NUMBER, value=table), Token(key="::"), Token(key="oid")] if table.isdecimal():
+                return bool(await rows(connection, _PLAIN_KEY_SQL, table))
+    return False
+
+
+def _arguments(tokens: list[Token]) -> list[list[Token]]:
+    """Those of a call, given the tokens after the function's name. There are none if it is no call."""
+    if not tokens or tokens[0].key != "(":
+        return []
+    arguments: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens[1:]:
+        if depth == 0 and token.key == ")":
+            return arguments
+        if depth == 0 and token.key == ",":
+            arguments.append([])
+            continue
+        if token.key in ("(", "["):
+            depth += 1
+        elif token.key in (")", "]"):
+            depth -= 1
+        arguments[-1].append(token)
+    return []
 
 
 def _hides_something(before: Token, token: Token) -> bool:
