@@ -26,7 +26,7 @@ SELECT name, pg_catalog.to_regclass(name)::pg_catalog.oid, pg_catalog.to_regtype
        pg_catalog.to_regcollation(name)::pg_catalog.oid
 FROM pg_catalog.unnest($1::pg_catalog.name[]) bare, pg_catalog.quote_ident(bare) name
 UNION ALL
-SELECT proname, oid, pronamespace, NULL FROM pg_catalog.pg_proc
+SELECT proname, oid, pronamespace, xmin::pg_catalog.text::pg_catalog.oid FROM pg_catalog.pg_proc
 WHERE proname {_IS_ANY} ($1::pg_catalog.name[]) AND oid {_USER_MADE}
 UNION ALL
 SELECT NULL, oid, NULL, NULL FROM pg_catalog.pg_cast WHERE oid {_USER_MADE}"""
