@@ -61,6 +61,11 @@ CHANGES = {
         "SELECT fee(count(*)) FROM sale",
         "CREATE FUNCTION fee(bigint) RETURNS int IMMUTABLE RETURN 2",
     ),
+    "an overload gains a default": (
+        "CREATE FUNCTION fee(numeric) RETURNS int RETURN 1; CREATE FUNCTION fee(bigint, y int) RETURNS int RETURN 2",
+        "SELECT fee(count(*)) FROM sale",
+        "CREATE OR REPLACE FUNCTION fee(bigint, y int DEFAULT 0) RETURNS int RETURN 2",
+    ),
     "a better operator": (
         "CREATE FUNCTION fee(bigint, text) RETURNS text IMMUTABLE RETURN 'own'",
         "SELECT max(id) || 'x'::text FROM sale",
@@ -195,6 +200,9 @@ UNTAKEN = "SELECT id FROM sale WHERE $1::text <> '' AND id = $1::text::int"
         ["BEGIN", WRITE, "COMMIT AND CHAIN", UNTAKEN],
         [WRITE, "DECLARE c CURSOR FOR SELECT sum(id) FROM sale"],
         [WRITE, READ, "DECLARE c CURSOR FOR SELECT sum(id) FROM sale"],
+        [WRITE, READ, "DECLARE c BINARY INSENSITIVE NO SCROLL CURSOR WITH HOLD FOR SELECT 1"],
+        [WRITE, READ, WRITE, WRITE, "SELECT 1 / 0", WRITE, "SAVEPOINT s"],
+        [WRITE, READ, WRITE, WRITE, "SAVEPOINT s"],
         ["SET client_encoding = LATIN1", "SELECT name FROM sale WHERE id = 1"],
     ],
     ids="; ".join,

@@ -28,6 +28,8 @@ CREATE FUNCTION pause() RETURNS bigint LANGUAGE plpgsql
 AS 'BEGIN PERFORM pg_advisory_lock_shared(7); PERFORM pg_advisory_unlock_shared(7); RETURN 0; END';
 CREATE FUNCTION count_of(regclass) RETURNS bigint LANGUAGE plpgsql STABLE
 AS $$ DECLARE n bigint; BEGIN EXECUTE 'SELECT count(*) FROM ' || $1 INTO n; RETURN n; END $$;
+CREATE FUNCTION open_cursor(c refcursor, query text) RETURNS void LANGUAGE plpgsql
+AS 'BEGIN OPEN c FOR EXECUTE query; END';
 CREATE TABLE one AS SELECT 1 AS one"""
 # Each of a query's columns counts the table's rows.
 READS = {
@@ -165,7 +167,8 @@ class Client:
 
     def declare(self):
         name, table = fresh_name("c"), self.rng.choice(self.tables)
-        self.run(f"DECLARE {name} CURSOR FOR {table.fill(TWO_SCANS)}")
+        spellings = "DECLARE {} CURSOR FOR {}", "SELECT open_cursor('{}', '{}')"
+        self.run(self.rng.choice(spellings).format(name, table.fill(TWO_SCANS)))
         self.cursors[name] = [self.expected(table)] * 2
 
     def fetch(self):
@@ -213,3 +216,36 @@ def test_a_snapshot_that_is_overwritten_is_not_swapped_for_another(site, tmp_pat
             connection.execute(table.fill(sql))
         connection.execute("ROLLBACK")
         assert set(connection.execute(table.fill(sql)).fetchone()) == {3}
+
+
+@pytest.mark.parametrize(
+    ("opening", "between"),
+    [
+        ("DECLARE c CURSOR FOR SELECT count_of({oid}) FROM generate_series(1, 2)", "SELECT count(*) FROM {name}"),
+        (f"SELECT open_cursor('c', '{TWO_SCANS}')", "SELECT count(*) FROM {name}"),
+        (f"DECLARE c CURSOR WITH HOLD FOR {TWO_SCANS}", f"DECLARE later CURSOR FOR {TWO_SCANS}; COMMIT"),
+    ],
+)
+def test_a_cursor_keeps_one_snapshot_to_its_end(site, tmp_path, opening, between):
+    table = Table(site, tmp_path, "parquet")
+    with psycopg.connect(site.urls[1], autocommit=True) as connection:
+        connection.execute("BEGIN")
+        connection.execute(table.fill(opening))
+        assert connection.execute("FETCH c").fetchall() == [(1,)]
+        table.commit()
+        connection.execute(table.fill(between))
+        assert connection.execute("FETCH c").fetchall() == [(1,)]
+
+
+def test_a_batch_flows_and_yet_its_commit_is_noticed(site, tmp_path):
+    table = Table(site, tmp_path, "parquet")
+    with psycopg.connect(site.urls[1], autocommit=True) as connection:
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        connection.execute("COMMIT AND CHAIN", prepare=True)
+        assert connection.execute(table.fill("SELECT count(*) FROM {name}")).fetchall() == [(1,)]
+        table.commit()
+        with connection.pipeline():
+            connection.cursor().executemany("SELECT %s::int", [(number,) for number in range(20)])
+            connection.execute("COMMIT AND CHAIN", prepare=True)
+            after = connection.execute(table.fill("SELECT count_of({oid})"))
+        assert after.fetchall() == [(2,)]

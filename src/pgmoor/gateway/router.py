@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import moving
 from pgmoor.gateway.actions import PLANNED, Action, Actions
+from pgmoor.gateway.batches import Batches
 from pgmoor.gateway.caller import SCRATCH, BackendError
 from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.rewriting import Trail
@@ -35,6 +36,7 @@ class Router:
         self.upcoming = upcoming  # the client's later messages
         self.prepared = PreparedStatements(actions, upcoming)
         self.transaction = actions.transaction
+        self.batches = Batches(self.transaction)
         self.portals = self.transaction.portals
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
         self.trails: dict[bytes, Trail] = {}  # of PostgreSQL's portals for rewritten statements
@@ -52,6 +54,7 @@ class Router:
         elif kind == 80:  # Parse
             if not (5 < end < len(data) and routine.is_run(data, end)) or self.actions.concern(data[5:end]):
                 return False
+            self.batches.note_parse(data[5:end])
         elif not routine.is_run(data):
             return False
         self.backend.note_request(syncs_since_run=kind != 81)
@@ -65,9 +68,9 @@ class Router:
     def wants(self, message: Message) -> bool:
         if isinstance(message, Piece):
             return False
-        if self.backend.in_gateway_block and message.kind in b"SF":
+        if self.batches.stops_at(message):
             return True
-        return (self.transaction.is_followed and message.kind in b"QPBEC") or self.needs(message)
+        return (self.backend.in_gateway_block and message.kind in b"SF") or self.needs(message)
 
     def needs(self, message: Message) -> bool:
         """Whether it must be read whole, however long it is."""

@@ -3,13 +3,15 @@
 Under READ COMMITTED each statement gets new pins, and a cursor keeps those of the statement that opened it. At the
 higher levels one set serves the whole transaction. The scan endpoint uses whichever are current, also for statements
 that the gateway only relays, so they change only while PostgreSQL has nothing left to run. To that end the router
-stops at every statement of a transaction that holds pins.
+stops at the statements of a transaction that holds pins, except within a batch that cannot change them.
 """
+
+from itertools import takewhile
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pins import Pins
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.caller import Caller
+from pgmoor.gateway.caller import SCRATCH, Caller
 from pgmoor.gateway.portals import Portal
 from pgmoor.sql.reader import clip
 from pgmoor.sql.statements import Statement
@@ -18,6 +20,7 @@ _IDENTITY_SQL = (
     "SELECT pg_catalog.timestamptz_send(pg_catalog.transaction_timestamp()),"
     " pg_catalog.current_setting('transaction_isolation')"
 )
+_CURSORS_SQL = "SELECT name, is_holdable FROM pg_catalog.pg_cursor() ORDER BY creation_time"
 # These read no table. Asking PostgreSQL anything takes a snapshot, and some of them must come before that.
 _READ_NOTHING = ("set", "reset", "show", "lock", "begin", "start", "savepoint", "release", "rollback", "abort")
 _COMMITS = ("commit", "end")
@@ -28,7 +31,8 @@ def _needing_block(statement: Statement) -> str | None:
     """PostgreSQL's name for a command that it refuses in an implicit transaction."""
     keys = statement.keys
     if keys[0] == "declare":
-        return None if "with hold for" in " ".join(keys[:9]) else "DECLARE CURSOR"
+        options = tuple(takewhile(lambda key: key != "for", keys))
+        return None if options[-2:] == ("with", "hold") else "DECLARE CURSOR"
     if keys[0] in ("rollback", "abort", *_COMMITS) and keys[-2:] == ("and", "chain"):
         return "COMMIT AND CHAIN" if keys[0] in _COMMITS else "ROLLBACK AND CHAIN"
     if keys[0] == "rollback" and "to" in keys:
@@ -43,6 +47,7 @@ class Transaction:
         self._catalog = catalog
         self.portals: dict[bytes, Portal] = {}  # those that the gateway serves
         self._portal_pins: dict[bytes, Pins] = {}  # also of PostgreSQL's own portals and cursors
+        self._resumed: Pins | None = None  # the last to be taken from a cursor or a named portal
         self._identity: str | None = None
         self._repeatable = False
         self._endings = -1  # the backend's count when those two were read
@@ -61,6 +66,16 @@ class Transaction:
         """Whether the router must stop at every statement."""
         return self.holds_pins or self._backend.in_gateway_block
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether `begin_statement` has nothing to do for a query or a write, as far as PostgreSQL has answered."""
+        if self._endings != self._backend.endings or self._backend.status != b"T":
+            return not self.holds_pins
+        return self._repeatable or not self._catalog.has_pins(self._backend.pid)
+
+    def has_pins_for(self, portal: bytes) -> bool:
+        return portal in self._portal_pins
+
     def follows(self, statement: Statement) -> bool:
         """Whether it must know this statement's text when that is run, although it names no attached table."""
         return self.is_followed and statement.keys[0] in (*_READ_NOTHING, *_ON_CURSORS, *_COMMITS, "declare")
@@ -78,12 +93,28 @@ class Transaction:
         if verb in _READ_NOTHING or self._backend.status == b"E":
             return
         await self.identify()
+        if not self._repeatable:
+            await self._retire_pins()
         if statement and verb in _ON_CURSORS:
             self._on_cursor(verb, statement)
-        elif verb in _COMMITS:  # which runs a cursor WITH HOLD to its end
-            self.resume(next(reversed(self._portal_pins), b""))
-        elif not self._repeatable:
-            self._catalog.use_pins(self._backend.pid, None)
+        elif verb in _COMMITS and self._portal_pins and not self._repeatable:
+            for name, is_holdable in await self._cursors():
+                if is_holdable:  # so COMMIT runs it to its end
+                    self.resume(name)
+
+    async def _retire_pins(self) -> None:
+        """The last statement's pins stay only with the cursors that have none, such as one that a function opened."""
+        pins = self.pins
+        if pins.used and pins is not self._resumed:
+            for name, _ in await self._cursors():
+                self._portal_pins.setdefault(name, pins)
+        self._catalog.use_pins(self._backend.pid, None)
+
+    async def _cursors(self) -> list[tuple[bytes, bool]]:
+        """The client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
+        rows = await self._caller.fetch(_CURSORS_SQL, keep=True)
+        cursors = [(self._caller.encode(name or ""), holdable == "t") for name, holdable in rows]
+        return [cursor for cursor in cursors if cursor[0] not in (b"", SCRATCH)]
 
     async def identify(self) -> None:
         """Drop the pins of earlier transactions, and mark the current ones as this transaction's.
@@ -126,6 +157,8 @@ class Transaction:
     def resume(self, portal: bytes) -> None:
         if pins := self._portal_pins.get(portal):
             self._catalog.use_pins(self._backend.pid, pins)
+            if portal:
+                self._resumed = pins
 
     def close_portal(self, name: bytes) -> None:
         self._portal_pins.pop(name, None)
@@ -138,6 +171,7 @@ class Transaction:
 
     def release_pins(self) -> None:
         self._portal_pins.clear()
+        self._resumed = None
         self._catalog.release(self._backend.pid)
 
     async def allow_retreat(self) -> bool:

@@ -1,0 +1,53 @@
+"""Lets a batch of queries and writes flow in a transaction that the router follows.
+
+To stop at a message costs a round trip. That is needless for as long as nothing can end the transaction or change its
+pins. A Bind does not show its statement's text, so every Parse is noted, also before the lake is read.
+"""
+
+import re
+
+from pgmoor.gateway.transaction import Transaction
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import PORTAL, STATEMENT
+
+_SPACE = rb"(?:\s|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
+_ORDINARY = re.compile(_SPACE + rb"(?:select|insert|update|delete|merge|with)\b", re.IGNORECASE | re.DOTALL)
+_SEARCHED_BYTES = 4096
+
+
+class Batches:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._others: set[bytes] = set()  # the statements that may be neither a query nor a write
+        self._flowing = False  # nothing but queries and writes has been relayed since the router caught up
+
+    def note_parse(self, body: bytes) -> None:
+        name, _, sql = body[:_SEARCHED_BYTES].partition(b"\0")
+        if _ORDINARY.match(sql):
+            self._others.discard(name)
+        else:
+            self._others.add(name)
+
+    def stops_at(self, message: Message) -> bool:
+        """To be asked of each message, in order."""
+        kind, body = message
+        if kind == b"P":
+            self.note_parse(body)
+        elif kind == b"C" and body[:1] == STATEMENT:
+            self._others.discard(body[1:-1])
+        transaction = self._transaction
+        if not transaction.is_followed or kind in b"SF":  # those may end it
+            self._flowing = False
+            return False
+        if kind not in b"QPBEC":
+            return False
+        first, _, rest = body[:_SEARCHED_BYTES].partition(b"\0")
+        if kind == b"P":
+            return first in self._others
+        if kind == b"C":
+            return first[:1] == PORTAL and transaction.has_pins_for(first[1:])
+        if kind == b"E":
+            return not self._flowing or transaction.has_pins_for(first)
+        was_flowing = self._flowing
+        self._flowing = kind == b"B" and rest.partition(b"\0")[0] not in self._others
+        return not (was_flowing and self._flowing and transaction.is_steady) or transaction.has_pins_for(first)
