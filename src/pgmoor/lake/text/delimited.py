@@ -126,9 +126,9 @@ def _refuse_total(connection: DuckDBPyConnection, file: TextFile, counts: Counte
 def _arguments(file: TextFile, options: ReadOptions, delimiter: str, skip: int, width: int) -> str:
     texts = {
         "delim": delimiter,
-        "nullstr": options.null or "",
-        "quote": options.quote,
-        "escape": options.quote and (options.escape or options.quote),
+        "nullstr": (options.null or ("",))[0],
+        "quote": options.quote_mark,
+        "escape": options.quote_mark and (options.escape or options.quote_mark),
     }
     columns = ", ".join(f"v{at}: 'VARCHAR'" for at in range(width))
     return ", ".join(

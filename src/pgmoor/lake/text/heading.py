@@ -57,9 +57,9 @@ def _rows(lines: list[str], delimiter: str, options: ReadOptions) -> list[_Row]:
     reader = csv.reader(
         (line + "\n" for line in lines),
         delimiter=delimiter,
-        quotechar=options.quote or None,
-        quoting=csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE,
-        escapechar=None if options.escape == options.quote else options.escape,
+        quotechar=options.quote_mark or None,
+        quoting=csv.QUOTE_MINIMAL if options.quote_mark else csv.QUOTE_NONE,
+        escapechar=None if options.escape == options.quote_mark else options.escape,
         skipinitialspace=delimiter != " ",
     )
     rows = (_Row(number, reader.line_num, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1))
@@ -71,7 +71,7 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
     if declared := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0] if lines else ""):  # as Excel reads it
         return declared[1]
     scores = {}
-    for delimiter in _DELIMITERS.replace(options.quote, "").replace(options.escape or "", ""):
+    for delimiter in _DELIMITERS.replace(options.quote_mark, "").replace(options.escape or "", ""):
         rows = _rows(lines, delimiter, options)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         if widths and (

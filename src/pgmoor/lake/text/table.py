@@ -77,7 +77,9 @@ class TextTable(FolderTable[Survey]):
         if not entry.size or not (ours or meant):
             return None
         check_name(entry.path)
-        file = TextFile(entry.path, self.options.compression or compression, self.options.encoding)
+        file = TextFile(
+            entry.path, self.options.compression or compression, self.options.encoding.replace("iso8859-1", "latin-1")
+        )
         if file.compression in suffixes.UNSUPPORTED:
             problem, hint = f"is compressed with {compression}", "Unpack it, or compress it with gzip or zstd."
             raise file.error(None, problem, hint, SqlState.FEATURE_NOT_SUPPORTED)
