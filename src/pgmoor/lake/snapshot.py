@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from pgmoor.errors import SqlError
-from pgmoor.lake.types import Stored
+from pgmoor.lake.types import NO_QUIRKS, Quirks, Stored
 from pgmoor.storage.locations import Location
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Field:
 
     name: str
     type: Stored
+    quirks: Quirks = NO_QUIRKS
 
 
 # A scalar is its ISO text, or bytes. A list or a struct is a tuple, and a map a tuple of pairs.

@@ -107,7 +107,7 @@ class Files:
         for member in self._stored:
             if not member.column.problem and (at := find(member.node, names, numbers)) is not None:
                 positions[member.column.id] = at
-                typed[at] = Field(names[at], as_written(member.node, fields[at].type, ids[at]))
+                typed[at] = replace(fields[at], type=as_written(member.node, fields[at].type, ids[at]))
         return Layout(tuple(typed), positions)
 
 

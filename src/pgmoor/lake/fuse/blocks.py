@@ -6,6 +6,7 @@ does read are inspected, once.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -96,5 +97,5 @@ class Blocks:
         for member in self._members:
             if member.column.id in listed.positions and not member.column.problem:
                 position = positions[member.column.id] = places[member.id]
-                typed[position] = Field(fields[position].name, as_written(member.type, fields[position].type))
+                typed[position] = replace(fields[position], type=as_written(member.type, fields[position].type))
         return Layout(tuple(typed), positions, listed.constants)

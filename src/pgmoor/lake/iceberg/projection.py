@@ -1,6 +1,7 @@
 """A schema, and where each Parquet file keeps its fields. Only a file's footer says, so it is read on first use."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -101,7 +102,7 @@ class Projection:
                     constants[str(node.id)] = _absent(node, partition)
                 else:
                     stored = _read_as(node, fields[position].type, ids[position], partition)
-                    typed[position], positions[str(node.id)] = Field(fields[position].name, stored), position
+                    typed[position], positions[str(node.id)] = replace(fields[position], type=stored), position
             except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
                 message = f'column "{node.name}" cannot be read from "{url}": {error}'
                 problem = SqlError(SqlState.DATATYPE_MISMATCH, message, OTHER_COLUMNS)
