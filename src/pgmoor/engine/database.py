@@ -27,7 +27,7 @@ _ADJUSTABLE = (
     "enable_progress_bar",
 )
 _LOCK = f"""
-SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories = ['/', '{SCHEME}://'];
+SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories = ['/', '{SCHEME}://', 'pgmoor-text://'];
 SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"""
 _EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 

@@ -1,27 +1,31 @@
 """One Parquet file's footer: its fields as DuckDB will read them, and their statistics.
 
 PyArrow supplies the nesting. Leaf types come from Parquet's own annotations, because DuckDB ignores the Arrow schema
-that some writers embed.
+that some writers embed. A bad footer can abort the process, so these functions are called through `isolated`.
 """
 
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import limits
-from pgmoor.lake.snapshot import Field, Key, Statistics
+from pgmoor.lake.calendars import Calendar
+from pgmoor.lake.chunks import Chunks, Leaf
+from pgmoor.lake.snapshot import Field, Statistics
 from pgmoor.lake.types import (
+    NO_QUIRKS,
     Encoded,
     List,
     Map,
     Null,
     PgType,
+    Quirks,
     Scalar,
     Stored,
     Struct,
@@ -65,11 +69,18 @@ _CLOCKS = {
     ("Timestamp", False): (pg.TIMESTAMP, "TIMESTAMP"),
     ("Timestamp", True): (pg.TIMESTAMPTZ, "TIMESTAMPTZ"),
 }
-_NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 1}
+# Parquet has no type for Arrow's durations, which are stored as bare integers.
+_DURATIONS = {
+    f"duration[{unit}]": Encoded(f"to_microseconds({{value}}{scaling})", Scalar(PgType(pg.INTERVAL), "INTERVAL"))
+    for unit, scaling in (("s", " * 1000000"), ("ms", " * 1000"), ("us", ""), ("ns", " // 1000"))
+}
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
 _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
-# A filter must not reach DuckDB's reader, which would look for a four-byte float in a bloom filter of two-byte ones.
-_FLOAT16 = Encoded("invoke(lambda half: half, {value})", Scalar(PgType(pg.FLOAT4), "FLOAT"))
+# DuckDB cannot see through a lambda, so it applies neither the file's bounds nor its bloom filters to the result.
+_OPAQUE = "invoke(lambda opaque: opaque, {value})"
+# DuckDB would look for a four-byte float in a bloom filter of two-byte ones.
+_FLOAT16 = Encoded(_OPAQUE, Scalar(PgType(pg.FLOAT4), "FLOAT"))
+_ENCRYPTED = Unreadable("it is encrypted")
 _UNKNOWN = Statistics()
 _T = TypeVar("_T")
 
@@ -82,20 +93,20 @@ class Footer:
 
 
 def read_footer(path: str) -> Footer:
-    return _read(path, _describe)
+    return _read(path, _Schema.footer)
 
 
 def read_fields(path: str) -> tuple[Field, ...]:
     """Quicker than the whole footer, for a format that keeps its own statistics."""
-    return _read(path, lambda metadata: _describe(metadata, with_groups=False)).fields
+    return _read(path, lambda schema: schema.fields)
 
 
 def read_schema(path: str) -> tuple[tuple[Field, ...], Any]:
     """With the Arrow schema, which has the field ids."""
-    return _read(path, lambda metadata: (_describe(metadata, False).fields, metadata.schema.to_arrow_schema()))
+    return _read(path, lambda schema: (schema.fields, schema.arrow))
 
 
-def _read(path: str, describe: Callable[[Any], _T]) -> _T:
+def _read(path: str, describe: Callable[["_Schema"], _T]) -> _T:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -103,34 +114,96 @@ def _read(path: str, describe: Callable[[Any], _T]) -> _T:
         try:
             tail = footer_bytes(file)
             claimed = int.from_bytes(tail[-8:-4], "little")
+            if tail.endswith(b"PARE"):
+                message = f'"{shown(path)}" is an encrypted Parquet file, which is not supported'
+                raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Attach a decrypted copy.")
             if tail.endswith(b"PAR1") and limits.MAX_DECODED_BYTES < claimed < file.seek(0, os.SEEK_END):
                 raise limits.too_large(shown(path), "Write it as several files, or with larger row groups.")
-            return describe(pq.read_metadata(pa.BufferReader(tail)))
-        except (pa.ArrowException, OSError, UnicodeError, RecursionError) as error:
-            raise SqlError(
-                SqlState.DATA_CORRUPTED,
-                f'"{shown(path)}" is not a readable Parquet file',
-                "It may be damaged, encrypted or still being written. Replace it, or set FORMAT in ATTACH TABLE.",
-                str(error).strip(),
-            ) from error
+            return describe(_Schema(pq.read_metadata(pa.BufferReader(tail)), tail[-8 - claimed : -8]))
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise unreadable(path, str(error).strip()) from error
 
 
-def _describe(metadata: Any, with_groups: bool = True) -> Footer:
-    schema = metadata.schema
-    numbers = range(metadata.num_row_groups if with_groups else 0)
-    groups = [group for group in map(metadata.row_group, numbers) if group.num_rows]
-    leaves = iter(range(metadata.num_columns))
-    geometries = _geometries(metadata.metadata or {})
-    fields, statistics = [], []
-    for field in schema.to_arrow_schema():
-        used: list[int] = []
-        stored = _stored(field, schema, leaves, used)
-        if field.name in geometries and stored == Scalar(PgType(pg.BYTEA), "BLOB"):
+def unreadable(path: str, detail: str) -> SqlError:
+    message = f'"{shown(path)}" is not a readable Parquet file'
+    hint = "It may be damaged or still being written. Replace it, or set FORMAT in ATTACH TABLE."
+    return SqlError(SqlState.DATA_CORRUPTED, message, hint, detail)
+
+
+class _Schema:
+    def __init__(self, metadata: Any, footer: bytes) -> None:
+        self._metadata = metadata
+        self._chunks = Chunks(metadata, footer)
+        properties = metadata.metadata or {}
+        self._geometries = _geometries(properties)
+        self._calendar = Calendar(properties)
+        self._leaves: list[Leaf] = []  # those met so far; Parquet numbers them depth first
+        self._firsts: list[int] = []  # each field's first
+        self._has_bare_keys = False
+        self.arrow = metadata.schema.to_arrow_schema()
+        self.fields = tuple(map(self._field, self.arrow))
+
+    def footer(self) -> Footer:
+        rows = sum(group.num_rows for group in self._chunks.groups)
+        return Footer(rows, self.fields, tuple(map(self._statistics, self.fields, self._firsts)))
+
+    def _statistics(self, field: Field, first: int) -> Statistics:
+        if not isinstance(field.type, Scalar):
+            return _UNKNOWN
+        # Floats are left out: their statistics omit NaN, which PostgreSQL sorts above every number.
+        if field.type.shown.oid in _ORDERED and field.quirks.decoder == NO_QUIRKS.decoder:
+            return self._leaves[first].statistics()
+        return Statistics(nulls=self._leaves[first].nulls)
+
+    def _field(self, field: Any) -> Field:
+        name, first = sys.intern(field.name), len(self._leaves)
+        self._firsts.append(first)
+        self._has_bare_keys = False
+        stored, own = self._stored(field)
+        leaves = self._leaves[first:]
+        if any(leaf.is_encrypted for leaf in leaves):
+            return Field(name, _ENCRYPTED)
+        if name in self._geometries and stored == Scalar(PgType(pg.BYTEA), "BLOB"):
             stored = _GEOMETRY
-        fields.append(Field(sys.intern(field.name), stored))
-        is_scalar = isinstance(stored, Scalar)
-        statistics.append(_statistics(stored, schema, groups, used[0]) if is_scalar else _UNKNOWN)
-    return Footer(sum(group.num_rows for group in groups), tuple(fields), tuple(statistics))
+        decoder = _OPAQUE if any(leaf.misleads for leaf in leaves) else NO_QUIRKS.decoder
+        if self._calendar.is_legacy and not isinstance(stored, Unreadable):
+            decoder = self._calendar.rebased(decoder, stored, iter(own))
+        quirks = Quirks(decoder, any(leaf.is_undecodable for leaf in leaves), self._has_bare_keys)
+        return Field(name, stored, NO_QUIRKS if quirks == NO_QUIRKS else quirks)
+
+    def _stored(self, field: Any) -> tuple[Stored, list[Leaf]]:
+        """With a leaf of the file for each leaf of the type."""
+        import pyarrow as pa
+
+        arrow = getattr(field.type, "storage_type", field.type)
+        if pa.types.is_struct(arrow) and not arrow.num_fields:
+            return Unreadable("it is a group with no fields"), []
+        if not arrow.num_fields:
+            leaf = self._chunks.leaf(len(self._leaves))
+            self._leaves.append(leaf)
+            return _DURATIONS[str(arrow)] if pa.types.is_duration(arrow) else _leaf(leaf), [leaf]
+        children = [arrow.field(index) for index in range(arrow.num_fields)]
+        found = [self._stored(child) for child in children]
+        names, types = [child.name for child in children], [stored for stored, _ in found]
+        leaves = [leaf for _, own in found for leaf in own]
+        if "metadata" in names and f" {field.name} (Variant(" in self._text:
+            return Variant(), leaves[:1]
+        if unreadable := next((each for each in types if isinstance(each, Unreadable)), None):
+            return unreadable, leaves
+        if pa.types.is_struct(arrow):
+            return Struct(tuple(zip(names, types, strict=True))), leaves
+        if pa.types.is_map(arrow) and isinstance(entry := types[0], Struct):
+            return Map(entry.members[0][1], entry.members[1][1]), leaves
+        if f" {field.name} (Map) {{" in self._text:  # it has no values, so PyArrow gives a list of its keys
+            self._has_bare_keys = True
+        return List(types[0]), leaves
+
+    @cached_property
+    def _text(self) -> str:
+        """The only place where PyArrow shows a group's annotation."""
+        return str(self._metadata.schema)
 
 
 def _geometries(properties: dict[bytes, bytes]) -> set[str]:
@@ -142,45 +215,15 @@ def _geometries(properties: dict[bytes, bytes]) -> set[str]:
         return set()
 
 
-def _stored(field: Any, schema: Any, leaves: Iterator[int], used: list[int]) -> Stored:
-    """Takes the field's leaves, which Parquet numbers depth first, and notes them in `used`."""
-    import pyarrow as pa
-
-    arrow = getattr(field.type, "storage_type", field.type)
-    if pa.types.is_struct(arrow) and not arrow.num_fields:
-        return Unreadable("it is a group with no fields")
-    if not arrow.num_fields:
-        used.append(next(leaves))
-        return _leaf(schema.column(used[-1]), used[-1])
-    children = [arrow.field(index) for index in range(arrow.num_fields)]
-    types = [_stored(child, schema, leaves, used) for child in children]
-    names = [child.name for child in children]
-    # PyArrow shows a group's annotation only in the schema's text.
-    if "metadata" in names and f" {field.name} (Variant(" in str(schema):
-        return Variant()
-    if unreadable := next((each for each in types if isinstance(each, Unreadable)), None):
-        return unreadable
-    if pa.types.is_struct(arrow):
-        return Struct(tuple(zip(names, types, strict=True)))
-    if pa.types.is_map(arrow) and isinstance(entry := types[0], Struct):
-        return Map(entry.members[0][1], entry.members[1][1])
-    return List(types[0])
-
-
-def _annotation(leaf: Any) -> dict[str, Any]:
-    annotation: dict[str, Any] = json.loads(leaf.logical_type.to_json())
-    return annotation
-
-
-def _leaf(leaf: Any, number: int) -> Stored:
-    annotation = _annotation(leaf)
+def _leaf(leaf: Leaf) -> Stored:
+    annotation = leaf.annotation
     match kind := annotation["Type"]:
         case "Null":
             return Null()
         case "Int":
             return _INTEGERS[annotation["bitWidth"], annotation["isSigned"]]
         case "Decimal":
-            return parquet_decimal(annotation["precision"], annotation["scale"], number)
+            return parquet_decimal(annotation["precision"], annotation["scale"], leaf.number)
         case "Time" | "Timestamp":
             # The older annotations cannot say "no zone", and PyArrow reports them all as adjusted to UTC.
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")
@@ -192,36 +235,5 @@ def _leaf(leaf: Any, number: int) -> Stored:
             return _FLOAT16
         case "BSON":
             return Unreadable(f"the Parquet type {kind} is not supported")
-    oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical_type]
+    oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical]
     return Scalar(PgType(oid), engine)
-
-
-def _statistics(stored: Stored, schema: Any, groups: list[Any], leaf: int) -> Statistics:
-    chunks = [group.column(leaf).statistics for group in groups]
-    if any(chunk is None for chunk in chunks):
-        return _UNKNOWN
-    nulls = sum(chunk.null_count for chunk in chunks) if all(chunk.has_null_count for chunk in chunks) else None
-    filled = [
-        chunk
-        for chunk, group in zip(chunks, groups, strict=True)
-        if not chunk.has_null_count or chunk.null_count < group.num_rows
-    ]
-    # Floats are left out: their statistics omit NaN, which PostgreSQL sorts above every number.
-    ordered = isinstance(stored, Scalar) and stored.shown.oid in _ORDERED
-    if not (ordered and filled and all(chunk.has_min_max and chunk.physical_type != "INT96" for chunk in filled)):
-        return Statistics(nulls=nulls)
-    annotation = _annotation(schema.column(leaf))
-    lows: list[Any] = [_key(chunk.min_raw, annotation, upper=False) for chunk in filled]
-    highs: list[Any] = [_key(chunk.max_raw, annotation, upper=True) for chunk in filled]
-    return Statistics(min(lows), max(highs), nulls)
-
-
-def _key(raw: int | bytes, annotation: dict[str, Any], upper: bool) -> Key:
-    if annotation["Type"] == "Decimal":
-        unscaled = int.from_bytes(raw, signed=True) if isinstance(raw, bytes) else raw
-        return Decimal(f"{unscaled}e-{annotation['scale']}")
-    if isinstance(raw, bytes):
-        return raw
-    if annotation["Type"] == "Timestamp":
-        return (raw * _NANOSECONDS[annotation["timeUnit"]] + 999 * upper) // 1000
-    return raw if annotation.get("isSigned", True) else raw % (1 << annotation["bitWidth"])

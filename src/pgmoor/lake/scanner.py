@@ -167,7 +167,9 @@ def _select(
             values.append(_by_file([each.constants.get(column.id, _NULL) for each in layouts], column, alias))
             continue
         target = PgType(column.oid, column.typmod)
-        value = convert(identifier(alias, names[position]), layout.fields[position].type, target, Place(alias))
+        field = layout.fields[position]
+        value = field.quirks.decoder.format(value=identifier(alias, names[position]))
+        value = convert(value, field.type, target, Place(alias))
         lows = (file.statistics[file.layout.positions[column.id]].low for file in files)
         if column.oid in _LOWEST and _LOWEST[column.oid] in lows:
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
