@@ -19,6 +19,7 @@ from pgmoor.catalog.sources import Source, Sources
 from pgmoor.catalog.statistics import Statistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
+from pgmoor.storage.waiting import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class Catalog:
         """See that there is a hidden table of this name, which shows the source to whoever passes `guard`."""
         if (source_id := await hidden.find(self.service, name)) is None:
             table = self.sources.table(source.format, source.location)
-            outline = Outline(source.columns(snapshot or await asyncio.to_thread(table.snapshot, source.version)), {})
+            outline = Outline(source.columns(snapshot or await in_thread(table.snapshot, source.version)), {})
 
             async def register(xid: int) -> tuple[int, Shape]:
                 registered = await self.register(name, source, outline, xid)
