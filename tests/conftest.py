@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.commands import Harness
 from support.lake import write
+from support.rest import running_rest
 from support.s3 import Server, running_s3
 from support.servers import Cluster, Moor, fresh_name
 
@@ -52,6 +53,12 @@ def no_cloud_identity():
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rest(tmp_path_factory):
+    with running_rest(tmp_path_factory.mktemp("rest")) as server:
         yield server
 
 

@@ -1,20 +1,12 @@
 """REST on SeaweedFS, Glue on moto, SQL on SQLite and PostgreSQL, and IMPORT FOREIGN SCHEMA."""
 
 import json
-import os
-import random
-import socket
-import subprocess
-import sys
-from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import psycopg
 import pyarrow as pa
 import pytest
 from support.iceberg import Writer, arrow_field, field
 from support.s3 import Server
-from support.servers import wait_until
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.iceberg.table import IcebergTable
@@ -38,72 +30,20 @@ def written(folder, location=None):
     return writer
 
 
-def free_ports(count):
-    """SeaweedFS also takes each one plus 10,000."""
-    while True:
-        first = random.SystemRandom().randrange(11_000, 22_000)
-        with suppress(OSError), ExitStack() as stack:
-            for port in range(first, first + count):
-                for each in (port, port + 10_000):
-                    stack.enter_context(socket.socket()).bind(("127.0.0.1", each))
-            return range(first, first + count)
-
-
-@pytest.fixture
-def seaweed(tmp_path_factory):
-    """The endpoints of its S3 and of its catalog."""
-    folder, (master, volume, filer, s3, rest) = tmp_path_factory.mktemp("weed"), free_ports(5)
-    keys = [{"accessKey": "key", "secretKey": "hush"}]
-    identity = {"name": "t", "credentials": keys, "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    flags = (
-        "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -volume.max=0"
-        f" -master.volumeSizeLimitMB=64 -master.port={master} -volume.port={volume} -filer.port={filer}"
-        f" -s3 -s3.port={s3} -s3.config=s3.json -s3.port.iceberg={rest} -s3.port.lance=0"
-    )
-    command = [Path(sys.executable).with_name("weed"), "server", *flags.split()]
-    with open(folder / "log", "wb") as log:
-        process = subprocess.Popen(
-            command, cwd=folder, stdout=log, stderr=log, env=os.environ | {"TMPDIR": str(folder)}
-        )
-
-    def listening():
-        assert process.poll() is None, (folder / "log").read_text()
-        with socket.socket() as one, socket.socket() as other:
-            return not one.connect_ex(("127.0.0.1", rest)) and not other.connect_ex(("127.0.0.1", s3))
-
-    try:
-        wait_until(listening)
-        yield f"http://127.0.0.1:{s3}", f"http://127.0.0.1:{rest}"
-    finally:
-        process.kill()
-        process.wait()
-
-
-def test_rest(db, schema, seaweed):
-    from botocore.session import Session
-    from pyiceberg.catalog.rest import RestCatalog
-
-    endpoint, uri = seaweed
-    keys = {"aws_access_key_id": "key", "aws_secret_access_key": "hush"}
-    Session().create_client("s3tables", "us-east-1", endpoint_url=endpoint, **keys).create_table_bucket(name="lake")
-    s3 = {"s3.endpoint": endpoint, "s3.region": "us-east-1", "s3.access-key-id": "key", "s3.secret-access-key": "hush"}
-    login = {"oauth2-server-uri": f"{uri}/v1/oauth/tokens"}
-    catalog = RestCatalog("test", uri=uri, warehouse="s3://lake", credential="key:hush", **s3, **login)
-    catalog.create_namespace("sales")
-    (table := catalog.create_table("sales.orders", DATA.schema)).append(DATA)
-    options = f"URI = '{uri}' WAREHOUSE = 's3://lake' ENDPOINT_URL = '{endpoint}' REGION = 'us-east-1'"
-    options += " ACCESS_KEY_ID = 'key' SECRET_ACCESS_KEY = 'hush'"
-    db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {options} CREDENTIAL = 'key:hush'")
-    db.execute(f"IMPORT FOREIGN SCHEMA sales FROM SERVER {schema} INTO {schema}")
+def test_rest(db, schema, rest):
+    space = rest.namespace()
+    (table := rest.catalog.create_table((space, "orders"), DATA.schema)).append(DATA)
+    db.execute(f"CREATE CONNECTION {schema} STORAGE_TYPE = 'iceberg' {rest.connection_with(**rest.keys)}")
+    db.execute(f"IMPORT FOREIGN SCHEMA {space} FROM SERVER {schema} INTO {schema}")
     assert total(db, "orders") == 3
     table.append(DATA)
     assert total(db, "orders") == 6
     assert "hush" not in str(db.execute(f"DESC CONNECTION {schema}").fetchall())
-    with pytest.raises(psycopg.errors.UndefinedTable, match=r"sales\.absent"):
-        db.execute(f"ATTACH TABLE t 'iceberg://sales/absent' CONNECTION = (CONNECTION_NAME = '{schema}')")
+    with pytest.raises(psycopg.errors.UndefinedTable, match=rf"{space}\.absent"):
+        db.execute(f"ATTACH TABLE t 'iceberg://{space}/absent' CONNECTION = (CONNECTION_NAME = '{schema}')")
+    wrong = rest.connection_with(credential="key:wrong")
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        db.execute(f"ATTACH TABLE t 'iceberg://sales/orders' CONNECTION = ({options} CREDENTIAL = 'key:wrong')")
+        db.execute(f"ATTACH TABLE t 'iceberg://{space}/orders' CONNECTION = ({wrong})")
     db.execute(f"DROP TABLE orders; DROP CONNECTION {schema}")
 
 

@@ -12,7 +12,8 @@ from support.servers import fresh_name
 
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache, clients
-from pgmoor.storage.locations import check_options, parse
+from pgmoor.storage.locations import parse
+from pgmoor.storage.options import check_options
 from pgmoor.storage.store import Store
 
 DATA = random.Random(0).randbytes(300_000)

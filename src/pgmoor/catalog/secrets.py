@@ -5,11 +5,14 @@ from collections.abc import Mapping
 
 from pgmoor.catalog.connections import Pool
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.sql.quoting import pg_literal
+from pgmoor.sql.quoting import identifier, pg_literal
 
 Options = Mapping[str, str]
 
-_HARMLESS = frozenset({"endpoint_url", "region", "enable_virtual_host_style", "account_name", "catalog_type"})
+_HARMLESS = frozenset(
+    {"endpoint_url", "region", "enable_virtual_host_style", "requester_pays", "server_side_encryption"}
+    | {"account_name", "authority_host", "catalog_type", "catalog_region", "access_delegation"}
+)
 _COLLECT = """
 DELETE FROM pgmoor.secrets
 WHERE pg_visible_in_snapshot(create_xid::text::xid8, pg_current_snapshot())
@@ -28,7 +31,11 @@ def unpack(packed: bytes) -> Options:
 def masked(options: Options) -> str:
     """As SQL. A value is hidden wholly unless its key is known to be harmless."""
     shown = {key: value if key in _HARMLESS else "***" for key, value in sorted(options.items())}
-    return ", ".join(f"{key} = {pg_literal(value)}" for key, value in shown.items())
+    return ", ".join(f"{_spelled(key)} = {pg_literal(value)}" for key, value in shown.items())
+
+
+def _spelled(key: str) -> str:
+    return key if key.isidentifier() else identifier(key)
 
 
 async def keep(service: Pool, options: Options, xid: int) -> int:

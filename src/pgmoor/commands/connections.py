@@ -13,8 +13,9 @@ from pgmoor.commands.session import Attacher, current_xid, is_true, perform, req
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
-from pgmoor.storage.locations import Location, check_options
+from pgmoor.storage.locations import Location
 from pgmoor.storage.locations import parse as parse_location
+from pgmoor.storage.options import check_options
 
 USAGE = "Write CREATE [OR REPLACE] CONNECTION [IF NOT EXISTS] name STORAGE_TYPE = 's3' key = 'value' ..."
 OPENINGS = (

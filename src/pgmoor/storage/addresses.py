@@ -4,7 +4,7 @@ import ipaddress
 import os
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies
@@ -19,7 +19,7 @@ _PORTS = {"http": 80, "https": 443}
 # Not all of amazonaws.com: its names for machines and load balancers lead into private networks.
 _CLOUDS = re.compile(
     r"(?:(?:[\w.-]+\.)?s3(?:\.dualstack)?|glue|s3tables)\.[a-z]{2}(?:-[a-z]+)+-\d\.amazonaws\.com(?:\.cn)?"
-    r"|(?:[\w.-]+\.)?storage\.googleapis\.com|[a-z0-9]+\.blob\.core\.windows\.net",
+    r"|(?:[\w.-]+\.)?storage\.googleapis\.com|[a-z0-9]+\.blob\.core\.windows\.net|login\.microsoftonline\.com",
     re.ASCII,
 )
 # Where clouds hand a machine its identity.
@@ -61,16 +61,16 @@ def check_address(endpoint: str, location: Location) -> str:
     return endpoint
 
 
-def confinement(endpoint: str, location: Location) -> dict[str, str]:
-    """Client options that keep redirects on the endpoint's host.
+def confinement(endpoints: Sequence[str], location: Location) -> dict[str, str]:
+    """Client options that keep redirects on the endpoints' hosts.
 
     obstore always follows them, so every other host is given a proxy that does not exist. Where the server has a real
     proxy, that must stay, and decides.
     """
-    parts = urlsplit(endpoint)
-    if location.ambient or not {parts.scheme, "all"}.isdisjoint(getproxies()):
+    parts = [urlsplit(endpoint) for endpoint in endpoints]
+    if location.ambient or not {"all", *(each.scheme for each in parts)}.isdisjoint(getproxies()):
         return {}
-    return {"proxy_url": _NOWHERE, "proxy_excludes": parts.hostname or ""}
+    return {"proxy_url": _NOWHERE, "proxy_excludes": ",".join(each.hostname or "" for each in parts)}
 
 
 def _is_allowed(scheme: str, host: str, port: int) -> bool:

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from http.client import HTTPMessage
+from functools import lru_cache
+from http.client import HTTPException, HTTPMessage
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.environment import cloud_variables, whole_environment
@@ -30,19 +31,29 @@ def configured_endpoint() -> str:
     return environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL", "")
 
 
-def bucket_region(bucket: str) -> str:
-    """S3 names it even when it refuses the request."""
+class _StayPut(HTTPRedirectHandler):
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+@lru_cache(maxsize=256)
+def bucket_region(endpoint: str, bucket: str) -> str:
+    """S3 names it in any region, even when it refuses the request. Empty if the service does not."""
     headers: HTTPMessage | Any
     try:
-        with urlopen(Request(f"{GLOBAL_ENDPOINT}/{bucket}", method="HEAD"), timeout=10) as response:
+        with build_opener(_StayPut).open(Request(f"{endpoint}/{bucket}", method="HEAD"), timeout=10) as response:
             headers = response.headers
     except HTTPError as refusal:
         headers = refusal.headers
-    except OSError:
-        message = f'could not reach {GLOBAL_ENDPOINT} to find the region of "{bucket}"'
+    except (OSError, HTTPException):
+        message = f'could not reach {endpoint} to find the region of "{bucket}"'
         raise SqlError(SqlState.IO_ERROR, message, "Check the network, or set ENDPOINT_URL and REGION.") from None
     region = headers.get("x-amz-bucket-region", "")
-    return str(region) if re.fullmatch(r"[a-z0-9-]+", region) else "us-east-1"
+    return str(region) if re.fullmatch(r"[a-z0-9-]+", region) else ""
+
+
+def regional_endpoint(region: str) -> str:
+    return f"https://s3.{region}.{domain(region)}"
 
 
 def credentials(location: Location, region: str, endpoint: str) -> Provider | None:

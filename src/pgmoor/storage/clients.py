@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import aws
 from pgmoor.storage.addresses import check_address, confinement
+from pgmoor.storage.borrowing import BorrowingClient
 from pgmoor.storage.environment import cloud_variables
 from pgmoor.storage.locations import Location
 
@@ -24,11 +26,14 @@ _COMMON: dict[str, Any] = {
         "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=2), "base": 2},
     },
 }
+_AZURE_AUTHORITY = "https://login.microsoftonline.com"
 _GCS_ENDPOINT = "https://storage.googleapis.com"
 _REGION_IN_HOST = re.compile(r"(?:^|\.)(?:s3\.dualstack|s3|oss|cos|obs)[.-]([a-z]{2}-[a-z0-9-]+?)(?:-internal)?\.")
 
 
 def connect(location: Location) -> Any:
+    if location.lender:
+        return BorrowingClient(location, location.lender, connect)
     if location.needs_server_rights and not location.ambient:
         message = "only an administrator may use the server's own cloud identity"
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Give keys in CONNECTION.")
@@ -37,7 +42,7 @@ def connect(location: Location) -> Any:
     match location.scheme:
         case "http" | "https":
             origin = check_address(f"{location.scheme}://{location.bucket}", location)
-            return HTTPStore(origin, **_settings(origin, location))
+            return HTTPStore(origin, **_settings([origin], location))
         case "iceberg":
             message = "an iceberg:// location is a table in a catalog, and holds no files"
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Use it in ATTACH TABLE, as the format iceberg.")
@@ -48,13 +53,14 @@ def connect(location: Location) -> Any:
         case _:
             kind, arguments = S3Store, _s3(location, options)
     endpoint = arguments["config"].get("endpoint") or options.get("endpoint_url", _GCS_ENDPOINT)
-    settings = _settings(endpoint, location)
+    authority = arguments["config"].get("authority_host")
+    settings = _settings([endpoint, authority] if authority else [endpoint], location)
     with cloud_variables(visible=location.needs_server_rights):
         return kind(location.bucket, **arguments, **settings)
 
 
-def _settings(endpoint: str, location: Location) -> dict[str, Any]:
-    return _COMMON | {"client_options": _COMMON["client_options"] | confinement(endpoint, location)}
+def _settings(endpoints: list[str], location: Location) -> dict[str, Any]:
+    return _COMMON | {"client_options": _COMMON["client_options"] | confinement(endpoints, location)}
 
 
 def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
@@ -63,10 +69,16 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
     parts = urlsplit(given or aws.GLOBAL_ENDPOINT)
     host = parts.hostname or ""
     region = options.get("region") or (found[1] if (found := _REGION_IN_HOST.search(host)) else "")
-    if parts.geturl() == aws.GLOBAL_ENDPOINT:
-        region = region or aws.bucket_region(location.bucket)
-        parts = urlsplit(f"https://s3.{region}.{aws.domain(region)}")
+    is_aws = parts.geturl() == aws.GLOBAL_ENDPOINT
+    if location.finds_region:
+        asked = check_address(aws.regional_endpoint(region) if is_aws else parts.geturl(), location)
+        with suppress(SqlError):  # the first read retries, and says what is wrong
+            region = aws.bucket_region(asked, location.bucket) or region
+    elif is_aws and not region:
+        region = aws.bucket_region(aws.GLOBAL_ENDPOINT, location.bucket)
     region = region or "us-east-1"
+    if is_aws:
+        parts = urlsplit(aws.regional_endpoint(region))
     service = check_address(parts.geturl(), location)
     by_default = location.scheme != "s3" and "." in host and not host.replace(".", "").isdecimal()
     virtual = options.get("enable_virtual_host_style", str(by_default)).lower() == "true"
@@ -74,8 +86,9 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
         parts = parts._replace(netloc=f"{location.bucket}.{parts.netloc}")
         check_address(parts.geturl(), location)
     config: dict[str, Any] = {"endpoint": parts.geturl(), "region": region, "virtual_hosted_style_request": virtual}
-    if "master_key" in options:
-        config |= {"server_side_encryption": "sse-c", "sse_customer_key_base64": options["master_key"]}
+    config |= _encryption(options)
+    if options.get("requester_pays", "").lower() == "true":
+        config["request_payer"] = True
     if "role_arn" in options or location.needs_server_rights:
         provider = aws.credentials(location, region, service)
         return {"config": config | {"skip_signature": provider is None}, "credential_provider": provider}
@@ -84,9 +97,20 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
     return {"config": config | {"skip_signature": not location.keys}}
 
 
+def _encryption(options: dict[str, str]) -> dict[str, str]:
+    if "master_key" in options:
+        return {"server_side_encryption": "sse-c", "sse_customer_key_base64": options["master_key"]}
+    kind = options.get("server_side_encryption", "").lower().replace("aes256", "AES256")
+    if "kms_key_id" in options:
+        return {"server_side_encryption": kind or "aws:kms", "sse_kms_key_id": options["kms_key_id"]}
+    return {"server_side_encryption": kind} if kind else {}
+
+
 def _gcs(location: Location, options: dict[str, str]) -> dict[str, Any]:
     endpoint = options.get("endpoint_url")
     config: dict[str, Any] = {"base_url": check_address(endpoint, location)} if endpoint else {}
+    if token := options.get("access_token"):
+        return {"config": config, "credential_provider": lambda: {"token": token, "expires_at": None}}
     if "credential" not in options:
         return {"config": config | {"skip_signature": not location.ambient}}
     try:
@@ -107,4 +131,9 @@ def _azure(location: Location, options: dict[str, str]) -> dict[str, Any]:
     config: dict[str, Any] = {"endpoint": endpoint, "account_name": account}
     if "account_key" in options:
         return {"config": config | {"account_key": options["account_key"]}}
+    if "sas_token" in options:
+        return {"config": config | {"sas_key": options["sas_token"].removeprefix("?")}}
+    if "client_secret" in options:
+        config["authority_host"] = check_address(options.get("authority_host", _AZURE_AUTHORITY), location)
+        return {"config": config | {name: options[name] for name in ("tenant_id", "client_id", "client_secret")}}
     return {"config": config | {"skip_signature": not location.ambient}}

@@ -20,6 +20,7 @@ _WRONG_KEYS = {
     "InvalidSecurity",
     "AuthenticationFailed",
 }
+_DENIED = ("PermissionDeniedError", "UnauthenticatedError")
 _WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _UNREACHABLE = re.compile(r"error sending request|timed out|Could not connect|HTTP error|body error", re.IGNORECASE)
 
@@ -36,6 +37,12 @@ def explained(location: Location, path: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise _explain(error, location, location.child(path).url) from None
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether other keys might help. S3 answers an expired token with 400, and a HEAD with no reason."""
+    status = _STATUS.search(str(error))
+    return type(error).__name__ in _DENIED or bool(status and status[1] in ("400", "401", "403"))
 
 
 def _explain(error: Exception, location: Location, url: str) -> Exception:
@@ -56,6 +63,19 @@ def _explain(error: Exception, location: Location, url: str) -> Exception:
     if status == 416 or re.search(r"Requested \S+, got|Wanted range starting", text):
         return Replaced()
     login = SqlState.INVALID_AUTHORIZATION_SPECIFICATION
+    options = dict(location.options)
+    if "client_secret" in options and "token request" in text:
+        hint = "Check TENANT_ID, CLIENT_ID, CLIENT_SECRET and AUTHORITY_HOST."
+        return failure(login, "the service principal could not log in", hint)
+    if code.startswith("KMS."):
+        return failure(SqlState.IO_ERROR, "the KMS key cannot be used", "Check KMS_KEY_ID, and the key's state.")
+    is_denied = status in (401, 403) or kind in _DENIED
+    if location.lender and (is_denied or code in _WRONG_KEYS or code == "ExpiredToken"):
+        hint = "Check the rights that the catalog gives on the table, or give keys in CONNECTION."
+        return failure(SqlState.INSUFFICIENT_PRIVILEGE, "access is denied to the keys that the catalog vends", hint)
+    if "sas_token" in options and is_denied:
+        hint = "Check that SAS_TOKEN has not expired, and that it allows reading and listing."
+        return failure(SqlState.INSUFFICIENT_PRIVILEGE, "access is denied", hint)
     if code in ("ExpiredToken", "TokenRefreshRequired"):
         hint = "Attach with fresh keys, or with ROLE_ARN, whose credentials are renewed."
         return failure(login, "the session token has expired", hint)
@@ -67,9 +87,11 @@ def _explain(error: Exception, location: Location, url: str) -> Exception:
         )
     if code in _WRONG_REGION or "redirect without LOCATION" in text:
         return failure(SqlState.IO_ERROR, "the bucket is in another region", "Set REGION in CONNECTION.")
-    if status in (401, 403) or kind in ("PermissionDeniedError", "UnauthenticatedError"):
+    if is_denied:
         hint = "Check that the keys in CONNECTION are right, and may read and list it."
         hint = hint if location.keys else "Give keys in CONNECTION, or make it readable without them."
+        if location.scheme == "s3" and "requester_pays" not in options:
+            hint += " If the bucket charges its readers, set REQUESTER_PAYS = true."
         return failure(SqlState.INSUFFICIENT_PRIVILEGE, "access is denied", hint)
     if "token request" in text:
         return failure(login, "the server has no cloud identity that works", "Give keys in CONNECTION.")

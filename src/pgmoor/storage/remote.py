@@ -53,14 +53,16 @@ class RemoteStore(Store):
         except FileNotFoundError:
             return None
 
-    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES) -> list[bytes]:
+    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES, version: str = "") -> list[bytes]:
+        whole_version = "whole" + version
+
         def cached(path: str) -> bytes | None:
-            whole = [piece for piece in cache.pieces(self.cache_key(path, "whole")) if piece.end <= limit]
+            whole = [piece for piece in cache.pieces(self.cache_key(path, whole_version)) if piece.end <= limit]
             return cache.read(whole[0], 0, whole[0].end) if whole else None
 
         def fetch(path: str) -> bytes:
             data = self._require(path, limit)
-            cache.write(self.cache_key(path, "whole"), 0, data)
+            cache.write(self.cache_key(path, whole_version), 0, data)
             return data
 
         found = {path: data for path in paths if (data := cached(path))}

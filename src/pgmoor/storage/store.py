@@ -54,8 +54,8 @@ class Store(ABC):
     def get(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes | None:
         """One request, never cached. None if there is no such object."""
 
-    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES) -> list[bytes]:
-        """Whole objects whose names are never used for other content."""
+    def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES, version: str = "") -> list[bytes]:
+        """Whole objects whose names are never used for other content, as long as `version` stays the same."""
         return [self._require(path, limit) for path in paths]
 
     @abstractmethod

@@ -32,6 +32,13 @@ def split(path: str) -> Parts:
     return (*origin, *(part for part in path.split("/") if part not in ("", ".")))
 
 
+def spelled(prefix: str) -> str:
+    """The beginning of a URL, as a location would spell it."""
+    if "://" not in prefix:
+        return _SCHEMES.get(prefix, prefix)
+    return "/".join(split(prefix)) + ("/" if prefix.endswith("/") and not prefix.endswith("://") else "")
+
+
 def parts_of(location: Location) -> Parts:
     return split(os.path.realpath(location.url) if location.is_local and "/.." in location.url else location.url)
 

@@ -1,17 +1,22 @@
 """AWS Glue's Data Catalog."""
 
 import json
+import os
 from typing import Any
 
-from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Service
+from pgmoor.lake.iceberg.catalogs.loaded import Loaded
+from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Service, region_of
 from pgmoor.storage import aws
+from pgmoor.storage.addresses import check_address
+from pgmoor.storage.environment import cloud_variables
 from pgmoor.storage.locations import Location
 
 
 class GlueCatalog:
     def __init__(self, location: Location) -> None:
-        options = dict(location.options)
-        url = options.get("uri") or f"https://glue.{options['region']}.{aws.domain(options['region'])}"
+        options, region = dict(location.options), region_of(location)
+        self._location = location
+        url = options.get("uri") or f"https://glue.{region}.{aws.domain(region)}"
         self._service = Service(location, url, "glue")
         self._catalog = {"CatalogId": options["catalog_name"]} if "catalog_name" in options else {}
 
@@ -28,10 +33,27 @@ class GlueCatalog:
                 request["NextToken"] = token
         raise self._service.endless()
 
-    def load(self, namespace: tuple[str, ...], name: str) -> tuple[str, Any] | None:
+    def load(self, namespace: tuple[str, ...], name: str) -> Loaded | None:
         with self._service.reading():
             found = self._call("GetTable", {"DatabaseName": ".".join(namespace), "Name": name})
-            return (url, None) if found and (url := _metadata_location(found["Table"])) else None
+            return Loaded(url) if found and (url := _metadata_location(found["Table"])) else None
+
+    def client(self) -> Any:
+        """botocore's, which signs as this catalog does, and sends no request twice."""
+        from botocore import UNSIGNED
+        from botocore.config import Config
+        from botocore.session import Session
+
+        url, session = check_address(self._service.url, self._location), Session()
+        session.set_config_variable("config_file", os.devnull)
+        session.set_config_variable("credentials_file", os.devnull)
+        once = {"mode": "standard", "total_max_attempts": 1}
+        config = Config(signature_version=UNSIGNED, connect_timeout=5, read_timeout=30, retries=once)
+        with cloud_variables(visible=False):
+            client = session.create_client("glue", region_of(self._location), endpoint_url=url, config=config)
+        client.meta.events.register("provide-client-params.glue", lambda params, **_: params.update(self._catalog))
+        client.meta.events.register("request-created.glue", lambda request, **_: self._service.sign(request))
+        return client
 
     def _call(self, action: str, request: dict[str, str]) -> Any:
         headers = {"Content-Type": "application/x-amz-json-1.1", "X-Amz-Target": f"AWSGlue.{action}"}

@@ -23,12 +23,17 @@ class Response(NamedTuple):
     etag: str | None
 
 
+def region_of(location: Location) -> str:
+    options = dict(location.options)
+    return options.get("catalog_region") or options.get("region", "us-east-1")
+
+
 class Service:
     def __init__(self, location: Location, url: str, signing_name: str | None = None) -> None:
         self.url = url.rstrip("/")
         self._location = location
         self._signing_name = signing_name
-        self._region = dict(location.options).get("region", "us-east-1")
+        self._region = region_of(location)
         self._issued: dict[str, Any] | None = None
 
     @cached_property
@@ -36,19 +41,30 @@ class Service:
         import urllib3
 
         check_address(self.url, self._location)
-        retries = urllib3.Retry(3, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.1)
-        retries = retries.new(raise_on_status=False, respect_retry_after_header=False)
-        return urllib3.PoolManager(maxsize=4, retries=retries, timeout=urllib3.Timeout(connect=5, read=30))
+        return urllib3.PoolManager(maxsize=4, timeout=urllib3.Timeout(connect=5, read=30))
 
-    def send(self, method: str, target: str, headers: Mapping[str, str], body: str | None = None) -> Response:
+    def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: str | None = None, once: bool = False
+    ) -> Response:
+        """`once` is for a request that changes something. It is tried again only if it never left."""
+        from urllib3 import Retry
         from urllib3.exceptions import HTTPError
 
-        url, pool = self.url + target, self._pool
+        url, pool, content = self.url + target, self._pool, body.encode() if body else None
         if self._signing_name:
-            headers = self._sign(method, url, headers, body)
+            from botocore.awsrequest import AWSRequest
+
+            self.sign(request := AWSRequest(method, url, dict(headers), content))
+            headers = dict(request.headers)
+        retries = Retry(3, backoff_factor=0.1, raise_on_status=False, respect_retry_after_header=False)
+        if once:
+            retries = retries.new(read=0, other=0)
+        else:
+            retries = retries.new(allowed_methods=None, status_forcelist=(429, 502, 503, 504))
         try:
-            response = pool.request(method, url, body=body, headers=headers, redirect=False, preload_content=False)
-            with response:
+            with pool.request(
+                method, url, body=content, headers=headers, retries=retries, redirect=False, preload_content=False
+            ) as response:
                 data = response.read(MAX_WHOLE_BYTES)
         except (HTTPError, OSError) as error:
             cause = type(getattr(error, "reason", error)).__name__
@@ -80,14 +96,12 @@ class Service:
         message = f'the catalog at "{self.url}" lists more than {MAX_PAGES:,} pages of tables'
         return SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Attach the tables one by one.")
 
-    def _sign(self, method: str, url: str, headers: Mapping[str, str], body: str | None) -> dict[str, str]:
+    def sign(self, request: Any) -> None:
+        """Adds the headers of AWS's SigV4 to one of botocore's requests."""
         from botocore.auth import SigV4Auth
-        from botocore.awsrequest import AWSRequest
         from botocore.credentials import Credentials
 
-        request = AWSRequest(method, url, dict(headers), body)
         SigV4Auth(Credentials(*self._keys()), self._signing_name, self._region).add_auth(request)
-        return dict(request.headers)
 
     def _keys(self) -> tuple[str | None, ...]:
         from pgmoor.storage import failures

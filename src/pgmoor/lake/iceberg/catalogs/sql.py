@@ -7,11 +7,13 @@ from typing import Any
 from urllib.parse import quote
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg.catalogs.loaded import Loaded
 from pgmoor.storage.locations import Location
 
 _URI = re.compile(r"(?:jdbc:)?(sqlite|postgres(?:ql)?)(?:\+\w+)?:(.+)", re.DOTALL)
 _TABLES = "SELECT * FROM iceberg_tables WHERE table_namespace = ?"
 _PROPERTIES = "SELECT * FROM iceberg_namespace_properties WHERE namespace = ?"
+_NAMES = "SELECT catalog_name FROM iceberg_tables UNION SELECT catalog_name FROM iceberg_namespace_properties"
 
 _Row = dict[str, Any]
 
@@ -28,6 +30,16 @@ class SqlCatalog:
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
         self._read = self._sqlite if uri[1] == "sqlite" else self._postgres
         self._address, self._name = uri[2], options.get("catalog_name")
+        self.sqlalchemy_url = f"postgresql+psycopg:{uri[2]}"
+        if uri[1] == "sqlite":
+            self.sqlalchemy_url = f"sqlite:///{uri[2].removeprefix('///')}"
+
+    def name(self) -> str:
+        """The one that was given, or the only one in the database."""
+        if not (rows := self._rows(_NAMES)):
+            hint = "Check CATALOG_NAME, and create a namespace with the program that keeps the catalog."
+            raise SqlError(SqlState.INVALID_SCHEMA_NAME, "the catalog has no namespaces", hint)
+        return str(rows[0]["catalog_name"])
 
     def tables(self, namespace: tuple[str, ...]) -> list[str] | None:
         rows = self._rows(_TABLES, ".".join(namespace))
@@ -35,9 +47,9 @@ class SqlCatalog:
             return None
         return [row["table_name"] for row in rows if _is_table(row)]
 
-    def load(self, namespace: tuple[str, ...], name: str) -> tuple[str, Any] | None:
+    def load(self, namespace: tuple[str, ...], name: str) -> Loaded | None:
         rows = self._rows(_TABLES + " AND table_name = ?", ".".join(namespace), name)
-        return (rows[0]["metadata_location"], None) if rows and _is_table(rows[0]) else None
+        return Loaded(rows[0]["metadata_location"]) if rows and _is_table(rows[0]) else None
 
     def _rows(self, query: str, *parameters: str) -> list[_Row]:
         rows = [row for row in self._read(query, parameters) if self._name in (None, row["catalog_name"])]
