@@ -1,14 +1,9 @@
 """The writer without its process. Rows come from PostgreSQL, and each format's own library reads them back."""
 
-import io
 import json
-import pickle
 import sys
-import tempfile
-from array import array
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,65 +11,12 @@ import pytest
 from deltalake import write_deltalake
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.exported import open_table, read_back
+from support.exported import contents, open_table, read_back, refused
 
-from pgmoor.errors import SqlError
 from pgmoor.export import files, worker
-from pgmoor.export.job import Column, Job, Layout
-from pgmoor.export.process import COMMIT
-from pgmoor.storage.locations import Location
-from pgmoor.values.chunks import Rows
-from pgmoor.wire.backend import data_row
 
 TABLES = ["iceberg", "delta"]
 FORMATS = ["parquet", *TABLES]
-
-
-class Scripted(worker.Conversation):
-    def __init__(self, messages):
-        super().__init__(io.BytesIO(), io.BytesIO())
-        self.messages = iter(messages)
-
-    def receive(self):
-        return pickle.loads(pickle.dumps(next(self.messages)))
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def copy(pg, out, tmp_path):
-    def run(query, format, mode=None, keys=(), params=None, before_commit=lambda: None, to=out):
-        layout = Layout(format, mode, keys)
-        text, binary = (pg.execute(query, params, binary=each).pgresult for each in (False, True))
-        columns = tuple(Column(text.fname(n).decode(), text.ftype(n), text.fmod(n)) for n in range(text.nfields))
-        results = [binary if layout.is_binary(column.oid) else text for column in columns]
-        rows = [data_row([each.get_value(row, n) for n, each in enumerate(results)]) for row in range(text.ntuples)]
-
-        def messages(spool):
-            yield Job(Location(str(to)), layout, columns, "utf-8", spool)
-            for part in (rows[start : start + 100] for start in range(0, len(rows), 100)):
-                yield Rows(b"".join(part), len(part), array("i", accumulate(map(len, part))).tobytes())
-            yield None
-            before_commit()
-            yield COMMIT
-
-        with tempfile.TemporaryDirectory(dir=tmp_path) as spool:
-            Scripted(messages(spool)).run()
-
-    return run
-
-
-def refused(sqlstate, words, action, *arguments, **options):
-    with pytest.raises(SqlError, match=words) as raised:
-        action(*arguments, **options)
-    assert raised.value.sqlstate == sqlstate
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -85,7 +27,8 @@ def test_modes(copy, out, format):
     before = contents(out)
     refused("58P02", "already exists", copy, "SELECT 2 a, 1.0 b", format)
     refused("42804", '"b" is not in the query', copy, "SELECT 2 a", format, "append")
-    refused("42804", '"c" is not in the existing', copy, "SELECT 2 a, 1.0 b, 3 c", format, "append")
+    if format != "iceberg":  # which adds the column
+        refused("42804", '"c" is not in the existing', copy, "SELECT 2 a, 1.0 b, 3 c", format, "append")
     refused("42804", '"b" is of type', copy, "SELECT 2 a, 0.1::float8 b", format, "append")
     refused("22003", '"a"', copy, "SELECT 5000000000 a, 1.0 b", format, "append")
     refused("22003", '"b"', copy, "SELECT 2 a, 1e-19 b", format, "append")

@@ -37,7 +37,7 @@ def refusal(db, sql):
 def test_every_type_reads_back_equal_and_attaches_again(db, tmp_path, format):
     db.execute(TYPES)
     assert db.execute(f"COPY typed TO '{tmp_path}/out' (FORMAT {format})").statusmessage == "COPY 3"
-    as_text = {"j", "t", "u"} if format == "delta" else {"j"}
+    as_text = {"j", "t"} if format == "iceberg" else {"j", "t", "u"}
     names = [column.name for column in db.execute("TABLE typed").description]
     selected = ", ".join(f'"{name}"' + "::text" * (name in as_text) for name in names)
     expected = db.execute(f"SELECT {selected} FROM typed ORDER BY id", binary=True).fetchall()

@@ -40,6 +40,10 @@ class Pins:
             self._checked[source_id] = time.monotonic()
         return self._snapshots[source_id]
 
+    def held(self) -> dict[int, Snapshot | None]:
+        """By source. None for a snapshot whose files went after they had been read."""
+        return {**self._snapshots, **dict.fromkeys(self._overwritten)}
+
     async def readable_snapshot(self, source_id: int) -> Snapshot:
         """For the start of a statement. Once a pinned file is overwritten, its statistics lie."""
         if old := self._snapshots.get(source_id):

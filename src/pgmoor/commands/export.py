@@ -1,9 +1,9 @@
 """COPY ... TO a lake location: its syntax, and who may run it. The gateway runs the query."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pgmoor.catalog.secrets import Options
 from pgmoor.commands.attach import absolute
@@ -12,7 +12,7 @@ from pgmoor.commands.connections import locate
 from pgmoor.commands.parameters import read_options
 from pgmoor.commands.session import Attacher, fetch_row
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import FORMATS, MODES, Layout
+from pgmoor.export.job import FORMATS, MODES, Layout, Partition
 from pgmoor.sql.embedding import text_of
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
@@ -21,13 +21,18 @@ from pgmoor.sql.references import closing
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 
+T = TypeVar("T")
+
 USAGE = (
     "Write COPY (query) TO 'location' (FORMAT parquet | iceberg | delta | csv [, PARTITION_BY (column, ...)]"
-    " [, MODE append | overwrite] [, CONNECTION (key = 'value', ...)])."
+    " [, MODE append | overwrite | overwrite_partitions] [, CONNECTION (key = 'value', ...)])."
 )
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _QUERIES = ("select", "with", "values", "table", "(", "insert", "update", "delete", "merge")
 _CSV_OPTIONS = ("header", "delimiter", "null")
+_PERIODS = ("year", "month", "day", "hour")
+_SIZED = ("bucket", "truncate")
+_MAX_SIZE = 2**31 - 1
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _WRITER = """
 SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
@@ -114,7 +119,8 @@ def _query(reader: Reader) -> str:
     if not reader.accept("("):
         reader.dotted_name("a table, or a query in parentheses")
         table = text_of(statement, first, reader.index)
-        return f"SELECT {', '.join(map(identifier, _names(reader))) if reader.at('(') else '*'} FROM {table}"
+        names = ", ".join(map(identifier, _list(reader, _name))) if reader.at("(") else "*"
+        return f"SELECT {names} FROM {table}"
     if not any(map(reader.at, _QUERIES)):
         raise reader.error("a query")
     reader.index = closing(statement.tokens, first)
@@ -126,13 +132,45 @@ def _query(reader: Reader) -> str:
     return query.padded
 
 
-def _names(reader: Reader) -> tuple[str, ...]:
+def _list(reader: Reader, read: Callable[[Reader], T]) -> tuple[T, ...]:
     listed = reader.accept("(")
-    names = [clip(reader.name("a column name"))]
+    items = [read(reader)]
     while listed and not reader.accept(")"):
         reader.expect(",")
-        names.append(clip(reader.name("a column name")))
-    return tuple(names)
+        items.append(read(reader))
+    return tuple(items)
+
+
+def _name(reader: Reader) -> str:
+    return clip(reader.name("a column name"))
+
+
+def _partition(reader: Reader) -> Partition:
+    """Spark writes days(at) and bucket(16, id). Trino writes day(at) and bucket(id, 16)."""
+    if not (following := reader.peek(1)) or following.key != "(":
+        return Partition(_name(reader))
+    plurals = [f"{each}s" for each in _PERIODS if reader.at(f"{each}s")]
+    transform = _choice(reader, plurals or (*_PERIODS, *_SIZED)).removesuffix("s")
+    reader.expect("(")
+    if transform in _PERIODS:
+        column, size = _name(reader), None
+    elif (first := reader.peek()) and first.kind is Kind.NUMBER:
+        size = _size(reader)
+        reader.expect(",")
+        column = _name(reader)
+    else:
+        column = _name(reader)
+        reader.expect(",")
+        size = _size(reader)
+    reader.expect(")")
+    return Partition(column, transform, size)
+
+
+def _size(reader: Reader) -> int:
+    text = reader.take("a number", Kind.NUMBER).value
+    if not re.fullmatch(r"\d{1,10}", text) or not 0 < int(text) <= _MAX_SIZE:
+        raise _invalid(f"the size of a bucket or truncate cannot be {text}", "Give a positive integer.")
+    return int(text)
 
 
 def _option(reader: Reader, given: dict[str, Any]) -> None:
@@ -146,7 +184,7 @@ def _option(reader: Reader, given: dict[str, Any]) -> None:
         given[name] = read_options(reader)
         reader.expect(")")
     elif name == "partition_by":
-        given[name] = _names(reader)
+        given[name] = _list(reader, _partition)
     elif name == "header":
         given[name] = reader.at(",") or reader.at(")") or _BOOLEANS[_choice(reader, tuple(_BOOLEANS))]
     elif name in _CSV_OPTIONS:
@@ -164,6 +202,8 @@ def _choice(reader: Reader, choices: Sequence[str]) -> str:
 
 def _layout(location: str, given: dict[str, Any]) -> Layout:
     extension = location.rpartition(".")[2].lower()
+    if location.lower().startswith("iceberg://") and given.setdefault("format", "iceberg") != "iceberg":
+        raise _invalid("a table in an Iceberg catalog has the format iceberg", "Leave FORMAT out.")
     if "format" not in given and extension not in ("parquet", "csv"):
         raise _invalid("the format is not given", "Add FORMAT parquet, iceberg, delta or csv.")
     layout = replace(Layout(extension), **given)
@@ -175,8 +215,12 @@ def _layout(location: str, given: dict[str, Any]) -> Layout:
         raise _invalid("DELIMITER must be a comma, a semicolon, a vertical bar or a tab", "Write E'\\t' for a tab.")
     if not re.fullmatch(r"\w*|\\N", layout.null, re.ASCII):
         raise _invalid("NULL must be a word or \\N", "Leave it out to write NULL as nothing.")
-    if len(set(layout.partition_by)) < len(layout.partition_by):
-        raise _invalid("PARTITION_BY names a column twice", "Name each once.")
+    for item in layout.partition_by if layout.format != "iceberg" else ():
+        if item.transform != "identity":
+            raise _invalid(f"only the iceberg format can partition by {item}", "Select that value as a column.")
+    kinds = {(each.column, "period" if each.transform in _PERIODS else each.transform) for each in layout.partition_by}
+    if len(kinds) < len(layout.partition_by):
+        raise _invalid("PARTITION_BY names a column twice", "Name each once. A day implies its month and its year.")
     return layout
 
 

@@ -18,16 +18,16 @@ from pgmoor.values.text import to_text
 
 _TYPES: Final = ARROW_TYPES | {
     pg.DATE: pa.date32(),
-    pg.TIME: pa.time64("us"),
     pg.TIMESTAMP: pa.timestamp("us"),
     pg.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
-    pg.UUID: pa.uuid(),
 }
 _DIFFERENCES: Final = {
     "parquet": {pg.JSON: pa.json_(), pg.JSONB: pa.json_()},
-    "iceberg": {pg.INT2: pa.int32()},
-    "delta": {pg.TIME: pa.string(), pg.UUID: pa.string()},
+    "iceberg": {pg.INT2: pa.int32(), pg.UUID: pa.uuid()},
+    "delta": {},
 }
+# Spark reads neither of these from Parquet, nor a time from Iceberg. So only a column that has the type gets it.
+_ON_DEMAND: Final = {pg.TIME: pa.time64("us"), pg.UUID: pa.uuid()}
 _UNSEEN_SCALE: Final = 18
 _LIMITS: Final = {
     pg.NUMERIC: "NaN, an infinity or a number of too many digits",
@@ -38,20 +38,19 @@ _LIMITS: Final = {
 }
 
 
-def schema_of(job: Job, sample: Sequence[pa.Table], existing: pa.Schema | None, keys: Sequence[str]) -> pa.Schema:
-    """That of the table, if there is one and the query's columns are its own. Otherwise the query's."""
-    fields = [
+def schema_of(job: Job, sample: Sequence[pa.Table]) -> pa.Schema:
+    """For a new table."""
+    return pa.schema(
         pa.field(column.name, _type(column, job.layout.format, [batch.column(place) for batch in sample]))
         for place, column in enumerate(job.columns)
-    ]
-    schema = pa.schema(fields) if existing is None else _matched(pa.schema(fields), existing)
-    for name in keys:
-        kind = schema.field(name).type
-        if not (pa.types.is_integer(kind) or _is_string(kind) or kind in (pa.bool_(), pa.date32())):
-            message = f'cannot partition by column "{name}" of type {kind}'
-            hint = "Partition by an integer, boolean, date or text column, such as a timestamp cast to date."
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
-    return schema
+    )
+
+
+def require_key(field: pa.Field, hint: str) -> None:
+    """Every reader takes a partition's value of these types alike."""
+    if not (pa.types.is_integer(field.type) or _is_string(field.type) or field.type in (pa.bool_(), pa.date32())):
+        message = f'cannot partition by column "{field.name}" of type {field.type}'
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
 
 
 def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.DataType:
@@ -65,23 +64,24 @@ def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.
     if column.oid != pg.NUMERIC:
         return _DIFFERENCES[format].get(column.oid, _TYPES.get(column.oid, pa.string()))
     declared = declared_decimal(column.typmod)
-    if declared is not None and (format == "parquet" or declared.precision <= pg.MAX_DECIMAL_WIDTH):
+    if declared is not None and declared.precision <= pg.MAX_DECIMAL_WIDTH:  # Spark reads none that is wider
         return declared
     seen = (public(array, pg.NUMERIC) for array in sample if array.null_count < len(array))
-    scale = max((array.type.scale for array in seen if not is_text(array)), default=_UNSEEN_SCALE)
+    unseen = _UNSEEN_SCALE if declared is None else declared.scale
+    scale = max((array.type.scale for array in seen if not is_text(array)), default=unseen)
     return pa.decimal128(pg.MAX_DECIMAL_WIDTH, min(scale, pg.MAX_DECIMAL_WIDTH))
 
 
-def _matched(ours: pa.Schema, theirs: pa.Schema) -> pa.Schema:
+def require_match(job: Job, ours: pa.Schema, theirs: pa.Schema) -> None:
     hint = f"Select the columns {', '.join(f'{each.name} ({each.type})' for each in theirs)}, or write elsewhere."
+    oids = {column.name: column.oid for column in job.columns}
     for name in (*ours.names, *theirs.names):
         if name not in ours.names or name not in theirs.names:
             message = f'column "{name}" is not in the {"query" if name in theirs.names else "existing table"}'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
-        if not _assignable(old := ours.field(name).type, new := theirs.field(name).type):
+        if not _assignable(old := ours.field(name).type, new := theirs.field(name).type, oids[name]):
             message = f'column "{name}" is of type {new} in the existing table, and {old} in the query'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
-    return theirs
 
 
 def _is_string(kind: pa.DataType) -> bool:
@@ -92,10 +92,12 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
-def _assignable(old: pa.DataType, new: pa.DataType) -> bool:
+def _assignable(old: pa.DataType, new: pa.DataType, oid: int) -> bool:
     """Whether a cast either keeps the value or fails."""
     if _is_list(old) and _is_list(new):
-        return _assignable(old.value_type, new.value_type)
+        return _assignable(old.value_type, new.value_type, pg.ELEMENTS[oid])
+    if oid in _ON_DEMAND:
+        return new in (_ON_DEMAND[oid], pa.string(), pa.large_string())
     if pa.types.is_timestamp(old) and pa.types.is_timestamp(new):
         return (old.tz is None) == (new.tz is None)
     if pa.types.is_integer(old) or pa.types.is_decimal(old):
@@ -142,5 +144,5 @@ def _values(array: pa.Array, column: Column, field: pa.Field, format: str) -> pa
         return array.cast(kind)
     except pa.ArrowInvalid:
         message = f'column "{column.name}" holds a value that does not fit {kind}, the type that it is written as'
-        hint = "Cast the column to a type that holds every value, such as numeric(38, 10), or round it."
+        hint = "Cast the column to a type that holds every value, such as numeric(38, 10) or text, or round it."
         raise SqlError(SqlState.NUMERIC_VALUE_OUT_OF_RANGE, message, hint) from None

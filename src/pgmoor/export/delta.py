@@ -17,12 +17,12 @@ from typing import Any, Final
 import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError
-from deltalake.transaction import AddAction, PostCommitHookProperties, create_table_with_add_actions
+from deltalake.transaction import AddAction, CommitProperties, PostCommitHookProperties, create_table_with_add_actions
 
 from pgmoor.errors import SqlError
-from pgmoor.export.destination import Destination
-from pgmoor.export.job import Job
-from pgmoor.export.target import Key, Table, Target, Written
+from pgmoor.export.job import Job, Partition
+from pgmoor.export.table import WRITE_ID, State, Table, folder_name
+from pgmoor.export.target import Key, Target, Written
 from pgmoor.storage.store import in_parallel
 
 _LOG: Final = "_delta_log"
@@ -42,8 +42,8 @@ _COLUMN_RULES: Final = {
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
-def open_target(job: Job, destination: Destination) -> Target:
-    return Delta(job, destination)
+def open_target(job: Job) -> Target:
+    return Delta(job)
 
 
 class Delta(Table):
@@ -61,7 +61,7 @@ class Delta(Table):
     def _copy(self) -> Path:
         return Path(self.job.spool, "table")
 
-    def load(self) -> object | None:
+    def load(self) -> State | None:
         shutil.rmtree(self._copy, ignore_errors=True)
         (self._copy / _LOG).mkdir(parents=True)
         store, self._table = self.destination.store, None
@@ -78,7 +78,8 @@ class Delta(Table):
             metadata = table.metadata()
             protocol = table.protocol()
             features = protocol.min_writer_version, sorted(protocol.writer_features or ())
-            return metadata.id, metadata.partition_columns, metadata.configuration, table.schema().to_json(), features
+            definition = metadata.partition_columns, metadata.configuration, table.schema().to_json(), features
+            return State(metadata.id, definition, table.version())
 
     def follow(self) -> None:
         assert self._table
@@ -88,41 +89,74 @@ class Delta(Table):
         used += ["CHECK constraints" for key in metadata.configuration if key.startswith("delta.constraints.")]
         if used:
             raise self.unsupported(used[0])
-        if self.job.layout.mode == "overwrite" and metadata.configuration.get("delta.appendOnly", "").lower() == "true":
+        if self.job.layout.overwrites and metadata.configuration.get("delta.appendOnly", "").lower() == "true":
             raise self.unfit("it is append-only")
-        self.require_partitioning(metadata.partition_columns)
+        self.require_partitioning([Partition(name) for name in metadata.partition_columns])
         self.schema = pa.schema(schema.to_arrow())
 
+    def takes(self, schema: pa.Schema) -> bool:
+        return bool(pa.schema(Schema.from_arrow(schema).to_arrow()) == self.schema)
+
     def path(self, key: Key, number: int) -> str:
-        for name, value in zip(self.partition_by, key, strict=True):
+        for name, value in zip(self.key_columns, key, strict=True):
             if value.is_valid and value.type == pa.date32() and not _FIRST_DAY <= value.value <= _LAST_DAY:
                 raise self.refuse_key(name, "a date outside the years 1 to 9999")
             if value.as_py() in ("", "__HIVE_DEFAULT_PARTITION__"):  # which readers take for NULL
                 raise self.refuse_key(name, f"the text '{value}'")
-        return super().path(key, number)
+        folders = (folder_name(f"{name}={value}") for name, value in self._texts(key).items())
+        return "/".join([*folders, self.file_name(number)])
 
-    def try_commit(self, schema: pa.Schema, files: Sequence[Written]) -> bool:
+    def _texts(self, key: Key) -> dict[str, str | None]:
+        return {name: value.cast(pa.string()).as_py() for name, value in zip(self.key_columns, key, strict=True)}
+
+    def prepare(self, schema: pa.Schema, files: Sequence[Written]) -> None:
         before = set((self._copy / _LOG).iterdir())
         actions: list[Any] = [self._action(schema, file) for file in files]
-        keys, hooks = list(self.partition_by), PostCommitHookProperties(cleanup_expired_logs=False)
-        version = self._table.version() + 1 if self._table else 0
+        keys, marked = self.key_columns, CommitProperties(custom_metadata={WRITE_ID: self.id})
+        self._commit = self._copy / _LOG / f"{self._table.version() + 1 if self._table else 0:020}.json"
         with self._explained():
-            if self._table:
-                mode, same = self.job.layout.mode or "", self._table.schema()
-                self._table.create_write_transaction(actions, mode, same, keys, post_commithook_properties=hooks)
+            if table := self._table:
+                mode = "overwrite" if self.job.layout.overwrites else "append"
+                hooks = PostCommitHookProperties(cleanup_expired_logs=False)
+                table.create_write_transaction(
+                    actions, mode, table.schema(), keys, commit_properties=marked, post_commithook_properties=hooks
+                )
             else:
-                create_table_with_add_actions(str(self._copy), Schema.from_arrow(schema), actions, partition_by=keys)
-        commit = self._copy / _LOG / f"{version:020}.json"
-        if not self.destination.put(f"{_LOG}/{commit.name}", commit.read_bytes(), replace=False):
+                create_table_with_add_actions(
+                    str(self._copy), Schema.from_arrow(schema), actions, partition_by=keys, commit_properties=marked
+                )
+            self._checkpoint = sorted(set((self._copy / _LOG).iterdir()) - before - {self._commit})
+            if self._table and self.job.layout.mode == "overwrite_partitions":
+                self._spare_other_partitions(schema, {file.key for file in files})
+
+    def _spare_other_partitions(self, schema: pa.Schema, keys: set[Key]) -> None:
+        """deltalake's filters cannot name any set of partitions, and its RemoveAction leaves deletion vectors out."""
+        lines = []
+        for line in self._commit.read_bytes().splitlines(keepends=True):
+            if removed := json.loads(line).get("remove"):
+                texts = [removed["partitionValues"].get(name) or None for name in self.key_columns]
+                if self.key_from(texts, schema) not in keys:
+                    continue
+            lines.append(line)
+        self._commit.write_bytes(b"".join(lines))
+        if self._checkpoint:  # which is of the commit as it was
+            for file in self._checkpoint:
+                file.unlink()
+            DeltaTable(self._copy).create_checkpoint()
+
+    def send(self) -> bool:
+        if not self.destination.put(f"{_LOG}/{self._commit.name}", self._commit.read_bytes(), replace=False):
             return False
         with suppress(SqlError, OSError):  # the commit stands without a checkpoint; _last_checkpoint sorts last
-            for file in sorted(set((self._copy / _LOG).iterdir()) - before - {commit}):
+            for file in self._checkpoint:
                 self.destination.place(file, f"{_LOG}/{file.name}", replace=True)
         return True
 
+    def has_commit(self) -> bool:
+        return self.id.encode() in (self.destination.store.get(f"{_LOG}/{self._commit.name}") or b"")
+
     def _action(self, schema: pa.Schema, file: Written) -> AddAction:
-        key = {name: value.cast(pa.string()).as_py() for name, value in zip(self.partition_by, file.key, strict=True)}
-        known = file.statistics.items()
+        key, known = self._texts(file.key), file.statistics.items()
         lows = {name: _bound(schema.field(name).type, each.low, 0) for name, each in known}
         highs = {name: _bound(schema.field(name).type, each.high, 999) for name, each in known}
         bounded = [name for name in lows if lows[name] is not None and highs[name] is not None]

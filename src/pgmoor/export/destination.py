@@ -16,7 +16,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.clients import connect
 from pgmoor.storage.failures import explained
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Store
+from pgmoor.storage.store import Object, Store
 
 _CONDITIONAL_BYTES: Final = 64 << 20  # a conditional upload is one request, held in memory
 _OS_STATES: Final = {
@@ -36,28 +36,51 @@ def writing(location: Location) -> Iterator[None]:
         raise SqlError(_OS_STATES.get(error.errno or 0, SqlState.IO_ERROR), message, hint) from error
 
 
+def is_unanswered(error: Exception) -> bool:
+    """Whether the request may have taken effect, or still may. A refusal is an answer."""
+    if isinstance(error, SqlError):
+        return error.sqlstate == SqlState.IO_ERROR
+    return not isinstance(error, OSError)
+
+
 class Destination:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.store = Store.open(location)
-        self._uncommitted: list[str] = []
+        self.uncommitted: list[str] = []
+
+    def files(self, folder: str = "") -> list[Object]:
+        return [each for each in self.store.list(folder) if each.path and self._is_file(each)]
 
     def paths(self, folder: str = "") -> list[str]:
-        return [each.path for each in self.store.list(folder) if each.path and not each.path.endswith("/")]
+        return [each.path for each in self.files(folder)]
+
+    def file(self) -> Object | None:
+        """The location itself, if it is one."""
+        found = None if self.location.url.endswith("/") else self.store.head("")
+        return found if found and self._is_file(found) else None
+
+    def _is_file(self, found: Object) -> bool:
+        """In a bucket, an empty object marks a folder. Listings drop the slash at the end of its name."""
+        return self.location.is_local or found.size > 0
 
     def add(self, file: Path, path: str) -> None:
         """Moves a spooled file to a path that nobody else uses. It is removed again, unless kept."""
-        self._uncommitted.append(path)
+        self.uncommitted.append(path)
         self.place(file, path, replace=True)
 
-    def keep(self) -> None:
-        """From here on a commit may name the added files, even one that seems to fail."""
-        self._uncommitted = []
+    def keep(self) -> list[str]:
+        """From here on a commit may name the added files, even one that seems to fail. Gives their paths."""
+        kept, self.uncommitted = self.uncommitted, []
+        return kept
 
-    def discard_uncommitted(self) -> None:
+    def discard_uncommitted(self) -> bool:
+        """False if some are left."""
         with suppress(SqlError, OSError):  # the error that led here matters more
-            while self._uncommitted:
-                self.delete(self._uncommitted.pop())
+            while self.uncommitted:
+                self.delete(self.uncommitted[-1])
+                self.uncommitted.pop()
+        return not self.uncommitted
 
     def place(self, file: Path, path: str, replace: bool) -> bool:
         """Readers see all of the file or none. False if something is there that must not be replaced."""
@@ -83,29 +106,36 @@ class Destination:
         with self._requesting(path) as key, suppress(AlreadyExistsError):
             self._client.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
             return True
-        found = self.store.head(path)  # a retry finds its own first attempt, if the answer to that was lost
-        return bool(found and found.size == len(data) and self.store.get(path) == data)
+        return False  # or a retry has met its own first attempt, whose answer was lost
 
     def rename(self, old: str, new: str) -> None:
+        self.uncommitted.append(new)
         if self.location.is_local:
             self._file(new).parent.mkdir(parents=True, exist_ok=True)
             self._file(old).rename(self._file(new))
             _sync(self._file(new).parent)
         else:
-            with self._requesting(new) as key:
+            with self._reading_back(new, exists=True), self._requesting(new) as key:
                 self._client.copy(self.location.child(old).path, key)
-        self._uncommitted.append(new)
         self.delete(old)
 
     def delete(self, path: str) -> None:
         if not self.location.is_local:
-            with suppress(FileNotFoundError), self._requesting(path) as key:
+            with suppress(FileNotFoundError), self._reading_back(path, exists=False), self._requesting(path) as key:
                 self._client.delete(key)
             return
         self._file(path).unlink(missing_ok=True)
         with suppress(OSError):  # at the first folder that is not empty
             for folder in Path(path).parents[:-1]:
                 self._file(str(folder)).rmdir()
+
+    @contextmanager
+    def _reading_back(self, path: str, exists: bool) -> Iterator[None]:
+        try:
+            yield
+        except SqlError as error:
+            if not is_unanswered(error) or (self.store.head(path) is not None) != exists:
+                raise
 
     @cached_property
     def _client(self) -> Any:

@@ -23,6 +23,8 @@ _OPEN_CHUNKS: Final = 100_000  # a Parquet writer keeps about 1 kB for each colu
 _ROW_GROUP_ROWS: Final = 1 << 18  # readers share a file among threads by row group
 _MESSAGE_HEADER: Final = 5
 _LONGEST_BOUND: Final = 64
+# Spark 3 refuses dates before 1582 and timestamps before 1900, unless this says that they are in today's calendar.
+_GREGORIAN: Final = {"org.apache.spark.version": "3.0.0"}
 
 
 def csv_lines(rows: pa.RecordBatch, layout: Layout) -> memoryview:
@@ -67,6 +69,7 @@ class _File:
 
     def close(self, key: Key) -> Written:
         if self._parquet:
+            self._parquet.add_key_value_metadata(_GREGORIAN)
             self._parquet.close()
         size = self.size
         self._sink.close()
@@ -79,7 +82,7 @@ class Files:
         self.written: list[Written] = []
         self._job = job
         self._target = target
-        self._stored = pa.schema(each for each in schema if target.stores_keys or each.name not in target.partition_by)
+        self._stored = pa.schema(each for each in schema if target.stores_keys or each.name not in target.key_columns)
         self._open: dict[Key, _File] = {}  # the one last written to comes last
         self._keys: set[Key] = set()
         self._numbers = count()
@@ -106,11 +109,11 @@ class Files:
             self._end(key)
 
     def _partitions(self, rows: pa.Table) -> Iterator[tuple[Key, pa.Table]]:
-        if not (names := self._target.partition_by):
+        if not (values := self._target.keys(rows)):
             yield (), rows
             return
-        keys = [str(place) for place in range(len(names))]
-        numbered = rows.select(names).rename_columns(keys).append_column("row", pa.array(np.arange(rows.num_rows)))
+        keys = [str(place) for place in range(len(values))]
+        numbered = pa.table([*values, np.arange(rows.num_rows)], [*keys, "row"])
         groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
         self._check_count(groups.num_rows)
         rows = rows.combine_chunks()  # or each take would

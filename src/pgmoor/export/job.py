@@ -8,7 +8,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.locations import Location
 
 FORMATS: Final = ("parquet", "iceberg", "delta", "csv")
-MODES: Final = ("append", "overwrite")
+MODES: Final = ("append", "overwrite", "overwrite_partitions")
 # In binary these need no parsing, and no setting of the session can round or reorder them.
 _BINARY: Final = {pg.BOOL, pg.BYTEA, pg.DATE, pg.TIME, pg.TIMESTAMP, pg.TIMESTAMPTZ, *pg.INTEGERS, *pg.FLOATS}
 
@@ -19,16 +19,33 @@ class Column(NamedTuple):
     typmod: int
 
 
+class Partition(NamedTuple):
+    """An item of PARTITION_BY."""
+
+    column: str
+    transform: str = "identity"  # in Iceberg's words
+    size: int | None = None  # the number of buckets, or the width to truncate to
+
+    def __str__(self) -> str:
+        if self.transform == "identity":
+            return self.column
+        return f"{self.transform}({self.size}, {self.column})" if self.size else f"{self.transform}({self.column})"
+
+
 @dataclass(frozen=True)
 class Layout:
     """The options of the statement."""
 
     format: str
     mode: str | None = None  # None: there must be nothing at the location
-    partition_by: tuple[str, ...] = ()
+    partition_by: tuple[Partition, ...] = ()
     header: bool = True
     delimiter: str = ","
     null: str = ""
+
+    @property
+    def overwrites(self) -> bool:
+        return self.mode in ("overwrite", "overwrite_partitions")
 
     def is_binary(self, oid: int) -> bool:
         """Whether PostgreSQL should send values of this type in binary."""
@@ -52,10 +69,21 @@ def check_columns(columns: tuple[Column, ...], layout: Layout) -> None:
             message = f'column "{column.name}" specified more than once'
             raise SqlError(SqlState.DUPLICATE_COLUMN, message, "Give each column a name of its own, with AS.")
         seen.add(fold(column.name))
-    for name in layout.partition_by:
+    for name in (each.column for each in layout.partition_by):
         if name not in (column.name for column in columns):
             message = f'column "{name}" named in PARTITION_BY does not exist'
             raise SqlError(SqlState.UNDEFINED_COLUMN, message, "Add it to the query's columns.")
-    if len(columns) <= len(layout.partition_by):
-        message = "the query has no column" + " besides those in PARTITION_BY" * bool(columns)
+    if len(columns) <= sum(each.transform == "identity" for each in layout.partition_by):
+        message = "the query has no column besides those in PARTITION_BY" if columns else "the query has no column"
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Select at least one more column.")
+
+
+def conflict(url: str) -> SqlError:
+    message = f'could not commit to "{url}", because another writer changed it'
+    return SqlError(SqlState.SERIALIZATION_FAILURE, message, "Nothing was committed. Run the transaction again.")
+
+
+def outcome_unknown(url: str, cause: str, trace: str = "the rows") -> SqlError:
+    message = f'the commit to "{url}" may or may not have happened'
+    hint = f"Look for {trace} there first: writing the rows a second time could double them."
+    return SqlError(SqlState.STATEMENT_COMPLETION_UNKNOWN, message, hint, f"{cause[:1].upper()}{cause[1:]}.")

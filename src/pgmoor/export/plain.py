@@ -1,6 +1,7 @@
 """Parquet and CSV with no table format: one file, or a folder of them with hive partitions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 from urllib.parse import quote, unquote
@@ -10,32 +11,54 @@ import pyarrow.parquet as pq
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns
-from pgmoor.export.destination import Destination
+from pgmoor.export.destination import Destination, is_unanswered
 from pgmoor.export.files import csv_header
-from pgmoor.export.job import Job
+from pgmoor.export.job import Job, Partition, conflict, outcome_unknown
 from pgmoor.export.target import Key, Target, Written
+from pgmoor.storage.store import Object
 
 _NULL: Final = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME: Final = 255
 _EXTENSIONS: Final = {"parquet": (".parquet", ".parq", ".pq"), "csv": (".csv", ".tsv")}
-_TABLE_FOLDERS: Final = {"_delta_log", ".hoodie", "_ss"}
+_TAIL_BYTES: Final = 64 << 10
 
 
-def open_target(job: Job, destination: Destination) -> Target:
+def open_target(job: Job) -> Target:
     one_file = job.location.url.lower().endswith(_EXTENSIONS[job.layout.format]) and not job.layout.partition_by
-    is_folder = job.location.is_local and Path(job.location.url).is_dir()
-    return (OneFile if one_file and not is_folder else Folder)(job, destination)
+    return OneFile(job) if one_file and not _is_folder(Destination(job.location)) else Folder(job)
+
+
+def _is_folder(destination: Destination) -> bool:
+    """Spark names its folders x.parquet. In a bucket a file can take such a name too, and then hides the folder."""
+    if destination.location.is_local:
+        return Path(destination.location.url).is_dir()
+    return not destination.file() and any(destination.store.children())
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _identity(file: Object | None) -> str | None:
+    return file.identity if file else None
+
+
+def _partition(path: str) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
+    return {unquote(name): None if value == _NULL else unquote(value) for name, value in pairs}
 
 
 class OneFile(Target):
     is_one_file = True
 
-    def __init__(self, job: Job, destination: Destination) -> None:
-        super().__init__(job, destination)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
         if job.layout.mode == "append":
             message = f'cannot append to the single file "{self.url}"'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Name a folder, to which each COPY adds files.")
-        if job.layout.mode is None and destination.store.head(""):
+        self.require_outside_tables()
+        self._seen = _identity(self.destination.store.head(""))
+        if job.layout.mode is None and self._seen:
             raise self.occupied()
 
     def path(self, key: Key, number: int) -> str:
@@ -45,46 +68,68 @@ class OneFile(Target):
         self._file = file
 
     def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
-        if not self.destination.place(self._file, "", replace=self.job.layout.mode == "overwrite"):
-            raise self.occupied()
+        destination = self.destination
+        refusal = conflict(self.url) if self.job.layout.overwrites else self.occupied()
+        if _is_folder(destination) or _identity(destination.store.head("")) != self._seen:
+            raise refusal
+        try:
+            if destination.place(self._file, "", replace=self._seen is not None):
+                return
+            if destination.location.is_local or not self._has_arrived():
+                raise refusal
+        except SqlError as error:
+            if not is_unanswered(error):
+                raise
+            with suppress(SqlError):
+                if self._has_arrived():
+                    return
+            raise outcome_unknown(self.url, error.message) from None
+
+    def _has_arrived(self) -> bool:
+        store, size = self.destination.store, self._file.stat().st_size
+        found = store.head("")
+        if found is None or found.identity == self._seen or found.size != size:
+            return False
+        with self._file.open("rb") as file:
+            start = file.seek(max(size - _TAIL_BYTES, 0))
+            return store.read_range(found, start, size) == file.read()
 
 
 class Folder(Target):
     """Files wait in a folder that readers skip. The commit moves them out, and only then removes what they replace."""
 
-    def __init__(self, job: Job, destination: Destination) -> None:
-        super().__init__(job, destination)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
         self._staging = f"_pgmoor-{self.id}"
         self.require_folder()
-        if (existing := self._existing()) and job.layout.mode == "append":
-            self._follow(existing[0])
+        self.require_outside_tables()
+        self._seen = self._existing()
+        if self._seen and job.layout.mode is None:
+            raise self.occupied()
+        if self._seen and job.layout.mode != "overwrite":
+            self._follow(next(iter(self._seen)))
 
-    def _existing(self) -> list[str]:
-        format, visible = self.job.layout.format, []
-        for path in self.destination.paths():
-            parts = path.split("/")
-            if _TABLE_FOLDERS.intersection(parts) or path.endswith(".metadata.json"):
-                raise self.unfit(f"it holds a table, and not plain {format} files")
-            if not any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in parts):
-                visible.append(path)
+    def _existing(self) -> dict[str, str]:
+        """The identity of each file that readers see, by its path."""
+        format, files = self.job.layout.format, self.destination.files()
+        self.require_no_table([each.path for each in files])
+        visible = {each.path: each.identity for each in files if not any(map(_is_hidden, each.path.split("/")))}
         if stranger := next((path for path in visible if not path.lower().endswith(_EXTENSIONS[format])), None):
             raise self.unfit(f'it holds "{stranger}", which is no {format} file')
-        if visible and self.job.layout.mode is None:
-            raise self.occupied()
         return visible
 
     def _follow(self, path: str) -> None:
         """New files must be readable together with this one."""
-        self.require_partitioning([unquote(part.partition("=")[0]) for part in path.split("/")[:-1] if "=" in part])
-        ours = columns.schema_of(self.job, [], None, ())
-        if missing := [name for name in self.partition_by if name not in ours.names]:
+        self.require_partitioning([Partition(name) for name in _partition(path)])
+        ours = columns.schema_of(self.job, [])
+        if missing := [name for name in self.key_columns if name not in ours.names]:
             message = f'column "{missing[0]}" is not in the query'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, "Select it: the existing files are partitioned by it.")
         store = self.destination.store
         if (found := store.head(path)) is None:
             raise store.missing(path)
         if self.job.layout.format == "csv":
-            header = csv_header([name for name in ours.names if name not in self.partition_by], self.job.layout)
+            header = csv_header([name for name in ours.names if name not in self.key_columns], self.job.layout)
             if header and store.read_range(found, 0, len(header)).replace(b"\r", b"\n") != header.replace(b"\r", b"\n"):
                 message = f'the query\'s columns are not those in the header of "{store.url(path)}"'
                 raise SqlError(SqlState.DATATYPE_MISMATCH, message, "Select the same columns, in the same order.")
@@ -95,17 +140,15 @@ class Folder(Target):
             stored = pq.read_schema(pa.BufferReader(b"PAR1" + footer))
         except (pa.ArrowException, OSError):
             raise self.unfit(f'it holds "{path}", which is no parquet file') from None
-        self.stores_keys = set(self.partition_by) <= set(stored.names)
+        self.stores_keys = set(self.key_columns) <= set(stored.names)
         fields = (
             each.with_type(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in stored
         )
-        self.schema = pa.schema(
-            [*fields, *(ours.field(name) for name in self.partition_by if name not in stored.names)]
-        )
+        self.schema = pa.schema([*fields, *(ours.field(name) for name in self.key_columns if name not in stored.names)])
 
     def path(self, key: Key, number: int) -> str:
         folders = []
-        for name, value in zip(self.partition_by, key, strict=True):
+        for name, value in zip(self.key_columns, key, strict=True):
             text = value.cast(pa.string()).as_py()
             if text == _NULL:
                 raise self.refuse_key(name, f"the text {_NULL}")
@@ -122,9 +165,42 @@ class Folder(Target):
         return f"{self._staging}/{path.rpartition('-')[2].partition('.')[0]}"
 
     def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
-        existing = self._existing()
-        for file in files:
-            self.destination.rename(self._staged(file.path), file.path)
+        replaced = self._replaced(schema, files)
+        self._require_unchanged([])
+        try:
+            for file in files:
+                self.destination.rename(self._staged(file.path), file.path)
+            self._require_unchanged(files)  # of two writers that got this far, at least one sees the other's files
+        except (SqlError, OSError) as error:
+            if self.destination.discard_uncommitted() and not is_unanswered(error):
+                raise
+            raise outcome_unknown(self.url, _cause(error), f"files named part-{self.id}-*") from None
         self.destination.keep()
-        for path in existing if self.job.layout.mode == "overwrite" else ():
-            self.destination.delete(path)
+        try:
+            for path in replaced:
+                self.destination.delete(path)
+        except (SqlError, OSError) as error:
+            message = f'the new files are in "{self.url}", but so are some of those that they replace'
+            hint = f"Delete the replaced files: the new ones are named part-{self.id}-*."
+            raise SqlError(SqlState.STATEMENT_COMPLETION_UNKNOWN, message, hint, f"{_cause(error)}.") from None
+
+    def _require_unchanged(self, published: Sequence[Written]) -> None:
+        if self.job.layout.mode == "append":
+            if not published:
+                self._existing()
+            return
+        ours = {file.path for file in published}
+        if {path: identity for path, identity in self._existing().items() if path not in ours} != self._seen:
+            raise conflict(self.url) if self.job.layout.overwrites else self.occupied()
+
+    def _replaced(self, schema: pa.Schema, files: Sequence[Written]) -> list[str]:
+        if self.job.layout.mode != "overwrite_partitions":
+            return [*self._seen] if self.job.layout.overwrites else []
+        partitions, keys = {path: _partition(path) for path in self._seen}, {file.key for file in files}
+        if odd := next((path for path, each in partitions.items() if [*each] != self.key_columns), None):
+            raise self.unfit(f'"{odd}" is not partitioned like its other files')
+        return [path for path, each in partitions.items() if self.key_from([*each.values()], schema) in keys]
+
+
+def _cause(error: SqlError | OSError) -> str:
+    return error.message if isinstance(error, SqlError) else str(error)

@@ -1,8 +1,9 @@
 """The gateway's handle on a writer's process.
 
-Messages are pickles. The Job is answered once the location has been checked. Then come Rows, and None for their end,
-which is answered once every file is in place. COMMIT is answered when it is done. An answer is None, or the SqlError
-that ended the writer. A writer whose input ends before COMMIT removes its files.
+Messages are pickles. The Job is answered once the location has been checked, with the URL of the folder or file that
+is there. Then come Rows, and None for their end, which is answered once every file is in place. COMMIT is answered when
+it is done. Any answer may be the SqlError that ended the writer. A writer whose input ends before COMMIT removes its
+files.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from typing import Final
 
 from pgmoor.engine.channel import frame, read_frame
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.export.job import Job, outcome_unknown
 from pgmoor.storage.environment import whole_environment
 
 COMMIT: Final = "commit"
@@ -25,7 +27,14 @@ class Writer:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
         self._input, self._output = process.stdin, process.stdout
+        self._url = ""
         self._committing = False
+
+    async def begin(self, job: Job) -> str | None:
+        """Gives the URL of what will be written to. None for a table that its catalog has yet to place."""
+        self._url = job.location.url
+        await self.send(job)
+        return await self._answer()
 
     async def send(self, message: object) -> None:
         """Waits while the writer is behind."""
@@ -41,19 +50,21 @@ class Writer:
         await self.send(message)
         await self._answer()
 
-    async def _answer(self) -> None:
+    async def _answer(self) -> str | None:
         try:
-            error = pickle.loads(await read_frame(self._output))
+            answer: SqlError | str | None = pickle.loads(await read_frame(self._output))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise self._crash() from None
-        if error:
-            raise error
+        if isinstance(answer, SqlError):
+            raise answer
+        return answer
 
     def _crash(self) -> SqlError:
-        hint = "Nothing was committed. Check the machine's memory, and run the statement again."
+        message = "the writer's process ended unexpectedly"
         if self._committing:
-            hint = "It was committing. Check whether the rows are there before you run the statement again."
-        return SqlError(SqlState.SYSTEM_ERROR, "the writer's process ended unexpectedly", hint)
+            return outcome_unknown(self._url, message)
+        hint = "Nothing was committed. Check the machine's memory, and run the statement again."
+        return SqlError(SqlState.SYSTEM_ERROR, message, hint)
 
 
 @asynccontextmanager

@@ -1,24 +1,21 @@
 """What differs between formats: what may be at the location, where files go, and how they become visible."""
 
-import random
-import re
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.export import columns
 from pgmoor.export.destination import Destination
-from pgmoor.export.job import Job
+from pgmoor.export.job import Job, Partition
+from pgmoor.lake import ownership
 
-Key = tuple[pa.Scalar, ...]  # a value for each column of PARTITION_BY
-
-_ATTEMPTS: Final = 10
+Key = tuple[pa.Scalar, ...]  # a value for each item of PARTITION_BY
 
 
 class Statistics(NamedTuple):
@@ -44,13 +41,55 @@ class Target(ABC):
     stores_keys = False  # the files hold the partition columns too
     is_one_file = False
 
-    def __init__(self, job: Job, destination: Destination) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
-        self.destination = destination
         self.url = job.location.url
         self.id = uuid.uuid4().hex
         self.schema: pa.Schema | None = None  # that the rows must fit
         self.partition_by = job.layout.partition_by
+        self._destination = None if job.location.scheme == "iceberg" else Destination(job.location)
+
+    @property
+    def destination(self) -> Destination:
+        assert self._destination, "the catalog has not placed the table"
+        return self._destination
+
+    @property
+    def place(self) -> str | None:
+        return self._destination.location.url if self._destination else None
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [each.column for each in self.partition_by]
+
+    def schema_for(self, sample: Sequence[pa.Table]) -> pa.Schema:
+        """That of the table, if there is one and the query's columns are its own. Otherwise the query's."""
+        schema = columns.schema_of(self.job, sample)
+        if self.schema is not None:
+            columns.require_match(self.job, schema, self.schema)
+            schema = self.schema
+        self.require_partitions()
+        hint = "Partition by an integer, boolean, date or text column, such as a timestamp cast to date."
+        for name in self.key_columns:
+            columns.require_key(schema.field(name), hint)
+        return schema
+
+    def keys(self, rows: pa.Table) -> list[pa.ChunkedArray]:
+        """For each item of PARTITION_BY, each row's value."""
+        return [rows[name] for name in self.key_columns]
+
+    def key_from(self, texts: Sequence[str | None], schema: pa.Schema) -> Key | None:
+        """A partition that is spelled in text, where 06 and 6 are one. None if no row could be in it."""
+        pairs = zip(texts, self.key_columns, strict=True)
+        try:
+            return tuple(pa.scalar(text, pa.string()).cast(schema.field(name).type) for text, name in pairs)
+        except pa.ArrowInvalid:
+            return None
+
+    def discard(self) -> None:
+        """Removes the files that no commit names."""
+        if self._destination:
+            self._destination.discard_uncommitted()
 
     def adopt(self, schema: pa.Schema) -> pa.Schema:
         """The schema of the rows, with whatever the format adds to it."""
@@ -71,76 +110,45 @@ class Target(ABC):
         hint = f"Write elsewhere, or add {'MODE append or ' * (not self.is_one_file)}MODE overwrite."
         return SqlError(SqlState.DUPLICATE_FILE, f'"{self.url}" already exists', hint)
 
-    def unfit(self, reason: str) -> SqlError:
-        return SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to "{self.url}": {reason}', "Write elsewhere.")
+    def unfit(self, reason: str, hint: str = "Write elsewhere.") -> SqlError:
+        return SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to "{self.url}": {reason}', hint)
 
-    def unsupported(self, feature: str) -> SqlError:
-        message = f'cannot write to "{self.url}", which uses {feature}'
-        return SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Write elsewhere, or use the table's own engine.")
+    def unsupported(self, feature: str, hint: str = "Write elsewhere, or use the table's own engine.") -> SqlError:
+        return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'cannot write to "{self.url}", which uses {feature}', hint)
 
     def refuse_key(self, name: str, what: str) -> SqlError:
         message = f'column "{name}" holds {what}, which a partition in the {self.job.layout.format} format cannot hold'
         return SqlError(SqlState.DATA_EXCEPTION, message, "Replace that value, or partition by another column.")
 
     def require_folder(self) -> None:
-        if not self.url.endswith("/") and self.destination.store.head(""):
+        if self.destination.file():
             raise self.unfit("it is a file, and a folder is needed")
 
-    def require_partitioning(self, existing: Sequence[str]) -> None:
-        if self.partition_by not in ((), tuple(existing)):
-            message = f'"{self.url}" is partitioned by {", ".join(existing) or "no column"}'
+    def require_outside_tables(self) -> None:
+        location = self.destination.location
+        path = location.path.lstrip("/")
+        root = location.url.rstrip("/").removesuffix(path)
+        if owner := ownership.owner_among(root, [path]) or ownership.owner_above(location):
+            raise self.owned(f"it lies in {owner}", owner)
+
+    def require_no_table(self, paths: Sequence[str]) -> None:
+        if owner := ownership.owner_among(self.url, paths):
+            raise self.owned(f"it holds {owner}", owner)
+
+    def owned(self, reason: str, owner: ownership.Owner) -> SqlError:
+        if owner.format not in ("Delta", "Iceberg"):
+            return self.unfit(reason)
+        hint = f"Write elsewhere, or to the table itself with FORMAT {owner.format.lower()}."
+        return self.unfit(reason, f"{hint} MODE overwrite_partitions replaces some of its partitions.")
+
+    def require_partitions(self) -> None:
+        if self.job.layout.mode == "overwrite_partitions" and not self.partition_by:
+            message = f'"{self.url}" has no partitions to overwrite'
+            hint = "Give PARTITION_BY for a new table. To replace all rows, use MODE overwrite."
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint)
+
+    def require_partitioning(self, existing: Sequence[Partition]) -> None:
+        if self.job.layout.partition_by not in ((), tuple(existing)):
+            message = f'"{self.url}" is partitioned by {", ".join(map(str, existing)) or "no column"}'
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Leave PARTITION_BY out, or write elsewhere.")
         self.partition_by = tuple(existing)
-
-
-class Table(Target):
-    """A format whose commit is the creation of one numbered file, which only one writer can win."""
-
-    leftovers: str  # matches what a writer that was killed before the table's first commit may have left
-
-    def __init__(self, job: Job, destination: Destination) -> None:
-        super().__init__(job, destination)
-        self.require_folder()
-        self._definition = self.load()
-        if self._definition is None:
-            paths = (path for path in destination.paths() if not path.rpartition("/")[2].startswith("."))
-            if any(not re.search(self.leftovers, path) for path in paths):
-                raise self.unfit(f"it holds files, and is no {job.layout.format} table")
-        elif job.layout.mode is None:
-            raise self.occupied()
-        else:
-            self.follow()
-
-    @abstractmethod
-    def load(self) -> object | None:
-        """Reads the table as it is now. Gives all that its files depend on, or None if there is no table."""
-
-    @abstractmethod
-    def follow(self) -> None:
-        """Takes the schema and partitioning of the loaded table, or refuses it."""
-
-    @abstractmethod
-    def try_commit(self, schema: pa.Schema, files: Sequence[Written]) -> bool:
-        """On top of what was loaded. False if another writer came first."""
-
-    def path(self, key: Key, number: int) -> str:
-        """The metadata holds the key, so the folders only hint at it, in characters that no reader unescapes."""
-        pairs = zip(self.partition_by, (value.cast(pa.string()).as_py() for value in key), strict=True)
-        folders = ("=".join(re.sub(r"[^\w-]", "_", str(part), flags=re.ASCII)[:40] for part in pair) for pair in pairs)
-        return "/".join([*folders, f"{self.job.layout.format}-{self.id}-{number:05}.parquet"])
-
-    def store(self, file: Path, path: str) -> None:
-        self.destination.add(file, path)
-
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
-        for attempt in range(_ATTEMPTS):
-            if self.load() != self._definition:
-                break
-            self.destination.keep()
-            if self.try_commit(schema, files):
-                return
-            time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
-        for file in files:
-            self.destination.delete(file.path)
-        message = f'could not commit to "{self.url}", because another writer changed the table'
-        raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Nothing was committed. Run the statement again.")

@@ -16,7 +16,7 @@ from pgmoor.engine.channel import LENGTH_BYTES, frame
 from pgmoor.engine.worker import WithoutPandas
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns, receiving
-from pgmoor.export.destination import Destination, writing
+from pgmoor.export.destination import writing
 from pgmoor.export.files import Files
 from pgmoor.export.job import Job
 from pgmoor.export.target import Target
@@ -26,17 +26,15 @@ log = logging.getLogger(__name__)
 _GROUP_BYTES: Final = 32 << 20  # of rows in memory
 _GROUP_ROWS: Final = 1 << 20
 _SAMPLE_ROWS: Final = 100_000  # from which a numeric without a declared scale gets one
-_TARGETS: Final = {"iceberg": ("iceberg", "pyiceberg"), "delta": ("delta", "deltalake")}
+_TABLE_FORMATS: Final = ("iceberg", "delta")  # each has a module, and an extra with its libraries
 
 
-def _open_target(job: Job, destination: Destination) -> Target:
-    module, library = _TARGETS.get(job.layout.format, ("plain", None))
+def _open_target(job: Job) -> Target:
+    module = job.layout.format if job.layout.format in _TABLE_FORMATS else "plain"
     try:
-        target: Target = import_module(f"pgmoor.export.{module}").open_target(job, destination)
+        target: Target = import_module(f"pgmoor.export.{module}").open_target(job)
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != library:
-            raise
-        message = f"writing the {module} format needs the Python package {library}"
+        message = f"writing the {module} format needs the Python package {(error.name or '').partition('.')[0]}"
         hint = f"Run pip install 'pgmoor[{module}]' where the server runs."
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint) from None
     return target
@@ -61,31 +59,30 @@ class Conversation:
             raise EOFError
         return pickle.loads(data)
 
-    def answer(self, error: SqlError | None = None) -> None:
+    def answer(self, answer: SqlError | str | None = None) -> None:
         with suppress(BrokenPipeError):
-            self.answers.write(frame(error))
+            self.answers.write(frame(answer))
             self.answers.flush()
 
     def run(self) -> None:
         job: Job = self.receive()
-        destination = Destination(job.location)
         with writing(job.location):
-            target = _open_target(job, destination)
-            columns.schema_of(job, [], target.schema, target.partition_by)  # refuses before the query runs
-            self.answer()
+            target = _open_target(job)
+            target.schema_for([])  # refuses before the query runs
+            self.answer(target.place)
             try:
                 files = self._write(job, target)
                 self.answer()
                 self.receive()
                 target.commit(files.schema, files.written)
             finally:
-                destination.discard_uncommitted()
+                target.discard()
         self.answer()
 
     def _write(self, job: Job, target: Target) -> Files:
         received = receiving.decode(iter(self.receive, None), job)
         sample = _take(received, _SAMPLE_ROWS)
-        schema = target.adopt(columns.schema_of(job, sample, target.schema, target.partition_by))
+        schema = target.adopt(target.schema_for(sample))
         batches = (columns.convert(batch, job, schema) for batch in chain(sample, received))
         del sample
         files = Files(job, target, schema)

@@ -13,6 +13,7 @@ from pgmoor.export.job import Column, Job, Layout, check_columns
 from pgmoor.export.process import COMMIT, running_writer
 from pgmoor.gateway.analyzer import Run
 from pgmoor.gateway.caller import SCRATCH, Caller
+from pgmoor.gateway.overwriting import require_current
 from pgmoor.gateway.portals import RowSource
 from pgmoor.gateway.pushdown import Forward, Pushdown
 from pgmoor.gateway.requests import Request
@@ -72,13 +73,15 @@ class Exporter:
         columns = tuple(Column(caller.decode(field.name), field.oid, field.typmod) for field in fields)
         check_columns(columns, layout)
         await self._check_session(columns, layout)
-        count = 0
+        count, pins = 0, self.pushdown.transaction.pins
         with tempfile.TemporaryDirectory(
             ".export", dir=self.pushdown.engine.temp_dir, ignore_cleanup_errors=True
         ) as spool:
             async with running_writer() as writer:
                 async with interrupts.watching():
-                    await writer.ask(Job(location, layout, columns, caller.codec, spool))
+                    place = await writer.begin(Job(location, layout, columns, caller.codec, spool))
+                    if layout.overwrites:
+                        await require_current(self.pushdown.catalog.sources, pins, location, place)
                 with closing(await self._open(fields, layout)) as source:
                     async with source.watching() if isinstance(source, EngineRows) else nullcontext():
                         while rows := await source.read():
