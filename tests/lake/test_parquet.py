@@ -4,18 +4,20 @@ import os
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.lake import duck, rows_at, scan_all, snapshot_of, write
+from support.lake import duck, rows_at, rows_of, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
-from pgmoor.lake import parquet
+from pgmoor.lake import isolation, parquet
 from pgmoor.lake.naming import column_names
 from pgmoor.lake.scanner import Wanted, scan
+from pgmoor.lake.snapshot import Bound
 from pgmoor.storage.locations import parse
 
 
@@ -136,3 +138,40 @@ def test_a_stale_link_is_served_only_without_loss(tmp_path):
 def test_pyarrow_is_imported_only_when_needed():
     check = "import sys, pgmoor.commands.dispatch, pgmoor.lake.scanner; print('pyarrow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"
+
+
+def test_a_bad_file_fails_only_the_queries_that_read_it(tmp_path):
+    write(tmp_path / "day=1/a.parquet", {"x": [1]})
+    write(tmp_path / "day=2/a.parquet", {"x": [2]}).write_bytes(b"PAR1 cut short")
+    snapshot = snapshot_of(tmp_path)
+    assert rows_of(scan_all(snapshot, [Bound("day", "=", ("1",))])) == [(1, 1)]
+    for bounds in ([], [Bound("x", "=", ("2",))], [Bound("x", "is not null")], [Bound("day", "=", ("2",))]):
+        assert refusal(scan_all, snapshot, bounds) == refusal(scan, snapshot, [], bounds, "t") == "XX001"
+
+
+def test_a_file_that_kills_its_worker_is_named_and_not_read_again(tmp_path):
+    requests = []
+
+    def worker(request):
+        requests.append(request)
+        if b"5.parquet" in request:
+            raise SqlError("58000", "the query engine's process ended unexpectedly")
+        return isolation.answer(request, None)
+
+    for number in range(8):
+        write(tmp_path / f"{number}.parquet", {"x": [number]})
+    table = parquet.ParquetTable(str(tmp_path))
+    with isolation.running_by(worker):
+        for _ in range(2):
+            requests.clear()
+            with pytest.raises(SqlError, match=r"5\.parquet"):
+                table.snapshot()
+        (tmp_path / "5.parquet").unlink()
+        assert (table.snapshot().rows, requests) == (7, [])
+
+
+def test_an_encrypted_column_leaves_the_others_readable(tmp_path):
+    snapshot = snapshot_of(Path(__file__).with_name("encrypted_column.parquet"))
+    assert rows_of(scan(snapshot, [Wanted("id", "id", pgtypes.INT8)], [], "t")) == [(1,), (2,)]
+    with pytest.raises(SqlError, match=r'"salary".*encrypted'):
+        scan_all(snapshot)

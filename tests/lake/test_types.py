@@ -1,20 +1,19 @@
 """Values as PyArrow wrote them, in the types that the rest of pgmoor is promised."""
 
 import json
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from pathlib import Path
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.lake import duck, rows_at, scan_all, snapshot_of, write
+from support import shared
+from support.lake import duck, prepared, rows_at, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes
 from pgmoor.lake.types import PgType
 
-PUBLIC = Path(__file__).parents[3] / "shared/fixtures/parquet"
 MOMENT = datetime(1969, 12, 31, 23, 59, 58, 125000)
 NAN, INFINITY = float("nan"), float("inf")
 
@@ -22,7 +21,8 @@ NAN, INFINITY = float("nan"), float("inf")
 def read_checked(path):
     """The file as Arrow, having checked each column's DuckDB type."""
     snapshot = snapshot_of(path)
-    relation = duck().sql(scan_all(snapshot).sql)
+    found = scan_all(snapshot)
+    relation = prepared(found).sql(found.sql)
     promised = [pgtypes.engine_type(column.oid, column.typmod) or "VARCHAR" for column in snapshot.columns]
     assert relation.types == [duck().sql(f"SELECT NULL::{name}").types[0] for name in promised]
     return snapshot, relation.to_arrow_table()
@@ -73,6 +73,18 @@ def test_types_that_only_duckdb_writes(tmp_path):
     interval, uuid, *texts = table.to_pylist()[0].values()
     assert (tuple(interval), str(uuid)) == ((1, 2, 0), str(UUID(int=1)))
     assert texts == ['{"a":1}', "01:00:00+00", "{03:00:00+00,NULL}"]
+
+
+def test_durations_are_intervals_in_any_unit(tmp_path):
+    spans = [timedelta(seconds=90), timedelta(days=-400, seconds=1), None]
+    for unit in ("s", "ms", "us", "ns"):
+        kind = pa.duration(unit)
+        write(
+            tmp_path / f"{unit}.parquet",
+            {"d": pa.array(spans, kind), "s": pa.array([{"d": 0}] * 3, pa.struct({"d": kind}))},
+        )
+    assert snapshot_of(tmp_path).columns[0].oid == pgtypes.INTERVAL
+    assert rows_at(tmp_path) == [(span, '{"d":"00:00:00"}') for span in spans] * 4
 
 
 def test_geoparquet_is_well_known_binary(tmp_path):
@@ -177,9 +189,14 @@ def comparable(value, arrow):
     return repr(value) if isinstance(value, float) else value
 
 
-@pytest.mark.skipif(not PUBLIC.is_dir(), reason="the apache/parquet-testing files are not beside the checkout")
-@pytest.mark.parametrize("path", sorted(PUBLIC.glob("*.parquet")), ids=lambda path: path.name)
-def test_public_files_read_as_in_pyarrow(path):
+def test_public_files_read_as_in_pyarrow():
+    paths = sorted(shared("fixtures", "parquet").glob("*.parquet"))
+    assert paths
+    for path in paths:
+        check_against_pyarrow(path)
+
+
+def check_against_pyarrow(path):
     snapshot, table = read_checked(path)
     expected = pq.read_table(path, coerce_int96_timestamp_unit="us")
     assert snapshot.rows == expected.num_rows
@@ -188,4 +205,4 @@ def test_public_files_read_as_in_pyarrow(path):
             values = [text and json.loads(text) for text in got.to_pylist()]
         else:
             values = [comparable(value, wanted.type) for value in got.to_pylist()]
-        assert values == [comparable(value, wanted.type) for value in wanted.to_pylist()], column.name
+        assert values == [comparable(value, wanted.type) for value in wanted.to_pylist()], (path.name, column.name)

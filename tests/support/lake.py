@@ -6,6 +6,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pgmoor.engine.database import PARQUET_SETTINGS
 from pgmoor.lake import functions
 from pgmoor.lake.parquet import ParquetTable
 from pgmoor.lake.scanner import Wanted, scan
@@ -22,6 +23,7 @@ def duck():
     config = {"memory_limit": "500MB", "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(config=config)
     connection.execute("SET timezone = 'America/New_York'")
+    connection.execute(PARQUET_SETTINGS)
     functions.register(connection)
     return connection
 
@@ -35,5 +37,17 @@ def scan_all(snapshot, bounds=()):
     return scan(snapshot, wanted, bounds, "lake")
 
 
+def prepared(found):
+    """A connection in which the scan's SQL can run."""
+    connection = duck().cursor() if found.masks else duck()
+    for each in found.masks:
+        each.create(connection)
+    return connection
+
+
+def rows_of(found, template="{}"):
+    return prepared(found).sql(template.format(found.sql)).fetchall()
+
+
 def rows_at(location):
-    return duck().sql(scan_all(snapshot_of(location)).sql).fetchall()
+    return rows_of(scan_all(snapshot_of(location)))

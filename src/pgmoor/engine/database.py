@@ -20,6 +20,9 @@ from pgmoor.storage.reader import Reader
 from pgmoor.storage.remote import SCHEME
 from pgmoor.values.chunks import Rows
 
+# Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
+# parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
+PARQUET_SETTINGS = "SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_use_page_index = false"
 _LASTING = "CREATE OR REPLACE MACRO"
 # No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
 _ADJUSTABLE = (
@@ -47,10 +50,7 @@ class Database:
                 "allocator_background_threads": True,  # gives an idle worker's memory back
             }
         )
-        # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
-        self._root.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_can_have_nan = true")
-        # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
-        self._root.execute("SET GLOBAL parquet_use_page_index = false")
+        self._root.execute(f"SET GLOBAL TimeZone = 'UTC'; {PARQUET_SETTINGS}")
         self._unvetted = optimizers.unvetted(self._root)
         self._set("disabled_optimizers", self._unvetted)
         self._clear_functions = functions.register(self._root)

@@ -82,6 +82,9 @@ def convert(error: Exception) -> SqlError:
     if kind in ("", "IO", "Invalid", "Invalid Input") and _DAMAGED.search(message):
         hint = "Repair or remove the file."
         return SqlError(SqlState.DATA_CORRUPTED, "a file of an attached table is damaged", hint, message)
+    if "Int96 timestamp is out of range" in message:
+        hint = "Spark overflows INT96 after the year 287,000. Rewrite the file with TIMESTAMP_MICROS."
+        return SqlError(SqlState.DATETIME_FIELD_OVERFLOW, "an INT96 timestamp in a Parquet file is out of range", hint)
     if kind in ("IO", "Permission"):
         hint = "Check that the server can read the file."
         return SqlError(SqlState.IO_ERROR, "could not read a file of an attached table", hint, message)

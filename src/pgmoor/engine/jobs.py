@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
+from pgmoor.lake.fallback import Stream
 from pgmoor.lake.masks import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
@@ -72,7 +73,7 @@ class Job:
     store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
     setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP is defined again only if it changes
     reads: tuple[Read, ...] = ()  # the files that the SQL names, with their credentials
-    masks: tuple[Mask, ...] = ()  # the deleted rows that the SQL names
+    masks: tuple[Mask | Stream, ...] = ()  # the deleted rows and PyArrow's streams that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
     # The rest is for a cluster.

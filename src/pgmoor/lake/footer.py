@@ -6,8 +6,9 @@ that some writers embed. A bad footer can abort the process, so these functions 
 
 import json
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -80,6 +81,11 @@ _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
 _OPAQUE = "invoke(lambda opaque: opaque, {value})"
 # DuckDB would look for a four-byte float in a bloom filter of two-byte ones.
 _FLOAT16 = Encoded(_OPAQUE, Scalar(PgType(pg.FLOAT4), "FLOAT"))
+# In a schema's text, which indents by two spaces: a map whose repeated group has a single member.
+_MAP_WITHOUT_VALUES = re.compile(
+    r"^( *)\w+ group field_id=-?\d+ (?P<name>.*) \(Map\) \{\n\1  repeated .*\{\n\1    .*\n(?:\1    [ }].*\n)*\1  \}",
+    re.MULTILINE,
+)
 _ENCRYPTED = Unreadable("it is encrypted")
 _UNKNOWN = Statistics()
 _T = TypeVar("_T")
@@ -90,6 +96,17 @@ class Footer:
     rows: int
     fields: tuple[Field, ...]
     statistics: tuple[Statistics, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class BadFile:
+    """The Reader of a file whose footer cannot be read. Its rows may hold anything, and scanning them is an error."""
+
+    problem: SqlError
+    is_partitioned: bool
+
+    def __call__(self, positions: Sequence[int]) -> tuple[str, str]:
+        raise SqlError(*self.problem.args)
 
 
 def read_footer(path: str) -> Footer:
@@ -196,9 +213,13 @@ class _Schema:
             return Struct(tuple(zip(names, types, strict=True))), leaves
         if pa.types.is_map(arrow) and isinstance(entry := types[0], Struct):
             return Map(entry.members[0][1], entry.members[1][1]), leaves
-        if f" {field.name} (Map) {{" in self._text:  # it has no values, so PyArrow gives a list of its keys
+        if field.name in self._bare_maps:  # PyArrow gives a list of its keys
             self._has_bare_keys = True
         return List(types[0]), leaves
+
+    @cached_property
+    def _bare_maps(self) -> set[str]:
+        return {found["name"] for found in _MAP_WITHOUT_VALUES.finditer(self._text)}
 
     @cached_property
     def _text(self) -> str:

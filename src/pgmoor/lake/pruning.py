@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor import pgtypes
+from pgmoor.lake.footer import BadFile
 from pgmoor.lake.snapshot import Bound, Column, DataFile, Key, Snapshot, Statistics
 
 _EPOCH = datetime(1970, 1, 1)
@@ -111,6 +112,8 @@ def _statistics(file: DataFile, column: Column) -> Statistics:
         return file.statistics[position]
     constant = file.layout.constants.get(column.id)
     if constant and constant.problem:
+        return Statistics()
+    if constant is None and isinstance(file.layout.reader, BadFile):
         return Statistics()
     if constant is None or constant.value is None:
         return Statistics(nulls=file.rows)

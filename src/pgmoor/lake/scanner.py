@@ -12,6 +12,7 @@ from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import keyed, masks
 from pgmoor.lake.conversion import Place, convert, literal
+from pgmoor.lake.fallback import Stream
 from pgmoor.lake.masks import Mask
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.snapshot import Bound, Column, Constant, DataFile, Layout, Snapshot
@@ -44,7 +45,7 @@ class Scan:
     files_read: int
     files_pruned: int
     locations: tuple[Location, ...] = ()  # what the engine needs access to
-    masks: tuple[Mask, ...] = ()
+    masks: tuple[Mask | Stream, ...] = ()  # what the engine must create for the SQL
 
 
 def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> Scan:
@@ -57,7 +58,7 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         for file in files:
             snapshot.location.confine(file.path)
     masks.load(files)
-    used: list[Mask] = []
+    used: list[Mask | Stream] = []
 
     def read(some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: keyed.Tags) -> keyed.Text:
         compared = [Wanted(keyed.key_name(key), key.id, key.oid, key.typmod) for key in keys]
@@ -72,19 +73,27 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
 
 
 def _read(
-    snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted], tags: keyed.Tags, alias: str, used: list[Mask]
+    snapshot: Snapshot,
+    files: list[DataFile],
+    wanted: Sequence[Wanted],
+    tags: keyed.Tags,
+    alias: str,
+    used: list[Mask | Stream],
 ) -> keyed.Text:
-    """Adds the masks that it names to `used`."""
+    """Adds the masks and streams that it names to `used`."""
     queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
         mask = masks.mask_of(group, f"{alias}_deleted_{len(used)}")
         used += [mask] if mask else []
-        before, after = _select(layouts, group, wanted, alias, mask)
+        stream = _stream(layouts[0], group, wanted, f"{alias}_decoded_{len(used)}")
+        used += [stream] if stream else []
+        before, after = _select(layouts, group, wanted, alias, mask, stream)
         for name, tag in tags.items():
             numbers = f"CAST({[*map(tag, group)]} AS BIGINT[])[CAST({identifier(alias, 'file_index')} AS BIGINT) + 1]"
             before = f"SELECT {numbers} AS {identifier(name)}, {before.removeprefix('SELECT ')}"
         paths = ", ".join(duck_literal(glob.escape(file.path)) for file in group)
-        queries.append(f"{before}[{paths}]{after}")
+        source = identifier(stream.name) if stream else f"[{paths}]"
+        queries.append(f"{before}{source}{after}")
         displays.append(f"{before}$pgmoor_files{after}")
     nothing = f"SELECT {_targets(wanted, [_constant(_NULL, column) for column in wanted])} WHERE false"
     sql, display_sql = (" UNION ALL ".join(parts) or nothing for parts in (queries, displays))
@@ -148,16 +157,35 @@ def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[l
             yield group, [by_file[id(file)] for file in group]
 
 
+def _positions(layout: Layout, wanted: Sequence[Wanted]) -> list[int]:
+    return sorted({layout.positions[column.id] for column in wanted if column.id in layout.positions})
+
+
+def _stream(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], name: str) -> Stream | None:
+    """None if DuckDB can read the wanted fields itself."""
+    positions = _positions(layout, wanted)
+    undecodable = any(layout.fields[position].quirks.undecodable for position in positions)
+    if undecodable or any(field.quirks.unopenable for field in layout.fields):
+        return Stream(name, tuple(file.path for file in files), tuple(positions))
+    return None
+
+
 def _select(
-    layouts: list[Layout], files: list[DataFile], wanted: Sequence[Wanted], alias: str, mask: Mask | None
+    layouts: list[Layout],
+    files: list[DataFile],
+    wanted: Sequence[Wanted],
+    alias: str,
+    mask: Mask | None,
+    stream: Stream | None,
 ) -> tuple[str, str]:
-    """The query's text before and after its list of files."""
+    """The query's text before and after its list of files, or its stream."""
     layout = layouts[0]
     read = [layout.fields[layout.positions[column.id]].type for column in wanted if column.id in layout.positions]
     names = [field.name for field in layout.fields]
     distinct = {name.lower() for name in names if name and name.isprintable()} - _VIRTUAL
     renames = ""
-    if layout.reader or len(distinct) < len(names):  # DuckDB would rename some, or they would hide its own columns
+    # DuckDB would rename some, or they would hide its own columns.
+    if layout.reader or stream or len(distinct) < len(names):
         names = [f"c{position}" for position in range(len(names))]
         renames = f"({', '.join(names)})"
     values = []
@@ -175,18 +203,20 @@ def _select(
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
         values.append(value)
     if layout.reader:
-        before, after = layout.reader(
-            sorted({layout.positions[each.id] for each in wanted if each.id in layout.positions})
-        )
+        before, after = layout.reader(_positions(layout, wanted))
         return f"SELECT {_targets(wanted, values)} FROM {before}", f"{after} AS {identifier(alias)}"
     options = "hive_partitioning = false"
     if any(not isinstance(stored, Scalar) or stored.shown.oid in pgtypes.FLOATS for stored in read):
         options += ", can_have_nan = true"  # statistics leave NaN out, and DuckDB would skip row groups by them
-    after = f", {options}) AS {identifier(alias)}{renames}" + (mask.join(alias) if mask else "")
+    if stream:
+        before, after = "", f" AS {identifier(alias)}"
+    else:
+        before, after = "read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
+    after += mask.join(alias) if mask else ""
     if span := files[0].span:
         row = identifier(alias, "file_row_number")
         after += f" WHERE {row} >= {span[0]}" + f" AND {row} < {span[1]}" * (span[1] is not None)
-    return f"SELECT {_targets(wanted, values)} FROM read_parquet(", after
+    return f"SELECT {_targets(wanted, values)} FROM {before}", after
 
 
 def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:

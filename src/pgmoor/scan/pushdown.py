@@ -7,6 +7,7 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.connections import sql_errors
 from pgmoor.engine.jobs import OutputColumn
+from pgmoor.lake.fallback import Stream
 from pgmoor.lake.masks import Mask
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
@@ -36,7 +37,7 @@ class Pushdown:
     outputs: tuple[OutputColumn, ...]
     reads: tuple[Read, ...]
     files: Traffic
-    masks: tuple[Mask, ...]
+    masks: tuple[Mask | Stream, ...]
 
 
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
