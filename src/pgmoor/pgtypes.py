@@ -26,6 +26,7 @@ BIT: Final = 1560
 VARBIT: Final = 1562
 NUMERIC: Final = 1700
 UUID: Final = 2950
+ANYENUM: Final = 3500  # stands for any enum in a scan, which carries its labels as text
 JSONB: Final = 3802
 
 FIRST_USER_OID: Final = 16384
@@ -67,6 +68,7 @@ ELEMENTS: Final = {builtin.array: oid for oid, builtin in BUILTINS.items()}
 INTEGERS: Final = frozenset({INT2, INT4, INT8})
 FLOATS: Final = frozenset({FLOAT4, FLOAT8})
 STRINGS: Final = frozenset({TEXT, VARCHAR, BPCHAR})
+CLOCKS: Final = frozenset({TIME, TIMESTAMP, TIMESTAMPTZ})  # their modifier counts the digits after the second
 
 
 def numeric_typmod(precision: int, scale: int) -> int:
@@ -80,6 +82,10 @@ def numeric_size(typmod: int) -> tuple[int, int] | None:
     return (typmod - _HEADER) >> 16, ((typmod - _HEADER) & 0x7FF ^ 0x400) - 0x400
 
 
+def string_typmod(length: int) -> int:
+    return length + _HEADER
+
+
 def string_length(typmod: int) -> int | None:
     """The n of char(n) or varchar(n)."""
     return typmod - _HEADER if typmod >= _HEADER else None
@@ -89,11 +95,15 @@ def type_sql(oid: int, typmod: int = -1) -> str:
     """A type of BUILTINS, or an array of one, in PostgreSQL's SQL."""
     if oid in ELEMENTS:
         return type_sql(ELEMENTS[oid], typmod) + "[]"
+    if oid == ANYENUM:
+        return type_sql(TEXT)
     name = f'pg_catalog."{BUILTINS[oid].name}"'
     if oid == NUMERIC and (size := numeric_size(typmod)):
         return f"{name}({size[0]},{size[1]})"
     if oid in STRINGS and (length := string_length(typmod)):
         return f"{name}({length})"
+    if oid in CLOCKS and typmod >= 0:
+        return f"{name}({typmod})"
     return name
 
 

@@ -48,8 +48,8 @@ def test_declared_columns_answer_as_a_plain_table_does(db, direct, create):
 @pytest.mark.parametrize(
     ("columns", "options", "sqlstate"),
     [
-        *((each, None, "42804") for each in ("price numeric(6,1)", "price float8", "id text", "note varchar(1)")),
-        *((each, None, "42804") for each in ("note inet", "price numeric", 'id int COLLATE "C"', "id int[]")),
+        *((each, None, "42804") for each in ("price date", "id uuid", "tags int", "note interval year")),
+        *((each, None, "42804") for each in ("note inet", "price numeric(50,1)", 'id int COLLATE "C"', "id int[]")),
         ("missing int", None, "42703"),
         ("id nonsense", None, "42704"),
         ('note text COLLATE "nonsense"', None, "42704"),

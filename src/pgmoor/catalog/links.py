@@ -1,8 +1,8 @@
 """The operations on a link: the foreign table that stands for a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pgmoor import pgtypes
 from pgmoor.catalog.declared import Declared
@@ -40,13 +40,28 @@ class Outline:
         return cls(columns, storable if source.has_comments else {})
 
 
-def shape_of(source: int, columns: Sequence[Column]) -> Shape:
-    def collation(column: Column) -> int:
-        if isinstance(column, Declared) and column.collation_oid:
-            return column.collation_oid
-        return pgtypes.DEFAULT_COLLATION if pgtypes.ELEMENTS.get(column.oid, column.oid) in pgtypes.STRINGS else 0
+def shape_of(source: int, columns: Sequence[Column], link: Shape | None = None) -> Shape:
+    """Only the present `link` knows its enums' types. Such a column stays away once DROP TYPE has taken it."""
+    enums = {ref.id: ref.enum for ref in (link or {}).values()}
+    shape = {}
+    for column in columns:
+        is_text = pgtypes.ELEMENTS.get(column.oid, column.oid) in pgtypes.STRINGS
+        collation, enum = pgtypes.DEFAULT_COLLATION if is_text else 0, 0
+        if isinstance(column, Declared):
+            collation = column.collation_oid or collation
+            enum = column.enum if link is None else enums.get(column.id, 0)
+        if enum or column.oid != pgtypes.ANYENUM:
+            shape[column.name] = ColumnRef(source, column.id, column.oid, column.typmod, collation, enum)
+    return shape
 
-    return {each.name: ColumnRef(source, each.id, each.oid, each.typmod, collation(each)) for each in columns}
+
+def present_shape(attributes: Iterable[Sequence[Any]]) -> Shape:
+    """From each column's name, column_name option and type."""
+    return {
+        name: replace(ref, enum=int(type_oid)) if ref.oid == pgtypes.ANYENUM else ref
+        for name, option, type_oid in attributes
+        if (ref := ColumnRef.parse(option))
+    }
 
 
 def change(table: TableName, verb: str, **arguments: object) -> Operation:
@@ -104,7 +119,7 @@ def alter(table: TableName, old: Shape, new: Shape) -> list[Operation]:
 def _described(name: str, column: ColumnRef) -> dict[str, object]:
     return {
         "name": name,
-        "type": column.oid,
+        "type": column.enum or column.oid,
         "typmod": column.typmod,
         "collation": column.collation,
         "option": column.option(),

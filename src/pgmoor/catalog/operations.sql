@@ -4,13 +4,13 @@
 -- A request is a JSON array of objects, each with an "operation" and its arguments. No argument is SQL text, and no
 -- operation reaches an object that is not pgmoor's. Only pgmoor.perform has the installer's rights.
 
--- A user's type, such as a domain, could bring code along.
-CREATE OR REPLACE FUNCTION pgmoor.builtin_type(type oid, typmod integer) RETURNS text LANGUAGE plpgsql STABLE
+-- Any other type of a user's, such as a domain, could bring code along.
+CREATE OR REPLACE FUNCTION pgmoor.harmless_type(type oid, typmod integer) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF (type < 16384) IS NOT TRUE THEN
-        RAISE feature_not_supported USING MESSAGE = 'a column of an attached table must have a built-in type';
+    IF (type < 16384 OR (SELECT typtype = 'e' FROM pg_type WHERE oid = type)) IS NOT TRUE THEN
+        RAISE feature_not_supported USING MESSAGE = 'a column of an attached table must have a built-in type or an enum';
     END IF;
     RETURN format_type(type, typmod);
 END $$;
@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION pgmoor.column_definition(arguments jsonb) RETURNS tex
 SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT format('%I %s OPTIONS (column_name %L) %s',
-                  name, pgmoor.builtin_type(type, typmod), option, pgmoor.collate_clause("collation"))
+                  name, pgmoor.harmless_type(type, typmod), option, pgmoor.collate_clause("collation"))
     FROM jsonb_to_record($1) AS c (name name, type oid, typmod integer, "collation" oid, option text)
 $$;
 
@@ -87,7 +87,7 @@ BEGIN
         EXECUTE format('%s RENAME COLUMN %I TO %I', alter_link, given.name, given.new_name);
     WHEN 'set column type' THEN
         EXECUTE format('%s ALTER COLUMN %I TYPE %s %s', alter_link, given.name,
-                       pgmoor.builtin_type(given.type, given.typmod), pgmoor.collate_clause(given.collation));
+                       pgmoor.harmless_type(given.type, given.typmod), pgmoor.collate_clause(given.collation));
     WHEN 'set column option' THEN
         EXECUTE format('%s ALTER COLUMN %I OPTIONS (SET column_name %L)', alter_link, given.name, given.option);
     WHEN 'comment on column' THEN

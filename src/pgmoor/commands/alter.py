@@ -3,18 +3,16 @@
 A source never changes, so new options or columns make a new one. The table stays, with its grants and views.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from pgmoor.catalog import links
-from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.sources import Source
 from pgmoor.commands import aurora
-from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_column
+from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_format
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.connections import locate
-from pgmoor.commands.declarations import Definition, check_conversion, read_definition
+from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
 from pgmoor.commands.drop import check_rights
 from pgmoor.commands.session import (
     Attacher,
@@ -27,9 +25,8 @@ from pgmoor.commands.session import (
     require_attacher,
 )
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.snapshot import Snapshot
-from pgmoor.lake.types import PgType
-from pgmoor.query.remote import ColumnRef
+from pgmoor.lake.snapshot import Column, Snapshot
+from pgmoor.lake.written import as_written
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
@@ -37,7 +34,7 @@ from pgmoor.storage.locations import Location
 _TAG = "ALTER FOREIGN TABLE"
 _USAGE = "An attached table takes RENAME TO, SET SCHEMA, OPTIONS, ADD COLUMN, DROP COLUMN and ALTER COLUMN TYPE."
 _COLUMNS = """
-SELECT attname, option_value FROM pg_catalog.pg_attribute, pg_catalog.pg_options_to_table(attfdwoptions)
+SELECT attname, option_value, atttypid FROM pg_catalog.pg_attribute, pg_catalog.pg_options_to_table(attfdwoptions)
 WHERE attrelid OPERATOR(pg_catalog.=) $1::pg_catalog.oid AND NOT attisdropped ORDER BY attnum
 """
 # Views over the table's earlier shapes and past versions, which belong to its present source.
@@ -65,7 +62,7 @@ class Alter:
     name: Name
     new_name: str | None = None
     new_schema: str | None = None
-    options: dict[str, str | None] = field(default_factory=dict, repr=False)
+    written: aurora.Written = field(default_factory=lambda: aurora.Written({}, {}), repr=False)
     changes: list[Change] = field(default_factory=list)
     mistake: SqlError | None = None  # which counts only if the table turns out to be an attached one
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
@@ -97,19 +94,15 @@ class Alter:
         if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
             message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
             raise SqlError(SqlState.OBJECT_IN_USE, message, "Drop the view, alter the table, and create it again.")
-        rows = await caller.fetch(_COLUMNS, link.relation)
-        old = {name: ref for name, option in rows if name and (ref := ColumnRef.parse(option or ""))}
+        old = links.present_shape(await caller.fetch(_COLUMNS, link.relation))
         before, _ = await catalog.sources.get(link.source)
-        given = {key: value for key, value in self.options.items() if value}
-        source = replace(
-            before,
-            location=await self._location(context, attacher, before.location, given),
-            format="" if self.options.keys() & {"location", "format"} else before.format,
-            version=None if self.options.keys() & aurora.POINTS else before.version,
-        )
-        source, snapshot = await aurora.read_source(context, source, given)
+        if any(self.written):
+            source, snapshot = await self._reread(context, attacher, before)
+        else:  # under the link's own column ids
+            source, snapshot = before, await catalog.sources.read(link.source)
         if self.changes or source.column_ids is not None:
-            source = aurora.declaring(source, await self._columns(context, before, old, snapshot))
+            columns = await self._columns(context, before, old, snapshot)
+            source, snapshot = await with_columns(context, source, snapshot, columns)
 
         outline = links.Outline.of(source, snapshot)
         source_id = await catalog.register(link.name, source, outline, await current_xid(caller))
@@ -125,8 +118,21 @@ class Alter:
             *links.comment(table, {}, outline.comments),
         )
 
-    async def _location(self, context: Context, who: Attacher, old: Location, given: Mapping[str, str]) -> Location:
-        options = self.options
+    async def _reread(self, context: Context, attacher: Attacher, before: Source) -> tuple[Source, Snapshot]:
+        options = self.written.options
+        location = await self._location(context, attacher, before.location)
+        old_name, reading = as_written(before.format)
+        name = old_name
+        if options.keys() & {"location", "format"}:
+            name = await find_format(location, {"format": options.get("format") or ""})
+        kept = reading if name == old_name else {}
+        format = await find_format(location, self.written.reading_after({**kept, "format": name}))
+        version = None if options.keys() & aurora.POINTS else before.version
+        source = replace(before, location=location, format=format, version=version)
+        return await aurora.read_source(context, source, self.written.given)
+
+    async def _location(self, context: Context, who: Attacher, old: Location) -> Location:
+        options, given = self.written.options, self.written.given
         if not options.keys() & {"location", *aurora.CONNECTION_OPTIONS}:
             return old
         if "location" in options and "location" not in given:
@@ -138,10 +144,13 @@ class Alter:
         text = await absolute(context.caller, given["location"]) if "location" in given else old.url
         return await locate(context, who, text, kept | {k: given[k] for k in aurora.CONNECTION_OPTIONS if k in given})
 
-    async def _columns(self, context: Context, before: Source, old: links.Shape, snapshot: Snapshot) -> list[Declared]:
+    async def _columns(self, context: Context, before: Source, old: links.Shape, snapshot: Snapshot) -> list[Column]:
         caller = context.caller
-        present = before.declared or [Declared(ref.id, name, ref.oid, ref.typmod) for name, ref in old.items()]
-        columns = {column.name: column for column in present}
+        declared = {column.id: column for column in before.declared or ()}
+        columns: dict[str, Column] = {
+            name: replace(declared[ref.id], enum=ref.enum) if ref.id in declared else Column(ref.id, name, ref.oid)
+            for name, ref in old.items()
+        }
         for change in self.changes:
             name, adds = change.column, change.verb == "add"
             if (name in columns) == adds:
@@ -157,10 +166,8 @@ class Alter:
         if not columns:
             message = "an attached table needs at least one column"
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Drop the table instead.")
-        for name, column in columns.items() if self.options else ():
-            found, wanted = find_column(snapshot, name), PgType(column.oid, column.typmod)
-            check_conversion(name, found, wanted, wanted)
-            columns[name] = replace(column, id=found.id)
+        if any(self.written):  # other files may have other ids
+            return [replace(column, id=find_column(snapshot, name).id) for name, column in columns.items()]
         return list(columns.values())
 
 
@@ -196,7 +203,9 @@ def _name(reader: Reader) -> str:
 
 def _read_action(reader: Reader, alter: Alter) -> None:
     if reader.accept("options"):
-        alter.options |= aurora.read_options(reader, altering=True)
+        written = aurora.read_options(reader, altering=True)
+        alter.written.options.update(written.options)
+        alter.written.reading.update(written.reading)
         return
     verb = next((verb for verb in ("add", "drop", "alter") if reader.accept(verb)), None)
     if verb and not (reader.at("constraint") or reader.at("check")):

@@ -1,6 +1,7 @@
 """ATTACH TABLE."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.base import Caller, Context, Outcome
 from pgmoor.commands.connections import locate
+from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
 from pgmoor.commands.parameters import read_connection
 from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, perform, read_name, require_attacher
 from pgmoor.commands.targets import unaliased
@@ -20,10 +22,11 @@ from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
+from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import in_thread
 
 USAGE = (
-    "Write ATTACH TABLE [IF NOT EXISTS] name [(column, ...)] 'location' [CONNECTION = (key = 'value', ...)]"
+    "Write ATTACH TABLE [IF NOT EXISTS] name [(column [type], ...)] 'location' [CONNECTION = (key = 'value', ...)]"
     " [FORMAT = name] [option = value ...]."
 )
 _OWNER_MAY_CREATE = (
@@ -31,17 +34,20 @@ _OWNER_MAY_CREATE = (
     " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
 )
 
+Reading = Mapping[str, str | tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class Attach:
     name: Name
-    column_names: tuple[str, ...] | None
+    column_list: tuple[str | Definition, ...]  # empty for all; a bare name for a column without a type
     location: str = field(repr=False)
     if_not_exists: bool = False
     options: Options = field(default_factory=dict, repr=False)
-    reading: Options = field(default_factory=dict, repr=False, kw_only=True)  # FORMAT and its options
+    reading: Reading = field(default_factory=dict, repr=False, kw_only=True)  # FORMAT and its options
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
     tag: ClassVar[str] = "ATTACH TABLE"
+    keeps_names: ClassVar[bool] = False  # a column has its name as listed, even if that is the file's spelling
 
     async def run(self, context: Context) -> Outcome:
         caller, catalog = context.caller, context.catalog
@@ -71,24 +77,33 @@ class Attach:
 
     async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
         """Completes a source of which only the location and the attacher are known."""
-        given = dict(self.reading)
-        name = given.pop("format", "").lower() or await in_thread(detect, source.location)
-        format = with_options(name, given)
+        format = await find_format(source.location, self.reading)
         snapshot = await in_thread(context.catalog.sources.table(format, source.location).snapshot)
-        return self.choose(replace(source, format=format), snapshot), snapshot
+        return await self.choose(context, replace(source, format=format), snapshot)
 
-    def choose(self, source: Source, snapshot: Snapshot) -> Source:
-        chosen = snapshot.columns
-        if self.column_names is not None:
-            chosen = tuple(find_column(snapshot, name) for name in self.column_names)
-        seen = set()
-        for column in chosen:
-            if column.problem:
-                raise SqlError(*column.problem.args)
-            if column.id in seen:
-                raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
-            seen.add(column.id)
-        return replace(source, column_ids=tuple(column.id for column in chosen)) if self.column_names else source
+    async def choose(self, context: Context, source: Source, snapshot: Snapshot) -> tuple[Source, Snapshot]:
+        if self.column_list:
+            columns = [await self._column(context.caller, snapshot, each) for each in self.column_list]
+            return await with_columns(context, source, snapshot, columns)
+        for problem in [column.problem for column in snapshot.columns if column.problem]:
+            if problem.sqlstate != SqlState.DATA_EXCEPTION:
+                raise SqlError(*problem.args)
+            context.caller.notice(f"{problem.message}, so queries that read it will fail. {problem.hint}")
+        return source, snapshot
+
+    async def _column(self, caller: Caller, snapshot: Snapshot, listed: str | Definition) -> Column:
+        if isinstance(listed, str):
+            return find_column(snapshot, listed)
+        found = find_column(snapshot, listed.name)
+        return await replace(listed, name=clip(listed.name) if self.keeps_names else found.name).declare(caller, found)
+
+
+async def find_format(location: Location, reading: Reading) -> str:
+    """With its options."""
+    given = dict(reading)
+    if not isinstance(name := given.pop("format", ""), str):
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "FORMAT must be one name, not a list", "Correct the option.")
+    return with_options(name.lower() or await in_thread(detect, location), given)
 
 
 async def absolute(caller: Caller, location: str) -> str:
@@ -120,17 +135,6 @@ async def creation_schema(context: Context, name: Name) -> str:
     return schema
 
 
-def find_column(snapshot: Snapshot, name: str) -> Column:
-    """By the source's own spelling, or else by the name that PostgreSQL will show."""
-    matches = [column for column in snapshot.columns if column.source_name == name]
-    matches += [column for column in snapshot.columns if column.name == clip(name)]
-    if not matches:
-        known = ", ".join(identifier(column.name) for column in snapshot.columns)
-        message = f'column "{name}" does not exist in the source'
-        raise SqlError(SqlState.UNDEFINED_COLUMN, message, f"Its columns are {known}.")
-    return matches[0]
-
-
 async def admit_owner(caller: Caller, schema: str) -> None:
     """Without a superuser behind it, pgmoor_owner can own a table only in a schema where it may create one."""
     if await is_true(caller, _OWNER_MAY_CREATE, schema):
@@ -145,14 +149,35 @@ async def admit_owner(caller: Caller, schema: str) -> None:
     caller.notice(f'granted USAGE and CREATE on schema "{schema}" to pgmoor_owner, which owns attached tables')
 
 
-def _read_format(reader: Reader, given: dict[str, str]) -> None:
+def _read_format(reader: Reader, given: dict[str, str | tuple[str, ...]]) -> None:
     """`key = value`, up to CONNECTION or the end. Commas are optional."""
     while (key := reader.peek()) and (sign := reader.peek(1)) and sign.key == "=" and not reader.at("connection"):
         if (name := reader.name("an option's name").lower()) in given:
             raise SqlError(SqlState.SYNTAX_ERROR, "an option is given twice", USAGE, position=key.start + 1)
         reader.expect("=")
-        given[name] = reader.take("the option's value", Kind.STRING, Kind.WORD, Kind.NUMBER).value
+        given[name] = _read_value(reader)
         reader.accept(",")
+
+
+def _read_value(reader: Reader) -> str | tuple[str, ...]:
+    def single() -> str:
+        sign = "-" if reader.accept("-") else ""
+        kinds = (Kind.NUMBER,) if sign else (Kind.STRING, Kind.WORD, Kind.NUMBER)
+        return sign + reader.take("the option's value", *kinds).value
+
+    if not reader.accept("("):
+        return single()
+    values = [single()]
+    while reader.accept(","):
+        values.append(single())
+    reader.expect(")")
+    return tuple(values)
+
+
+def _read_column(reader: Reader) -> str | Definition:
+    name = reader.name("a column name")
+    following = reader.peek()
+    return read_definition(reader, name) if following and following.is_name else name
 
 
 def parse(statement: Statement) -> Attach:
@@ -162,14 +187,14 @@ def parse(statement: Statement) -> Attach:
     name = read_name(reader)
     columns = []
     if reader.accept("("):
-        columns.append(reader.name("a column name"))
+        columns.append(_read_column(reader))
         while reader.accept(","):
-            columns.append(reader.name("a column name"))
+            columns.append(_read_column(reader))
         reader.expect(")")
     location = reader.string("the location, in single quotes")
-    reading: dict[str, str] = {}
+    reading: dict[str, str | tuple[str, ...]] = {}
     _read_format(reader, reading)
     options = read_connection(reader)
     _read_format(reader, reading)
     reader.finish()
-    return Attach(name, tuple(columns) or None, location, if_not_exists, options, reading=reading)
+    return Attach(name, tuple(columns), location, if_not_exists, options, reading=reading)

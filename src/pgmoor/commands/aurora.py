@@ -1,21 +1,20 @@
 """CREATE EXTENSION and CREATE FOREIGN TABLE as Aurora's aurora_analytics has them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.sources import Source
-from pgmoor.commands.attach import Attach, find_column
+from pgmoor.commands.attach import Attach, Reading, find_format
 from pgmoor.commands.base import Caller, Command, Context, Outcome
 from pgmoor.commands.declarations import Definition, read_definition
 from pgmoor.commands.session import fetch_row, read_name
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.formats import detect
-from pgmoor.lake.snapshot import Snapshot, Table
+from pgmoor.lake.snapshot import Branching, Snapshot, Table
+from pgmoor.lake.written import READING_OPTIONS
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
 
@@ -26,8 +25,27 @@ USAGE = f"Write CREATE FOREIGN TABLE name ([column type, ...]) SERVER {SERVER} O
 CONNECTION_OPTIONS = ("region", "connection_name")
 POINTS = ("snapshot", "timestamp")
 _OPTIONS = ("location", "format", *CONNECTION_OPTIONS, *POINTS)
-_FORMATS = ("parquet", "fuse", "iceberg", "delta")
+_FORMATS = ("parquet", "fuse", "iceberg", "delta", "csv", "tsv", "json", "jsonl", "ndjson")
 _EPOCH = "SELECT EXTRACT(epoch FROM $1::pg_catalog.text::pg_catalog.timestamptz)"
+
+
+class Written(NamedTuple):
+    """An OPTIONS clause. None stands for a dropped option."""
+
+    options: dict[str, str | None]
+    reading: dict[str, tuple[str, ...] | None]  # those of CSV and JSON
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: value for name, value in self.options.items() if value}
+
+    def reading_after(self, before: Reading) -> Reading:
+        """As ATTACH TABLE would have them, with the format."""
+        reading = {name: value for name, value in before.items() if name not in self.reading}
+        for name, values in self.reading.items():
+            if values:
+                reading[name] = values if len(values) > 1 else values[0]
+        return reading | ({"format": self.given["format"]} if "format" in self.given else {})
 
 
 @dataclass(frozen=True)
@@ -41,39 +59,34 @@ class CreateExtension:
 
 @dataclass(frozen=True)
 class CreateForeignTable(Attach):
-    definitions: tuple[Definition, ...] = ()
     given: Mapping[str, str] = field(default_factory=dict, repr=False)
     tag: ClassVar[str] = "CREATE FOREIGN TABLE"
+    keeps_names: ClassVar[bool] = True
 
     async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
-        source, snapshot = await read_source(context, source, self.given)
-        columns = [await each.declare(context.caller, find_column(snapshot, each.name)) for each in self.definitions]
-        return (declaring(source, columns) if columns else self.choose(source, snapshot)), snapshot
-
-
-def declaring(source: Source, columns: Sequence[Declared]) -> Source:
-    for index, column in enumerate(columns):
-        if any(column.id == other.id or column.name == other.name for other in columns[:index]):
-            raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
-    return replace(source, column_ids=tuple(column.id for column in columns), declared=tuple(columns))
+        source = replace(source, format=await find_format(source.location, self.reading))
+        return await self.choose(context, *await read_source(context, source, self.given))
 
 
 async def read_source(context: Context, source: Source, given: Mapping[str, str]) -> tuple[Source, Snapshot]:
-    """The source in the format and at the point that the options name."""
-    format = given.get("format", source.format).lower() or await in_thread(detect, source.location)
-    table = context.catalog.sources.table(format, source.location)
+    """The source at the point that the options name."""
+    table = context.catalog.sources.table(source.format, source.location)
     version = await _version(context.caller, table, given) if given.keys() & POINTS else source.version
-    return replace(source, format=format, version=version), await in_thread(table.snapshot, version)
+    return replace(source, version=version), await in_thread(table.snapshot, version)
 
 
 async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> str:
-    history = await in_thread(table.history)
-    if "snapshot" in given:
-        found = [each for each in history if each.answers_to(given["snapshot"])]
-    else:
-        point = given["timestamp"]
+    seconds = 0.0
+    if point := given.get("timestamp"):
         seconds = float(point) / 1000 if point.isdecimal() else float((await fetch_row(caller, _EPOCH, point))[0])
+    if isinstance(table, Branching):
+        kind, point = ("timestamp", str(seconds)) if point else ("snapshot", given["snapshot"])
+        return (await in_thread(table.find, kind, point)).id
+    history = await in_thread(table.history)
+    if point:
         found = [each for each in history if each.timestamp and each.timestamp.timestamp() <= seconds]
+    else:
+        found = [each for each in history if each.answers_to(given["snapshot"])]
     if not found:
         message = "no historical data found at the given snapshot or timestamp"
         detail = f"The oldest snapshot is {history[-1].id}, of {history[-1].timestamp}." if history else None
@@ -81,24 +94,32 @@ async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> st
     return found[0].id
 
 
-def read_options(reader: Reader, altering: bool = False) -> dict[str, str | None]:
-    """`(name 'value', ...)`. When `altering`, ADD, SET or DROP may come first, and a dropped option is None."""
-    options: dict[str, str | None] = {}
+def read_options(reader: Reader, altering: bool = False) -> Written:
+    """`(name 'value', ...)`. When `altering`, ADD, SET or DROP may come first, and a dropped option is None.
+
+    An option of a text format takes a list by being repeated.
+    """
+    written = Written({}, {})
     reader.expect("(")
-    while not options or reader.accept(","):
+    while not any(written) or reader.accept(","):
         verb = next((verb for verb in ("add", "set", "drop") if altering and reader.accept(verb)), None)
         token = reader.take("an option's name", Kind.WORD, Kind.QUOTED)
-        if token.value not in _OPTIONS:
-            hint = f"The options are {', '.join(_OPTIONS)}. Credentials go in CREATE CONNECTION."
+        if (name := token.value) not in (*_OPTIONS, *READING_OPTIONS):
+            hint = f"The options are {', '.join((*_OPTIONS, *READING_OPTIONS))}. Credentials go in CREATE CONNECTION."
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "invalid option", hint, position=token.start + 1)
-        if token.value in options:
-            raise SqlError(SqlState.DUPLICATE_OBJECT, f'option "{token.value}" provided more than once')
-        options[token.value] = value = None if verb == "drop" else reader.string("a value, in single quotes")
+        value = None if verb == "drop" else reader.string("a value, in single quotes")
+        if name in READING_OPTIONS:
+            earlier = written.reading.get(name) or ()
+            written.reading[name] = None if value is None else (*earlier, value)
+            continue
+        if name in written.options:
+            raise SqlError(SqlState.DUPLICATE_OBJECT, f'option "{name}" provided more than once')
         if value == "":
-            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'option "{token.value}" is empty', "Leave it out.")
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'option "{name}" is empty', "Leave it out.")
+        written.options[name] = value
     reader.expect(")")
-    _check(options)
-    return options
+    _check(written.options)
+    return written
 
 
 def _check(options: Mapping[str, str | None]) -> None:
@@ -133,13 +154,16 @@ def parse(statement: Statement) -> Command | None:
     reader.expect("(")
     definitions: list[Definition] = []
     while reader.accept(",") if definitions else not reader.at(")"):
-        definitions.append(read_definition(reader, clip(reader.name("a column name"))))
+        definitions.append(read_definition(reader, reader.name("a column name")))
     reader.expect(")", "server")
     reader.name()
     reader.expect("options")
-    given = {key: value for key, value in read_options(reader).items() if value}
+    written = read_options(reader)
+    given, reading = written.given, written.reading_after({})
     reader.finish()
     if "location" not in given:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, 'the option "location" is required', USAGE)
     connection = {key: given[key] for key in CONNECTION_OPTIONS if key in given}
-    return CreateForeignTable(table, None, given["location"], if_not_exists, connection, tuple(definitions), given)
+    return CreateForeignTable(
+        table, tuple(definitions), given["location"], if_not_exists, connection, given, reading=reading
+    )

@@ -1,23 +1,31 @@
-"""The column definitions of CREATE and ALTER FOREIGN TABLE, checked against the source."""
+"""The column lists of ATTACH TABLE and of CREATE and ALTER FOREIGN TABLE, checked against the source."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.catalog.declared import Declared
-from pgmoor.commands.base import Caller
+from pgmoor.catalog.sources import Source
+from pgmoor.commands.base import Caller, Context
 from pgmoor.commands.session import fetch_row
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.scanner import converts
-from pgmoor.lake.snapshot import Column
+from pgmoor.lake import given, options
+from pgmoor.lake.merging import Disagreement
+from pgmoor.lake.plain import is_plain
+from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.lake.types import PgType
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import Reader, clip
+from pgmoor.storage.waiting import in_thread
 
 _AFTER_TYPE = ("collate", "not", "null", "default", "check", "constraint", "options", "using", "generated", "primary")
-_TIMES = (pgtypes.TIME, pgtypes.TIMETZ, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ, pgtypes.INTERVAL)
+_MICROSECOND_DIGITS = 6
 _INTERVAL_FIELDS = ("year", "month", "day", "hour", "minute", "second")
-_TYPE = "SELECT $1::pg_catalog.text::pg_catalog.regtype::pg_catalog.oid"
+_TYPE = """
+SELECT oid, typtype, pg_catalog.has_type_privilege(oid, 'USAGE') FROM pg_catalog.pg_type
+WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.text::pg_catalog.regtype::pg_catalog.oid
+"""
 _COLLATION = """
 SELECT oid, pg_catalog.format('%s.%I', collnamespace::pg_catalog.regnamespace, collname) FROM pg_catalog.pg_collation
 WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.text::pg_catalog.regcollation::pg_catalog.oid
@@ -33,10 +41,14 @@ class Definition:
     not_null: bool = False
 
     async def declare(self, caller: Caller, column: Column) -> Declared:
-        [oid] = await fetch_row(caller, _TYPE, self.type)
-        wanted = self._with_modifiers(int(oid))
-        check_conversion(self.name, column, wanted, self.type)
-        assert wanted
+        oid, kind, may_use = await fetch_row(caller, _TYPE, self.type)
+        if may_use != "t":
+            message = f"permission denied for type {self.type}"
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "A column's type needs USAGE.")
+        if kind == "d":
+            reason = "a domain's checks are a user's code, which pgmoor does not run"
+            raise self._refusal(reason, "Give it the domain's base type, and cast it in a view.")
+        wanted, enum = (PgType(pgtypes.ANYENUM), int(oid)) if kind == "e" else (self._builtin(int(oid)), 0)
         collation_oid, collation = "0", None
         if self.collation:
             if pgtypes.ELEMENTS.get(wanted.oid, wanted.oid) not in pgtypes.STRINGS:
@@ -44,28 +56,81 @@ class Definition:
             collation_oid, collation = await fetch_row(caller, _COLLATION, self.collation)
         if self.not_null:
             caller.notice(f'NOT NULL is ignored for column "{self.name}", since its values are the source\'s')
-        return Declared(column.id, self.name, *wanted, collation=collation, collation_oid=int(collation_oid))
+        return Declared(column.id, self.name, *wanted, collation=collation, collation_oid=int(collation_oid), enum=enum)
 
-    def _with_modifiers(self, oid: int) -> PgType | None:
-        """None for a type that no source has, or that would round or cut values."""
-        element = pgtypes.ELEMENTS.get(oid, oid)
-        if element not in pgtypes.BUILTINS:
-            return None
-        if element == pgtypes.INTERVAL and any(field in self.type.lower() for field in _INTERVAL_FIELDS):
-            return None
-        if not self.modifiers or element in pgtypes.FLOATS or (element in _TIMES and self.modifiers[0] >= 6):
-            return PgType(oid)
-        precision, scale, *_ = *self.modifiers, 0
-        return PgType(oid, pgtypes.numeric_typmod(precision, scale)) if element == pgtypes.NUMERIC else None
+    def _builtin(self, oid: int) -> PgType:
+        element, modifiers = pgtypes.ELEMENTS.get(oid, oid), self.modifiers
+        if element not in pgtypes.BUILTINS or oid == pgtypes.BUILTINS[pgtypes.BPCHAR].array:
+            raise self._refusal("pgmoor cannot check values of that type", "Give it text, and cast it in a view.")
+        if element == pgtypes.NUMERIC and modifiers:
+            precision, scale, *_ = *modifiers, 0
+            return PgType(oid, pgtypes.numeric_typmod(precision, scale))
+        if element == pgtypes.BPCHAR and not modifiers:
+            if "bpchar" in self.type.lower():
+                raise self._refusal("it has no length", "Give it text or char(n).")
+            modifiers = (1,)
+        if element in pgtypes.STRINGS and modifiers:
+            return PgType(oid, pgtypes.string_typmod(modifiers[0]))
+        if element in pgtypes.CLOCKS and modifiers:
+            return PgType(oid, min(modifiers[0], _MICROSECOND_DIGITS))
+        has_fields = element == pgtypes.INTERVAL and any(field in self.type.lower() for field in _INTERVAL_FIELDS)
+        if has_fields or (element not in pgtypes.FLOATS and modifiers and modifiers[0] < _MICROSECOND_DIGITS):
+            raise self._refusal("its fields and precision cannot be limited", "Leave those out.")
+        return PgType(oid)
+
+    def _refusal(self, reason: str, hint: str) -> SqlError:
+        message = f'column "{self.name}" cannot have the type {self.type}: {reason}'
+        return SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
 
 
-def check_conversion(name: str, column: Column, wanted: PgType | None, written: object) -> None:
-    if column.problem:
-        raise SqlError(*column.problem.args)
-    actual = PgType(column.oid, column.typmod)
-    if not wanted or not converts(actual, wanted):
-        message = f'column "{name}" is {actual} in the source, which does not convert exactly to {written}'
-        raise SqlError(SqlState.DATATYPE_MISMATCH, message, f"Declare it as {actual}, and cast it in a query or view.")
+def find_column(snapshot: Snapshot, name: str) -> Column:
+    """By the source's own spelling, or else by the name that PostgreSQL will show."""
+    matches = [column for column in snapshot.columns if column.source_name == name]
+    matches += [column for column in snapshot.columns if column.name == clip(name)]
+    if not matches:
+        known = ", ".join(identifier(column.name) for column in snapshot.columns)
+        message = f'column "{name}" does not exist in the source'
+        raise SqlError(SqlState.UNDEFINED_COLUMN, message, f"Its columns are {known}.")
+    return matches[0]
+
+
+async def with_columns(
+    context: Context, source: Source, snapshot: Snapshot, columns: Sequence[Column]
+) -> tuple[Source, Snapshot]:
+    """The source with this column list, in which some columns may be Declared."""
+    for index, column in enumerate(columns):
+        if any(column.id == other.id or column.name == other.name for other in columns[:index]):
+            raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
+    declared = tuple(column for column in columns if isinstance(column, Declared))
+    if (format := _typed_format(source.format, declared)) != source.format:
+        snapshot = await in_thread(context.catalog.sources.table(format, source.location).snapshot)
+    for column in columns:
+        found = snapshot.by_id.get(column.id, column)
+        if found.problem and not (isinstance(column, Declared) and isinstance(found.problem, Disagreement)):
+            raise SqlError(*found.problem.args)
+        if isinstance(column, Declared):
+            given.check(snapshot, found, column.target)
+    ids = tuple(column.id for column in columns)
+    return replace(source, format=format, column_ids=ids, declared=declared or None), snapshot
+
+
+def _typed_format(format: str, declared: Sequence[Declared]) -> str:
+    """The reader of text files must not guess at the columns that have a type."""
+    name, reading = options.unpack(format)
+    if not is_plain(format) or name == "parquet":
+        return format
+    typed = " ".join(f"{column.id}:{_reading(column.oid)}" for column in declared)
+    return options.pack(name, replace(reading, typed_columns=typed))
+
+
+def _reading(oid: int) -> str:
+    if oid in pgtypes.STRINGS:
+        return "text"
+    if oid in pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}:
+        return "number"
+    if oid in (pgtypes.DATE, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ):
+        return "moment"
+    return "json" if oid in (pgtypes.JSON, pgtypes.JSONB) else "value"
 
 
 def read_definition(reader: Reader, name: str) -> Definition:

@@ -54,7 +54,7 @@ class Import:
         for table, name in local.items():
             if (table in self.names or name in self.names) == self.is_limit:
                 try:
-                    await Attach((self.schema, name), None, url_of(*namespace, table), options=options).run(context)
+                    await Attach((self.schema, name), (), url_of(*namespace, table), options=options).run(context)
                 except SqlError as error:
                     detail = f'{error.detail or ""} Importing table "{table}", which EXCEPT can leave out.'.strip()
                     raise SqlError(error.sqlstate, error.message, error.hint, detail) from error

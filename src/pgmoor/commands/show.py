@@ -1,6 +1,6 @@
 """SHOW CREATE TABLE, for attached tables."""
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,15 +10,22 @@ from pgmoor.commands.aurora import SERVER
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.types import PgType
+from pgmoor.lake.plain import by_name
+from pgmoor.lake.written import as_written
+from pgmoor.sql.lexer import fold
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement
 
 OPENING = ("show", "create", "table")
 _TABLE = """
-SELECT location, connection, pg_catalog.to_json(column_list) FROM pgmoor.attached_tables
+SELECT location, connection FROM pgmoor.attached_tables
 WHERE relation OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
+"""
+_COLUMNS = """
+SELECT attname, pg_catalog.format_type(atttypid, atttypmod) FROM pg_catalog.pg_attribute
+WHERE attrelid OPERATOR(pg_catalog.=) $1::pg_catalog.oid AND attnum OPERATOR(pg_catalog.>) 0 AND NOT attisdropped
+ORDER BY attnum
 """
 
 
@@ -36,25 +43,54 @@ class ShowCreate:
         await context.catalog.sync([link.source], context.catalog.pins(caller.pid))
         if not (rows := await caller.fetch(_TABLE, identifier(link.schema, link.name))):
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for table {link.name}")
-        [(location, connection, columns)] = rows
+        [(location, connection)] = rows
         source, _ = await context.catalog.sources.get(link.source)
-        if source.declared or source.version:
-            return Outcome("SHOW", [(link.name, _foreign_table(identifier(link.schema, link.name), source))])
-        text = f"ATTACH TABLE {identifier(link.schema, link.name)}"
-        text += f" ({', '.join(map(identifier, json.loads(columns)))})" if columns else ""
+        table = identifier(link.schema, link.name)
+        attributes = [] if source.column_ids is None else await caller.fetch(_COLUMNS, link.relation)
+        types = {name or "": type_name or "" for name, type_name in attributes}
+        # ATTACH TABLE can neither fix a version nor keep a name's capitals.
+        if source.version or any(each.name != fold(each.name) for each in source.declared or ()):
+            return Outcome("SHOW", [(link.name, _foreign_table(table, source, types))])
+        columns = _column_list(source, types, all_typed=False)
+        text = f"ATTACH TABLE {table}" + (f" ({columns})" if columns else "")
         text += f" {pg_literal(location or '')}" + (f" CONNECTION = ({connection})" if connection else "")
-        return Outcome("SHOW", [(link.name, text)])
+        return Outcome("SHOW", [(link.name, text + _format_clause(source))])
 
 
-def _foreign_table(table: str, source: Source) -> str:
-    """For what ATTACH TABLE cannot say."""
-    columns = ", ".join(
-        f"{identifier(each.name)} {PgType(each.oid, each.typmod)}" + f" COLLATE {each.collation}" * bool(each.collation)
-        for each in source.declared or ()
-    )
-    options = {"location": source.location.url, "format": source.format, "snapshot": source.version}
-    options["region"] = dict(source.location.options).get("region")
-    listed = ", ".join(f"{name} {pg_literal(value)}" for name, value in options.items() if value)
+def _column_list(source: Source, types: Mapping[str, str], all_typed: bool) -> str:
+    declared = {column.name: column for column in source.declared or ()}
+    items = []
+    for name, type_name in types.items():
+        words = [identifier(name)]
+        if all_typed or name in declared:
+            words.append(type_name)
+        if name in declared and declared[name].collation:
+            words.append(f"COLLATE {declared[name].collation}")
+        items.append(" ".join(words))
+    return ", ".join(items)
+
+
+def _format_clause(source: Source) -> str:
+    """Left out where the location says it all."""
+    name, reading = as_written(source.format)
+    if not reading and (by_name(source.location) == name or name not in ("csv", "tsv", "json")):
+        return ""
+    clause = f" FORMAT = {name}"
+    for key, value in reading.items():
+        values = [value] if isinstance(value, str) else value
+        listed = ", ".join(map(pg_literal, values))
+        clause += f" {key.upper()} = ({listed})" if len(values) > 1 else f" {key.upper()} = {listed}"
+    return clause
+
+
+def _foreign_table(table: str, source: Source, types: Mapping[str, str]) -> str:
+    format, reading = as_written(source.format)
+    options = [("location", source.location.url), ("format", format), ("snapshot", source.version)]
+    options.append(("region", dict(source.location.options).get("region")))
+    for key, value in reading.items():
+        options += [(key, each) for each in ([value] if isinstance(value, str) else value)]
+    listed = ", ".join(f"{name} {pg_literal(value)}" for name, value in options if value is not None)
+    columns = _column_list(source, types, all_typed=True)
     return f"CREATE FOREIGN TABLE {table} ({columns}) SERVER {SERVER} OPTIONS ({listed})"
 
 

@@ -6,6 +6,7 @@ Told apart by their text: an error that is raised while rows stream reaches Pyth
 import re
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import misfits
 
 
 class EngineError(SqlError):
@@ -72,6 +73,8 @@ def convert(error: Exception) -> SqlError:
     kind, message = (match[1], text[match.end() :]) if match else ("", text)
     if kind == "INTERRUPT":
         return SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request")
+    if misfit := misfits.raised(message):
+        return EngineError(*misfit.args)
     if kind in ("", "IO", "Out of Memory") and _FULL.search(str(error)):
         return disk_full(message)
     if kind == "Out of Memory" or isinstance(error, MemoryError):

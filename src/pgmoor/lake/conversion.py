@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from pgmoor import pgtypes
+from pgmoor.lake import variants
 from pgmoor.lake.snapshot import Value
 from pgmoor.lake.types import Encoded, List, Map, Null, PgType, Scalar, Stored, Struct, element_of
 from pgmoor.sql.quoting import duck_literal, identifier
@@ -126,7 +127,7 @@ def _json(value: str, stored: Stored, place: Place) -> str:
         case Null():
             return "CAST(NULL AS VARCHAR)"
         case _:
-            return f"CAST(CAST({value} AS JSON) AS VARCHAR)"
+            return variants.as_json(value)
 
 
 def _json_scalar(value: str, oid: int) -> str:

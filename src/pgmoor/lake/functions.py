@@ -5,6 +5,7 @@ from typing import Any
 
 import duckdb
 
+from pgmoor.lake import printing
 from pgmoor.lake.decimals import WideDecimals
 from pgmoor.lake.fuse import decoders
 
@@ -17,6 +18,7 @@ def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
         "pgmoor_fuse_variant": (decoders.variants, ["BLOB"], "VARCHAR"),
         "pgmoor_fuse_bitmap": (decoders.bitmaps, ["BLOB"], "UBIGINT[]"),
         "pgmoor_fuse_geography": (decoders.geographies, ["BLOB"], "BLOB"),
+        **printing.FUNCTIONS,
     }
     options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
     for name, (function, parameters, result) in functions.items():

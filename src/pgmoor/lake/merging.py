@@ -10,6 +10,7 @@ from pgmoor.lake.naming import OTHER_COLUMNS, column_names, id_from_name
 from pgmoor.lake.snapshot import Column, Field, Layout
 from pgmoor.lake.types import List, PgType, Unreadable, array_of, common_type, shown_as
 from pgmoor.sql.lexer import fold
+from pgmoor.sql.quoting import identifier
 
 Fields = tuple[Field, ...]
 
@@ -17,6 +18,10 @@ Fields = tuple[Field, ...]
 class _Sighting(NamedTuple):
     field: Field
     path: str
+
+
+class Disagreement(SqlError):
+    """Files store a column in types that no one type holds exactly. A user can choose one."""
 
 
 def merge(examples: Mapping[Fields, str]) -> tuple[tuple[Column, ...], dict[Fields, Layout]]:
@@ -65,16 +70,27 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
             continue
         wider = common_type(merged or shown, shown)
         if wider is None:
-            raise _conflict(name, f'{merged} in "{witness}" but {shown} in "{path}"')
+            raise _conflict(name, f'{merged} in "{witness}" but {shown} in "{path}"', _cure(sightings))
         if wider != merged:
             merged, witness = wider, path
     lists = [path for field, path in sightings if isinstance(field.type, List)]
     if merged is None:
         return array_of(PgType(pgtypes.TEXT)) if lists else PgType(pgtypes.TEXT)
     if lists and merged.oid != pgtypes.JSONB and merged.oid not in pgtypes.ELEMENTS:
-        raise _conflict(name, f'{merged} in "{witness}" but a list in "{lists[0]}"')
+        raise _conflict(name, f'{merged} in "{witness}" but a list in "{lists[0]}"', "text")
     return merged
 
 
-def _conflict(name: str, types: str) -> SqlError:
-    return SqlError(SqlState.DATATYPE_MISMATCH, f'column "{name}" is {types}', OTHER_COLUMNS)
+def _cure(sightings: list[_Sighting]) -> str:
+    """A type that the column of every file can be read as."""
+    oids = {shown.oid for field, _ in sightings if (shown := shown_as(field.type))}
+    if oids <= pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}:
+        return "double precision" if oids & pgtypes.FLOATS else "numeric"
+    if oids <= {pgtypes.DATE, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ}:
+        return "timestamptz" if pgtypes.TIMESTAMPTZ in oids else "timestamp"
+    return "jsonb" if oids <= {pgtypes.JSON, pgtypes.JSONB, *pgtypes.ELEMENTS} else "text"
+
+
+def _conflict(name: str, types: str, cure: str) -> SqlError:
+    hint = f"Give it a type, as in ATTACH TABLE name ({identifier(name)} {cure}, ...). {OTHER_COLUMNS}"
+    return Disagreement(SqlState.DATATYPE_MISMATCH, f'column "{name}" is {types}', hint)

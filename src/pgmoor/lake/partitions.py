@@ -25,6 +25,11 @@ _TYPES = {
     ),
 }
 
+
+class FromPath(Constant):
+    """Its value is the path's own text, and its type only a guess."""
+
+
 Constants = tuple[tuple[str, Constant], ...]  # by column name
 
 
@@ -38,7 +43,7 @@ def path_columns(paths: Sequence[str], named: str | None) -> list[Constants]:
             values.setdefault(key, set()).update(() if value is None else [value])
     types = {key: _type(found) for key, found in values.items()}
     hive = {
-        folder: tuple((key, Constant(types[key], value)) for key, value in found.items())
+        folder: tuple((key, FromPath(types[key], value)) for key, value in found.items())
         for folder, found in keys.items()
     }
     if named is None:

@@ -15,6 +15,7 @@ class ColumnRef:
     oid: int
     typmod: int
     collation: int
+    enum: int = 0  # for ANYENUM, the type. Not part of the option, since a restore gives it another OID.
 
     def option(self) -> str:
         """The column's column_name option."""

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
+from pgmoor.lake.misfits import Misfit
 from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Table, Type
 from pgmoor.query.remote import ColumnRef
+from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.values import Context, Form, Value, stored
 
 _PLAIN_STYLE = "SET DateStyle = ISO and extra_float_digits = 1."
@@ -57,7 +59,8 @@ class CopyRead:
 def reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
     attribute = scan.table.attributes[scan.numbers[column.id]]
     ref = ColumnRef.parse(attribute.remote or "")
-    if ref is None or (ref.oid, ref.typmod) != (column.ty.type.oid, column.ty.typmod):
+    oid = column.ty.type.oid if column.ty.type.labels is None else pg.ANYENUM
+    if ref is None or (ref.oid, ref.typmod) != (oid, column.ty.typmod):
         raise Declined("Type", f"column {attribute.name}, which was altered after attaching")
     return ref
 
@@ -71,9 +74,22 @@ def source_of(table: Table) -> int:
 
 def lake_value(column: ir.Column) -> Value:
     ty = column.ty
-    if pg.ELEMENTS.get(ty.oid, ty.oid) == pg.BPCHAR:
-        raise Declined("Type", "an attached column of type character")
+    if ty.type.labels is not None:
+        return Value(column.name, ty, Form.PRINTED)
     return stored(column.name, ty) if pg.engine_type(ty.oid, ty.typmod) else Value(column.name, ty, Form.RAW)
+
+
+def checked_enums(scan: ir.Scan) -> dict[int, Value]:
+    """By column id. A scan gives any text for an enum, since only the caller's transaction knows its labels."""
+    values = {}
+    for column in scan.columns:
+        if (labels := column.ty.type.labels) is not None:
+            name = column.name
+            misfit = Misfit(scan.table.attributes[scan.numbers[column.id]].name, column.ty.type.name, name)
+            unknown = f"{name} NOT IN ({', '.join(map(duck_literal, labels.values()))})"
+            checked = f"CASE WHEN {unknown} THEN {misfit.invalid()} ELSE {name} END"
+            values[column.id] = lake_value(column).derive(checked)
+    return values
 
 
 def _reads_back(kind: Type) -> bool:
