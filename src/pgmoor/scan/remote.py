@@ -16,6 +16,7 @@ from pgmoor.sql.quoting import pg_literal
 Values = Sequence[str | None]  # of $1, $2, ...
 
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit", "offset")
+_OWN_NAMES = ("pgmoor", "answers", "answer")
 _SAMPLE = ["pg_catalog", ".", "random", "(", ")", "<"]  # how ANALYZE samples, from PostgreSQL 16
 _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under EXPLAIN
     r"|(?:NULL|\(?(?P<constant>-?[0-9]+)\)?|\$(?P<parameter>[0-9]+))::bigint|\(\(SELECT null::bigint\)::bigint\)"
@@ -88,6 +89,14 @@ def parse(remote_sql: str) -> Select:
     if len(where := clauses.get("where", [])) == 7 and [token.key for token in where[:6]] == _SAMPLE:
         sample, conditions = float(where[6].value), ()
     return TableScan(sql, sources, columns, targets, conditions, sample, limit, offset)
+
+
+def unquoted(sql: str) -> str:
+    """With pgmoor's own names bare, as postgres_fdw writes them unless quote_all_identifiers is on."""
+    if '"pgmoor"' not in sql:
+        return sql
+    own = (token for token in tokenize(sql) if token.kind is Kind.QUOTED and token.value in _OWN_NAMES)
+    return _splice(sql, [(token.start, token.end, token.value) for token in own])
 
 
 def words(sql: str) -> list[str]:

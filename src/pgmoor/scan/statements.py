@@ -17,7 +17,7 @@ from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"
-_TABLE = r"""'pgmoor\."(\d+)"'::pg_catalog\.regclass"""
+_TABLE = r"""'"?pgmoor"?\."(\d+)"'::pg_catalog\.regclass"""
 
 
 class Statements:
@@ -39,6 +39,7 @@ class Statements:
 
     async def run(self, sql: str, values: Values = ()) -> None:
         self._values = values
+        sql = remote.unquoted(sql)
         for pattern, handler in _HANDLERS:
             if match := pattern.fullmatch(sql):
                 await self.send(backend.command_complete(await handler(self, *match.groups())))
