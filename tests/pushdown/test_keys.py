@@ -39,15 +39,20 @@ ANALYZE sale, rate, ord, cust;
 INFLATE = "UPDATE pg_class SET reltuples = reltuples * 1000 WHERE oid IN ('ord'::regclass, 'cust'::regclass)"
 
 
+def write_by_key(table, folder):
+    """As five files, each with its own range of keys."""
+    table = table.sort_by("k")
+    folder.mkdir()
+    for start in range(0, 10000, 2000):
+        pq.write_table(table.slice(start, 2000), folder / f"{start}.parquet")
+
+
 @pytest.fixture(scope="module")
 def twins(moor, tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     with Twins(moor, folder, SCRIPT, ["rate"]) as made:
         made.moored.execute(f"COPY sale TO '{folder}/whole.parquet' (FORMAT parquet)")
-        table = pq.read_table(folder / "whole.parquet").sort_by("k")
-        (folder / "sale").mkdir()
-        for start in range(0, 10000, 2000):
-            pq.write_table(table.slice(start, 2000), folder / f"sale/{start}.parquet")
+        write_by_key(pq.read_table(folder / "whole.parquet"), folder / "sale")
         made.direct.execute(f"DROP TABLE sale; {INFLATE}")
         made.moored.execute(f"ATTACH TABLE sale '{folder}/sale/'")
         made.both("SET default_transaction_isolation = serializable; SET jit = off")  # which reads no copies
@@ -193,13 +198,19 @@ def test_explain_counts_keys_and_rows(twins):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT s.id FROM sale s JOIN (SELECT k FROM ord ORDER BY id LIMIT 3) o USING (k)",
-        "SELECT s.id FROM sale s JOIN ord o USING (k) WHERE o.k = 2000",
+        "SELECT s.id FROM unread s JOIN (SELECT k FROM ord ORDER BY id LIMIT 3) o USING (k)",
+        "SELECT s.id FROM unread s JOIN ord o USING (k) WHERE o.k = 2000",
     ],
 )
-def test_local_keys_prune_files(twins, sql):
-    assert twins.check(sql).rows
+def test_local_keys_prune_files(twins, sql, tmp_path):
+    """On the first read of new files, since a later one may find their columns cached."""
+    ids, keys = zip(*twins.plain.execute("SELECT id, k FROM sale"), strict=True)
+    write_by_key(pa.table({"id": pa.array(ids, pa.int32()), "k": keys}), tmp_path / "unread")
+    twins.both("DROP TABLE IF EXISTS unread")
+    twins.plain.execute("CREATE TABLE unread AS SELECT id, k FROM sale")
+    twins.moored.execute(f"ATTACH TABLE unread '{tmp_path}/unread/'")
     assert notes(twins, sql)["Files Read"] == "1"
+    assert twins.check(sql).rows
 
 
 def test_a_wrong_estimate_is_given_up_and_remembered(twins, tmp_path):
