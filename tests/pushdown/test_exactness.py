@@ -49,6 +49,11 @@ def check_in_duckdb(tables, sql):
         "SELECT CASE WHEN z <> 0 THEN id / z IN (SELECT id FROM known) END FROM ratio",
         "SELECT coalesce(id, 1 / z), coalesce(who, 1 / z) FROM ratio",
         "SELECT CASE WHEN z <> 0 THEN (SELECT k.id FROM known k WHERE k.id = r.id) END FROM ratio r",
+        "SELECT CASE WHEN z <> 0 THEN (SELECT r.id / r.z + count(*) FROM small s WHERE s.id = r.z) END FROM ratio r"
+        f" WHERE id > {ROWS} - 20",
+        "SELECT sum(CASE WHEN z <> 0 THEN (SELECT max(id) FROM known k WHERE k.id = r.id / r.z) END) FROM ratio r",
+        "SELECT CASE WHEN id < 3 THEN (SELECT q FROM (SELECT id, id + 1 AS q FROM small) s WHERE s.id = r.id) END"
+        " FROM ratio r",
         "SELECT count(id / z) FILTER (WHERE z <> 0) OVER (ORDER BY id) FROM ratio",
         "SELECT id FROM ratio WHERE id / z + 1 > 1 AND z + 0 <> 0",
         "SELECT id FROM ratio WHERE z = 0 OR id / z > 1",
@@ -69,8 +74,8 @@ def test_what_postgresql_does_not_evaluate_does_not_fail(tables, sql):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT CASE WHEN z <> 0 THEN (SELECT r.id / r.z + count(*) FROM small s WHERE s.id = r.z) END FROM ratio r"
-        f" WHERE id > {ROWS} - 20",
+        "SELECT CASE WHEN z <> 0 THEN (SELECT (SELECT r.id / r.z FROM known k WHERE k.id = s.id) FROM small s"
+        f" WHERE s.id = r.z) END FROM ratio r WHERE id > {ROWS} - 20",
         "SELECT id FROM ratio UNION ALL SELECT CASE WHEN id < 0 THEN (SELECT max(id / z) FROM ratio) END FROM small",
     ],
 )

@@ -52,12 +52,19 @@ def expand_sets(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Expr]]:
         if not ir.returns_set(node):
             return node
         if any(map(ir.returns_set, node.parts)):
+            if isinstance(node, ir.Call) and node.routine.strict and any(map(_is_null, node.args)):
+                # The planner folds the whole call to NULL, and no rows are made.
+                raise Declined("SQL syntax", "a function of NULL and a set-returning function")
             return node.map(visit)
         level.append(Binding.of(node))
         return level[-1].column
 
     rest = [visit(expr) for expr in exprs]
     return expand_sets(ir.extended(rel, level), rest) if level else (rel, rest)
+
+
+def _is_null(expr: Expr) -> bool:
+    return isinstance(expr, ir.Const) and expr.text is None
 
 
 def computed(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Column]]:

@@ -10,7 +10,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.translate.keys import comparable, key
-from pgmoor.translate.laziness import Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
+from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
 from pgmoor.translate.rows import Rows
 from pgmoor.translate.rules import RULES
@@ -30,9 +30,8 @@ class Expressions:
         self.relation = relation
         self.columns: dict[int, Value] = {}
         self.deferred: set[int] = set()  # columns that may fail, and so are computed only where they are used
-        self._reached: list[
-            str
-        ] = []  # the conditions, in order, under which PostgreSQL evaluates the current expression
+        self._reached: list[str] = []  # the conditions, in order, for PostgreSQL to evaluate the current expression
+        self._branch = Branch()  # of the current subquery
         self.early: list[str] = []  # select items that the current relation must compute in a step before its own
         self._early_names: dict[str, str] = {}
 
@@ -90,15 +89,13 @@ class Expressions:
     def _value(self, expr: Expr) -> Value:
         match expr:
             case ir.Column():
-                if expr.id in self.deferred:
-                    self.context.raises += 1
-                return replace(self.columns[expr.id], ty=expr.ty)
+                return self._column(expr)
             case ir.Const():
                 return literal(expr.text, expr.ty)
             case ir.Slot():
                 return literal(self.context.environment.values[expr.index], expr.ty)
             case ir.Call():
-                return self._apply(expr, [self.value(arg) for arg in self._checked(expr).args])
+                return self._call(expr)
             case ir.Cast():
                 return self._cast(self.value(expr.arg), expr)
             case ir.Syntax():
@@ -120,6 +117,27 @@ class Expressions:
         """Blame a function that has no rule before any of its arguments."""
         self._rule(call)
         return call
+
+    def _call(self, call: ir.Call) -> Value:
+        args = [self.value(arg) for arg in self._checked(call).args]
+        before = self.context.raises
+        return self._in_branch(call, self._apply(call, args), before)
+
+    def _column(self, column: ir.Column) -> Value:
+        before = self.context.raises
+        if column.id in self.deferred:
+            self.context.raises += 1
+        return self._in_branch(column, replace(self.columns[column.id], ty=column.ty), before)
+
+    def _in_branch(self, expr: Expr, value: Value, before: int) -> Value:
+        """Guarded as the current subquery is, if it has added to the `before` expressions that may raise an error."""
+        if self.context.raises == before or expr not in self._branch.exprs:
+            return value
+        if self.context.streaming:
+            self._branch.guarded += self.context.raises - before
+        elif expr.free.isdisjoint(self._branch.outer):
+            return value  # it fails before the first row or never, and a guard could cost a join its key
+        return _guarded(self._branch.conditions, value)
 
     def _apply(self, call: ir.Call, args: list[Value], clauses: Clauses | None = None) -> Value:
         rule = self._rule(call)
@@ -292,9 +310,7 @@ class Expressions:
     def _argument(self, expr: Expr, wanted: Sequence[str]) -> Value:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
-        if not raises:
-            return value
-        return value.derive(only_if(wanted, value.sql), only_if(wanted, value.shown) if value.varies else None)
+        return _guarded(wanted, value) if raises else value
 
     def _over(self, over: ir.Over) -> str:
         offsets = [self.value(offset) for offset in over.offsets]
@@ -332,18 +348,26 @@ class Expressions:
         return inner.derive(f"(SELECT {inner.sql} {rows})", shown)
 
     def _body(self, expr: ir.Subquery) -> Rows:
-        """DuckDB runs a subquery even where the expression around it would not, so no CASE can guard what is in it."""
+        """DuckDB runs a subquery even where the expression around it would not, so guards have to go inside it."""
         context = self.context
         before, outer, context.aggregating = context.raises, context.aggregating, False
+        guards = expr.rel.free and self._reached and not self._reads_intervals(self._reached)
+        branch = Branch.of(expr.rel, self._reached) if guards else Branch()
+        outer_branch, self._branch = self._branch, branch
         try:
             # It is the side of a join that is read first, unless it gives a value for each outer row.
             with self._under(()), context.ahead(expr.form != "scalar" or not expr.rel.free):
                 rows = self.relation(expr.rel)
         finally:
-            context.aggregating = outer
-        if context.raises > before and self._reached and context.streaming:
+            context.aggregating, self._branch = outer, outer_branch
+        if context.raises > before + branch.guarded and self._reached and context.streaming:
             raise Declined("SQL syntax", "a subquery that may fail, in a branch that may not be taken")
         return rows
+
+    def _reads_intervals(self, conditions: Sequence[str]) -> bool:
+        """Inside a subquery they might get an equal interval instead: see correlation.py."""
+        names = set(re.findall(r"\w+", " ".join(conditions)))
+        return any(pg.ELEMENTS.get(v.oid, v.oid) == pg.INTERVAL and v.sql in names for v in self.columns.values())
 
     def _counted(self, inner: Value, rows: Rows) -> Value:
         """A scalar subquery whose second row is an error only where its value is used."""
@@ -354,3 +378,7 @@ class Expressions:
         found = f"(SELECT struct_pack(n := count(*), v := any_value({inner.sql})) {rows})"
         shown = f"(SELECT any_value({inner.shown}) {rows})" if inner.varies else None
         return inner.derive(once(only, found, always=True), shown)
+
+
+def _guarded(conditions: Sequence[str], value: Value) -> Value:
+    return value.derive(only_if(conditions, value.sql), only_if(conditions, value.shown) if value.varies else None)

@@ -24,6 +24,22 @@ class Term:
     raises: bool
 
 
+@dataclass
+class Branch:
+    """The conditions under which a correlated subquery runs, repeated around what may fail in it."""
+
+    conditions: Sequence[str] = ()
+    outer: frozenset[int] = frozenset()  # the columns that it takes from the outer query
+    exprs: frozenset[ir.Expr] = frozenset()  # those that can see the outer query, unlike a CTE's or another stage's
+    guarded: int = 0  # how many of Context.raises have been guarded
+
+    @classmethod
+    def of(cls, rel: ir.Rel, conditions: Sequence[str]) -> "Branch":
+        elsewhere = {part for node in rel.walk() if isinstance(node, ir.Exchange) for part in node.walk()}
+        exprs = frozenset(node for node in rel.walk() if isinstance(node, ir.Expr) and not ir.returns_set(node))
+        return cls(tuple(conditions), rel.free, exprs - elsewhere)
+
+
 def only_if(conditions: Sequence[str], sql: str) -> str:
     """NULL, without evaluating `sql` or the later conditions, unless each condition in turn is true."""
     for condition in reversed(conditions):
@@ -53,11 +69,13 @@ def quals(terms: Sequence[Term], inputs: Sequence[ir.Rel]) -> list[str]:
     """The conditions of a filter or join. As in PostgreSQL, the cheaper ones protect the dearer, in whatever order."""
     safe = [term for term in terms if not term.raises]
     hashed = any(_link(term.expr, inputs) == "=" for term in safe)
+    checked = frozenset().union(*(term.expr.free for term in safe if not _link(term.expr, inputs)))
     bare, guarded = [*safe], []
     for term in sorted((term for term in terms if term.raises), key=lambda term: _cost(term.expr)):
         operator = _link(term.expr, inputs)
         # Inside a CASE it could not drive the join, and PostgreSQL computes a join's keys for every row too.
-        if operator == "=" or (operator and not hashed) or Trait.SUBQUERY in term.expr.traits:
+        drives = operator == "=" or (operator and not hashed and checked.isdisjoint(term.expr.free))
+        if drives or Trait.SUBQUERY in term.expr.traits:
             bare.append(term)
         else:
             guarded.append(term.sql)
