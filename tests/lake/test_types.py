@@ -206,3 +206,18 @@ def check_against_pyarrow(path):
         else:
             values = [comparable(value, wanted.type) for value in got.to_pylist()]
         assert values == [comparable(value, wanted.type) for value in wanted.to_pylist()], (path.name, column.name)
+
+
+def test_a_variants_members_are_spelt_as_to_jsonb_spells_them(tmp_path):
+    members = {
+        "at": ("TIMESTAMP '2024-01-05 10:00:00'", "2024-01-05T10:00:00"),
+        "zoned": ("[TIMESTAMPTZ '2024-01-05 10:00:00.5+02']", ["2024-01-05T08:00:00.5+00:00"]),
+        "text": ("'2024-01-05 10:00:00.25'", "2024-01-05 10:00:00.25"),
+        "2024-01-05 10:00:01": ("'NaN \"Infinity\"'", 'NaN "Infinity"'),
+        "odd": ("['nan'::DOUBLE, '-inf', 1.5]", ["NaN", "-Infinity", 1.5]),
+    }
+    value = ", ".join(f"'{name}': {sql}" for name, (sql, _) in members.items())
+    duck().execute(f"COPY (VALUES ({{{value}}}::VARIANT), (1::VARIANT), (NULL)) TO '{tmp_path}/a.parquet'")
+    (text,), *others = rows_at(tmp_path)
+    assert json.loads(text) == {name: expected for name, (_, expected) in members.items()}
+    assert others[0] == ("1",)

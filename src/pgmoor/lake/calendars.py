@@ -4,11 +4,11 @@ They are rebased as Spark does it: a value keeps the year, month and day that it
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.chunks import Leaf
-from pgmoor.lake.types import List, Map, Scalar, Stored, Struct
+from pgmoor.lake.types import List, Map, Scalar, Stored, Struct, Unreadable
 
 _DAY = 86_400_000_000
 _FIRST_GREGORIAN_DAY = -141_427
@@ -32,23 +32,28 @@ class Calendar:
         self._dates = self._instants or properties.get(b"writer.date.proleptic") == b"false"  # Hive's
         # Where the file names no zone, Spark takes the reader's.
         self._in_utc = bool(_UTC.fullmatch(properties.get(b"org.apache.spark.timeZone", b"UTC")))
-        self.is_legacy = self._dates or self._int96
 
-    def rebased(self, value: str, stored: Stored, leaves: Iterator[Leaf], depth: int = 0) -> str:
-        """A DuckDB expression, which is the same value if none of its leaves needs rebasing."""
+    def rebased(self, stored: Stored, leaves: Sequence[Leaf]) -> str | None:
+        """A DuckDB expression of a field's {value}. None if none of its leaves needs rebasing."""
+        if not (self._dates or self._int96) or isinstance(stored, Unreadable):
+            return None
+        expression = self._rebased("{value}", stored, iter(leaves), 0)
+        return None if expression == "{value}" else expression
+
+    def _rebased(self, value: str, stored: Stored, leaves: Iterator[Leaf], depth: int) -> str:
         item = f"old{depth}"
         match stored:
             case List(element):
-                inner = self.rebased(item, element, leaves, depth + 1)
+                inner = self._rebased(item, element, leaves, depth + 1)
                 return value if inner == item else f"list_transform({value}, lambda {item}: {inner})"
             case Map(key, content):
                 entries = f"map_entries({value})"
-                inner = self.rebased(entries, List(Struct((("key", key), ("value", content)))), leaves, depth)
+                inner = self._rebased(entries, List(Struct((("key", key), ("value", content)))), leaves, depth)
                 return value if inner == entries else f"map_from_entries({inner})"
             case Struct(members):
                 old = [f"struct_extract_at({value}, {position})" for position in range(1, len(members) + 1)]
                 new = [
-                    self.rebased(each, member, leaves, depth) for each, (_, member) in zip(old, members, strict=True)
+                    self._rebased(each, member, leaves, depth) for each, (_, member) in zip(old, members, strict=True)
                 ]
                 packed = ", ".join(f"m{position} := {each}" for position, each in enumerate(new))
                 return value if new == old else f"(CASE WHEN {value} IS NOT NULL THEN struct_pack({packed}) END)"

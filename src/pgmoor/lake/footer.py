@@ -21,6 +21,7 @@ from pgmoor.lake.chunks import Chunks, Leaf
 from pgmoor.lake.snapshot import Field, Statistics
 from pgmoor.lake.types import (
     NO_QUIRKS,
+    OPAQUE,
     Encoded,
     List,
     Map,
@@ -77,10 +78,8 @@ _DURATIONS = {
 }
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
 _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
-# DuckDB cannot see through a lambda, so it applies neither the file's bounds nor its bloom filters to the result.
-_OPAQUE = "invoke(lambda opaque: opaque, {value})"
 # DuckDB would look for a four-byte float in a bloom filter of two-byte ones.
-_FLOAT16 = Encoded(_OPAQUE, Scalar(PgType(pg.FLOAT4), "FLOAT"))
+_FLOAT16 = Encoded(OPAQUE, Scalar(PgType(pg.FLOAT4), "FLOAT"))
 # In a schema's text, which indents by two spaces: a map whose repeated group has a single member.
 _MAP_WITHOUT_VALUES = re.compile(
     r"^( *)\w+ group field_id=-?\d+ (?P<name>.*) \(Map\) \{\n\1  repeated .*\{\n\1    .*\n(?:\1    [ }].*\n)*\1  \}",
@@ -170,7 +169,7 @@ class _Schema:
         if not isinstance(field.type, Scalar):
             return _UNKNOWN
         # Floats are left out: their statistics omit NaN, which PostgreSQL sorts above every number.
-        if field.type.shown.oid in _ORDERED and field.quirks.decoder == NO_QUIRKS.decoder:
+        if field.type.shown.oid in _ORDERED and not field.quirks.rebased:
             return self._leaves[first].statistics()
         return Statistics(nulls=self._leaves[first].nulls)
 
@@ -184,10 +183,12 @@ class _Schema:
             return Field(name, _ENCRYPTED)
         if name in self._geometries and stored == Scalar(PgType(pg.BYTEA), "BLOB"):
             stored = _GEOMETRY
-        decoder = _OPAQUE if any(leaf.misleads for leaf in leaves) else NO_QUIRKS.decoder
-        if self._calendar.is_legacy and not isinstance(stored, Unreadable):
-            decoder = self._calendar.rebased(decoder, stored, iter(own))
-        quirks = Quirks(decoder, any(leaf.is_undecodable for leaf in leaves), self._has_bare_keys)
+        quirks = Quirks(
+            misleading=any(leaf.misleads for leaf in leaves),
+            rebased=self._calendar.rebased(stored, own),
+            undecodable=any(leaf.is_undecodable for leaf in leaves),
+            unopenable=self._has_bare_keys,
+        )
         return Field(name, stored, NO_QUIRKS if quirks == NO_QUIRKS else quirks)
 
     def _stored(self, field: Any) -> tuple[Stored, list[Leaf]]:

@@ -196,7 +196,7 @@ def _select(
             continue
         target = PgType(column.oid, column.typmod)
         field = layout.fields[position]
-        value = field.quirks.decoder.format(value=identifier(alias, names[position]))
+        value = field.quirks.mended(identifier(alias, names[position]))
         value = convert(value, field.type, target, Place(alias))
         lows = (file.statistics[file.layout.positions[column.id]].low for file in files)
         if column.oid in _LOWEST and _LOWEST[column.oid] in lows:

@@ -73,12 +73,21 @@ Stored = Scalar | Null | Variant | List | Struct | Map | Encoded | Unreadable
 class Quirks:
     """Why DuckDB's reader cannot be taken at its word for one field of a Parquet file, whatever it is read as."""
 
-    decoder: str = "{value}"  # a DuckDB expression that mends the value, and keeps its type
+    misleading: bool = False  # its bounds may leave out some of its values
+    rebased: str | None = None  # a DuckDB expression that moves the {value} out of the legacy calendar
     undecodable: bool = False  # PyArrow must read the file, if this field is wanted
     unopenable: bool = False  # PyArrow must read the file, whichever fields are wanted
 
+    def mended(self, value: str) -> str:
+        """A DuckDB expression of the same type."""
+        if self.misleading:
+            value = OPAQUE.format(value=value)
+        return self.rebased.format(value=value) if self.rebased else value
+
 
 NO_QUIRKS = Quirks()
+# DuckDB cannot see through a lambda, so it applies neither a file's bounds nor its bloom filters to the result.
+OPAQUE = "invoke(lambda opaque: opaque, {value})"
 
 _INTEGER_DIGITS = {INT2: 5, INT4: 10, INT8: 19}
 _WIDER = {INT2: (INT4, INT8, FLOAT4, FLOAT8), INT4: (INT8, FLOAT8), FLOAT4: (FLOAT8,), VARCHAR: (TEXT,)}
