@@ -12,7 +12,7 @@ def as_json(value: str) -> str:
     """A DuckDB expression."""
     text = f"CAST(CAST({value} AS JSON) AS VARCHAR)"
     # In JSON a timestamp looks like a string. In the binary encoding only a string is text, after its length.
-    encoded = f"hex(struct_extract(variant_to_parquet_variant({value}), 'value'))"
+    encoded = f"hex(CAST(variant_to_parquet_variant({value}) AS STRUCT(metadata BLOB, value BLOB)).value)"
     as_string = "lpad(hex((strlen(token) - 2) * 4 + 1), 2, '0') || hex(token[2:-2])"
     iso = rf"""replace(regexp_replace(token, '{_TIMESTAMP}', '"\1T\2\3"'), '+00', '+00:00')"""
     mended = (
