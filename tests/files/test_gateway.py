@@ -22,6 +22,7 @@ from support.servers import fresh_name
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.snapshot import Bound
 
+SAVED = Path(__file__).with_name("saved")
 # The variable can name the data folder of a whole checkout of apache/parquet-testing.
 PUBLIC = sorted(Path(os.environ.get("PGMOOR_PARQUET_TESTING", SHARED / "fixtures/parquet")).glob("*.parquet"))
 
@@ -86,8 +87,10 @@ def test_drills_columns(db, tmp_path):
 def test_text_files_are_attached_with_options_and_followed(db, direct, tmp_path):
     path = tmp_path / "sales.data"
     path.write_text("Id;Price;Day\n1;1.234;01.02.2024\n")
+    db.execute(f"ATTACH TABLE unsure '{path}' FORMAT = csv")
+    assert rows(db, "SELECT id FROM unsure") == rows(direct, "SELECT id FROM unsure") == [(1,)]
     with pytest.raises(psycopg.errors.DataException, match=r'line 2 of .* "1\.234"'):
-        db.execute(f"ATTACH TABLE t '{path}' FORMAT = csv")
+        db.execute("SELECT price FROM unsure")
     for bad, state in {"FORMAT = orc": "0A000", "FORMAT = json HEADER = true": "22023", "a = 1 a = 2": "42601"}.items():
         with pytest.raises(psycopg.Error) as caught:
             db.execute(f"ATTACH TABLE t '{path}' {bad}")
@@ -98,6 +101,21 @@ def test_text_files_are_attached_with_options_and_followed(db, direct, tmp_path)
     assert level(db, "SELECT sum(price) FROM t JOIN ids USING (id) WHERE day > '2024-01-01'") == "full"
     path.write_text("Id;Price;Day\n007;0,5;\n")
     assert rows(db, "TABLE t") == [("007", Decimal("0.5"), None)]
+
+
+@pytest.mark.parametrize("case", json.loads((SAVED / "cases.json").read_text()), ids=lambda case: case["name"])
+def test_files_that_people_saved(db, case):
+    """Where a refusal will do, the case has the options that its hint leads to."""
+    attach = f"SET timezone = 'UTC'; ATTACH TABLE t '{SAVED / case['file']}'"
+    if cure := case.get("cure"):
+        with pytest.raises(psycopg.errors.DataException) as caught:
+            db.execute(f"{attach} {case['options']}; {case['query']}")
+        assert cure in caught.value.diag.message_hint
+        db.execute("DROP TABLE IF EXISTS t")
+    db.execute(f"{attach} {cure or case['options']}")
+    found = db.execute(case["query"]).pgresult
+    texts = [[found.get_value(row, at).decode() for at in range(found.nfields)] for row in range(found.ntuples)]
+    assert texts == case["expected"]
 
 
 def test_wide_numbers_and_documents_arrive_whole(db, tmp_path):
@@ -111,12 +129,15 @@ def test_text_in_object_storage(db, direct, s3, tmp_path):
     for name, content in {
         "c/y=1/a b.csv.gz": gzip.compress(b"n\n1\n"),
         "c/y=2/b.csv": b"n\n2\n3\n",
+        "w.csv": b"a,b\r\n\x80,-\n?,1\n",
         "j.jsonl": b'{"n":4}',
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
     lake = fresh_name("lake")
     url = s3.upload(tmp_path, lake).rstrip("/")
+    db.execute(f"ATTACH TABLE w '{url}/w.csv' CONNECTION = ({s3.connection}) ENCODING = 'cp1252' NULL = ('-', '?')")
+    assert rows(db, "TABLE w") == rows(direct, "TABLE w") == [("€", None), (None, 1)]
     db.execute(f"ATTACH TABLE t '{url}/c/' CONNECTION = ({s3.connection}) HEADER = true")
     assert rows(db, "TABLE t ORDER BY n") == rows(direct, "TABLE t ORDER BY n") == [(1, 1), (2, 2), (3, 2)]
     db.execute(f"CREATE STORAGE {lake} '{url}' CONNECTION = ({s3.connection})")

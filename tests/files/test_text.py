@@ -1,9 +1,11 @@
 """CSV and JSON through the scanner. Expected values are those that were written."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -12,33 +14,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.lake import duck, scan_all
+from support.text import table
 
 from pgmoor.errors import SqlError
-from pgmoor.lake.formats import detect, open_table
-from pgmoor.lake.options import with_options
+from pgmoor.lake.formats import open_table
+from pgmoor.lake.options import ReadOptions, pack
 from pgmoor.lake.text import delimited
 from pgmoor.storage.locations import Location
 
 CLEAN = "id,name,price,day,ok\n1,Zoë,1234.50,2024-01-02,true\n2,Al,0.25,2024-03-25,false\n"
 NAMES = ["id", "name", "price", "day", "ok"]
 ROWS = [(1, "Zoë", Decimal("1234.50"), date(2024, 1, 2), True), (2, "Al", Decimal("0.25"), date(2024, 3, 25), False)]
-
-
-def table(path, **options):
-    location = Location(str(path))
-    snapshot = open_table(with_options(detect(location), options), location).snapshot()
-    found = duck().sql(scan_all(snapshot).sql).to_arrow_table()
-    assert snapshot.rows == len(found)
-    return [column.name for column in snapshot.columns], list(zip(*found.to_pydict().values(), strict=True))
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="t.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return table(tmp_path / name, **options)
-
-    return read
 
 
 def dated(first, second):
@@ -48,6 +34,10 @@ def dated(first, second):
 SAVED = {
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("true\n", "true\r\n").replace("false\n", "false\r"),
+    "windows twice": CLEAN.replace("\n", "\r\r\n"),
+    "joined": CLEAN.replace("true\n", "true\n\ufeffid,name,price,day,ok\n"),
+    "title of two lines": '"Sales\nreport"\r\n' + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line break": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t"),
@@ -76,42 +66,28 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, how):
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "value", "option", "expected"),
-    [
-        ("a,d\nx,\ny,01/02/2024\n", 3, "01/02/2024", {"date_format": "DD/MM/YYYY"}, ("y", date(2024, 2, 1))),
-        ("a,d\ny,25/03/24\n", 2, "25/03/24", {"date_format": "dd/mm/yy"}, ("y", date(2024, 3, 25))),
-        ("a,d\nx,25/03/2024\ny,03/25/2024\n", 3, "03/25/2024", {"text_columns": "d"}, ("y", "03/25/2024")),
-        ("a;n\nx;1.234\n", 2, "1.234", {"decimal_separator": ","}, ("x", 1234)),
-        ("a;n\nx;1.234\n", 2, "1.234", {"decimal_separator": "."}, ("x", Decimal("1.234"))),
-        ('a,n\nx,"1,234"\n', 2, "1,234", {"decimal_separator": "."}, ("x", 1234)),
-        ('a,n\nx,"1,2"\n', 2, "1,2", {"decimal_separator": "."}, ("x", "1,2")),
-        ("a,b\n1,2\n2,3\nTOTAL,5\n", 4, "TOTAL", {"skip_totals": "true"}, (2, 3)),
-        ("a,b,c\nx,y,3\nSum:,,3\n", 3, "Sum:", {"skip_totals": "false"}, ("Sum:", None, 3)),
-        ("1,x\n2,y\n", 1, '"1"', {"header": "false"}, (2, "y")),
-        ("a,b;c\nx,y;z\n", 1, "a,b;c", {"delimiter": ";"}, ("x,y", "z")),
-        ("name\nLee, Al\nLi, Bo\n", 1, "name", {"skip": "0", "delimiter": "|"}, ("Li, Bo",)),
-        ("a,b\n1,2\n3\n", 3, '"3"', {"pad_rows": "true"}, (3, None)),
-        ('a,b\n1,"x"y\n', 2, '"x"y', {"quote": ""}, (1, '"x"y')),
-        ("a,b\n1,é\n".encode("latin-1"), 2, "utf-8", {"encoding": "latin1"}, (1, "é")),
-    ],
-)
-def test_doubt_names_the_line_the_value_and_the_fix(read, content, line, value, option, expected):
-    with pytest.raises(SqlError) as caught:
-        read(content)
-    assert f"line {line} of" in caught.value.message and value in caught.value.message
-    assert next(iter(option)).upper() in caught.value.hint
-    assert read(content, **option)[1][-1] == expected
-
-
-@pytest.mark.parametrize(
     ("cells", "values"),
     [
         (["007", "12"], None),
         (["+4912345", "12"], None),
-        (["1", "N/A"], None),
+        (["1", "unknown"], None),
+        (["NA", "DE"], None),
+        (["NA", "NULL"], None),
+        (["1", "N/A", "NA", "NULL", "\\N", "#N/A"], [1, None, None, None, None, None]),
+        (["+1.5551234567", "+44.2071234567"], None),
+        (["+5", "-3", "0"], [5, -3, 0]),
+        (["10.100.200.150"], None),
+        (["1.100.200", "2.300.400"], None),
+        (["555 123 456"], None),
+        (["555 123 456", "1 200"], [555123456, 1200]),
+        (["f", "f"], None),
+        (["t", "f", "NA"], [True, False, None]),
+        (["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"], None),
+        (["9007199254740993", "1e-05"], None),
+        (["1.000000000000000056e-01", "+2.5E+00"], [0.1, 2.5]),
         (["1e5", "12E3"], None),
         (["2024-02-30", "2024-02-01"], None),
-        (["2024-01-02 03:04:05.123456789"], None),
+        (["2024-01-02 23:59:59.9999999"], [datetime(2024, 1, 3)]),
         (["2024-01-02 03:04:05Z", "2024-01-02 03:04:05"], None),
         (["1e-05", "0.12345678901234567890123"], None),
         (["1.5e400"], None),
@@ -138,14 +114,6 @@ def test_a_late_value_decides_the_type(read):
     assert (rows[0], rows[-1]) == ((1, None), (Decimal("1.5"), "x"))
 
 
-def test_a_file_of_several_buffers_with_line_breaks_in_its_values(tmp_path):
-    note = "x" * 500 + '\n1,""y'
-    (tmp_path / "t.csv").write_text("n,note\n" + "".join(f'{n},"{note}"\n' for n in range(140_000)))
-    query = scan_all(open_table("csv", Location(str(tmp_path / "t.csv"))).snapshot()).sql
-    found = duck().sql(f"SELECT c1, count(*), sum(c0) FROM ({query}) GROUP BY 1").fetchall()
-    assert found == [(note.replace('""', '"'), 140_000, sum(range(140_000)))]
-
-
 def test_options(read):
     assert read('a,b\nNA,""\n1,NA\n', null="NA")[1] == [(None, ""), (1, None)]
     assert read("a,b\n,\n1,2\n", keep_empty_rows="true")[1] == [(None, None), (1, 2)]
@@ -153,13 +121,69 @@ def test_options(read):
     assert read('a,b\n"x\\"y",1\n', escape="\\")[1] == [('x"y', 1)]
     assert read(gzip.compress(CLEAN.encode()), compression="gzip") == (NAMES, ROWS)
     assert read("a,b\n") == (["a", "b"], [])
-    for bad in ({"secret": "x"}, {"delimiter": "ab"}, {"skip": "-1"}, {"header": "1'"}, {"date_format": "%s"}):
+    for bad in (
+        {"secret": "x"},
+        {"delimiter": "ab"},
+        {"skip": "-1"},
+        {"header": "1'"},
+        {"date_format": "%s"},
+        {"encoding": "base64"},
+        {"skip": ("1", "2")},
+    ):
         with pytest.raises(SqlError, match=r"must be|not valid"):
             read(CLEAN, **bad)
 
 
+def test_several_null_markers_replace_the_usual_ones(read):
+    assert read('a,b\nx,-\n?,1\n"-",2\n', null=("-", "?"))[1] == [("x", None), (None, 1), ("-", 2)]
+    assert read("a,b\nx,1\ny,NA\n", null="")[1] == [("x", "1"), ("y", "NA")]
+
+
+@pytest.mark.parametrize("codec", ["cp1251", "utf-16-be", "utf-32", "shift_jis", "gb18030", "utf-8-sig"])
+def test_any_codec(read, codec):
+    assert read("a,b\r\nЖук,1\r\n".encode(codec), encoding=codec)[1] == [("Жук", 1)]
+    assert read(gzip.compress('[{"a":"Жук"}]'.encode(codec)), "t[1].json.gz", encoding=codec)[1] == [("Жук",)]
+
+
+def test_comment_lines(read):
+    text = '# it\'s "odd\na,b\n1,"x\n# kept"\n# 5" disc, too\n2,#y\n#'
+    assert read(text, comment="#") == (["a", "b"], [(1, "x\n# kept"), (2, "#y")])
+    assert read('// top\n{"a":"//"}\n  // end', "t.json", comment="//")[1] == [("//",)]
+
+
+def test_records_under_a_key(read):
+    page = '{"n": 12, "other": [{"data": 1}], "page": {"data": [\n{"a":\n1.10}, {"a": 0.12345678901234567890}]}}\n'
+    assert (
+        read(page * 2, "t.json", records="page.data")[1] == [(Decimal("1.1"),), (Decimal("0.1234567890123456789"),)] * 2
+    )
+    assert read('{"a.b": [{"c": 1}]}', "t.json", records=("a.b",))[1] == [(1,)]
+    with pytest.raises(SqlError, match=r'(?s)without the key "data".*"n", "other", "page"'):
+        read(page, "t.json", records="data")
+    with pytest.raises(SqlError, match="not valid JSON near line 3"):
+        read(page[:-9], "t.json", records="page.data")
+    large = json.dumps({"data": [{"n": n, "pad": "x" * 9000} for n in range(2000)]})
+    with pytest.raises(SqlError, match="RECORDS"):
+        read(large, "t.json")
+    assert [row[0] for row in read(large, "t.json", records="data")[1]] == list(range(2000))
+
+
+def test_a_column_with_a_given_type_is_read_from_its_own_text(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b;c;d;e\n1.50;1.234,50;25.03.2024;01/02/24;NA\n 2;NA;;;x\n")
+    format = pack("csv", ReadOptions(typed_columns="a:text b:number c:moment d:moment e:value"))
+    rows = duck().sql(scan_all(open_table(format, Location(str(tmp_path))).snapshot()).sql).fetchall()
+    assert rows == [("1.50", "1234.50", date(2024, 3, 25), "01/02/24", "NA"), (" 2", None, None, None, "x")]
+
+
+def test_options_as_they_were_first_stored(tmp_path):
+    for codec, stored in {"latin-1": "latin-1", "utf-16-le": "utf-16"}.items():
+        (tmp_path / "t.csv").write_bytes("a,b\né,nil\n".encode(codec))
+        snapshot = open_table(f'csv {{"encoding": "{stored}", "null": "nil"}}', Location(str(tmp_path))).snapshot()
+        assert duck().sql(scan_all(snapshot).sql).fetchall() == [("é", None)]
+
+
 def test_compressed(read):
     assert read(gzip.compress(CLEAN.encode()), "t.CSV.gz") == (NAMES, ROWS)
+    assert read(bz2.compress(CLEAN.encode()), "t.csv.bz2") == read(lzma.compress(CLEAN.encode()), "t.csv.xz")
     assert read(pa.compress(b'{"a":1}', "zstd", asbytes=True), "t.ndjson.zst")[1] == [(1,)]
 
 
@@ -169,13 +193,14 @@ def test_compressed(read):
         ("t.csv", "a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* too many"),
         ("t.csv", 'a,b\n1,"x\n2,3\n', "line 2 .* quote"),
         ("t.csv", CLEAN.encode("utf-16"), "not utf-8"),
-        ("t.csv", "a,b\n1,2\r\n3,4\n", "line ending"),
-        ("t.csv", 'a,b\r\n1,"x"\n3,4\r\n', "line ending"),
-        ("t.csv", 'a,b\n1,"x"\r\n3,4\n', "line ending"),
+        ("t.csv", 'a,b\r\n1,"x\ny"\n2,"z\n', "line 4 .* never closed"),
+        ("t.csv", 'a,b\n1,"x\ny"\n2,"z"z', "stray quote"),
+        ("t.csv", 'a,b\n1,"x\ny"\n2', "too few"),
+        ("t.csv", "a,b\n1,x\0\n", "line 2 .* NUL"),
         ("t.csv", "a,b\n1," + "x" * 3_000_000, "2 MB"),
         ("t.csv", "", "is empty"),
         ("t.csv", ",".join(f"c{n}" for n in range(1601)), "1600 columns"),
-        ("t.csv.bz2", "x", "bz2"),
+        ("t.csv.bz2", "x", "cannot be read"),
         ("t.csv.gz", gzip.compress(b"a,b\n" + b"".join(b"%d,2\n" % n for n in range(9999)))[:-2000], "cannot be read"),
         ("t.json", '{"a":1}\n{"a":', "not valid JSON near line 2"),
         ("t.json", '{"a":1}\n{"a":1,"a":2}', "line 2 .* twice"),

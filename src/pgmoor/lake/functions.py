@@ -1,4 +1,4 @@
-"""The functions that the decoders of `Encoded` types call."""
+"""The functions that the decoders of `Encoded` types call, and the filesystem that text files' readers name."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,12 @@ import duckdb
 from pgmoor.lake import printing
 from pgmoor.lake.decimals import WideDecimals
 from pgmoor.lake.fuse import decoders
+from pgmoor.lake.text.filesystem import TidyFiles
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
     """Returns what to call after each query, to drop what the functions kept for it."""
+    connection.register_filesystem(TidyFiles())
     decimals = WideDecimals()
     functions: dict[str, tuple[Any, Any, Any]] = {
         "pgmoor_decimal": (decimals.__call__, ["VARCHAR", "INTEGER", "BIGINT", "BIGINT[]"], "VARCHAR"),

@@ -1,17 +1,21 @@
 """The formats that are only files, with no metadata beside them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import options, parquet
-from pgmoor.lake.listing import Listing
+from pgmoor.lake import foreign, options, parquet
+from pgmoor.lake.listing import Entry, Listing
 from pgmoor.lake.partitions import DRILL_COLUMN
 from pgmoor.lake.snapshot import Table
 from pgmoor.lake.text import suffixes
+from pgmoor.storage.files import open_input, shown
 from pgmoor.storage.locations import Location
 
 NAMES = ("parquet", "csv", "tsv", "json")
+_PARQUET = (b"PAR1", b"PARE")
+_MAX_OPENED = 8
 
 
 def is_plain(format: str) -> bool:
@@ -26,17 +30,38 @@ def by_name(location: Location) -> str | None:
 def by_listing(location: Location) -> str:
     """Parquet, unless the files are named as text and none could be Parquet. Blocks."""
     listing = Listing(location)
-    paths = [listing.relative(entry) for entry in listing.entries()]
-    names = [path.rpartition("/")[2].lower() for path in paths]
-    if any(
-        name.endswith(parquet.SUFFIXES) or ("." not in name and name not in ("readme", "license")) for name in names
-    ):
+    names = {entry: listing.relative(entry).rpartition("/")[2].lower() for entry in listing.entries()}
+    if any(name.endswith(parquet.SUFFIXES) for name in names.values()):
         return "parquet"
-    found = {format for name in names if (format := suffixes.text_format(name))}
+    names = {entry: name for entry, name in names.items() if entry.size and not suffixes.is_notice(name)}
+    found = {format for name in names.values() if (format := suffixes.text_format(name))}
+    unnamed = [entry for entry, name in names.items() if not suffixes.split(name)[0]]
+    if unnamed and _start(unnamed[0]).startswith(_PARQUET):
+        return "parquet"
     if "json" in found and len(found) > 1:
         message = f'"{location.url}" holds both JSON and delimited files'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Choose with a glob, or with FORMAT in ATTACH TABLE.")
-    return min(found, default="csv" if names and all(suffixes.split(name)[0] == "txt" for name in names) else "parquet")
+    if found:
+        return min(found)
+    if names and all(suffixes.split(name)[0] == "txt" for name in names.values()):
+        return "csv"
+    _refuse_foreign(names)
+    return "parquet"
+
+
+def _refuse_foreign(names: Mapping[Entry, str]) -> None:
+    """Of files whose names say neither Parquet nor text."""
+    starts = {entry: _start(entry) for entry in islice(names, _MAX_OPENED)}
+    if not starts or any(start.startswith(_PARQUET) for start in starts.values()):
+        return
+    for entry, start in starts.items():
+        foreign.refuse_suffix(shown(entry.path), suffixes.split(names[entry])[0])
+        foreign.refuse_start(shown(entry.path), start)
+
+
+def _start(entry: Entry) -> bytes:
+    with open_input(entry.path) as file:
+        return file.read(foreign.START_BYTES)
 
 
 def with_path_columns(format: str, words: Iterable[str]) -> str:

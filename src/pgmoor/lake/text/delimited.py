@@ -2,34 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from duckdb import DuckDBPyConnection
-
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.errors import SqlError
 from pgmoor.lake.options import ReadOptions
-from pgmoor.lake.text.heading import Heading, find_heading
-from pgmoor.lake.text.spellings import cell_kind, trimmed
-from pgmoor.lake.text.survey import (
-    MIXED_ENDINGS,
-    VALUE,
-    Reading,
-    Seen,
-    Survey,
-    TextFile,
-    check_width,
-    csv_arguments,
-    excerpt,
-    find_line,
-    tally,
-)
+from pgmoor.lake.text import lines, totals
+from pgmoor.lake.text.heading import COMMENT, TOO_LONG, Heading, find_heading
+from pgmoor.lake.text.source import TextFile, excerpt, find_line
+from pgmoor.lake.text.spellings import MARKERS, cell_kind, trimmed
+from pgmoor.lake.text.survey import VALUE, Call, Reading, Seen, Survey, check_width, tally
+from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
 
-_TOTAL = "(?i:(?:grand )?totals?|sum|summe|gesamt|totale|totaal):?"
-_IS_TOTAL = f"coalesce(regexp_full_match(v0, ' *{_TOTAL} *'), false)"
-_WELL_QUOTED = r'(?:[^"\r\n]*[,;|\t])?(?:"(?:[^"]|"")*+"[,;|\t](?:[^"\r\n]*[,;|\t])?)*"(?:[^"]|"")*+"(?:[\r\n]|$)'
-_HEAD_LINES = 200
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 _MAX_REJECTS = 100_000
 _REJECTS = rf"""
 SELECT line, CAST(error_type AS VARCHAR), csv_line FROM reject_errors
@@ -41,112 +30,207 @@ _PROBLEMS = {
         "Mend the line, or add PAD_ROWS = true to ATTACH TABLE to fill short rows with NULL. Check DELIMITER and SKIP.",
     ),
     "TOO MANY COLUMNS": ("has too many values", "Quote the value that holds a delimiter, or set DELIMITER or SKIP."),
-    "LINE SIZE OVER MAXIMUM": ("is longer than 2 MB", "Look for a quote that is never closed, or use JSON or Parquet."),
+    "LINE SIZE OVER MAXIMUM": TOO_LONG,
     "UNQUOTED VALUE": ("has a stray quote", "Mend the line, or add QUOTE = '' or ESCAPE = '\\' to ATTACH TABLE."),
 }
+_ENDINGS = {"\n": r"\n", "\r": r"\r", "\r\n": r"\r\n"}
+_UNTYPED = ("text", "null", "marker", "f")
+
+Tally = Mapping[int, Sequence[Seen]]  # by column
 
 
 @dataclass(frozen=True)
 class Delimited:
-    arguments: str  # of read_csv
+    call: Call
     width: int
     spaced: bool
     spells_null: bool  # if so, a NULL is something that the row has in it
-    skips_totals: bool
-    skips_empty_rows: bool = False  # only where there are any, since it takes every column to tell
+    left_out: tuple[str, ...] = ()  # conditions on rows, only where some meet them, since they take more columns
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
         cell = "nullif(ltrim(v{}, ' '), '')" if self.spaced else "v{}"
         targets = "".join(
             f", {each.template.replace(VALUE, cell.format(at))} AS c{name}" for at, each, name in readings
         )
-        return f"(SELECT file_index{targets} FROM read_csv(", f", {self.arguments}) WHERE {self.condition})"
+        before, after = self.call.around()
+        return f"(SELECT file_index{targets} FROM {before}", f"{after} WHERE {self.condition})"
+
+    def without(self, rows: str) -> "Delimited":
+        return replace(self, left_out=(*self.left_out, rows))
+
+    def with_arguments(self, more: str) -> "Delimited":
+        return replace(self, call=replace(self.call, arguments=f"{self.call.arguments}, {more}"))
 
     @property
     def condition(self) -> str:
-        return f"{self.has_values if self.skips_empty_rows else 'true'}" + f" AND NOT {_IS_TOTAL}" * self.skips_totals
+        return " AND ".join(f"NOT ({rows})" for rows in self.left_out) or "true"
 
     @property
-    def has_values(self) -> str:
+    def is_empty(self) -> str:
         cells = ", ".join(f"coalesce(v{at}, 'x')" if self.spells_null else f"v{at}" for at in range(self.width))
-        return f"{trimmed(f'concat({cells})')} <> ''"
+        return f"{trimmed(f'concat({cells})')} = ''"
 
 
-def survey(connection: DuckDBPyConnection, file: TextFile, options: ReadOptions, usual: str) -> Survey | None:
-    if not (heading := _heading(connection, file, options, usual)):
+def survey(connection: "DuckDBPyConnection", file: TextFile, options: ReadOptions, usual: str) -> Survey | None:
+    if not (heading := find_heading(file, options, usual)):
         return None
-    width = len(heading.names)
-    check_width(file, width)
-    arguments = _arguments(file, options, heading.delimiter, heading.skip, width)
-    syntax = Delimited(arguments, width, heading.spaced, bool(options.null), bool(options.skip_totals))
-    cells = ", ".join(f"v{at}" for at in range(width))
-    # One more cell says what kind of row it is.
-    row = f"""CASE WHEN NOT {syntax.has_values} THEN 'empty' WHEN NOT {_IS_TOTAL} THEN 'row'
-        WHEN list_count([{cells}]) < {width} THEN 'total with gaps' ELSE 'total' END"""
-    rows = f"""SELECT [{cells}, {row}] AS cells FROM read_csv({file.sql}, {arguments}, store_rejects = true,
-        rejects_limit = {_MAX_REJECTS}) WHERE {syntax.condition}"""
-    values = f"SELECT unnest(range({width + 1})) AS key, {trimmed('unnest(cells)')} AS value FROM ({rows})"
-    kind = f"CASE WHEN key = {width} THEN value ELSE {cell_kind('value', options.date_format)} END"
-    connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
-    seen = tally(connection, f"SELECT *, {kind} AS kind FROM ({values})")
-    blank = rf'[\s\x{{{ord(heading.delimiter):x}}}]*|\s*""\s*|\s*\x1a'
-    for line, fault, text in connection.execute(_REJECTS, [blank]).fetchall():
-        raise _rejection(file, line, fault, text)
-    counts = Counter({each.kind: each.total for each in seen.get(width, ())})
-    if options.skip_totals is None and width > 1:
-        _refuse_total(connection, file, counts, seen.get(0, ()))
-    if connection.execute("FROM reject_errors LIMIT 1").fetchall():  # all of which are blank
-        syntax = replace(syntax, arguments=f"{arguments}, ignore_errors = true", skips_empty_rows=True)
-    elif counts["empty"] and not options.keep_empty_rows:
-        syntax = replace(syntax, skips_empty_rows=True)
-    count = counts.total() - counts["empty"] * syntax.skips_empty_rows
-    columns = tuple((name, seen.get(at, ())) for at, name in enumerate(heading.names))
-    return Survey(file, syntax, count, columns, "." if heading.delimiter == "," else None)
+    check_width(file, len(heading.names))
+    return _Examination(connection, file, options, heading).run()
 
 
-def _heading(connection: DuckDBPyConnection, file: TextFile, options: ReadOptions, usual: str) -> Heading | None:
-    head = f"SELECT coalesce(line, '') FROM {file.lines()} LIMIT {_HEAD_LINES + (options.skip or 0)}"
-    lines = [line for (line,) in connection.execute(head).fetchall()]
-    if any("\0" in line for line in lines[:1]):
-        raise _rejection(file, 1, "INVALID ENCODING", "")
-    if not (heading := find_heading(file, lines, options, usual)) and len(lines) >= _HEAD_LINES:
-        raise file.error(None, f"begins with {len(lines)} empty lines", "Add SKIP = their number to ATTACH TABLE.")
-    return heading
+class _Examination:
+    def __init__(
+        self, connection: "DuckDBPyConnection", file: TextFile, options: ReadOptions, heading: Heading
+    ) -> None:
+        self._connection = connection
+        self._file = file
+        self._options = options
+        self._heading = heading
+        self._width = len(heading.names)
+        self._lines = lines.examine(file, heading.delimiter, options)
+        call = _call(file, options, heading, self._lines)
+        self._syntax = Delimited(call, self._width, heading.spaced, any(options.null or ()))
+        self._is_total = totals.is_total(self._width, totals.LABEL)
+        self._may_be_total = totals.is_total(self._width, totals.LOOSE_LABEL)
+
+    def run(self) -> Survey:
+        options = self._options
+        seen, counts = self._tally(self._syntax)
+        syntax = self._syntax
+        if self._connection.execute("FROM reject_errors LIMIT 1").fetchall():  # all of which are blank
+            syntax = syntax.with_arguments("ignore_errors = true")
+        skips_empty = syntax != self._syntax or bool(counts["empty"] and not options.keep_empty_rows)
+        if self._width > 1 and self._heading.delimiter in "\t|" and options.quote is None and not self._lines.are_rows:
+            above, rows = len(self._heading.above), counts.total() - counts["empty"]
+            lines.refuse_swallowed_rows(self._file, self._heading.delimiter, above, self._width, rows)
+        if left_out := self._rows_to_leave_out(syntax, seen, counts):
+            syntax = replace(syntax, left_out=left_out)
+            seen, counts = self._tally(replace(self._syntax, left_out=left_out))
+        self._refuse_comments(seen, counts)
+        self._refuse_labels(seen)
+        if skips_empty:
+            syntax = syntax.without(syntax.is_empty)
+            del counts["empty"]
+        columns = tuple((name, tuple(seen.get(at, ()))) for at, name in enumerate(self._heading.names))
+        return Survey(self._file, syntax, counts.total(), columns, "." if self._heading.delimiter == "," else None)
+
+    def _tally(self, syntax: Delimited) -> tuple[Tally, Counter[str]]:
+        """The kinds of value in each column, and how many rows there are of each kind."""
+        width, options = self._width, self._options
+        cells = ", ".join(f"v{at}" for at in range(width))
+        row = f"""CASE WHEN {syntax.is_empty} THEN 'empty' WHEN {self._is_header} THEN 'header'
+            WHEN regexp_matches(v0, '^{COMMENT.pattern}') THEN 'comment' WHEN NOT {self._may_be_total} THEN 'row'
+            WHEN NOT {self._is_total} THEN 'loose total'
+            WHEN list_count([{cells}]) < {width} THEN 'total with gaps' ELSE 'total' END"""
+        source = syntax.with_arguments(f"store_rejects = true, rejects_limit = {_MAX_REJECTS}").call.on(self._file)
+        rows = f"SELECT [{cells}, {row}] AS cells FROM {source} WHERE {syntax.condition}"
+        values = f"SELECT unnest(range({width + 1})) AS key, {trimmed('unnest(cells)')} AS value FROM ({rows})"
+        kind = cell_kind("value", options.date_format, markers=options.null is None)
+        self._connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+        seen = tally(
+            self._connection, f"SELECT *, CASE WHEN key = {width} THEN value ELSE {kind} END AS kind FROM ({values})"
+        )
+        blank = rf'[\s\x{{{ord(self._heading.delimiter):x}}}]*|\s*""\s*|\s*\x1a\s*'
+        for line, fault, text in self._connection.execute(_REJECTS, [blank]).fetchall():
+            raise self._rejection(line, fault, text)
+        return seen, Counter({each.kind: each.total for each in seen.pop(width, ())})
+
+    @property
+    def _is_header(self) -> str:
+        if self._options.header is False or self._width == 1:
+            return "false"
+        first, *others = map(duck_literal, self._heading.names)
+        rest = ", ".join(f"coalesce({trimmed(f'v{at}')}, '')" for at in range(1, self._width))
+        return f"""CASE WHEN coalesce(trim(v0, ' "' || chr(65279)), '') = {first}
+            THEN [{rest}] = [{", ".join(others)}] ELSE false END"""
+
+    def _rows_to_leave_out(self, syntax: Delimited, seen: Tally, counts: Counter[str]) -> tuple[str, ...]:
+        left_out = []
+        if counts["header"] and any(_is_typed(each) for each in seen.values()):  # files were put end to end
+            left_out.append(self._is_header)
+        skip = self._options.skip_totals
+        labelled = counts["total"] + counts["total with gaps"]
+        if skip is False or not labelled + counts["loose total"] or (self._width == 1 and not skip):
+            return tuple(left_out)
+        rows = syntax.call.on(self._file)
+        loose = bool(counts["loose total"]) and totals.add_up(self._connection, rows, self._may_be_total, seen)
+        if skip:
+            return *left_out, self._may_be_total if loose else self._is_total
+        label = rf"^[^\w\n]*{totals.LABEL}[^\w\n]*?(?:{re.escape(self._heading.delimiter)}|$)"
+        plain = totals.stand_out(counts, seen, bool(re.match(label, self._lines.last)))
+        if loose or plain or (labelled and totals.add_up(self._connection, rows, self._is_total, seen)):
+            raise self._doubt_total(rows, self._is_total if labelled else self._may_be_total)
+        return tuple(left_out)
+
+    def _doubt_total(self, rows: str, condition: str) -> SqlError:
+        cells = ", ".join(f"nullif(v{at}, '')" for at in range(self._width))
+        [(label,)] = self._connection.execute(
+            f"SELECT coalesce({cells}) FROM {rows} WHERE {condition} LIMIT 1"
+        ).fetchall()
+        line = find_line(self._file, rf"^[^\w\n]*{re.escape(label)}(?![\w ])")
+        hint = "Add SKIP_TOTALS = true to ATTACH TABLE to leave such rows out, or SKIP_TOTALS = false to keep them."
+        return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", hint)
+
+    def _refuse_comments(self, seen: Tally, counts: Counter[str]) -> None:
+        """Those that happen to have as many cells as a row, and are the only text in its first column."""
+        if self._options.comment is None and counts["comment"] and _has_only(seen[0], counts["comment"]):
+            line = find_line(self._file, "^#+ ")
+            marker = "#" if line else "//"
+            hint = f"Add COMMENT = '{marker}' to ATTACH TABLE, or COMMENT = '' if it is data."
+            raise self._file.error(line or find_line(self._file, "^//"), "may be a comment or data", hint)
+
+    def _refuse_labels(self, seen: Tally) -> None:
+        """A row of units or of questions under the header would be a made-up row, and make its columns text."""
+        labels = self._heading.labels
+        absent = ("", *(self._options.null or MARKERS))
+        for at in range(self._width):
+            words = [row for row in labels if at < len(row.cells) and row.cells[at] not in absent]
+            if words and not any(row.cells[at][0].isdigit() for row in words) and _has_only(seen[at], len(words)):
+                count = words[-1].number - labels[0].number + 1 + labels[0].line - len(self._heading.above)
+                problem = f"may be data or more of the header, since only it has text in column {at + 1}"
+                hint = f"Add HEADER_ROWS = {count} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to keep it."
+                hint += f" If it is the header, add SKIP = {words[-1].number - 1}."
+                raise self._file.error(words[-1].line, f"{problem}: {excerpt(words[-1].cells[at])}", hint)
+
+    def _rejection(self, line: int, kind: str, text: str) -> SqlError:
+        problem, hint = _PROBLEMS.get(kind, (f"cannot be read ({kind.lower()})", "Mend the line."))
+        if comment := re.match(r"\s*(#|//)", text):
+            hint = f"Add COMMENT = '{comment[1]}' to ATTACH TABLE if it is a comment, or else mend the line."
+        recipe = self._syntax.call.recipe
+        return self._file.error(line + (recipe.dropped if recipe else 0), f"{problem}: {excerpt(text.strip())}", hint)
 
 
-def _refuse_total(connection: DuckDBPyConnection, file: TextFile, counts: Counter[str], first: Sequence[Seen]) -> None:
-    """Read as data, it would double every sum. A row that is like the others may well be data."""
-    only_text = any(each.kind == "text" and each.total == 1 for each in first) and counts["row"]
-    if counts["total with gaps"] + counts["total"] == 1 and (counts["total with gaps"] or only_text):
-        line, label = find_line(connection, file, rf'^\W*({_TOTAL})["\s]*[,;|\t]') or (None, "Total")
-        hint = "Add SKIP_TOTALS = true to ATTACH TABLE to leave it out, or SKIP_TOTALS = false to keep it."
-        raise file.error(line, f"may be data or the total of other rows: {excerpt(label)}", hint)
+def _is_typed(seen: Sequence[Seen]) -> bool:
+    return any(each.kind not in _UNTYPED for each in seen)
 
 
-def _arguments(file: TextFile, options: ReadOptions, delimiter: str, skip: int, width: int) -> str:
-    texts = {
-        "delim": delimiter,
-        "nullstr": (options.null or ("",))[0],
-        "quote": options.quote_mark,
-        "escape": options.quote_mark and (options.escape or options.quote_mark),
-    }
-    columns = ", ".join(f"v{at}: 'VARCHAR'" for at in range(width))
-    return ", ".join(
-        [
-            f"columns = {{{columns}}}, skip = {skip}, allow_quoted_nulls = false",
-            *(f"{name} = {duck_literal(text)}" for name, text in texts.items()),
-            *["null_padding = true, parallel = false"] * options.pad_rows,
-            csv_arguments(file.compression, file.encoding),
-        ]
-    )
+def _has_only(seen: Sequence[Seen], texts: int) -> bool:
+    """Whether the column would have a type, but for so many cells."""
+    return _is_typed(seen) and any(each.kind == "text" and each.total == texts for each in seen)
 
 
-def _rejection(file: TextFile, line: int, kind: str, text: str) -> SqlError:
-    if kind == "INVALID ENCODING":
-        hint = "Save it as UTF-8, or add ENCODING = 'latin-1' or 'utf-16' to ATTACH TABLE."
-        return file.error(line, f"is not {file.encoding} text", hint, SqlState.CHARACTER_NOT_IN_REPERTOIRE)
-    # DuckDB takes an unexpected kind of line ending after a quote for more of the value.
-    if kind == "INVALID STATE" or (kind == "UNQUOTED VALUE" and re.match(_WELL_QUOTED, text.lstrip())):
-        return file.error(line, *MIXED_ENDINGS)
-    problem, hint = _PROBLEMS.get(kind, (f"cannot be read ({kind.lower()})", "Mend the line."))
-    return file.error(line, f"{problem}: {excerpt(text.strip())}", hint)
+def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> Call:
+    quote = options.quote_mark
+    escape = quote and (options.escape or quote)
+    ending, skip = found.ending, len(heading.above)
+    recipe = Recipe(file.compression, file.encoding)
+    row = row_pattern(options.comment, heading.delimiter, quote, escape)
+    if options.comment or not ending:
+        recipe, ending = replace(recipe, row=row), "\n"
+    elif not found.are_rows:
+        for _ in replace(recipe, row=row, dropped=skip).apply(file.path):  # only to see that every quote is closed
+            pass
+    if not recipe.changes_nothing or not lines.has_plain_quotes("\n".join(heading.above), heading.delimiter, options):
+        recipe, skip = replace(recipe, dropped=skip), 0
+    columns = ", ".join(f"v{at}: 'VARCHAR'" for at in range(len(heading.names)))
+    arguments = [
+        f"columns = {{{columns}}}, skip = {skip}, auto_detect = false, header = false, allow_quoted_nulls = false",
+        f"delim = {duck_literal(heading.delimiter)}, quote = {duck_literal(quote)}, escape = {duck_literal(escape)}",
+        f"nullstr = [{', '.join(map(duck_literal, options.null or ('',)))}], new_line = '{_ENDINGS[ending]}'",
+        f"compression = '{file.compression if recipe.changes_nothing else 'none'}'",
+    ]
+    if options.pad_rows:
+        arguments.append("null_padding = true")
+    if options.pad_rows or not found.are_rows:  # a thread that starts inside a cell would take its lines for rows
+        arguments.append("parallel = false")
+    return Call("read_csv", None if recipe.changes_nothing else recipe, ", ".join(arguments))

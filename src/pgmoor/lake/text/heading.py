@@ -3,57 +3,91 @@
 import csv
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from pgmoor.lake.options import ReadOptions
-from pgmoor.lake.text.survey import MAX_ROW_BYTES, TextFile, excerpt
+from pgmoor.lake.text.source import LINE_END, MAX_ROW_BYTES, TextFile, excerpt
+from pgmoor.lake.text.spellings import MARKERS
 
+MAX_LINE_BYTES = 2_000_000  # DuckDB's
+TOO_LONG = "is longer than 2 MB", "Look for a quote that is never closed, or use JSON or Parquet."
+COMMENT = re.compile(r"(#|//)#* ")
 _DELIMITERS = ",;\t|"
 _DATA = re.compile(r"[-+]?[\d.,]*\d|\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([T ].*\d.*)?")
+_HEAD_LINES = 200
+_MAX_EXTRA_HEADERS = 3
 _YEAR = re.compile(r"(19|20)\d\d")
 
 csv.field_size_limit(MAX_ROW_BYTES)
 
 
-class Heading(NamedTuple):
-    delimiter: str
-    skip: int  # the rows before the data
-    names: list[str]
-    spaced: bool = False  # a space follows each delimiter
-
-
-class _Row(NamedTuple):
+class Row(NamedTuple):
     number: int  # of rows up to this one
-    line: int
+    line: int  # its last
     cells: list[str]
 
     @property
     def filled(self) -> list[int]:
         return [position for position, cell in enumerate(self.cells) if cell]
 
+    @property
+    def has_data(self) -> bool:
+        return any(map(_DATA.fullmatch, self.cells))
 
-def find_heading(file: TextFile, lines: list[str], options: ReadOptions, usual: str) -> Heading | None:
+
+class Heading(NamedTuple):
+    delimiter: str
+    above: list[str]  # the lines before the data
+    names: list[str]
+    spaced: bool = False  # a space follows each delimiter
+    labels: tuple[Row, ...] = ()  # the first rows of data, as long as they could be more of the header
+
+
+def find_heading(file: TextFile, options: ReadOptions, usual: str) -> Heading | None:
     """None if the file has nothing in it. `usual` is the delimiter that its format is named after."""
+    lines = _first_lines(file, options)
     delimiter = options.delimiter or _delimiter(file, lines, options, usual)
-    if not (rows := _rows(lines, delimiter, options)):
+    every = _rows(lines, delimiter, options)
+    if not (rows := _filled(every, options)):
+        if len(lines) >= _HEAD_LINES + (options.skip or 0):
+            raise file.error(None, f"begins with {len(lines)} empty lines", f"Add SKIP = {len(lines)} to ATTACH TABLE.")
         return None
-    first = rows[0] if options.skip is not None or options.header is False else _after_titles(file, rows)
     if options.header is False:
-        return Heading(delimiter, options.skip or 0, [f"column_{at + 1}" for at in range(len(first.cells))])
+        above = every[options.skip - 1].line if options.skip else 0
+        return Heading(delimiter, lines[:above], [f"column_{at + 1}" for at in range(len(rows[0].cells))])
+    first = rows[0] if options.skip is not None else _after_titles(file, rows)
     values = [cell for cell in first.cells if _DATA.fullmatch(cell)]
     years = len(values) > 1 and all(map(_YEAR.fullmatch, values)) and len(set(values)) == len(values)
     if options.header is None and values and not years:
         problem = f"may be a header or data, since it has the value {excerpt(values[0])}"
         hint = "Add HEADER = true or HEADER = false to ATTACH TABLE, or SKIP = the number of rows above the header."
         raise file.error(first.line, problem, hint)
+    below = [row for row in rows if row.number > first.number]
+    if options.skip is None and not options.header_rows:
+        _refuse_other_header(file, first, below, options)
     line = lines[first.line - 1]
     spaced = line.count(f"{delimiter} ") == line.count(delimiter) == len(first.cells) - 1 > 0
-    return Heading(delimiter, first.number, first.cells, spaced)
+    last = every[: first.number + (options.header_rows or 1) - 1][-1]
+    labels = () if options.header_rows else tuple(takewhile(lambda row: not row.has_data, below[:_MAX_EXTRA_HEADERS]))
+    return Heading(delimiter, lines[: last.line], first.cells, spaced, labels)
 
 
-def _rows(lines: list[str], delimiter: str, options: ReadOptions) -> list[_Row]:
-    """Those with something in them."""
+def _first_lines(file: TextFile, options: ReadOptions) -> list[str]:
+    """Comments come as empty lines."""
+    wanted = _HEAD_LINES + (options.skip or 0)
+    lines = [""]
+    for piece in file.pieces():
+        lines[-1:] = LINE_END.split(lines[-1] + piece, maxsplit=wanted)
+        if len(lines) > wanted:
+            break
+        if len(lines[-1]) > MAX_LINE_BYTES:
+            raise file.error(len(lines), *TOO_LONG)
+    comment = options.comment
+    return ["" if comment and line.lstrip(" ").startswith(comment) else line for line in lines[:wanted]]
+
+
+def _rows(lines: list[str], delimiter: str, options: ReadOptions) -> list[Row]:
     reader = csv.reader(
         (line + "\n" for line in lines),
         delimiter=delimiter,
@@ -62,17 +96,24 @@ def _rows(lines: list[str], delimiter: str, options: ReadOptions) -> list[_Row]:
         escapechar=None if options.escape == options.quote_mark else options.escape,
         skipinitialspace=delimiter != " ",
     )
-    rows = (_Row(number, reader.line_num, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1))
-    return [row for row in rows if any(row.cells) and row.number > (options.skip or 0)]
+    return [Row(number, reader.line_num, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1)]
+
+
+def _filled(rows: list[Row], options: ReadOptions) -> list[Row]:
+    return [row for row in rows[options.skip or 0 :] if any(row.cells)]
 
 
 def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: str) -> str:
     """The one that splits the most rows into the same number of cells."""
-    if declared := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0] if lines else ""):  # as Excel reads it
+    if declared := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0]):  # as Excel reads it
         return declared[1]
+    bare = lines
+    if mark := re.escape(options.quote_mark):  # under a wrong delimiter, the lines of a quoted cell would count as rows
+        quoted = rf"(?<![^{_DELIMITERS}\n]) ?{mark}(?:[^{mark}]++|{mark}{mark})++(?:{mark}(?![^{_DELIMITERS}\n])|\Z)"
+        bare = re.sub(quoted, "x", "\n".join(lines)).split("\n")
     scores = {}
     for delimiter in _DELIMITERS.replace(options.quote_mark, "").replace(options.escape or "", ""):
-        rows = _rows(lines, delimiter, options)
+        rows = _filled(_rows(bare, delimiter, options), options)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         if widths and (
             widths.total() * 2 >= len(rows) or len(rows[-1].cells) > 1 < widths.total() or len(rows[0].cells) > 1
@@ -82,13 +123,39 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
     if not best or (usual == "\t" and usual in best):
         return usual
     if len(best) > 1:
-        line = _rows(lines, best[0], options)[0].line
+        line = _filled(_rows(lines, best[0], options), options)[0].line
         problem = f"can be split at {best[0]!r} or at {best[1]!r}: {excerpt(lines[line - 1])}"
         raise file.error(line, problem, f"Add DELIMITER = {best[0]!r} or DELIMITER = {best[1]!r} to ATTACH TABLE.")
     return best[0]
 
 
-def _after_titles(file: TextFile, rows: list[_Row]) -> _Row:
+def _refuse_other_header(file: TextFile, header: Row, below: list[Row], options: ReadOptions) -> None:
+    """What was taken for the header may be a comment, or the first of some lines about the table."""
+    if not below:
+        return
+    comment = COMMENT.match(header.cells[0])
+    if comment and options.comment is None and not below[0].has_data:
+        hint = f"Add COMMENT = '{comment[1]}' to ATTACH TABLE, or COMMENT = '' if it is the header."
+        raise file.error(header.line, f"may be a comment or the header: {excerpt(header.cells[0])}", hint)
+    for at, (above, row) in enumerate(pairwise([header, *below[:30]])):
+        if row.number > above.number + 1 and _heads(row, below[at + 1 :]):
+            problem = f"may be data or the header, since it follows an empty row: {excerpt(row.cells[row.filled[0]])}"
+            hint = f"Add SKIP = {row.number - 1} to ATTACH TABLE if it is the header, or HEADER_ROWS = 1 if it is data."
+            raise file.error(row.line, problem, hint)
+
+
+def _heads(row: Row, below: list[Row]) -> bool:
+    """Whether it has only words, one of them above nothing but numbers or dates."""
+    if row.has_data or len(row.filled) < 2:
+        return False
+    named = [at for at in row.filled if row.cells[at] not in MARKERS]
+    columns = (
+        [each.cells[at] for each in below if at in each.filled and each.cells[at] not in MARKERS] for at in named
+    )
+    return any(cells and all(map(_DATA.fullmatch, cells)) for cells in columns)
+
+
+def _after_titles(file: TextFile, rows: list[Row]) -> Row:
     """A title fills at most half of the table's width, from the left, or has an empty row below it."""
     width = max(row.filled[-1] + 1 for row in rows)
     at = 0
@@ -113,6 +180,6 @@ def _after_titles(file: TextFile, rows: list[_Row]) -> _Row:
     return header
 
 
-def _ends_a_title(rows: list[_Row]) -> bool:
+def _ends_a_title(rows: list[Row]) -> bool:
     """In a single column: whether an empty row comes early, and what follows it could be a header."""
     return any(row.number > above.number + 1 and not _DATA.fullmatch(row.cells[0]) for above, row in pairwise(rows[:4]))

@@ -4,32 +4,27 @@ DuckDB's parser turns a number with a fraction into a double. So wherever its di
 a string that begins with NUL, which PostgreSQL's own strings cannot hold.
 """
 
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from duckdb import DuckDBPyConnection
+from typing import TYPE_CHECKING
 
 from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.text.source import MAX_ROW_BYTES, TextFile, excerpt, line_of
 from pgmoor.lake.text.spellings import date_kind, plain_kind
-from pgmoor.lake.text.survey import (
-    MAX_ROW_BYTES,
-    VALUE,
-    Reading,
-    Survey,
-    TextFile,
-    check_width,
-    excerpt,
-    line_of,
-    tally,
-)
+from pgmoor.lake.text.survey import VALUE, Call, Reading, Survey, check_width, tally
+from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _MARK = r'"\u0000'
 # Each match runs from one number to the next. A last one is added, so that none can start inside a string.
 _NUMBER = r'((?:[^"0-9-]|"(?:[^"\\]|\\.)*"|-[A-Za-z])*)(-?[0-9][0-9.eE+-]*)'
 _MARKED = rf"""regexp_replace('[' || json || ',0]', '{_NUMBER}', '\1"\\u0000\2"', 'g')"""
 _FAULTS = {
-    "scalar": ("has a record that is not an object", 'Each record must look like {"column": value}.'),
+    "scalar": ("has a record that is not an object", 'Each must look like {"column": value}. Check RECORDS, if given.'),
     "repeated": ("has a key twice in one record", "Keep one of them."),
     "nul": ("has a string that begins with \\u0000", "PostgreSQL cannot store that character. Remove it."),
 }
@@ -46,15 +41,8 @@ def as_text(value: str) -> str:
 
 @dataclass(frozen=True)
 class Records:
-    compression: str
-    keys: tuple[str, ...] = ()
-
-    @property
-    def arguments(self) -> str:
-        return (
-            f"format = 'auto', compression = '{self.compression.replace('none', 'uncompressed')}',"
-            f" maximum_object_size = {MAX_ROW_BYTES}, hive_partitioning = false"
-        )
+    call: Call
+    keys: tuple[str, ...]
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
         record, root = (_MARKED, "/0") if any(each.verbatim for _, each, _ in readings) else ("json", "")
@@ -65,12 +53,27 @@ class Records:
             f", {each.template.replace(VALUE, f'members[{number}]')} AS c{name}"
             for number, (_, each, name) in enumerate(readings, 1)
         )
-        source = f"SELECT file_index{members} FROM read_json_objects("
-        return f"(SELECT file_index{targets} FROM ({source}", f", {self.arguments})))"
+        before, after = self.call.around()
+        return f"(SELECT file_index{targets} FROM (SELECT file_index{members} FROM {before}", f"{after}))"
 
 
-def survey(connection: DuckDBPyConnection, file: TextFile, options: ReadOptions) -> Survey | None:
-    source = f"read_json_objects({file.sql}, {Records(file.compression).arguments})"
+def _call(file: TextFile, options: ReadOptions) -> Call:
+    row = row_pattern(options.comment) if options.comment else ""
+    recipe = Recipe(file.compression, file.encoding, row=row, records=options.records)
+    limit = f"maximum_object_size = {MAX_ROW_BYTES}"
+    # DuckDB takes an array after a byte-order mark for one record.
+    if not recipe.changes_nothing or next(file.blocks(), b"").startswith(codecs.BOM_UTF8):
+        format = "newline_delimited" if options.records else "auto"
+        return Call("read_json_objects", recipe, f"format = '{format}', compression = 'uncompressed', {limit}")
+    compression = file.compression.replace("none", "uncompressed")
+    return Call("read_json_objects", None, f"format = 'auto', compression = '{compression}', {limit}")
+
+
+def survey(connection: "DuckDBPyConnection", file: TextFile, options: ReadOptions) -> Survey | None:
+    for _ in file.pieces():  # DuckDB would not say which line is in another encoding, or that it is no text at all
+        pass
+    call = _call(file, options)
+    source = call.on(file)
     records = f"SELECT json, row_number() OVER () AS number, json_keys(json) AS keys FROM {source}"
     fault = f"""CASE WHEN NOT starts_with(json, '{{') THEN 'scalar' WHEN contains(json, '{_MARK}') THEN 'nul'
         WHEN list_unique(keys) < len(keys) THEN 'repeated' END"""
@@ -92,8 +95,8 @@ def survey(connection: DuckDBPyConnection, file: TextFile, options: ReadOptions)
     for each in whole:
         if each.kind in _FAULTS:
             problem, hint = _FAULTS[each.kind]
-            line = line_of(connection, file, each.example) if len(each.example) < 80 else None
+            line = line_of(file, each.example) if len(each.example) < 80 else None
             raise file.error(line, f"{problem}: {excerpt(each.example)}", hint)
     if not whole:
         return None
-    return Survey(file, Records(file.compression, tuple(seen)), whole[0].total, tuple(seen.items()), ".")
+    return Survey(file, Records(call, tuple(seen)), whole[0].total, tuple(seen.items()), ".")

@@ -1,24 +1,33 @@
 """A file, folder or glob of CSV, TSV or JSON as a table."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.errors import SqlError
+from pgmoor.lake import foreign, parquet
 from pgmoor.lake.folder import Contents, FolderTable, check_name
+from pgmoor.lake.isolation import isolated
 from pgmoor.lake.listing import Entry
 from pgmoor.lake.merging import column_ids
 from pgmoor.lake.options import ReadOptions
 from pgmoor.lake.snapshot import Field, Statistics
-from pgmoor.lake.text import delimited, records, suffixes
+from pgmoor.lake.text import suffixes
 from pgmoor.lake.text.inference import Habits, Inference
-from pgmoor.lake.text.survey import Reading, Seen, Survey, Syntax, TextFile, connect, line_of, reading
+from pgmoor.lake.text.source import TextFile, line_of
+from pgmoor.lake.text.survey import Reading, Seen, Survey, Syntax
+from pgmoor.lake.text.surveyor import Outcome, survey_files
 from pgmoor.storage.files import shown
 from pgmoor.storage.locations import Location
 
 _MAX_KEPT = 20_000
-_LASTING = (SqlState.DATA_EXCEPTION, SqlState.CHARACTER_NOT_IN_REPERTOIRE, SqlState.PROGRAM_LIMIT_EXCEEDED)
+_BATCH_FILES = 100
+_BATCH_BYTES = 64 << 20  # so that a cancelled statement loses little
+_PACKINGS = ("zip", "7z", "rar", "tar", "lz4", "snappy", "br", "deflate")
+_NOT_ROWS = foreign.SUFFIXES | {"md", "md5", "sha256", "bak", "tmp", "png", "jpg", "py", "sql", "yaml", "yml"}
 # Shared, because a storage's tables come and go. Faults are kept too, or each poll would read the file again.
-_surveys: dict[tuple[Entry, str, ReadOptions], Survey | SqlError | None] = {}
+_surveys: dict[tuple[Entry, str, ReadOptions], Outcome] = {}
 
 
 @dataclass(frozen=True)
@@ -35,57 +44,83 @@ class TextTable(FolderTable[Survey]):
         super().__init__(location, options)
         self.kind = format.upper()
         self._format = format
+        self._strangers: dict[Entry, Survey] = {}  # files left out for their suffix, which read as this format
+        self._lines: dict[tuple[Survey, str], int | None] = {}
 
     def _examine(self, entries: list[Entry]) -> Sequence[Survey | None]:
-        options = replace(self.options, path_columns=None, text_columns="", decimal_separator=None)
-        found: list[Survey | None] = []
-        with connect() as connection:
-            for entry in entries:
-                if not (file := self._file(entry)):
-                    found.append(None)
-                    continue
-                key = entry, self._format, options
-                if (survey := _surveys.get(key, key)) is key:
-                    try:
-                        with reading(connection, file):
-                            if self._format == "json":
-                                survey = records.survey(connection, file, options)
-                            else:
-                                usual = "\t" if self._format == "tsv" else ","
-                                survey = delimited.survey(connection, file, options, usual)
-                    except SqlError as error:
-                        if error.sqlstate not in _LASTING:
-                            raise
-                        survey = SqlError(*error.args)
-                    if len(_surveys) >= _MAX_KEPT:
-                        _surveys.clear()
-                    _surveys[key] = survey
-                if isinstance(survey, SqlError):
-                    raise SqlError(*survey.args)
-                found.append(survey if isinstance(survey, Survey) else None)
-        return found
+        members = {entry for entry in entries if self._is_member(entry)}
+        outcomes = self._survey([entry for entry in entries if entry in members or self._is_stranger(entry)])
+        for entry, outcome in outcomes.items():
+            if isinstance(outcome, SqlError) and entry in members:
+                raise SqlError(*outcome.args)
+        surveys = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Survey)}
+        self._strangers |= {entry: survey for entry, survey in surveys.items() if entry not in members}
+        return [surveys.get(entry) if entry in members else None for entry in entries]
 
-    def _file(self, entry: Entry) -> TextFile | None:
-        """None for what else a folder may hold, such as a README. A glob's files are all meant."""
-        name = shown(entry.path)
-        named = name.partition("?")[0] if self.location.scheme in ("http", "https") else name
-        suffix, compression = suffixes.split(named)
-        format = suffixes.text_format(named)
-        ours = (format == "json") == (self._format == "json") if format else suffix in ("", "txt", "dat", "log")
-        ours = ours and not name.rpartition("/")[2].upper().startswith(("README", "LICENSE"))
-        meant = name == self.location.url or (suffix and suffix == suffixes.split(self.location.url)[0])
-        if not entry.size or not (ours or meant):
-            return None
+    def _survey(self, entries: list[Entry]) -> dict[Entry, Outcome]:
+        options = replace(self.options, path_columns=None, typed_columns="", text_columns="", decimal_separator=None)
+        keys = {entry: (entry, self._format, options) for entry in entries}
+        kept = _surveys.copy() if entries else {}  # another thread may clear it
+        outcomes = {entry: kept[key] for entry, key in keys.items() if key in kept}
+        for batch in _batches([entry for entry in entries if entry not in outcomes]):
+            found = isolated(survey_files, [*map(self._file, batch)], self._format, options)
+            outcomes.update(zip(batch, found, strict=True))
+            if len(_surveys) >= _MAX_KEPT:
+                _surveys.clear()
+            _surveys.update((keys[entry], outcomes[entry]) for entry in batch)
+        return {entry: outcomes[entry] for entry in entries}
+
+    def _name(self, path: str) -> str:
+        return shown(path).partition("?")[0] if self.location.scheme in ("http", "https") else shown(path)
+
+    def _is_member(self, entry: Entry) -> bool:
+        """Not what else a folder may hold, such as a README."""
+        name = self._name(entry.path)
+        suffix, format = suffixes.split(name)[0], suffixes.text_format(name)
+        ours = (format == "json") == (self._format == "json") if format else suffix in suffixes.NEUTRAL
+        if suffix in _PACKINGS and (self._is_meant(entry.path) or suffixes.text_format(name.rpartition(".")[0])):
+            foreign.refuse_suffix(name, suffix)
+        return bool(entry.size) and (self._is_meant(entry.path) or (ours and not suffixes.is_notice(name)))
+
+    def _is_meant(self, path: str) -> bool:
+        """Whether the location names it, or is a glob with its suffix."""
+        suffix = suffixes.split(self._name(path))[0]
+        return shown(path) == self.location.url or (bool(suffix) and suffix == suffixes.split(self.location.url)[0])
+
+    def _is_stranger(self, entry: Entry) -> bool:
+        name = self._name(entry.path)
+        known = suffixes.text_format(name) or suffixes.split(name)[0] in _NOT_ROWS or name.endswith(parquet.SUFFIXES)
+        readable = not self.location.is_local or os.access(entry.path, os.R_OK)
+        return bool(entry.size) and readable and not known and not suffixes.is_notice(name)
+
+    def _file(self, entry: Entry) -> TextFile:
         check_name(entry.path)
-        file = TextFile(
-            entry.path, self.options.compression or compression, self.options.encoding.replace("iso8859-1", "latin-1")
-        )
-        if file.compression in suffixes.UNSUPPORTED:
-            problem, hint = f"is compressed with {compression}", "Unpack it, or compress it with gzip or zstd."
-            raise file.error(None, problem, hint, SqlState.FEATURE_NOT_SUPPORTED)
-        return file
+        compression = self.options.compression or suffixes.split(self._name(entry.path))[1]
+        return TextFile(entry.path, compression, self.options.encoding)
+
+    def _check_members(self, found: list[Survey]) -> None:
+        """A name that does not give the format is poor proof, for or against. The columns must agree with it."""
+        counts = Counter(name for survey in found for name in _names(survey))
+        hint = "Name the table's files with a glob that ends in their suffix, or move this one."
+        for survey in found if len(found) > 1 else ():
+            named = suffixes.text_format(self._name(survey.file.path)) or self._is_meant(survey.file.path)
+            if not named and self._format != "json" and all(counts[name] == 1 for name in _names(survey)):
+                raise survey.file.error(None, "may not belong to the table, since no other file has its columns", hint)
+        self._strangers = {entry: survey for entry, survey in self._strangers.items() if entry in self._found}
+        for survey in self._strangers.values():
+            if self.options.header is not False and _names(survey) and _names(survey) <= counts.keys():
+                hint = "Give it the others' suffix to include it. To leave it out, name the others with a glob."
+                raise survey.file.error(None, "may belong to the table, since it has its columns", hint)
+
+    def _line_of(self, survey: Survey, text: str) -> int | None:
+        if (survey, text) not in self._lines:
+            self._lines[survey, text] = isolated(line_of, survey.file, text)
+        return self._lines[survey, text]
 
     def _contents(self, found: list[Survey]) -> Sequence[Contents]:
+        self._check_members(found)
+        current = set(found)
+        self._lines = {key: line for key, line in self._lines.items() if key[0] in current}
         # A spreadsheet's unused columns have neither a name nor a value.
         kept = [
             [(at, name, values) for at, (name, seen) in enumerate(survey.columns) if (values := _values(seen)) or name]
@@ -98,8 +133,8 @@ class TextTable(FolderTable[Survey]):
             for (_, name, values), column in zip(columns, file_ids, strict=True):
                 names.setdefault(column, name)
                 values_by_id.setdefault(column, []).extend((survey, seen) for seen in values)
-        inference = Inference(self.options, self._format == "json", Habits.of([*values_by_id.values()]), _line_of)
-        typed = {column: inference.column(names[column], seen) for column, seen in values_by_id.items()}
+        inference = Inference(self.options, self._format == "json", Habits.of([*values_by_id.values()]), self._line_of)
+        typed = {column: inference.column(column, names[column], seen) for column, seen in values_by_id.items()}
         contents = []
         for survey, columns, file_ids in zip(found, kept, ids, strict=True):
             pairs = [(at, name, *typed[column]) for (at, name, _), column in zip(columns, file_ids, strict=True)]
@@ -113,6 +148,16 @@ def _values(seen: Sequence[Seen]) -> list[Seen]:
     return [each for each in seen if each.kind != "null"]
 
 
-def _line_of(survey: Survey, text: str) -> int | None:
-    with connect() as connection, reading(connection, survey.file):
-        return line_of(connection, survey.file, text)
+def _names(survey: Survey) -> set[str]:
+    return {name.lower() for name, _ in survey.columns if name}
+
+
+def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
+    batch: list[Entry] = []
+    for entry in entries:
+        batch.append(entry)
+        if len(batch) >= _BATCH_FILES or sum(each.size for each in batch) >= _BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,122 @@
+"""The filesystems through which DuckDB reads text files' tidy forms, and a survey its remote files.
+
+A tidy form is kept in the cache. What the cache lacks is made again from the source.
+"""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.text import tidying
+from pgmoor.storage import cache
+from pgmoor.storage.files import RangeFile, is_remote
+from pgmoor.storage.filesystem import EnginePaths
+from pgmoor.storage.local import describe, file_errors, require_unchanged
+from pgmoor.storage.remote import cover, resolve
+
+_MAX_SIZES = 10_000
+_sizes: dict[str, int] = {}  # by cache key
+
+
+class _Tidy:
+    def __init__(self, tidy_path: str) -> None:
+        self._recipe, self._source = tidying.parse(tidy_path)
+        self._identity = self._identify()
+        self._key = hashlib.sha256(ascii((self._recipe, self._source, self._identity)).encode()).hexdigest()
+        self._lock = threading.Lock()
+        self._pieces = cache.pieces(self._key)
+        self._making: Iterator[bytes] | None = None
+        self._start = 0  # of the piece that was made last
+        self._made = b""
+
+    def size(self) -> int:
+        """Takes a whole pass, unless one was made before."""
+        if (size := _sizes.get(self._key)) is not None:
+            return size
+        noted = [cache.read(piece, 0, 8) for piece in cache.pieces(f"{self._key}-size")]
+        if noted and noted[0]:
+            size = int.from_bytes(noted[0])
+        else:
+            size = sum(map(len, self._make()))
+            cache.write(f"{self._key}-size", 0, size.to_bytes(8))
+            self._pieces = cache.pieces(self._key)
+        if len(_sizes) >= _MAX_SIZES:
+            _sizes.clear()
+        _sizes[self._key] = size
+        return size
+
+    def read(self, start: int, end: int) -> bytes:
+        with self._lock:
+            spans = cover(self._pieces, start, end)
+            return b"".join(
+                (piece and cache.read(piece, low, high)) or self._made_again(low, high) for low, high, piece in spans
+            )
+
+    def _made_again(self, start: int, end: int) -> bytes:
+        """Goes on from the last read, which is where DuckDB nearly always wants the next."""
+        if self._making is None or start < self._start:
+            self._making, self._start, self._made = self._make(), 0, b""
+        parts = [self._made[start - self._start : end - self._start]]
+        while self._start + len(self._made) < end:
+            self._start += len(self._made)
+            self._made = next(self._making, b"")
+            if not self._made:
+                raise self._changed()
+            parts.append(self._made[max(start - self._start, 0) : end - self._start])
+        return b"".join(parts)
+
+    def _make(self) -> Iterator[bytes]:
+        start = 0
+        for data in self._recipe.apply(self._source):
+            if self._identity:
+                require_unchanged(self._source, self._identity, may_grow=True)
+            cache.write(self._key, start, data)
+            start += len(data)
+            yield data
+
+    def _identify(self) -> str | None:
+        if is_remote(self._source):  # its path has it
+            return ""
+        with file_errors():
+            found = describe(self._source, self._source)
+        return found.identity if found else None
+
+    def _changed(self) -> SqlError:
+        message = f'"{self._source}" has been replaced or truncated'
+        return SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
+
+
+class _Files(EnginePaths):
+    failure: SqlError | None = None  # DuckDB would pass on only its text
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except SqlError as error:
+            self.failure = error
+            raise
+
+
+class TidyFiles(_Files):
+    protocol = tidying.SCHEME
+
+    def size(self, path: str) -> int:
+        with self._noting():
+            return _Tidy(path).size()
+
+    def open(self, path: str, mode: str = "rb") -> RangeFile:
+        with self._noting():
+            tidy = _Tidy(path)
+            return RangeFile(tidy.size(), self._noting()(tidy.read))
+
+
+class SourceFiles(_Files):
+    def size(self, path: str) -> int:
+        return resolve(path)[1].size
+
+    def open(self, path: str, mode: str = "rb") -> RangeFile:
+        store, object = resolve(path)
+        return RangeFile(object.size, self._noting()(lambda start, end: store.read_range(object, start, end)))

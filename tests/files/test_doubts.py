@@ -1,0 +1,176 @@
+"""What the text reader refuses to guess, and that each hint leads out."""
+
+import gzip
+import io
+import re
+import subprocess
+import sys
+import zipfile
+from datetime import date
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pytest
+from pyarrow import feather, orc
+from support.text import table
+
+from pgmoor.errors import SqlError
+
+# The file, the line and the value in doubt, and its last row under each option that the hint offers.
+DOUBTS = [
+    (
+        "a,d\nx,\ny,01/02/2024\n",
+        3,
+        "01/02/2024",
+        {
+            "DATE_FORMAT = 'DD/MM/YYYY'": ("y", date(2024, 2, 1)),
+            "DATE_FORMAT = 'MM/DD/YYYY'": ("y", date(2024, 1, 2)),
+            "TEXT_COLUMNS = 'd'": ("y", "01/02/2024"),
+        },
+    ),
+    (
+        "a,d\ny,25.03.24\n",
+        2,
+        "25.03.24",
+        {"DATE_FORMAT = 'DD.MM.YY'": ("y", date(2024, 3, 25)), "TEXT_COLUMNS = 'd'": ("y", "25.03.24")},
+    ),
+    (
+        'a,"it\'s, ok"\nx,25/03/2024\ny,03/25/2024\n',
+        3,
+        "03/25/2024",
+        {"TEXT_COLUMNS = 'it''s, ok'": ("y", "03/25/2024")},
+    ),
+    (
+        "a;n\nx;1.234\n",
+        2,
+        "1.234",
+        {
+            "DECIMAL_SEPARATOR = '.'": ("x", Decimal("1.234")),
+            "DECIMAL_SEPARATOR = ','": ("x", 1234),
+            "TEXT_COLUMNS = 'n'": ("x", "1.234"),
+        },
+    ),
+    (
+        'a,n\nx,"1,2"\n',
+        2,
+        "1,2",
+        {
+            "DECIMAL_SEPARATOR = '.'": ("x", "1,2"),
+            "DECIMAL_SEPARATOR = ','": ("x", Decimal("1.2")),
+            "TEXT_COLUMNS = 'n'": ("x", "1,2"),
+        },
+    ),
+    (
+        'a,n\n0.5,"101,205"\n',
+        2,
+        "101,205",
+        {"DECIMAL_SEPARATOR = '.'": (0.5, 101205), "TEXT_COLUMNS = 'n'": (0.5, "101,205")},
+    ),
+    ("a,b\n1,2\n2,3\nTOTAL,9\n", 4, "TOTAL", {"SKIP_TOTALS = true": (2, 3), "SKIP_TOTALS = false": ("TOTAL", 9)}),
+    (
+        "a,b,c\nx,y,3\n,Sum:,3\n",
+        3,
+        "Sum:",
+        {"SKIP_TOTALS = true": ("x", "y", 3), "SKIP_TOTALS = false": (None, "Sum:", 3)},
+    ),
+    ("a,b\nTotal,5\nx,2\ny,3\n", 2, "Total", {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("y", 3)}),
+    (
+        "a,b\nx,2\ny,3\nEast total,5\n",
+        4,
+        "East total",
+        {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("East total", 5)},
+    ),
+    ("1,x\n2,y\n", 1, '"1"', {"HEADER = true": (2, "y"), "HEADER = false": (2, "y")}),
+    ("a,b;c\nx,y;z\n", 1, "a,b;c", {"DELIMITER = ','": ("x", "y;z"), "DELIMITER = ';'": ("x,y", "z")}),
+    ("a,b\n1,2\n3\n", 3, '"3"', {"PAD_ROWS = true": (3, None)}),
+    ("a,b\n-,kg\nx,1\n", 2, "kg", {"HEADER_ROWS = 2": ("x", 1), "HEADER_ROWS = 1": ("x", "1"), "SKIP = 1": ("x", 1)}),
+    ("k,v\nl,w\n\na,b\nx,1\n", 4, '"a"', {"SKIP = 3": ("x", 1), "HEADER_ROWS = 1": ("x", "1")}),
+    ("# one, two\na,b\nx,y\n", 1, "# one", {"COMMENT = '#'": ("x", "y"), "COMMENT = ''": ("x", "y")}),
+    ("a,b\n1,x\n# one, two\n", 3, "comment", {"COMMENT = '#'": (1, "x"), "COMMENT = ''": ("# one", " two")}),
+    ("a,b\n1,x\n// end\n", 3, "// end", {"COMMENT = '//'": (1, "x")}),
+    ('a\tb\n1\t"x\n2\ty"\n', 2, '"x', {"QUOTE = ''": (2, 'y"'), "QUOTE = '\"'": (1, "x\n2\ty")}),
+    ('a,b\n1,"x\\"y"\n', 2, '"x', {"QUOTE = ''": (1, '"x\\"y"'), "ESCAPE = '\\'": (1, 'x"y')}),
+    ("a,b\n1,€\n".encode("cp1252"), 2, "utf-8", {"ENCODING = 'windows-1252'": (1, "€")}),
+    ("a,b\n1,€\n".encode("utf-16"), 1, "utf-8", {"ENCODING = 'utf-16'": (1, "€")}),
+    ("a,b\n1,é\n".encode("utf-16-le"), 2, "utf-8", {"ENCODING = 'utf-16-le'": (1, "é")}),
+    (gzip.compress(b"a,b\n1,2\n"), None, "gzip", {"COMPRESSION = gzip": (1, 2)}),
+]
+
+
+@pytest.mark.parametrize(("content", "line", "value", "endings"), DOUBTS, ids=lambda value: str(value)[:12])
+def test_a_doubt_names_the_line_the_value_and_options_that_work(read, content, line, value, endings):
+    with pytest.raises(SqlError) as caught:
+        read(content)
+    assert value in caught.value.message and (not line or f"line {line} of" in caught.value.message)
+    assert re.findall(r"[A-Z_]+ = (?:'(?:[^']|'')*'|true|false|gzip|\d+)", caught.value.hint) == [*endings]
+    for option, last in endings.items():
+        name, _, text = option.partition(" = ")
+        given = text.removeprefix("'").removesuffix("'").replace("''", "'")
+        assert read(content, **{name.lower(): given})[1][-1] == last
+
+
+def test_rows_that_only_look_like_totals_or_lists_are_data(read):
+    assert len(read("firm,staff\nShell,7\nTotal,9\nTotal Recall,2\nBP,5\n")[1]) == 4
+    assert read('a,n\nx,"1,234,567"\ny,"101,205"\n')[1] == [("x", 1234567), ("y", 101205)]
+    assert read("ip;n\n192.168.100.200;0,5\n")[1] == [("192.168.100.200", Decimal("0.5"))]
+
+
+def test_a_files_suffix_alone_neither_adds_nor_drops_rows(tmp_path):
+    for name, content in {
+        "a.csv": "n,m\n1,1\n",
+        "a.csv.1": "n,m\n2,2\n",
+        "b.txt": "n\n3\n",
+        "a.csv.md5": "n,m\n",
+    }.items():
+        (tmp_path / name).write_text(content)
+    (tmp_path / "run.sh").write_text("echo\n")
+    assert table(tmp_path)[1] == [(1, 1), (2, 2), (3, None)]
+    for name, content, words in (
+        ("notes.txt", "Notes\nAsk Ann\n", "not belong"),
+        ("c.out", "n,m\n4,4\n", "may belong"),
+    ):
+        (tmp_path / name).write_text(content)
+        with pytest.raises(SqlError, match=f"{name}.* {words}"):
+            table(tmp_path)
+        assert table(tmp_path / "*.csv")[1] == [(1, 1)]
+        (tmp_path / name).unlink()
+
+
+def zipped(name):
+    def write(file):
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(name, "a\n1\n")
+
+    return write
+
+
+ONE = pa.table({"a": [1]})
+SCHEMA = {"type": "record", "name": "r", "fields": [{"name": "a", "type": "int"}]}
+FOREIGN = {
+    "xlsx": ("Excel", zipped("[Content_Types].xml")),
+    "zip": ("zip", zipped("a.csv")),
+    "orc": ("ORC", lambda file: orc.write_table(ONE, file)),
+    "avro": ("Avro", lambda file: fastavro.writer(file, SCHEMA, [{"a": 1}])),
+    "feather": ("Arrow", lambda file: feather.write_feather(ONE, file)),
+    "xml": ("XML", lambda file: file.write(b'<?xml version="1.0"?><a>1</a>')),
+}
+
+
+@pytest.mark.parametrize("suffix", FOREIGN)
+def test_other_formats_are_named_for_what_they_are(tmp_path, suffix):
+    what, write = FOREIGN[suffix]
+    write(content := io.BytesIO())
+    for number, name in enumerate([f"t.{suffix}", "000000_0", "t.csv", "t.json"]):
+        path = tmp_path / str(number) / name
+        path.parent.mkdir()
+        path.write_bytes(content.getvalue())
+        for location in (path, path.parent):
+            with pytest.raises(SqlError, match=f'" is an? {what}') as caught:
+                table(location)
+            assert caught.value.sqlstate == "0A000"
+
+
+def test_the_table_itself_needs_no_duckdb():
+    code = "import sys, pgmoor.lake.text.table; sys.exit('duckdb' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
