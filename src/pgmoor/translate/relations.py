@@ -22,7 +22,16 @@ from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import Expressions
 from pgmoor.translate.firsts import as_distinct_on, first_rows
-from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, lake_value, local_value, reference, source_of
+from pgmoor.translate.inputs import (
+    CopyRead,
+    LakeRead,
+    LocalRead,
+    checked_enums,
+    lake_value,
+    local_value,
+    reference,
+    source_of,
+)
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.rows import Rows
@@ -295,6 +304,7 @@ class Relations:
         refs = {column: reference(scan, column) for column in scan.columns}
         name = f"lake_{len(self.lake)}"
         rows = self._table(name, scan.columns, map(lake_value, scan.columns))
+        self.expressions.columns.update(checked_enums(scan))
         limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         by_name = {column.name: ref for column, ref in refs.items()}
         self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits, scan.split))
