@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import sql
-from support import SHARED
+from support import shared
 from support.oracle import answer, unordered
 
 from pgmoor import pgtypes
 
-FOLDER = Path(os.environ.get("PGMOOR_DELTA_TABLES") or SHARED / "fixtures/delta")
-ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{FOLDER} is absent"))
+FOLDER = Path(os.environ.get("PGMOOR_DELTA_TABLES") or shared("fixtures", "delta"))
 
 
 def plain(value, kind):
@@ -54,7 +53,7 @@ def expected_rows(folder):
             yield {field.name.lower(): plain(row[field.name], field.type) for field in marked.schema}
 
 
-@pytest.mark.parametrize("archive", sorted(FOLDER.glob("*.tar.zst")) or [ABSENT], ids=lambda path: path and path.name)
+@pytest.mark.parametrize("archive", sorted(FOLDER.glob("*.tar.zst")), ids=lambda path: path.name)
 def test_golden_table(db, direct, tmp_path, archive):
     with tarfile.open(fileobj=pa.input_stream(archive, compression="zstd"), mode="r|") as tar:
         tar.extractall(tmp_path, filter="data")

@@ -88,8 +88,10 @@ def test_a_copy_in_a_bucket(db, s3, tmp_path, schema):
         same(db.execute("SELECT * FROM t"), states[-1])
         own.reset()
         same(db.execute("SELECT * FROM t"), states[-1])
-        assert all(request.key.endswith((".text", ".json")) for request in own.requests)
-        assert not any(request.bytes for request in own.requests if request.key.endswith(".json"))
+        assert {request.key.rpartition("/")[2] for request in own.requests} == {
+            "version-hint.text",
+            "",
+        }  # and a listing
         db.execute("DROP TABLE t")
 
 

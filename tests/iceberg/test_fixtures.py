@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
-from support import SHARED
+from support import shared
 from support.oracle import answer, unordered
 
 from pgmoor.sql.quoting import identifier
 
-ROOT = Path(os.environ.get("PGMOOR_ICEBERG_TABLES", SHARED / "fixtures" / "iceberg"))
-ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{ROOT} is absent"))
+ROOT = Path(os.environ.get("PGMOOR_ICEBERG_TABLES") or shared("fixtures", "iceberg"))
 TABLES = sorted(path.parent for path in ROOT.rglob("expected.parquet"))
 
 
-@pytest.mark.parametrize("folder", TABLES or [ABSENT], ids=lambda folder: folder and folder.name)
+@pytest.mark.parametrize("folder", TABLES, ids=lambda folder: folder.name)
 def test_table_gives_its_expected_values(db, direct, folder):
     db.execute(f"ATTACH TABLE lake '{folder}'")
     db.execute(f"ATTACH TABLE expected '{folder}/expected.parquet'")

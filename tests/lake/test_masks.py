@@ -27,7 +27,7 @@ def described(folder, name, gone):
         replace(
             file,
             layout=replace(file.layout, constants={"k": Constant(Scalar(PgType(pgtypes.INT4), "INTEGER"), str(n % 3))}),
-            deleted=Deleted(lambda n=n: BitMap(gone[n])),
+            deleted=Deleted(lambda lists: [*map(BitMap, lists)], gone[n]),
         )
         for n, file in enumerate(plain.files)
     ]

@@ -94,7 +94,7 @@ class Catalog:
 
     async def register(self, name: str, source: Source, outline: Outline, xid: int) -> int:
         """Store a source that transaction `xid` is about to link under this name."""
-        source_id = await self.sources.add(source, xid)
+        source_id = await self.sources.add(source, outline.columns, xid)
         self._names.announce(name, source_id, xid)
         self._follower.start(source_id, outline)
         return source_id

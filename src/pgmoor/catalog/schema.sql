@@ -31,7 +31,7 @@ CREATE TABLE pgmoor.installation (version integer NOT NULL);
 -- The requests that pgmoor.perform may apply just now, each as a hash of itself and of its caller's transaction.
 CREATE UNLOGGED TABLE pgmoor.approvals (digest bytea PRIMARY KEY, given timestamptz NOT NULL DEFAULT now());
 
--- Rows never change. Each is committed before its foreign table, which transaction attach_xid makes.
+-- Only a row's lineage changes. Each row is committed before its foreign table, which transaction attach_xid makes.
 CREATE TABLE pgmoor.sources (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     format text NOT NULL,
@@ -47,7 +47,8 @@ CREATE TABLE pgmoor.sources (
     version text,
     storage bigint,  -- for a storage's file: the id in pgmoor.storages
     fence text,
-    attach_xid bigint NOT NULL
+    attach_xid bigint NOT NULL,
+    lineage text  -- JSON: which of the table's columns each column id stands for
 );
 
 -- A named connection is made in its owner's transaction, where statements may be logged, so its values come apart.

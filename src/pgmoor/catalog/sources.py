@@ -1,17 +1,18 @@
 """What attached tables point at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from pgmoor.catalog import declared, secrets, storages
+from pgmoor.catalog import declared, lineages, secrets, storages
 from pgmoor.catalog.connections import Pool
 from pgmoor.catalog.declared import Declared
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
+from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.plain import is_plain
-from pgmoor.lake.snapshot import Column, Snapshot, Table
+from pgmoor.lake.snapshot import Column, Renaming, Snapshot, Table
 from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import Lanes
 
@@ -60,12 +61,23 @@ class Source:
         return tuple(snapshot.by_id[each] for each in self.column_ids if each in snapshot.by_id)
 
 
+@dataclass
+class _Seen:
+    """What a source's table last looked like, and the same under the link's column ids."""
+
+    lineage: Lineage
+    snapshot: Snapshot
+    linked: Snapshot
+
+
 class Sources:
-    """The rows of pgmoor.sources. They never change, so they are read once in each life of the database."""
+    """The rows of pgmoor.sources. Only their lineage changes, so the rest is read once in each life of the database."""
 
     def __init__(self, service: Pool) -> None:
         self._service = service
         self._known: dict[int, tuple[Source, Table]] = {}
+        self._seen: dict[int, _Seen] = {}
+        self._originals: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()  # of renumbered snapshots
         self._losses = service.losses
         self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
         self._lanes: WeakKeyDictionary[Table, Lanes] = WeakKeyDictionary()
@@ -75,9 +87,14 @@ class Sources:
         key = format, location
         return self._tables.get(key) or self._tables.setdefault(key, open_table(format, location))
 
-    async def add(self, source: Source, xid: int) -> int:
+    async def add(self, source: Source, columns: Sequence[Column], xid: int) -> int:
         """Commits at once. The row is kept while transaction `xid` is open, and then while a link names it."""
         location, options = source.location, dict(source.location.options)
+        table, lineage = self.table(source.format, location), None
+        if isinstance(table, Renaming):
+            linked = Lineage.of({column.id: column.name for column in columns})
+            snapshot = await self._ask(table, table.snapshot, source.version)
+            lineage = (await self._ask(table, linked.follow, snapshot, table.was_named)).pack()
         row: dict[str, tuple[str, object]] = {
             "format": ("text", source.format),
             "location": ("text", location.url),
@@ -93,14 +110,16 @@ class Sources:
             "storage": ("int8", source.storage),
             "fence": ("text", location.fence),
             "attach_xid": ("int8", xid),
+            "lineage": ("text", lineage),
         }
         source_id = await self._service.store("pgmoor.sources", row)
-        self._known[source_id] = source, self.table(source.format, location)
+        self._known[source_id] = source, table
+        self._seen.pop(source_id, None)
         return source_id
 
     async def get(self, source_id: int) -> tuple[Source, Table]:
         if self._losses != self._service.losses:  # a restored database gives out the same ids again
-            self._known, self._losses = {}, self._service.losses
+            self._known, self._seen, self._losses = {}, {}, self._service.losses
         if source_id not in self._known:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 message = f"pgmoor has no source number {source_id}"
@@ -115,17 +134,54 @@ class Sources:
         return self._known[source_id]
 
     async def read(self, source_id: int) -> Snapshot:
+        """With the column ids that the source's links know."""
         source, table = await self.get(source_id)
-        return await self._ask(table, table.snapshot, source.version)
+        snapshot = await self._ask(table, table.snapshot, source.version)
+        if not isinstance(table, Renaming):
+            return snapshot
+        if (seen := self._seen.get(source_id)) and seen.snapshot is snapshot:
+            return seen.linked
+
+        async def follow(old: Lineage) -> Lineage:
+            if source.version and old.table_id and old.table_id != snapshot.table_id:
+                message = f'"{source.location.url}" was created again, so its version {source.version} is gone'
+                raise SqlError(SqlState.UNDEFINED_FILE, message, "Choose one that pgmoor.snapshots lists.")
+            return await self._ask(table, old.follow, snapshot, table.was_named)
+
+        if seen and seen.lineage.describes(snapshot):
+            lineage = seen.lineage
+        else:
+            lineage = await lineages.advance(self._service, source_id, follow)
+        linked = await self._ask(table, lineage.renumber, snapshot)
+        if linked is not snapshot:
+            self._originals[linked] = snapshot
+        self._seen[source_id] = _Seen(lineage, snapshot, linked)
+        return linked
+
+    async def past(self, source_id: int, version: str) -> tuple[Source, Snapshot]:
+        """A new source for a past version of this one, with the same choice of columns."""
+        source, table = await self.get(source_id)
+        snapshot = await self._ask(table, table.snapshot, version)
+        past = replace(source, base=source_id, version=version)
+        if source.column_ids is None:
+            return past, snapshot
+        if (await self.read(source_id)).table_id != snapshot.table_id:
+            message = f'"{source.location.url}" was created again while it was being read'
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
+        own = {link_id: id for id, link_id in self._seen[source_id].lineage.ids.items()}
+        columns = tuple(replace(each, id=own[each.id]) for each in source.declared or () if each.id in own)
+        ids = tuple(own[id] for id in source.column_ids if id in own)
+        return replace(past, column_ids=ids, declared=columns or None), snapshot
 
     async def outlives(self, source_id: int, snapshot: Snapshot) -> bool:
         _, table = await self.get(source_id)
-        return await self._ask(table, table.outlives, snapshot)
+        return await self._ask(table, table.outlives, self._originals.get(snapshot, snapshot))
 
-    async def _ask(self, table: Table, method: Callable[..., T], argument: object) -> T:
-        return await (self._lanes.get(table) or self._lanes.setdefault(table, Lanes())).run(method, argument)
+    async def _ask(self, table: Table, method: Callable[..., T], *arguments: object) -> T:
+        return await (self._lanes.get(table) or self._lanes.setdefault(table, Lanes())).run(method, *arguments)
 
     async def collect(self, live: frozenset[int]) -> None:
         """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
         self._known = {source_id: known for source_id, known in self._known.items() if source_id in live}
+        self._seen = {source_id: seen for source_id, seen in self._seen.items() if source_id in live}
         await self._service.fetch(_COLLECT)

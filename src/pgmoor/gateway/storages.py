@@ -95,7 +95,7 @@ async def _hide(scope: Scope, storage: Storage, path: str, tokens: Sequence[Toke
     source, snapshot = await storages.read_table(Context(scope.caller, scope.catalog), storage, path, words)
     shape = [(column.id, column.name, column.oid, column.typmod) for column in snapshot.columns]
     relative = source.location.url.removeprefix(storage.root.url)
-    name = hidden.name_for(_label(storage, path), storage.id, relative, source.format, shape)
+    name = hidden.name_for(_label(storage, path), storage.id, relative, source.format, snapshot.table_id, shape)
     await scope.catalog.hide(name, source, storage.guard, snapshot)
     return identifier(hidden.SCHEMA, name)
 

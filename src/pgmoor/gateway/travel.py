@@ -1,7 +1,7 @@
 """Rewriters for a table's history: `table AT (...)` and FUSE_SNAPSHOT."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 from pgmoor.catalog import hidden
@@ -140,9 +140,10 @@ def _existed(version: Version, seconds: float) -> bool:
 
 
 async def _past_table(scope: Scope, link: Link, version: Version) -> str:
-    source, _ = await scope.catalog.sources.get(link.source)
-    name = hidden.name_for(link.name, link.source, version.id)
-    past = replace(source, base=link.source, version=version.id)
+    past, snapshot = await scope.catalog.sources.past(link.source, version.id)
+    # A table that is created again may use a version's number again.
+    shape = [(column.id, column.name, column.oid, column.typmod) for column in past.columns(snapshot)]
+    name = hidden.name_for(link.name, link.source, version.id, snapshot.table_id, shape)
     # As a subquery, the check is a local input of the plan, and does not stand in the way of pushdown.
-    await scope.catalog.hide(name, past, f"(SELECT pgmoor.require_reader({link.source}))")
+    await scope.catalog.hide(name, past, f"(SELECT pgmoor.require_reader({link.source}))", snapshot)
     return identifier(hidden.SCHEMA, name)

@@ -1,4 +1,4 @@
-"""Copies of an attached table's columns. Files never change, so a copy serves every snapshot that has all its files."""
+"""Copies of an attached table's columns. One serves every snapshot that has all its files, and reads them alike."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -68,7 +68,9 @@ class _Origin:
 
     @property
     def version(self) -> object:
-        return [(each.id, each.source_name, each.oid, each.typmod, not each.problem) for each in self.snapshot.columns]
+        snapshot = self.snapshot
+        columns = [(each.id, each.source_name, each.oid, each.typmod, not each.problem) for each in snapshot.columns]
+        return snapshot.table_id, snapshot.definition, columns
 
     def estimated_bytes(self, columns: Columns) -> float:
         return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())

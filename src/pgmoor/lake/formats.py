@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import plain
-from pgmoor.lake.delta.table import DeltaTable, is_delta
+from pgmoor.lake.delta.table import DeltaTable
 from pgmoor.lake.fuse.table import FuseTable, is_fuse
-from pgmoor.lake.iceberg.folder import is_iceberg, names_iceberg
+from pgmoor.lake.iceberg.folder import has_hint, names_iceberg
 from pgmoor.lake.iceberg.table import IcebergTable
+from pgmoor.lake.ownership import READABLE, formats_at
 from pgmoor.lake.snapshot import Table
 from pgmoor.storage.locations import Location
 
@@ -25,9 +26,17 @@ def detect(location: Location) -> str:
         return plain.by_listing(location)
     if is_fuse(location):
         return "fuse"
-    if is_delta(location):
+    found = formats_at(location)
+    if found == ["Delta"] or ("Delta" in found and DeltaTable(location).is_mirrored()):
         return "delta"
-    return "iceberg" if is_iceberg(location) else plain.by_listing(location)
+    if len(found) > 1 and (readable := [name.lower() for name in found if name in READABLE]):
+        raise SqlError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'"{location.url}" holds the metadata of several formats, and does not show which is kept up to date',
+            f"Say which to read, with {' or '.join(f'FORMAT = {name}' for name in readable)} in ATTACH TABLE.",
+            f"They are {' and '.join(found)}.",
+        )
+    return "iceberg" if "Iceberg" in found or has_hint(location) else plain.by_listing(location)
 
 
 def open_table(format: str, location: Location) -> Table:

@@ -4,20 +4,22 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import databricks
+from pgmoor.lake.ownership import Owner, owner_above, owner_among
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
 from pgmoor.storage.remote import resolve
-from pgmoor.storage.store import Store
+from pgmoor.storage.store import Object, Store
 
 _MAGIC = re.compile(r"[*?[]")
-# Reading the data files of these without their metadata would bring deleted rows back.
-_TABLE_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_ss": "Fuse"}
+_RECHECK_SECONDS = 60
 
 
 class Entry(NamedTuple):
@@ -27,7 +29,10 @@ class Entry(NamedTuple):
 
 
 class Listing:
-    """A location that exists as written is never taken for a glob."""
+    """A location that exists as written is never taken for a glob.
+
+    A folder that belongs to a table is refused. Files that are named, or matched by a glob, are taken at their word.
+    """
 
     def __init__(self, location: Location) -> None:
         self.location = self.root = location  # the root is what has to be readable
@@ -39,17 +44,19 @@ class Listing:
             self.root = replace(location, url=f"{location.scheme}://{location.bucket}/{'/'.join(parts[:first])}")
         self._store = Store.open(self.root)
         self._is_folder = location.url.endswith("/") or bool(self._pattern)
+        self._last: tuple[object, set[str]] | None = None  # what was there, and the paths chosen from it
 
     def entries(self) -> list[Entry]:
         """In path order."""
         if self.location.is_local:
             with file_errors():
-                return _local_entries(self.location)
+                return self._local_entries()
         store = self._store
         found = [single] if not self._is_folder and (single := store.head("")) else []
         if not found:
-            objects = store.list()
-            chosen = self._choose([each.path for each in objects])
+            objects = [each for each in store.list() if not _stands_for_folder(each)]
+            paths = [each.path for each in objects]
+            chosen = self._unless_known(paths, lambda: self._choose(paths))
             found = [each for each in objects if each.path in chosen]
         return [Entry(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
 
@@ -62,23 +69,77 @@ class Listing:
             root = root.rpartition("/")[0]
         return entry.path[len(root) + 1 :]
 
+    def _unless_known(self, listed: object, choose: Callable[[], set[str]]) -> set[str]:
+        if (last := self._last) is None or last[0] != listed:
+            last = self._last = listed, choose()
+        return last[1]
+
     def _choose(self, paths: list[str]) -> set[str]:
         exact = "/".join(self._pattern)
         literal = any(f"{path}/".startswith(f"{exact}/") for path in paths)
         pattern = [glob.escape(part) for part in self._pattern] if literal else self._pattern
         spelled_out = {part for part in self._pattern if part[0] in "._"}
-        chosen = set()
+        named = literal or not pattern or pattern[-1].startswith("_")
+        chosen, below, folders = set(), [], set()
         for path in paths:
             parts = path.split("/")
             if (depth := _matched(parts, pattern)) is None:
                 continue
-            for index in range(depth, len(parts)):
-                _refuse_table(self._store.url("/".join(parts[:index])), parts[index])
-            named = literal or not pattern or pattern[-1].startswith("_")
-            if not any(map(_is_marker, [*parts[depth:], *(() if named else set(parts[:depth]) - spelled_out)])):
+            if any(map(_is_marker, () if named else set(parts[:depth]) - spelled_out)):
+                continue
+            if depth < len(parts):
+                below.append(path)
+                folders.add(self._store.url("/".join(parts[:depth])).rstrip("/") + "/")
+            if not any(map(_is_marker, parts[depth:])):
                 chosen.add(path)
+        if folders:
+            self._refuse_tables(paths, below, folders)
         # Some writers mark a folder with an empty object of its name.
-        return chosen - {path[: match.start()] for path in paths for match in re.finditer("/", path)}
+        chosen -= {path[: match.start()] for path in paths for match in re.finditer("/", path)}
+        return chosen - databricks.uncommitted(below, self._store.get_immutable)
+
+    def _refuse_tables(self, paths: list[str], below: list[str], folders: set[str]) -> None:
+        """`below` are those of the listed paths that lie in the matched folders."""
+        url = self.root.url
+        _refuse(self.location, owner_among(url, below))
+        for owner in {owner_among(url, [path]) for path in set(paths).difference(below)}:
+            if owner and any(folder.startswith(f"{owner.url}/") for folder in folders):
+                _refuse(self.location, owner)
+        _refuse_inside_table(self.root, time.monotonic() // _RECHECK_SECONDS)
+
+    def _local_entries(self) -> list[Entry]:
+        location = self.location
+        matches = [*map(location.confine, _matches(location))]
+        walked = {match: sorted(_walk(location, match)) for match in matches if os.path.isdir(match)}
+        in_folders = self._unless_known(walked, lambda: self._choose_local(walked))
+        paths = in_folders.union(match for match in matches if match not in walked)
+        return [Entry(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
+
+    def _choose_local(self, walked: Mapping[str, list[str]]) -> set[str]:
+        location = self.location
+        below = [path[1:] for paths in walked.values() for path in paths]
+        _refuse(location, owner_among("/", below))
+        for folder in {os.path.dirname(folder): folder for folder in walked}.values():
+            _refuse(location, owner_above(replace(location, url=folder)))
+        hidden = databricks.uncommitted(below, Store.open(replace(location, url="/")).get_immutable)
+        return {f"/{path}" for path in below if path not in hidden and not _is_marker(path.rpartition("/")[2])}
+
+
+@lru_cache(maxsize=4096)
+def _refuse_inside_table(folder: Location, _period: float) -> None:
+    """It costs requests, so a folder that is nobody's is not asked about again in the same period."""
+    _refuse(folder, owner_above(folder))
+
+
+def _refuse(location: Location, owner: Owner | None) -> None:
+    if owner:
+        raise owner.refusal(location.url)
+
+
+def _stands_for_folder(object: Object) -> bool:
+    """Consoles and Hadoop mark a folder with an empty object, whose name has lost its last slash in a listing."""
+    name = object.path.rpartition("/")[2]
+    return not object.size and not _is_marker(name) and ("." not in name or "=" in name or name.endswith("_$folder$"))
 
 
 def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
@@ -90,12 +151,6 @@ def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
         else:
             reached = {at + 1 for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], each)}
     return min(reached, default=None)
-
-
-def _local_entries(location: Location) -> list[Entry]:
-    matches = map(location.confine, _matches(location))
-    paths = {path for match in matches for path in (_walk(location, match) if os.path.isdir(match) else [match])}
-    return [Entry(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
 
 
 def _matches(location: Location) -> list[str]:
@@ -121,24 +176,17 @@ def _is_marker(name: str) -> bool:
     return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
 
 
-def _refuse_table(folder: str, child: str) -> None:
-    if kind := _TABLE_MARKERS.get(child) or (child.endswith(".metadata.json") and "Iceberg"):
-        raise SqlError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f'"{folder}" belongs to a table in the {kind} format, and cannot be read as plain files',
-            "Its Parquet files may hold deleted rows. To read them anyway, name them with a glob.",
-        )
-
-
 def _walk(location: Location, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """The files, and the markers among them. A marker that is a folder is not entered."""
     real = os.path.realpath(folder)
     if real in above:  # a symbolic link to a parent
         return
     with os.scandir(folder) as listing:
         children = list(listing)
     for child in children:
-        _refuse_table(folder, child.name)
-        if not _is_marker(child.name):
-            if child.is_symlink():
-                location.confine(child.path)
-            yield from _walk(location, child.path, above | {real}) if child.is_dir() else [child.path]
+        if _is_marker(child.name):
+            yield child.path
+            continue
+        if child.is_symlink():
+            location.confine(child.path)
+        yield from _walk(location, child.path, above | {real}) if child.is_dir() else [child.path]

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.snapshot import DataFile
+from pgmoor.lake.snapshot import DataFile, Deleted
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.files import shown
-from pgmoor.storage.store import in_parallel
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,8 +58,7 @@ def _words(file: int, deleted: bytes) -> "pa.Table":
 
 def load(files: Sequence[DataFile]) -> None:
     """Fetches the deletes that are not yet known. Blocks."""
-    pending = [file.deleted for file in files if file.deleted and not file.deleted.is_loaded]
-    in_parallel(lambda deleted: deleted.positions, pending)
+    Deleted.load(file.deleted for file in files if file.deleted)
 
 
 def split(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:

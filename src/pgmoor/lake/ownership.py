@@ -28,7 +28,7 @@ _SIGNS = {
     "Hive ACID": r"(?:base_0\d{6}|(?:delete_)?delta_0\d{6}_\d{7}(?:_\d{4})?)(?:_v\d+)?/|_orc_acid_version$",
     "Paimon": rf"snapshot/snapshot-\d+$|schema/schema-\d+$|bucket-\d+/data-{_UUID}-\d+\.\w+$",
     "DuckLake": r"ducklake-[0-9a-f-]+(?:-delete)?\.parquet$",
-    "Lance": r"_versions/\d+\.manifest$|_latest\.manifest$|(?:data/)?[^/]+\.lance$",
+    "Lance": r"_versions/\d+\.manifest$|_latest\.manifest$|(?:data/)?[^/]+\.lance(?:/|$)",
 }
 _SIGN = re.compile("/(?:" + "|".join(f"({sign})" for sign in _SIGNS.values()) + ")")
 # Where to look in a folder that is not listed whole. A name that ends in a slash is listed.
@@ -54,7 +54,7 @@ class Owner(NamedTuple):
         if self.format in READABLE:
             cure = "Attach the table's own folder, with no FORMAT, and filter its rows."
         else:
-            cure = f"pgmoor does not read {self.format} tables: have its writer copy it to Iceberg, Delta or Parquet."
+            cure = "pgmoor does not read that format. Have the table's writer copy it to Iceberg, Delta or Parquet."
         return SqlError(
             SqlState.FEATURE_NOT_SUPPORTED,
             f'"{url}" cannot be read as plain files: they belong to a table in the {self.format} format',
@@ -83,7 +83,9 @@ def owner_above(location: Location) -> Owner | None:
 
     It looks no further than a storage's folder, and takes what the keys may not see for nobody's.
     """
-    return next(iter(_owners(location, [*_folders_above(location)])), None)
+    root = _root(location)
+    by_name = owner_among(root, [f"{location.url.rstrip('/')}/".removeprefix(root)])
+    return by_name or next(iter(_owners(location, [*_folders_above(location)])), None)
 
 
 def formats_at(location: Location) -> list[str]:
@@ -91,8 +93,12 @@ def formats_at(location: Location) -> list[str]:
     return [owner.format for owner in _owners(location, [location.url.rstrip("/")])]
 
 
+def _root(location: Location) -> str:
+    return "/" if location.is_local else f"{location.scheme}://{location.bucket}/"
+
+
 def _folders_above(location: Location) -> Iterator[str]:
-    top = "" if location.is_local else f"{location.scheme}://{location.bucket}"
+    top = _root(location).removesuffix("/")
     spellings = [location.url]
     fences = [location.fence or top]
     if location.is_local:  # a symbolic link may lead into a table
@@ -107,7 +113,7 @@ def _folders_above(location: Location) -> Iterator[str]:
 def _owners(location: Location, folders: Sequence[str]) -> list[Owner]:
     if location.scheme in ("http", "https", "iceberg"):
         return []
-    root = "/" if location.is_local else f"{location.scheme}://{location.bucket}/"
+    root = _root(location)
     store = Store.open(replace(location, url=root))
 
     def is_there(owner: Owner) -> bool:

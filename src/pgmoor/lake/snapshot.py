@@ -1,11 +1,12 @@
 """What every format boils down to: a table's columns and data files at one moment."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import NO_QUIRKS, Quirks, Stored
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 # Numbers as they are, text as UTF-8, dates as days and timestamps as microseconds since 1970.
 Key = int | Decimal | bytes
+Loader = Callable[[list[Any]], Sequence["AbstractBitMap"]]
+
+_DELETES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -78,22 +82,35 @@ class Statistics:
 
 
 class Deleted:
-    """The rows of a data file that no longer count, by position from 0. Loaded when a query first reads the file."""
+    """The rows of a data file that no longer count, by position from 0. Loaded when a query first reads the file.
 
-    def __init__(self, load: Callable[[], "AbstractBitMap"], count: int | None = None) -> None:
-        self._load = load
+    Those that share a `loader` are loaded together: it is given their descriptions, and returns a bitmap for each.
+    """
+
+    def __init__(self, loader: Loader, description: object, count: int | None = None) -> None:
+        self._loader = loader
+        self._description = description
         self._positions: AbstractBitMap | None = None
         self.count = count  # if the metadata says
 
-    @property
-    def is_loaded(self) -> bool:
-        return self._positions is not None
+    @staticmethod
+    def load(wanted: Iterable["Deleted"]) -> None:
+        """Those that are not yet known. Blocks."""
+        pending: dict[Loader, list[Deleted]] = {}
+        for each in wanted:
+            if each._positions is None:
+                pending.setdefault(each._loader, []).append(each)
+        for loader, group in pending.items():
+            for start in range(0, len(group), _DELETES_AT_ONCE):
+                batch = group[start : start + _DELETES_AT_ONCE]
+                for each, positions in zip(batch, loader([each._description for each in batch]), strict=True):
+                    each._positions = positions
 
     @property
     def positions(self) -> "AbstractBitMap":
-        """Blocks. The deletes of several files are loaded in several threads at once."""
-        if self._positions is None:
-            self._positions = self._load()
+        """Blocks."""
+        Deleted.load([self])
+        assert self._positions is not None
         return self._positions
 
 
@@ -132,7 +149,7 @@ class DataFile:
 class Snapshot:
     columns: tuple[Column, ...]
     files: tuple[DataFile, ...]
-    version: str  # equal versions of one source have equal columns and rows; an id from history(), where there is one
+    version: str  # equal versions of one source have equal columns and rows; up to any +, an id from history()
     location: Location | None = None  # what the engine needs access to, to read the files
     comment: str | None = None
     # For a format whose metadata says which columns a file has, but not under which names: the layouts to read these
@@ -140,6 +157,8 @@ class Snapshot:
     inspect: Callable[[Sequence[DataFile]], Sequence[Layout]] | None = None
     # For a format that hashes values to files: given a column's id and values, which files can hold one of them.
     may_equal: Callable[[str, Sequence[Key]], "NDArray[np.bool_]"] | None = None
+    table_id: str | None = None  # another one means that the table was created again, and column ids mean other things
+    definition: str = ""  # changes whenever the same files would give other rows, deletes aside
 
     @cached_property
     def rows(self) -> int:
@@ -153,6 +172,11 @@ class Snapshot:
     @cached_property
     def by_id(self) -> Mapping[str, Column]:
         return {column.id: column for column in self.columns}
+
+
+def digest(*parts: object) -> str:
+    """For versions, definitions and identities."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -193,7 +217,15 @@ class Table(Protocol):
 
 @runtime_checkable
 class Branching(Protocol):
-    """A table whose versions are more than one line of ancestors."""
+    """A table that finds a version by itself: it may have several lines of ancestors, or too many to list."""
 
     def find(self, kind: str, point: str) -> Version:
         """By "snapshot", "branch" or "tag", or else by seconds since 1970. Blocks."""
+
+
+@runtime_checkable
+class Renaming(Protocol):
+    """A table whose columns keep their ids when they are renamed."""
+
+    def was_named(self, column_id: str, name: str) -> bool:
+        """Whether what remains of its history shows the column of that id under that name. Blocks."""

@@ -5,31 +5,32 @@ read are inspected, once.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, statistics, vectors
 from pgmoor.lake.delta.log import Action
 from pgmoor.lake.delta.schema import Member, as_written, find
-from pgmoor.lake.footer import read_footer, read_schema
-from pgmoor.lake.ids import Ids, written_ids
-from pgmoor.lake.snapshot import Constant, DataFile, Deleted, Field, Layout
+from pgmoor.lake.footer import read_footer
+from pgmoor.lake.ids import Ids, Shape, read_shapes
+from pgmoor.lake.isolation import isolated
+from pgmoor.lake.snapshot import Constant, DataFile, Deleted, Field, Layout, digest
 from pgmoor.storage.files import shown
 from pgmoor.storage.store import Store, in_parallel
 
-_T = TypeVar("_T")
 _ZONELESS = re.compile(r"[\d-]+[ T][\d:.]+")
 
 
 class Files:
     """For one schema. What it learns of a file serves every version that has the file."""
 
-    def __init__(self, store: Store, members: Sequence[Member]) -> None:
+    def __init__(self, store: Store, members: Sequence[Member], table_id: str | None) -> None:
         self._store = store
+        self._table_id = table_id
+        self._load_vectors = partial(vectors.load, store)
         self._stored = [member for member in members if not member.is_partition]
         self._partitions = [member for member in members if member.is_partition]
         self._nodes = [member.node for member in self._stored]
@@ -47,7 +48,7 @@ class Files:
             old = self._known.get(path)
             known[path] = old if old and old[0] == add else (add, self._file(path, add))
         uncounted = [path for path, (_, file) in known.items() if file.rows < 0]
-        counts = self._each(lambda file: read_footer(file.path).rows, [known[path][1] for path in uncounted])
+        counts = isolated(_count_rows, self._store, [known[path][1].path for path in uncounted]) if uncounted else []
         for path, rows in zip(uncounted, counts, strict=True):
             known[path] = adds[path], replace(known[path][1], rows=rows)
         self._known = known
@@ -60,23 +61,17 @@ class Files:
     def inspect(self, files: Sequence[DataFile]) -> list[Layout]:
         inspected = self._inspected
         new = [file for file in files if _key(file) not in inspected]
-        inspected.update(zip(map(_key, new), self._each(self._inspect, new), strict=True))
+        for file, shape in zip(new, read_shapes(self._store, [file.path for file in new]), strict=True):
+            inspected[_key(file)] = self._inspect(file, shape)
         return [inspected[_key(file)] for file in files]
-
-    def _each(self, action: Callable[[DataFile], _T], files: list[DataFile]) -> list[_T]:
-        if not self._store.location.is_local:
-            return in_parallel(action, files)
-        for file in files:
-            self._store.location.confine(file.path)
-        return [*map(action, files)]
 
     def _file(self, path: str, add: Action) -> DataFile:
         """With -1 rows, if the log does not count them."""
         rows, entries = statistics.parse(add, self._nodes)
-        size, identity = int(add["size"]), f"delta-{add.get('modificationTime')}"
+        size, identity = int(add["size"]), f"delta-{digest(self._table_id, add.get('modificationTime'))}"
         deleted = None
         if vector := add.get("deletionVector"):
-            deleted = Deleted(partial(vectors.load, self._store, vector), int(vector["cardinality"]))
+            deleted = Deleted(self._load_vectors, vector, int(vector["cardinality"]))
         engine_path = self._store.engine_path(path, size, identity)
         if "\\" in engine_path and re.search(r"[*?[]", engine_path):  # DuckDB would split it as a pattern
             message = f'"{engine_path}" cannot be read under that name'
@@ -93,9 +88,7 @@ class Files:
             self._listed[values] = replace(self._plain, constants=constants)
         return self._listed[values]
 
-    def _inspect(self, file: DataFile) -> Layout:
-        fields, arrow = read_schema(file.path)
-        found = fields, tuple(map(written_ids, arrow))
+    def _inspect(self, file: DataFile, found: Shape) -> Layout:
         if not (matched := self._matched.get(found)):
             with log.parsing(shown(file.path)):
                 matched = self._matched.setdefault(found, self._match(*found))
@@ -109,6 +102,13 @@ class Files:
                 positions[member.column.id] = at
                 typed[at] = replace(fields[at], type=as_written(member.node, fields[at].type, ids[at]))
         return Layout(tuple(typed), positions)
+
+
+def _count_rows(store: Store, paths: Sequence[str]) -> list[int]:
+    def count(path: str) -> int:
+        return read_footer(store.location.confine(path)).rows
+
+    return [*map(count, paths)] if store.location.is_local else in_parallel(count, paths)
 
 
 def _key(file: DataFile) -> tuple[str, str, Layout]:

@@ -1,14 +1,16 @@
 """A table's `_delta_log` folder: which versions it can rebuild, and the actions in its files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import limits
+from pgmoor.lake.isolation import isolated
 from pgmoor.storage.store import Object, Store, in_parallel
 
 FOLDER = "_delta_log"
@@ -94,13 +96,14 @@ class State:
             batch = objects[start : start + _FILES_AT_ONCE]
             for each, data in zip(batch, read(store, batch), strict=True):
                 with parsing(url := store.url(each.path)):
-                    actions = (_parquet_actions if each.path.endswith(".parquet") else json_actions)(url, data)
+                    is_parquet = each.path.endswith(".parquet")
+                    actions = isolated(_read_checkpoint, url, data) if is_parquet else json_actions(url, data)
                     sidecars = self._replay(store, actions, is_checkpoint)
                 if sidecars and "/_sidecars/" not in each.path:
                     found = zip(sidecars, in_parallel(store.head, sidecars), strict=True)
                     self.apply(store, [_required(store, path, head) for path, head in found], True)
 
-    def _replay(self, store: Store, actions: Iterator[Action], is_checkpoint: bool) -> list[str]:
+    def _replay(self, store: Store, actions: Iterable[Action], is_checkpoint: bool) -> list[str]:
         """Gives the sidecars. A commit's actions have no order, so a file that gets a new deletion vector may be
         added before it is removed with its old one."""
         sidecars = []
@@ -148,6 +151,12 @@ def read(store: Store, objects: Sequence[Object]) -> list[bytes]:
 def json_actions(url: str, data: bytes, containing: bytes = b"") -> Iterator[Action]:
     lines = (match[0] for match in _LINE.finditer(data))
     return (limits.load_json(line, url, "Check that its writer can read it.") for line in lines if containing in line)
+
+
+def _read_checkpoint(url: str, data: bytes) -> list[Action]:
+    """Stops well after there are too many files, which the replay then reports."""
+    with parsing(url):
+        return [*islice(_parquet_actions(url, data), 2 * MAX_FILES)]
 
 
 def _parquet_actions(url: str, data: bytes) -> Iterator[Action]:

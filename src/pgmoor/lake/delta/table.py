@@ -2,21 +2,21 @@
 
 import threading
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, schema
 from pgmoor.lake.delta.files import Files
-from pgmoor.lake.delta.log import Action, Listing, State
-from pgmoor.lake.snapshot import Snapshot, Version
+from pgmoor.lake.delta.history import Commits
+from pgmoor.lake.delta.log import Listing, State
+from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Object, Store, in_parallel
 
 _PAST_SNAPSHOTS = 4  # kept, beside the current one
 _COMMITS_AT_ONCE = 64
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MIRRORS = "delta.universalFormat.enabledFormats"
 
 
 class _Loaded(NamedTuple):
@@ -24,13 +24,6 @@ class _Loaded(NamedTuple):
     state: State
     files: Files
     snapshot: Snapshot
-
-
-def is_delta(location: Location) -> bool:
-    store = Store.open(location)
-    if location.scheme in ("http", "https") or store.head(""):
-        return False
-    return bool(store.head(f"{log.FOLDER}/_last_checkpoint") or store.list(log.FOLDER, recursive=False))
 
 
 class DeltaTable:
@@ -41,7 +34,7 @@ class DeltaTable:
         self._current: _Loaded | None = None
         self._past: dict[int, _Loaded] = {}
         self._witnesses: WeakKeyDictionary[Snapshot, Object] = WeakKeyDictionary()
-        self._infos: dict[Object, Action] = {}
+        self._commits = Commits(self._store)
 
     def snapshot(self, version: str | None = None) -> Snapshot:
         if version is not None:
@@ -55,34 +48,27 @@ class DeltaTable:
             return self._current.snapshot
 
     def history(self) -> list[Version]:
-        listing = Listing(self._store)
-        objects = {version: listing.witness(version) for version in listing.readable()}
-        infos = {each: self._infos[each] for each in objects.values() if each in self._infos}
-        new = [each for version, each in objects.items() if each not in infos and version in listing.commits]
-        for start in range(0, len(new), _COMMITS_AT_ONCE):
-            batch = new[start : start + _COMMITS_AT_ONCE]
-            infos.update(zip(batch, map(self._commit_info, batch, log.read(self._store, batch)), strict=True))
-        self._infos = infos
-        versions, previous = [], -1
-        for version, each in objects.items():
-            info = infos.get(each, {})
-            with log.parsing(self._store.url(each.path)):
-                # As Delta's own readers do: the file's time unless the commit holds one, and never running backwards.
-                previous = info.get("inCommitTimestamp") or max(int(each.mtime * 1000), previous + 1)
-                moment = _EPOCH + timedelta(milliseconds=previous)
-            details = {name: info.get(key) for name, key in (("operation", "operation"), ("engine", "engineInfo"))}
-            versions.append(Version(str(version), str(version - 1) if version else None, moment, details))
-        return versions[::-1]
+        return self._commits.history()
+
+    def find(self, kind: str, point: str) -> Version:
+        if kind in ("branch", "tag"):
+            message = "a Delta table has no branches or tags"
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only Iceberg tables have them.")
+        return self._commits.numbered(point) if kind == "snapshot" else self._commits.current_at(float(point))
+
+    def was_named(self, column_id: str, name: str) -> bool:
+        """An id is made from a physical name, which is either unique or the column's first name."""
+        return column_id in self.snapshot().by_id
+
+    def is_mirrored(self) -> bool:
+        """Whether UniForm derives other formats' metadata from this log. Blocks."""
+        self.snapshot()
+        assert self._current and self._current.state.metadata
+        return bool(dict(self._current.state.metadata.get("configuration") or ()).get(_MIRRORS))
 
     def outlives(self, old: Snapshot) -> bool:
         witness = self._witnesses[old]
         return _same(witness, self._store.head(witness.path))
-
-    def _commit_info(self, commit: Object, data: bytes) -> Action:
-        with log.parsing(url := self._store.url(commit.path)):
-            actions = log.json_actions(url, data, b'"commitInfo"')
-            found: Action = next(filter(None, (action.get("commitInfo") for action in actions)), {})
-            return {key: found.get(key) for key in ("inCommitTimestamp", "operation", "engineInfo")}
 
     def _is_latest(self, loaded: _Loaded) -> bool:
         """Commits are cleaned up oldest first, so while one is there, so is any that followed it."""
@@ -117,15 +103,24 @@ class DeltaTable:
                 raise ValueError(f"version {version} has no {'metadata' if state.protocol else 'protocol'}")
             schema.check_protocol(state.protocol, self.location.url)
             members = schema.members(state.protocol, state.metadata, self.location.url)
+            table_id = str(state.metadata["id"]) if state.metadata.get("id") else None
             alike = earlier and (earlier.state.protocol, earlier.state.metadata) == (state.protocol, state.metadata)
-            files = earlier.files if earlier and alike else Files(self._store, members)
+            files = earlier.files if earlier and alike else Files(self._store, members, table_id)
             columns, found = tuple(member.column for member in members), files.describe(state.adds)
             comment = state.metadata.get("description")
+        witness, definition = listing.witness(version), digest([member.node for member in members])
         snapshot = Snapshot(
-            columns, found, str(version), self.location, str(comment) if comment else None, files.inspect
+            columns,
+            found,
+            f"{version}+{digest(table_id, definition, witness.size, witness.identity)}",
+            self.location,
+            str(comment) if comment else None,
+            files.inspect,
+            table_id=table_id,
+            definition=definition,
         )
-        self._witnesses[snapshot] = listing.witness(version)
-        return _Loaded(listing.witness(version), state, files, snapshot)
+        self._witnesses[snapshot] = witness
+        return _Loaded(witness, state, files, snapshot)
 
     def _replay(self, listing: Listing, version: int, earlier: State) -> State:
         """From an earlier state, unless a checkpoint saves reading many commits."""

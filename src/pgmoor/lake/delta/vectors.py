@@ -4,11 +4,13 @@ import base64
 import struct
 import uuid
 import zlib
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from pgmoor.lake.delta import log
 from pgmoor.lake.delta.log import Action
-from pgmoor.storage.store import Store
+from pgmoor.lake.isolation import isolated
+from pgmoor.storage.store import Store, in_parallel
 
 if TYPE_CHECKING:
     from pyroaring import BitMap
@@ -21,12 +23,23 @@ _FROM_Z85 = bytes.maketrans(
 _UUID_CHARACTERS = 20
 
 
-def load(store: Store, vector: Action) -> "BitMap":
-    with log.parsing(store.url(log.FOLDER)):
+class _Stored(NamedTuple):
+    url: str
+    data: bytes
+    cardinality: int
+
+
+def load(store: Store, vectors: list[Action]) -> list["BitMap"]:
+    fetch = partial(_fetch, store)
+    return isolated(_decode, [*map(fetch, vectors)] if store.location.is_local else in_parallel(fetch, vectors))
+
+
+def _fetch(store: Store, vector: Action) -> _Stored:
+    with log.parsing(url := store.url(log.FOLDER)):
         text, size = vector["pathOrInlineDv"], vector["sizeInBytes"]
         match vector["storageType"]:
             case "i":
-                return _bitmap(_z85(text)[:size], vector["cardinality"])
+                return _Stored(url, _z85(text)[:size], vector["cardinality"])
             case "u":
                 name = f"deletion_vector_{uuid.UUID(bytes=_z85(text[-_UUID_CHARACTERS:]))}.bin"
                 path = f"{text[:-_UUID_CHARACTERS]}/{name}".removeprefix("/")
@@ -36,13 +49,21 @@ def load(store: Store, vector: Action) -> "BitMap":
                 raise ValueError(f"a deletion vector has the storage type {other!r}")
     if not (found := store.head(path)):
         raise store.missing(path)
-    with log.parsing(store.url(path)):
+    with log.parsing(url := store.url(path)):
         start = max(vector.get("offset") or 1, 1)  # after the file's version
         framed = store.read_range(found, start, start + size + 8)
         data = framed[4:-4]
         if framed[:4] != size.to_bytes(4) or framed[-4:] != zlib.crc32(data).to_bytes(4):
             raise ValueError("a deletion vector's size or checksum is wrong")
-        return _bitmap(data, vector["cardinality"])
+        return _Stored(url, data, vector["cardinality"])
+
+
+def _decode(vectors: list[_Stored]) -> list["BitMap"]:
+    bitmaps = []
+    for each in vectors:
+        with log.parsing(each.url):
+            bitmaps.append(_bitmap(each.data, each.cardinality))
+    return bitmaps
 
 
 def _z85(text: str) -> bytes:

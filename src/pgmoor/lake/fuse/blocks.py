@@ -7,18 +7,18 @@ does read are inspected, once.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 
-from pgmoor.lake.footer import read_fields
 from pgmoor.lake.fuse import files
-from pgmoor.lake.fuse.segments import Block, parse_segment
+from pgmoor.lake.fuse.segments import Block, parse_segments
 from pgmoor.lake.fuse.snapshots import Member
 from pgmoor.lake.fuse.types import as_written
+from pgmoor.lake.ids import read_shapes
+from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import DataFile, Field, Layout
 from pgmoor.lake.types import leaves
 from pgmoor.storage.files import shown
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.store import Store
 
 MAX_BLOCKS = 1_000_000
 _SEGMENTS_AT_ONCE = 128
@@ -47,9 +47,9 @@ class Blocks:
         for start in range(0, len(segments), _SEGMENTS_AT_ONCE):
             batch = segments[start : start + _SEGMENTS_AT_ONCE]
             new = [path for path in batch if path not in known]
-            contents = dict(zip(new, self._store.get_immutable(new), strict=True))
+            parsed = dict(zip(new, self._parse(new), strict=True))
             for path in batch:
-                self._segments[path] = self._parse(path, contents[path]) if path in contents else known[path]
+                self._segments[path] = tuple(map(self._file, parsed[path])) if path in parsed else known[path]
                 found += self._segments[path]
                 if len(found) > MAX_BLOCKS:
                     raise files.too_large(f'the Fuse table "{self._store.url("")}" has more than {MAX_BLOCKS:,} blocks')
@@ -60,12 +60,13 @@ class Blocks:
 
     def inspect(self, wanted: Sequence[DataFile]) -> list[Layout]:
         new = [file for file in wanted if file.path not in self._inspected]
-        each = partial(map, self._inspect) if self._store.location.is_local else partial(in_parallel, self._inspect)
-        self._inspected.update(zip((file.path for file in new), each(new), strict=True))
+        for file, shape in zip(new, read_shapes(self._store, [file.path for file in new]), strict=True):
+            self._inspected[file.path] = self._inspect(file, shape.fields)
         return [self._inspected[file.path] for file in wanted]
 
-    def _parse(self, path: str, data: bytes) -> tuple[DataFile, ...]:
-        return tuple(map(self._file, parse_segment(self._store.url(path), data, self._members)))
+    def _parse(self, paths: list[str]) -> list[list[Block]]:
+        contents = [*zip(map(self._store.url, paths), self._store.get_immutable(paths), strict=True)]
+        return isolated(parse_segments, contents, self._members) if paths else []
 
     def _file(self, block: Block) -> DataFile:
         if block.leaves not in self._listed:
@@ -79,8 +80,7 @@ class Blocks:
         path = self._store.engine_path(block.path, block.size, "fuse")  # a name is never used twice
         return DataFile(path, "fuse", block.size, block.rows, self._listed[block.leaves], block.statistics)
 
-    def _inspect(self, file: DataFile) -> Layout:
-        fields = read_fields(file.path)
+    def _inspect(self, file: DataFile, fields: _Fields) -> Layout:
         if layout := self._written.get((file.layout, fields)):
             return layout
         with files.parsing(shown(file.path)):

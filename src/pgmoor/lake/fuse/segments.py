@@ -26,6 +26,10 @@ class Block(NamedTuple):
     statistics: tuple[Statistics, ...]  # for each member that it holds, in the schema's order
 
 
+def parse_segments(contents: Sequence[tuple[str, bytes]], members: Sequence[Member]) -> list[list[Block]]:
+    return [parse_segment(path, data, members) for path, data in contents]
+
+
 def parse_segment(path: str, data: bytes, members: Sequence[Member]) -> list[Block]:
     with files.parsing(path):
         readers = {member.id: _reader(member) for member in members}

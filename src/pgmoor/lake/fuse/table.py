@@ -3,6 +3,7 @@
 import re
 import threading
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.blocks import Blocks
 from pgmoor.lake.fuse.files import HINT, OLD_HINT, Hint
 from pgmoor.lake.fuse.snapshots import SnapshotFile, parse_snapshot
-from pgmoor.lake.snapshot import Snapshot, Version
+from pgmoor.lake.isolation import isolated
+from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store, in_parallel
 
 MAX_HISTORY = 100_000
 _MAX_HINT_BYTES = 16 << 20
 _PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
+_LINKS_AT_ONCE = 256
 _IDS = re.compile(r"(?:^|/)(\d+/\d+)$")
 
 
@@ -26,6 +29,14 @@ class _Loaded(NamedTuple):
     file: SnapshotFile
     blocks: Blocks
     snapshot: Snapshot
+
+
+class _Link(NamedTuple):
+    """A snapshot's place in the history."""
+
+    version: Version
+    parent: str | None
+    names: frozenset[tuple[str, str]]  # of its columns, with their ids
 
 
 def is_fuse(location: Location) -> bool:
@@ -47,7 +58,7 @@ class FuseTable:
         self._old_hint = False
         self._current: _Loaded | None = None
         self._past: dict[str, _Loaded] = {}
-        self._chain: dict[str, tuple[Version, str | None]] = {}
+        self._chain: dict[str, _Link] = {}
 
     def snapshot(self, version: str | None = None) -> Snapshot:
         if version is not None:
@@ -61,24 +72,32 @@ class FuseTable:
         return self._current_snapshot(again)
 
     def history(self) -> list[Version]:
-        chain: dict[str, tuple[Version, str | None]] = {}
-        path: str | None = self._hint().snapshot
-        while path and path not in chain:
-            if len(chain) == MAX_HISTORY:
-                raise files.too_large(f'the Fuse table "{self.location.url}" has more than {MAX_HISTORY:,} snapshots')
-            if not (link := self._chain.get(path)):
-                try:
-                    file = self._read(path)
-                except SqlError as error:  # the oldest survivor of a purge still names its parent
-                    if chain and error.sqlstate == SqlState.UNDEFINED_FILE:
-                        break
-                    raise
-                link = file.version, file.parent
-            chain[path], path = link, link[1]
+        chain = dict(self._ancestors())
         self._chain = chain
         # Caches remember what has been purged since. A purge takes the oldest first.
         alive = bisect_left([*chain], True, key=lambda path: not self._store.head(path))
-        return [version for version, _ in chain.values()][:alive]
+        return [link.version for link in chain.values()][:alive]
+
+    def was_named(self, column_id: str, name: str) -> bool:
+        return any((column_id, name) in link.names for _, link in self._ancestors())
+
+    def _ancestors(self) -> Iterator[tuple[str, _Link]]:
+        """From the current snapshot back, each with its path."""
+        known, seen, count = dict(self._chain), set[str](), 2
+        path: str | None = self._hint().snapshot
+        while path and path not in seen:
+            if len(seen) == MAX_HISTORY:
+                raise files.too_large(f'the Fuse table "{self.location.url}" has more than {MAX_HISTORY:,} snapshots')
+            if path not in known:
+                known |= isolated(_read_links, self._store, self._folder, path, count)
+                count = min(2 * count, _LINKS_AT_ONCE)  # a table that is known has few new ones
+            if path not in known:  # the oldest survivor of a purge still names its parent
+                if not seen:
+                    raise self._store.missing(path)
+                return
+            seen.add(path)
+            yield path, known[path]
+            path = known[path].parent
 
     def outlives(self, old: Snapshot) -> bool:
         return self._store.head(files.snapshot_path(old.version)) is not None
@@ -123,7 +142,7 @@ class FuseTable:
 
     def _read(self, path: str) -> SnapshotFile:
         (data,) = self._store.get_immutable([path])
-        return parse_snapshot(self._store.url(path), data, self._folder + path)
+        return isolated(parse_snapshot, self._store.url(path), data, self._folder + path)
 
     def _load(self, hint: Hint) -> _Loaded:
         file, earlier = self._read(hint.snapshot), self._current
@@ -135,5 +154,33 @@ class FuseTable:
         found = blocks.load([path for path, _ in file.segments])
         comments = dict(enumerate(hint.field_comments))
         columns = tuple(replace(each.column, comment=comments.get(n) or None) for n, each in enumerate(file.members))
-        snapshot = Snapshot(columns, found, file.version.id, self.location, hint.comment or None, blocks.inspect)
+        snapshot = Snapshot(
+            columns,
+            found,
+            file.version.id,
+            self.location,
+            hint.comment or None,
+            blocks.inspect,
+            definition=digest(file.schema),
+        )
         return _Loaded(hint, file, blocks, snapshot)
+
+
+def _read_links(store: Store, folder: str, newest: str, count: int) -> dict[str, _Link]:
+    """A snapshot and its nearest ancestors by path, as far as they exist."""
+    links: dict[str, _Link] = {}
+    schemas: dict[str, frozenset[tuple[str, str]]] = {}
+    path: str | None = newest
+    while path and path not in links and len(links) < count:
+        try:
+            (data,) = store.get_immutable([path])
+        except SqlError as error:
+            if error.sqlstate == SqlState.UNDEFINED_FILE:
+                break
+            raise
+        file = parse_snapshot(store.url(path), data, folder + path)
+        columns = [member.column for member in file.members]
+        names = frozenset((each.id, name) for each in columns for name in (each.name, each.source_name))
+        links[path] = _Link(file.version, file.parent, schemas.setdefault(file.schema, names))
+        path = file.parent
+    return links

@@ -1,6 +1,5 @@
 """Which delete files apply to which data file, and the row positions in them."""
 
-import threading
 import zlib
 from array import array
 from collections import defaultdict
@@ -14,9 +13,10 @@ from pyroaring import BitMap
 from pgmoor.lake.iceberg.failures import parsing, unsupported
 from pgmoor.lake.iceberg.manifests import EQUALITY_DELETES, POSITION_DELETES, Entry
 from pgmoor.lake.iceberg.projection import Projection
-from pgmoor.lake.snapshot import Column, DataFile, Deleted, KeyDelete, Superseded
-from pgmoor.storage.files import open_input
-from pgmoor.storage.store import Object, Store
+from pgmoor.lake.isolation import isolated
+from pgmoor.lake.snapshot import Column, DataFile, Deleted, KeyDelete, Loader, Superseded
+from pgmoor.storage.files import open_input, shown
+from pgmoor.storage.store import Object, Store, in_parallel
 
 _FILE_PATH = 2147483546  # the id of a position delete's first column
 _VECTOR_MAGIC = bytes.fromhex("d1d33964")
@@ -25,31 +25,43 @@ _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 class PositionFile:
     """A Parquet file of paths and positions. It is read once, however many data files it is about."""
 
-    def __init__(self, store: Store, entry: Entry) -> None:
-        self._store, self._entry = store, entry
-        self._lock = threading.Lock()
-        self._positions: dict[str, BitMap] | None = None
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.positions: dict[str, BitMap] | None = None  # by recorded path
 
-    def positions(self, recorded: str) -> BitMap:
-        with self._lock, parsing(self._store.url(self._entry.path)):
-            if self._positions is None:
-                self._positions = self._read()
-        return self._positions.get(recorded) or BitMap()
 
-    def _read(self) -> dict[str, BitMap]:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+def _load_positions(store: Store, wanted: list[tuple[str, list[PositionFile]]]) -> list[BitMap]:
+    """For each data file's recorded path, from its delete files."""
+    if new := [*dict.fromkeys(file for _, files in wanted for file in files if file.positions is None)]:
+        for file, found in zip(
+            new, isolated(_read_files, store, [each.entry.engine_path for each in new]), strict=True
+        ):
+            file.positions = found
+    return [
+        BitMap.union(BitMap(), *(file.positions[path] for file in files if file.positions and path in file.positions))
+        for path, files in wanted
+    ]
 
-        found: dict[str, BitMap] = defaultdict(BitMap)
-        with open_input(self._entry.engine_path) as source:
-            file = pq.ParquetFile(source, read_dictionary=["file_path"])
-            for batch in file.iter_batches(1 << 20, columns=["file_path", "pos"], use_threads=False):
-                names, rows = batch["file_path"], batch["pos"].cast(pa.uint32()).to_numpy()
-                codes = names.indices.to_numpy()
-                starts = np.flatnonzero(np.diff(codes, prepend=-1))  # they are sorted by path
-                for start, run in zip(starts, np.split(rows, starts[1:]), strict=False):
-                    found[names[int(start)].as_py()].update(_as_array(run))
-        return found
+
+def _read_files(store: Store, engine_paths: list[str]) -> list[dict[str, BitMap]]:
+    paths = map(store.location.confine, engine_paths)
+    return [*map(_read_file, paths)] if store.location.is_local else in_parallel(_read_file, paths)
+
+
+def _read_file(engine_path: str) -> dict[str, BitMap]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    found: dict[str, BitMap] = defaultdict(BitMap)
+    with parsing(shown(engine_path)), open_input(engine_path) as source:
+        file = pq.ParquetFile(source, read_dictionary=["file_path"])
+        for batch in file.iter_batches(1 << 20, columns=["file_path", "pos"], use_threads=False):
+            names, rows = batch["file_path"], batch["pos"].cast(pa.uint32()).to_numpy()
+            codes = names.indices.to_numpy()
+            starts = np.flatnonzero(np.diff(codes, prepend=-1))  # they are sorted by path
+            for start, run in zip(starts, np.split(rows, starts[1:]), strict=False):
+                found[names[int(start)].as_py()].update(_as_array(run))
+    return dict(found)
 
 
 def _as_array(rows: Any) -> Any:
@@ -57,11 +69,22 @@ def _as_array(rows: Any) -> Any:
     return array("I", rows.tobytes())
 
 
-def _vector(store: Store, entry: Entry) -> BitMap:
-    assert entry.blob
-    start, length = entry.blob
-    with parsing(url := store.url(entry.path)):
-        blob = store.read_range(Object(entry.path, entry.size, "iceberg"), start, start + length)
+def _load_vectors(store: Store, entries: list[Entry]) -> list[BitMap]:
+    def fetch(entry: Entry) -> tuple[str, bytes]:
+        assert entry.blob
+        start, length = entry.blob
+        with parsing(url := store.url(entry.path)):
+            return url, store.read_range(Object(entry.path, entry.size, entry.identity), start, start + length)
+
+    return isolated(_decode_vectors, [*map(fetch, entries)] if store.location.is_local else in_parallel(fetch, entries))
+
+
+def _decode_vectors(blobs: list[tuple[str, bytes]]) -> list[BitMap]:
+    return [_vector(url, blob) for url, blob in blobs]
+
+
+def _vector(url: str, blob: bytes) -> BitMap:
+    with parsing(url):
         body = blob[4:-4]
         if not body.startswith(_VECTOR_MAGIC) or zlib.crc32(body) != int.from_bytes(blob[-4:]):
             raise ValueError("a deletion vector does not match its checksum")
@@ -70,10 +93,6 @@ def _vector(store: Store, entry: Entry) -> BitMap:
         if bitmaps > 1 or any(body[12:16]):
             raise unsupported(f'"{url}" deletes from a file of more than 2^32 rows', "Rewrite that file.")
         return BitMap.deserialize(body[16:])
-
-
-def _union(files: Sequence[PositionFile], recorded: str) -> BitMap:
-    return BitMap.union(BitMap(), *(file.positions(recorded) for file in files))
 
 
 class Deletes:
@@ -87,7 +106,9 @@ class Deletes:
         describe: Callable[[Entry], DataFile],
         earlier: "Deletes | None",
     ) -> None:
-        self._store = store
+        # Shared with the earlier snapshot, so that deletes of either are loaded in one batch.
+        self._load_vectors: Loader = earlier._load_vectors if earlier else partial(_load_vectors, store)
+        self._load_positions: Loader = earlier._load_positions if earlier else partial(_load_positions, store)
         self._files: dict[Entry, PositionFile] = {}
         self._sets: dict[tuple[Entry, ...], Deleted] = {}
         self._earlier_sets = earlier._sets if earlier else {}
@@ -97,7 +118,7 @@ class Deletes:
         keyed: dict[int | None, list[KeyDelete]] = defaultdict(list)
         for entry in entries:
             if entry.content == POSITION_DELETES:
-                self._files[entry] = (earlier and earlier._files.get(entry)) or PositionFile(store, entry)
+                self._files[entry] = (earlier and earlier._files.get(entry)) or PositionFile(entry)
                 target = entry.target or _only_path(entry)
                 (self._by_target[target] if target else self._by_partition[entry.partition]).append(entry)
             elif entry.content == EQUALITY_DELETES:
@@ -118,10 +139,10 @@ class Deletes:
         if not (deleted := self._earlier_sets.get(key)):
             if vectors := [each for each in found if each.blob]:  # a vector includes every earlier delete
                 newest = max(vectors, key=lambda each: each.sequence)
-                deleted = Deleted(partial(_vector, self._store, newest), newest.rows)
+                deleted = Deleted(self._load_vectors, newest, newest.rows)
             else:
                 count = found[0].rows if len(found) == 1 and data.recorded in self._by_target else None
-                deleted = Deleted(partial(_union, [self._files[each] for each in found], data.recorded), count)
+                deleted = Deleted(self._load_positions, (data.recorded, [self._files[each] for each in found]), count)
         return self._sets.setdefault(key, deleted)
 
     def by_key(self, data: Entry) -> Superseded | None:

@@ -1,18 +1,22 @@
-"""Finding the current metadata without a catalog."""
+"""Finding the current metadata without a catalog. Where the folder's files leave a doubt, it is refused."""
 
-import re
-from collections.abc import Sequence
+import os
+import time
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg import versions
 from pgmoor.lake.iceberg.metadata import Metadata, load_json
 from pgmoor.lake.iceberg.paths import Paths, Reach, parts_of, split
+from pgmoor.lake.iceberg.versions import SUFFIXES
+from pgmoor.storage.local import file_errors
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Object, Store, in_parallel
 
 HINT = "version-hint.text"
-SUFFIXES = (".metadata.json", ".gz.metadata.json", ".metadata.json.gz")
-_NUMBER = re.compile(r"v?(\d+)[.-]")
+_ONE_PAGE = 1000  # of a listing. A larger folder that has a hint is not listed for every query.
+_LISTING_SECONDS = 30.0
 _MAX_HINT_BYTES = 1024
 
 
@@ -25,13 +29,9 @@ def names_iceberg(location: Location) -> bool:
     return location.scheme == "iceberg" or location.path.endswith(SUFFIXES)
 
 
-def is_iceberg(location: Location) -> bool:
-    """Blocks."""
-    store = Store.open(location)
-    if store.head(f"metadata/{HINT}"):
-        return True
-    can_list = location.scheme not in ("http", "https")
-    return can_list and any(each.path.endswith(SUFFIXES) for each in store.list("metadata", recursive=False))
+def has_hint(location: Location) -> bool:
+    """For where there is no listing. Blocks."""
+    return Store.open(location).head(f"metadata/{HINT}") is not None
 
 
 class Folder:
@@ -46,22 +46,66 @@ class Folder:
         self._reach = Reach(location, self._root)
         self._store = self._reach.store
         self._suffix = SUFFIXES[0]
-        self._latest: tuple[Sequence[Object], Current] | None = None
+        self._latest: tuple[tuple[object, Sequence[str]], Current] | None = None
+        self._is_large = False
+        self._next_listing = 0.0  # until then, a hint is trusted alone
 
     def current(self) -> Current:
-        candidates = self._candidates()
-        if (latest := self._latest) is None or latest[0] != candidates:
-            metadata = max(map(self._read, candidates), key=lambda each: each.age)
-            latest = self._latest = candidates, Current(metadata, self._paths(metadata))
-        return latest[1]
+        if self._file:
+            return self._settle([self._require(self._file)], [])
+        hint = self._store.get(self._path(HINT), _MAX_HINT_BYTES)
+        text = (hint or b"").decode("utf-8-sig", errors="replace").strip()
+        if text and time.monotonic() < self._next_listing and (hinted := self._hinted(text)):
+            return self._settle([hinted], [])
+        try:
+            listed = self._list()
+        except SqlError as error:  # a web server, or keys that may only get
+            refused = error.sqlstate in (SqlState.UNDEFINED_FILE, SqlState.INSUFFICIENT_PRIVILEGE)
+            if not (refused and text and (hinted := self._hinted(text))):
+                raise
+            self._next_listing = time.monotonic() + _LISTING_SECONDS
+            return self._settle([hinted], [])
+        if not listed:
+            message = f'there is no Iceberg metadata in "{self._location.url}"'
+            raise SqlError(SqlState.UNDEFINED_FILE, message, "Name the folder that holds the folder metadata.")
+        last, others = versions.candidates(self._location.url, [*listed], text)
+        current = self._settle([listed[name] or self._require(name) for name in last], others, listed)
+        if text and len(last) == 1 and versions.is_hinted(last[0], text) and self._is_large:
+            self._next_listing = time.monotonic() + _LISTING_SECONDS
+        return current
+
+    def _settle(
+        self, last: Sequence[Object], others: Sequence[str], listed: Mapping[str, Object | None] | None = None
+    ) -> Current:
+        """The one of the `last` files that follows the rest, unless any of the `others` casts a doubt on it."""
+        seen = [(file.path, file.size, file.identity) for file in last], others
+        latest = self._latest
+        if latest and latest[0][0] == seen[0] and (not others or latest[0][1] == others):
+            return latest[1]
+        url = self._location.url
+        metadata = versions.newest(url, [self._read(file.path) for file in last])
+        # Only files that the newest does not name as its forerunners can be another table's.
+        strays = {
+            name: (listed or {})[name] or self._store.head(self._path(name))
+            for name in others
+            if name not in metadata.earlier
+        }
+        for name in versions.suspects({name: file.mtime for name, file in strays.items() if file}):
+            if data := self._store.get(path := self._path(name)):  # it may just have been cleaned up
+                versions.check_stray(url, metadata, self._parse(path, data))
+        self._latest = seen, (current := Current(metadata, self._paths(metadata)))
+        return current
 
     def _path(self, name: str) -> str:
         return self._reach.path((*self._parts, name))
 
-    def _read(self, file: Object) -> Metadata:
-        if (data := self._store.get(file.path)) is None:
-            raise self._store.missing(file.path)
-        return Metadata(url := self._store.url(file.path), load_json(url, data))
+    def _read(self, path: str) -> Metadata:
+        if (data := self._store.get(path)) is None:
+            raise self._store.missing(path)
+        return self._parse(path, data)
+
+    def _parse(self, path: str, data: bytes) -> Metadata:
+        return Metadata(url := self._store.url(path), load_json(url, data))
 
     def _paths(self, metadata: Metadata) -> Paths:
         recorded, commit = split(metadata.location), metadata.current or next(iter(metadata.commits.values()), None)
@@ -70,13 +114,8 @@ class Folder:
         sample = split(commit.manifest_list or next(iter(commit.manifests), ""))
         return Paths(self._reach, sample[:-1], self._parts)
 
-    def _candidates(self) -> Sequence[Object]:
-        if self._file:
-            return [self._require(self._file)]
-        hint = self._store.get(self._path(HINT), _MAX_HINT_BYTES)
-        text = (hint or b"").decode("utf-8-sig", errors="replace").strip()
-        hinted = self._numbered(int(text)) if text.isdecimal() else self._named(text) if text else None
-        return [hinted] if hinted else self._listed()
+    def _hinted(self, hint: str) -> Object | None:
+        return self._numbered(int(hint)) if hint.isdecimal() else self._named(hint)
 
     def _require(self, name: str) -> Object:
         if (found := self._store.head(self._path(name))) is None:
@@ -97,23 +136,16 @@ class Folder:
                 return None if later else hinted
         return None
 
-    def _listed(self) -> Sequence[Object]:
-        """The file with the highest number, and any without one."""
-        numbered: dict[int | None, list[Object]] = {}
-        for file in self._store.list("/".join(self._parts[1:]), recursive=False):
-            if (name := file.path.rpartition("/")[2]).endswith(SUFFIXES) and not name.startswith("."):
-                number = _NUMBER.match(name)
-                numbered.setdefault(int(number[1]) if number else None, []).append(file)
-        if not numbered:
-            message = f'there is no Iceberg metadata in "{self._location.url}"'
-            raise SqlError(SqlState.UNDEFINED_FILE, message, "Name the folder that holds the folder metadata.")
-        top = max((number for number in numbered if number is not None), default=-1)
-        # Two last files are a commit that lost a race. Two first ones are a table that was dropped and made again.
-        if rivals := next((files for files in (numbered.get(top, []), numbered.get(0, [])) if len(files) > 1), None):
-            raise SqlError(
-                SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
-                f'only a catalog can tell which metadata of "{self._location.url}" is current',
-                "Attach the table through its catalog, or name the metadata file.",
-                f"{rivals[0].path.rpartition('/')[2]} and {rivals[1].path.rpartition('/')[2]} have the same number.",
-            )
-        return [*numbered.get(top, []), *numbered.get(None, [])]
+    def _list(self) -> dict[str, Object | None]:
+        """The metadata files by name. On disk, names alone are much quicker to get."""
+        folder = "/".join(self._parts[1:])
+        found: dict[str, Object | None]
+        if self._location.is_local:
+            with file_errors():
+                found = dict.fromkeys(
+                    sorted(os.listdir(path)) if os.path.isdir(path := self._store.url(folder)) else ()
+                )
+        else:
+            found = {file.path.rpartition("/")[2]: file for file in self._store.list(folder, recursive=False)}
+        self._is_large = len(found) > _ONE_PAGE
+        return {name: file for name, file in found.items() if name.endswith(SUFFIXES) and not name.startswith(".")}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pgmoor.lake import limits
 from pgmoor.lake.iceberg.failures import parsing, unsupported
 from pgmoor.lake.iceberg.schema import Node, clean, parse_fields
+from pgmoor.lake.naming import column_names
 from pgmoor.lake.snapshot import Version
 
 MAX_FORMAT_VERSION = 3
@@ -45,7 +46,13 @@ class Metadata:
             if (version := document["format-version"]) > MAX_FORMAT_VERSION:
                 raise unsupported(f'"{url}" has version {version} of the Iceberg format', "Upgrade pgmoor.")
             self.location = str(document["location"])
-            self.age = int(document.get("last-sequence-number") or 0), int(document.get("last-updated-ms") or 0)
+            self.uuid = str(document["table-uuid"]).lower() if document.get("table-uuid") else None
+            self.updated = int(document.get("last-updated-ms") or 0)
+            self.age = int(document.get("last-sequence-number") or 0), self.updated
+            self.earlier = {  # the names of the metadata files that led to this one, with their times
+                str(each["metadata-file"]).rpartition("/")[2]: int(each["timestamp-ms"])
+                for each in document.get("metadata-log") or ()
+            }
             self._read_schemas(document)
             self._read_history(document)
             properties = document.get("properties") or {}
@@ -91,6 +98,22 @@ class Metadata:
         others = {node.id: node for _, nodes in sorted(self._schemas.items()) for node in nodes}
         ids = {node.id for node in own}
         return own, tuple(node for node in others.values() if node.id not in ids)
+
+    def partition_kinds(self, schema_id: int) -> dict[int, str]:
+        """The types of the fields that partitions are made from."""
+        sources = {field.source for spec in self.specs.values() for field in spec}
+        own, dropped = self.fields(schema_id)
+        nodes = [*own, *dropped]
+        for node in nodes:
+            nodes += node.children
+        return {node.id: node.kind for node in nodes if node.id in sources}
+
+    def was_named(self, field_id: str, name: str) -> bool:
+        for nodes in self._schemas.values():
+            for node, shown in zip(nodes, column_names([node.name for node in nodes]), strict=True):
+                if str(node.id) == field_id and name in (node.name, shown):
+                    return True
+        return False
 
     def has_schema(self, schema_id: int) -> bool:
         return schema_id in self._schemas

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.conversion import literal
-from pgmoor.lake.footer import read_schema
 from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
 from pgmoor.lake.iceberg.manifests import Entry
 from pgmoor.lake.iceberg.schema import Node, from_avro, from_json
-from pgmoor.lake.ids import Ids, written_ids
+from pgmoor.lake.ids import Ids, Shape, read_shapes
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names
 from pgmoor.lake.snapshot import Column, Constant, DataFile, Field, Layout
 from pgmoor.lake.types import (
@@ -30,7 +28,7 @@ from pgmoor.lake.types import (
     shown_as,
 )
 from pgmoor.storage.files import shown
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.store import Store
 
 _INSTANTS = {pg.TIMESTAMP: "make_timestamp", pg.TIMESTAMPTZ: "make_timestamptz"}
 _NANOSECONDS = (
@@ -39,7 +37,6 @@ _NANOSECONDS = (
 )
 
 
-_Shape = tuple[tuple[Field, ...], tuple[Ids, ...]]
 _Partition = Mapping[int, Any]  # the values of identity partitions, by field id
 
 
@@ -55,33 +52,31 @@ class Projection:
             tuple(Field(node.name, node.type) for node in self.nodes),
             {str(node.id): position for position, node in enumerate(self.nodes)},
         )
-        self._inspected: dict[str, Layout] = {}
-        self._layouts: dict[tuple[_Shape, tuple[tuple[int, Any], ...]], Layout] = {}
+        self._inspected: dict[tuple[str, str], Layout] = {}
+        self._layouts: dict[tuple[Shape, tuple[tuple[int, Any], ...]], Layout] = {}
 
     def inspect(self, entries: Mapping[str, Entry], files: Sequence[DataFile]) -> list[Layout]:
-        if new := [entries[file.path] for file in files if file.path not in self._inspected]:
-            each = partial(map, self._inspect) if self._store.location.is_local else partial(in_parallel, self._inspect)
-            self._inspected.update(zip((entry.engine_path for entry in new), each(new), strict=True))
-        return [self._inspected[file.path] for file in files]
+        new = [entries[file.path] for file in files if (file.path, file.identity) not in self._inspected]
+        for entry, shape in zip(new, read_shapes(self._store, [entry.engine_path for entry in new]), strict=True):
+            self._inspected[entry.engine_path, entry.identity] = self._inspect(entry, shape)
+        return [self._inspected[file.path, file.identity] for file in files]
 
     def forget_all_but(self, paths: Mapping[str, Entry]) -> "Projection":
         """A copy for another snapshot, so that what is kept does not grow with the table's history."""
         other = Projection(self._store, *self.definition)
-        other._inspected = {path: layout for path, layout in self._inspected.copy().items() if path in paths}
+        other._inspected = {key: layout for key, layout in self._inspected.copy().items() if key[0] in paths}
         used = set(other._inspected.values())
         other._layouts = {key: layout for key, layout in self._layouts.copy().items() if layout in used}
         return other
 
-    def _inspect(self, entry: Entry) -> Layout:
-        url = shown(self._store.location.confine(entry.engine_path))
-        fields, arrow = read_schema(entry.engine_path)
-        with parsing(url):
-            ids = tuple(written_ids(field) for field in arrow)
+    def _inspect(self, entry: Entry, shape: Shape) -> Layout:
+        fields, ids = shape
+        with parsing(url := shown(entry.engine_path)):
             if all(each.id is None for each in ids):
                 if self._mapping is None:
                     hint = "Set the table's property schema.name-mapping.default, or rewrite the file."
                     raise unsupported(f'"{url}" has no field ids, and its Iceberg table has no name mapping', hint)
-                ids = tuple(_mapped_ids(field, self._mapping) for field in arrow)
+                ids = tuple(_mapped_ids(each, self._mapping) for each in ids)
             held = set(_all_ids(ids))
             if not held.issuperset(entry.keys):
                 raise damaged(url, "it lacks a column that it deletes by")
@@ -90,7 +85,7 @@ class Projection:
                 for field, value in zip(entry.spec, entry.partition[1:], strict=True)
                 if field.transform == "identity" and field.source is not None and field.source not in held
             }
-            key = (fields, ids), tuple(partition.items())
+            key = Shape(fields, ids), tuple(partition.items())
             return self._layouts.get(key) or self._layouts.setdefault(key, self._match(url, fields, ids, partition))
 
     def _match(self, url: str, fields: Sequence[Field], ids: Sequence[Ids], partition: _Partition) -> Layout:
@@ -119,17 +114,11 @@ def _column(node: Node, name: str) -> Column:
     return Column(str(node.id), name, oid, typmod, node.name, problem, node.doc)
 
 
-def _mapped_ids(field: Any, mapping: Any, role: str | None = None) -> Ids:
+def _mapped_ids(field: Ids, mapping: Any) -> Ids:
     """From this level of the name mapping."""
-    import pyarrow as pa
-
-    mapped: Any = next((each for each in mapping if (role or field.name) in each["names"]), {})
-    id, inner = mapped.get("field-id"), mapped.get("fields") or ()
-    arrow = getattr(field.type, "storage_type", field.type)
-    roles: Sequence[str | None] = [None if pa.types.is_struct(arrow) else "element"] * arrow.num_fields
-    if pa.types.is_map(arrow):
-        arrow, roles = arrow.field(0).type, ("key", "value")
-    return Ids(id, tuple(_mapped_ids(arrow.field(index), inner, role) for index, role in enumerate(roles)))
+    mapped: Any = next((each for each in mapping if field.name in each["names"]), {})
+    children = tuple(_mapped_ids(child, mapped.get("fields") or ()) for child in field.children)
+    return Ids(mapped.get("field-id"), children, field.name)
 
 
 def _all_ids(ids: Sequence[Ids]) -> Iterator[int | None]:

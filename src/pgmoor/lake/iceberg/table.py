@@ -15,7 +15,7 @@ from pgmoor.lake.iceberg.folder import Current, Folder
 from pgmoor.lake.iceberg.manifests import DATA, Entry, Listed, read_manifests
 from pgmoor.lake.iceberg.metadata import Commit, Metadata
 from pgmoor.lake.iceberg.projection import Projection
-from pgmoor.lake.snapshot import DataFile, Snapshot, Version
+from pgmoor.lake.snapshot import DataFile, Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store
 
@@ -24,6 +24,8 @@ _PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
 
 class _Loaded(NamedTuple):
     current: Current
+    commit: Commit | None
+    kinds: dict[int, str]  # by which its partitions' values were read
     manifests: Listed
     projection: Projection
     deletes: Deletes
@@ -73,6 +75,9 @@ class IcebergTable:
         # As in Spark, a branch has the table's present columns, and anything else those of its time.
         return replace(commit.version, id=_version(commit, metadata.schema_id)) if kind == "branch" else commit.version
 
+    def was_named(self, column_id: str, name: str) -> bool:
+        return self._current().metadata.was_named(column_id, name)
+
     def outlives(self, old: Snapshot) -> bool:
         anchor = self._anchors.get(old)
         return anchor is None or anchor[0].head(anchor[1]) is not None
@@ -83,20 +88,23 @@ class IcebergTable:
         if commit is None or (schema and not (schema.isdecimal() and current.metadata.has_schema(int(schema)))):
             raise _unknown(current.metadata, "snapshot", version)
         with self._lock:
-            loaded = self._past.pop(version, None) or self._load(current, commit, int(schema or commit.schema))
+            loaded = self._past.pop(version, None)
+            if not loaded or (_reading(loaded.current), loaded.commit) != (_reading(current), commit):
+                loaded = self._load(current, commit, int(schema or commit.schema))
             self._past = dict([*self._past.items(), (version, loaded)][-_PAST_SNAPSHOTS:])
             return loaded.snapshot
 
     def _load(self, current: Current, commit: Commit | None, schema_id: int) -> _Loaded:
         (metadata, paths), earlier = current, self._latest
         store = paths.store
-        if earlier and (earlier.current.paths.store, earlier.current.paths.move) != (store, paths.move):
-            earlier = None
-        manifests = read_manifests(metadata, commit, paths, earlier.manifests if earlier else {})
-        entries = [entry for listed in manifests.values() for entry in listed]
-        by_path = {entry.engine_path: entry for entry in entries}
         with parsing(metadata.url):
             definition = *metadata.fields(schema_id), metadata.name_mapping
+            kinds = metadata.partition_kinds(schema_id)
+        if earlier and (_reading(earlier.current), earlier.kinds) != (_reading(current), kinds):
+            earlier = None
+        manifests = read_manifests(metadata, commit, schema_id, paths, earlier.manifests if earlier else {})
+        entries = [entry for listed in manifests.values() for entry in listed]
+        by_path = {entry.engine_path: entry for entry in entries}
         if earlier and earlier.projection.definition == definition:
             projection = earlier.projection.forget_all_but(by_path)
         else:
@@ -105,7 +113,7 @@ class IcebergTable:
         def describe(entry: Entry, deletes: Deletes | None = None) -> DataFile:
             return DataFile(
                 entry.engine_path,
-                "iceberg",
+                entry.identity,
                 entry.size,
                 entry.rows,
                 projection.listed,
@@ -119,15 +127,22 @@ class IcebergTable:
         snapshot = Snapshot(
             projection.columns,
             tuple(describe(entry, deletes) for entry in data),
-            _version(commit, schema_id),
+            f"{commit.version.id if commit else ''}+{digest(metadata.uuid, definition, commit)}",
             store.location,
             metadata.comment,
             partial(projection.inspect, by_path),
             may_equal=Buckets(data, projection.nodes),
+            table_id=metadata.uuid,
+            definition=digest(definition),
         )
         if commit and commit.manifest_list:  # expiring a snapshot deletes this file
             self._anchors[snapshot] = store, paths.resolve(commit.manifest_list)
-        return _Loaded(current, manifests, projection, deletes, snapshot)
+        return _Loaded(current, commit, kinds, manifests, projection, deletes, snapshot)
+
+
+def _reading(current: Current) -> object:
+    """Nothing that was read of a table is used once this has changed."""
+    return current.metadata.uuid, current.metadata.name_mapping, current.paths.store, current.paths.move
 
 
 def _version(commit: Commit | None, schema_id: int) -> str:

@@ -1,0 +1,1 @@
+ALTER TABLE pgmoor.sources ADD COLUMN lineage text;

@@ -1,0 +1,102 @@
+"""A Delta table's versions and their times. Finding one reads few commits, however long the log is."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import accumulate
+
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.delta import log
+from pgmoor.lake.delta.log import Action, Listing
+from pgmoor.lake.snapshot import Version
+from pgmoor.storage.store import Object, Store
+
+_COMMITS_AT_ONCE = 64
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_OWN_TIME = "inCommitTimestamp"
+
+
+class Commits:
+    """As in Delta's own readers, a commit's time is the one in it, or else its file's, never running backwards."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._infos: dict[Object, Action] = {}
+
+    def history(self) -> list[Version]:
+        listing = self._list()
+        numbers = listing.readable()
+        versions, previous = [], -1
+        for number, info in zip(numbers, self._read(listing, numbers), strict=True):
+            previous = info.get(_OWN_TIME) or max(_modified(listing, number), previous + 1)
+            details = {"operation": info.get("operation"), "engine": info.get("engineInfo")}
+            versions.append(self._version(listing, number, previous, details))
+        return versions[::-1]
+
+    def numbered(self, text: str) -> Version:
+        """Without its time and details."""
+        numbers = self._list().readable()
+        if text not in map(str, numbers):
+            raise self._not_found(f"The oldest is {numbers[0]}." if numbers else None)
+        return Version(text, _parent(int(text)), None, {})
+
+    def current_at(self, seconds: float) -> Version:
+        """Without its details. Commits that hold their times follow those that do not, so both can be searched."""
+        listing = self._list()
+        numbers = listing.readable()
+
+        def own_time(number: int) -> int:
+            return self._read(listing, [number])[0].get(_OWN_TIME) or 0
+
+        timed = [number for number in numbers if number in listing.commits]
+        timed = (
+            timed[bisect_left(timed, True, key=lambda n: own_time(n) > 0) :] if timed and own_time(timed[-1]) else []
+        )
+        if place := bisect_right(timed, seconds, key=lambda number: own_time(number) / 1000):
+            return self._version(listing, timed[place - 1], own_time(timed[place - 1]), {})
+        untimed = [number for number in numbers if not timed or number < timed[0]]
+        times = [*accumulate((_modified(listing, n) for n in untimed), lambda last, time: max(time, last + 1))]
+        if place := bisect_right(times, seconds, key=lambda time: time / 1000):
+            return self._version(listing, untimed[place - 1], times[place - 1], {})
+        if not numbers:
+            raise self._not_found(None)
+        oldest = self._version(listing, numbers[0], times[0] if times else own_time(numbers[0]), {})
+        raise self._not_found(f"The oldest is {oldest.id}, of {oldest.timestamp}.")
+
+    def _list(self) -> Listing:
+        listing = Listing(self._store)
+        known = self._infos
+        self._infos = {each: known[each] for each in listing.commits.values() if each in known}
+        return listing
+
+    def _read(self, listing: Listing, numbers: Sequence[int]) -> list[Action]:
+        """Empty for a version of which only a checkpoint is left."""
+        infos = self._infos
+        new = [listing.commits[n] for n in numbers if n in listing.commits and listing.commits[n] not in infos]
+        for start in range(0, len(new), _COMMITS_AT_ONCE):
+            batch = new[start : start + _COMMITS_AT_ONCE]
+            infos.update(zip(batch, map(self._commit_info, batch, log.read(self._store, batch)), strict=True))
+        return [infos.get(listing.witness(number), {}) for number in numbers]
+
+    def _commit_info(self, commit: Object, data: bytes) -> Action:
+        with log.parsing(url := self._store.url(commit.path)):
+            actions = log.json_actions(url, data, b'"commitInfo"')
+            found: Action = next(filter(None, (action.get("commitInfo") for action in actions)), {})
+            info = {key: found.get(key) for key in ("operation", "engineInfo")}
+            return info | {_OWN_TIME: int(found.get(_OWN_TIME) or 0)}
+
+    def _version(self, listing: Listing, number: int, milliseconds: int, details: Action) -> Version:
+        with log.parsing(self._store.url(listing.witness(number).path)):
+            return Version(str(number), _parent(number), _EPOCH + timedelta(milliseconds=milliseconds), details)
+
+    def _not_found(self, detail: str | None) -> SqlError:
+        hint = "pgmoor.snapshots(table) lists the snapshots that remain."
+        return SqlError(SqlState.INVALID_PARAMETER_VALUE, "no historical data found at the given point", hint, detail)
+
+
+def _parent(number: int) -> str | None:
+    return str(number - 1) if number else None
+
+
+def _modified(listing: Listing, number: int) -> int:
+    return int(listing.witness(number).mtime * 1000)
