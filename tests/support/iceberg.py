@@ -30,8 +30,9 @@ def _pairs(name):
 _LIST = _record("manifest_file", manifest_path="string", partition_spec_id="int", sequence_number="long")
 
 
-def _entry_schema(width):
-    values = {f"p{n}": ["null", "long", "string", {"type": "int", "logicalType": "date"}] for n in range(width)}
+def _entry_schema(width, partition_type):
+    types = [partition_type] if partition_type else ["long", "string", {"type": "int", "logicalType": "date"}]
+    values = {f"p{n}": ["null", *types] for n in range(width)}
     file = _record(
         "file",
         **{"content": "int", "file_path": "string", "file_format": "string", "partition": _record("part", **values)},
@@ -96,12 +97,12 @@ class Writer:
             fastavro.writer(file, schema, records, self.codec)
         return self._recorded(path)
 
-    def commit(self, *entries):
+    def commit(self, *entries, partition_type=None):
         snapshots = self.metadata["snapshots"]
         sequence = len(snapshots) + 1
         for width in {len(entry["partition"]) for entry in entries}:
             own = [{"status": 1, "data_file": entry} for entry in entries if len(entry["partition"]) == width]
-            path = self._avro(_entry_schema(width), own)
+            path = self._avro(_entry_schema(width, partition_type), own)
             self.manifests.append(
                 {"manifest_path": path, "partition_spec_id": min(width, 1), "sequence_number": sequence}
             )

@@ -8,7 +8,6 @@ from pgmoor.catalog import links, operations
 from pgmoor.catalog.connections import Connection
 from pgmoor.catalog.links import Outline, Shape, TableName
 from pgmoor.catalog.operations import Operation
-from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
@@ -17,7 +16,7 @@ SELECT relation, schema, name, EXISTS (SELECT FROM pg_locks k WHERE k.relation =
 FROM pgmoor.links l WHERE source = %s AND NOT retired
 """
 _COLUMNS = """
-SELECT attname, option_value FROM pg_attribute, pg_options_to_table(attfdwoptions)
+SELECT attname, option_value, atttypid FROM pg_attribute, pg_options_to_table(attfdwoptions)
 WHERE attrelid = %s AND NOT attisdropped AND option_name = 'column_name' ORDER BY attnum
 """
 _GRANTS = """
@@ -59,11 +58,11 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         if not in_use:
             await _renumber_collations(connection, source)
         options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
-        old = {column: ref for column, option in options if (ref := ColumnRef.parse(option))}
+        old = links.present_shape(options)
         # A column that cannot be read for now has no type to go by.
         unreadable = {column.id for column in outline.columns if column.problem}
         kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
-        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, outline.columns).items()}
+        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, outline.columns, old).items()}
         table = TableName(schema, name)
         steps, ordered = links.alter(table, old, new), links.keeps_order(old, new)
         if steps or not ordered:

@@ -10,6 +10,7 @@ from pgmoor.catalog.connections import Pool
 from pgmoor.catalog.declared import Declared
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import open_table
+from pgmoor.lake.given import retyped
 from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.plain import is_plain
 from pgmoor.lake.snapshot import Column, Renaming, Snapshot, Table
@@ -40,7 +41,7 @@ class Source:
     base: int | None = None  # for time travel: the source of which this is a past version
     version: str | None = None
     storage: int | None = None  # the one in which a statement named it
-    declared: tuple[Declared, ...] | None = None  # if so, the columns do not follow the source
+    declared: tuple[Declared, ...] | None = None  # those of the columns that do not follow the source
 
     @property
     def is_followed(self) -> bool:
@@ -53,12 +54,9 @@ class Source:
         return not is_plain(self.format)
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
-        if self.declared:
-            comments = {column.id: column.comment for column in snapshot.columns}
-            return tuple(replace(column, comment=comments.get(column.id)) for column in self.declared)
         if self.column_ids is None:
             return snapshot.columns
-        return tuple(snapshot.by_id[each] for each in self.column_ids if each in snapshot.by_id)
+        return declared.listed(self.column_ids, self.declared or (), snapshot)
 
 
 @dataclass
@@ -78,6 +76,7 @@ class Sources:
         self._known: dict[int, tuple[Source, Table]] = {}
         self._seen: dict[int, _Seen] = {}
         self._originals: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()  # of renumbered snapshots
+        self._retyped: dict[int, tuple[Source, Snapshot, Snapshot]] = {}  # the latest, before and after
         self._losses = service.losses
         self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
         self._lanes: WeakKeyDictionary[Table, Lanes] = WeakKeyDictionary()
@@ -134,6 +133,18 @@ class Sources:
         return self._known[source_id]
 
     async def read(self, source_id: int) -> Snapshot:
+        """With the types that its columns were given."""
+        source, _ = await self.get(source_id)
+        snapshot = await self._read(source_id)
+        if not source.declared:
+            return snapshot
+        latest = self._retyped.get(source_id)
+        if latest is None or latest[0] is not source or latest[1] is not snapshot:
+            latest = self._retyped[source_id] = source, snapshot, retyped(snapshot, source.declared)
+            self._originals[latest[2]] = self._originals.get(snapshot, snapshot)
+        return latest[2]
+
+    async def _read(self, source_id: int) -> Snapshot:
         """With the column ids that the source's links know."""
         source, table = await self.get(source_id)
         snapshot = await self._ask(table, table.snapshot, source.version)
@@ -169,7 +180,8 @@ class Sources:
             message = f'"{source.location.url}" was created again while it was being read'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
         own = {link_id: id for id, link_id in self._seen[source_id].lineage.ids.items()}
-        columns = tuple(replace(each, id=own[each.id]) for each in source.declared or () if each.id in own)
+        present = await declared.with_enums(self._service, source_id, source.declared or ())
+        columns = tuple(replace(each, id=own[each.id]) for each in present if each.id in own)
         ids = tuple(own[id] for id in source.column_ids if id in own)
         return replace(past, column_ids=ids, declared=columns or None), snapshot
 
@@ -184,4 +196,5 @@ class Sources:
         """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
         self._known = {source_id: known for source_id, known in self._known.items() if source_id in live}
         self._seen = {source_id: seen for source_id, seen in self._seen.items() if source_id in live}
+        self._retyped = {source_id: each for source_id, each in self._retyped.items() if source_id in live}
         await self._service.fetch(_COLLECT)

@@ -79,25 +79,33 @@ def owner_among(url: str, paths: Iterable[str]) -> Owner | None:
 
 
 def owner_above(location: Location) -> Owner | None:
-    """The nearest table that the location lies in. Blocks for one round of requests, six for each folder above.
+    """The nearest table that the location lies in. Blocks for one round of requests, five for each folder above.
 
     It looks no further than a storage's folder, and takes what the keys may not see for nobody's.
     """
     root = _root(location)
     by_name = owner_among(root, [f"{location.url.rstrip('/')}/".removeprefix(root)])
-    return by_name or next(iter(_owners(location, [*_folders_above(location)])), None)
+    candidates = [
+        Owner(format, folder)
+        for folder, child in _folders_above(location)
+        for format in _PROBES
+        if format != "Fuse" or child.startswith("_")  # Fuse keeps all its files in such folders
+    ]
+    return by_name or next(iter(_existing(location, candidates)), None)
 
 
 def formats_at(location: Location) -> list[str]:
     """Those of the tables that have this very folder as theirs. Blocks for one round of requests."""
-    return [owner.format for owner in _owners(location, [location.url.rstrip("/")])]
+    candidates = [Owner(format, location.url.rstrip("/")) for format in _PROBES]
+    return [owner.format for owner in _existing(location, candidates)]
 
 
 def _root(location: Location) -> str:
     return "/" if location.is_local else f"{location.scheme}://{location.bucket}/"
 
 
-def _folders_above(location: Location) -> Iterator[str]:
+def _folders_above(location: Location) -> Iterator[tuple[str, str]]:
+    """Each with the name in it that leads to the location."""
     top = _root(location).removesuffix("/")
     spellings = [location.url]
     fences = [location.fence or top]
@@ -106,11 +114,11 @@ def _folders_above(location: Location) -> Iterator[str]:
         fences.append((location.fence and os.path.realpath(location.fence)) or top)
     for url in dict.fromkeys(each.rstrip("/") for each in spellings):
         while any(url.startswith(fence.rstrip("/") + "/") for fence in fences):
-            url = url.rpartition("/")[0]
-            yield url
+            url, _, child = url.rpartition("/")
+            yield url, child
 
 
-def _owners(location: Location, folders: Sequence[str]) -> list[Owner]:
+def _existing(location: Location, candidates: Sequence[Owner]) -> list[Owner]:
     if location.scheme in ("http", "https", "iceberg"):
         return []
     root = _root(location)
@@ -128,6 +136,5 @@ def _owners(location: Location, folders: Sequence[str]) -> list[Owner]:
             raise
         return owner_among(owner.url, (probe + each.path.rpartition("/")[2] for each in listed)) == owner
 
-    candidates = [Owner(format, folder) for folder in folders for format in _PROBES]
     found = map(is_there, candidates) if location.is_local else in_parallel(is_there, candidates)
     return [owner for owner, there in zip(candidates, found, strict=True) if there]

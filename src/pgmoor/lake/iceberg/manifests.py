@@ -83,7 +83,7 @@ def read_manifests(metadata: Metadata, commit: Commit | None, schema_id: int, pa
 
 
 def _fetch(metadata: Metadata, paths: Paths, names: Sequence[str]) -> list[bytes]:
-    return paths.store.get_immutable(names)
+    return paths.store.get_immutable(names, version=metadata.uuid or "")
 
 
 def _by_size(contents: Iterable[tuple[Manifest, bytes]]) -> Iterator[dict[Manifest, bytes]]:
