@@ -87,9 +87,10 @@ def test_durations_are_intervals_in_any_unit(tmp_path):
     assert rows_at(tmp_path) == [(span, '{"d":"00:00:00"}') for span in spans] * 4
 
 
-def test_geoparquet_is_well_known_binary(tmp_path):
+@pytest.mark.parametrize("types", [{"geometry_types": []}, {"geometry_type": "Point"}], ids=["1.0", "0.4"])
+def test_geoparquet_is_well_known_binary(tmp_path, types):
     point = bytes.fromhex("0101000000000000000000f03f0000000000000040")
-    geo = {"version": "1.0.0", "primary_column": "g", "columns": {"g": {"encoding": "WKB", "geometry_types": []}}}
+    geo = {"version": "1.0.0", "primary_column": "g", "columns": {"g": {"encoding": "WKB", **types}}}
     table = pa.table({"g": [point]}).replace_schema_metadata({"geo": json.dumps(geo)})
     assert read_checked(write(tmp_path / "a.parquet", table))[1][0].to_pylist() == [point]
 

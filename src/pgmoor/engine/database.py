@@ -22,7 +22,10 @@ from pgmoor.values.chunks import Rows
 
 # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
 # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
-PARQUET_SETTINGS = "SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_use_page_index = false"
+# GeoParquet's columns are shown as the bytes that they are, and DuckDB would refuse a file of an early version.
+PARQUET_SETTINGS = """
+SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_use_page_index = false;
+SET GLOBAL enable_geoparquet_conversion = false"""
 _LASTING = "CREATE OR REPLACE MACRO"
 # No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
 _ADJUSTABLE = (

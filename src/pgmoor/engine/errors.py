@@ -30,6 +30,7 @@ _FULL = re.compile(r"No space left on device|Disk quota exceeded|max_temp_direct
 _DAMAGED = re.compile(
     r"magic bytes|Parquet (?:file|page|footer|metadata)|Failed to read file|TProtocolException|Footer length"
     r"|decompress|GZIP|corrupt|Out of buffer|Invalid string encoding|Could not read enough bytes"
+    r"|bytes outside file"
     r"|don't know what type|Variable-length int|invalid TType",  # Thrift's words for a bad header
     re.IGNORECASE,
 )

@@ -4,7 +4,6 @@ PyArrow supplies the nesting. Leaf types come from Parquet's own annotations, be
 that some writers embed. A bad footer can abort the process, so these functions are called through `isolated`.
 """
 
-import json
 import os
 import re
 import sys
@@ -152,9 +151,7 @@ class _Schema:
     def __init__(self, metadata: Any, footer: bytes) -> None:
         self._metadata = metadata
         self._chunks = Chunks(metadata, footer)
-        properties = metadata.metadata or {}
-        self._geometries = _geometries(properties)
-        self._calendar = Calendar(properties)
+        self._calendar = Calendar(metadata.metadata or {})
         self._leaves: list[Leaf] = []  # those met so far; Parquet numbers them depth first
         self._firsts: list[int] = []  # each field's first
         self._has_bare_keys = False
@@ -181,8 +178,6 @@ class _Schema:
         leaves = self._leaves[first:]
         if any(leaf.is_encrypted for leaf in leaves):
             return Field(name, _ENCRYPTED)
-        if name in self._geometries and stored == Scalar(PgType(pg.BYTEA), "BLOB"):
-            stored = _GEOMETRY
         quirks = Quirks(
             misleading=any(leaf.misleads for leaf in leaves),
             rebased=self._calendar.rebased(stored, own),
@@ -226,15 +221,6 @@ class _Schema:
     def _text(self) -> str:
         """The only place where PyArrow shows a group's annotation."""
         return str(self._metadata.schema)
-
-
-def _geometries(properties: dict[bytes, bytes]) -> set[str]:
-    """The binary columns that GeoParquet's metadata makes DuckDB read as geometry."""
-    try:
-        columns = json.loads(properties[b"geo"])["columns"]
-        return {name for name, column in columns.items() if column["encoding"] == "WKB"}
-    except (KeyError, ValueError, TypeError, AttributeError):
-        return set()
 
 
 def _leaf(leaf: Leaf) -> Stored:
