@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pgmoor import pgtypes
 from pgmoor.lake.footer import BadFile
+from pgmoor.lake.given import Given
 from pgmoor.lake.snapshot import Bound, Column, DataFile, Key, Snapshot, Statistics
 
 _EPOCH = datetime(1970, 1, 1)
@@ -65,9 +66,11 @@ def prune(snapshot: Snapshot, bounds: Sequence[Bound]) -> list[DataFile]:
     for bound in bounds:
         column = snapshot.by_id.get(bound.id)
         if column and not column.problem:
+            if column.oid == pgtypes.ANYENUM and bound.operator.startswith(("<", ">")):
+                continue  # labels are not in the order of their text
             if column.id not in ranges:
                 ranges[column.id] = _Ranges(snapshot.files, column)
-            keys = [_key(value, column.oid) for value in bound.values]
+            keys = [_column_key(value, column) for value in bound.values]
             kept = kept & ranges[column.id].might_match(bound.operator, keys)
             if snapshot.may_equal and bound.operator == "=" and keys and None not in keys:
                 kept &= snapshot.may_equal(column.id, [key for key in keys if key is not None])
@@ -91,7 +94,7 @@ def _share(known: Statistics, rows: int, column: Column, bounds: Sequence[Bound]
     step = 10.0 ** -(pgtypes.numeric_size(column.typmod) or (0, 0))[1] if column.oid == pgtypes.NUMERIC else 1
     first, last = low, high = (float(known.low or 0), float(known.high or 0) + step) if numbers else (0, 1)
     for bound in bounds:
-        key = _key(bound.values[0], column.oid) if bound.values else None
+        key = _column_key(bound.values[0], column) if bound.values else None
         if bound.operator == "=":
             each = max(step / max(last - first, step), 1 / max(rows, 1)) if numbers else _EQUAL_SHARE
             share *= min(len(bound.values) * each, 1)
@@ -109,7 +112,8 @@ def _share(known: Statistics, rows: int, column: Column, bounds: Sequence[Bound]
 
 def _statistics(file: DataFile, column: Column) -> Statistics:
     if (position := file.layout.positions.get(column.id)) is not None:
-        return file.statistics[position]
+        known = file.statistics[position]
+        return column.statistics(file.layout.fields[position].type, known) if isinstance(column, Given) else known
     constant = file.layout.constants.get(column.id)
     if constant and constant.problem:
         return Statistics()
@@ -117,8 +121,15 @@ def _statistics(file: DataFile, column: Column) -> Statistics:
         return Statistics()
     if constant is None or constant.value is None:
         return Statistics(nulls=file.rows)
-    key = _key(constant.value, column.oid) if isinstance(constant.value, str) else None
+    if isinstance(column, Given) and not column.is_spelled_by(constant):
+        return Statistics()
+    key = _column_key(constant.value, column) if isinstance(constant.value, str) else None
     return Statistics(key, key, 0)
+
+
+def _column_key(text: str, column: Column) -> Key | None:
+    comparable = column.comparable(text) if isinstance(column, Given) else (text, column.oid)
+    return _key(*comparable) if comparable else None
 
 
 def _key(text: str, oid: int) -> Key | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import keyed, masks
+from pgmoor.lake import casts, given, keyed, masks
 from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.fallback import Stream
 from pgmoor.lake.masks import Mask
@@ -22,7 +22,6 @@ from pgmoor.storage.locations import Location
 
 # PostgreSQL's -infinity is the lowest integer, one below DuckDB's. Their +infinity is the same.
 _LOWEST = {pgtypes.DATE: -(2**31), pgtypes.TIMESTAMP: -(2**63), pgtypes.TIMESTAMPTZ: -(2**63)}
-_DOCUMENTS = (PgType(pgtypes.JSON), PgType(pgtypes.JSONB), PgType(pgtypes.VARCHAR))
 _VIRTUAL = {"filename", "file_row_number", "file_index"}
 _NULL = Constant(Null(), None)
 _STALE = "The source's columns have changed. Run the statement in a new transaction, or recreate the view it reads."
@@ -36,6 +35,7 @@ class Wanted:
     id: str
     oid: int
     typmod: int = -1
+    cast: casts.Target | None = None  # if a user gave the column its type
 
 
 @dataclass(frozen=True)
@@ -102,20 +102,17 @@ def _read(
 
 def converts(actual: PgType, expected: PgType) -> bool:
     """Whether a source's column can be read as this type with no value changed."""
-    if actual.oid == pgtypes.JSONB or actual.oid in pgtypes.ELEMENTS:
-        if expected in _DOCUMENTS:
-            return True
-    elif actual.oid in (pgtypes.TEXT, pgtypes.JSON) and expected == PgType(pgtypes.VARCHAR):
+    if actual.oid in (pgtypes.TEXT, pgtypes.JSON) and expected == PgType(pgtypes.VARCHAR):
         return True
     # A narrower integer either holds the value or raises an error; other casts could round.
     return common_type(actual, expected) == expected or {actual.oid, expected.oid} <= pgtypes.INTEGERS
 
 
 def _as_read(snapshot: Snapshot, wanted: Wanted) -> Wanted:
-    """A nested column that is declared as json or varchar has the text that it would have as jsonb."""
-    actual = snapshot.by_id[wanted.id].oid
-    nested = actual == pgtypes.JSONB or actual in pgtypes.ELEMENTS
-    return replace(wanted, oid=pgtypes.JSONB) if nested and PgType(wanted.oid) in _DOCUMENTS else wanted
+    column = snapshot.by_id[wanted.id]
+    if isinstance(column, given.Given):
+        return replace(wanted, cast=casts.Target(PgType(wanted.oid, wanted.typmod), column.name))
+    return wanted
 
 
 def _check(snapshot: Snapshot, wanted: Wanted) -> None:
@@ -197,7 +194,10 @@ def _select(
         target = PgType(column.oid, column.typmod)
         field = layout.fields[position]
         value = field.quirks.mended(identifier(alias, names[position]))
-        value = convert(value, field.type, target, Place(alias))
+        if column.cast:
+            value = casts.read_as(value, field.type, column.cast, Place(alias))
+        else:
+            value = convert(value, field.type, target, Place(alias))
         lows = (file.statistics[file.layout.positions[column.id]].low for file in files)
         if column.oid in _LOWEST and _LOWEST[column.oid] in lows:
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
@@ -221,6 +221,10 @@ def _select(
 
 def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:
     """The value of a column that no file of a call stores."""
+    if column.cast:  # once, and not for each constant
+        written, stored = given.alike(constants)
+        value = _by_file(written, Wanted(column.alias, column.id, *stored.shown), alias)
+        return casts.read_as(value, stored, column.cast, Place())
     numbers: dict[Constant, int] = {}
     chosen = [numbers.setdefault(constant, len(numbers) + 1) for constant in constants]
     values = [_constant(constant, column) for constant in numbers]
