@@ -9,6 +9,7 @@ from support.iceberg import Writer, arrow_field, field
 from support.s3 import Server
 
 from pgmoor.errors import SqlError
+from pgmoor.lake.iceberg.paths import Paths, Reach, split
 from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.storage.locations import parse
 
@@ -73,6 +74,14 @@ def test_a_catalog_chooses_no_address_and_no_local_file(s3, tmp_path, schema):
                 with pytest.raises(SqlError, match=message):
                     IcebergTable(parse(f"iceberg://a/{name}", options, True)).snapshot()
     assert not strays
+
+
+def test_a_path_with_two_slashes(s3, tmp_path, schema):
+    written(tmp_path / "t", s3.url(f"{schema}//t"))
+    location = parse(s3.upload(tmp_path / "t", f"{schema}/t"), s3.options, False)
+    assert IcebergTable(location).snapshot().rows == 2  # as Hadoop stores it
+    with pytest.raises(SqlError, match='holds "//" cannot be read'):
+        Paths(Reach(location, split(location.url))).resolve(s3.url(f"{schema}/t//data/a.parquet"))
 
 
 def test_glue(db, s3, schema, tmp_path):

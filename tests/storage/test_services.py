@@ -11,7 +11,8 @@ import shutil
 import subprocess
 import sys
 from email.utils import formatdate
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.error import HTTPError
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 from urllib.request import Request, urlopen
 
 import pyarrow as pa
@@ -190,3 +191,48 @@ def test_azure(values, azurite):
         values("azblob://lake/t/", options | {"account_key": "aHVzaA=="})
     with pytest.raises(SqlError, match='the bucket "absent" does not exist'):
         values("azblob://absent/t/", options)
+    assert values("azblob://lake/t/", {"endpoint_url": azurite, "sas_token": "?" + sas("2100-01-01")}) == [1, 2, 3]
+    with pytest.raises(SqlError, match="SAS_TOKEN has not expired") as refusal:
+        values("azblob://lake/t/", {"endpoint_url": azurite, "sas_token": sas("2001-01-01")})
+    assert "sig" not in str(refusal.value)
+    check_service_principal(values, azurite)
+
+
+def sas(end):
+    """For reading and listing the whole account."""
+    fields = {"sp": "rl", "ss": "b", "srt": "sco", "st": "", "se": f"{end}T00:00:00Z", "sip": "", "spr": ""}
+    fields["sv"] = "2019-12-12"
+    signature = hmac.digest(b"key", "\n".join(["acct", *fields.values(), ""]).encode(), hashlib.sha256)
+    return urlencode({name: value for name, value in fields.items() if value} | {"sig": base64.b64encode(signature)})
+
+
+def check_service_principal(values, azurite):
+    """Azurite takes bearer tokens only over TLS, so a proxy checks them, and asks it with a SAS token."""
+
+    def authority(method, target, headers, body):
+        form = parse_qs(body.decode())
+        if (target, form["client_id"], form["client_secret"]) != ("/tenant/oauth2/v2.0/token", ["app"], ["hush"]):
+            return 401, [], b'{"error": "invalid_client", "error_description": "' + body + b'"}'
+        return 200, [], b'{"access_token": "issued", "expires_in": 3600}'
+
+    def proxy(method, target, headers, body):
+        if headers["Authorization"] != "Bearer issued":
+            return 401, [], b""
+        url = f"{azurite.removesuffix('/acct')}{target}{'&' if '?' in target else '?'}{sas('2100-01-01')}"
+        passed = {name: value for name, value in headers.items() if name.lower() in ("range", "x-ms-version")}
+        try:
+            with urlopen(Request(url, headers=passed, method=method)) as response:
+                return response.status, response.getheaders(), response.read()
+        except HTTPError as refusal:
+            return refusal.code, [], refusal.read()
+
+    with Server(authority) as issuer, Server(proxy) as front, pytest.MonkeyPatch.context() as patch:
+        options = {"endpoint_url": f"{front.endpoint}/acct", "tenant_id": "tenant", "client_id": "app"}
+        options |= {"client_secret": "hush", "authority_host": f"http://localhost:{issuer.server_port}"}
+        with pytest.raises(SqlError, match='permission denied for the address "http://localhost'):
+            values("azblob://lake/t/", options)
+        patch.setenv("PGMOOR_ALLOW_ENDPOINT", "127.0.0.1,localhost")
+        assert values("azblob://lake/t/", options) == [1, 2, 3]
+        with pytest.raises(SqlError, match="service principal could not log in") as refusal:
+            values("azblob://lake/t/", options | {"client_secret": "wrong-hush"})
+        assert "hush" not in str(refusal.value)

@@ -12,6 +12,28 @@ from pathlib import Path
 from support.servers import fresh_name, wait_until
 
 KEY, SECRET = "key", "hush"
+_ROLE = "arn:aws:iam::role/vend"
+
+
+def _policy(**statement):
+    return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **statement}]}
+
+
+# The catalog assumes this role for each table, and narrows it to that table's folder.
+_IAM = {
+    "sts": {"tokenDuration": "1h", "maxSessionLength": "12h", "issuer": "test", "signingKey": "c2lnbi1f" * 8},
+    "policies": [{"name": "all", "document": _policy(Action=["s3:*"], Resource=["*"])}],
+    "roles": [
+        {
+            "roleName": "vend",
+            "roleArn": _ROLE,
+            "attachedPolicies": ["all"],
+            "trustPolicy": _policy(
+                Principal={"Federated": "iceberg-catalog"}, Action=["sts:AssumeRoleWithCredentials"]
+            ),
+        }
+    ],
+}
 
 
 class Rest:
@@ -27,7 +49,7 @@ class Rest:
         login = {"uri": uri, "warehouse": "s3://lake", "credential": f"{KEY}:{SECRET}"}
         self.options = login | {"endpoint_url": endpoint, "region": "us-east-1"}
         self.keys = {"access_key_id": KEY, "secret_access_key": SECRET}
-        self.connection = self.connection_with(**self.keys)
+        self.connection = self.connection_with()
         settings = {
             "s3.endpoint": endpoint,
             "s3.region": "us-east-1",
@@ -62,10 +84,12 @@ def running_rest(folder):
     keys = [{"accessKey": KEY, "secretKey": SECRET}]
     identity = {"name": "t", "credentials": keys, "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    (folder / "iam.json").write_text(json.dumps(_IAM))
     flags = (
         "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -volume.max=0"
         f" -master.volumeSizeLimitMB=64 -master.port={master} -volume.port={volume} -filer.port={filer}"
         f" -s3 -s3.port={s3} -s3.config=s3.json -s3.port.iceberg={rest} -s3.port.lance=0"
+        f" -s3.iam.config=iam.json -s3.iceberg.credentialRole={_ROLE}"
     )
     command = [Path(sys.executable).with_name("weed"), "server", *flags.split()]
     with open(folder / "log", "wb") as log:

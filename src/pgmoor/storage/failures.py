@@ -23,6 +23,7 @@ _WRONG_KEYS = {
 _DENIED = ("PermissionDeniedError", "UnauthenticatedError")
 _WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _UNREACHABLE = re.compile(r"error sending request|timed out|Could not connect|HTTP error|body error", re.IGNORECASE)
+_ODD_KEY = re.compile(r'Path "(.*?)" contained empty path segment|Error parsing Path "(.*?)": ', re.DOTALL)
 
 
 class Replaced(Exception):
@@ -60,6 +61,9 @@ def _explain(error: Exception, location: Location, url: str) -> Exception:
         return failure(SqlState.UNDEFINED_FILE, cause, "Check its name and ENDPOINT_URL.")
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError()
+    if odd := _ODD_KEY.search(text):
+        cause = f'the key {odd[1] or odd[2]!r} holds "//", ".", ".." or a control character'
+        return failure(SqlState.FEATURE_NOT_SUPPORTED, cause, "Rename that object, or name a folder without it.")
     if status == 416 or re.search(r"Requested \S+, got|Wanted range starting", text):
         return Replaced()
     login = SqlState.INVALID_AUTHORIZATION_SPECIFICATION

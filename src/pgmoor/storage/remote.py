@@ -5,6 +5,8 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
@@ -30,6 +32,7 @@ class RemoteStore(Store):
         super().__init__(location)
         self._lock = threading.Lock()
         self._client: Any = None
+        self._is_marker = lru_cache(maxsize=1 << 16)(self._ask_if_marker)
 
     @contextmanager
     def _request(self, path: str) -> Iterator[tuple[Any, str]]:
@@ -135,7 +138,9 @@ class RemoteStore(Store):
         with self._request("") as (client, key):
             found = client.list_with_delimiter(key)
         files = [_object(meta["path"].rpartition("/")[2], meta) for meta in found["objects"] if meta["path"] != key]
-        return files, [folder.rpartition("/")[2] for folder in found["common_prefixes"]]
+        return [file for file in files if not _is_hadoop_marker(file)], [
+            folder.rpartition("/")[2] for folder in found["common_prefixes"]
+        ]
 
     def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
         self._require_listable(prefix)
@@ -148,7 +153,26 @@ class RemoteStore(Store):
                 if len(found) > MAX_LISTED:
                     message = f'"{self.url(prefix)}" holds more than {MAX_LISTED:,} objects'
                     raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Name a folder inside it.")
-        return sorted(found)
+        return self._without_markers(sorted(found))
+
+    def _without_markers(self, objects: Sequence[Object]) -> Sequence[Object]:
+        """Consoles and libraries mark a folder with an empty object, whose final slash obstore does not show."""
+        if not (empty := [each for each in objects if not each.size]):
+            return objects
+        folders = {each.path.rpartition("/")[0] for each in objects}
+        folders |= {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
+        markers = {each for each in empty if each.path in folders or _is_hadoop_marker(each)}
+        # A table may have a _SUCCESS for each partition, and readers pass over such names anyway.
+        unsure = [each for each in empty if each not in markers and not re.search(r"(^|/)[._][^/]*$", each.path)]
+        markers.update(compress(unsure, in_parallel(self._is_marker, unsure)))
+        return [each for each in objects if each not in markers]
+
+    def _ask_if_marker(self, object: Object) -> bool:
+        return self.head(object.path) is None
+
+
+def _is_hadoop_marker(object: Object) -> bool:
+    return not object.size and object.path.endswith("_$folder$")
 
 
 def _object(path: str, meta: "ObjectMeta") -> Object:

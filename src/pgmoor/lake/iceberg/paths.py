@@ -74,6 +74,7 @@ class Paths:
         self.store = reach.store
         self.move = recorded, actual
         self._reach = reach
+        self._tidied: set[str] = set()
 
     def resolve(self, recorded: str) -> str:
         """A path in the store."""
@@ -81,4 +82,18 @@ class Paths:
         is_relative = bool(parts[0]) and "://" not in parts[0]
         if parts[: len(old)] == old and (old or is_relative):
             parts = (*new, *parts[len(old) :])
-        return self._reach.path(parts)
+        path = self._reach.path(parts)
+        if "//" in recorded.partition("://")[2] and not self.store.location.is_local:
+            self._require_tidy(recorded, path)
+        return path
+
+    def _require_tidy(self, recorded: str, path: str) -> None:
+        """Hadoop stores a//b as a/b. Other writers keep the key as it is, and obstore cannot ask for that."""
+        folder = recorded.rpartition("//")[0]
+        if folder not in self._tidied and self.store.head(path) is None:
+            raise SqlError(
+                SqlState.FEATURE_NOT_SUPPORTED,
+                f'the Iceberg table names the file {recorded!r}, and a key that holds "//" cannot be read',
+                "Remove the slash at the end of the table's location, and have its writer rewrite the files.",
+            )
+        self._tidied.add(folder)
