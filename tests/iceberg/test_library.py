@@ -6,9 +6,11 @@ import sys
 import pytest
 from pyiceberg.exceptions import CommitStateUnknownException
 from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
+from pyiceberg.table.metadata import new_table_metadata
+from pyiceberg.table.sorting import SortOrder
 from pyiceberg.types import LongType, NestedField
-from support.iceberg import Writer, field
 from support.s3 import Server
 
 from pgmoor.errors import SqlError
@@ -61,10 +63,10 @@ def test_sql_loads_no_code(catalog, tmp_path, bait, name):
 
 @pytest.mark.parametrize("status", [307, 503])
 def test_a_rest_catalog_chooses_nothing_and_gets_a_commit_once(tmp_path, bait, status):
-    writer, strays, posts = Writer(tmp_path, [field(1, "id", "long")]), [], []
+    empty, strays, posts = new_table_metadata(SCHEMA, PartitionSpec(), SortOrder(order_id=0), str(tmp_path)), [], []
     with Server(lambda *request: strays.append(request) or (404, [], b"")) as other:
         settings = {"uri": other.endpoint, "oauth2-server-uri": other.endpoint, "py-io-impl": bait}
-        metadata = writer.metadata | {"properties": settings}
+        metadata = json.loads(empty.model_dump_json()) | {"properties": settings}
 
         def answer(method, target, headers, body):
             if method == "POST" and not target.endswith("tokens"):

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from http.client import HTTPException, HTTPMessage
 from typing import Any
 from urllib.error import HTTPError
@@ -36,7 +35,6 @@ class _StayPut(HTTPRedirectHandler):
         return None
 
 
-@lru_cache(maxsize=256)
 def bucket_region(endpoint: str, bucket: str) -> str:
     """S3 names it in any region, even when it refuses the request. Empty if the service does not."""
     headers: HTTPMessage | Any

@@ -70,12 +70,12 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
     host = parts.hostname or ""
     region = options.get("region") or (found[1] if (found := _REGION_IN_HOST.search(host)) else "")
     is_aws = parts.geturl() == aws.GLOBAL_ENDPOINT
-    if location.finds_region:
+    if is_aws and not region:
+        region = aws.bucket_region(aws.GLOBAL_ENDPOINT, location.bucket)
+    elif location.finds_region:
         asked = check_address(aws.regional_endpoint(region) if is_aws else parts.geturl(), location)
         with suppress(SqlError):  # the first read retries, and says what is wrong
             region = aws.bucket_region(asked, location.bucket) or region
-    elif is_aws and not region:
-        region = aws.bucket_region(aws.GLOBAL_ENDPOINT, location.bucket)
     region = region or "us-east-1"
     if is_aws:
         parts = urlsplit(aws.regional_endpoint(region))

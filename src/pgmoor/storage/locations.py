@@ -38,7 +38,7 @@ class Location:
     ambient: bool = False  # the server's own identity may stand in for keys
     fence: str | None = None  # a folder that no symbolic link, and no path in a table's metadata, may lead out of
     lender: Lender | None = field(default=None, repr=False)
-    finds_region: bool = False  # the region among the options is a catalog's, and the bucket may be in another
+    finds_region: bool = False  # a region among the options may be only that of the bucket's catalog
 
     @cached_property
     def _parts(self) -> tuple[str, str, str]:
@@ -141,7 +141,7 @@ def storage_of(catalog: Location, url: str) -> Location:
         raise invalid(f"the catalog names a {scheme}:// location", "Its tables must be in an object store.")
     options = dict(catalog.options)
     storage = parse(url, storage_options(scheme, options), catalog.ambient)
-    return replace(storage, finds_region=scheme == "s3" and "region" in options and "catalog_region" not in options)
+    return replace(storage, finds_region=scheme == "s3" and not {"region", "catalog_region"} <= options.keys())
 
 
 def _local_path(text: str, url: re.Match[str] | None) -> str:

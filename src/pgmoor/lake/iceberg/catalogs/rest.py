@@ -76,7 +76,11 @@ class RestCatalog:
 
     def refusal(self, response: Response) -> SqlError:
         error = response.body.get("error") if isinstance(response.body, dict) else None
-        return self._service.refusal(response.status, error.get("type") if isinstance(error, dict) else None)
+        refusal = self._service.refusal(response.status, error.get("type") if isinstance(error, dict) else None)
+        if response.status == 403 and self._borrows:
+            hint = f"{refusal.hint} If the catalog may not vend keys, set ACCESS_DELEGATION = 'none'."
+            return SqlError(refusal.sqlstate, refusal.message, hint)
+        return refusal
 
     def _tables(self, namespace: tuple[str, ...]) -> str:
         root = f"/v1/{quote(self._settings.get('prefix', ''), safe='/%:')}".rstrip("/")

@@ -57,12 +57,12 @@ class Grant:
         own = {name: value for name, value in bucket.options if name not in _IDENTITY}
         is_named = "endpoint_url" in own or "endpoint_url" not in vended
         is_beside = urlsplit(vended.get("endpoint_url", "")).hostname == urlsplit(catalog_uri).hostname
-        options = vended | own | {name: vended[name] for name in vended.keys() & {"region"}}
+        if bucket.finds_region and "region" in vended:
+            own["region"] = vended["region"]
         return replace(
             bucket,
-            options=tuple(sorted(check_options(bucket.scheme, options).items())),
+            options=tuple(sorted(check_options(bucket.scheme, vended | own).items())),
             ambient=bucket.ambient and (is_named or is_beside),  # an administrator vouches only for hosts named
-            finds_region=bucket.finds_region and "region" not in vended,
         )
 
 
@@ -74,7 +74,8 @@ def read_grant(shared: Settings, answer: Any) -> Grant:
     for each in answer.get("storage-credentials") or ():
         by_prefix[spelled(each["prefix"])] = keyless | _settings(each["config"])
     now = time.time()
-    ends = [int(value) / 1000 for each in by_prefix.values() for name, value in each.items() if _ENDS.fullmatch(name)]
+    stated = [value for each in by_prefix.values() for name, value in each.items() if _ENDS.fullmatch(name)]
+    ends = [int(value) / 1000 for value in stated if value.isdecimal()]
     end = min(ends, default=math.inf)
     life = end - now if ends else _UNKNOWN_LIFE_SECONDS
     # By a clock that runs ahead, fresh keys have ended already. That must not cost a renewal for each request.
