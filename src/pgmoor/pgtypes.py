@@ -32,6 +32,8 @@ JSONB: Final = 3802
 FIRST_USER_OID: Final = 16384
 DEFAULT_COLLATION: Final = 100
 MAX_DECIMAL_WIDTH: Final = 38
+MICROSECOND_DIGITS: Final = 6
+FLOAT_DIGITS: Final = {FLOAT4: 6, FLOAT8: 15}  # that survive in any float, and that a cast to numeric keeps
 _HEADER: Final = 4  # a type modifier counts the length word too
 
 

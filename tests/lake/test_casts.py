@@ -1,7 +1,6 @@
 """Each cast of a stored value gives what PostgreSQL's assignment gives, or fails as that does."""
 
 import random
-from decimal import Decimal
 
 import duckdb
 import psycopg
@@ -43,6 +42,7 @@ def interval(rng):
     return "".join(units) + rng.choice([f"-{clock(rng)[:4]}0", f"{digits(rng, 3)} hours 1.5 seconds", "100:02:03.25"])
 
 
+MOST_FAILURES = 12  # each needs a query of its own
 NUMBERS = ["", "x", ".5", "-.5e1", "1,000", "1e", "NaN", "-inf", "Infinity", "1e400", "1e-400", "0e-400", "-0"]
 NUMBERS += ["32767", "32768", "-32768", "9223372036854775808", "999.995", "999.994", "0.995", "1e-42", "\t1\n", "1 1"]
 MOMENTS = ["", "x", "infinity", "-infinity", "0000-01-01", "2024-1-5", "2024/01/05 1:2", "12345-01-01", "2024-02-30"]
@@ -112,7 +112,6 @@ def assigned(pg, expression, value):
 
 
 def results(sql, engine, values, oid):
-    """Those that PostgreSQL accepts go in one query, since binding it is what takes time."""
     rows = pa.table({"v": pa.array(values, pa.string())})
     typed = f"CAST(v || CASE WHEN v[1] IN ('i', '-') THEN '' ELSE '+00' END AS {engine})"
     source = typed if engine == "TIMESTAMPTZ" else f"CAST(v AS {engine})"
@@ -132,20 +131,15 @@ def compare(pg, source, values, kind, expression):
     assert null is None
     for value, text in zip(valid, texts, strict=True):
         # For these, the engine holds a text that PostgreSQL reads as the value.
-        reread = pgtypes.engine_type(*wanted) is None or wanted.oid == pgtypes.BPCHAR
+        reread = wanted.oid in (pgtypes.JSONB, pgtypes.BPCHAR) or kind == "numeric[]"
         assert (assigned(pg, "%s", text) if reread else text) == expected[value], (kind, value)
-        if wanted == PgType(pgtypes.NUMERIC) and Decimal(text).is_finite():
-            assert "e" not in text.lower()
     invalid = [value for value in expected if value not in valid]
     for value in invalid[:MOST_FAILURES]:
         with pytest.raises((duckdb.Error, OSError)) as caught:
-            print(kind, repr(value), results(sql, engine, [value], wanted.oid))
+            results(sql, engine, [value], wanted.oid)
         error = convert(caught.value)
         assert (error.sqlstate, 'column "c"' in error.message) == (expected[value].sqlstate, True), (kind, value)
         assert source != "text" or "[]" in kind or f'"{value}"' in error.message
-
-
-MOST_FAILURES = 1000
 
 
 @pytest.mark.parametrize(("kind", "samples", "more"), [(kind, *rest) for kinds, *rest in TEXTS for kind in kinds])

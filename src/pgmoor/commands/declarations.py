@@ -20,7 +20,6 @@ from pgmoor.sql.reader import Reader, clip
 from pgmoor.storage.waiting import in_thread
 
 _AFTER_TYPE = ("collate", "not", "null", "default", "check", "constraint", "options", "using", "generated", "primary")
-_MICROSECOND_DIGITS = 6
 _INTERVAL_FIELDS = ("year", "month", "day", "hour", "minute", "second")
 _TYPE = """
 SELECT oid, typtype, pg_catalog.has_type_privilege(oid, 'USAGE') FROM pg_catalog.pg_type
@@ -72,9 +71,9 @@ class Definition:
         if element in pgtypes.STRINGS and modifiers:
             return PgType(oid, pgtypes.string_typmod(modifiers[0]))
         if element in pgtypes.CLOCKS and modifiers:
-            return PgType(oid, min(modifiers[0], _MICROSECOND_DIGITS))
+            return PgType(oid, min(modifiers[0], pgtypes.MICROSECOND_DIGITS))
         has_fields = element == pgtypes.INTERVAL and any(field in self.type.lower() for field in _INTERVAL_FIELDS)
-        if has_fields or (element not in pgtypes.FLOATS and modifiers and modifiers[0] < _MICROSECOND_DIGITS):
+        if has_fields or (element not in pgtypes.FLOATS and modifiers and modifiers[0] < pgtypes.MICROSECOND_DIGITS):
             raise self._refusal("its fields and precision cannot be limited", "Leave those out.")
         return PgType(oid)
 

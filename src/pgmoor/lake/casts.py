@@ -20,7 +20,6 @@ _DOCUMENTS = frozenset({pgtypes.JSON, pgtypes.JSONB})
 _NUMBERS = pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}
 _TIMESTAMPS = frozenset({pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ})
 _MOMENTS = _TIMESTAMPS | {pgtypes.DATE}
-_FLOAT_DIGITS = {pgtypes.FLOAT4: 6, pgtypes.FLOAT8: 15}  # that PostgreSQL's cast to numeric keeps
 # Besides text and JSON, the types whose text another type's input function may read.
 _READABLE = {
     **dict.fromkeys(_NUMBERS, _NUMBERS),
@@ -64,6 +63,8 @@ def check(source: PgType, target: Target) -> None:
 def is_lossless(source: PgType, target: PgType) -> bool:
     if source == target:
         return True
+    if source.oid == target.oid and target.oid in pgtypes.CLOCKS:
+        return target.typmod in (-1, pgtypes.MICROSECOND_DIGITS)
     if target.oid in _TEXTS:
         return source.oid in (pgtypes.TEXT, pgtypes.VARCHAR) and target.typmod < 0
     return common_type(source, target) == target
@@ -152,7 +153,9 @@ def _text(value: str, source: PgType, target: Target, misfit: Misfit) -> str:
     if wanted not in _TEXTS and source.oid not in _READABLE.get(wanted, ()):
         raise _no_cast(source, target)
     if source.oid in pgtypes.FLOATS and wanted == pgtypes.NUMERIC:
-        return f"regexp_replace(printf('%.{_FLOAT_DIGITS[source.oid]}g', CAST({value} AS DOUBLE)), '^-nan', 'nan')"
+        return (
+            f"regexp_replace(printf('%.{pgtypes.FLOAT_DIGITS[source.oid]}g', CAST({value} AS DOUBLE)), '^-nan', 'nan')"
+        )
     if source.oid in pgtypes.FLOATS and wanted in pgtypes.INTEGERS:
         whole = f"printf('%.0f', CAST({value} AS DOUBLE))"
         return f"CASE WHEN {value} = trunc({value}) AND isfinite({value}) THEN {whole} ELSE {misfit.text} END"

@@ -1,5 +1,6 @@
 """A snapshot whose columns have the types that a user gave them, and what its statistics still say about those."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
 
 _TEXT = Scalar(PgType(pgtypes.TEXT), "VARCHAR")
 _EXACT_NUMBERS = pgtypes.INTEGERS | {pgtypes.NUMERIC}
+_TIMESTAMPS = {pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ}
 _DAY = r"\d{4}-\d\d-\d\d"
 _MOMENT = rf"{_DAY}([T ]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?)?"
 _ZONE = r"(Z|[+-]\d\d(:\d\d)?)"
-_FLOAT_DIGITS = {pgtypes.FLOAT4: 6, pgtypes.FLOAT8: 15}  # so few that two different numbers are two different floats
+_SECOND, _DAY_MICROS = 1_000_000, 86_400_000_000
 _TRUTHS = {"t": "t", "true": "t", "1": "t", "yes": "t", "f": "f", "false": "f", "0": "f", "no": "f"}
 
 
@@ -39,8 +41,27 @@ class Given(Column):
         shown = shown_as(stored)
         if shown and _keeps_values(shown, self.target.type):
             return known
-        has_own_null = shown is not None and shown.oid in (pgtypes.JSON, pgtypes.JSONB)
-        return Statistics() if has_own_null else Statistics(nulls=known.nulls)
+        if shown is None or shown.oid in (pgtypes.JSON, pgtypes.JSONB):  # whose null may become NULL
+            return Statistics()
+        return Statistics(*self._bounds(shown.oid, known.low, known.high), known.nulls)
+
+    def _bounds(self, stored: int, low: Key | None, high: Key | None) -> tuple[Key | None, Key | None]:
+        """For the casts that change values but keep their order."""
+        if isinstance(low, bytes) and stored in pgtypes.STRINGS and self.oid == pgtypes.VARCHAR:
+            return low[: pgtypes.string_length(self.typmod)], high
+        if low is None or high is None or isinstance(low, bytes) or isinstance(high, bytes):
+            return None, None
+        if stored == pgtypes.NUMERIC and self.oid == pgtypes.NUMERIC:
+            return math.floor(low), math.ceil(high)
+        if stored in pgtypes.INTEGERS and self.oid in pgtypes.FLOATS:
+            return (low, high) if max(-low, high) < 10 ** pgtypes.FLOAT_DIGITS[self.oid] else (None, None)
+        if stored in _TIMESTAMPS and self.oid in _TIMESTAMPS:
+            return low - _SECOND, high + _SECOND
+        if stored in _TIMESTAMPS and self.oid == pgtypes.DATE:
+            return low // _DAY_MICROS, high // _DAY_MICROS
+        if stored == pgtypes.DATE and self.oid in _TIMESTAMPS:
+            return low * _DAY_MICROS, high * _DAY_MICROS
+        return None, None
 
     def comparable(self, text: str) -> tuple[str, int] | None:
         """For the text of a value: a text and a type that statistics compare in the same way. None in any doubt."""
@@ -52,7 +73,9 @@ class Given(Column):
             case pgtypes.INT2 | pgtypes.INT4 | pgtypes.INT8 | pgtypes.NUMERIC if spells(r"[+-]?\d+(\.\d+)?"):
                 return text, self.oid
             case pgtypes.FLOAT4 | pgtypes.FLOAT8 if spells(r"[+-]?\d+(\.\d+)?"):
-                return (text, pgtypes.NUMERIC) if sum(map(str.isdigit, text)) <= _FLOAT_DIGITS[self.oid] else None
+                return (
+                    (text, pgtypes.NUMERIC) if sum(map(str.isdigit, text)) <= pgtypes.FLOAT_DIGITS[self.oid] else None
+                )
             case pgtypes.TEXT | pgtypes.VARCHAR | pgtypes.ANYENUM:
                 return text, pgtypes.TEXT
             case pgtypes.BOOL if text.lower() in _TRUTHS:
@@ -143,6 +166,4 @@ def _keeps_values(source: PgType, target: PgType) -> bool:
         return True
     if source.oid == pgtypes.NUMERIC and (target.oid in pgtypes.INTEGERS or target == PgType(pgtypes.NUMERIC)):
         return True
-    if {source.oid, target.oid} == {pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ}:
-        return target.typmod < 0
     return casts.is_lossless(source, target)

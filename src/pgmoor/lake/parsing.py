@@ -125,10 +125,11 @@ def _numeric(text: str, target: PgType, misfit: Misfit) -> str:
             f" WHEN {_spells(text, _INFINITY)} THEN {misfit.out_of_range()} ELSE {misfit.invalid()} END"
         )
         return f"coalesce({_rounded(digits, target, engine)}, {misfit.out_of_range()})"
-    return (
+    digits = (
         f"{plain} WHEN {_spells(text, 'nan')} THEN 'NaN' WHEN {_spells(text, _INFINITY)}"
         f" THEN CASE WHEN contains({text}, '-') THEN '-Infinity' ELSE 'Infinity' END ELSE {misfit.invalid()} END"
     )
+    return rf"regexp_replace({digits}, '^-?0*(0(?:[.]0*)?)$|^(-?)0+([0-9])', '\1\2\3')"  # as PostgreSQL prints it
 
 
 def _rounded(digits: str, target: PgType, engine: str) -> str:
