@@ -10,8 +10,10 @@ import psycopg
 import pyarrow as pa
 import pytest
 from psycopg import errors
+from support.iceberg import Writer, arrow_field, field
 from support.lake import write
 from support.oracle import LEVELS, answer, explain, level
+from support.servers import wait_until
 
 MOOD = "CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')"
 COLUMNS = "id uuid, doc jsonb, status mood, amount numeric(6,2), code char(3), day date, n float8, month integer"
@@ -124,7 +126,7 @@ def test_a_misfit_is_named(db, direct, tmp_path, kind, value, sqlstate):
     write(tmp_path / "a.parquet", {"fine": [1], "odd": [value]})
     db.execute(f"{MOOD}; ATTACH TABLE t (fine, odd {kind}) '{tmp_path}'")
     for connection in (db, direct):
-        for sql in ("TABLE t", "SELECT count(odd) FROM t"):
+        for sql in ("TABLE t", "SELECT count(odd) FROM t", "SELECT DISTINCT ON (odd) odd, fine FROM t ORDER BY 1, 2"):
             error = failure(connection, sql)
             assert (error.sqlstate, f'"{value}"' in str(error), 'column "odd"' in str(error)) == (sqlstate, True, True)
         assert connection.execute("SELECT sum(fine) FROM t").fetchone() == (1,)
@@ -172,6 +174,21 @@ def test_columns_without_a_type_follow_the_source(db, tmp_path):
     db.execute("DROP TYPE feeling CASCADE")
     write(path, {"a": ["x"], "status": ["sad"], "b": [2]})
     assert db.execute("TABLE t").fetchall() == [("x", 2)]
+
+
+def test_deleted_rows_and_past_versions(db, direct, tmp_path):
+    table = Writer(tmp_path / "t", [field(1, "code", "string"), field(2, "status", "string")])
+    schema = pa.schema([arrow_field(1, "code", pa.string()), arrow_field(2, "status", pa.string())])
+    table.commit(data := table.file(pa.table([["07", "7", "x", "8"], ["ok", "sad", "?", "happy"]], schema=schema)))
+    table.commit(table.positions([(data["file_path"], 2)]))
+    table.commit(table.file(pa.table([["07"]], schema=schema.remove(1)), content=2, equality_ids=[1]))
+    db.execute(f"{MOOD}; ATTACH TABLE t (code int, status mood) '{tmp_path}/t'")
+    for connection in (db, direct):
+        assert connection.execute("SELECT * FROM t WHERE code = 7 AND status < 'happy'").fetchall() == [(7, "sad")]
+    past = "SELECT * FROM t AT (SNAPSHOT => 2) WHERE code = 7"
+    assert db.execute(f"{past} ORDER BY status").fetchall() == [(7, "sad"), (7, "ok")]
+    db.execute("DROP TYPE mood CASCADE")
+    assert wait_until(lambda: answer(db, past).rows) == [(b"7",), (b"7",)]
 
 
 def test_an_enum_survives_a_restore(cluster, start_moor, tmp_path):

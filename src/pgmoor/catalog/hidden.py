@@ -28,6 +28,7 @@ _ALL = """
 SELECT l.name, l.source, s.base IS NOT NULL AND pg_visible_in_snapshot(b.attach_xid::text::xid8, pg_current_snapshot())
        IS NOT FALSE AND s.base NOT IN (SELECT source FROM pgmoor.links)
        OR s.storage > 0 AND s.storage NOT IN (SELECT id FROM pgmoor.secrets)
+       OR to_regclass('pgmoor_hidden.' || quote_ident(left(l.name, -5))) IS NULL  -- DROP TYPE took its view
 FROM pgmoor.links l JOIN pgmoor.sources s ON s.id = l.source LEFT JOIN pgmoor.sources b ON b.id = s.base
 WHERE l.hidden
 """

@@ -31,7 +31,9 @@ _CLOCK = "([0-9]{1,2}):([0-9]{1,2})(?::([0-9]{1,2})([.][0-9]+)?)?"
 _ZONE = "(?: *(?:z|utc|gmt|([+-])([0-9]{2})(?::?([0-9]{2}))?))?"
 _CLOCK_PARTS = ["hours", "minutes", "seconds", "fraction", "sign", "zone_hours", "zone_minutes"]
 _ISO_DAY = "[12][0-9]{3}-[0-9]{2}-[0-9]{2}"
-_ISO_MOMENT = rf"{_ISO_DAY}(?:[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{{1,6}})?)?"
+_ISO_CLOCK = "[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{1,6})?"
+_ISO_OFFSET = "[+-](?:0[0-9]|1[0-5]):[0-5][0-9]"
+_ISO_IN_UTC = f"{_ISO_DAY}(?:{_ISO_CLOCK}(?:Z|[+]00)?)?"
 _DAY_MICROS = 86_400_000_000
 _POSTGRES_EPOCH_MICROS = 946_684_800_000_000
 _COUNT = "([+-]?[0-9]{1,9})"
@@ -234,8 +236,14 @@ def _moment(text: str, target: PgType, misfit: Misfit) -> str:
         f" THEN NULL ELSE {value} END"
     )
     pattern = f"{_DAY}(?:(?:t| +){_CLOCK}{_ZONE})?( bc)?"
+    # Taking a text apart is slow, so the commonest spellings are left to DuckDB's cast.
+    shifted = f"TRY_CAST({text}[:-7] AS {engine})"
+    if target.oid == pgtypes.TIMESTAMPTZ:
+        minutes = f"CAST({text}[-5:-4] AS INTEGER) * 60 + CAST({text}[-2:] AS INTEGER)"
+        shifted += f" + to_minutes(({minutes}) * CASE {text}[-6] WHEN '-' THEN 1 ELSE -1 END)"
     local = (
-        f"coalesce(CASE WHEN {matches(text, _ISO_MOMENT)} THEN TRY_CAST({text} AS {engine})"
+        f"coalesce(CASE WHEN {matches(text, _ISO_IN_UTC)} THEN TRY_CAST({text} AS {engine})"
+        f" WHEN {matches(text, _ISO_DAY + _ISO_CLOCK + _ISO_OFFSET)} THEN {shifted}"
         f" WHEN {_spells(text, pattern)} THEN {_parts(text, pattern, ['day', *_CLOCK_PARTS, 'era'], body)}"
         f" WHEN {_spells(text, 'infinity')} THEN {engine} 'infinity'"
         f" WHEN {_spells(text, '-infinity')} THEN {engine} '-infinity'"

@@ -79,17 +79,14 @@ def lake_value(column: ir.Column) -> Value:
     return stored(column.name, ty) if pg.engine_type(ty.oid, ty.typmod) else Value(column.name, ty, Form.RAW)
 
 
-def checked_enums(scan: ir.Scan) -> dict[int, Value]:
-    """By column id. A scan gives any text for an enum, since only the caller's transaction knows its labels."""
-    values = {}
-    for column in scan.columns:
-        if (labels := column.ty.type.labels) is not None:
-            name = column.name
-            misfit = Misfit(scan.table.attributes[scan.numbers[column.id]].name, column.ty.type.name, name)
-            unknown = f"{name} NOT IN ({', '.join(map(duck_literal, labels.values()))})"
-            checked = f"CASE WHEN {unknown} THEN {misfit.invalid()} ELSE {name} END"
-            values[column.id] = lake_value(column).derive(checked)
-    return values
+def checked_value(scan: ir.Scan, column: ir.Column) -> Value:
+    """A scan gives any text for an enum, since only the caller's transaction knows its labels."""
+    value, labels = lake_value(column), column.ty.type.labels
+    if labels is None:
+        return value
+    misfit = Misfit(scan.table.attributes[scan.numbers[column.id]].name, column.ty.type.name, value.sql)
+    unknown = f"{value.sql} NOT IN ({', '.join(map(duck_literal, labels.values()))})"
+    return value.derive(f"CASE WHEN {unknown} THEN {misfit.invalid()} ELSE {value.sql} END")
 
 
 def _reads_back(kind: Type) -> bool:

@@ -26,7 +26,7 @@ from pgmoor.translate.inputs import (
     CopyRead,
     LakeRead,
     LocalRead,
-    checked_enums,
+    checked_value,
     lake_value,
     local_value,
     reference,
@@ -304,7 +304,8 @@ class Relations:
         refs = {column: reference(scan, column) for column in scan.columns}
         name = f"lake_{len(self.lake)}"
         rows = self._table(name, scan.columns, map(lake_value, scan.columns))
-        self.expressions.columns.update(checked_enums(scan))
+        if any(column.ty.type.labels for column in scan.columns):
+            rows = Rows.of(f"{self._define((column, checked_value(scan, column)) for column in scan.columns)} {rows}")
         limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         by_name = {column.name: ref for column, ref in refs.items()}
         self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits, scan.split))
