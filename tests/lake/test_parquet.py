@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import shared
 from support.lake import duck, rows_at, rows_of, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes
@@ -175,3 +176,17 @@ def test_an_encrypted_column_leaves_the_others_readable(tmp_path):
     assert rows_of(scan(snapshot, [Wanted("id", "id", pgtypes.INT8)], [], "t")) == [(1,), (2,)]
     with pytest.raises(SqlError, match=r'"salary".*encrypted'):
         scan_all(snapshot)
+
+
+def test_another_format_is_named(tmp_path):
+    (tmp_path / "a.parquet").write_bytes(b"Obj\x01" + bytes(20))
+    with pytest.raises(SqlError, match="an Avro file"):
+        snapshot_of(tmp_path)
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("true", pytest.fail.Exception), ("", pytest.skip.Exception)])
+def test_ci_needs_the_public_files(monkeypatch, ci, outcome):
+    monkeypatch.setenv("CI", ci)
+    with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as caught:
+        shared("fixtures", "absent")
+    assert caught.type is outcome

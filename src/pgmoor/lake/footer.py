@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import limits
+from pgmoor.lake import foreign, limits
 from pgmoor.lake.calendars import Calendar
 from pgmoor.lake.chunks import Chunks, Leaf
 from pgmoor.lake.snapshot import Field, Statistics
@@ -132,7 +132,10 @@ def _read(path: str, describe: Callable[["_Schema"], _T]) -> _T:
             if tail.endswith(b"PARE"):
                 message = f'"{shown(path)}" is an encrypted Parquet file, which is not supported'
                 raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Attach a decrypted copy.")
-            if tail.endswith(b"PAR1") and limits.MAX_DECODED_BYTES < claimed < file.seek(0, os.SEEK_END):
+            if not tail.endswith(b"PAR1"):
+                file.seek(0)
+                foreign.refuse_start(shown(path), file.read(foreign.START_BYTES))
+            elif limits.MAX_DECODED_BYTES < claimed < file.seek(0, os.SEEK_END):
                 raise limits.too_large(shown(path), "Write it as several files, or with larger row groups.")
             return describe(_Schema(pq.read_metadata(pa.BufferReader(tail)), tail[-8 - claimed : -8]))
         except MemoryError:
