@@ -179,7 +179,7 @@ def create_container(endpoint, name):
     urlopen(Request(f"{endpoint}/{name}?restype=container", headers=headers, method="PUT")).close()
 
 
-def test_azure(values, azurite):
+def test_azure(values, azurite, db):
     create_container(azurite, "lake")
     account = {"account_name": "acct", "account_key": AZURE_KEY}
     writer = AzureStore("lake", endpoint=azurite, client_options={"allow_http": True}, **account)
@@ -196,14 +196,30 @@ def test_azure(values, azurite):
         values("azblob://lake/t/", {"endpoint_url": azurite, "sas_token": sas("2001-01-01")})
     assert "sig" not in str(refusal.value)
     check_service_principal(values, azurite)
+    check_sas_in_statements(db, azurite, writer)
 
 
 def sas(end):
-    """For reading and listing the whole account."""
-    fields = {"sp": "rl", "ss": "b", "srt": "sco", "st": "", "se": f"{end}T00:00:00Z", "sip": "", "spr": ""}
+    """For the whole account."""
+    fields = {"sp": "rwdlc", "ss": "b", "srt": "sco", "st": "", "se": f"{end}T00:00:00Z", "sip": "", "spr": ""}
     fields["sv"] = "2019-12-12"
     signature = hmac.digest(b"key", "\n".join(["acct", *fields.values(), ""]).encode(), hashlib.sha256)
     return urlencode({name: value for name, value in fields.items() if value} | {"sig": base64.b64encode(signature)})
+
+
+def check_sas_in_statements(db, azurite, container):
+    """A table is written with a SAS token, and read with one that a catalog vends."""
+    token = sas("2100-01-01")
+    keys = f"ENDPOINT_URL = '{azurite}' ACCOUNT_NAME = 'acct' SAS_TOKEN = '{token}'"
+    db.execute(f"COPY (SELECT 7 AS x) TO 'azblob://lake/ice' (FORMAT iceberg, CONNECTION ({keys}))")
+    metadata = json.loads(bytes(container.get("ice/metadata/v1.metadata.json").bytes()))
+    vended = {"prefix": metadata["location"], "config": {"adls.sas-token.acct.dfs.core.windows.net": token}}
+    table = json.dumps({"metadata": metadata, "storage-credentials": [vended]}).encode()
+    with Server(lambda *_: (200, [], table)) as catalog:
+        options = f"URI = '{catalog.endpoint}' ENDPOINT_URL = '{azurite}'"
+        db.execute(f"ATTACH TABLE t 'iceberg://n/t' CONNECTION = ({options})")
+        assert db.execute("SELECT sum(x + 1) FROM t").fetchone() == (8,)
+        db.execute("DROP TABLE t")
 
 
 def check_service_principal(values, azurite):
