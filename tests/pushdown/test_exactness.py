@@ -167,3 +167,9 @@ def test_a_bloom_filter_of_half_floats_drops_no_row(tables, tmp_path):
     tables.moored.execute(f"ATTACH TABLE weight '{tmp_path}/h.parquet'")
     for connection in (tables.moored, tables.direct):
         assert answer(connection, "SELECT count(*) FROM weight WHERE h = 1.5::real").rows == [(b"1",)]
+
+
+def test_a_negated_nan_keeps_its_sign_in_the_binary_format(tables):
+    sql = "SELECT -coalesce(f, 'NaN'), coalesce(f, 'NaN') FROM small WHERE id = 1"
+    assert answer(tables.moored, sql, binary=True) == answer(tables.plain, sql, binary=True)
+    assert level(tables.moored, sql) == "full"

@@ -35,6 +35,11 @@ class Kind:
     typmod: int = -1
 
 
+def float_literal(value):
+    """str() would drop a NaN's sign, which PostgreSQL keeps."""
+    return "-NaN" if np.isnan(value) and np.signbit(value) else str(value)
+
+
 def signed(bits):
     return st.integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
@@ -93,8 +98,8 @@ KINDS = {
     "int2": Kind(t.INT2, pa.int16(), signed(16)),
     "int4": Kind(t.INT4, pa.int32(), signed(32)),
     "int8": Kind(t.INT8, pa.int64(), signed(64)),
-    "float4": Kind(t.FLOAT4, pa.float32(), st.floats(width=32)),
-    "float8": Kind(t.FLOAT8, pa.float64(), st.floats()),
+    "float4": Kind(t.FLOAT4, pa.float32(), st.floats(width=32), float_literal),
+    "float8": Kind(t.FLOAT8, pa.float64(), st.floats(), float_literal),
     **{f"numeric{size}": decimals(*size) for size in [(4, 0), (15, 2), (19, 9), (38, 0), (38, 11), (38, 38)]},
     "text": Kind(t.TEXT, pa.string(), WORDS),
     "uuid": Kind(t.UUID, pa.string(), st.uuids().map(str)),
@@ -156,7 +161,11 @@ def test_engine_values_and_text_encode_as_postgres_does(pg, engine, name):
         text, binary = outputs(pg, literals, kind.oid, kind.typmod)
         source = engine.from_arrow(pa.table({"x": pa.array(values, kind.arrow)}))
         exported = source.project(f"x::{t.engine_type(kind.oid, kind.typmod)}").to_arrow_table().column(0)
-        for array in [*layouts(exported.combine_chunks()), *layouts(text)]:
+        for array in layouts(exported.combine_chunks()):
+            check(array, kind.oid, kind.typmod, zone, text, binary)
+        if kind.oid in t.FLOATS:  # a printed NaN has no sign
+            _, binary = outputs(pg, text.to_pylist(), kind.oid, kind.typmod)
+        for array in layouts(text):
             check(array, kind.oid, kind.typmod, zone, text, binary)
 
     compare([])

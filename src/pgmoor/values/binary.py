@@ -63,7 +63,8 @@ def _fixed_fields(array: pa.Array, oid: int) -> list[Vector]:
             return [numbers(typed(array, oid), _NUMBERS[oid])]
         case pgtypes.FLOAT4 | pgtypes.FLOAT8:
             values = numbers(typed(array, oid), _NUMBERS[oid])
-            return [np.where(np.isnan(values), np.nan, values)]  # the one NaN that PostgreSQL reads from text
+            # PostgreSQL makes only one NaN, but negating it shows in the sign bit.
+            return [np.where(np.isnan(values), np.copysign(np.nan, values), values)]
         case pgtypes.DATE:
             return [datetimes.days(array)]
         case pgtypes.TIME:
