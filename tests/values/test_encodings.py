@@ -163,7 +163,7 @@ def test_engine_values_and_text_encode_as_postgres_does(pg, engine, name):
         exported = source.project(f"x::{t.engine_type(kind.oid, kind.typmod)}").to_arrow_table().column(0)
         for array in layouts(exported.combine_chunks()):
             check(array, kind.oid, kind.typmod, zone, text, binary)
-        if kind.oid in t.FLOATS:  # a printed NaN has no sign
+        if t.ELEMENTS.get(kind.oid, kind.oid) in t.FLOATS:  # a printed NaN has no sign
             _, binary = outputs(pg, text.to_pylist(), kind.oid, kind.typmod)
         for array in layouts(text):
             check(array, kind.oid, kind.typmod, zone, text, binary)
