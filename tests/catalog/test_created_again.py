@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 from psycopg import errors
 from support import fuse, iceberg
 from support.commands import Harness
+from support.oracle import explain
+from support.servers import wait_until
 
 from pgmoor import pgtypes
+from pgmoor.hot.copies import USES_UNTIL_HOT
 from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.snapshot import Column, Snapshot
 
@@ -75,14 +78,24 @@ def test_deletes_by_key_after_the_columns_have_moved(db, tmp_path):
     assert db.execute("SELECT name FROM t").fetchall() == [("Bo",)]
 
 
+def test_a_table_that_keeps_its_uuid_and_gives_out_an_id_again(db, tmp_path):
+    first = create("iceberg", folder := tmp_path / "t", arrow("id", "name"))
+    db.execute(f"ATTACH TABLE t (id, name) '{folder}'")
+    second = create("iceberg", folder, arrow("id", "ssn"))
+    second.metadata["table-uuid"] = first.metadata["table-uuid"]
+    second.publish()
+    assert db.execute("TABLE t").fetchall() == [("1",)]
+
+
 def test_a_rebuilt_delta_table_has_the_same_version_and_other_rows(db, tmp_path):
     create("delta", folder := tmp_path / "t", pa.table({"n": [1] * 2000}))
     db.execute(f"ATTACH TABLE t '{folder}'")
     db.execute("CREATE VIEW first AS SELECT sum(n) FROM t AT (VERSION => 0)")
-    query, deadline = "SELECT sum(n) FROM t", time.monotonic() + 60
-    while "cached columns" not in str(db.execute(f"EXPLAIN {query}").fetchall()):
+    query = "SELECT sum(n) FROM t"
+    for _ in range(USES_UNTIL_HOT):
         assert db.execute(query).fetchall() == [(2000,)]
-        assert time.monotonic() < deadline
+    # Copies are made while the engine is idle.
+    wait_until(lambda: time.sleep(0.45) or "cached columns" in explain(db, query))
     create("delta", folder, pa.table({"n": [7] * 3000}))
     assert db.execute(query).fetchall() == db.execute(f"{query} AT (VERSION => 0)").fetchall() == [(21000,)]
     with pytest.raises(errors.UndefinedFile, match="created again"):

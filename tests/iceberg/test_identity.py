@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from support import iceberg
 from support.iceberg import Writer, arrow_field, field
 from support.lake import duck, scan_all, write
 
@@ -88,6 +87,13 @@ def test_a_corrected_name_mapping_is_another_version(tmp_path):
     assert len({each.version for each in seen}) == len({each.definition for each in seen}) == 2
 
 
+def test_a_key_with_an_empty_part_is_named(s3, tmp_path):
+    writer = Writer(tmp_path, [field(1, "id", "long")], location=s3.url("doubled"))
+    writer.commit(writer.entry(s3.url("doubled//data/x.parquet"), 1, 100))
+    with pytest.raises(SqlError, match='holds "//"'):
+        rows(IcebergTable(Location(s3.upload(tmp_path, "doubled"), tuple(s3.options.items()))))
+
+
 def fixed(precision, size):
     return {"type": "fixed", "name": "d", "size": size, "logicalType": "decimal", "precision": precision, "scale": 2}
 
@@ -122,7 +128,7 @@ def test_deletes_find_a_partition_whose_type_was_promoted(tmp_path, transform, b
 
 
 def test_files_are_decoded_in_batches_and_once(tmp_path):
-    writer = iceberg.Writer(tmp_path, [field(1, "id", "long")])
+    writer = Writer(tmp_path, [field(1, "id", "long")])
     data = pa.table([[1, 2]], schema=pa.schema([arrow_field(1, "id", pa.int64())]))
     files = [writer.file(data) for _ in range(6)]
     for file in files:

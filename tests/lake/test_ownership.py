@@ -81,6 +81,11 @@ def test_keys_that_may_not_look_above_their_prefix(s3, monkeypatch):
         assert len(own.requests) == 1
 
 
+def test_a_folder_named_metadata_is_not_a_table(tmp_path):
+    fill(tmp_path, "metadata/report.json", "sales/a.parquet")
+    assert rows_at(tmp_path / "sales") == [(1,)]
+
+
 def test_a_link_into_a_table(tmp_path):
     fill(tmp_path, "t/_delta_log/0.json", "t/day=a/x.parquet")
     (tmp_path / "link").symlink_to(tmp_path / "t/day=a")

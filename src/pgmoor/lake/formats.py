@@ -9,7 +9,7 @@ from pgmoor.lake.delta.table import DeltaTable
 from pgmoor.lake.fuse.table import FuseTable, is_fuse
 from pgmoor.lake.iceberg.folder import has_hint, names_iceberg
 from pgmoor.lake.iceberg.table import IcebergTable
-from pgmoor.lake.ownership import READABLE, formats_at
+from pgmoor.lake.ownership import READABLE, SPARK_SINK, formats_at
 from pgmoor.lake.snapshot import Table
 from pgmoor.storage.locations import Location
 
@@ -26,7 +26,7 @@ def detect(location: Location) -> str:
         return plain.by_listing(location)
     if is_fuse(location):
         return "fuse"
-    found = formats_at(location)
+    found = [name for name in formats_at(location) if name != SPARK_SINK]  # a sink is only ever converted from
     if found == ["Delta"] or ("Delta" in found and DeltaTable(location).is_mirrored()):
         return "delta"
     if len(found) > 1 and (readable := [name.lower() for name in found if name in READABLE]):

@@ -54,13 +54,18 @@ class Lineage:
     def _is_same_table(self, snapshot: Snapshot, was_named: WasNamed) -> bool:
         if snapshot.by_id.keys().isdisjoint(self.present):  # REPLACE TABLE may keep the table's id and no column's
             return False
-        if self.table_id and snapshot.table_id:
-            return self.table_id == snapshot.table_id
-        # With no id to go by, the table's own history has to account for every rename and drop.
+        has_ids = bool(self.table_id and snapshot.table_id)
+        if has_ids and self.table_id != snapshot.table_id:
+            return False
+        # A table that is put back to older metadata keeps its id, and gives out column ids again. So its history has to
+        # account for every rename, and with no id to go by, for every drop too.
         for id, link_id in self.ids.items():
             name, column = self.names[link_id], snapshot.by_id.get(id)
-            has_changed = name not in (column.name, column.source_name) if column else id in self.present
-            if has_changed and not was_named(id, name):
+            if column is None:
+                is_in_doubt = id in self.present and not has_ids
+            else:
+                is_in_doubt = name not in (column.name, column.source_name)
+            if is_in_doubt and not was_named(id, name):
                 return False
         return True
 

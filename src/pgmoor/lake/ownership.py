@@ -40,6 +40,8 @@ _PROBES = {
     SPARK_SINK: "_spark_metadata/",
     "Paimon": "schema/schema-0",
 }
+# Azure answers a token that is for another folder as it does a wrong one.
+_DENIED = (SqlState.INSUFFICIENT_PRIVILEGE, SqlState.INVALID_AUTHORIZATION_SPECIFICATION)
 
 
 class Owner(NamedTuple):
@@ -131,7 +133,7 @@ def _existing(location: Location, candidates: Sequence[Owner]) -> list[Owner]:
                 return store.head(folder + probe) is not None
             listed = store.list(folder + probe.rstrip("/"), recursive=False)
         except SqlError as error:
-            if error.sqlstate == SqlState.INSUFFICIENT_PRIVILEGE:
+            if error.sqlstate in _DENIED:
                 return False
             raise
         return owner_among(owner.url, (probe + each.path.rpartition("/")[2] for each in listed)) == owner
