@@ -47,6 +47,12 @@ class Table(Target):
         if self._first:
             self.follow()
 
+    def catch_up(self) -> None:
+        """Before the first file is written, an append can still follow a table that another writer has just created."""
+        if self._first is None and self.job.layout.mode == "append" and (state := self.inspect()):
+            self._first = self._state = state
+            self.follow()
+
     def inspect(self) -> State | None:
         """Loads the table, and refuses a place where none may be written."""
         format = self.job.layout.format

@@ -62,6 +62,9 @@ class Target(ABC):
     def key_columns(self) -> list[str]:
         return [each.column for each in self.partition_by]
 
+    def catch_up(self) -> None:  # noqa: B027
+        """Called once the first rows have come."""
+
     def schema_for(self, sample: Sequence[pa.Table]) -> pa.Schema:
         """That of the table, if there is one and the query's columns are its own. Otherwise the query's."""
         schema = columns.schema_of(self.job, sample)

@@ -82,6 +82,7 @@ class Conversation:
     def _write(self, job: Job, target: Target) -> Files:
         received = receiving.decode(iter(self.receive, None), job)
         sample = _take(received, _SAMPLE_ROWS)
+        target.catch_up()
         schema = target.adopt(target.schema_for(sample))
         batches = (columns.convert(batch, job, schema) for batch in chain(sample, received))
         del sample

@@ -6,4 +6,8 @@ from pgmoor.export.target import Target
 
 
 def open_target(job: Job) -> Target:
-    return InFolder(job)
+    if job.location.scheme != "iceberg":
+        return InFolder(job)
+    from pgmoor.export.iceberg.catalog import InCatalog  # whose libraries are slow to load
+
+    return InCatalog(job)
