@@ -84,7 +84,8 @@ def test_an_append_does_not_join_a_new_table_of_other_columns(copy, out, format)
 def test_a_transaction_cannot_overwrite_what_it_has_not_seen(db, copy, out, format):
     copy("SELECT 1 a", format)
     (link := out.with_name("link")).symlink_to(out)
-    db.execute(f"ATTACH TABLE lake '{link}'; BEGIN ISOLATION LEVEL REPEATABLE READ")
+    db.execute(f"ATTACH TABLE lake '{link}'")
+    db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
     db.execute("CREATE TEMP TABLE kept AS SELECT a + 10 AS a FROM lake")
     copy("SELECT 2 a", format, "append")
     with pytest.raises(psycopg.errors.SerializationFailure):

@@ -74,6 +74,26 @@ def test_values_that_do_not_fit_are_refused(copy, out, format, value):
     assert not out.exists()
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_files_hold_only_types_that_spark_reads(copy, out, format):
+    query = "SELECT {}::numeric(40,2) n, time '01:02:03' t, ARRAY[time '04:05'] ts, md5('')::uuid u"
+    refused("22003", "(?s)does not fit.*or text", copy, query.format("1e37"), format)
+    copy(query.format("1e35"), format)
+    schema = pq.read_schema(next(out.rglob("*.parquet")))
+    assert schema.field("n").type == pa.decimal128(38, 2)
+    assert (schema.field("u").type == pa.uuid()) == (format == "iceberg")
+    assert read_back(format, out)[0][:3] == (10**35, "01:02:03", ["04:05:00"])
+
+
+def test_files_that_have_uuids_and_times_get_more(copy, pg, out):
+    query = "SELECT md5('')::uuid u, time '01:02:03' t"
+    ((uuid, time),) = pg.execute(query).fetchall()
+    out.mkdir()
+    pq.write_table(pa.table({"u": pa.array([uuid.bytes], pa.uuid()), "t": [time]}), out / "theirs.parquet")
+    copy(query, "parquet", "append")
+    assert read_back("parquet", out) == [(uuid, time)] * 2
+
+
 def test_a_late_value_of_more_digits_is_not_rounded(copy, out, monkeypatch):
     monkeypatch.setattr(worker, "_SAMPLE_ROWS", 10)
     query = "SELECT CASE i WHEN 3000 THEN 0.125 ELSE 0.5 END n, repeat('x', 1000) FROM generate_series(1, 3000) i"
