@@ -2,6 +2,8 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import psycopg
 import pyarrow as pa
@@ -139,6 +141,18 @@ def test_modes_and_races_in_each_catalog(copy, catalog):
     assert rows_of(catalog.load("t")) == [(6, 0)]
 
 
+def test_appends_that_all_create_the_table_survive(copy, rest):
+    table = parse(f"iceberg://{(namespace := rest.namespace())}/t", rest.options, False)
+    together = Barrier(4, timeout=30)
+
+    def append(value):
+        copy(f"SELECT {value} a", "iceberg", "append", to=table, before_commit=together.wait)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, range(4)))
+    assert rows_of(rest.catalog.load_table((namespace, "t"))) == [(0,), (1,), (2,), (3,)]
+
+
 def test_a_rest_commit_whose_answer_is_lost_is_read_back(copy, rest):
     import urllib3
 
@@ -153,8 +167,8 @@ def test_a_rest_commit_whose_answer_is_lost_is_read_back(copy, rest):
     namespace = rest.namespace()
     with Server(answer) as proxy:
         table = parse(f"iceberg://{namespace}/t", rest.options | rest.keys | {"uri": proxy.endpoint}, False)
-        for value in (1, 2):
-            copy(f"SELECT {value} a", "iceberg", "append", to=table)
+        for value, mode in ((1, None), (2, "append")):
+            copy(f"SELECT {value} a", "iceberg", mode, to=table)
         applied = False
         refused("40003", "may or may not", copy, "SELECT 3 a", "iceberg", "append", to=table)
     assert rows_of(rest.catalog.load_table((namespace, "t"))) == [(1,), (2,)]

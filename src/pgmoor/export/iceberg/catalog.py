@@ -1,8 +1,9 @@
 """Iceberg tables that a catalog names. It says where their files go, and takes their commits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyiceberg import exceptions
 from pyiceberg import table as tables
 from pyiceberg.partitioning import PartitionSpec
@@ -12,9 +13,10 @@ from pyiceberg.table.metadata import TableMetadata
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.destination import Destination
 from pgmoor.export.iceberg.files import Files, below
-from pgmoor.export.iceberg.table import Draft, Iceberg
+from pgmoor.export.iceberg.table import Draft, Iceberg, Recorder
 from pgmoor.export.job import Job, conflict
 from pgmoor.export.table import State
+from pgmoor.export.target import Written
 from pgmoor.lake import ownership
 from pgmoor.lake.iceberg.catalogs import name_of
 from pgmoor.lake.iceberg.catalogs.library import open_library
@@ -86,6 +88,15 @@ class InCatalog(Iceberg):
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint) from None
         self._settle(metadata)
         return metadata
+
+    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+        """An append creates its table empty first: in SeaweedFS the last of simultaneous creations replaces the rest."""
+        if self._first is None and self.job.layout.mode == "append" and self.read() is None:
+            recorder = Recorder("none")
+            self.begin(self.draft(Files(self.find), recorder)).commit_transaction()
+            self.changes = recorder.changes
+            self.send()
+        super().commit(schema, files)
 
     def begin(self, draft: Draft) -> tables.Transaction:
         return draft.transaction() if self._table else tables.CreateTableTransaction(draft)

@@ -38,7 +38,7 @@ class Changes(NamedTuple):
     updates: tuple[TableUpdate, ...]
 
 
-class _Recorder(NoopCatalog):
+class Recorder(NoopCatalog):
     """Takes a transaction's changes and commits nothing, which leaves retries and cleaning up to pgmoor."""
 
     changes: Changes
@@ -130,14 +130,14 @@ class Iceberg(Table):
         return self._select(self._written_for, schema)
 
     def _widened(self, schema: pa.Schema) -> TableMetadata:
-        transaction = self._draft(Files(self.find), _Recorder("none")).transaction()
+        transaction = self.draft(Files(self.find), Recorder("none")).transaction()
         _add_columns(transaction, schema)
         return transaction.table_metadata
 
     def _select(self, metadata: TableMetadata, schema: pa.Schema) -> pa.Schema:
         return pa.schema(field for field in schema_to_pyarrow(metadata.schema()) if field.name in schema.names)
 
-    def _draft(self, files: Files, recorder: _Recorder) -> Draft:
+    def draft(self, files: Files, recorder: Recorder) -> Draft:
         return Draft(("export",), self.metadata, "", files, recorder)
 
     def takes(self, schema: pa.Schema) -> bool:
@@ -162,9 +162,9 @@ class Iceberg(Table):
     def prepare(self, schema: pa.Schema, files: Sequence[Written]) -> None:
         for path in self._files.outputs if self._files else ():  # of an attempt that lost
             self.destination.delete(path)
-        self._files, recorder = Files(self.find), _Recorder("none")
+        self._files, recorder = Files(self.find), Recorder("none")
         try:
-            with self.begin(self._draft(self._files, recorder)) as transaction:
+            with self.begin(self.draft(self._files, recorder)) as transaction:
                 _add_columns(transaction, schema)
                 replaced = list(self._replaced(self._files, files))
                 snapshots = transaction.update_snapshot({WRITE_ID: self.id})
