@@ -38,6 +38,12 @@ def csv_header(names: list[str], layout: Layout) -> bytes:
     return bytes(csv_lines(pa.record_batch([[name] for name in names], names), layout)) if layout.header else b""
 
 
+def _with_dictionary(schema: pa.Schema) -> list[str]:
+    """The paths of all columns but uuids, whose dictionaries Spark's Iceberg reader fails on."""
+    lists = (pa.ListType, pa.LargeListType)
+    return [f"{f.name}.list.element" if isinstance(f.type, lists) else f.name for f in schema if f.type != pa.uuid()]
+
+
 class _File:
     def __init__(self, spooled: Path, path: str, schema: pa.Schema, layout: Layout) -> None:
         self.spooled = spooled
@@ -51,7 +57,7 @@ class _File:
             self._sink.write(csv_header(schema.names, layout))
         else:
             options = {"compression": "zstd", "store_decimal_as_integer": True, "metadata_collector": self._footers}
-            self._parquet = pq.ParquetWriter(self._sink, schema, **options)
+            self._parquet = pq.ParquetWriter(self._sink, schema, use_dictionary=_with_dictionary(schema), **options)
 
     @property
     def size(self) -> int:
