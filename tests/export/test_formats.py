@@ -76,12 +76,14 @@ def test_values_that_do_not_fit_are_refused(copy, out, format, value):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_files_hold_only_types_that_spark_reads(copy, out, format):
-    query = "SELECT {}::numeric(40,2) n, time '01:02:03' t, ARRAY[time '04:05'] ts, md5('')::uuid u"
+    query = "SELECT {}::numeric(40,2) n, time '01:02:03' t, ARRAY[time '04:05'] ts, md5('')::uuid u, true b"
     refused("22003", "(?s)does not fit.*or text", copy, query.format("1e37"), format)
     copy(query.format("1e35"), format)
     schema = pq.read_schema(file := next(out.rglob("*.parquet")))
     group = pq.read_metadata(file).row_group(0)
     assert [group.column(place).has_dictionary_page for place in (2, 3)] == [True, format != "iceberg"]
+    assert group.column(3).is_stats_set == (format != "iceberg")
+    assert "PLAIN" in group.column(4).encodings
     assert schema.field("n").type == pa.decimal128(38, 2)
     assert (schema.field("u").type == pa.uuid()) == (format == "iceberg")
     assert read_back(format, out)[0][:3] == (10**35, "01:02:03", ["04:05:00"])

@@ -38,10 +38,20 @@ def csv_header(names: list[str], layout: Layout) -> bytes:
     return bytes(csv_lines(pa.record_batch([[name] for name in names], names), layout)) if layout.header else b""
 
 
-def _with_dictionary(schema: pa.Schema) -> list[str]:
-    """The paths of all columns but uuids, whose dictionaries Spark's Iceberg reader fails on."""
-    lists = (pa.ListType, pa.LargeListType)
-    return [f"{f.name}.list.element" if isinstance(f.type, lists) else f.name for f in schema if f.type != pa.uuid()]
+def _options(schema: pa.Schema) -> dict[str, Any]:
+    """Spark's Iceberg reader fails on a uuid's dictionary, misorders its bounds, and takes no pages of version 2."""
+    ordinary = []
+    for field in schema:
+        is_list = isinstance(field.type, pa.ListType | pa.LargeListType)
+        if field.type != pa.uuid():
+            ordinary.append(f"{field.name}.list.element" if is_list else field.name)
+    return {
+        "compression": "zstd",
+        "data_page_version": "1.0",
+        "store_decimal_as_integer": True,
+        "use_dictionary": ordinary,
+        "write_statistics": ordinary,
+    }
 
 
 class _File:
@@ -56,8 +66,7 @@ class _File:
         if layout.format == "csv":
             self._sink.write(csv_header(schema.names, layout))
         else:
-            options = {"compression": "zstd", "store_decimal_as_integer": True, "metadata_collector": self._footers}
-            self._parquet = pq.ParquetWriter(self._sink, schema, use_dictionary=_with_dictionary(schema), **options)
+            self._parquet = pq.ParquetWriter(self._sink, schema, metadata_collector=self._footers, **_options(schema))
 
     @property
     def size(self) -> int:
