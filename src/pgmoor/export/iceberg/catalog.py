@@ -90,7 +90,7 @@ class InCatalog(Iceberg):
         return metadata
 
     def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
-        """An append creates its table empty first: in SeaweedFS the last of simultaneous creations replaces the rest."""
+        """An append first creates its table empty: in SeaweedFS, the last of simultaneous creations replaces all."""
         if self._first is None and self.job.layout.mode == "append" and self.read() is None:
             recorder = Recorder("none")
             self.begin(self.draft(Files(self.find), recorder)).commit_transaction()
