@@ -1,3 +1,5 @@
+import subprocess
+
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -104,14 +106,22 @@ def test_show_create_table_keeps_declarations(db, create):
     assert before.rows and exactly(db, "SELECT * FROM ft ORDER BY note") == before
 
 
-def test_declarations_outlast_the_server(start_moor, sales):
-    first = start_moor()
+def test_declarations_outlast_a_restore(cluster, start_moor, sales):
+    """The enum gets another OID."""
+    first, query = start_moor(), "SELECT * FROM ft, graded ORDER BY graded.note, id"
     with psycopg.connect(first.url, autocommit=True) as db:
         db.execute(f"CREATE FOREIGN TABLE ft ({DECLARED}) SERVER aurora_analytics_server OPTIONS (location '{sales}')")
-        before = exactly(db, "SELECT * FROM ft ORDER BY note")
+        db.execute(f"CREATE TYPE grade AS ENUM ('B', 'a'); ATTACH TABLE graded (note grade) '{sales}'")
+        before = exactly(db, query)
     first.stop()
-    with psycopg.connect(start_moor(first.direct_url).url, autocommit=True) as db:
-        assert before.rows and exactly(db, "SELECT * FROM ft ORDER BY note") == before
+    dump = subprocess.run([cluster.bin / "pg_dump", first.direct_url], capture_output=True, check=True).stdout
+    restored = cluster.create_database()
+    psql = [cluster.bin / "psql", "-Xq", "-vON_ERROR_STOP=1", restored]
+    subprocess.run(psql, input=dump, capture_output=True, check=True)
+    with psycopg.connect(start_moor(restored).url, autocommit=True) as db:
+        assert before.rows and exactly(db, query) == before
+        assert db.execute("SELECT min(note) FROM graded").fetchone() == ("B",)
+        assert level(db, "SELECT min(note) FROM graded") == "full"
 
 
 def test_points_in_history_and_the_attachers_rights(db, s3, login):

@@ -1,7 +1,6 @@
 """Columns that are given a type. Plain PostgreSQL, given the same values, is the judge."""
 
 import json
-import subprocess
 import uuid
 from datetime import date, datetime
 from decimal import Decimal
@@ -191,19 +190,19 @@ def test_deleted_rows_and_past_versions(db, direct, tmp_path):
     assert wait_until(lambda: answer(db, past).rows) == [(b"7",), (b"7",)]
 
 
-def test_an_enum_survives_a_restore(cluster, start_moor, tmp_path):
-    path = write(tmp_path / "a.parquet", {"status": ["happy", "sad"]})
-    first = start_moor()
-    with psycopg.connect(first.url, autocommit=True) as db:
-        db.execute(f"{MOOD}; ATTACH TABLE t (status mood) '{path}'")
-    dump = subprocess.run([cluster.bin / "pg_dump", first.direct_url], capture_output=True, check=True).stdout
-    restored = cluster.create_database()
-    subprocess.run(
-        [cluster.bin / "psql", "-Xq", "-vON_ERROR_STOP=1", restored], input=dump, capture_output=True, check=True
-    )
-    with psycopg.connect(start_moor(restored).url, autocommit=True) as db:
-        assert db.execute("SELECT * FROM t ORDER BY 1").fetchall() == [("sad",), ("happy",)]
-        assert level(db, "SELECT max(status) FROM t") == "full"
+def test_copies_hold_converted_values(db, direct, tmp_path):
+    write(tmp_path / "a.parquet", {"n": [f"{n:05}.005" for n in range(2000)], "status": ["ok", "sad"] * 1000})
+    db.execute(f"{MOOD}; ATTACH TABLE t (n numeric(8,2), status mood) '{tmp_path}'")
+    sql = "SELECT status, sum(n) FROM t GROUP BY 1 ORDER BY 1"
+
+    def is_cached():
+        assert db.execute(sql).fetchall() == [("sad", 1000010), ("ok", 999010)]
+        return "cached columns" in explain(db, sql)
+
+    wait_until(lambda: is_cached() or not direct.execute("SELECT pg_sleep(0.45)"))
+    assert is_cached()
+    db.execute("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'")
+    assert failure(db, sql).sqlstate == "22P02"
 
 
 def test_types_that_are_refused(db, login, sales):

@@ -97,6 +97,8 @@ class Given(Column):
             return False
         if shown.oid not in pgtypes.STRINGS | pgtypes.INTEGERS and not casts.is_lossless(shown, self.target.type):
             return False
+        if shown.oid in pgtypes.INTEGERS and not re.fullmatch(r"0|-?[1-9][0-9]*", constant.value):
+            return False
         if self.oid in pgtypes.STRINGS:
             return len(constant.value) <= (pgtypes.string_length(self.typmod) or len(constant.value))
         if self.oid in pgtypes.FLOATS and shown.oid in pgtypes.FLOATS:
