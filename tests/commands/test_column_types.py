@@ -205,6 +205,17 @@ def test_copies_hold_converted_values(db, direct, tmp_path):
     assert failure(db, sql).sqlstate == "22P02"
 
 
+def test_a_join_skips_uuid_partitions(db, tmp_path):
+    tenants = [uuid.UUID(int=n * 7**44) for n in (1, 2, 3)]
+    for tenant in tenants:
+        write(tmp_path / f"tenant={tenant.hex.upper()}/a.parquet", {"n": range(500)})
+    db.execute(f"ATTACH TABLE t (tenant uuid, n) '{tmp_path}'")
+    db.execute(f"CREATE TABLE chosen AS SELECT '{tenants[1]}'::uuid AS tenant; ANALYZE chosen")
+    sql = "SELECT tenant, count(*) FROM t JOIN chosen USING (tenant) GROUP BY 1"
+    assert "Files Read: 1" in explain(db, sql, "ANALYZE")
+    assert db.execute(sql).fetchall() == [(tenants[1], 500)]
+
+
 def test_types_that_are_refused(db, login, sales):
     db.execute(f"{MOOD}; CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE TYPE pair AS (a int)")
     for column, reason in (

@@ -37,6 +37,12 @@ def bytea_text(array: pa.Array) -> pa.Array:
     )
 
 
+def uuid_text(array: pa.Array) -> pa.Array:
+    """From 16 bytes, as PostgreSQL sends them."""
+    digits = bytea_text(array.cast(pa.binary()))
+    return pc.replace_substring_regex(digits, "^..(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
+
+
 def from_hex(text: pa.Array) -> pa.Array:
     offsets, data = contents(text.fill_null(""))
     return from_contents(offsets // 2, binascii.unhexlify(data.data), text)

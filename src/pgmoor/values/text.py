@@ -13,7 +13,7 @@ from pgmoor.values.datetime_text import date_text, interval_text, time_text, tim
 from pgmoor.values.floats import float_text
 from pgmoor.values.lists import list_text, take_apart
 from pgmoor.values.numerics import numeric_text
-from pgmoor.values.scalars import bytea_text, typed
+from pgmoor.values.scalars import bytea_text, typed, uuid_text
 from pgmoor.values.zones import UTC, Zone
 
 
@@ -44,6 +44,8 @@ def to_text(array: pa.Array | pa.ChunkedArray, oid: int, zone: Zone = UTC) -> pa
             return numeric_text(array)
         case pgtypes.BYTEA:
             return bytea_text(array)
+        case pgtypes.UUID:
+            return uuid_text(array)
         case pgtypes.DATE:
             return date_text(array)
         case pgtypes.TIME:
