@@ -88,6 +88,12 @@ DOUBTS = [
     ("k,v\nl,w\n\na,b\nx,1\n", 4, '"a"', {"SKIP = 3": ("x", 1), "HEADER_ROWS = 1": ("x", "1")}),
     ("# one, two\na,b\nx,y\n", 1, "# one", {"COMMENT = '#'": ("x", "y"), "COMMENT = ''": ("x", "y")}),
     ("a,b\n1,x\n# one, two\n", 3, "comment", {"COMMENT = '#'": (1, "x"), "COMMENT = ''": ("# one", " two")}),
+    (
+        "a,b\n1,x\nSource: the shop,\n",
+        3,
+        "Source",
+        {"COMMENT = 'Source:'": (1, "x"), "COMMENT = ''": ("Source: the shop", None)},
+    ),
     ("a,b\n1,x\n// end\n", 3, "// end", {"COMMENT = '//'": (1, "x")}),
     ('a\tb\n1\t"x\n2\ty"\n', 2, '"x', {"QUOTE = ''": (2, 'y"'), "QUOTE = '\"'": (1, "x\n2\ty")}),
     ('a,b\n1,"x\\"y"\n', 2, '"x', {"QUOTE = ''": (1, '"x\\"y"'), "ESCAPE = '\\'": (1, 'x"y')}),
@@ -110,8 +116,9 @@ def test_a_doubt_names_the_line_the_value_and_options_that_work(read, content, l
         assert read(content, **{name.lower(): given})[1][-1] == last
 
 
-def test_rows_that_only_look_like_totals_or_lists_are_data(read):
+def test_rows_that_only_look_like_totals_labels_or_lists_are_data(read):
     assert len(read("firm,staff\nShell,7\nTotal,9\nTotal Recall,2\nBP,5\n")[1]) == 4
+    assert read("name,age\nAnn,unknown\nBo,5\n")[1] == [("Ann", "unknown"), ("Bo", "5")]
     assert read('a,n\nx,"1,234,567"\ny,"101,205"\n')[1] == [("x", 1234567), ("y", 101205)]
     assert read("ip;n\n192.168.100.200;0,5\n")[1] == [("192.168.100.200", Decimal("0.5"))]
 

@@ -196,7 +196,7 @@ def test_compressed(read):
         ("t.csv", 'a,b\r\n1,"x\ny"\n2,"z\n', "line 4 .* never closed"),
         ("t.csv", 'a,b\n1,"x\ny"\n2,"z"z', "stray quote"),
         ("t.csv", 'a,b\n1,"x\ny"\n2', "too few"),
-        ("t.csv", "a,b\n1,x\0\n", "line 2 .* NUL"),
+        ("t.csv", "a,b\n1,2\n".encode("utf-16-le"), "line 1 .* not utf-8"),
         ("t.csv", "a,b\n1," + "x" * 3_000_000, "2 MB"),
         ("t.csv", "", "is empty"),
         ("t.csv", ",".join(f"c{n}" for n in range(1601)), "1600 columns"),

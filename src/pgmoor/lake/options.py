@@ -60,6 +60,10 @@ class ReadOptions:
     typed_columns: str = ""  # those that were given a type, each as its id, a colon, and the kind of reading
 
     @property
+    def is_all_text(self) -> bool:
+        return self.text_columns.strip() == "*"
+
+    @property
     def quote_mark(self) -> str:
         return '"' if self.quote is None else self.quote
 
@@ -130,7 +134,7 @@ def _single(key: str, text: str) -> Any:
         text = text.replace("\\t", "\t")
         if (len(text) != 1 and (text or key != "quote")) or not text.isascii() or text in ("\r", "\n"):
             raise _invalid(key, "one ASCII character other than a line break")
-    if key == "comment" and (len(text) > 8 or not text.isprintable() or '"' in text or text != text.strip()):
+    if key == "comment" and (not text.isprintable() or '"' in text or text != text.strip()):
         raise _invalid(key, "what begins a comment line, such as '#' or '//'")
     if key == "date_format":
         text = text.upper()

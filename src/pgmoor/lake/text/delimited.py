@@ -10,9 +10,10 @@ from pgmoor.errors import SqlError
 from pgmoor.lake.options import ReadOptions
 from pgmoor.lake.text import lines, totals
 from pgmoor.lake.text.heading import COMMENT, TOO_LONG, Heading, find_heading
+from pgmoor.lake.text.labels import refuse_labels
 from pgmoor.lake.text.source import TextFile, excerpt, find_line
-from pgmoor.lake.text.spellings import MARKERS, cell_kind, trimmed
-from pgmoor.lake.text.survey import VALUE, Call, Reading, Seen, Survey, check_width, tally
+from pgmoor.lake.text.spellings import cell_kind, trimmed
+from pgmoor.lake.text.survey import VALUE, Call, Reading, Seen, Survey, check_width, has_only, is_typed, tally
 from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
 
@@ -34,7 +35,6 @@ _PROBLEMS = {
     "UNQUOTED VALUE": ("has a stray quote", "Mend the line, or add QUOTE = '' or ESCAPE = '\\' to ATTACH TABLE."),
 }
 _ENDINGS = {"\n": r"\n", "\r": r"\r", "\r\n": r"\r\n"}
-_UNTYPED = ("text", "null", "marker", "f")
 
 Tally = Mapping[int, Sequence[Seen]]  # by column
 
@@ -106,8 +106,9 @@ class _Examination:
         if left_out := self._rows_to_leave_out(syntax, seen, counts):
             syntax = replace(syntax, left_out=left_out)
             seen, counts = self._tally(replace(self._syntax, left_out=left_out))
-        self._refuse_comments(seen, counts)
-        self._refuse_labels(seen)
+        if not options.is_all_text:
+            self._refuse_notes(seen, counts, syntax.call.on(self._file))
+            refuse_labels(self._file, self._heading, seen, options)
         if skips_empty:
             syntax = syntax.without(syntax.is_empty)
             del counts["empty"]
@@ -119,7 +120,7 @@ class _Examination:
         width, options = self._width, self._options
         cells = ", ".join(f"v{at}" for at in range(width))
         row = f"""CASE WHEN {syntax.is_empty} THEN 'empty' WHEN {self._is_header} THEN 'header'
-            WHEN regexp_matches(v0, '^{COMMENT.pattern}') THEN 'comment' WHEN NOT {self._may_be_total} THEN 'row'
+            WHEN NOT {self._may_be_total} THEN CASE WHEN {self._is_note} THEN 'note' ELSE 'row' END
             WHEN NOT {self._is_total} THEN 'loose total'
             WHEN list_count([{cells}]) < {width} THEN 'total with gaps' ELSE 'total' END"""
         source = syntax.with_arguments(f"store_rejects = true, rejects_limit = {_MAX_REJECTS}").call.on(self._file)
@@ -136,6 +137,14 @@ class _Examination:
         return seen, Counter({each.kind: each.total for each in seen.pop(width, ())})
 
     @property
+    def _is_note(self) -> str:
+        comment = f"regexp_matches(v0, '^{COMMENT.pattern}')"
+        if self._width == 1:
+            return comment
+        others = ", ".join(f"v{at}" for at in range(1, self._width))
+        return rf"""({comment} OR coalesce({others}) IS NULL AND regexp_matches(v0, '^[^\s"]+ .*\pL'))"""
+
+    @property
     def _is_header(self) -> str:
         if self._options.header is False or self._width == 1:
             return "false"
@@ -146,7 +155,7 @@ class _Examination:
 
     def _rows_to_leave_out(self, syntax: Delimited, seen: Tally, counts: Counter[str]) -> tuple[str, ...]:
         left_out = []
-        if counts["header"] and any(_is_typed(each) for each in seen.values()):  # files were put end to end
+        if counts["header"] and any(is_typed(each) for each in seen.values()):  # files were put end to end
             left_out.append(self._is_header)
         skip = self._options.skip_totals
         labelled = counts["total"] + counts["total with gaps"]
@@ -171,26 +180,14 @@ class _Examination:
         hint = "Add SKIP_TOTALS = true to ATTACH TABLE to leave such rows out, or SKIP_TOTALS = false to keep them."
         return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", hint)
 
-    def _refuse_comments(self, seen: Tally, counts: Counter[str]) -> None:
-        """Those that happen to have as many cells as a row, and are the only text in its first column."""
-        if self._options.comment is None and counts["comment"] and _has_only(seen[0], counts["comment"]):
-            line = find_line(self._file, "^#+ ")
-            marker = "#" if line else "//"
-            hint = f"Add COMMENT = '{marker}' to ATTACH TABLE, or COMMENT = '' if it is data."
-            raise self._file.error(line or find_line(self._file, "^//"), "may be a comment or data", hint)
-
-    def _refuse_labels(self, seen: Tally) -> None:
-        """A row of units or of questions under the header would be a made-up row, and make its columns text."""
-        labels = self._heading.labels
-        absent = ("", *(self._options.null or MARKERS))
-        for at in range(self._width):
-            words = [row for row in labels if at < len(row.cells) and row.cells[at] not in absent]
-            if words and not any(row.cells[at][0].isdigit() for row in words) and _has_only(seen[at], len(words)):
-                count = words[-1].number - labels[0].number + 1 + labels[0].line - len(self._heading.above)
-                problem = f"may be data or more of the header, since only it has text in column {at + 1}"
-                hint = f"Add HEADER_ROWS = {count} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to keep it."
-                hint += f" If it is the header, add SKIP = {words[-1].number - 1}."
-                raise self._file.error(words[-1].line, f"{problem}: {excerpt(words[-1].cells[at])}", hint)
+    def _refuse_notes(self, seen: Tally, counts: Counter[str], rows: str) -> None:
+        """Comments and footnotes that have as many cells as a row, and are the only text in its first column."""
+        if self._options.comment is None and counts["note"] and has_only(seen[0], counts["note"]):
+            [(note,)] = self._connection.execute(f"SELECT v0 FROM {rows} WHERE {self._is_note} LIMIT 1").fetchall()
+            marker = comment[1] if (comment := COMMENT.match(note)) else note.split()[0]
+            hint = f"Add COMMENT = {duck_literal(marker)} to ATTACH TABLE, or COMMENT = '' if it is data."
+            line = find_line(self._file, rf"^\W?{re.escape(note)}")
+            raise self._file.error(line, f"may be a comment or data: {excerpt(note)}", hint)
 
     def _rejection(self, line: int, kind: str, text: str) -> SqlError:
         problem, hint = _PROBLEMS.get(kind, (f"cannot be read ({kind.lower()})", "Mend the line."))
@@ -198,15 +195,6 @@ class _Examination:
             hint = f"Add COMMENT = '{comment[1]}' to ATTACH TABLE if it is a comment, or else mend the line."
         recipe = self._syntax.call.recipe
         return self._file.error(line + (recipe.dropped if recipe else 0), f"{problem}: {excerpt(text.strip())}", hint)
-
-
-def _is_typed(seen: Sequence[Seen]) -> bool:
-    return any(each.kind not in _UNTYPED for each in seen)
-
-
-def _has_only(seen: Sequence[Seen], texts: int) -> bool:
-    """Whether the column would have a type, but for so many cells."""
-    return _is_typed(seen) and any(each.kind == "text" and each.total == texts for each in seen)
 
 
 def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> Call:

@@ -41,6 +41,7 @@ class Heading(NamedTuple):
     above: list[str]  # the lines before the data
     names: list[str]
     spaced: bool = False  # a space follows each delimiter
+    number: int = 0  # of the row with the names
     labels: tuple[Row, ...] = ()  # the first rows of data, as long as they could be more of the header
 
 
@@ -64,13 +65,13 @@ def find_heading(file: TextFile, options: ReadOptions, usual: str) -> Heading | 
         hint = "Add HEADER = true or HEADER = false to ATTACH TABLE, or SKIP = the number of rows above the header."
         raise file.error(first.line, problem, hint)
     below = [row for row in rows if row.number > first.number]
-    if options.skip is None and not options.header_rows:
+    if options.skip is None and not options.header_rows and not options.is_all_text:
         _refuse_other_header(file, first, below, options)
     line = lines[first.line - 1]
     spaced = line.count(f"{delimiter} ") == line.count(delimiter) == len(first.cells) - 1 > 0
     last = every[: first.number + (options.header_rows or 1) - 1][-1]
     labels = () if options.header_rows else tuple(takewhile(lambda row: not row.has_data, below[:_MAX_EXTRA_HEADERS]))
-    return Heading(delimiter, lines[: last.line], first.cells, spaced, labels)
+    return Heading(delimiter, lines[: last.line], first.cells, spaced, first.number, labels)
 
 
 def _first_lines(file: TextFile, options: ReadOptions) -> list[str]:

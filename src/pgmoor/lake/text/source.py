@@ -90,8 +90,8 @@ class TextFile:
             except UnicodeError as error:
                 valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
                 raise self.undecodable(line + valid.count(b"\n"), first) from error
-            if (nul := text.find("\0")) >= 0:
-                raise self.undecodable(line + text.count("\n", 0, nul), first, ", or has a NUL in it")
+            if block is first and "\0" in text.partition("\n")[0]:  # UTF-16 may pass for UTF-8
+                raise self.undecodable(1, first)
             yield text.lstrip("\ufeff") if block is first else text
             line += text.count("\n")
 
@@ -105,14 +105,14 @@ class TextFile:
                 hint = f"Add COMPRESSION = {name} to ATTACH TABLE." if self.compression == "none" else "Unpack it once."
                 raise self.error(None, f"is compressed with {name}", hint)
 
-    def undecodable(self, line: int | None, start: bytes = b"", otherwise: str = "") -> SqlError:
+    def undecodable(self, line: int | None, start: bytes = b"") -> SqlError:
         marked = next((name for name, marks in _MARKS.items() if start.startswith(marks)), None)
         hint = "Save it as UTF-8, or name its encoding in ATTACH TABLE, as in ENCODING = 'windows-1252'."
         if marked and marked != self.encoding:
             hint = f"Add ENCODING = '{marked}' to ATTACH TABLE, or save it as UTF-8."
-        elif otherwise or b"\0" in start:
-            hint = "Remove the NULs, or name the encoding in ATTACH TABLE, as in ENCODING = 'utf-16-le'."
-        return self.error(line, f"is not {self.encoding} text{otherwise}", hint, SqlState.CHARACTER_NOT_IN_REPERTOIRE)
+        elif b"\0" in start:
+            hint = "Save it as UTF-8, or name its encoding in ATTACH TABLE, as in ENCODING = 'utf-16-le'."
+        return self.error(line, f"is not {self.encoding} text", hint, SqlState.CHARACTER_NOT_IN_REPERTOIRE)
 
 
 def excerpt(text: str) -> str:

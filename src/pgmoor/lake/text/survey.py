@@ -101,6 +101,16 @@ def tally(connection: "DuckDBPyConnection", cells: str, first: str = "0") -> dic
     return {key: tuple(sorted(Seen(*each) for each in seen)) for key, seen in connection.execute(query).fetchall()}
 
 
+def is_typed(seen: Sequence[Seen]) -> bool:
+    """Whether a column has a value that is more than text."""
+    return any(each.kind not in ("text", "null", "marker", "f") for each in seen)
+
+
+def has_only(seen: Sequence[Seen], texts: int) -> bool:
+    """Whether a column could have a type, but for so many cells."""
+    return is_typed(seen) and any(each.kind == "text" and each.total == texts for each in seen)
+
+
 def check_width(file: TextFile, columns: int) -> None:
     if columns > MAX_COLUMNS:
         problem, hint = f"has more than {MAX_COLUMNS} columns", "That is the most that a PostgreSQL table can have."

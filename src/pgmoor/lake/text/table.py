@@ -58,7 +58,9 @@ class TextTable(FolderTable[Survey]):
         return [surveys.get(entry) if entry in members else None for entry in entries]
 
     def _survey(self, entries: list[Entry]) -> dict[Entry, Outcome]:
-        options = replace(self.options, path_columns=None, typed_columns="", text_columns="", decimal_separator=None)
+        # Without those that matter only afterwards, so that following a hint does not read the files again.
+        options = replace(self.options, path_columns=None, typed_columns="", decimal_separator=None)
+        options = options if options.is_all_text else replace(options, text_columns="")
         keys = {entry: (entry, self._format, options) for entry in entries}
         kept = _surveys.copy() if entries else {}  # another thread may clear it
         outcomes = {entry: kept[key] for entry, key in keys.items() if key in kept}

@@ -1,0 +1,37 @@
+"""A row of units or of questions under the header. As data it would be a made-up row, and make its columns text."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.text.heading import Heading, Row
+from pgmoor.lake.text.source import TextFile, excerpt
+from pgmoor.lake.text.spellings import MARKERS
+from pgmoor.lake.text.survey import Seen, has_only
+
+_UNIT = re.compile(r"[(\[].*[)\]]|\D*[°%/€$£²³]\D*|[kcm]?[gmslW]|kWh|h|min|deg[CF]?|pcs|EUR|USD|GBP")
+_ODDS = 6  # against all of a column's text coming first by chance
+
+
+def refuse_labels(file: TextFile, heading: Heading, seen: Mapping[int, Sequence[Seen]], options: ReadOptions) -> None:
+    absent = ("", *(options.null or MARKERS))
+    found: dict[int, list[Row]] = {}  # the rows that have all of a column's text
+    odds = 1
+    for at in range(len(heading.names)):
+        rows = [row for row in heading.labels if at < len(row.cells) and row.cells[at] not in absent]
+        if rows and not any(row.cells[at][0].isdigit() for row in rows) and has_only(seen[at], len(rows)):
+            found[at] = rows
+            odds *= math.comb(sum(each.total for each in seen[at] if each.kind != "null"), len(rows))
+    if not found:
+        return
+    at = max(found, key=lambda at: found[at][-1].number)
+    row = found[at][-1]
+    if odds < _ODDS and all(row.cells) and not _UNIT.fullmatch(row.cells[at]):
+        return
+    problem = f"may be data or more of the header, since only it has text in column {at + 1}: {excerpt(row.cells[at])}"
+    hint = (
+        f"Add HEADER_ROWS = {row.number - heading.number + 1} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to"
+        f" keep it. If it is the header, add SKIP = {row.number - 1}."
+    )
+    raise file.error(row.line, problem, hint)
