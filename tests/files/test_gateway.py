@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import time
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import sql
 from psycopg.types.json import Jsonb
-from support import SHARED
+from support import SHARED, shared
 from support.lake import snapshot_of, write
 from support.oracle import level
 from support.servers import fresh_name
@@ -118,6 +119,19 @@ def test_files_that_people_saved(db, case):
     assert texts == case["expected"]
 
 
+def test_a_survey_runs_outside_the_gateway_and_can_be_cancelled(moor, db, tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"n,d\n") + gzip.compress(b"1,25 Mar 2024\n" * 100_000) * 500)
+    db.execute("SET statement_timeout = 300")
+    began = time.monotonic()
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        db.execute(f"ATTACH TABLE t '{tmp_path}'")
+    assert time.monotonic() - began < 10
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"n\n1\n"))
+    db.execute(f"RESET statement_timeout; ATTACH TABLE t '{tmp_path}'")
+    assert rows(db, "TABLE t") == [(1,)]
+    assert "duckdb" not in Path(f"/proc/{moor.process.pid}/maps").read_text()
+
+
 def test_wide_numbers_and_documents_arrive_whole(db, tmp_path):
     wide = "1" * 45 + ".50"
     (tmp_path / "t.json").write_text(f'{{"n": {wide}, "doc": {{"b": 1.10, "a": [0.12345678901234567890123]}}}}')
@@ -170,9 +184,10 @@ def comparable(value):
     )
 
 
-@pytest.mark.skipif(not PUBLIC, reason="the samples of apache/parquet-testing are not in ../shared")
-@pytest.mark.parametrize("path", PUBLIC, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PUBLIC or [SHARED / "absent"], ids=lambda path: path.stem)
 def test_public_files_give_pyarrows_values(db, path):
+    if not PUBLIC:
+        shared("fixtures", "parquet")
     table = pq.read_table(path, coerce_int96_timestamp_unit="us")
     columns = [[as_shown(value, column.type) for value in column.to_pylist()] for column in table.columns]
     expected = [comparable(row) for row in zip(*columns, strict=True)]
