@@ -16,7 +16,7 @@ from pgmoor.lake.ownership import Owner, owner_above, owner_among
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
 from pgmoor.storage.remote import resolve
-from pgmoor.storage.store import Object, Store
+from pgmoor.storage.store import Store
 
 _MAGIC = re.compile(r"[*?[]")
 _RECHECK_SECONDS = 60
@@ -54,7 +54,7 @@ class Listing:
         store = self._store
         found = [single] if not self._is_folder and (single := store.head("")) else []
         if not found:
-            objects = [each for each in store.list() if not _stands_for_folder(each)]
+            objects = store.list()
             paths = [each.path for each in objects]
             chosen = self._unless_known(paths, lambda: self._choose(paths))
             found = [each for each in objects if each.path in chosen]
@@ -134,12 +134,6 @@ def _refuse_inside_table(folder: Location, _period: float) -> None:
 def _refuse(location: Location, owner: Owner | None) -> None:
     if owner:
         raise owner.refusal(location.url)
-
-
-def _stands_for_folder(object: Object) -> bool:
-    """Consoles and Hadoop mark a folder with an empty object, whose name has lost its last slash in a listing."""
-    name = object.path.rpartition("/")[2]
-    return not object.size and not _is_marker(name) and ("." not in name or "=" in name or name.endswith("_$folder$"))
 
 
 def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:

@@ -57,21 +57,9 @@ class Projection:
 
     def inspect(self, entries: Mapping[str, Entry], files: Sequence[DataFile]) -> list[Layout]:
         new = [entries[file.path] for file in files if (file.path, file.identity) not in self._inspected]
-        for entry, shape in zip(new, self._read_shapes(new), strict=True):
+        for entry, shape in zip(new, read_shapes(self._store, [entry.engine_path for entry in new]), strict=True):
             self._inspected[entry.engine_path, entry.identity] = self._inspect(entry, shape)
         return [self._inspected[file.path, file.identity] for file in files]
-
-    def _read_shapes(self, entries: Sequence[Entry]) -> list[Shape]:
-        """Hadoop drops an empty part of a path and S3's own client keeps it, but only the first can be asked for."""
-        try:
-            return read_shapes(self._store, [entry.engine_path for entry in entries])
-        except SqlError as error:
-            if error.sqlstate == SqlState.UNDEFINED_FILE and not self._store.location.is_local:
-                for entry in entries:
-                    if "//" in entry.recorded.partition("://")[2] and self._store.url(entry.path) in error.message:
-                        hint = "Take the last slash off the table's location, and run rewrite_data_files."
-                        raise unsupported(f'the key of the file "{entry.recorded}" holds "//"', hint) from error
-            raise
 
     def forget_all_but(self, paths: Mapping[str, Entry]) -> "Projection":
         """A copy for another snapshot, so that what is kept does not grow with the table's history."""
