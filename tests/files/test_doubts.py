@@ -81,6 +81,8 @@ DOUBTS = [
         "East total",
         {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("East total", 5)},
     ),
+    ("a,b\nx,2\ny,3\nAll,5\n", 4, "All", {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("All", 5)}),
+    ("a,b\nx,1\n#to do, later\n", 3, "#to do", {"COMMENT = '#'": ("x", 1), "COMMENT = ''": ("#to do", " later")}),
     ("1,x\n2,y\n", 1, '"1"', {"HEADER = true": (2, "y"), "HEADER = false": (2, "y")}),
     ("a,b;c\nx,y;z\n", 1, "a,b;c", {"DELIMITER = ','": ("x", "y;z"), "DELIMITER = ';'": ("x,y", "z")}),
     ("a,b\n1,2\n3\n", 3, '"3"', {"PAD_ROWS = true": (3, None)}),
@@ -142,6 +144,22 @@ def test_a_files_suffix_alone_neither_adds_nor_drops_rows(tmp_path):
             table(tmp_path)
         assert table(tmp_path / "*.csv")[1] == [(1, 1)]
         (tmp_path / name).unlink()
+
+
+def test_an_option_that_does_not_fit_is_no_silent_misreading(read):
+    with pytest.raises(SqlError, match="'utf-16-be'"):
+        read("a,b\n1,2\n".encode("utf-16-be"), encoding="utf-16")
+    with pytest.raises(SqlError, match="'DD-MM-YY'"):
+        read("d\n28-05-15\n", date_format="MM/DD/YY")
+    assert read("d\n28-05-15\n", date_format="DD-MM-YY")[1] == [(date(2015, 5, 28),)]
+
+
+def test_text_without_a_suffix_needs_its_format(tmp_path):
+    for number in "01":
+        (tmp_path / f"000{number}_part_00").write_text(f"n\n{number}\n")
+    with pytest.raises(SqlError, match="FORMAT = csv"):
+        table(tmp_path)
+    assert table(tmp_path, format="csv")[1] == [(0,), (1,)]
 
 
 def zipped(name):

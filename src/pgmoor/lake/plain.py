@@ -45,11 +45,11 @@ def by_listing(location: Location) -> str:
         return min(found)
     if names and all(suffixes.split(name)[0] == "txt" for name in names.values()):
         return "csv"
-    _refuse_foreign(names)
+    _refuse_others(location, names)
     return "parquet"
 
 
-def _refuse_foreign(names: Mapping[Entry, str]) -> None:
+def _refuse_others(location: Location, names: Mapping[Entry, str]) -> None:
     """Of files whose names say neither Parquet nor text."""
     starts = {entry: _start(entry) for entry in islice(names, _MAX_OPENED)}
     if not starts or any(start.startswith(_PARQUET) for start in starts.values()):
@@ -57,6 +57,9 @@ def _refuse_foreign(names: Mapping[Entry, str]) -> None:
     for entry, start in starts.items():
         foreign.refuse_suffix(shown(entry.path), suffixes.split(names[entry])[0])
         foreign.refuse_start(shown(entry.path), start)
+    if len(starts) == len(names) and all(suffixes.split(name)[0] in suffixes.NEUTRAL for name in names.values()):
+        message = f'there is no Parquet file at "{location.url}", and no suffix says what else is there'
+        raise SqlError(SqlState.UNDEFINED_FILE, message, "Add FORMAT = csv or FORMAT = json to ATTACH TABLE.")
 
 
 def _start(entry: Entry) -> bytes:

@@ -166,7 +166,7 @@ class _Examination:
         if skip:
             return *left_out, self._may_be_total if loose else self._is_total
         label = rf"^[^\w\n]*{totals.LABEL}[^\w\n]*?(?:{re.escape(self._heading.delimiter)}|$)"
-        plain = totals.stand_out(counts, seen, bool(re.match(label, self._lines.last)))
+        plain = totals.stand_out(counts, seen, self._lines.last if re.match(label, self._lines.last) else "")
         if loose or plain or (labelled and totals.add_up(self._connection, rows, self._is_total, seen)):
             raise self._doubt_total(rows, self._is_total if labelled else self._may_be_total)
         return tuple(left_out)
@@ -181,9 +181,12 @@ class _Examination:
         return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", hint)
 
     def _refuse_notes(self, seen: Tally, counts: Counter[str], rows: str) -> None:
-        """Comments and footnotes that have as many cells as a row, and are the only text in its first column."""
-        if self._options.comment is None and counts["note"] and has_only(seen[0], counts["note"]):
-            [(note,)] = self._connection.execute(f"SELECT v0 FROM {rows} WHERE {self._is_note} LIMIT 1").fetchall()
+        """Comments and footnotes that have as many cells as a row, and are the only text in a column."""
+        if self._options.comment is not None or not counts["note"]:
+            return
+        [(note,)] = self._connection.execute(f"SELECT v0 FROM {rows} WHERE {self._is_note} LIMIT 1").fetchall()
+        columns = seen.values() if COMMENT.match(note) else [seen[0]]
+        if any(has_only(each, counts["note"]) for each in columns):
             marker = comment[1] if (comment := COMMENT.match(note)) else note.split()[0]
             hint = f"Add COMMENT = {duck_literal(marker)} to ATTACH TABLE, or COMMENT = '' if it is data."
             line = find_line(self._file, rf"^\W?{re.escape(note)}")

@@ -12,7 +12,7 @@ from pgmoor.lake.text.spellings import MARKERS
 
 MAX_LINE_BYTES = 2_000_000  # DuckDB's
 TOO_LONG = "is longer than 2 MB", "Look for a quote that is never closed, or use JSON or Parquet."
-COMMENT = re.compile(r"(#|//)#* ")
+COMMENT = re.compile(r"(#|//)\S* ")
 _DELIMITERS = ",;\t|"
 _DATA = re.compile(r"[-+]?[\d.,]*\d|\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([T ].*\d.*)?")
 _HEAD_LINES = 200

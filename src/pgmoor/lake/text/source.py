@@ -81,6 +81,9 @@ class TextFile:
         self._require_text(first)
         encoding = self.encoding
         if encoding in _MARKS and not first.startswith(_MARKS[encoding]):
+            if first.startswith(b"\0"):
+                hint = f"Write ENCODING = '{encoding}-be' or ENCODING = '{encoding}-le' in ATTACH TABLE."
+                raise self.error(None, "has no byte-order mark", hint, SqlState.CHARACTER_NOT_IN_REPERTOIRE)
             encoding += "-le"  # as bytes.decode has it; the incremental decoder insists on a mark
         decoder = codecs.getincrementaldecoder(encoding)()
         line = 1

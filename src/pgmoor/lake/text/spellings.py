@@ -25,6 +25,7 @@ _NAMED_DAY = (
     r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:\d{1,2}\.?[- /][A-Za-z]{3,9}\.?|[A-Za-z]{3,9}\.?[- ]\d{1,2}),?[- /]\d{4}"
 )
 _SHORT_DAY = r"\d{1,2}/\d{1,2}/\d\d|\d\d\.\d\d\.\d\d|\d{1,2}[- ][A-Za-z]{3}[- ]\d\d"
+_DASHED_DAY = r"[0-3]?\d-[0-3]?\d-\d\d"  # more often a code, unless DATE_FORMAT says that there are dates
 # A quick first look, which most text fails within a few characters.
 _NUMBER_OR_DATE = (
     r"(?i)[^a-z]*(?:[a-z]{3,9}[-./ ])?[^a-z]*\d(?:[et][^a-z]+)?[^a-z]?(?:[ap]m[^a-z]*)?(?:z|utc)?|-inf|-infinity"
@@ -116,7 +117,8 @@ def date_kind(value: str, date_format: str | None) -> str:
         WHEN {_matches(day, _SHORT_DAY)} AND {_parsed(value, _SHORT)} IS NOT NULL THEN 'short' END"""
     if date_format:
         order = f"""CASE WHEN {_day(value, date_format)} IS NOT NULL THEN 'fixed'
-            WHEN {order} IS NULL THEN NULL WHEN {_matches(day, _NAMED_DAY)} THEN 'fixed' ELSE 'unfit' END"""
+            WHEN {_matches(day, _DASHED_DAY)} THEN 'unfit' WHEN {order} IS NULL THEN NULL
+            WHEN {_matches(day, _NAMED_DAY)} THEN 'fixed' ELSE 'unfit' END"""
     clock = f"""CASE WHEN {day} = {value} THEN ' date' WHEN {_clock(value)} IS NULL THEN NULL
         WHEN {_time_part(value, 3)} = '' THEN ' timestamp' ELSE ' timestamptz' END"""
     iso = (

@@ -52,10 +52,18 @@ class TextTable(FolderTable[Survey]):
         outcomes = self._survey([entry for entry in entries if entry in members or self._is_stranger(entry)])
         for entry, outcome in outcomes.items():
             if isinstance(outcome, SqlError) and entry in members:
-                raise SqlError(*outcome.args)
+                raise self._refusal(entry, outcome)
+            if outcome is None and shown(entry.path) == self.location.url:
+                raise self._file(entry).error(None, "has no rows", "Its columns cannot be known.")
         surveys = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Survey)}
         self._strangers |= {entry: survey for entry, survey in surveys.items() if entry not in members}
         return [surveys.get(entry) if entry in members else None for entry in entries]
+
+    def _refusal(self, entry: Entry, fault: SqlError) -> SqlError:
+        hint = fault.hint
+        if not self._is_named(entry.path):
+            hint = f"{hint} If it does not belong to the table, name the other files with a glob."
+        return SqlError(fault.sqlstate, fault.message, hint)
 
     def _survey(self, entries: list[Entry]) -> dict[Entry, Outcome]:
         # Without those that matter only afterwards, so that following a hint does not read the files again.
@@ -89,6 +97,9 @@ class TextTable(FolderTable[Survey]):
         suffix = suffixes.split(self._name(path))[0]
         return shown(path) == self.location.url or (bool(suffix) and suffix == suffixes.split(self.location.url)[0])
 
+    def _is_named(self, path: str) -> bool:
+        return bool(suffixes.text_format(self._name(path))) or self._is_meant(path)
+
     def _is_stranger(self, entry: Entry) -> bool:
         name = self._name(entry.path)
         known = suffixes.text_format(name) or suffixes.split(name)[0] in _NOT_ROWS or name.endswith(parquet.SUFFIXES)
@@ -105,7 +116,7 @@ class TextTable(FolderTable[Survey]):
         counts = Counter(name for survey in found for name in _names(survey))
         hint = "Name the table's files with a glob that ends in their suffix, or move this one."
         for survey in found if len(found) > 1 else ():
-            named = suffixes.text_format(self._name(survey.file.path)) or self._is_meant(survey.file.path)
+            named = self._is_named(survey.file.path)
             if not named and self._format != "json" and all(counts[name] == 1 for name in _names(survey)):
                 raise survey.file.error(None, "may not belong to the table, since no other file has its columns", hint)
         self._strangers = {entry: survey for entry, survey in self._strangers.items() if entry in self._found}

@@ -15,7 +15,7 @@ _WORD = (
     "(?:(?:grand |sub[- ]?)?totals?|sum|(?:gesamt|zwischen)?summe|gesamt(?:ergebnis)?|totale|totaal|итого|合計|合计)"
 )
 LABEL = f"(?i: *{_WORD}:? *)"
-LOOSE_LABEL = rf"(?i:(?:.*[ (])?{_WORD}(?:[ :)].*)?)"  # such as East Total, but also a film's title
+LOOSE_LABEL = rf"(?i:(?:.*[ (])?{_WORD}(?:[ :)].*)?|all|overall)"  # such as East Total, but also a film's title
 _LABEL_CELLS = 6
 _LEVELS = (1, 2, 3)  # of subtotals
 
@@ -26,13 +26,13 @@ def is_total(width: int, label: str) -> str:
     return f"coalesce(regexp_full_match(coalesce({cells}), '{label}'), false)"
 
 
-def stand_out(counts: Counter[str], seen: Mapping[int, Sequence[Seen]], is_last: bool) -> bool:
-    """Whether the rows with a plain label are unlike the others. If not, they may well be data."""
+def stand_out(counts: Counter[str], seen: Mapping[int, Sequence[Seen]], last: str) -> bool:
+    """Whether the rows with a plain label are unlike the others. `last` is the last line, if it has one."""
     labelled = counts["total"] + counts["total with gaps"]
     if not labelled or not counts["row"]:
         return False
     only_text = any(each.kind == "text" and each.total == labelled for each in seen.get(0, ()))
-    return not counts["total"] or only_text or (labelled == 1 and is_last and bool(_numeric(seen)))
+    return not counts["total"] or only_text or (labelled == 1 and any(map(str.isdigit, last)))
 
 
 def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mapping[int, Sequence[Seen]]) -> bool:
