@@ -98,7 +98,7 @@ def test_copy_commits_through_a_rest_catalog(db, rest):
     assert [row[0] for row in rows_of(table.refresh())] == [2, 3, 4, 5, 6]
 
 
-@pytest.fixture(params=["rest", "sql", "glue"])
+@pytest.fixture(params=["rest", "sql", "postgres", "glue"])
 def catalog(request, tmp_path):
     """pyiceberg's own, with `at(name)` for a table's location in a fresh namespace."""
     namespace = fresh_name("space")
@@ -108,6 +108,10 @@ def catalog(request, tmp_path):
     elif request.param == "sql":
         options = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": str(tmp_path / "warehouse")}
         own = SqlCatalog("test", **options)
+    elif request.param == "postgres":
+        url = request.getfixturevalue("cluster").create_database()
+        options = {"uri": url, "warehouse": str(tmp_path / "warehouse")}
+        own = SqlCatalog("test", **options | {"uri": url.replace("postgresql:", "postgresql+psycopg:")})
     else:
         from pyiceberg.catalog.glue import GlueCatalog
 
@@ -117,8 +121,8 @@ def catalog(request, tmp_path):
         keys = {"s3.access-key-id": s3.key_id, "s3.secret-access-key": s3.secret}
         own = GlueCatalog("test", s3.client("glue"), **keys, **{"s3.endpoint": s3.endpoint, "s3.region": "us-east-1"})
     own.create_namespace(namespace)
-    options = options | {"catalog_type": request.param}
-    own.at = lambda name, space=namespace: parse(f"iceberg://{space}/{name}", options, request.param == "sql")
+    options = options | {"catalog_type": (kind := request.param.replace("postgres", "sql"))}
+    own.at = lambda name, space=namespace: parse(f"iceberg://{space}/{name}", options, kind == "sql")
     own.load = lambda name: own.load_table((namespace, name))
     own.namespace = namespace
     return own
@@ -175,9 +179,10 @@ def test_a_rest_commit_whose_answer_is_lost_is_read_back(copy, rest):
 
 
 @pytest.mark.parametrize("catalog", ["sql"], indirect=True)
-def test_a_table_of_anothers_keeps_its_types_and_partitions(copy, pg, catalog):
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_table_of_anothers_keeps_its_types_and_partitions(copy, pg, catalog, version):
     columns = {"a": pa.int64(), "at": pa.timestamp("us"), "t": pa.time64("us"), "u": pa.uuid(), "d": pa.date32()}
-    table = catalog.create_table((catalog.namespace, "t"), pa.schema(columns))
+    table = catalog.create_table((catalog.namespace, "t"), pa.schema(columns), properties={"format-version": version})
     with table.update_spec() as spec:
         spec.add_identity("at").add_identity("t").add_identity("u")
     query = "SELECT {} a, timestamp '2024-01-01' AS at, time '01:02' t, md5('')::uuid u, date '2024-02-03' d"

@@ -49,20 +49,13 @@ class Destination:
         self.store = Store.open(location)
         self.uncommitted: list[str] = []
 
-    def files(self, folder: str = "") -> list[Object]:
-        return [each for each in self.store.list(folder) if each.path and self._is_file(each)]
-
     def paths(self, folder: str = "") -> list[str]:
-        return [each.path for each in self.files(folder)]
+        return [each.path for each in self.store.list(folder)]
 
     def file(self) -> Object | None:
-        """The location itself, if it is one."""
+        """The location itself, if it is one. Azure shows a folder as an empty object."""
         found = None if self.location.url.endswith("/") else self.store.head("")
-        return found if found and self._is_file(found) else None
-
-    def _is_file(self, found: Object) -> bool:
-        """In a bucket, an empty object marks a folder. Listings drop the slash at the end of its name."""
-        return self.location.is_local or found.size > 0
+        return found if found and (self.location.is_local or found.size) else None
 
     def add(self, file: Path, path: str) -> None:
         """Moves a spooled file to a path that nobody else uses. It is removed again, unless kept."""

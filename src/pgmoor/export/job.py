@@ -80,7 +80,7 @@ def check_columns(columns: tuple[Column, ...], layout: Layout) -> None:
 
 def conflict(url: str) -> SqlError:
     message = f'could not commit to "{url}", because another writer changed it'
-    return SqlError(SqlState.SERIALIZATION_FAILURE, message, "Nothing was committed. Run the transaction again.")
+    return SqlError(SqlState.SERIALIZATION_FAILURE, message, "No row was written. Run it again, in a new transaction.")
 
 
 def outcome_unknown(url: str, cause: str, trace: str = "the rows") -> SqlError:

@@ -111,7 +111,7 @@ class Folder(Target):
 
     def _existing(self) -> dict[str, str]:
         """The identity of each file that readers see, by its path."""
-        format, files = self.job.layout.format, self.destination.files()
+        format, files = self.job.layout.format, self.destination.store.list()
         self.require_no_table([each.path for each in files])
         visible = {each.path: each.identity for each in files if not any(map(_is_hidden, each.path.split("/")))}
         if stranger := next((path for path in visible if not path.lower().endswith(_EXTENSIONS[format])), None):

@@ -202,7 +202,6 @@ class Iceberg(Table):
         fields = {field.name: field for field in self._written_for.schema().fields}
         known = [(fields[name], statistics) for name, statistics in file.statistics.items()]
         data_file = DataFile.from_args(
-            _table_format_version=self.metadata.format_version,
             content=DataFileContent.DATA,
             file_path=f"{self.metadata.location.rstrip('/')}/{file.path}",
             file_format=FileFormat.PARQUET,
