@@ -228,3 +228,21 @@ def test_types_that_are_refused(db, login, sales):
     db.execute("REVOKE USAGE ON TYPE mood FROM PUBLIC")
     error = failure(login("pgmoor_admin"), f"ATTACH TABLE t (note mood) '{sales}'")
     assert "permission denied for type" in str(error)
+
+
+@pytest.mark.parametrize(
+    "barrier",
+    [
+        "CREATE VIEW mine WITH (security_barrier = on) AS SELECT * FROM t WHERE who = current_user",
+        "CREATE VIEW v AS TABLE t; CREATE VIEW mine WITH (security_barrier) AS SELECT n FROM v WHERE who = user",
+        "CREATE TABLE mine (n int); ALTER TABLE mine ENABLE ROW LEVEL SECURITY; ALTER TABLE t INHERIT mine",
+    ],
+)
+def test_an_error_quotes_no_value_from_behind_a_barrier(db, direct, tmp_path, barrier):
+    path = write(tmp_path / "a.parquet", {"who": ["ann", "bob"], "n": ["1", "private"]})
+    db.execute(f"ATTACH TABLE t (who, n int) '{path}'")
+    assert "private" in str(failure(direct, "TABLE t"))
+    db.execute(barrier)
+    for connection in db, direct:
+        error = failure(connection, "SELECT n FROM mine")
+        assert error.sqlstate == "22P02" and "private" not in str(error)

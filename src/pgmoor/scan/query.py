@@ -1,7 +1,7 @@
 """The rows of one remote SELECT, as DataRow messages."""
 
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from pgmoor.engine.jobs import Encoding, Job
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
-from pgmoor.scan import evaluate
+from pgmoor.scan import barriers, evaluate
 from pgmoor.scan.pushdown import Filters, Pushdown, pushdown, split_filters, whole_columns
 from pgmoor.scan.remote import Select, TableScan, Values
 from pgmoor.storage.reading import Traffic
@@ -46,25 +46,25 @@ class Query:
     async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()
         tally.add(plan.files)
-        stream = await self.engine.run(
-            Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks), backend_pid=self.pid
-        )
-        try:
-            while rows := await stream.read():
-                yield rows
-            tally.add(stream.summary.traffic)
-            if call := self.catalog.statistics.forwarded(self.pid):
-                call.read(stream.summary.traffic)
-        finally:
-            stream.close()
+        job = Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks)
+        async with barriers.discreet(self.catalog.service, self.snapshots):
+            with closing(await self.engine.run(job, backend_pid=self.pid)) as stream:
+                while rows := await stream.read():
+                    yield rows
+                tally.add(stream.summary.traffic)
+                if call := self.catalog.statistics.forwarded(self.pid):
+                    call.read(stream.summary.traffic)
+
+    async def _plan(self, select: TableScan, filters: Filters, limit: str | None, offset: str) -> Pushdown:
+        async with barriers.discreet(self.catalog.service, select.sources):
+            return await pushdown(select, self.snapshots[select.sources[0]], filters, limit, offset)
 
     async def _scan(self, select: TableScan, push: bool) -> AsyncGenerator[Rows]:
         filters = Filters((), (), select.conditions)
         if push:
             filters = await split_filters(self.catalog, select, select.conditions, self.values)
         limit, offset = select.window(self.values)
-        snapshot = self.snapshots[select.sources[0]]
-        plan = await pushdown(select, snapshot, filters, None if limit is None else str(limit), str(offset))
+        plan = await self._plan(select, filters, None if limit is None else str(limit), str(offset))
         encoding = Encoding.ARROW_TEXT if filters.residual else Encoding.DATA_ROWS
         async with aclosing(self._run(plan, encoding)) as chunks:
             while limit != 0 and (rows := await anext(chunks, None)):
@@ -82,8 +82,8 @@ class Query:
     async def _whole(self) -> AsyncGenerator[Rows]:
         tables = {}
         size = 0
-        for source, snapshot in self.snapshots.items():
-            plan = await pushdown(whole_columns(self.select, source), snapshot, Filters((), (), ()), None, "0")
+        for source in self.snapshots:
+            plan = await self._plan(whole_columns(self.select, source), Filters((), (), ()), None, "0")
             parts = []
             async with aclosing(self._run(plan, Encoding.ARROW_TEXT)) as chunks:
                 async for rows in chunks:
