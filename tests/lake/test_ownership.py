@@ -64,6 +64,23 @@ def test_nor_in_a_bucket(s3):
     assert names(fenced) == ["hour=1/x.parquet"]
 
 
+def test_names_that_only_resemble_a_tables(tmp_path, s3):
+    data = ["a.parquet", "a.parquet.metadata.json", "ducklake-2024.parquet"]
+    hidden = ["t/_old/_delta_log/00000000000000000000.json", "t/.Trash/metadata/v1.metadata.json"]
+    for path in [*(f"t/{name}" for name in data), *hidden, "metadata/orders.metadata.json"]:
+        fill(tmp_path, path)
+        s3.put(f"alike/{path}", b"x")
+    assert names(Location(str(tmp_path / "t"))) == names(parse(s3.url("alike/t"), s3.options, False)) == data
+    assert detect(Location(str(tmp_path))) == "parquet"
+
+
+@pytest.mark.parametrize("sign", [f"00001-{UUID}.gz.metadata.json", f"snap-1-0-{UUID}.avro", f"{UUID}-m0.avro"])
+def test_other_signs_of_iceberg(tmp_path, sign):
+    fill(tmp_path, f"metadata/{sign}", "data/a.parquet")
+    assert detect(Location(str(tmp_path))) == "iceberg"
+    assert owner_of(Location(str(tmp_path / "data"))) == ("Iceberg", str(tmp_path))
+
+
 def test_keys_that_may_not_look_above_their_prefix(s3, monkeypatch):
     s3.put("narrow/own/a.parquet", b"x")
     with s3.isolated() as own:

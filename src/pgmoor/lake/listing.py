@@ -80,28 +80,30 @@ class Listing:
         pattern = [glob.escape(part) for part in self._pattern] if literal else self._pattern
         spelled_out = {part for part in self._pattern if part[0] in "._"}
         named = literal or not pattern or pattern[-1].startswith("_")
-        chosen, below, folders = set(), [], set()
+        chosen, folders = set(), set()
+        below: dict[str, str] = {}  # each with the part of its path that a walk would see
         for path in paths:
             parts = path.split("/")
             if (depth := _matched(parts, pattern)) is None:
                 continue
             if any(map(_is_marker, () if named else set(parts[:depth]) - spelled_out)):
                 continue
+            marker = next((at for at in range(depth, len(parts)) if _is_marker(parts[at])), None)
             if depth < len(parts):
-                below.append(path)
+                below[path] = path if marker is None else "/".join(parts[: marker + 1])
                 folders.add(self._store.url("/".join(parts[:depth])).rstrip("/") + "/")
-            if not any(map(_is_marker, parts[depth:])):
+            if marker is None:
                 chosen.add(path)
         if folders:
             self._refuse_tables(paths, below, folders)
         # Some writers mark a folder with an empty object of its name.
         chosen -= {path[: match.start()] for path in paths for match in re.finditer("/", path)}
-        return chosen - databricks.uncommitted(below, self._store.get_immutable)
+        return chosen - databricks.uncommitted([*below], self._store.get_immutable)
 
-    def _refuse_tables(self, paths: list[str], below: list[str], folders: set[str]) -> None:
+    def _refuse_tables(self, paths: list[str], below: Mapping[str, str], folders: set[str]) -> None:
         """`below` are those of the listed paths that lie in the matched folders."""
         url = self.root.url
-        _refuse(self.location, owner_among(url, below))
+        _refuse(self.location, owner_among(url, below.values()))
         for owner in {owner_among(url, [path]) for path in set(paths).difference(below)}:
             if owner and any(folder.startswith(f"{owner.url}/") for folder in folders):
                 _refuse(self.location, owner)

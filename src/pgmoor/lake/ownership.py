@@ -17,17 +17,21 @@ READABLE = ("Delta", "Fuse", "Iceberg")
 SPARK_SINK = "Spark streaming sink"
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_METADATA = r"(?:\.gz)?\.metadata\.json(?:\.gz)?$"  # no proof by itself: other tools name their sidecar files so
 # What follows a table's folder in the path of a file that only such a table has. Some of these are also found in a
 # partition's folder, which helps where the keys may not look above it.
 _SIGNS = {
     "Delta": rf"_delta_log(?:/|$)|deletion_vector_{_UUID}\.bin$",
-    "Iceberg": rf"(?:metadata/)?[^/]*\.metadata\.json(?:\.gz)?$|[^/]*{_UUID}[^/]*-deletes\.(?:parquet|puffin)$",
+    "Iceberg": (
+        rf"metadata/(?:(?:v?\d+(?:-[^/.]*)?|{_UUID}){_METADATA}|snap-[^/]*\.avro$|[^/]*-m\d+\.avro$)"
+        rf"|(?:v\d+|\d+-{_UUID}){_METADATA}|[^/]*{_UUID}[^/]*-deletes\.(?:parquet|puffin)$"
+    ),
     "Fuse": r"_ss(?:/|$)|last_snapshot_location_hint(?:_v2)?$",
     "Hudi": r"\.hoodie(?:/|$|_partition_metadata)",
     SPARK_SINK: r"_spark_metadata(?:/|$)",
     "Hive ACID": r"(?:base_0\d{6}|(?:delete_)?delta_0\d{6}_\d{7}(?:_\d{4})?)(?:_v\d+)?/|_orc_acid_version$",
     "Paimon": rf"snapshot/snapshot-\d+$|schema/schema-\d+$|bucket-\d+/data-{_UUID}-\d+\.\w+$",
-    "DuckLake": r"ducklake-[0-9a-f-]+(?:-delete)?\.parquet$",
+    "DuckLake": rf"ducklake-{_UUID}(?:-delete)?\.parquet$",
     "Lance": r"_versions/\d+\.manifest$|_latest\.manifest$|(?:data/)?[^/]+\.lance(?:/|$)",
 }
 _SIGN = re.compile("/(?:" + "|".join(f"({sign})" for sign in _SIGNS.values()) + ")")
