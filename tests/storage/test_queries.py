@@ -82,7 +82,8 @@ def test_explain_counts_files_requests_and_bytes(bucket, prefix, db, level):
 
 def test_an_overwrite_and_a_deleted_cache(bucket, prefix, db, moor):
     assert total(db) == EXPECTED
-    shutil.rmtree(moor.home / "cache")
+    # In one step, since the gateway may be writing there.
+    shutil.rmtree((moor.home / "cache").rename(moor.home / "deleted"), ignore_errors=True)
     assert total(db) == EXPECTED
     bucket.put(f"{prefix}/0.parquet", parquet(1))
     assert total(db) == (EXPECTED[0], EXPECTED[1] + ROWS, EXPECTED[2])
