@@ -40,8 +40,10 @@ def test_a_damaged_page_of_an_undecodable_file_is_named(db, tmp_path):
 
 
 def test_bad_files_leave_the_rest_readable(db, tmp_path):
-    db.execute(f"ATTACH TABLE secret (id) '{Path(__file__).with_name('encrypted_column.parquet')}'")
+    db.execute(f"ATTACH TABLE secret '{Path(__file__).with_name('encrypted_column.parquet')}'")
     assert db.execute("SELECT sum(id) FROM secret").fetchall() == [(3,)]
+    with pytest.raises(psycopg.DataError, match='"salary" is encrypted'):
+        db.execute("TABLE secret")
     write(tmp_path / "day=1/a.parquet", {"x": [1]})
     write(tmp_path / "day=2/a.parquet", {"x": [2]}).write_bytes(b"PAR1 cut short")
     db.execute(f"ATTACH TABLE t '{tmp_path}'")

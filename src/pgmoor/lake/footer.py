@@ -84,7 +84,6 @@ _MAP_WITHOUT_VALUES = re.compile(
     r"^( *)\w+ group field_id=-?\d+ (?P<name>.*) \(Map\) \{\n\1  repeated .*\{\n\1    .*\n(?:\1    [ }].*\n)*\1  \}",
     re.MULTILINE,
 )
-_ENCRYPTED = Unreadable("it is encrypted")
 _UNKNOWN = Statistics()
 _T = TypeVar("_T")
 
@@ -180,7 +179,7 @@ class _Schema:
         stored, own = self._stored(field)
         leaves = self._leaves[first:]
         if any(leaf.is_encrypted for leaf in leaves):
-            return Field(name, _ENCRYPTED)
+            return Field(name, Unreadable(f'column "{name}" is encrypted', "Select only the other columns."))
         quirks = Quirks(
             misleading=any(leaf.misleads for leaf in leaves),
             rebased=self._calendar.rebased(stored, own),
