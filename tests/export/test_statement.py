@@ -219,3 +219,17 @@ def test_object_storage_grants_and_secrets(moor, cluster, db, schema, s3, tmp_pa
             expected = db.execute(f"{query} UNION ALL {query} ORDER BY 1").fetchall()
             assert db.execute(f"SELECT i, k FROM {format} ORDER BY 1").fetchall() == expected
     assert s3.secret not in cluster.log.read_text() + moor.log.read_text()
+
+
+def test_uuids_and_times_come_back_from_parquet(db, direct, tmp_path):
+    rows = """SELECT * FROM (VALUES (md5('')::uuid, time '24:00', ARRAY[md5('a')::uuid, NULL], ARRAY[time '1:02:03.5']),
+        (md5('b')::uuid, '09:00', NULL, '{}'), (NULL, NULL, '{}', NULL)) v(u, t, us, ts)"""
+    append = f"TO '{tmp_path}/out' (FORMAT parquet, MODE append)"
+    for _ in range(2):
+        db.execute(f"COPY ({rows}) {append}")
+    db.execute(f"ATTACH TABLE t '{tmp_path}/out'")
+    direct.execute(f"CREATE TEMP TABLE t AS {rows} UNION ALL {rows}")
+    for query in ("TABLE t ORDER BY u", "SELECT u FROM t WHERE u = md5('b')::uuid AND t < '10:00'"):
+        assert answer(db, query) == answer(direct, query)
+    wrong = f"COPY (SELECT 'x' AS u, t, us, ts FROM ({rows}) r) {append}"
+    assert refusal(db, wrong) == ("42804", 'column "u" is of type uuid in the existing table, and string in the query')

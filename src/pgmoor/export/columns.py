@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.job import Column, Job
+from pgmoor.lake.footer import MARKED_TYPES, TYPE_MARK
 from pgmoor.values.arrow import public
 from pgmoor.values.buffers import is_text, plain
 from pgmoor.values.lists import rebuild, take_apart
@@ -40,10 +41,12 @@ _LIMITS: Final = {
 
 def schema_of(job: Job, sample: Sequence[pa.Table]) -> pa.Schema:
     """For a new table."""
-    return pa.schema(
-        pa.field(column.name, _type(column, job.layout.format, [batch.column(place) for batch in sample]))
-        for place, column in enumerate(job.columns)
-    )
+    fields = []
+    for place, column in enumerate(job.columns):
+        field = pa.field(column.name, _type(column, job.layout.format, [batch.column(place) for batch in sample]))
+        mark = MARKED_TYPES.get(pg.ELEMENTS.get(column.oid, column.oid))
+        fields.append(field.with_metadata({TYPE_MARK: mark}) if mark and job.layout.format == "parquet" else field)
+    return pa.schema(fields)
 
 
 def require_key(field: pa.Field, hint: str) -> None:
@@ -73,15 +76,27 @@ def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.
 
 
 def require_match(job: Job, ours: pa.Schema, theirs: pa.Schema) -> None:
-    hint = f"Select the columns {', '.join(f'{each.name} ({each.type})' for each in theirs)}, or write elsewhere."
+    hint = f"Select the columns {', '.join(f'{each.name} ({_shown(each)})' for each in theirs)}, or write elsewhere."
     oids = {column.name: column.oid for column in job.columns}
     for name in (*ours.names, *theirs.names):
         if name not in ours.names or name not in theirs.names:
             message = f'column "{name}" is not in the {"query" if name in theirs.names else "existing table"}'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
-        if not _assignable(old := ours.field(name).type, new := theirs.field(name).type, oids[name]):
-            message = f'column "{name}" is of type {new} in the existing table, and {old} in the query'
+        old, new = ours.field(name), theirs.field(name)
+        if not _assignable(old.type, new.type, oids[name]) or _mark(new) not in (None, _mark(old)):
+            message = f'column "{name}" is of type {_shown(new)} in the existing table, and {_shown(old)} in the query'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint)
+
+
+def _mark(field: pa.Field) -> bytes | None:
+    return (field.metadata or {}).get(TYPE_MARK)
+
+
+def _shown(field: pa.Field) -> str:
+    if not (mark := _mark(field)):
+        return str(field.type)
+    name = mark.decode(errors="replace")
+    return f"{name}[]" if _is_list(field.type) else name
 
 
 def _is_string(kind: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -74,6 +74,13 @@ _CLOCKS = {
 _DURATIONS = {
     f"duration[{unit}]": Encoded(f"to_microseconds({{value}}{scaling})", Scalar(PgType(pg.INTERVAL), "INTERVAL"))
     for unit, scaling in (("s", " * 1000000"), ("ms", " * 1000"), ("us", ""), ("ns", " // 1000"))
+}
+# Spark reads neither type from Parquet, so COPY writes them as text, and names the type in the Arrow field's metadata.
+TYPE_MARK = b"pgmoor.type"
+MARKED_TYPES = {pg.UUID: b"uuid", pg.TIME: b"time"}
+_MARKED = {
+    b"uuid": Encoded("CAST({value} AS UUID)", Scalar(PgType(pg.UUID), "UUID")),
+    b"time": Encoded("CAST({value} AS TIME)", Scalar(PgType(pg.TIME), "TIME")),
 }
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
 _GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
@@ -162,7 +169,8 @@ class _Schema:
 
     def footer(self) -> Footer:
         rows = sum(group.num_rows for group in self._chunks.groups)
-        return Footer(rows, self.fields, tuple(map(self._statistics, self.fields, self._firsts)))
+        fields = tuple(map(_as_marked, self.fields, self.arrow))
+        return Footer(rows, fields, tuple(map(self._statistics, fields, self._firsts)))
 
     def _statistics(self, field: Field, first: int) -> Statistics:
         if not isinstance(field.type, Scalar):
@@ -223,6 +231,15 @@ class _Schema:
     def _text(self) -> str:
         """The only place where PyArrow shows a group's annotation."""
         return str(self._metadata.schema)
+
+
+def _as_marked(field: Field, arrow: Any) -> Field:
+    """Only for plain files, since a table format has a schema of its own."""
+    meant = _MARKED.get((arrow.metadata or {}).get(TYPE_MARK, b""))
+    text = Scalar(PgType(pg.TEXT), "VARCHAR")
+    if meant and field.type in (text, List(text)):
+        return replace(field, type=meant if field.type == text else List(meant))
+    return field
 
 
 def _leaf(leaf: Leaf) -> Stored:
