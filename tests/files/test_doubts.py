@@ -82,6 +82,13 @@ DOUBTS = [
         {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("East total", 5)},
     ),
     ("a,b\nx,2\ny,3\nAll,5\n", 4, "All", {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": ("All", 5)}),
+    ("a,b\nx,2\ny,3\n,5\n\n", 4, ",5", {"SKIP_TOTALS = true": ("y", 3), "SKIP_TOTALS = false": (None, 5)}),
+    (
+        "a,b\n-,---\nx,y\n",
+        2,
+        "dashes",
+        {"HEADER_ROWS = 2": ("x", "y"), "HEADER_ROWS = 1": ("x", "y"), "SKIP = 1": ("x", "y")},
+    ),
     ("a,b\nx,1\n#to do, later\n", 3, "#to do", {"COMMENT = '#'": ("x", 1), "COMMENT = ''": ("#to do", " later")}),
     ("1,x\n2,y\n", 1, '"1"', {"HEADER = true": (2, "y"), "HEADER = false": (2, "y")}),
     ("a,b;c\nx,y;z\n", 1, "a,b;c", {"DELIMITER = ','": ("x", "y;z"), "DELIMITER = ';'": ("x,y", "z")}),
@@ -123,6 +130,56 @@ def test_rows_that_only_look_like_totals_labels_or_lists_are_data(read):
     assert read("name,age\nAnn,unknown\nBo,5\n")[1] == [("Ann", "unknown"), ("Bo", "5")]
     assert read('a,n\nx,"1,234,567"\ny,"101,205"\n')[1] == [("x", 1234567), ("y", 101205)]
     assert read("ip;n\n192.168.100.200;0,5\n")[1] == [("192.168.100.200", Decimal("0.5"))]
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_data"),
+    [
+        ("Shell,NL,300\nBP,UK,200\nTotal,FR,380", True),
+        ("Shell,NL,300\nBP,UK,200\nTotal,,180", True),
+        ("avg,1,10\nmax,9,20\nsum,2,7", True),
+        ("x,1,2\ny,1,3\n,1,4", True),
+        ("Shell,NL,300\nBP,UK,200\nTotal,EUR,499", False),  # rounded
+        ("Shell,NL,300\nBP,UK,200\nTotal,All,380", False),  # distinct
+        ("x,NL,0.5\ny,UK,0.7\nTotal,,0.6", False),  # an average
+        ("x,$3,7\ny,$4,9\nTotal,$7,8", False),
+        ("x,NL,3\ny,UK,-2\nz,FR,9\nTotal,,10", False),
+    ],
+)
+def test_a_last_row_called_total_is_data_if_it_is_too_small_to_be_one(read, rows, is_data):
+    if is_data:
+        assert len(read(f"a,b,c\n{rows}\n")[1]) == 3
+    else:
+        with pytest.raises(SqlError, match="the total of other rows"):
+            read(f"a,b,c\n{rows}\n")
+
+
+def test_what_programs_add_is_no_row_and_what_they_quote_is_one(read):
+    assert read("a\n1\n2\n(2 rows)\n")[1] == [(1,), (2,)]
+    assert read("a|b\r\n1|x\r\n\r\n(1 rows affected)\r\n")[1] == [(1, "x")]
+    assert read("a\nx\n(1 row)\n", comment="")[1] == [("x",), ("(1 row)",)]
+    assert read("a,b,c\nx,y,z\na,b,c\nu,v,w\n")[1] == [("x", "y", "z"), ("u", "v", "w")]
+    assert read('n\n1\n""\n\n3\n')[1] == [(1,), (None,), (3,)]
+    assert read("a,b\r\n\ufeffx,1\ny,2\n")[1] == [("\ufeffx", 1), ("y", 2)]
+
+
+@pytest.mark.parametrize("values", [["Doe; John", "Roe; Jane"], ["a", "b", "c", "d", "e|f", "e|g"], ["a, b", "c, d"]])
+def test_one_column_is_not_split_at_what_its_values_hold(read, values):
+    content = "\n".join(["Full name", *values])
+    with pytest.raises(SqlError, match="may be a title or the header") as caught:
+        read(content)
+    assert "only one column, set DELIMITER" in caught.value.hint
+    assert read(content, delimiter="^") == (["full name"], [(value,) for value in values])
+
+
+def test_a_delimiter_that_comes_and_goes_is_text(read):
+    assert read("url\na\nb;c\nd\ne;f\n") == (["url"], [("a",), ("b;c",), ("d",), ("e;f",)])
+    assert read("My shop\nname;n\nx;1\n") == (["name", "n"], [("x", 1)])
+
+
+def test_mysqls_escape_goes_with_its_null(read):
+    content = 'n,s\n1,"a\\"b"\n\\N,\\N\n3,\n\\N,"\n"\n'
+    assert read(content, escape="\\", null="\\N")[1] == [(1, 'a"b'), (None, None), (3, ""), (None, "\n")]
 
 
 def test_a_files_suffix_alone_neither_adds_nor_drops_rows(tmp_path):

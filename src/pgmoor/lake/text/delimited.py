@@ -34,6 +34,8 @@ _PROBLEMS = {
     "LINE SIZE OVER MAXIMUM": TOO_LONG,
     "UNQUOTED VALUE": ("has a stray quote", "Mend the line, or add QUOTE = '' or ESCAPE = '\\' to ATTACH TABLE."),
 }
+_ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)")  # with which psql and sqlcmd end their output
+_HINT_TOTALS = "Add SKIP_TOTALS = true to ATTACH TABLE to leave such rows out, or SKIP_TOTALS = false to keep them."
 _ENDINGS = {"\n": r"\n", "\r": r"\r", "\r\n": r"\r\n"}
 
 Tally = Mapping[int, Sequence[Seen]]  # by column
@@ -45,15 +47,22 @@ class Delimited:
     width: int
     spaced: bool
     spells_null: bool  # if so, a NULL is something that the row has in it
+    escaped_nulls: tuple[str, ...]  # markers that DuckDB refuses, since they have the escape character in them
     left_out: tuple[str, ...] = ()  # conditions on rows, only where some meet them, since they take more columns
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
-        cell = "nullif(ltrim(v{}, ' '), '')" if self.spaced else "v{}"
+        cell = "nullif(ltrim({}, ' '), '')" if self.spaced else "{}"
         targets = "".join(
-            f", {each.template.replace(VALUE, cell.format(at))} AS c{name}" for at, each, name in readings
+            f", {each.template.replace(VALUE, cell.format(self.cell(at)))} AS c{name}" for at, each, name in readings
         )
         before, after = self.call.around()
         return f"(SELECT file_index{targets} FROM {before}", f"{after} WHERE {self.condition})"
+
+    def cell(self, at: int) -> str:
+        value = f"v{at}"
+        for marker in self.escaped_nulls:
+            value = f"nullif({value}, {duck_literal(marker)})"
+        return value
 
     def without(self, rows: str) -> "Delimited":
         return replace(self, left_out=(*self.left_out, rows))
@@ -68,6 +77,8 @@ class Delimited:
     @property
     def is_empty(self) -> str:
         cells = ", ".join(f"coalesce(v{at}, 'x')" if self.spells_null else f"v{at}" for at in range(self.width))
+        if self.width == 1:  # writers quote a lone empty cell so that its row is not taken for an empty line
+            return f"{trimmed(f'concat({cells})')} = '' AND v0 IS DISTINCT FROM ''"
         return f"{trimmed(f'concat({cells})')} = ''"
 
 
@@ -84,12 +95,14 @@ class _Examination:
     ) -> None:
         self._connection = connection
         self._file = file
-        self._options = options
         self._heading = heading
         self._width = len(heading.names)
         self._lines = lines.examine(file, heading.delimiter, options)
+        if options.comment is None and _ROW_COUNT.fullmatch(self._lines.last):
+            options = replace(options, comment=self._lines.last)
+        self._options = options
         call = _call(file, options, heading, self._lines)
-        self._syntax = Delimited(call, self._width, heading.spaced, any(options.null or ()))
+        self._syntax = Delimited(call, self._width, heading.spaced, any(options.null or ()), _escaped_nulls(options))
         self._is_total = totals.is_total(self._width, totals.LABEL)
         self._may_be_total = totals.is_total(self._width, totals.LOOSE_LABEL)
 
@@ -124,7 +137,8 @@ class _Examination:
             WHEN NOT {self._is_total} THEN 'loose total'
             WHEN list_count([{cells}]) < {width} THEN 'total with gaps' ELSE 'total' END"""
         source = syntax.with_arguments(f"store_rejects = true, rejects_limit = {_MAX_REJECTS}").call.on(self._file)
-        rows = f"SELECT [{cells}, {row}] AS cells FROM {source} WHERE {syntax.condition}"
+        read = ", ".join(map(syntax.cell, range(width)))
+        rows = f"SELECT [{read}, {row}] AS cells FROM {source} WHERE {syntax.condition}"
         values = f"SELECT unnest(range({width + 1})) AS key, {trimmed('unnest(cells)')} AS value FROM ({rows})"
         kind = cell_kind("value", options.date_format, markers=options.null is None)
         self._connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
@@ -155,21 +169,39 @@ class _Examination:
 
     def _rows_to_leave_out(self, syntax: Delimited, seen: Tally, counts: Counter[str]) -> tuple[str, ...]:
         left_out = []
-        if counts["header"] and any(is_typed(each) for each in seen.values()):  # files were put end to end
+        if counts["header"] and (self._width > 2 or any(map(is_typed, seen.values()))):  # files were put end to end
             left_out.append(self._is_header)
         skip = self._options.skip_totals
         labelled = counts["total"] + counts["total with gaps"]
-        if skip is False or not labelled + counts["loose total"] or (self._width == 1 and not skip):
+        if skip is False or (self._width == 1 and not skip):
             return tuple(left_out)
         rows = syntax.call.on(self._file)
+        if not labelled + counts["loose total"]:
+            return *left_out, *self._unlabelled_total(syntax, seen, counts)
         loose = bool(counts["loose total"]) and totals.add_up(self._connection, rows, self._may_be_total, seen)
         if skip:
             return *left_out, self._may_be_total if loose else self._is_total
         label = rf"^[^\w\n]*{totals.LABEL}[^\w\n]*?(?:{re.escape(self._heading.delimiter)}|$)"
         plain = totals.stand_out(counts, seen, self._lines.last if re.match(label, self._lines.last) else "")
+        if plain and labelled == 1 and not totals.are_only_text(labelled, seen):
+            plain = not totals.is_ordinary(self._connection, rows, self._width, seen)
         if loose or plain or (labelled and totals.add_up(self._connection, rows, self._is_total, seen)):
             raise self._doubt_total(rows, self._is_total if labelled else self._may_be_total)
         return tuple(left_out)
+
+    def _unlabelled_total(self, syntax: Delimited, seen: Tally, counts: Counter[str]) -> tuple[str, ...]:
+        """A spreadsheet's sums below its columns: the last row alone lacks a first cell, and adds up the others."""
+        last = self._lines.last
+        gaps = sum(each.total for each in seen.get(0, ()) if each.kind == "null") - counts["empty"]
+        if not last.startswith(self._heading.delimiter) or gaps != 1 or counts["row"] < 3:
+            return ()
+        condition = f"v0 IS NULL AND NOT ({syntax.is_empty})"
+        if not totals.add_up(self._connection, syntax.call.on(self._file), condition, seen):
+            return ()
+        if self._options.skip_totals:
+            return (condition,)
+        line = find_line(self._file, f"^{re.escape(last)}")
+        raise self._file.error(line, f"may be data or the total of other rows: {excerpt(last)}", _HINT_TOTALS)
 
     def _doubt_total(self, rows: str, condition: str) -> SqlError:
         cells = ", ".join(f"nullif(v{at}, '')" for at in range(self._width))
@@ -177,8 +209,7 @@ class _Examination:
             f"SELECT coalesce({cells}) FROM {rows} WHERE {condition} LIMIT 1"
         ).fetchall()
         line = find_line(self._file, rf"^[^\w\n]*{re.escape(label)}(?![\w ])")
-        hint = "Add SKIP_TOTALS = true to ATTACH TABLE to leave such rows out, or SKIP_TOTALS = false to keep them."
-        return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", hint)
+        return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", _HINT_TOTALS)
 
     def _refuse_notes(self, seen: Tally, counts: Counter[str], rows: str) -> None:
         """Comments and footnotes that have as many cells as a row, and are the only text in a column."""
@@ -200,6 +231,12 @@ class _Examination:
         return self._file.error(line + (recipe.dropped if recipe else 0), f"{problem}: {excerpt(text.strip())}", hint)
 
 
+def _escaped_nulls(options: ReadOptions) -> tuple[str, ...]:
+    r"""Such as MySQL's \N."""
+    escape = options.escape if options.quote_mark else None
+    return tuple(marker for marker in options.null or () if escape and escape in marker)
+
+
 def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> Call:
     quote = options.quote_mark
     escape = quote and (options.escape or quote)
@@ -214,10 +251,12 @@ def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.L
     if not recipe.changes_nothing or not lines.has_plain_quotes("\n".join(heading.above), heading.delimiter, options):
         recipe, skip = replace(recipe, dropped=skip), 0
     columns = ", ".join(f"v{at}: 'VARCHAR'" for at in range(len(heading.names)))
+    # DuckDB wants at least one marker, and no unquoted cell is a line break.
+    nulls = [marker for marker in options.null or ("",) if marker not in _escaped_nulls(options)] or ["\n"]
     arguments = [
         f"columns = {{{columns}}}, skip = {skip}, auto_detect = false, header = false, allow_quoted_nulls = false",
         f"delim = {duck_literal(heading.delimiter)}, quote = {duck_literal(quote)}, escape = {duck_literal(escape)}",
-        f"nullstr = [{', '.join(map(duck_literal, options.null or ('',)))}], new_line = '{_ENDINGS[ending]}'",
+        f"nullstr = [{', '.join(map(duck_literal, nulls))}], new_line = '{_ENDINGS[ending]}'",
         f"compression = '{file.compression if recipe.changes_nothing else 'none'}'",
     ]
     if options.pad_rows:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import pairwise, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from pgmoor.lake.options import ReadOptions
@@ -17,6 +17,7 @@ _DELIMITERS = ",;\t|"
 _DATA = re.compile(r"[-+]?[\d.,]*\d|\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([T ].*\d.*)?")
 _HEAD_LINES = 200
 _MAX_EXTRA_HEADERS = 3
+_MAX_TITLES = 3  # that are believed with nothing else to show for it
 _YEAR = re.compile(r"(19|20)\d\d")
 
 csv.field_size_limit(MAX_ROW_BYTES)
@@ -57,7 +58,7 @@ def find_heading(file: TextFile, options: ReadOptions, usual: str) -> Heading | 
     if options.header is False:
         above = every[options.skip - 1].line if options.skip else 0
         return Heading(delimiter, lines[:above], [f"column_{at + 1}" for at in range(len(rows[0].cells))])
-    first = rows[0] if options.skip is not None else _after_titles(file, rows)
+    first = rows[0] if options.skip is not None else _after_titles(file, rows, options)
     values = [cell for cell in first.cells if _DATA.fullmatch(cell)]
     years = len(values) > 1 and all(map(_YEAR.fullmatch, values)) and len(set(values)) == len(values)
     if options.header is None and values and not years:
@@ -115,6 +116,8 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
     scores = {}
     for delimiter in _DELIMITERS.replace(options.quote_mark, "").replace(options.escape or "", ""):
         rows = _filled(_rows(bare, delimiter, options), options)
+        if delimiter != usual and _is_only_in_values(rows):
+            continue
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         if widths and (
             widths.total() * 2 >= len(rows) or len(rows[-1].cells) > 1 < widths.total() or len(rows[0].cells) > 1
@@ -128,6 +131,12 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
         problem = f"can be split at {best[0]!r} or at {best[1]!r}: {excerpt(lines[line - 1])}"
         raise file.error(line, problem, f"Add DELIMITER = {best[0]!r} or DELIMITER = {best[1]!r} to ATTACH TABLE.")
     return best[0]
+
+
+def _is_only_in_values(rows: list[Row]) -> bool:
+    """Whether a delimiter spares the first row, splits others only here and there, and sets no number apart."""
+    runs = [is_split for is_split, _ in groupby(len(row.cells) > 1 for row in rows)]
+    return len(runs) > 3 and not runs[0] and not any(row.has_data for row in rows if len(row.cells) > 1)
 
 
 def _refuse_other_header(file: TextFile, header: Row, below: list[Row], options: ReadOptions) -> None:
@@ -156,7 +165,7 @@ def _heads(row: Row, below: list[Row]) -> bool:
     return any(cells and all(map(_DATA.fullmatch, cells)) for cells in columns)
 
 
-def _after_titles(file: TextFile, rows: list[Row]) -> Row:
+def _after_titles(file: TextFile, rows: list[Row], options: ReadOptions) -> Row:
     """A title fills at most half of the table's width, from the left, or has an empty row below it."""
     width = max(row.filled[-1] + 1 for row in rows)
     at = 0
@@ -168,17 +177,29 @@ def _after_titles(file: TextFile, rows: list[Row]) -> Row:
             break
         at += 1
     first, header = rows[0], rows[at]
-    # One bare word may as well head a single column, whose values have commas in them.
-    if at == 1 and header.number == first.number + 1 and len(first.cells) == 1 and first.cells[0].isidentifier():
+    hint = "Add SKIP = the number of rows above the header to ATTACH TABLE."
+    if _may_be_one_column(rows, at, width, options):
         doubtful = True
+        hint += " If there is only one column, set DELIMITER to a character that the file lacks."
     elif at:  # rows that fill little of the table are no titles if what follows has gaps too
         doubtful = len(header.filled) < len(range(header.filled[0], width)) and len(first.filled) > 1
     else:
         doubtful = width == 1 and len(rows) > 2 and " " in first.cells[0] and _ends_a_title(rows)
     if doubtful:
         problem = f"may be a title or the header: {excerpt(first.cells[first.filled[0]])}"
-        raise file.error(first.line, problem, "Add SKIP = the number of rows above the header to ATTACH TABLE.")
+        raise file.error(first.line, problem, hint)
     return header
+
+
+def _may_be_one_column(rows: list[Row], titles: int, width: int, options: ReadOptions) -> bool:
+    """What look like titles may be the name and first values of a column whose other values hold a delimiter."""
+    first, header = rows[0], rows[titles]
+    if not titles or header.number > first.number + titles or any(len(row.cells) > 1 for row in rows[:titles]):
+        return False
+    if titles == 1 and first.cells[0].isidentifier():
+        return True
+    is_table = _heads(header, rows[titles + 1 :]) or (width > 2 and titles <= _MAX_TITLES)
+    return not is_table and not options.delimiter and options.header is None
 
 
 def _ends_a_title(rows: list[Row]) -> bool:

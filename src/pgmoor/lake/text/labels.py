@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from pgmoor.errors import SqlError
 from pgmoor.lake.options import ReadOptions
 from pgmoor.lake.text.heading import Heading, Row
 from pgmoor.lake.text.source import TextFile, excerpt
@@ -11,10 +12,14 @@ from pgmoor.lake.text.spellings import MARKERS
 from pgmoor.lake.text.survey import Seen, has_only
 
 _UNIT = re.compile(r"[(\[].*[)\]]|\D*[°%/€$£²³]\D*|[kcm]?[gmslW]|kWh|h|min|deg[CF]?|pcs|EUR|USD|GBP")
+_DASHES = re.compile(r":?-+:?|=+")
 _ODDS = 6  # against all of a column's text coming first by chance
 
 
 def refuse_labels(file: TextFile, heading: Heading, seen: Mapping[int, Sequence[Seen]], options: ReadOptions) -> None:
+    for row in heading.labels[:1]:
+        if _is_underline(row):
+            raise _doubt(file, heading, row, f"since it has only dashes: {excerpt(row.cells[0])}")
     absent = ("", *(options.null or MARKERS))
     found: dict[int, list[Row]] = {}  # the rows that have all of a column's text
     odds = 1
@@ -29,9 +34,18 @@ def refuse_labels(file: TextFile, heading: Heading, seen: Mapping[int, Sequence[
     row = found[at][-1]
     if odds < _ODDS and all(row.cells) and not _UNIT.fullmatch(row.cells[at]):
         return
-    problem = f"may be data or more of the header, since only it has text in column {at + 1}: {excerpt(row.cells[at])}"
+    raise _doubt(file, heading, row, f"since only it has text in column {at + 1}: {excerpt(row.cells[at])}")
+
+
+def _is_underline(row: Row) -> bool:
+    """As sqlcmd, SQL*Plus and Markdown draw one. Single dashes are more likely missing values."""
+    cells = [row.cells[at] for at in row.filled]
+    return all(map(_DASHES.fullmatch, cells)) and any(len(cell) > 2 for cell in cells)
+
+
+def _doubt(file: TextFile, heading: Heading, row: Row, reason: str) -> SqlError:
     hint = (
         f"Add HEADER_ROWS = {row.number - heading.number + 1} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to"
         f" keep it. If it is the header, add SKIP = {row.number - 1}."
     )
-    raise file.error(row.line, problem, hint)
+    return file.error(row.line, f"may be data or more of the header, {reason}", hint)

@@ -39,6 +39,8 @@ class Recipe:
         pieces = _without_lines(file.pieces(), self.dropped)
         if self.row:
             pieces = _rows(file, pieces, re.compile(self.row), self.dropped + 1)
+        if self.dropped:
+            pieces = _keeping_mark(pieces)
         if self.records:
             pieces = envelopes.unwrap(file, pieces, self.records)
         try:
@@ -79,6 +81,13 @@ def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
             count -= len(lines)
         if not count:
             yield piece
+
+
+def _keeping_mark(pieces: Iterator[str]) -> Iterator[str]:
+    """DuckDB drops a byte-order mark at the start, which here belongs to the first cell. So it gets one to drop."""
+    first = next(filter(None, pieces), "")
+    yield f"\ufeff{first}" if first.startswith("\ufeff") else first
+    yield from pieces
 
 
 def _rows(file: TextFile, pieces: Iterator[str], row: re.Pattern[str], line: int) -> Iterator[str]:

@@ -16,7 +16,9 @@ _WORD = (
 )
 LABEL = f"(?i: *{_WORD}:? *)"
 LOOSE_LABEL = rf"(?i:(?:.*[ (])?{_WORD}(?:[ :)].*)?|all|overall)"  # such as East Total, but also a film's title
+_NAME = "(?i:total|sum)"  # may also be a firm, a person or a function
 _LABEL_CELLS = 6
+_SHORTFALL = 0.9  # of a sum, more than rounding would explain
 _LEVELS = (1, 2, 3)  # of subtotals
 
 
@@ -31,14 +33,17 @@ def stand_out(counts: Counter[str], seen: Mapping[int, Sequence[Seen]], last: st
     labelled = counts["total"] + counts["total with gaps"]
     if not labelled or not counts["row"]:
         return False
-    only_text = any(each.kind == "text" and each.total == labelled for each in seen.get(0, ()))
-    return not counts["total"] or only_text or (labelled == 1 and any(map(str.isdigit, last)))
+    return not counts["total"] or are_only_text(labelled, seen) or (labelled == 1 and any(map(str.isdigit, last)))
+
+
+def are_only_text(labels: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
+    """Whether the first column has no other words."""
+    return any(each.kind == "text" and each.total == labels for each in seen.get(0, ()))
 
 
 def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mapping[int, Sequence[Seen]]) -> bool:
     """Whether in some column, those of the rows that meet the condition `total` hold the sum of the rest."""
-    values = [f"TRY_CAST({spellings.digits(f'v{at}', mark)} AS DOUBLE)" for at in _numeric(seen) for mark in ".,"]
-    if not values:
+    if not (values := _values(seen)):
         return False
     sums = ", ".join(f"coalesce(sum({value}), 0)" for value in values)
     groups = connection.execute(f"SELECT {total} AS total, [{sums}] FROM {rows} GROUP BY 1 ORDER BY 1").fetchall()
@@ -48,6 +53,37 @@ def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mappin
     return any(
         parts and math.isclose(parts * level, whole, rel_tol=1e-5) for parts, whole in pairs for level in _LEVELS
     )
+
+
+def is_ordinary(connection: "DuckDBPyConnection", rows: str, width: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
+    """Whether the one row with a plain label has numbers too small for a total, and only shares its name.
+
+    Some other row must exceed each of them. If it has more words than the label, the others' sum need only do so.
+    A rate can be an average, so without such words some column must hold whole numbers.
+    """
+    if not (values := _values(seen)):
+        return False
+    cells = ", ".join(f"v{at}" for at in range(width))
+    words = rf"len(list_filter([{cells}], lambda cell: regexp_matches(cell, '^\pL') AND lower(cell) <> 'all'))"
+    money = rf"regexp_matches(concat({cells}), '\p{{Sc}}')"  # which is text, and so is not compared
+    sums, largest = (", ".join(f"{function}({value})" for value in values) for function in ("sum", "max"))
+    groups = connection.execute(
+        f"""SELECT {is_total(width, _NAME)}, [{sums}], [{largest}], max({words}), bool_or({money})
+        FROM {rows} GROUP BY 1 ORDER BY 1"""
+    ).fetchall()
+    if len(groups) < 2:
+        return False
+    (_, others_sums, others_largest, _, _), (_, own, _, own_words, has_money) = groups
+    counted = any({each.kind for each in kinds} - {"null"} == {"integer"} for kinds in seen.values())
+    if has_money or not (own_words > 1 or counted):
+        return False
+    limits = [each and each * _SHORTFALL for each in others_sums] if own_words > 1 else others_largest
+    pairs = [(value, limit) for value, limit in zip(own, limits, strict=True) if value is not None]
+    return bool(pairs) and all(limit is not None and 0 <= value < limit for value, limit in pairs)
+
+
+def _values(seen: Mapping[int, Sequence[Seen]]) -> list[str]:
+    return [f"TRY_CAST({spellings.digits(f'v{at}', mark)} AS DOUBLE)" for at in _numeric(seen) for mark in ".,"]
 
 
 def _numeric(seen: Mapping[int, Sequence[Seen]]) -> list[int]:
