@@ -1,9 +1,11 @@
 """Requester pays, SSE-KMS and folder markers on S3, and the checks of the ways to log in."""
 
 import pytest
+from support.s3 import Server
 from support.servers import fresh_name
 
 from pgmoor.errors import SqlError
+from pgmoor.export.destination import Destination
 from pgmoor.storage.clients import connect
 from pgmoor.storage.locations import parse
 from pgmoor.storage.store import Store
@@ -76,3 +78,14 @@ def test_a_listing_holds_no_folder_markers(bucket):
     bucket.put(f"{name}//y.parquet", b"rows")
     with pytest.raises(SqlError, match=f"the key '{name}//y.parquet' holds"):
         store.list()
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refused_delete_does_not_show_the_sas_token(status):
+    heard = []
+    with Server(lambda *request: heard.append(request[:2]) or (status, [], request[1].encode())) as azure:
+        options = {"endpoint_url": f"{azure.endpoint}/acct", "sas_token": "?sv=1&sig=hush%2B"}
+        with pytest.raises(SqlError) as refusal:
+            Destination(parse("azblob://c/t", options, True)).delete("a b")
+    assert heard[0] == ("DELETE", "/acct/c/t/a%20b?sv=1&sig=hush%2B")
+    assert "hush" not in repr(refusal.value.args) + str(refusal.value.detail)

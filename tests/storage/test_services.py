@@ -212,6 +212,12 @@ def check_sas_in_statements(db, azurite, container):
     token = sas("2100-01-01")
     keys = f"ENDPOINT_URL = '{azurite}' ACCOUNT_NAME = 'acct' SAS_TOKEN = '{token}'"
     db.execute(f"COPY (SELECT 7 AS x) TO 'azblob://lake/ice' (FORMAT iceberg, CONNECTION ({keys}))")
+    for rows in ("(1, 'a/b'), (2, 'c')", "(4, 'a/b')"):  # a folder's files are copied into place, and deleted
+        options = f"FORMAT parquet, PARTITION_BY (k), MODE overwrite_partitions, CONNECTION ({keys})"
+        db.execute(f"COPY (SELECT * FROM (VALUES {rows}) v(x, k)) TO 'azblob://lake/plain' ({options})")
+    db.execute(f"ATTACH TABLE plain 'azblob://lake/plain/' CONNECTION = ({keys})")
+    assert db.execute("SELECT x, k FROM plain ORDER BY x").fetchall() == [(2, "c"), (4, "a/b")]
+    db.execute("DROP TABLE plain")
     metadata = json.loads(bytes(container.get("ice/metadata/v1.metadata.json").bytes()))
     vended = {"prefix": metadata["location"], "config": {"adls.sas-token.acct.dfs.core.windows.net": token}}
     table = json.dumps({"metadata": metadata, "storage-credentials": [vended]}).encode()

@@ -13,7 +13,7 @@ from typing import Any, Final
 from obstore.exceptions import AlreadyExistsError
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.storage.clients import connect
+from pgmoor.storage.clients import connect, connect_to_delete
 from pgmoor.storage.failures import explained
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Object, Store
@@ -115,7 +115,7 @@ class Destination:
     def delete(self, path: str) -> None:
         if not self.location.is_local:
             with suppress(FileNotFoundError), self._reading_back(path, exists=False), self._requesting(path) as key:
-                self._client.delete(key)
+                self._deleter.delete(key)
             return
         self._file(path).unlink(missing_ok=True)
         with suppress(OSError):  # at the first folder that is not empty
@@ -133,6 +133,10 @@ class Destination:
     @cached_property
     def _client(self) -> Any:
         return connect(self.location)
+
+    @cached_property
+    def _deleter(self) -> Any:
+        return connect_to_delete(self.location)
 
     @contextmanager
     def _requesting(self, path: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
@@ -57,6 +57,18 @@ def connect(location: Location) -> Any:
     settings = _settings([endpoint, authority] if authority else [endpoint], location)
     with cloud_variables(visible=location.needs_server_rights):
         return kind(location.bucket, **arguments, **settings)
+
+
+def connect_to_delete(location: Location) -> Any:
+    """obstore deletes from Azure by the batch call, which not every SAS token may make. A plain DELETE takes any."""
+    if location.lender:
+        return BorrowingClient(location, location.lender, connect_to_delete)
+    options = dict(location.options)
+    if location.scheme != "azblob" or "sas_token" not in options:
+        return connect(location)
+    endpoint = check_address(options["endpoint_url"], location)
+    container = f"{endpoint}/{quote(location.bucket, safe='')}?{options['sas_token'].removeprefix('?')}"
+    return HTTPStore(container, **_settings([endpoint], location))
 
 
 def _settings(endpoints: list[str], location: Location) -> dict[str, Any]:
