@@ -74,8 +74,8 @@ def test_chunks_are_bounded_in_bytes(finish):
         ("SELECT error('no')", "22000"),
         ("SELECT (FROM range(2))", "21000"),
         ("SELECT corrupt", "0A000"),
-        ("SELECT INTERVAL '100000000 hours'", "22008"),
-        ("SELECT [INTERVAL '-100000000 hours']", "22008"),
+        ("SELECT INTERVAL '400000000 hours'", "22008"),
+        ("SELECT [INTERVAL '-400000000 hours']", "22008"),
     ],
 )
 def test_errors_that_postgres_should_decide(finish, sql, sqlstate):
@@ -83,6 +83,11 @@ def test_errors_that_postgres_should_decide(finish, sql, sqlstate):
         finish(Job(sql, INT8))
     assert raised.value.sqlstate == sqlstate
     assert "SELECT" not in str(raised.value)
+
+
+def test_an_interval_past_arrows_range_is_printed(finish):
+    (rows,), _ = finish(Job("SELECT INTERVAL '100000000 hours'", (OutputColumn(pgtypes.INTERVAL),)))
+    assert rows.data.endswith(b"100000000:00:00")
 
 
 @pytest.mark.parametrize("damage", ["missing", "empty", "truncated", "footer", "page"])

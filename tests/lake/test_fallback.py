@@ -62,7 +62,7 @@ def test_rows_keep_their_numbers_and_partitions(tmp_path):
         write(tmp_path / f"part={part}/0.parquet", numbered(70_000), row_group_size=69_000, **split("price"))
     snapshot = snapshot_of(tmp_path)
     lost = [BitMap([0, 65_536, 69_999]), BitMap([69_000])]
-    files = (replace(file, deleted=Deleted(each.copy)) for file, each in zip(snapshot.files, lost, strict=True))
+    files = (replace(file, deleted=Deleted(list, each)) for file, each in zip(snapshot.files, lost, strict=True))
     found = scan_all(replace(snapshot, files=tuple(files)))
     missing = "FROM range(70000), (VALUES ('a'), ('b')) EXCEPT SELECT c1, c2 FROM ({}) WHERE c0 = c1 ORDER BY 2, 1"
     assert rows_of(found, missing) == [(0, "a"), (65_536, "a"), (69_999, "a"), (69_000, "b")]

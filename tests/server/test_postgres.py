@@ -132,9 +132,9 @@ def bare_machine(tmp_path, monkeypatch):
 
 def test_discovery_takes_the_newest_supported_version_or_the_one_needed(bare_machine):
     fake_postgres(bare_machine / "path", 14)
-    for major in 15, 17, 19:
+    for major in 15, 19, 20:
         fake_postgres(bare_machine / f"lib/{major}/bin", major)
-    assert binaries.find().major == 17
+    assert binaries.find().major == 19
     assert binaries.find(15).folder == bare_machine / "lib/15/bin"
 
 
