@@ -203,6 +203,8 @@ UNTAKEN = "SELECT id FROM sale WHERE $1::text <> '' AND id = $1::text::int"
         [WRITE, READ, "DECLARE c BINARY INSENSITIVE NO SCROLL CURSOR WITH HOLD FOR SELECT 1"],
         [WRITE, READ, WRITE, WRITE, "SELECT 1 / 0", WRITE, "SAVEPOINT s"],
         [WRITE, READ, WRITE, WRITE, "SAVEPOINT s"],
+        [WRITE, READ, "LOCK kept"],
+        [WRITE, READ, "SAVEPOINT s"],
         ["SET client_encoding = LATIN1", "SELECT name FROM sale WHERE id = 1"],
     ],
     ids="; ".join,

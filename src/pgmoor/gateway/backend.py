@@ -8,6 +8,7 @@ import asyncio
 from array import array
 from collections import deque
 from collections.abc import Callable
+from itertools import takewhile
 from typing import cast
 
 from pgmoor.errors import SqlError, SqlState
@@ -61,6 +62,11 @@ class Backend(asyncio.Protocol):
         self._missing = 0
         self._passing = 0  # bytes still to come of a message that is being relayed as it arrives
         self._lost = self._congested = False
+
+    @property
+    def major(self) -> int:
+        """PostgreSQL's major version."""
+        return int("".join(takewhile(str.isdigit, self.parameters["server_version"])))
 
     @property
     def is_outside_transaction(self) -> bool:

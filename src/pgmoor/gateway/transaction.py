@@ -27,9 +27,11 @@ _COMMITS = ("commit", "end")
 _ON_CURSORS = ("fetch", "move", "close")
 
 
-def _needing_block(statement: Statement) -> str | None:
-    """PostgreSQL's name for a command that it refuses in an implicit transaction."""
+def _needing_block(statement: Statement, major: int) -> str | None:
+    """PostgreSQL's name for a command that it refuses in the middle of a pipeline's implicit transaction."""
     keys = statement.keys
+    if major >= 18 and keys[0] in ("declare", "lock"):
+        return None
     if keys[0] == "declare":
         options = tuple(takewhile(lambda key: key != "for", keys))
         return None if options[-2:] == ("with", "hold") else "DECLARE CURSOR"
@@ -82,7 +84,7 @@ class Transaction:
 
     async def begin_statement(self, statement: Statement | None) -> None:
         """Choose the pins for a statement, which is None if its text is unknown. PostgreSQL must have caught up."""
-        if statement and self._backend.in_gateway_block and (command := _needing_block(statement)):
+        if statement and self._backend.in_gateway_block and (command := _needing_block(statement, self._backend.major)):
             raise SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, f"{command} can only be used in transaction blocks")
         if not self.holds_pins:
             return
