@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Harness
 from support.lake import write
-from support.servers import fresh_name, with_login
+from support.servers import fresh_name, wait_until, with_login
 
+from pgmoor.catalog import endpoints
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.install import check_version
+from pgmoor.catalog.install import check_version, install
 from pgmoor.errors import SqlError
 from pgmoor.lake.naming import id_from_name
 from pgmoor.query.remote import ColumnRef
@@ -144,6 +145,28 @@ def test_attachments_survive_a_dump_and_restore(cluster, harness, sales):
     with Harness(url) as restored:
         [source] = restored.catalog.names["t"]
         assert restored.wait(restored.catalog.pins(1).snapshot(source)).rows == 2
+
+
+def test_a_database_made_anew_lists_the_running_endpoint_at_once(cluster, monkeypatch):
+    monkeypatch.setattr(endpoints, "_BEAT_SECONDS", 600)
+    url, template, own = cluster.create_database(), cluster.create_database(), endpoints.Endpoint("::1", "9", False)
+    name = url.rpartition("/")[2]
+
+    def reset():
+        with psycopg.connect(cluster.url, autocommit=True) as admin:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+            admin.execute(f"CREATE DATABASE {name} TEMPLATE {template.rpartition('/')[2]}")
+        with psycopg.connect(url, autocommit=True) as db:
+            options = "SELECT srvoptions FROM pg_foreign_server"
+            wait_until(lambda: endpoints.listed(db.execute(options).fetchone()[0]) == [own], 15)
+
+    async def serve():
+        await install(url)
+        await install(template)
+        async with endpoints.announced(url, own):
+            await asyncio.to_thread(reset)
+
+    asyncio.run(serve())
 
 
 @given(st.text())

@@ -21,6 +21,7 @@ from pgmoor.sql.quoting import pg_literal
 log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 3
+_RETRY_SECONDS = 0.5
 _SILENCE = "20s"  # after which PostgreSQL ends the connection of a gateway whose machine has gone
 LOCK = int.from_bytes(b"pgmoor\1")
 _STATE_SQL = """
@@ -92,12 +93,17 @@ async def announced(conninfo: str, own: Endpoint) -> AsyncIterator[None]:
     async def keep_listed() -> None:
         nonlocal connection
         while True:
-            await asyncio.sleep(_BEAT_SECONDS)
             try:
-                connection = await connect() if connection.closed else connection
+                if connection.closed:
+                    connection = await connect()
+                else:
+                    # Unlike a sleep, this ends with the connection. A restored database lists other endpoints.
+                    async for _ in connection.notifies(timeout=_BEAT_SECONDS):
+                        pass
                 await update(connection, own)
             except psycopg.Error as error:
                 log.debug("could not update the list of scan endpoints: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     keeper = asyncio.create_task(keep_listed())
     try:
