@@ -143,6 +143,20 @@ def test_uninstall_keeps_what_others_use(cluster, command):
     assert sql(second, "TABLE sys.options") == [(1,)]
 
 
+def test_doctor_asks_for_temporary_and_uninstall_takes_it_back(cluster, command):
+    root, dba = cluster.create_database(), fresh_name("dba")
+    url, database = with_login(root, dba, "pw"), root.rpartition("/")[2]
+    sql(root, f"CREATE ROLE {dba} LOGIN CREATEROLE PASSWORD 'pw'; ALTER DATABASE {database} OWNER TO {dba}")
+    sql(root, f"CREATE EXTENSION postgres_fdw; GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO {dba}")
+    sql(root, f"REVOKE TEMPORARY ON DATABASE {database} FROM PUBLIC")
+    [advice] = re.findall("GRANT TEMPORARY.*", command("doctor", url))
+    assert "TEMPORARY" not in command("doctor", url, "--local-copies", "off") + command("doctor", root)
+    with Harness(url):
+        sql(url, advice)
+    assert "TEMPORARY" not in command("doctor", url)
+    assert "Dropped pgmoor's roles" in command("uninstall", url)
+
+
 def test_doctor_without_a_database(cluster, command):
     said = command("doctor", with_login(cluster.url, "postgres", "hunter2"), "--tls-cert", "absent.pem", status=1)
     assert "password authentication failed" in said and "absent.pem" in said and "hunter2" not in said

@@ -41,6 +41,12 @@ SELECT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'postgres_fdw'),
        (SELECT has_foreign_data_wrapper_privilege(oid, 'USAGE') FROM pg_foreign_data_wrapper
         WHERE fdwname = 'postgres_fdw')
 """
+# A superuser's sandbox needs no grant.
+_LACKING_TEMPORARY = """
+SELECT quote_ident(current_database()), string_agg(quote_ident(role), ', ')
+FROM unnest(ARRAY[current_user, 'pgmoor_nobody']::name[]) role
+WHERE NOT has_database_privilege(role, current_database(), 'TEMPORARY') AND NOT current_setting('is_superuser')::bool
+"""
 _OPTIONS = "SELECT srvoptions FROM pg_foreign_server WHERE srvname = 'pgmoor'"
 
 
@@ -100,6 +106,8 @@ async def _examine(settings: Settings, report: _Report) -> None:
             if await _check_privileges(connection, installed, report):
                 await install_on(connection)
                 report.line("ok", "pgmoor is installed" if installed else "pgmoor can install itself")
+                if settings.local_copies == "on":
+                    await _check_temporary(connection, report)
                 if not (installed and await _is_served(connection, report)):
                     await _check_path(connection, settings, link, report)
 
@@ -170,6 +178,13 @@ async def _check_wrapper(connection: Connection, role: str, report: _Report) -> 
     if not usable:
         return report.problem(f"{role} may not use postgres_fdw", f"Run in this database: {grant}")
     report.line("ok", "postgres_fdw is usable")
+
+
+async def _check_temporary(connection: Connection, report: _Report) -> None:
+    [(database, roles)] = await rows(connection, _LACKING_TEMPORARY)
+    if roles:
+        advice = f"Once pgmoor has started and made its roles, run: GRANT TEMPORARY ON DATABASE {database} TO {roles}"
+        report.line("note", "hot local tables are not copied without the privilege TEMPORARY", advice)
 
 
 async def _is_served(connection: Connection, report: _Report) -> bool:

@@ -124,6 +124,8 @@ async def _drop_roles(connection: Connection) -> list[str]:
     """They belong to the cluster, and go together or not at all."""
     for (schema,) in await rows(connection, _GRANTED_SCHEMAS):  # by ATTACH TABLE
         await _attempt(connection, f"REVOKE ALL ON SCHEMA {schema} FROM pgmoor_owner")
+    [database] = await _names(connection, "SELECT quote_ident(current_database())")
+    await _attempt(connection, f"REVOKE TEMPORARY ON DATABASE {database} FROM pgmoor_nobody")  # for local copies
     if users := await _names(connection, _ROLE_USERS, list(ROLES)):
         return [f"Kept pgmoor's roles, which have objects or privileges in {', '.join(users)}."]
     if await rows(connection, "SELECT 1 FROM pg_roles WHERE rolname = ANY (%s) AND rolcanlogin", list(ROLES)):
