@@ -22,11 +22,12 @@ class Bias:
     star: float = 0.08
     grouped: float = 0.35
     having: float = 0.3
+    threshold: float = 0  # that HAVING holds a column's sum against a number
 
 
 _PLAIN = Bias(scans=(2, 3), depths=(0, 0, 0, 1), nests=(1,), condition=0.1, ranked=0.02, grouped=0.1)
 _RANKS = replace(_PLAIN, joins=(0, 0, 0, 1), ranked=0.9, star=0.7)
-_UNMATCHED = replace(_PLAIN, joins=(1, 1, 2), outer_join=1, no_match=0.8, grouped=0.9, having=0.8)
+_UNMATCHED = replace(_PLAIN, joins=(1, 1, 2), outer_join=1, no_match=0.8, grouped=0.9, having=0.8, threshold=0.6)
 _SELF_JOINS = replace(_PLAIN, scans=(4,), widths=(2, 3), joins=(1,), self_join=0.9, outer_join=0.3, no_match=0.05)
 _REPEATS = replace(_SELF_JOINS, set_operation=0.9, same_rows=0.9)
 BIASES = (*[Bias()] * 8, _RANKS, _RANKS, _UNMATCHED, _SELF_JOINS, _REPEATS, _REPEATS)

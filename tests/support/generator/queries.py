@@ -421,5 +421,8 @@ class _Statement:
             if self.chance(self.bias.having)
             else ""
         )
+        numbers = [column for column in columns if column.kind in ("int", "num")]
+        if self.bias.threshold and numbers and self.chance(self.bias.threshold):
+            having = f" HAVING sum({self.rng.choice(numbers).sql}) {self.pick('>', '>=', '<>')} {self.pick(0, 1, 20)}"
         sql = f"SELECT {_named(kinds, targets)} FROM ({inner}) {alias} GROUP BY {groups}{having}"
         return Relation(sql, _outputs(kinds, targets, keys, rows), rows)
