@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 from support.exported import contents, read_back, refused
-from support.servers import fresh_name
+from support.servers import fresh_name, wait_until
 
 from pgmoor.export.destination import Destination
 from pgmoor.storage import clients
@@ -93,6 +93,21 @@ def test_a_transaction_cannot_overwrite_what_it_has_not_seen(db, copy, out, form
     db.execute("ROLLBACK")
     db.execute(f"COPY (SELECT a + 10 AS a FROM lake) TO '{out}' (FORMAT {format}, MODE overwrite)")
     assert read_back(format, out) == [(11,), (12,)]
+
+
+def test_an_overwrite_ignores_a_dropped_namesake_of_what_it_read(db, direct, copy, out, sales):
+    other = fresh_name("schema")
+    copy("SELECT 1 a", "delta")
+    db.execute(f"ATTACH TABLE lake '{out}'")
+    db.execute(f"CREATE SCHEMA {other}")
+    db.execute(f"ATTACH TABLE {other}.lake '{sales}'")
+    db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    db.execute("TABLE lake")
+    direct.execute(f"DROP SCHEMA {other} CASCADE")
+    wait_until(lambda: not direct.execute("SELECT FROM pgmoor.sources WHERE location = %s", [str(sales)]).rowcount)
+    db.execute(f"COPY (SELECT a + 10 AS a FROM lake) TO '{out}' (FORMAT delta, MODE overwrite)")
+    db.execute("COMMIT")
+    assert read_back("delta", out) == [(11,)]
 
 
 @pytest.mark.parametrize("format", FORMATS)

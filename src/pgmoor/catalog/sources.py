@@ -117,12 +117,18 @@ class Sources:
         return source_id
 
     async def get(self, source_id: int) -> tuple[Source, Table]:
+        if found := await self.find(source_id):
+            return found
+        message = f"pgmoor has no source number {source_id}"
+        raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
+
+    async def find(self, source_id: int) -> tuple[Source, Table] | None:
+        """None once the source's tables have been dropped and its row collected."""
         if self._losses != self._service.losses:  # a restored database gives out the same ids again
             self._known, self._seen, self._losses = {}, {}, self._service.losses
         if source_id not in self._known:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
-                message = f"pgmoor has no source number {source_id}"
-                raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
+                return None
             format, url, options, ambient, fence, columns, ids, *rest = rows[0]
             location = Location(url, tuple(secrets.unpack(options).items()), ambient, fence)
             if rest[-1] == storages.SAMPLES_ID:

@@ -20,7 +20,10 @@ _CATALOG_KEYS = ("uri", "catalog_name")
 async def require_current(sources: Sources, pins: Pins, target: Location, place: str | None) -> None:
     """`place` is the URL of the target's folder or file."""
     for source_id, pinned in pins.held().items():
-        source, _ = await sources.get(source_id)
+        # Tables are pinned by their bare names, so a namesake that was never read or locked may have been dropped.
+        if (found := await sources.find(source_id)) is None:
+            continue
+        source, _ = found
         if source.version is not None:  # the past, which was asked for
             continue
         urls = [source.location.url, *_sample(pinned)]
