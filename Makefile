@@ -13,7 +13,7 @@ POSTGRES_18 := 18.7.0-beta.19
 POSTGRES_19 := 19.0.0-beta.20
 MAJORS := 16 17 18 19
 POSTGRES_PACKAGE = @embedded-postgres/$(shell node --print 'process.platform + "-" + process.arch')
-MAJOR_TESTS ?= $(wildcard tests/pushdown tests/scan tests/hot tests/transactions)
+MAJOR_TESTS ?= $(wildcard tests/pushdown tests/scan tests/column_cache tests/transactions)
 
 .PHONY: demo test test-majors lint tools postgres majors
 

@@ -51,7 +51,7 @@ def _linked(folder: Path, parts: Sequence[Part]) -> list[Part]:
 def write_delta(folder: Path, parts: Sequence[Part]) -> None:
     """Deletes are deletion vectors, which deltalake does not write."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from support import delta
+    from support.formats import delta
 
     schema = pq.read_schema(parts[0].path)
     kinds = (_DELTA_TYPES.get(str(kind), str(kind).replace("128", "").replace(" ", "")) for kind in schema.types)

@@ -23,7 +23,7 @@ HEADER = ["Pushdown", "Statement", f"{BLOCKS:,} blocks, ms", "One block, ms", "R
 
 def run(bench: Bench) -> Iterator[str]:
     sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    from support.fuse import write_fuse
+    from support.formats.fuse import write_fuse
 
     data = pa.table({f"c{number}": np.arange(BLOCKS * BLOCK_ROWS) + number for number in range(COLUMNS)})
     sources = {"many_blocks": data, "one_block": data.slice(KEY - KEY % BLOCK_ROWS, BLOCK_ROWS)}

@@ -29,7 +29,7 @@ WARM = ["Requests", "On S3, ms", "On disk, ms", "One request, ms", "(S3 - reques
 
 def run(bench: Bench) -> Iterator[str]:
     sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    from support.fuse import write_fuse
+    from support.formats.fuse import write_fuse
     from support.s3 import running_s3
 
     rows, folder = max(int(BLOCK_ROWS * bench.options.scale), 1), bench.scratch / "fuse/1/2"

@@ -18,8 +18,8 @@ from support.programs import output, program
 from support.running import pgmoor
 from support.servers import Moor, fresh_name, wait_until, with_login
 
-from pgmoor.catalog.connections import Pool
 from pgmoor.catalog.install import ROLES
+from pgmoor.catalog.pool import Pool
 from pgmoor.cli import main
 from pgmoor.network.addresses import address
 from pgmoor.network.tls import Identity

@@ -14,10 +14,10 @@ from support.lake import write
 from support.oracle import explain
 from support.servers import Moor, fresh_name, wait_until, with_login
 
-from pgmoor.catalog.connections import Pool
+from pgmoor.auth import hba
+from pgmoor.catalog.pool import Pool
 from pgmoor.cli import main
 from pgmoor.errors import SqlError
-from pgmoor.gateway import hba
 from pgmoor.network.addresses import address
 
 JOIN = "SELECT count(*), sum(amount * rate) FROM app.sale JOIN app.shop USING (id) WHERE rate > 0"

@@ -12,8 +12,8 @@ from support.lake import write
 from support.oracle import answer, level
 from support.servers import fresh_name
 
-from pgmoor.engine.database import Database
 from pgmoor.engine.jobs import Job
+from pgmoor.engine.worker.database import Database
 from pgmoor.sql.quoting import identifier, pg_literal
 
 PIECES = [

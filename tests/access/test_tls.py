@@ -20,10 +20,10 @@ from support.hosts import ask, own_cluster
 from support.running import pgmoor
 from support.servers import Moor, wait_until
 
+from pgmoor.auth import local_peer
+from pgmoor.auth.admission import MIN_STRANGERS
+from pgmoor.backend.connect import Upstream, _verifying
 from pgmoor.errors import SqlError
-from pgmoor.gateway import neighbours
-from pgmoor.gateway.entrance import MIN_STRANGERS
-from pgmoor.gateway.upstream import Upstream, _verifying
 from pgmoor.network.addresses import address
 from pgmoor.network.tls import Identity
 from pgmoor.wire.framing import Message
@@ -257,7 +257,7 @@ def test_peer_and_ident_admit_only_the_gateways_user(site, monkeypatch):
 
     def admitted(client, server):
         ends = [SimpleNamespace(get_extra_info=end.get) for end in (client, {"peername": server})]
-        return asyncio.run(neighbours.needs_no_password(*ends))
+        return asyncio.run(local_peer.needs_no_password(*ends))
 
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()) as wire:
         client, tcp = {"peername": wire.getsockname(), "sockname": listener.getsockname()}, ("127.0.0.1", 5432)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
-from support.databend import Source, answer, result
+from support.formats.databend import Source, answer, result
 from support.oracle import LEVELS, level
 from support.oracle import answer as exactly
 from support.servers import fresh_name

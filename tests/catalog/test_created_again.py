@@ -10,13 +10,13 @@ from deltalake import write_deltalake
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from psycopg import errors
-from support import fuse, iceberg
 from support.commands import Harness
+from support.formats import fuse, iceberg
 from support.oracle import explain
 from support.servers import wait_until
 
 from pgmoor import pgtypes
-from pgmoor.hot.copies import USES_UNTIL_HOT
+from pgmoor.column_cache.tables import USES_UNTIL_HOT
 from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.snapshot import Column, Snapshot
 

@@ -9,9 +9,9 @@ from psycopg import errors
 from support.commands import Harness
 from support.servers import fresh_name, with_login
 
-from pgmoor.catalog import links, operations
+from pgmoor.catalog import foreign_tables, operations
+from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.install import install
-from pgmoor.catalog.links import TableName
 from pgmoor.commands.base import Context
 from pgmoor.commands.session import perform
 from pgmoor.errors import SqlError
@@ -78,14 +78,14 @@ def test_an_approved_operation_reaches_only_links_and_takes_no_sql(harness):
     harness.admin.sql("CREATE TABLE own (); CREATE DOMAIN checked AS int")
     for table in (TableName("public", "own"), TableName("pgmoor", "answers")):
         for verb in ("grant", "drop", "lock", "rename"):
-            assert refusal(links.change(table, verb, role="public", new_name="taken")) == "42809"
+            assert refusal(foreign_tables.change(table, verb, role="public", new_name="taken")) == "42809"
     [(domain,)] = harness.admin.sql("SELECT 'checked'::regtype::oid")
     table = TableName("public", 'x"; DROP TABLE own; --')
-    assert refusal(links.create(table, 1, {"a": ColumnRef(1, "a", domain, -1, 0)})) == "0A000"
-    assert refusal(links.change(table, "DROP TABLE own")) == "20000"
+    assert refusal(foreign_tables.create(table, 1, {"a": ColumnRef(1, "a", domain, -1, 0)})) == "0A000"
+    assert refusal(foreign_tables.change(table, "DROP TABLE own")) == "20000"
 
     with harness.admin.connection.transaction(force_rollback=True):
-        step = links.create(table, 1, {table.name: ColumnRef(1, "a'", 23, -1, 0)})
+        step = foreign_tables.create(table, 1, {table.name: ColumnRef(1, "a'", 23, -1, 0)})
         harness.wait(perform(Context(harness.admin, harness.catalog), step))
         assert harness.admin.columns(table.sql) == [(table.name, "integer")]
         assert harness.admin.has("own")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from support.lake import write
 
-from pgmoor.catalog import links, operations
+from pgmoor.catalog import foreign_tables, operations
 from pgmoor.errors import SqlError
 from pgmoor.query.remote import ColumnRef
 
@@ -103,7 +103,9 @@ def test_a_column_list_hides_the_others(harness, sales):
 
 def test_columns_can_swap_names(harness, source):
     one, other = ColumnRef(source, "id", 20, -1, 0), ColumnRef(source, "note", 25, -1, 100)
-    steps = links.alter(links.TableName("public", "t"), {"id": one, "note": other}, {"note": one, "id": other})
+    steps = foreign_tables.alter(
+        foreign_tables.TableName("public", "t"), {"id": one, "note": other}, {"note": one, "id": other}
+    )
     harness.admin.sql("CALL pgmoor.apply($1)", operations.encode(steps))
     assert harness.admin.columns("t") == [("note", "bigint"), ("id", "text")]
 

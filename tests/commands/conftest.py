@@ -1,5 +1,5 @@
 import pytest
-from support.databend import Source
+from support.formats.databend import Source
 
 
 @pytest.fixture

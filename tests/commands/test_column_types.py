@@ -9,7 +9,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 from psycopg import errors
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 from support.lake import write
 from support.oracle import LEVELS, answer, explain, level
 from support.servers import wait_until

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 from psycopg import errors
-from support.databend import answer, result
+from support.formats.databend import answer, result
 from support.lake import write
 from support.servers import Moor, fresh_name
 

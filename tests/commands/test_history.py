@@ -6,7 +6,7 @@ import asyncpg
 import psycopg
 import pytest
 from psycopg import errors
-from support.databend import EXPECTED, answer, bag, result
+from support.formats.databend import EXPECTED, answer, bag, result
 from support.servers import fresh_name, wait_until, with_login
 
 from pgmoor.catalog import hidden

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.delta import Log, field, metadata, protocol
+from support.formats.delta import Log, field, metadata, protocol
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.delta import log as delta_log

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 from psycopg import errors
-from support.delta import Log, field, metadata, protocol, remove, struct_of
+from support.formats.delta import Log, field, metadata, protocol, remove, struct_of
 from support.oracle import explain, level
 
 ID = field("id", "long")

@@ -5,8 +5,8 @@ import random
 import duckdb
 import pytest
 
-from pgmoor.engine import optimizers
-from pgmoor.engine.database import Database
+from pgmoor.engine.worker import optimizers
+from pgmoor.engine.worker.database import Database
 
 TABLES = {
     "a": "SELECT i::INT id, nullif(i % 40, 7)::INT k, nullif(i % 11, 3)::INT v, 's' || i % 13 s FROM range(5000) t(i)",

@@ -12,8 +12,8 @@ from pgmoor import pgtypes
 from pgmoor.engine.backlog import MEMORY_BYTES
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
-from pgmoor.engine.output import CHUNK_BYTES
 from pgmoor.engine.pool import Engine
+from pgmoor.engine.worker.output import CHUNK_BYTES
 from pgmoor.errors import SqlError
 from pgmoor.wire.backend import data_row
 

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pgmoor import pgtypes
-from pgmoor.engine import prepared
-from pgmoor.engine.database import Database
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.worker import prepared
+from pgmoor.engine.worker.database import Database
 
 ROWS = 150_000
 

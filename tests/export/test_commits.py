@@ -8,7 +8,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
-from support.exported import contents, read_back, refused
+from support.formats.exported import contents, read_back, refused
 from support.servers import fresh_name, wait_until
 
 from pgmoor.export.destination import Destination

@@ -11,7 +11,7 @@ import pytest
 from deltalake import write_deltalake
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.exported import contents, open_table, read_back, refused
+from support.formats.exported import contents, open_table, read_back, refused
 
 from pgmoor.export import files, worker
 

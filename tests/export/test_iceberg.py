@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import DayTransform
-from support.exported import open_table, read_back, refused
+from support.formats.exported import open_table, read_back, refused
 from support.s3 import Server
 from support.servers import fresh_name
 

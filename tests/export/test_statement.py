@@ -7,7 +7,7 @@ import psutil
 import psycopg
 import pyarrow as pa
 import pytest
-from support.exported import read_back
+from support.formats.exported import read_back
 from support.lake import write
 from support.oracle import answer, level
 from support.servers import fresh_name, wait_until

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from pgmoor.catalog.connections import SERVICE, Pool
+from pgmoor.catalog.pool import SERVICE, Pool
 
 
 def test_a_pool_replaces_all_its_dead_connections_at_once(pg, plain_url):

@@ -15,7 +15,7 @@ from support.faults import kill, workers
 from support.oracle import level
 from support.servers import wait_until
 
-from pgmoor.gateway.interrupts import Interrupts
+from pgmoor.backend.cancellation import Interrupts
 from pgmoor.server.home import Home
 
 COUNT = "SELECT count(*) FROM numbers WHERE n >= 0"

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from support import delta, fuse, iceberg
+from support.formats import delta, fuse, iceberg
 from support.lake import scan_all
 
 from pgmoor.lake import isolation

@@ -1,5 +1,5 @@
 import pytest
-from support.text import table
+from support.formats.text import table
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import fastavro
 import pyarrow as pa
 import pytest
 from pyarrow import feather, orc
-from support.text import table
+from support.formats.text import table
 
 from pgmoor.errors import SqlError
 

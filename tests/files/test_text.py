@@ -13,12 +13,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.formats.text import table
 from support.lake import duck, scan_all
-from support.text import table
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.formats import open_table
-from pgmoor.lake.options import ReadOptions, pack
+from pgmoor.lake.plain.options import ReadOptions, pack
 from pgmoor.lake.text import delimited
 from pgmoor.storage.locations import Location
 

@@ -5,11 +5,11 @@ import io
 import random
 
 import pytest
+from support.formats.text import table
 from support.lake import duck, scan_all
-from support.text import table
 
 from pgmoor.lake.formats import open_table
-from pgmoor.lake.options import with_options
+from pgmoor.lake.plain.options import with_options
 from pgmoor.lake.text import tidying
 from pgmoor.storage import cache
 from pgmoor.storage.locations import Location

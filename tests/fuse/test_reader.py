@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from support import ROOT
-from support.fuse import FuseWriter, envelope, field
+from support.formats.fuse import FuseWriter, envelope, field
 from support.lake import duck, scan_all, write
 
 from pgmoor.errors import SqlError

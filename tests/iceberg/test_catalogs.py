@@ -5,7 +5,7 @@ import json
 import psycopg
 import pyarrow as pa
 import pytest
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 from support.s3 import Server
 
 from pgmoor.errors import SqlError

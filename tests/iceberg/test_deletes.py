@@ -5,7 +5,7 @@ import random
 import psycopg
 import pyarrow as pa
 import pytest
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 from support.oracle import explain, level
 
 FIELDS = [field(1, "id", "long"), field(2, "name", "string"), field(3, "part", "long")]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 from support.lake import duck, scan_all, write
 
 from pgmoor.errors import SqlError

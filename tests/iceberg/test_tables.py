@@ -9,7 +9,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 from pyiceberg import transforms, types
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.iceberg.table import IcebergTable

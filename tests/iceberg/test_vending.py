@@ -8,7 +8,7 @@ import time
 import psycopg
 import pyarrow as pa
 import pytest
-from support.iceberg import Writer, arrow_field, field
+from support.formats.iceberg import Writer, arrow_field, field
 from support.s3 import Server
 
 from pgmoor.errors import SqlError

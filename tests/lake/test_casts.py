@@ -11,7 +11,7 @@ from support.lake import duck
 from pgmoor import pgtypes
 from pgmoor.engine.errors import convert
 from pgmoor.errors import SqlError
-from pgmoor.lake.casts import Target, cast
+from pgmoor.lake.declared.casts import Target, cast
 from pgmoor.lake.types import PgType
 from pgmoor.values.text import to_text
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pyarrow as pa
 from pyroaring import BitMap
-from support.footers import edit_footer, write_bare
+from support.formats.footers import edit_footer, write_bare
 from support.lake import prepared, rows_at, rows_of, scan_all, snapshot_of, write
 
 from pgmoor.lake.scanner import Wanted, scan

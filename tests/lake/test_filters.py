@@ -8,8 +8,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 from support import ROOT, shared
-from support.delta import Log, field, metadata, protocol
-from support.footers import OLD_WRITER, set_bounds, set_writer, write_bare
+from support.formats.delta import Log, field, metadata, protocol
+from support.formats.footers import OLD_WRITER, set_bounds, set_writer, write_bare
 from support.lake import prepared, rows_of, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes

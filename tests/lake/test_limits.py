@@ -8,16 +8,16 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.fuse import envelope
+from support.formats.fuse import envelope
 
 from pgmoor.catalog import hidden
 from pgmoor.errors import SqlError
 from pgmoor.lake import limits
 from pgmoor.lake.delta import log
-from pgmoor.lake.footer import read_footer
 from pgmoor.lake.fuse.snapshots import parse_snapshot
 from pgmoor.lake.iceberg import avro, metadata
 from pgmoor.lake.iceberg.failures import parsing
+from pgmoor.lake.parquet.footer import read_footer
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
-from pgmoor.lake.parquet import ParquetTable
+from pgmoor.lake.plain.parquet import ParquetTable
 from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.lake.snapshot import Column, Constant, Deleted
 from pgmoor.lake.types import PgType, Scalar

@@ -4,13 +4,13 @@ import json
 import shutil
 
 import pytest
-from support import delta, iceberg
+from support.formats import delta, iceberg
 from support.lake import rows_at, write
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.formats import detect
-from pgmoor.lake.listing import Listing
 from pgmoor.lake.ownership import owner_of
+from pgmoor.lake.plain.listing import Listing
 from pgmoor.storage.locations import Location, parse
 
 UUID = "0b5c7e3e-1111-4222-8333-444455556666"

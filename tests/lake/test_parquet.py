@@ -15,8 +15,9 @@ from support.lake import duck, rows_at, rows_of, scan_all, snapshot_of, write
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
-from pgmoor.lake import isolation, parquet
+from pgmoor.lake import isolation
 from pgmoor.lake.naming import column_names
+from pgmoor.lake.plain import parquet
 from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.storage.locations import parse

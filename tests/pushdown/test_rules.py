@@ -20,8 +20,8 @@ from support.oracle import Twins, level
 from pgmoor import pgtypes
 from pgmoor.engine.errors import convert
 from pgmoor.plan.analysis import slots_sql
-from pgmoor.plan.filters import analyse_expressions
 from pgmoor.query.blockers import Declined
+from pgmoor.scan.filters import analyse_expressions
 from pgmoor.translate.inputs import local_value
 from pgmoor.translate.literals import literal
 from pgmoor.translate.relations import Relations

@@ -12,9 +12,9 @@ from support.statements import NAMES, OURS, PIECES
 
 from pgmoor.commands import dispatch
 from pgmoor.errors import SqlError
-from pgmoor.gateway.actions import REWRITERS
-from pgmoor.gateway.aliases import Aliases
-from pgmoor.gateway.lengthy import require_relayable
+from pgmoor.gateway.dispatch import REWRITERS
+from pgmoor.rewrite.aliases import Aliases
+from pgmoor.rewrite.long_statements import require_relayable
 from pgmoor.sql import embedding, statements
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.statements import Excessive, split

@@ -11,7 +11,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.fuse import write_fuse
+from support.formats.fuse import write_fuse
 from support.servers import fresh_name
 
 ROWS = 40_000

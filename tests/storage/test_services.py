@@ -24,10 +24,10 @@ from obstore.store import AzureStore
 from support.s3 import Server
 from support.servers import fresh_name, wait_until
 
-from pgmoor.engine.database import Database
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.worker.database import Database
 from pgmoor.errors import SqlError
-from pgmoor.lake.parquet import ParquetTable
+from pgmoor.lake.plain.parquet import ParquetTable
 from pgmoor.lake.reads import remote_reads
 from pgmoor.lake.scanner import Wanted, scan
 from pgmoor.pgtypes import INT8

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.databend import Source, answer, result
+from support.formats.databend import Source, answer, result
 from support.lake import write
 from support.oracle import level
 from support.servers import fresh_name, wait_until

@@ -7,7 +7,7 @@ import psycopg
 
 from pgmoor.catalog import endpoints
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.connections import sql_errors
+from pgmoor.catalog.pool import sql_errors
 from pgmoor.commands import dispatch
 from pgmoor.commands.base import Context
 from pgmoor.sql.statements import split

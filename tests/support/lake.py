@@ -6,9 +6,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pgmoor.engine.database import PARQUET_SETTINGS
+from pgmoor.engine.worker.database import PARQUET_SETTINGS
 from pgmoor.lake import functions
-from pgmoor.lake.parquet import ParquetTable
+from pgmoor.lake.plain.parquet import ParquetTable
 from pgmoor.lake.scanner import Wanted, scan
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fuzzing import fuzz, mutations
 
+from pgmoor.backend import relay as backend
 from pgmoor.errors import SqlError
-from pgmoor.gateway import backend
 from pgmoor.wire import backend as replies
 from pgmoor.wire import framing, frontend, routine
 from pgmoor.wire.framing import HEADER, Framer, Message

@@ -5,7 +5,7 @@ import logging
 
 import psycopg
 
-from pgmoor.catalog.connections import SERVICE, Connection, Pool, configure, sql_errors
+from pgmoor.catalog.pool import SERVICE, Connection, Pool, configure, sql_errors
 from pgmoor.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)

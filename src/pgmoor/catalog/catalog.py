@@ -6,14 +6,14 @@ import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from pgmoor.catalog import connections, hidden, secrets
+from pgmoor.catalog import hidden, pool, secrets
 from pgmoor.catalog.aliases import AliasNames
-from pgmoor.catalog.connections import Connection, Pool, sql_errors
 from pgmoor.catalog.follower import Follower
+from pgmoor.catalog.foreign_tables import Outline, Shape, shape_of
 from pgmoor.catalog.install import Installation, install
-from pgmoor.catalog.links import Outline, Shape, shape_of
 from pgmoor.catalog.names import Names
 from pgmoor.catalog.pins import Pins
+from pgmoor.catalog.pool import Connection, Pool, sql_errors
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Source, Sources
 from pgmoor.catalog.statistics import Statistics
@@ -55,11 +55,11 @@ class Catalog:
     @classmethod
     @asynccontextmanager
     async def open(cls, postgres_url: str) -> AsyncIterator["Catalog"]:
-        conninfo = connections.conninfo(postgres_url)
+        conninfo = pool.conninfo(postgres_url)
         installation = await install(conninfo)
         async with (
-            Pool(conninfo, connections.SERVICE, size=4) as service,
-            Pool(conninfo, connections.UNPRIVILEGED, size=8) as unprivileged,
+            Pool(conninfo, pool.SERVICE, size=4) as service,
+            Pool(conninfo, pool.UNPRIVILEGED, size=8) as unprivileged,
         ):
             catalog = cls(installation, service, unprivileged)
             await catalog._look_for_proxy()
@@ -77,7 +77,7 @@ class Catalog:
     async def _look_for_proxy(self) -> None:
         with sql_errors():
             async with self.service.connection() as connection:
-                [(pid, self.fdw_schema)] = await connections.rows(connection, _PROXY)
+                [(pid, self.fdw_schema)] = await pool.rows(connection, _PROXY)
                 self.proxied = pid != connection.info.backend_pid
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:

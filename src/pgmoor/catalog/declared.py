@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
-from pgmoor.catalog.connections import Pool
-from pgmoor.lake.given import Given
+from pgmoor.catalog.pool import Pool
+from pgmoor.lake.declared.given import Given
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.query.remote import ColumnRef
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psycopg
 
-from pgmoor.catalog.connections import SERVICE, Connection, callback_options, configure, rows, sql_errors
+from pgmoor.catalog.pool import SERVICE, Connection, callback_options, configure, rows, sql_errors
 from pgmoor.sql.quoting import pg_literal
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pgmoor.catalog.connections import Pool, sql_errors
-from pgmoor.catalog.links import Outline
+from pgmoor.catalog.foreign_tables import Outline
+from pgmoor.catalog.pool import Pool, sql_errors
 from pgmoor.catalog.reshape import reshape
 from pgmoor.catalog.sources import Sources
 from pgmoor.errors import SqlError

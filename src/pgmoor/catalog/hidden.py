@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import psycopg
 
-from pgmoor.catalog import links, operations
-from pgmoor.catalog.connections import Pool, sql_errors
-from pgmoor.catalog.links import Shape, TableName
+from pgmoor.catalog import foreign_tables, operations
+from pgmoor.catalog.foreign_tables import Shape, TableName
+from pgmoor.catalog.pool import Pool, sql_errors
 from pgmoor.catalog.reshape import apply_impatiently
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
@@ -67,9 +67,9 @@ async def create(service: Pool, name: str, guard: str, register: Callable[[int],
                 )
             [(xid,)] = await (await connection.execute("SELECT pg_current_xact_id()::text::bigint")).fetchall()
             source, shape = await register(xid)
-            await operations.apply(connection, [links.create(link, source, shape)])
+            await operations.apply(connection, [foreign_tables.create(link, source, shape)])
             steps = [
-                links.revoke_defaults(link),
+                foreign_tables.revoke_defaults(link),
                 f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE {guard}",
                 f"ALTER VIEW {view} OWNER TO pgmoor_owner",
                 f"GRANT SELECT ON {view} TO PUBLIC",
@@ -86,4 +86,4 @@ async def collect(service: Pool, idle_seconds: Callable[[int], float]) -> None:
                 async with service.connection() as connection:
                     view = identifier(SCHEMA, name.removesuffix(_SUFFIX))
                     if not await (await connection.execute(_DEPENDENTS, [view])).fetchone():
-                        await apply_impatiently(connection, links.change(TableName(SCHEMA, name), "drop"))
+                        await apply_impatiently(connection, foreign_tables.change(TableName(SCHEMA, name), "drop"))

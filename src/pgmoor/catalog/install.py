@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psycopg
 
-from pgmoor.catalog.connections import APPLICATION, SERVICE, Connection, configure, rows, sql_errors
+from pgmoor.catalog.pool import APPLICATION, SERVICE, Connection, configure, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 
 OLDEST_POSTGRES = 15

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.pool import Pool
 from pgmoor.lake.lineage import Lineage
 from pgmoor.query.remote import ColumnRef
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.pool import Pool
 
 # One statement, so one snapshot: a transaction is reported as over together with the names that it committed.
 _NAMES = """

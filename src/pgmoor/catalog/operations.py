@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
-from pgmoor.catalog.connections import Connection, Pool
+from pgmoor.catalog.pool import Connection, Pool
 from pgmoor.errors import SqlError
 
 Operation = Mapping[str, object]

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import psycopg
 
-from pgmoor.catalog import links, operations
-from pgmoor.catalog.connections import Connection
-from pgmoor.catalog.links import Outline, Shape, TableName
+from pgmoor.catalog import foreign_tables, operations
+from pgmoor.catalog.foreign_tables import Outline, Shape, TableName
 from pgmoor.catalog.operations import Operation
+from pgmoor.catalog.pool import Connection
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
@@ -58,25 +58,30 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         if not in_use:
             await _renumber_collations(connection, source)
         options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
-        old = links.present_shape(options)
+        old = foreign_tables.present_shape(options)
         # A column that cannot be read for now has no type to go by.
         unreadable = {column.id for column in outline.columns if column.problem}
         kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
-        new = {column: kept.get(ref.id, ref) for column, ref in links.shape_of(source, outline.columns, old).items()}
+        new = {
+            column: kept.get(ref.id, ref)
+            for column, ref in foreign_tables.shape_of(source, outline.columns, old).items()
+        }
         table = TableName(schema, name)
-        steps, ordered = links.alter(table, old, new), links.keeps_order(old, new)
+        steps, ordered = foreign_tables.alter(table, old, new), foreign_tables.keeps_order(old, new)
         if steps or not ordered:
             if in_use:
                 return False
             if not (ordered and await _alter(connection, steps)):
                 await _replace(connection, relation, table, source, old, new)
-        await operations.apply(connection, links.comment(table, await _comments(connection, table), outline.comments))
+        await operations.apply(
+            connection, foreign_tables.comment(table, await _comments(connection, table), outline.comments)
+        )
         return True
 
 
 async def _renumber_collations(connection: Connection, source: int | None) -> None:
     for schema, name, column, option in await (await connection.execute(_RENUMBERED, [source])).fetchall():
-        step = links.change(TableName(schema, name), "set column option", name=column, option=option)
+        step = foreign_tables.change(TableName(schema, name), "set column option", name=column, option=option)
         await apply_impatiently(connection, step)
 
 
@@ -107,13 +112,13 @@ async def _replace(
     retired = TableName(table.schema, f"link_{source}_{relation}")
     old_comments = await _comments(connection, table)
     swap = [
-        links.change(table, "rename", new_name=retired.name),
-        links.change(retired, "set schema", new_name="pgmoor_retired"),
-        links.create(table, source, new),
+        foreign_tables.change(table, "rename", new_name=retired.name),
+        foreign_tables.change(retired, "set schema", new_name="pgmoor_retired"),
+        foreign_tables.create(table, source, new),
     ]
     await operations.apply(connection, swap)
     # The new table must not gain default privileges that were revoked from the old one.
-    steps = [links.revoke_defaults(table)]
+    steps = [foreign_tables.revoke_defaults(table)]
 
     new_names = {ref.id: column for column, ref in new.items()}
     survivors = {column: new_names[ref.id] for column, ref in old.items() if ref.id in new_names}
@@ -126,7 +131,7 @@ async def _replace(
         column and survivors[column]: text for column, text in old_comments.items() if not column or column in survivors
     }
     await connection.execute("; ".join(steps))
-    await operations.apply(connection, links.comment(table, {}, comments))
+    await operations.apply(connection, foreign_tables.comment(table, {}, comments))
 
 
 async def drop_unused(connection: Connection) -> None:
@@ -135,4 +140,4 @@ async def drop_unused(connection: Connection) -> None:
         await _renumber_collations(connection, None)
     for schema, name in await (await connection.execute(_UNUSED)).fetchall():
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
-            await apply_impatiently(connection, links.change(TableName(schema, name), "drop"))
+            await apply_impatiently(connection, foreign_tables.change(TableName(schema, name), "drop"))

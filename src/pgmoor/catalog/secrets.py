@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier, pg_literal
 

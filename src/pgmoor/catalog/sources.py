@@ -6,13 +6,13 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pgmoor.catalog import declared, lineages, secrets, storages
-from pgmoor.catalog.connections import Pool
 from pgmoor.catalog.declared import Declared
+from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.declared.given import retyped
 from pgmoor.lake.formats import open_table
-from pgmoor.lake.given import retyped
 from pgmoor.lake.lineage import Lineage
-from pgmoor.lake.plain import is_plain
+from pgmoor.lake.plain.formats import is_plain
 from pgmoor.lake.snapshot import Column, Renaming, Snapshot, Table
 from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import Lanes

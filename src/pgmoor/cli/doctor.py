@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager, suppress
 
 import psycopg
 
-from pgmoor.catalog import connections
-from pgmoor.catalog.connections import Connection, rows, sql_errors
+from pgmoor.auth.remote_clients import Risk
+from pgmoor.catalog import pool
 from pgmoor.catalog.endpoints import listed
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
+from pgmoor.catalog.pool import Connection, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.remote import Risk
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
 from pgmoor.scan.login import Door
@@ -94,7 +94,7 @@ async def _examine(settings: Settings, report: _Report) -> None:
             report.line("ok", f'the certificate "{settings.tls_cert}" matches its key')
     if settings.postgres is None:
         return report.line("note", "a private PostgreSQL needs no setting up", "To check your own, give --postgres.")
-    async with report.trying(), administering(connections.conninfo(settings.postgres)) as connection:
+    async with report.trying(), administering(pool.conninfo(settings.postgres)) as connection:
         info, link = connection.info, await Link.of(connection)
         report.line("ok", f"logged in to PostgreSQL {info.server_version // 10_000} at {info.host}:{info.port}")
         _check_link(connection, report)
@@ -222,7 +222,7 @@ async def _check_path(connection: Connection, settings: Settings, link: Link, re
         text = f"could not listen on {route.host}:{settings.scan_port}: {error.strerror}"
         return report.problem(text, "Stop what uses that port, or choose another --scan-host or --scan-port.")
     port, reason = server.sockets[0].getsockname()[1], ""
-    options = connections.callback_options(route.address, port, route.needs_tls)
+    options = pool.callback_options(route.address, port, route.needs_tls)
     options |= {"gssencmode": "disable", "connect_timeout": str(_PATIENCE_SECONDS)}
     async with server:
         await connection.execute(

@@ -4,9 +4,9 @@ import asyncio
 
 import psycopg
 
-from pgmoor.catalog import connections
-from pgmoor.catalog.connections import Connection, rows
+from pgmoor.catalog import pool
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
+from pgmoor.catalog.pool import Connection, rows
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.server.settings import Settings
 
@@ -70,7 +70,7 @@ def run(settings: Settings, cascade: bool) -> None:
 
 
 async def _uninstall(url: str, cascade: bool) -> list[str]:
-    async with administering(connections.conninfo(url)) as connection, connection.transaction():
+    async with administering(pool.conninfo(url)) as connection, connection.transaction():
         if not await is_installed(connection):
             return ["pgmoor is not installed in this database."]
         if await is_running(connection):

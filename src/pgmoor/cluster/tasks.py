@@ -14,13 +14,14 @@ import platformdirs
 import pyarrow as pa
 
 from pgmoor.cluster.stopping import heeding
-from pgmoor.engine import exchanges, scratch
+from pgmoor.engine import scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import default_memory_limit
-from pgmoor.engine.database import Database
 from pgmoor.engine.errors import SPOILERS, ClusterError, convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.engine.replaced import run_checked
+from pgmoor.engine.worker import exchanges
+from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.replaced import run_checked
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, cache
 from pgmoor.values.chunks import Rows

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from pgmoor.catalog.operations import operation
 from pgmoor.commands import storages
+from pgmoor.commands.alter_system import NAME, SUMMARY, require_admin
 from pgmoor.commands.base import Context, Outcome
-from pgmoor.commands.options import NAME, SUMMARY, require_admin
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform
 from pgmoor.commands.targets import ENABLED, EQ, ME, Target, unaliased
 from pgmoor.errors import SqlError, SqlState

@@ -6,7 +6,7 @@ A source never changes, so new options or columns make a new one. The table stay
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from pgmoor.catalog import links
+from pgmoor.catalog import foreign_tables
 from pgmoor.catalog.sources import Source
 from pgmoor.commands import aurora
 from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_format
@@ -25,8 +25,8 @@ from pgmoor.commands.session import (
     require_attacher,
 )
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.plain.written import as_written
 from pgmoor.lake.snapshot import Column, Snapshot
-from pgmoor.lake.written import as_written
 from pgmoor.sql.reader import Reader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
@@ -74,7 +74,7 @@ class Alter:
             raise SqlError(*self.mistake.args)
         await check_rights(context, link, "alter")
         attacher = await require_attacher(context.caller, _TAG)
-        await perform(context, links.change(link.table, "lock"))
+        await perform(context, foreign_tables.change(link.table, "lock"))
         if await find_link(context.caller, self.name) != link:
             message = f'table "{link.name}" was altered by another transaction'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
@@ -86,7 +86,7 @@ class Alter:
         if not context.catalog.installation.superuser:
             await admit_owner(context.caller, schema)
         verb = "rename" if self.new_name else "set schema"
-        await perform(context, links.change(link.table, verb, new_name=self.new_name or schema))
+        await perform(context, foreign_tables.change(link.table, verb, new_name=self.new_name or schema))
         context.catalog.announce(self.new_name or link.name, link.source, await current_xid(context.caller))
 
     async def _relink(self, context: Context, link: Link, attacher: Attacher) -> None:
@@ -94,7 +94,7 @@ class Alter:
         if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
             message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
             raise SqlError(SqlState.OBJECT_IN_USE, message, "Drop the view, alter the table, and create it again.")
-        old = links.present_shape(await caller.fetch(_COLUMNS, link.relation))
+        old = foreign_tables.present_shape(await caller.fetch(_COLUMNS, link.relation))
         before, _ = await catalog.sources.get(link.source)
         if any(self.written):
             source, snapshot = await self._reread(context, attacher, before)
@@ -104,18 +104,21 @@ class Alter:
             columns = await self._columns(context, before, old, snapshot)
             source, snapshot = await with_columns(context, source, snapshot, columns)
 
-        outline = links.Outline.of(source, snapshot)
+        outline = foreign_tables.Outline.of(source, snapshot)
         source_id = await catalog.register(link.name, source, outline, await current_xid(caller))
-        new = links.shape_of(source_id, outline.columns)
+        new = foreign_tables.shape_of(source_id, outline.columns)
         dropped = {change.column: change.cascade for change in self.changes if change.verb == "drop"}
         kept = {name: replace(ref, id=new[name].id) for name, ref in old.items() if name in new.keys() - dropped}
         gone = [name for name in old if name not in kept]
         await perform(
             context,
-            *(links.change(table, "drop column", name=name, cascade=dropped.get(name, False)) for name in gone),
-            *links.alter(table, kept, new),
-            links.change(table, "set source", source=source_id),
-            *links.comment(table, {}, outline.comments),
+            *(
+                foreign_tables.change(table, "drop column", name=name, cascade=dropped.get(name, False))
+                for name in gone
+            ),
+            *foreign_tables.alter(table, kept, new),
+            foreign_tables.change(table, "set source", source=source_id),
+            *foreign_tables.comment(table, {}, outline.comments),
         )
 
     async def _reread(self, context: Context, attacher: Attacher, before: Source) -> tuple[Source, Snapshot]:
@@ -144,7 +147,9 @@ class Alter:
         text = await absolute(context.caller, given["location"]) if "location" in given else old.url
         return await locate(context, who, text, kept | {k: given[k] for k in aurora.CONNECTION_OPTIONS if k in given})
 
-    async def _columns(self, context: Context, before: Source, old: links.Shape, snapshot: Snapshot) -> list[Column]:
+    async def _columns(
+        self, context: Context, before: Source, old: foreign_tables.Shape, snapshot: Snapshot
+    ) -> list[Column]:
         caller = context.caller
         declared = {column.id: column for column in before.declared or ()}
         columns: dict[str, Column] = {

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from pgmoor.catalog import hidden, links
+from pgmoor.catalog import foreign_tables, hidden
 from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.base import Caller, Context, Outcome
 from pgmoor.commands.connections import locate
+from pgmoor.commands.credentials import read_connection
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
-from pgmoor.commands.parameters import read_connection
 from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, perform, read_name, require_attacher
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
-from pgmoor.lake.options import with_options
+from pgmoor.lake.plain.options import with_options
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
@@ -54,7 +54,7 @@ class Attach:
         attacher = await require_attacher(caller, self.tag)
         location = await locate(context, attacher, await absolute(caller, self.location), self.options)
         schema, name = await creation_schema(context, self.name), self.name[-1]
-        table = links.TableName(schema, name)
+        table = foreign_tables.TableName(schema, name)
         if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table.sql):
             if not self.if_not_exists:
                 message = f'relation "{name}" already exists'
@@ -65,13 +65,13 @@ class Attach:
         source, snapshot = await self.read(context, Source("", location, None, attacher.role, attacher.oid))
         if not catalog.installation.superuser:
             await admit_owner(caller, schema)
-        outline = links.Outline.of(source, snapshot)
+        outline = foreign_tables.Outline.of(source, snapshot)
         source_id = await catalog.register(name, source, outline, await current_xid(caller))
         await perform(
             context,
-            links.create(table, source_id, links.shape_of(source_id, outline.columns)),
-            *links.comment(table, {}, outline.comments),
-            links.change(table, "grant", role=attacher.role),
+            foreign_tables.create(table, source_id, foreign_tables.shape_of(source_id, outline.columns)),
+            *foreign_tables.comment(table, {}, outline.comments),
+            foreign_tables.change(table, "grant", role=attacher.role),
         )
         return Outcome(self.tag)
 

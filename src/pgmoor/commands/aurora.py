@@ -11,8 +11,8 @@ from pgmoor.commands.base import Caller, Command, Context, Outcome
 from pgmoor.commands.declarations import Definition, read_definition
 from pgmoor.commands.session import fetch_row, read_name
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.plain.written import READING_OPTIONS
 from pgmoor.lake.snapshot import Branching, Snapshot, Table
-from pgmoor.lake.written import READING_OPTIONS
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import Reader
 from pgmoor.sql.statements import Statement

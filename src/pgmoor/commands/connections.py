@@ -8,7 +8,7 @@ from pgmoor.catalog import secrets
 from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
 from pgmoor.commands.base import Command, Context, Outcome
-from pgmoor.commands.parameters import read_options
+from pgmoor.commands.credentials import read_options
 from pgmoor.commands.session import Attacher, current_xid, is_true, perform, require_attacher
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.reader import Reader, clip

@@ -9,9 +9,10 @@ from pgmoor.catalog.sources import Source
 from pgmoor.commands.base import Caller, Context
 from pgmoor.commands.session import fetch_row
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import given, options
-from pgmoor.lake.merging import Disagreement
-from pgmoor.lake.plain import is_plain
+from pgmoor.lake.declared import given
+from pgmoor.lake.plain import options
+from pgmoor.lake.plain.formats import is_plain
+from pgmoor.lake.plain.merging import Disagreement
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.lake.types import PgType
 from pgmoor.sql.lexer import Kind

@@ -5,14 +5,14 @@ from collections.abc import Callable, Container
 from pgmoor.commands import (
     aliases,
     alter,
+    alter_system,
     attach,
     aurora,
     connections,
+    credentials,
     drop,
     export,
     importing,
-    options,
-    parameters,
     readonly,
     settings,
     show,
@@ -54,18 +54,18 @@ _NO_COMMANDS = ("select", "table", "values", "(")  # the commonest first words n
 def parse(statement: Statement, names: Container[str]) -> Command | None:
     """`names` are the catalog's. Raises a syntax error only for statements that PostgreSQL does not have."""
     if statement.keys[0] in _NO_COMMANDS:
-        parameters.refuse_strays(statement)
+        credentials.refuse_strays(statement)
         return None
     for opening, parser in _OWN.items():
         if statement.begins(*opening):
             return parser(statement)
     if export.is_export(statement):
         return export.parse(statement)
-    if reader := options.opening(statement):
-        return options.parse(reader)
+    if reader := alter_system.opening(statement):
+        return alter_system.parse(reader)
     if keys := storages.opening(statement):
         return storages.parse(statement, keys)
-    parameters.refuse_strays(statement)
+    credentials.refuse_strays(statement)
     if command := aurora.parse(statement) or alter.parse(statement) or importing.parse(statement):
         return command
     return drop.parse(statement, names) or readonly.parse(statement, names) or settings.parse(statement)
@@ -79,6 +79,6 @@ def is_own(statement: Statement) -> bool:
         return True
     if aurora.creates_table(statement):  # it could parse this one, but would log a misplaced secret
         return True
-    return bool(options.opening(statement) or storages.opening(statement)) or any(
+    return bool(alter_system.opening(statement) or storages.opening(statement)) or any(
         statement.begins(*opening) for opening in _OWN
     )

@@ -4,8 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pgmoor.catalog import links
-from pgmoor.catalog.links import TableName
+from pgmoor.catalog import foreign_tables
+from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.session import Link, Name, find_link, is_true, perform, read_name
 from pgmoor.errors import SqlError, SqlState
@@ -40,7 +40,7 @@ class Drop:
         # Views over a table's earlier shapes and past versions depend on it just as much.
         derived = await context.catalog.service.fetch(_DERIVED, [link.source for link in attached])
         tables = [*(TableName(schema, name) for schema, name in derived), *(link.table for link in attached)]
-        await perform(context, *(links.change(table, "drop", cascade=self.cascade) for table in tables))
+        await perform(context, *(foreign_tables.change(table, "drop", cascade=self.cascade) for table in tables))
         return Outcome(self.tag)
 
 

@@ -9,7 +9,7 @@ from pgmoor.catalog.secrets import Options
 from pgmoor.commands.attach import absolute
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.connections import locate
-from pgmoor.commands.parameters import read_options
+from pgmoor.commands.credentials import read_options
 from pgmoor.commands.session import Attacher, fetch_row
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.job import FORMATS, MODES, Layout, Partition

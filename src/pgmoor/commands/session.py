@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pgmoor.catalog import operations
-from pgmoor.catalog.links import TableName
+from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.operations import Operation
 from pgmoor.commands.base import Caller, Context
 from pgmoor.errors import SqlError, SqlState

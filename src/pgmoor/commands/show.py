@@ -10,8 +10,8 @@ from pgmoor.commands.aurora import SERVER
 from pgmoor.commands.base import Context, Outcome
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.plain import by_name
-from pgmoor.lake.written import as_written
+from pgmoor.lake.plain.formats import by_name
+from pgmoor.lake.plain.written import as_written
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import Reader

@@ -16,13 +16,13 @@ from pgmoor.catalog.storages import SAMPLES, Storage
 from pgmoor.commands.attach import absolute
 from pgmoor.commands.base import Caller, Command, Context, Outcome
 from pgmoor.commands.connections import locate
-from pgmoor.commands.parameters import read_connection
+from pgmoor.commands.credentials import read_connection
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform, require_attacher
 from pgmoor.commands.settings import STORAGE
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
-from pgmoor.lake.plain import with_path_columns
+from pgmoor.lake.plain.formats import with_path_columns
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier

@@ -6,7 +6,7 @@ Told apart by their text: an error that is raised while rows stream reaches Pyth
 import re
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import misfits
+from pgmoor.lake.declared import misfits
 
 
 class EngineError(SqlError):

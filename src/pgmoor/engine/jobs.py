@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
-from pgmoor.lake.fallback import Stream
-from pgmoor.lake.masks import Mask
+from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.position_deletes import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
 

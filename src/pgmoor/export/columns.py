@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.job import Column, Job
-from pgmoor.lake.footer import MARKED_TYPES, TYPE_MARK
+from pgmoor.lake.parquet.footer import MARKED_TYPES, TYPE_MARK
 from pgmoor.values.arrow import public
 from pgmoor.values.buffers import is_text, plain
 from pgmoor.values.lists import rebuild, take_apart

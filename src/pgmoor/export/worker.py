@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Final
 import pyarrow as pa
 
 from pgmoor.engine.channel import LENGTH_BYTES, frame
-from pgmoor.engine.worker import WithoutPandas
+from pgmoor.engine.without_pandas import WithoutPandas
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns, receiving
 from pgmoor.export.destination import writing

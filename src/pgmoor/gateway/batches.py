@@ -6,7 +6,7 @@ pins. A Bind does not show its statement's text, so every Parse is noted, also b
 
 import re
 
-from pgmoor.gateway.transaction import Transaction
+from pgmoor.backend.transaction import Transaction
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import PORTAL, STATEMENT
 

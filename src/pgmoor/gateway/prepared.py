@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlState
-from pgmoor.gateway.actions import Action, Actions
-from pgmoor.gateway.caller import SCRATCH, BackendError
-from pgmoor.gateway.requests import Preparation
-from pgmoor.gateway.rewriting import locating
+from pgmoor.execute.requests import Preparation
+from pgmoor.gateway.dispatch import Action, Actions
+from pgmoor.rewrite.rewriter import locating
 from pgmoor.wire.backend import Field, write_report
 from pgmoor.wire.framing import Framer
 from pgmoor.wire.frontend import Bind, Parse

@@ -7,14 +7,14 @@ Bind, which is when a query takes its snapshot.
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
+from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway import moving
-from pgmoor.gateway.actions import PLANNED, Action, Actions
+from pgmoor.gateway import fetch_move
 from pgmoor.gateway.batches import Batches
-from pgmoor.gateway.caller import SCRATCH, BackendError
+from pgmoor.gateway.dispatch import PLANNED, Action, Actions
 from pgmoor.gateway.prepared import PreparedStatements
-from pgmoor.gateway.rewriting import Trail
 from pgmoor.gateway.script import Script
+from pgmoor.rewrite.rewriter import Trail
 from pgmoor.sql.edits import apply
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
@@ -175,7 +175,7 @@ class Router:
     async def _move(self, sql: str) -> bool:
         """Answers a lone FETCH or MOVE on one of the gateway's portals."""
         statements = split(sql, self.caller.standard_strings) if len(sql) <= _LONGEST_MOVE else ()
-        if len(statements) != 1 or self.backend.status == b"E" or not (move := moving.parse(statements[0])):
+        if len(statements) != 1 or self.backend.status == b"E" or not (move := fetch_move.parse(statements[0])):
             return False
         portal = self.portals.get(name := self.caller.encode(move.portal))
         if portal is None or not move.suits(portal):

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
+from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.actions import Action, Actions
-from pgmoor.gateway.caller import SCRATCH, BackendError, Retreat
-from pgmoor.gateway.lengthy import aside
-from pgmoor.gateway.rewriting import locating
+from pgmoor.gateway.dispatch import Action, Actions
+from pgmoor.rewrite.long_statements import aside
+from pgmoor.rewrite.rewriter import locating
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import backend as replies
 from pgmoor.wire.framing import Message

@@ -8,22 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
+from pgmoor.auth.admission import Entrance
+from pgmoor.auth.login import Login
+from pgmoor.backend.caller import BackendError, Caller
+from pgmoor.backend.cancellation import Interrupts, abandon
+from pgmoor.backend.connect import Upstream
+from pgmoor.backend.relay import Backend
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.cluster.link import Cluster
+from pgmoor.cluster.client import Cluster
+from pgmoor.column_cache.cache import HotColumns
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.actions import Actions
-from pgmoor.gateway.backend import Backend
-from pgmoor.gateway.caller import BackendError, Caller
-from pgmoor.gateway.elsewhere import Elsewhere
-from pgmoor.gateway.entrance import Entrance
-from pgmoor.gateway.interrupts import Interrupts, abandon
-from pgmoor.gateway.login import Login
-from pgmoor.gateway.pushdown import Pushdown
+from pgmoor.execute.runner import Pushdown
+from pgmoor.gateway.dispatch import Actions
+from pgmoor.gateway.passthrough import Elsewhere
+from pgmoor.gateway.prefilter import Triggers
 from pgmoor.gateway.router import Router
-from pgmoor.gateway.triggers import Triggers
-from pgmoor.gateway.upstream import Upstream
-from pgmoor.hot.columns import HotColumns
 from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies

@@ -4,12 +4,12 @@ import glob
 from collections.abc import Callable
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import plain
 from pgmoor.lake.delta.table import DeltaTable
 from pgmoor.lake.fuse.table import FuseTable, is_fuse
 from pgmoor.lake.iceberg.folder import has_hint, names_iceberg
 from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.lake.ownership import READABLE, SPARK_SINK, formats_at
+from pgmoor.lake.plain import formats
 from pgmoor.lake.snapshot import Table
 from pgmoor.storage.locations import Location
 
@@ -20,10 +20,10 @@ def detect(location: Location) -> str:
     """Blocks. Keys for one file or one glob may not allow looking around it, so those are taken at their word."""
     if names_iceberg(location):
         return "iceberg"
-    if named := plain.by_name(location):
+    if named := formats.by_name(location):
         return named
     if glob.has_magic(location.path.rpartition("/")[2]):
-        return plain.by_listing(location)
+        return formats.by_listing(location)
     if is_fuse(location):
         return "fuse"
     found = [name for name in formats_at(location) if name != SPARK_SINK]  # a sink is only ever converted from
@@ -36,13 +36,13 @@ def detect(location: Location) -> str:
             f"Say which to read, with {' or '.join(f'FORMAT = {name}' for name in readable)} in ATTACH TABLE.",
             f"They are {' and '.join(found)}.",
         )
-    return "iceberg" if "Iceberg" in found or has_hint(location) else plain.by_listing(location)
+    return "iceberg" if "Iceberg" in found or has_hint(location) else formats.by_listing(location)
 
 
 def open_table(format: str, location: Location) -> Table:
-    if plain.is_plain(format):
-        return plain.open_plain(format, location)
+    if formats.is_plain(format):
+        return formats.open_plain(format, location)
     if format not in _FORMATS:
-        hint = f"The formats are {', '.join(sorted([*_FORMATS, *plain.NAMES]))}."
+        hint = f"The formats are {', '.join(sorted([*_FORMATS, *formats.NAMES]))}."
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'the format "{format}" is not supported', hint)
     return _FORMATS[format](location)

@@ -5,9 +5,9 @@ from typing import Any
 
 import duckdb
 
-from pgmoor.lake import printing
-from pgmoor.lake.decimals import WideDecimals
+from pgmoor.lake.declared import printing
 from pgmoor.lake.fuse import decoders
+from pgmoor.lake.parquet.decimals import WideDecimals
 from pgmoor.lake.text.filesystem import TidyFiles
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor import pgtypes
-from pgmoor.lake.footer import BadFile
-from pgmoor.lake.given import Given
+from pgmoor.lake.declared.given import Given
+from pgmoor.lake.parquet.footer import BadFile
 from pgmoor.lake.snapshot import Bound, Column, DataFile, Key, Snapshot, Statistics
 
 _EPOCH = datetime(1970, 1, 1)

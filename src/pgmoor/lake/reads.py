@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pgmoor.lake import keyed
+from pgmoor.lake import equality_deletes
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.scanner import Scan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
@@ -35,9 +35,9 @@ def remote_reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[
         return ()
     groups: dict[Layout, list[str]] = {}
     files = prune(snapshot, bounds)
-    deletes = keyed.deletes_of(files)
+    deletes = equality_deletes.deletes_of(files)
     files += [each.file for each in deletes]
-    ids = {column.id for column in wanted} | {column.id for column in keyed.keys_of(deletes)}
+    ids = {column.id for column in wanted} | {column.id for column in equality_deletes.keys_of(deletes)}
     layouts = snapshot.inspect(files) if snapshot.inspect and ids else [file.layout for file in files]
     for file, layout in zip(files, layouts, strict=True):
         groups.setdefault(layout, []).append(file.path)

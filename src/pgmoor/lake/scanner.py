@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import casts, given, keyed, masks
+from pgmoor.lake import equality_deletes, position_deletes
 from pgmoor.lake.conversion import Place, convert, literal
-from pgmoor.lake.fallback import Stream
-from pgmoor.lake.masks import Mask
+from pgmoor.lake.declared import casts, given
+from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.snapshot import Bound, Column, Constant, DataFile, Layout, Snapshot
 from pgmoor.lake.types import Null, PgType, Scalar, common_type
@@ -57,15 +58,17 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     if snapshot.location and snapshot.location.fence:  # a file may have become a link since the snapshot
         for file in files:
             snapshot.location.confine(file.path)
-    masks.load(files)
+    position_deletes.load(files)
     used: list[Mask | Stream] = []
 
-    def read(some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: keyed.Tags) -> keyed.Text:
-        compared = [Wanted(keyed.key_name(key), key.id, key.oid, key.typmod) for key in keys]
+    def read(
+        some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: equality_deletes.Tags
+    ) -> equality_deletes.Text:
+        compared = [Wanted(equality_deletes.key_name(key), key.id, key.oid, key.typmod) for key in keys]
         return _read(snapshot, [*some], [*(wanted if with_wanted else ()), *compared], tags, alias, used)
 
     superseded, others = [file for file in files if file.superseded], [file for file in files if not file.superseded]
-    texts = [keyed.surviving(superseded, [column.alias for column in wanted], read)] if superseded else []
+    texts = [equality_deletes.surviving(superseded, [column.alias for column in wanted], read)] if superseded else []
     texts += [read(others, True, (), {})] if others or not superseded else []
     sql, display_sql = (" UNION ALL ".join(parts) for parts in zip(*texts, strict=True))
     locations = (snapshot.location,) if snapshot.location else ()
@@ -76,14 +79,14 @@ def _read(
     snapshot: Snapshot,
     files: list[DataFile],
     wanted: Sequence[Wanted],
-    tags: keyed.Tags,
+    tags: equality_deletes.Tags,
     alias: str,
     used: list[Mask | Stream],
-) -> keyed.Text:
+) -> equality_deletes.Text:
     """Adds the masks and streams that it names to `used`."""
     queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
-        mask = masks.mask_of(group, f"{alias}_deleted_{len(used)}")
+        mask = position_deletes.mask_of(group, f"{alias}_deleted_{len(used)}")
         used += [mask] if mask else []
         stream = _stream(layouts[0], group, wanted, f"{alias}_decoded_{len(used)}")
         used += [stream] if stream else []
@@ -150,7 +153,7 @@ def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[l
         by_file[id(file)] = layout
     for kind in kinds.values():
         cut = ([file] for file in kind if file.span)
-        for group in (*masks.split([file for file in kind if not file.span]), *cut):
+        for group in (*position_deletes.split([file for file in kind if not file.span]), *cut):
             yield group, [by_file[id(file)] for file in group]
 
 

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
+from pgmoor.plan.hidden_columns import veiled_columns
 from pgmoor.plan.passes import normalize
 from pgmoor.plan.split import Level, Plan
-from pgmoor.plan.veil import veiled_columns
 from pgmoor.query import algebra as ir
 from pgmoor.query import nodetree
 from pgmoor.query.blockers import Blocker, Declined

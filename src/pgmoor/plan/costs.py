@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pgmoor.plan.links import Link
+from pgmoor.plan.join_keys import Link
 from pgmoor.plan.probes import Probe
 from pgmoor.query.algebra import Column, Scan
 

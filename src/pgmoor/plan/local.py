@@ -6,7 +6,7 @@ from itertools import pairwise
 from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
-from pgmoor.plan.links import Link, Links
+from pgmoor.plan.join_keys import Link, Links
 from pgmoor.query import algebra as ir
 from pgmoor.query.equalities import row_source
 from pgmoor.query.printer import Printer

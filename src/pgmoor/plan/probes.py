@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.links import Links
+from pgmoor.plan.join_keys import Links
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel, Scan
 from pgmoor.query.equalities import row_source

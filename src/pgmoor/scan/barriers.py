@@ -7,7 +7,7 @@ or through which view. So once a table lies under a barrier, none of its scans q
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from pgmoor.catalog.connections import Pool
+from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 
 _DATA_EXCEPTION_CLASS = SqlState.DATA_EXCEPTION[:2]

@@ -13,11 +13,11 @@ from psycopg.pq import Format
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.connections import Connection, sql_errors
+from pgmoor.catalog.pool import Connection, sql_errors
 from pgmoor.engine.backlog import Backlog
-from pgmoor.plan.filters import collate
 from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
+from pgmoor.scan.filters import collate
 from pgmoor.scan.remote import Select, Values
 from pgmoor.scan.screen import screened
 from pgmoor.values.chunks import Rows

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import masks
+from pgmoor.lake import position_deletes
 from pgmoor.lake.snapshot import Column, DataFile, Snapshot, Table, Version
 from pgmoor.storage.files import shown
 
@@ -21,7 +21,7 @@ def snapshots(table: Table, current: Snapshot) -> list[dict[str, object]]:
 
 
 def files(snapshot: Snapshot, columns: Sequence[Column]) -> list[dict[str, object]]:
-    masks.load([file for file in snapshot.files if file.deleted and file.deleted.count is None])
+    position_deletes.load([file for file in snapshot.files if file.deleted and file.deleted.count is None])
     return [
         {
             "path": shown(file.path),

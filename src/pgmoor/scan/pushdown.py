@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.connections import sql_errors
+from pgmoor.catalog.pool import sql_errors
 from pgmoor.engine.jobs import OutputColumn
-from pgmoor.lake.fallback import Stream
-from pgmoor.lake.masks import Mask
+from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound, Snapshot
-from pgmoor.plan.filters import push_filters
 from pgmoor.scan import remote
+from pgmoor.scan.filters import push_filters
 from pgmoor.scan.remote import TableScan, Values
 from pgmoor.scan.screen import screened
 from pgmoor.sql.quoting import identifier

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-from pgmoor.catalog.connections import Connection, Pool, sql_errors
+from pgmoor.catalog.pool import Connection, Pool, sql_errors
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import WILDCARDS, Address, address, is_loopback, own_addresses
 

@@ -8,7 +8,7 @@ password, which is in every dump, could send anything.
 import re
 from itertools import pairwise
 
-from pgmoor.catalog.connections import Connection, rows
+from pgmoor.catalog.pool import Connection, rows
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
 from pgmoor.sql.lexer import Kind, Token, tokenize

@@ -5,13 +5,13 @@ import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from pgmoor.catalog import connections
-from pgmoor.catalog.connections import Pool
+from pgmoor.auth.admission import Entrance
+from pgmoor.auth.remote_clients import RemoteRules
+from pgmoor.backend.connect import Upstream
+from pgmoor.catalog import pool
 from pgmoor.catalog.install import administering
+from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.entrance import Entrance
-from pgmoor.gateway.remote import RemoteRules
-from pgmoor.gateway.upstream import Upstream
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
 from pgmoor.server.settings import Settings
@@ -64,10 +64,10 @@ def entrance(settings: Settings, identity: Identity | None, service: Pool, upstr
 async def examining(settings: Settings) -> AsyncIterator[RemoteRules]:
     """The rules for other hosts, on connections of their own, so pgmoor need not be installed."""
     assert settings.postgres is not None
-    conninfo = connections.conninfo(settings.postgres)
+    conninfo = pool.conninfo(settings.postgres)
     async with administering(conninfo) as connection:
         upstream = await Upstream.of(connection, settings.postgres)
-    async with Pool(conninfo, connections.SERVICE, size=1) as service:
+    async with Pool(conninfo, pool.SERVICE, size=1) as service:
         yield _remote_rules(settings, service, upstream)
 
 

@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
+from pgmoor.backend.connect import Upstream
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.connections import conninfo
 from pgmoor.catalog.endpoints import Endpoint, announced
-from pgmoor.cluster.link import Cluster
+from pgmoor.catalog.pool import conninfo
+from pgmoor.cluster.client import Cluster
+from pgmoor.column_cache.cache import HotColumns
 from pgmoor.engine.calls import isolating
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.gateway.prefilter import Triggers
 from pgmoor.gateway.session import Session, Shared
-from pgmoor.gateway.triggers import Triggers
-from pgmoor.gateway.upstream import Upstream
-from pgmoor.hot.columns import HotColumns
 from pgmoor.scan.login import Door
 from pgmoor.scan.route import Callers, Link, Route
 from pgmoor.scan.server import ScanEndpoint

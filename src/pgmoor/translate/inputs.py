@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
-from pgmoor.lake.misfits import Misfit
+from pgmoor.lake.declared.misfits import Misfit
 from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined

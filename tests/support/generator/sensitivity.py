@@ -13,7 +13,7 @@ from support.generator.rounds import Tally
 from support.generator.running import play, servers
 
 # Python for the gateway and its workers to run as they start. Patching a name that has gone is an error.
-_ALLOW = "patch('pgmoor.engine.optimizers.VETTED', optimizers.VETTED | {{'{}'}}).start()"
+_ALLOW = "patch('pgmoor.engine.worker.optimizers.VETTED', optimizers.VETTED | {{'{}'}}).start()"
 FAULTS = {
     "top_n_window_elimination": (
         _ALLOW.format("top_n_window_elimination"),
@@ -24,7 +24,7 @@ FAULTS = {
     "statistics_propagation": ("patch('pgmoor.translate.relations.is_miscounted', lambda *_: False).start()",),
 }
 _RACES = ("top_n_window_elimination",)  # wrong only if threads share a table, which takes a large one
-_IMPORTS = ("from unittest.mock import patch", "from pgmoor.engine import optimizers")
+_IMPORTS = ("from unittest.mock import patch", "from pgmoor.engine.worker import optimizers")
 
 
 @contextmanager

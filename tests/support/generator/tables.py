@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgmoor.hot.lake import MIN_ROWS
+from pgmoor.column_cache.lake import MIN_ROWS
 
 
 class Pool(NamedTuple):

@@ -14,9 +14,9 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, statistics, vectors
 from pgmoor.lake.delta.log import Action
 from pgmoor.lake.delta.schema import Member, as_written, find
-from pgmoor.lake.footer import read_footer
-from pgmoor.lake.ids import Ids, Shape, read_shapes
 from pgmoor.lake.isolation import isolated
+from pgmoor.lake.parquet.field_ids import Ids, Shape, read_shapes
+from pgmoor.lake.parquet.footer import read_footer
 from pgmoor.lake.snapshot import Constant, DataFile, Deleted, Field, Layout, digest
 from pgmoor.storage.files import shown
 from pgmoor.storage.store import Store, in_parallel

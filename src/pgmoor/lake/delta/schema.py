@@ -8,8 +8,8 @@ from typing import Any
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta.log import Action
-from pgmoor.lake.ids import Ids
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names, id_from_name
+from pgmoor.lake.parquet.field_ids import Ids
 from pgmoor.lake.snapshot import Column
 from pgmoor.lake.types import (
     Encoded,

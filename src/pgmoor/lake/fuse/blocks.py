@@ -13,8 +13,8 @@ from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.segments import Block, parse_segments
 from pgmoor.lake.fuse.snapshots import Member
 from pgmoor.lake.fuse.types import as_written
-from pgmoor.lake.ids import read_shapes
 from pgmoor.lake.isolation import isolated
+from pgmoor.lake.parquet.field_ids import read_shapes
 from pgmoor.lake.snapshot import DataFile, Field, Layout
 from pgmoor.lake.types import leaves
 from pgmoor.storage.files import shown

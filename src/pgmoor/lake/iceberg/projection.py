@@ -10,8 +10,8 @@ from pgmoor.lake.conversion import literal
 from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
 from pgmoor.lake.iceberg.manifests import Entry
 from pgmoor.lake.iceberg.schema import Node, from_avro, from_json
-from pgmoor.lake.ids import Ids, Shape, read_shapes
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names
+from pgmoor.lake.parquet.field_ids import Ids, Shape, read_shapes
 from pgmoor.lake.snapshot import Column, Constant, DataFile, Field, Layout
 from pgmoor.lake.types import (
     Encoded,

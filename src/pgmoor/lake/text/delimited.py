@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pgmoor.errors import SqlError
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text import lines, totals
 from pgmoor.lake.text.heading import COMMENT, TOO_LONG, Heading, find_heading
 from pgmoor.lake.text.labels import refuse_labels

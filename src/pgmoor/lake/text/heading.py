@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import LINE_END, MAX_ROW_BYTES, TextFile, excerpt
 from pgmoor.lake.text.spellings import MARKERS
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text import spellings
 from pgmoor.lake.text.records import as_json, as_text
 from pgmoor.lake.text.source import excerpt

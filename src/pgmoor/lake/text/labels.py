@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from pgmoor.errors import SqlError
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.heading import Heading, Row
 from pgmoor.lake.text.source import TextFile, excerpt
 from pgmoor.lake.text.spellings import MARKERS

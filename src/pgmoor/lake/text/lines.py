@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import LINE_END, TextFile, excerpt
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import MAX_ROW_BYTES, TextFile, excerpt, line_of
 from pgmoor.lake.text.spellings import date_kind, plain_kind
 from pgmoor.lake.text.survey import VALUE, Call, Reading, Survey, check_width, tally

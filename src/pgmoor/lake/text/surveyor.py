@@ -6,7 +6,7 @@ from typing import Any
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import isolation
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text import delimited, records
 from pgmoor.lake.text.source import TextFile
 from pgmoor.lake.text.survey import Survey

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pgmoor.errors import SqlError
-from pgmoor.lake import foreign, parquet
-from pgmoor.lake.folder import Contents, FolderTable, check_name
+from pgmoor.lake import foreign
 from pgmoor.lake.isolation import isolated
-from pgmoor.lake.listing import Entry
-from pgmoor.lake.merging import column_ids
-from pgmoor.lake.options import ReadOptions
+from pgmoor.lake.plain import parquet
+from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
+from pgmoor.lake.plain.listing import Entry
+from pgmoor.lake.plain.merging import column_ids
+from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.snapshot import Field, Statistics
 from pgmoor.lake.text import suffixes
 from pgmoor.lake.text.inference import Habits, Inference

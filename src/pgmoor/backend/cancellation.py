@@ -1,0 +1,79 @@
+"""Cancel requests, statement_timeout and pg_cancel_backend, for the time that a statement spends outside PostgreSQL."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import cast
+
+from pgmoor.backend.parking import Parking, Stay, detach
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import waiting
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import CANCEL_REQUEST
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._began = 0.0
+        self._cancelled = False
+        self._waiting: asyncio.Timeout | None = None
+        self.timeout: float | None = None
+        self.parking: Parking | None = None
+        self.shown = ""  # for pg_stat_activity: a query that PostgreSQL has seen already, so it holds no secret
+
+    def begin(self) -> None:
+        """A new message of the client's, whose task starts next. An earlier cancel request was for something else."""
+        self._cancelled = False
+        self.next_statement()
+        # Weakly: this is the transport's context, and uvloop never frees a cycle that runs through it.
+        waiting.watcher.set(partial(Interrupts.watching, weakref.proxy(self)))
+
+    def next_statement(self) -> None:
+        """statement_timeout is for each statement of a script."""
+        self._began, self.timeout, self.shown = self._loop.time(), None, ""
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Not around an exchange with PostgreSQL, which gets the same request and must be heard out."""
+        if self._waiting:
+            yield
+            return
+        deadline = self._began + self.timeout if self.timeout else None
+        if self._cancelled or (deadline and deadline < self._loop.time()):
+            raise self._error()
+        stay = Stay(self.parking, self.shown, self.cancel) if self.parking else None
+        limit = asyncio.timeout_at(deadline)
+        try:
+            async with limit as self._waiting:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise self._error() from None
+        finally:
+            self._waiting = None
+            if stay:
+                await stay.end()
+
+    def _error(self) -> SqlError:
+        cause = "user request" if self._cancelled else "statement timeout"
+        return SqlError(SqlState.QUERY_CANCELED, f"canceling statement due to {cause}")
+
+
+def abandon(key: bytes, connect: Callable[[asyncio.Protocol], Awaitable[asyncio.BaseTransport]]) -> None:
+    """Cancel the statement of a client that has gone. PostgreSQL would notice only once it had rows to send."""
+
+    async def request() -> None:
+        with suppress(SqlError):
+            transport = cast(asyncio.Transport, await connect(asyncio.Protocol()))  # PostgreSQL closes it
+            transport.write(Message(b"", CANCEL_REQUEST + key).encode())
+
+    detach(request())

@@ -1,0 +1,196 @@
+"""The client's transaction: its identity, its isolation level, its pins and its portals.
+
+Under READ COMMITTED each statement gets new pins, and a cursor keeps those of the statement that opened it. At the
+higher levels one set serves the whole transaction. The scan endpoint uses whichever are current, also for statements
+that the gateway only relays, so they change only while PostgreSQL has nothing left to run. To that end the router
+stops at the statements of a transaction that holds pins, except within a batch that cannot change them.
+"""
+
+from itertools import takewhile
+
+from pgmoor.backend.caller import SCRATCH, Caller
+from pgmoor.backend.portals import Portal
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.pins import Pins
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.reader import clip
+from pgmoor.sql.statements import Statement
+
+_IDENTITY_SQL = (
+    "SELECT pg_catalog.timestamptz_send(pg_catalog.transaction_timestamp()),"
+    " pg_catalog.current_setting('transaction_isolation')"
+)
+_CURSORS_SQL = "SELECT name, is_holdable FROM pg_catalog.pg_cursor() ORDER BY creation_time"
+# These read no table. Asking PostgreSQL anything takes a snapshot, and some of them must come before that.
+_READ_NOTHING = ("set", "reset", "show", "lock", "begin", "start", "savepoint", "release", "rollback", "abort")
+_COMMITS = ("commit", "end")
+_ON_CURSORS = ("fetch", "move", "close")
+
+
+def _needing_block(statement: Statement, major: int) -> str | None:
+    """PostgreSQL's name for a command that it refuses in the middle of a pipeline's implicit transaction."""
+    keys = statement.keys
+    if major >= 18 and keys[0] in ("declare", "lock"):
+        return None
+    if keys[0] == "declare":
+        options = tuple(takewhile(lambda key: key != "for", keys))
+        return None if options[-2:] == ("with", "hold") else "DECLARE CURSOR"
+    if keys[0] in ("rollback", "abort", *_COMMITS) and keys[-2:] == ("and", "chain"):
+        return "COMMIT AND CHAIN" if keys[0] in _COMMITS else "ROLLBACK AND CHAIN"
+    if keys[0] == "rollback" and "to" in keys:
+        return "ROLLBACK TO SAVEPOINT"
+    return {"savepoint": "SAVEPOINT", "release": "RELEASE SAVEPOINT", "lock": "LOCK TABLE"}.get(keys[0])
+
+
+class Transaction:
+    def __init__(self, caller: Caller, catalog: Catalog) -> None:
+        self._caller = caller
+        self._backend = caller.backend
+        self._catalog = catalog
+        self.portals: dict[bytes, Portal] = {}  # those that the gateway serves
+        self._portal_pins: dict[bytes, Pins] = {}  # also of PostgreSQL's own portals and cursors
+        self._resumed: Pins | None = None  # the last to be taken from a cursor or a named portal
+        self._identity: str | None = None
+        self._repeatable = False
+        self._endings = -1  # the backend's count when those two were read
+
+    @property
+    def pins(self) -> Pins:
+        """Those of the running statement."""
+        return self._catalog.pins(self._backend.pid)
+
+    @property
+    def holds_pins(self) -> bool:
+        return self._catalog.has_pins(self._backend.pid) or bool(self._portal_pins)
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether the router must stop at every statement."""
+        return self.holds_pins or self._backend.in_gateway_block
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether `begin_statement` has nothing to do for a query or a write, as far as PostgreSQL has answered."""
+        if self._endings != self._backend.endings or self._backend.status != b"T":
+            return not self.holds_pins
+        return self._repeatable or not self._catalog.has_pins(self._backend.pid)
+
+    def has_pins_for(self, portal: bytes) -> bool:
+        return portal in self._portal_pins
+
+    def follows(self, statement: Statement) -> bool:
+        """Whether it must know this statement's text when that is run, although it names no attached table."""
+        return self.is_followed and statement.keys[0] in (*_READ_NOTHING, *_ON_CURSORS, *_COMMITS, "declare")
+
+    async def begin_statement(self, statement: Statement | None) -> None:
+        """Choose the pins for a statement, which is None if its text is unknown. PostgreSQL must have caught up."""
+        if statement and self._backend.in_gateway_block and (command := _needing_block(statement, self._backend.major)):
+            raise SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, f"{command} can only be used in transaction blocks")
+        if not self.holds_pins:
+            return
+        await self._resolve_status()
+        if self._backend.is_outside_transaction:
+            return self.release_pins()
+        verb = statement.keys[0] if statement else ""
+        if verb in _READ_NOTHING or self._backend.status == b"E":
+            return
+        await self.identify()
+        if not self._repeatable:
+            await self._retire_pins()
+        if statement and verb in _ON_CURSORS:
+            self._on_cursor(verb, statement)
+        elif verb in _COMMITS and self._portal_pins and not self._repeatable:
+            for name, is_holdable in await self._cursors():
+                if is_holdable:  # so COMMIT runs it to its end
+                    self.resume(name)
+
+    async def _retire_pins(self) -> None:
+        """The last statement's pins stay only with the cursors that have none, such as one that a function opened."""
+        pins = self.pins
+        if pins.used and pins is not self._resumed:
+            for name, _ in await self._cursors():
+                self._portal_pins.setdefault(name, pins)
+        self._catalog.use_pins(self._backend.pid, None)
+
+    async def _cursors(self) -> list[tuple[bytes, bool]]:
+        """The client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
+        rows = await self._caller.fetch(_CURSORS_SQL, keep=True)
+        cursors = [(self._caller.encode(name or ""), holdable == "t") for name, holdable in rows]
+        return [cursor for cursor in cursors if cursor[0] not in (b"", SCRATCH)]
+
+    async def identify(self) -> None:
+        """Drop the pins of earlier transactions, and mark the current ones as this transaction's.
+
+        A command tag does not tell ROLLBACK AND CHAIN from ROLLBACK TO, but the transaction's identity does.
+        """
+        backend = self._backend
+        if backend.is_outside_transaction:
+            return
+        if self._endings != backend.endings:
+            ((self._identity, isolation),) = await self._caller.fetch(_IDENTITY_SQL, keep=True)
+            self._repeatable = not (isolation or "").startswith("read")
+            self._endings = backend.endings
+        own = (None, self._identity)
+        self._portal_pins = {name: pins for name, pins in self._portal_pins.items() if pins.transaction in own}
+        if self.pins.transaction in own:
+            self.pins.transaction = self._identity
+        else:
+            self._catalog.release(backend.pid)
+
+    def _on_cursor(self, verb: str, statement: Statement) -> None:
+        last = statement.tokens[-1]
+        name = self._caller.encode(clip(last.value))
+        if verb != "close":
+            self.resume(name)
+        elif last.key == "all":
+            self._portal_pins.clear()
+        else:
+            self._portal_pins.pop(name, None)
+
+    async def _resolve_status(self) -> None:
+        """Right after COMMIT or ROLLBACK there is no implicit transaction that a Sync would end."""
+        if self._backend.status == b"?" and self._backend.just_ended:
+            await self._caller.sync()
+
+    def keep_pins(self, portal: bytes) -> None:
+        """The portal has been opened by the running statement, and may read the lake after later ones."""
+        self._portal_pins[portal] = self.pins
+
+    def resume(self, portal: bytes) -> None:
+        if pins := self._portal_pins.get(portal):
+            self._catalog.use_pins(self._backend.pid, pins)
+            if portal:
+                self._resumed = pins
+
+    def close_portal(self, name: bytes) -> None:
+        self._portal_pins.pop(name, None)
+        if portal := self.portals.pop(name, None):
+            portal.source.close()
+
+    def close_portals(self) -> None:
+        while self.portals:
+            self.portals.popitem()[1].source.close()
+
+    def release_pins(self) -> None:
+        self._portal_pins.clear()
+        self._resumed = None
+        self._catalog.release(self._backend.pid)
+
+    async def allow_retreat(self) -> bool:
+        """See that a failed attempt at a statement in a pipeline can be undone. False if that cannot be had.
+
+        An implicit transaction has no savepoints, so it is made a block, which `end_block` ends at the next Sync.
+        """
+        await self._resolve_status()
+        if self._backend.status == b"I" and self._backend.started:
+            await self._caller.exchange(self._caller.call("BEGIN", keep=True))
+            self._backend.status, self._backend.in_gateway_block = b"T", True
+        return self._caller.can_retreat
+
+    async def end_block(self) -> None:
+        """End the block that `allow_retreat` began, as PostgreSQL would have ended the implicit transaction."""
+        failed = self._backend.failed
+        self._backend.in_gateway_block = False
+        if failed:
+            await self._caller.sync()
+        await self._caller.exchange(self._caller.call("ROLLBACK" if failed else "COMMIT"))

@@ -1,0 +1,134 @@
+"""Copies of an attached table's columns. One serves every snapshot that has all its files, and reads them alike."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import ClassVar, NamedTuple
+
+from pgmoor import pgtypes
+from pgmoor.column_cache.tables import Columns, Copies, Copy, Store
+from pgmoor.engine.jobs import Job
+from pgmoor.lake.reads import plan_scan
+from pgmoor.lake.scanner import Scan, Wanted
+from pgmoor.lake.snapshot import Bound, Layout, Snapshot
+from pgmoor.sql.quoting import identifier
+from pgmoor.storage.reading import Read
+
+MIN_ROWS = 1000  # a copy pays even for so few: a job that reads any other file cannot keep its plan
+# Files that came after the copy are read beside it, until they are so many or hold this share of its rows.
+_MAX_LATER_FILES = 16
+_MAX_LATER_SHARE = 0.1
+
+
+class Planned(NamedTuple):
+    scan: Scan
+    reads: tuple[Read, ...]
+    copy: Copy | None = None
+
+
+def _marks(snapshot: Snapshot) -> list[Hashable]:
+    """For each file, what decides the rows that it gives."""
+
+    @cache
+    def described(layout: Layout) -> str:
+        # How text is read depends on the table's other files.
+        return snapshot.version if layout.reader else repr((layout.fields, layout.positions, layout.constants))
+
+    return [
+        (f.path, f.identity, f.size, snapshot.version if f.deleted or f.superseded else described(f.layout))
+        for f in snapshot.files
+    ]
+
+
+class _Stamp:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._marks = frozenset(marks := _marks(snapshot))
+        self._count = len(marks)
+        self._last: tuple[str, Snapshot | None] = snapshot.version, replace(snapshot, files=())
+
+    def later(self, snapshot: Snapshot) -> Snapshot | None:
+        """The snapshot without the copy's files. None unless it has them all."""
+        if self._last[0] != snapshot.version:
+            marks = _marks(snapshot)
+            files = tuple(file for file, mark in zip(snapshot.files, marks, strict=True) if mark not in self._marks)
+            whole = len(marks) - len(files) == self._count == len(self._marks.intersection(marks))
+            self._last = snapshot.version, replace(snapshot, files=files, may_equal=None) if whole else None
+        return self._last[1]
+
+
+@dataclass(frozen=True)
+class _Origin:
+    source: int
+    snapshot: Snapshot
+    kind: ClassVar[str] = "lake"
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.source
+
+    @property
+    def version(self) -> object:
+        snapshot = self.snapshot
+        columns = [(each.id, each.source_name, each.oid, each.typmod, not each.problem) for each in snapshot.columns]
+        return snapshot.table_id, snapshot.definition, columns
+
+    def estimated_bytes(self, columns: Columns) -> float:
+        return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
+
+    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+        later = old and old.stamp.later(self.snapshot)
+        if old and later and not later.files:
+            return old
+        names = {key: f"{column.id}_{number}" for number, (key, column) in enumerate(columns.items())}
+        wanted = [replace(column, alias=names[key]) for key, column in columns.items()]
+        found, reads, copy = await _plan(later or self.snapshot, wanted, (), "files", old if later else None)
+        copies = {copy.name: str(copy.path)} if copy else {}
+        return await store(
+            Job(found.sql, (), reads=reads, masks=found.masks, copies=copies), names, _Stamp(self.snapshot)
+        )
+
+
+class LakeCopies:
+    def __init__(self, copies: Copies) -> None:
+        self._copies = copies
+
+    async def plan(
+        self,
+        source: int,
+        snapshot: Snapshot,
+        wanted: Sequence[Wanted],
+        bounds: Sequence[Bound],
+        alias: str,
+        again: bool,
+    ) -> Planned:
+        """A scan that reads what it can from a copy. `again` is for a query's further scans of the same table."""
+        origin, columns = _Origin(source, snapshot), {_key(column): column for column in wanted}
+        copy = self._copies.find(origin, columns) if wanted else None
+        later = copy and copy.stamp.later(snapshot)
+        planned = await _plan(later or snapshot, wanted, bounds, alias, copy if later else None)
+        if later:
+            wants = len(later.files) > _MAX_LATER_FILES or later.rows > snapshot.rows * _MAX_LATER_SHARE
+        else:  # a scan that skipped most files would gain little from a copy of all
+            wants = snapshot.rows >= MIN_ROWS and planned.scan.files_pruned <= planned.scan.files_read
+        if wanted and wants:
+            self._copies.miss(origin, columns, again)
+        return planned
+
+
+async def _plan(
+    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, copy: Copy | None
+) -> Planned:
+    """The rows of the copy and of these files."""
+    if not copy:
+        return Planned(*await plan_scan(files, wanted, bounds, alias))
+    targets = (f"{identifier(copy.columns[_key(column)])} AS {identifier(column.alias)}" for column in wanted)
+    sql = f"SELECT {', '.join(targets)} FROM {copy.name}.{copy.name}"
+    if not files.files:
+        return Planned(Scan(sql, sql, 0, 0), (), copy)
+    rest, reads = await plan_scan(files, wanted, bounds, alias)
+    both = replace(rest, sql=f"{sql} UNION ALL {rest.sql}", display_sql=f"{sql} UNION ALL {rest.display_sql}")
+    return Planned(both if rest.files_read else replace(rest, sql=sql, display_sql=sql), reads, copy)
+
+
+def _key(column: Wanted) -> Hashable:
+    return column.id, column.oid, column.typmod

@@ -1,0 +1,197 @@
+"""A worker's DuckDB, and one job's run in it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+
+from pgmoor.engine.errors import convert
+from pgmoor.engine.jobs import Encoding, Job, Summary
+from pgmoor.engine.worker import exchanges, explain, optimizers, output, prepared
+from pgmoor.engine.worker.cached_tables import Attachments, store
+from pgmoor.engine.worker.filesystem import RemoteFiles
+from pgmoor.engine.worker.loading import load
+from pgmoor.lake import functions
+from pgmoor.storage.files import shown
+from pgmoor.storage.reader import Reader
+from pgmoor.storage.remote import SCHEME
+from pgmoor.values.chunks import Rows
+
+# Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
+# parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
+# GeoParquet's columns are shown as the bytes that they are, and DuckDB would refuse a file of an early version.
+PARQUET_SETTINGS = """
+SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_use_page_index = false;
+SET GLOBAL enable_geoparquet_conversion = false"""
+_LASTING = "CREATE OR REPLACE MACRO"
+# No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
+_ADJUSTABLE = (
+    *("memory_limit", "threads", "disabled_optimizers", "preserve_insertion_order", "parquet_prefetch_column_gap"),
+    "enable_progress_bar",
+)
+_LOCK = f"""
+SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories = ['/', '{SCHEME}://', 'pgmoor-text://'];
+SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"""
+_EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
+
+
+class Database:
+    def __init__(self, spill: Path, memory_limit: int) -> None:
+        self._memory_limit = memory_limit
+        self._root = duckdb.connect(
+            config={
+                "memory_limit": f"{memory_limit}B",
+                "temp_directory": str(spill),
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "allow_community_extensions": False,
+                "allow_persistent_secrets": False,
+                "python_enable_replacements": False,
+                "allocator_background_threads": True,  # gives an idle worker's memory back
+            }
+        )
+        self._root.execute(f"SET GLOBAL TimeZone = 'UTC'; {PARQUET_SETTINGS}")
+        self._unvetted = optimizers.unvetted(self._root)
+        self._set("disabled_optimizers", self._unvetted)
+        self._clear_functions = functions.register(self._root)
+        self._remote_files = RemoteFiles()
+        self._root.register_filesystem(self._remote_files)  # first, or the lock takes its scheme for a folder's name
+        self._root.execute(_LOCK)
+        self._attachments = Attachments(self._root)
+        ((self._threads,),) = self._root.execute("SELECT current_setting('threads')").fetchall()
+        self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
+        self._restore: dict[str, str] = {}  # settings that the current job changed
+        self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
+        self._macros: dict[str, str] = {}  # the definitions of those that outlast a connection, by name
+        self._plans = prepared.Plans(self._root)
+        self._plan: prepared.Plan | None = None  # the last job's, if it ran well
+        self._connection = self._fresh = self._connect()
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        return self._root.cursor().execute("SET enable_progress_bar = false")
+
+    def interrupt(self) -> None:
+        with self._lock:
+            self._connection.interrupt()
+
+    def reset(self) -> None:
+        """Drop the last job's tables and unread result, which go with its connection."""
+        with self._lock:
+            used = self._connection
+            if used is self._fresh:
+                self._fresh = self._connect()
+            self._connection = self._fresh
+        plan, self._plan = self._plan, None
+        if plan:
+            self._plans.keep(plan)
+        else:
+            used.close()
+        self._clear_functions()
+        while self._restore:
+            self._set(*self._restore.popitem())
+
+    def rest(self) -> None:
+        """Give back the memory that plans hold."""
+        self._plans.clear()
+
+    def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        memory_limit = min(job.memory_limit or self._memory_limit, self._memory_limit)
+        self._plans.trim(memory_limit)
+        self._limit("memory_limit", f"{memory_limit}B")
+        self._limit("threads", str(min(job.threads or self._threads, self._threads)))
+        try:
+            self._attachments.attach(job.copies)
+            return self._run_remote(job, emit)
+        except Exception as failure:
+            if job.copies and convert(failure).sqlstate.startswith(("58", "XX")):
+                raise self._attachments.discard(job.copies) from failure
+            raise
+
+    def _run_remote(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        if not job.reads:
+            return self._run(job, emit)
+        # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
+        self._limit("parquet_prefetch_column_gap", "0")
+        with closing(Reader(job.reads)) as reader:
+            self._remote_files.reader = reader
+            try:
+                return replace(self._run(job, emit), traffic=replace(reader.traffic))
+            except Exception as failure:
+                error = reader.failure or convert(failure)
+                detail = error.detail and shown(error.detail)
+                raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
+
+    def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+        key = None if job.store or job.encoding in _EXPLAINING else prepared.key_of(job)
+        if key and (kept := self._plans.take(key)):
+            with self._lock:
+                self._connection = kept.connection
+            summary = _send(prepared.execute(kept.connection), job, emit)
+            self._plan = kept
+            return summary
+        for statement in job.setup:
+            self._define(statement)
+        for mask in job.masks:
+            mask.create(self._connection)
+        for name, parts in job.received.items():
+            exchanges.receive(self._connection, name, parts)
+        load(self._connection, job, self._unordered)
+        if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
+            # From empty tables' statistics the optimizer would prove the whole plan empty.
+            self._override("disabled_optimizers", f"{self._unvetted},statistics_propagation", self._unvetted)
+        if job.store:
+            store(self._connection, job.sql, *job.store)
+            return Summary(0)
+        if job.encoding in _EXPLAINING:
+            plan = explain.explain(self._connection, job)
+            return Summary(plan.actual_rows or 0, plan)
+        return self._query(job, key, emit)
+
+    def _define(self, macro: str) -> None:
+        name = macro.partition("(")[0]
+        if self._macros.get(name) != macro:
+            self._connection.execute(macro)
+            if macro.startswith(_LASTING):
+                self._macros[name] = macro
+
+    def _query(self, job: Job, key: prepared.Key | None, emit: Callable[[Rows], None]) -> Summary:
+        """Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan."""
+        if prepared.is_limited(job.sql) or (key and self._plans.is_brief(key)):
+            prepared.prepare(self._connection, job.sql)
+            summary = _send(prepared.execute(self._connection), job, emit)
+            self._plan = prepared.Plan.of(key, job, self._connection) if key else None
+            return summary
+        summary = _send(self._connection.sql(job.sql), job, emit)
+        if key:
+            self._plans.note(key, summary.rows)
+        return summary
+
+    def _set(self, name: str, value: str) -> None:
+        self._root.execute(f"SET GLOBAL {name} = '{value}'")
+
+    def _limit(self, name: str, value: str) -> None:
+        """A limit stays until a job wants another, since a change of threads restarts them all."""
+        if self._limits.get(name) != value:
+            self._set(name, value)
+            self._limits[name] = value
+
+    def _override(self, name: str, value: str, usual: str) -> None:
+        self._restore[name] = usual
+        self._set(name, value)
+
+    @contextmanager
+    def _unordered(self) -> Iterator[None]:
+        self._override("preserve_insertion_order", "false", "true")
+        yield
+        self._set("preserve_insertion_order", self._restore.pop("preserve_insertion_order"))
+
+
+def _send(relation: duckdb.DuckDBPyRelation, job: Job, emit: Callable[[Rows], None]) -> Summary:
+    count = 0
+    for rows in output.chunks(relation, job):
+        count += rows.count
+        emit(rows)
+    return Summary(count, types=tuple(map(str, relation.types)))

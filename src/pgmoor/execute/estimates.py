@@ -1,0 +1,224 @@
+"""What PostgreSQL's planner and the lake's metadata expect of a plan's reads, and the cheapest way that follows."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from pgmoor.backend.caller import Caller
+from pgmoor.catalog.pins import Pins
+from pgmoor.execute.analyzer import Run
+from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
+from pgmoor.plan.analysis import Analysis
+from pgmoor.plan.costs import Chooser, Estimate, Facts, probe_seconds
+from pgmoor.plan.join_keys import Link, Links
+from pgmoor.plan.local import lookup_sql
+from pgmoor.plan.passes import alternatives
+from pgmoor.plan.probes import MAX_KEYS, Probe, find_probes
+from pgmoor.plan.split import Level, Plan
+from pgmoor.query import algebra as ir
+from pgmoor.query.blockers import Declined
+from pgmoor.query.equalities import row_source
+from pgmoor.query.printer import Printer
+from pgmoor.translate.inputs import LakeRead, LocalRead
+from pgmoor.translate.relations import Translation, translate
+
+_FRESH_SECONDS = 60
+_WORTH_REPLANNING = 0.04  # seconds
+_DOUBT = 1.25  # estimates of joins and groups are the least sure
+_MAX_PLANS = 16
+_MAX_ESTIMATES = 512
+_TINY_PAGES, _TINY_ROWS = 16, 2000  # such a table moves in less time than it takes to think about it
+_GROUPS_AFTER_HAVING = 1000  # a hopeful guess, which the first run corrects
+
+
+@dataclass
+class Strategy:
+    """How a plan's local rows are best fetched. It learns from each run how many rows its probes really give."""
+
+    plan: Plan
+    links: Links
+    reads: dict[ir.Rel, Estimate]
+    facts: dict[ir.Scan, Facts] = field(default_factory=dict)
+    usable: dict[ir.Scan, list[Link]] = field(default_factory=dict)
+    lake: dict[ir.Scan, LakeRead] = field(default_factory=dict)
+    scanned: dict[Probe, float] = field(default_factory=dict)
+    counts: dict[Probe, float] = field(default_factory=dict)
+    probes: dict[Probe, float] = field(default_factory=dict)  # those worth running, with their counts
+    seconds: float = 0
+    translations: dict[Probe, Translation] = field(default_factory=dict)
+    _choices: dict[frozenset[tuple[Probe, float]], Chooser] = field(default_factory=dict)
+
+    def choice(self, keys: Mapping[Probe, float]) -> Chooser:
+        if (known := frozenset(keys.items())) not in self._choices:
+            self._choices[known] = Chooser(self.usable, self.facts, keys)
+        return self._choices[known]
+
+    def learn(self, counts: Mapping[Probe, float]) -> None:
+        def cost(keys: Mapping[Probe, float]) -> float:
+            return sum(probe_seconds(p, self.scanned[p], n) for p, n in keys.items()) - self.choice(keys).saving
+
+        self.counts |= counts
+        self.probes = {}
+        while True:
+            taken = {probe.scan for probe in self.probes}
+            more = (self.probes | {p: n} for p, n in self.counts.items() if n <= MAX_KEYS and p.scan not in taken)
+            if (best := min([self.probes, *more], key=cost)) is self.probes:
+                break
+            self.probes = best
+        reads = (read for fragment in self.plan.fragments for read in fragment.local)
+        self.seconds = max(sum(map(self.fetch_seconds, reads)) + cost(self.probes), 0)
+
+    def fetch_seconds(self, read: LocalRead) -> float:
+        return self.reads[read.rel].seconds + self.reads[read.rel].moving(len(read.columns))
+
+
+class _Form:
+    """One form of a query."""
+
+    def __init__(self, query: ir.Query) -> None:
+        self.links = Links(query)
+        self.probes = list(find_probes(self.links))
+
+
+class _Statement:
+    """What outlasts a change of constants."""
+
+    def __init__(self, query: ir.Query) -> None:
+        self.form = _Form(query)
+        self.since = time.monotonic()
+        self.estimates: dict[str, Estimate] = {}  # by SQL
+        self.strategies: dict[int, tuple[Plan, list[Strategy]]] = {}  # by the id of the plan
+
+    @cached_property
+    def other_forms(self) -> list[_Form]:
+        return [_Form(query) for query in alternatives(self.form.links.query)]
+
+
+_statements: WeakKeyDictionary[Analysis, _Statement] = WeakKeyDictionary()
+
+
+def scans(rel: ir.Rel) -> list[ir.Scan]:
+    return [node for node in rel.walk() if isinstance(node, ir.Scan)]
+
+
+def _is_tiny(rel: ir.Rel) -> bool:
+    scan = row_source(rel)
+    return (
+        isinstance(scan, ir.Scan)
+        and scan.table.plain
+        and scan.table.pages < _TINY_PAGES
+        and scan.table.rows < _TINY_ROWS
+    )
+
+
+def _other_plans(plan: Plan, statement: _Statement) -> Iterator[tuple[Plan, _Form]]:
+    given = plan.fragments[0]
+    for form in statement.other_forms if plan.level is Level.FULL and not given.copies else ():
+        query = form.links.query
+        with suppress(Declined):
+            other = translate(query.rel, query.ctes, given.context.environment)
+            if other.printable == given.printable and not other.copies:
+                yield replace(plan, fragments=(other,)), form
+
+
+class Estimator:
+    def __init__(self, caller: Caller, pins: Pins, run: Run) -> None:
+        assert run.analysis
+        self._caller = caller
+        self._pins = pins
+        self._values = run.environment.values
+        self._veiled = run.analysis.veiled
+        known = _statements.get(run.analysis)
+        if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
+            known = _statements[run.analysis] = _Statement(run.analysis.query)
+        self._statement = known
+
+    async def strategy(self, plan: Plan) -> Strategy:
+        """Its plan may be another that gives the same rows."""
+        known = self._statement.strategies
+        if id(plan) not in known:
+            if len(known) >= _MAX_PLANS:
+                known.clear()
+            given = await self._work_out(plan, self._statement.form)
+            others = _other_plans(plan, self._statement) if given.seconds > _WORTH_REPLANNING else ()
+            known[id(plan)] = plan, [given, *[await self._work_out(*other) for other in others]]
+        return min(known[id(plan)][1], key=lambda each: each.seconds * (1 if each.plan is plan else _DOUBT))
+
+    async def _work_out(self, plan: Plan, form: _Form) -> Strategy:
+        links = form.links
+        printer = Printer(links.query.ctes, self._values)
+        reads = [read for fragment in plan.fragments for read in fragment.local]
+        strategy = Strategy(plan, links, {})
+        if not reads:
+            return strategy
+        lake = [read for fragment in plan.fragments for read in fragment.lake]
+        for scan in (rel for rel in links.rels if isinstance(rel, ir.Scan) and rel.table.attached and rel.columns):
+            if len(found := [read for read in lake if scan.columns[0].name in read.columns]) == 1:
+                strategy.lake[scan] = found[0]
+        if all(_is_tiny(read.rel) for read in reads):
+            strategy.reads = {read.rel: Estimate(max(scans(read.rel)[0].table.rows, 1)) for read in reads}
+            strategy.learn({})
+            return strategy
+
+        # Only a heap that the caller may read whole is sure to give the same rows twice in a statement.
+        homes = {scan: read for read in reads for scan in scans(read.rel)}
+        sources = {scan for scan in strategy.lake if self._veiled.isdisjoint(scan.ids)}
+        sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
+        wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
+        for scan, home in homes.items():
+            for link in links.into.get(scan, ()):
+                if link.source in sources and homes.get(link.source) is not home:
+                    strategy.usable.setdefault(scan, []).append(link)
+                    wanted.setdefault(scan, set()).add(link.columns)
+                    if link.source in homes:
+                        wanted.setdefault(link.source, set()).add(link.keys)
+        whole = {read.rel: printer.statement(read.rel) for read in reads}
+        bare = {scan: printer.statement(scan) for scan in wanted}
+        filtered = {scan: printer.statement(links.filtered(scan)) for scan in wanted}
+        lookups = {scan: {key: lookup_sql(scan, key) for key in keys} for scan, keys in wanted.items()}
+        keyed = (sql for each in lookups.values() for sql in each.values())
+        known = await self.ask([*whole.values(), *bare.values(), *filtered.values(), *keyed])
+        strategy.reads = {rel: known[sql] for rel, sql in whole.items()}
+        for scan in wanted:
+            own, home = known[filtered[scan]], homes[scan]
+            scanning = sum(known[filtered[each]].seconds for each in scans(home.rel) if each in wanted)
+            onward = max(strategy.fetch_seconds(home) - scanning, 0) / len(scans(home.rel))
+            if strategy.reads[home.rel].seconds < own.seconds / 2:  # as under a LIMIT: most of the scan never runs
+                strategy.usable.pop(scan, None)
+            by_key = {key: known[sql] for key, sql in lookups[scan].items()}
+            strategy.facts[scan] = Facts(known[bare[scan]].rows, own, onward, by_key)
+        counts = {}
+        for probe in form.probes:
+            # A probe would read the lake on this machine.
+            if probe.scan in sources and not plan.fragments[0].context.environment.spread:
+                strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy)
+        strategy.learn(counts)
+        return strategy
+
+    async def ask(self, statements: Iterable[str]) -> Mapping[str, Estimate]:
+        known, caller = self._statement.estimates, self._caller
+        if missing := [sql for sql in dict.fromkeys(statements) if sql not in known]:
+            messages = [message for sql in missing for message in caller.call(f"EXPLAIN (FORMAT JSON) {sql}")]
+            for sql, (text,) in zip(missing, caller.values(await caller.exchange(messages)), strict=True):
+                known[sql] = Estimate.of(json.loads(text or "")[0]["Plan"])
+        return known
+
+    async def _lake_rows(self, probe: Probe, strategy: Strategy) -> tuple[float, float]:
+        """How many the probe reads, and how many it gives."""
+        read = strategy.lake[probe.scan]
+        snapshot = await self._pins.snapshot(read.source)
+        files = prune(snapshot, read.bounds)
+        scanned = sum(file.rows for file in files)
+        own = strategy.links.filtered(probe.scan)
+        unknown = max(len(own.conditions) - len(read.bounds), 0) if isinstance(own, ir.Filter) else 0
+        rows = scanned * expected_share(snapshot, files, read.bounds) * UNKNOWN_SHARE**unknown
+        if isinstance(probe.limit, ir.Const | ir.Slot):
+            text = probe.limit.text if isinstance(probe.limit, ir.Const) else self._values[probe.limit.index]
+            rows = min(rows, float(text or "inf"))
+        elif probe.grouped:
+            rows = min(rows, _GROUPS_AFTER_HAVING)
+        return scanned, max(rows, 1)

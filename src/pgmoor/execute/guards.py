@@ -1,0 +1,203 @@
+"""One session's guards: prepared statements that have PostgreSQL analyse a query without running it.
+
+Running a guard takes the query's locks and checks its privileges, and prints a new tree if the old one is stale.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from weakref import WeakSet
+
+import psycopg
+
+from pgmoor import pgtypes as pg
+from pgmoor.backend.caller import SCRATCH, Caller
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.pool import sql_errors
+from pgmoor.execute.requests import PARSING_SETTINGS, Preparation, Request, is_repeatable
+from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, beside, find_tree
+from pgmoor.query import freshness
+from pgmoor.query.blockers import Blocker, Declined
+from pgmoor.query.build import guard_sql
+from pgmoor.query.freshness import Row
+from pgmoor.query.nodetree import Tree
+from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
+from pgmoor.rewrite.long_statements import aside
+from pgmoor.sql.lexer import Kind, tokenize
+from pgmoor.wire.backend import read_report
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import Bind
+
+_MAX_GUARDS = 64
+# The text of these means the same under every setting.
+_UNSTYLED = frozenset(
+    {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.UUID, pg.JSON, pg.JSONB, pg.UNKNOWN}
+)
+_PREPARED_AT_SQL = (
+    "SELECT pg_catalog.timestamptz_send(prepare_time) FROM pg_catalog.pg_prepared_statement() "
+    "WHERE name OPERATOR(pg_catalog.=) $1"
+)
+
+
+@dataclass
+class Guard:
+    name: bytes
+    names: str  # those in the query, as an array
+    analysis: Analysis | None = None
+    blocker: Blocker | None = None
+    size: int = 0  # of the printed tree
+    styled_constants: bool = False  # what some literal means depends on the settings that it was parsed under
+    # The rest is what shows whether the analysis still holds.
+    types: str = "{}"
+    collations: str = "{}"
+    meanings: list[str | None] = field(default_factory=list)
+    type_versions: list[str | None] = field(default_factory=list)
+    serves: WeakSet[Preparation] = field(default_factory=WeakSet)
+    prepared_at: list[Row] | None = None  # for a query of views, whose old definitions must not be kept
+
+
+class _Outdated(Exception):
+    """The transaction's snapshot shows an older catalog than the parser has used."""
+
+
+def is_momentary(sql: str) -> bool:
+    strings = (token.value for token in tokenize(sql) if token.kind is Kind.STRING)
+    return bool(MOMENTARY.search(sql)) and any(map(MOMENTARY.search, strings))
+
+
+class Guards:
+    def __init__(self, caller: Caller, catalog: Catalog) -> None:
+        self._caller = caller
+        self._catalog = catalog
+        self._guards: OrderedDict[Hashable, Guard] = OrderedDict()
+        self._numbers = count()
+
+    def forget(self) -> None:
+        while self._guards:
+            self._caller.discard(self._guards.popitem()[1].name)
+
+    async def run(self, request: Request, settings: Mapping[str, str]) -> Guard:
+        """The query's guard, with an analysis that holds for this run."""
+        repeatable = is_repeatable(settings)
+        parsing = tuple(settings[name] for name in (*PARSING_SETTINGS, "role", "session_authorization"))
+        key = request.sql, request.types, repeatable, parsing
+        try:
+            guard = await self._kept(key, request, settings) or await self._new(key, request, settings)
+        except _Outdated:
+            self._caller.discard(self._guards.pop(key).name)
+            blocker = Blocker("SQL syntax", "an object that was altered after the transaction took its snapshot")
+            return Guard(b"", "", blocker=blocker)
+        except BaseException:
+            self.forget()
+            raise
+        if request.prepared:
+            guard.serves.add(request.prepared)
+        if len(self._guards) > _MAX_GUARDS:
+            self._caller.discard(self._guards.popitem(last=False)[1].name)
+        return guard
+
+    async def _kept(self, key: Hashable, request: Request, settings: Mapping[str, str]) -> Guard | None:
+        """None unless there is a guard that means what a new one would."""
+        if not (guard := self._guards.get(key)):
+            return None
+        self._guards.move_to_end(key)
+        if not is_momentary(request.sql):
+            notices = await self._execute(guard, request, settings, [])
+            meanings, type_versions = await self._fingerprint(guard, settings)
+            # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
+            same_names = meanings == guard.meanings or request.prepared in guard.serves
+            if same_names and type_versions == guard.type_versions and await self._is_genuine(guard):
+                await self._analyse(guard, notices, request, settings)
+                return guard
+        self._caller.discard(self._guards.pop(key).name)
+        return None
+
+    async def _new(self, key: Hashable, request: Request, settings: Mapping[str, str]) -> Guard:
+        caller = self._caller
+        names = await aside(len(request.sql), partial(freshness.names_in, request.sql, caller.standard_strings))
+        guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers), names)
+        guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
+        parse = caller.parse(guard.name, guard_sql(request.sql), request.types)
+        await self._analyse(guard, await self._execute(guard, request, settings, parse), request, settings)
+        return guard
+
+    async def _execute(
+        self, guard: Guard, request: Request, settings: Mapping[str, str], first: list[bytes]
+    ) -> list[Message]:
+        """Gives the notices, among which a tree may be."""
+        caller = self._caller
+        messages = [*caller.setting(PRINT_TREES), *first]
+        messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
+        messages += caller.setting({name: settings[name] for name in PRINT_TREES})
+        answer = await caller.exchange(messages, quiet=True)
+        return [message for message in answer.messages if message.kind == b"N"]
+
+    async def _analyse(
+        self, guard: Guard, notices: list[Message], request: Request, settings: Mapping[str, str]
+    ) -> None:
+        """With no tree among the notices, the guard's old analysis stands."""
+        caller = self._caller
+        size = sum(len(notice.body) for notice in notices)
+        reports = (read_report(notice.body) for notice in notices)
+        reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
+        printed = ((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+        try:
+            tree = await beside(size, partial(find_tree, printed))
+        except Declined as declined:
+            guard.analysis, guard.blocker = None, declined.blocker
+            return
+        if not tree:
+            return
+        wanted = await beside(size, partial(lookup_parameters, tree, self._catalog.server_oid))
+        if is_repeatable(settings):
+            await self._require_newest(wanted[:5])
+        if (guard.types, guard.collations) != (wanted[0], wanted[3]):
+            guard.types, guard.collations = wanted[0], wanted[3]
+            _, guard.type_versions = await self._fingerprint(guard, settings)
+        ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
+        source = guard_sql(request.sql).encode(errors="surrogateescape")
+        guard.analysis = await beside(size, partial(Analysis, tree, Objects(objects or ""), source))
+        guard.blocker, guard.size = None, size
+        guard.styled_constants, has_views = await beside(size, partial(_survey, tree))
+        if has_views and guard.prepared_at is None:
+            guard.prepared_at = await caller.fetch(_PREPARED_AT_SQL, guard.name.decode())
+
+    async def _fingerprint(
+        self, guard: Guard, settings: Mapping[str, str]
+    ) -> tuple[list[str | None], list[str | None]]:
+        """Of the names' meanings, and of the types. An old snapshot misses changes, so a new one is asked too."""
+        parameters = guard.names, guard.types, guard.collations
+        rows = await self._caller.fetch(freshness.FINGERPRINT_SQL, *parameters, keep=True)
+        if is_repeatable(settings):
+            rows += await self._newest(freshness.FINGERPRINT_SQL, parameters)
+        return [row[0] for row in rows], [row[1] for row in rows]
+
+    async def _require_newest(self, objects: Sequence[str]) -> None:
+        seen = await self._caller.fetch(freshness.VERSIONS_SQL, *objects)
+        if not freshness.is_newest(seen, await self._newest(freshness.VERSIONS_SQL, objects)):
+            raise _Outdated
+
+    async def _newest(self, sql: str, parameters: Sequence[str]) -> list[Row]:
+        """What a query of the catalog gives outside the caller's transaction."""
+        texts = [parameter.encode(errors="replace").decode() for parameter in parameters]
+        with sql_errors():
+            async with self._catalog.service.connection() as connection:
+                rows = await (await psycopg.AsyncRawCursor(connection).execute(sql, texts)).fetchall()
+        return [tuple(None if value is None else str(value) for value in row) for row in rows]
+
+    async def _is_genuine(self, guard: Guard) -> bool:
+        """A session can replace any statement that is prepared in it, with one that never goes stale."""
+        if guard.prepared_at is None:
+            return True
+        return await self._caller.fetch(_PREPARED_AT_SQL, guard.name.decode()) == guard.prepared_at
+
+
+def _survey(tree: Tree) -> tuple[bool, bool]:
+    """Whether the tree has a constant that is read by the session's settings, and whether it has a view."""
+    styled = views = False
+    for node in tree.walk():
+        styled = styled or (node.kind == "CONST" and node.number("consttype") not in _UNSTYLED)
+        views = views or node.get("relkind") == "v"
+    return styled, views

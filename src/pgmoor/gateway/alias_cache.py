@@ -1,0 +1,81 @@
+"""Spares the analysis of a statement that has been seen before, and whose only concern to pgmoor is its aliases.
+
+The aliases are still looked up at every run. If PostgreSQL answers as it did then, the same edits apply.
+"""
+
+import re
+import string
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from pgmoor.backend.caller import Caller
+from pgmoor.gateway.prefilter import Triggers
+from pgmoor.rewrite.rewriter import Lookup
+from pgmoor.sql.edits import Edit
+from pgmoor.sql.lexer import name_character
+
+_KEPT, _LONGEST = 256, 4096  # statements in a session, and characters in each
+_NAME = name_character(f"{string.ascii_letters}{string.digits}_.")
+_DATA = re.compile(rf"""("[^"]*"|'[^']*'|(?<!{_NAME})[0-9]+(?!{_NAME}))""")
+_HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
+
+
+@dataclass(frozen=True)
+class Proof:
+    """All that a rewriting depended on, apart from the text."""
+
+    version: int  # of the triggers
+    lookups: Sequence[Lookup]
+
+
+class Shortcuts:
+    def __init__(self, caller: Caller, triggers: Triggers) -> None:
+        self._caller = caller
+        self._triggers = triggers
+        self._by_shape: dict[tuple[str, ...], tuple[Proof, list[tuple[int, Edit]]]] = {}
+
+    async def holds(self, proof: Proof | None) -> bool:
+        if proof is None or proof.version != self._triggers.version:
+            return False
+        for sql, name, rows in proof.lookups:
+            if await self._caller.look_up(sql, name) != rows:
+                return False
+        return True
+
+    def remember(self, sql: str, proof: Proof, edits: Sequence[Edit]) -> None:
+        """Each edit is kept with the piece in which it begins, and counts from there."""
+        if not (pieces := _pieces(sql)):
+            return
+        starts = [0, *accumulate(map(len, pieces))]
+        places = [bisect_right(starts, edit.start) - 1 for edit in edits]
+        if len(self._by_shape) >= _KEPT:
+            del self._by_shape[next(iter(self._by_shape))]
+        anchored = [(place, _moved(edit, -starts[place])) for place, edit in zip(places, edits, strict=True)]
+        self._by_shape[_shape(pieces)] = proof, anchored
+
+    async def recall(self, sql: str) -> list[Edit] | None:
+        """The edits for a simple Query that differs from an earlier one in no more than its integers and strings."""
+        if not self._by_shape:
+            return None
+        pieces = _pieces(sql)
+        proof, anchored = self._by_shape.get(_shape(pieces), (None, []))
+        if not await self.holds(proof):
+            return None
+        return [_moved(edit, sum(map(len, pieces[:place]))) for place, edit in anchored]
+
+
+def _pieces(sql: str) -> list[str]:
+    """Every second one is a literal or a quoted name. What a backslash means depends on a setting."""
+    if len(sql) > _LONGEST or "\\" in sql:
+        return []
+    return [sql] if _HIDES_QUOTES.search(sql) else _DATA.split(sql)
+
+
+def _shape(pieces: list[str]) -> tuple[str, ...]:
+    return (*pieces[::2], *[piece if piece[0] == '"' else "'" if piece[0] == "'" else "0" for piece in pieces[1::2]])
+
+
+def _moved(edit: Edit, by: int) -> Edit:
+    return Edit(edit.start + by, edit.end + by, edit.text)

@@ -1,0 +1,59 @@
+"""A connection that pgmoor only relays: to another database, or for replication.
+
+PostgreSQL would refuse pgmoor's own statements there and log them, keys and all, so each is swapped for its error.
+"""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from pgmoor.backend.relay import Backend
+from pgmoor.commands import aurora, credentials, dispatch
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.rewrite.long_statements import aside, windows
+from pgmoor.sql.quoting import pg_literal
+from pgmoor.sql.statements import Statement
+from pgmoor.wire.framing import Message
+from pgmoor.wire.frontend import Parse
+
+_SUSPECT = re.compile(rb"attach|connection|storage", re.IGNORECASE)
+
+
+class Elsewhere:
+    def __init__(self, backend: Backend, database: str) -> None:
+        self._backend = backend
+        body = "BEGIN RAISE USING ERRCODE = {}, MESSAGE = {}, HINT = {}; END".format(
+            pg_literal(SqlState.FEATURE_NOT_SUPPORTED),
+            pg_literal("pgmoor does not run its own statements on this connection"),
+            pg_literal(f'Connect to the database "{database}", and not for replication.'),
+        )
+        self._refusal = f"DO {pg_literal(body)}".encode("ascii", "replace")
+
+    def wants(self, message: Message) -> bool:
+        return message.kind in b"QP" and bool(_SUSPECT.search(message.body))
+
+    async def handle(self, message: Message) -> None:
+        parse = Parse.decode(message.body) if message.kind == b"P" else None
+        sql = parse.sql if parse else message.body[:-1]
+        standard_strings = self._backend.parameters.get("standard_conforming_strings") != "off"
+        if await aside(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), standard_strings)):
+            body = replace(parse, sql=self._refusal).encode()[5:] if parse else self._refusal + b"\0"
+            message = Message(message.kind, body)
+        self._backend.relay(message)
+
+
+def _may_hold_keys(script: str, standard_strings: bool) -> bool:
+    try:
+        for window, opens in windows(script, standard_strings):
+            credentials.refuse_strays(window)
+            if opens and _is_own(window):
+                return True
+    except SqlError:
+        return True
+    return False
+
+
+def _is_own(statement: Statement) -> bool:
+    if statement.begins("alter"):
+        return " connection = ( " in " ".join(statement.keys)
+    return dispatch.is_own(statement) and not aurora.creates_table(statement)

@@ -1,0 +1,80 @@
+"""Tells, without parsing, whether a statement may concern pgmoor. A miss costs speed, never the answer."""
+
+import time
+from collections.abc import Iterable
+
+from pgmoor.catalog.catalog import Catalog
+from pgmoor.commands import dispatch
+from pgmoor.rewrite import aliases, time_travel
+
+_WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
+_RECENT_SECONDS = 600
+SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
+
+
+class Triggers:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._recent: dict[str, tuple[float, frozenset[int]]] = {}
+        self._basis: object = None
+        self._names: dict[str, frozenset[int]] = {}
+        self._words: frozenset[bytes] = frozenset()
+        self._alias_words: set[bytes] = set()
+        self._aliases: list[str] = []
+        self._aliases_seen = 0
+        self._version = 0
+
+    @property
+    def names(self) -> dict[str, frozenset[int]]:
+        """The bare names of attached tables and of views over them, with their sources."""
+        self._update()
+        return self._names
+
+    @property
+    def version(self) -> int | None:
+        """Changes with the names of tables and of aliases. None while any name may be an alias."""
+        self._update()
+        return None if self._catalog.aliases.deaf else self._version
+
+    def expect(self, name: str, sources: Iterable[int]) -> None:
+        """A view is being made. The catalog would learn of it only a moment after the commit."""
+        now = time.monotonic()
+        self._recent = {old: entry for old, entry in self._recent.items() if entry[0] > now}
+        self._recent[name] = now + _RECENT_SECONDS, frozenset(sources)
+        self._basis = None
+
+    def matches(self, sql: bytes) -> bool:
+        self._update()
+        if b"`" in sql or self._catalog.aliases.deaf:
+            return True
+        if len(sql) <= SEARCHED_BYTES:
+            return self._has_word(sql)
+        # The pieces overlap by more than a name's length. A word that is cut in two can only match needlessly.
+        return any(self._has_word(sql[at : at + SEARCHED_BYTES + 256]) for at in range(0, len(sql), SEARCHED_BYTES))
+
+    def _has_word(self, sql: bytes) -> bool:
+        words = sql.translate(_WORDS).split()
+        words.append(b"")  # for names that have no word
+        return not (self._words.isdisjoint(words) and self._alias_words.isdisjoint(words))
+
+    def _update(self) -> None:
+        if (in_order := self._catalog.aliases.in_order) is not self._aliases:
+            self._aliases, self._aliases_seen, self._alias_words = in_order, 0, set()
+        if news := in_order[self._aliases_seen :]:
+            self._alias_words.update(map(_word, news))
+            self._aliases_seen += len(news)
+            self._version += 1
+        known = self._catalog.names
+        if known is not self._basis:
+            live = frozenset[int]().union(*known.values())  # each dropped source would cost every statement a query
+            recent = {name: (ids & live) | known.get(name, frozenset()) for name, (_, ids) in self._recent.items()}
+            self._version += 1
+            self._basis, self._names = known, known | recent
+            self._words = frozenset(
+                map(_word, (*self._names, *dispatch.KEYWORDS, *time_travel.KEYWORDS, *aliases.KEYWORDS))
+            )
+
+
+def _word(name: str) -> bytes:
+    """The longest word of a name, which any mention of it contains. Empty if it has none."""
+    return max(name.encode().translate(_WORDS).split(), key=len, default=b"")

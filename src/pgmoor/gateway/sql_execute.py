@@ -1,0 +1,46 @@
+"""EXECUTE of a statement that SQL's PREPARE made, as the query and the parameters that it stands for."""
+
+from contextlib import suppress
+
+from pgmoor.backend.caller import Caller, Retreat
+from pgmoor.execute.requests import Request
+from pgmoor.sql.embedding import is_query, text_of
+from pgmoor.sql.statements import Statement, split
+from pgmoor.wire.frontend import Bind
+
+_PREPARED_SQL = (
+    "SELECT statement, parameter_types::pg_catalog.oid[] FROM pg_catalog.pg_prepared_statements "
+    "WHERE from_sql AND name OPERATOR(pg_catalog.=) $1"
+)
+_ARGUMENTS = "pgmoor_arguments"
+
+
+async def is_prepared(caller: Caller, name: str) -> bool:
+    return bool(await caller.fetch(_PREPARED_SQL, name, keep=True))
+
+
+async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | None:
+    """`execute` begins at the word EXECUTE."""
+    # A function among the arguments would be called twice if the statement were forwarded after all.
+    if bind.values or any(token.key == "(" for token in execute.tokens[3:]):
+        return None
+    with suppress(Retreat):
+        async with caller.attempt():
+            for text, oids in await caller.fetch(_PREPARED_SQL, execute.tokens[1].value, keep=True):
+                statements = split(text or "", caller.standard_strings)
+                keys = [token.key for token in statements[0].tokens]
+                first = keys.index("as") + 1 if len(statements) == 1 and keys[0] == "prepare" else len(keys)
+                if is_query(statements[0].tokens[first:]):
+                    types = tuple(int(oid) for oid in (oids or "{}")[1:-1].split(",") if oid)
+                    values = await _arguments(caller, types, text_of(execute, 2))
+                    bind = Bind(b"", b"", (), values, bind.result_formats)
+                    return Request(text_of(statements[0], first), types, bind)
+    return None
+
+
+async def _arguments(caller: Caller, types: tuple[int, ...], arguments: str) -> tuple[bytes | None, ...]:
+    """A statement with the same parameters has PostgreSQL convert the arguments just as it would."""
+    texts = ", ".join(f"pgmoor.canonical_text(${number})" for number in range(1, len(types) + 1))
+    await caller.exchange(caller.parse(_ARGUMENTS.encode(), f"SELECT {texts}", types))
+    (row,) = await caller.fetch(f"EXECUTE {_ARGUMENTS} {arguments}")
+    return tuple(None if text is None else caller.encode(text) for text in row)

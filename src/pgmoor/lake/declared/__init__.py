@@ -1,0 +1,1 @@
+"""Columns whose types a user has declared."""

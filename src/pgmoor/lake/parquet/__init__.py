@@ -1,0 +1,1 @@
+"""Reads Parquet files, whatever kind of table they belong to."""

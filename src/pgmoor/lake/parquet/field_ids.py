@@ -1,0 +1,57 @@
+"""The fields of a table's Parquet files, with the ids that their writer gave them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pgmoor.lake.isolation import isolated
+from pgmoor.lake.parquet.footer import read_schema
+from pgmoor.lake.snapshot import Field
+from pgmoor.storage.store import Store, in_parallel
+
+_FILES_AT_ONCE = 1024
+
+
+class Ids(NamedTuple):
+    """A field of a file, and the fields in it: a struct's members, a list's element, or a map's key and value."""
+
+    id: int | None
+    children: tuple["Ids", ...]
+    name: str  # "element", "key" or "value" for the parts of a list or a map, whatever the file calls them
+
+
+class Shape(NamedTuple):
+    fields: tuple[Field, ...]
+    ids: tuple[Ids, ...]
+
+
+def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[Shape]:
+    """Blocks, and needs no worker if there are no paths."""
+    shapes = []
+    for start in range(0, len(engine_paths), _FILES_AT_ONCE):
+        shapes += isolated(_read_shapes, store, engine_paths[start : start + _FILES_AT_ONCE])
+    return shapes
+
+
+def _read_shapes(store: Store, paths: Sequence[str]) -> list[Shape]:
+    def read(path: str) -> Shape:
+        fields, arrow = read_schema(store.location.confine(path))
+        return Shape(fields, tuple(_written_ids(field, field.name) for field in arrow))
+
+    distinct: dict[Shape, Shape] = {}  # each is then pickled once
+    shapes = map(read, paths) if store.location.is_local else in_parallel(read, paths)
+    return [distinct.setdefault(shape, shape) for shape in shapes]
+
+
+def _written_ids(field: Any, name: str) -> Ids:
+    """Of a PyArrow field."""
+    import pyarrow as pa
+
+    arrow = getattr(field.type, "storage_type", field.type)
+    if pa.types.is_map(arrow):
+        parts = [(arrow.key_field, "key"), (arrow.item_field, "value")]
+    elif pa.types.is_struct(arrow):
+        parts = [(member, member.name) for member in arrow]
+    else:
+        parts = [(arrow.field(index), "element") for index in range(arrow.num_fields)]
+    written = int((field.metadata or {}).get(b"PARQUET:field_id", -1))
+    return Ids(None if written < 0 else written, tuple(_written_ids(*part) for part in parts), name)

@@ -1,0 +1,1 @@
+"""Tables that are only files, with no metadata beside them."""

@@ -1,0 +1,1 @@
+"""Turns the syntax that pgmoor adds into PostgreSQL's own."""

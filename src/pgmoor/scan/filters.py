@@ -1,0 +1,116 @@
+"""Translates the conditions that postgres_fdw sends to the scan endpoint, by the same rules as any query."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import psycopg
+
+from pgmoor import pgtypes as pg
+from pgmoor.catalog.pool import Connection
+from pgmoor.lake.snapshot import Bound
+from pgmoor.plan.analysis import PRINT_TREES, beside, find_tree, slots_sql
+from pgmoor.plan.passes.constants import extract_constants
+from pgmoor.query import algebra as ir
+from pgmoor.query.blockers import Declined
+from pgmoor.query.build import build, guard_sql
+from pgmoor.query.fields import untested_version
+from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
+from pgmoor.query.remote import ColumnRef
+from pgmoor.translate.bounds import bounds
+from pgmoor.translate.inputs import lake_value
+from pgmoor.translate.relations import Relations
+from pgmoor.translate.values import Environment
+
+_CACHE_SIZE = 256
+_PRINTED = 16  # about how many characters of a tree take as long as one of SQL
+_analysed: dict[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = {}
+
+
+@dataclass(frozen=True)
+class PushedFilters:
+    sql: list[str]
+    bounds: list[Bound]
+    residual: list[int]  # the conditions that PostgreSQL must evaluate, by index
+
+
+async def push_filters(
+    connection: Connection, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Sequence[str | None]
+) -> PushedFilters:
+    pushed = PushedFilters([], [], list(range(len(conditions))))
+    if untested_version(connection.info.server_version):
+        return pushed
+    cursor = psycopg.AsyncRawCursor(connection)
+    # The columns are stood in for: touching the foreign table could wait behind DDL that waits for this scan.
+    stand_ins = [
+        f"NULL::{pg.type_sql(c.oid, c.typmod)}{await collate(cursor, c.collation)} AS {n}" for n, c in columns.items()
+    ]
+    sql = f"SELECT {', '.join(conditions)} FROM (SELECT {', '.join(stand_ins)}) t"
+    if sql not in _analysed:
+        if len(_analysed) >= _CACHE_SIZE:
+            _analysed.clear()
+        _analysed[sql] = await analyse_expressions(cursor, sql, values)
+    if not (analysed := _analysed[sql]):
+        return pushed
+    query, inputs = analysed
+    constants: list[tuple[str | None]] = []
+    if query.slots:
+        with suppress(psycopg.DataError):  # perhaps in a branch that no row takes
+            constants = await (await cursor.execute(slots_sql(query.slots, len(values)), values)).fetchall()
+        if not constants:
+            return pushed
+    unicode = connection.info.parameter_status("server_encoding") == "UTF8"
+    expressions = Relations({}, Environment(tuple(row[0] for row in constants), unicode=unicode)).expressions
+    ids = {column.id: ref.id for column, ref in zip(inputs, columns.values(), strict=True)}
+
+    def translate() -> None:
+        assert isinstance(query.rel, ir.Project)
+        for index, binding in enumerate(query.rel.bindings):
+            with suppress(Declined):
+                used = (pair for pair in zip(inputs, columns, strict=True) if pair[0].id in binding.expr.free)
+                expressions.columns |= {column.id: lake_value(column).derive(name) for column, name in used}
+                expressions.context.macros.clear()
+                condition = expressions.value(binding.expr).sql
+                if not expressions.context.macros:
+                    pushed.bounds.extend(bounds([binding.expr], ids, expressions))
+                    pushed.sql.append(condition)
+                    pushed.residual.remove(index)
+
+    await beside(_PRINTED * (len(sql) + sum(len(row[0] or "") for row in constants)), translate)
+    return pushed
+
+
+async def collate(cursor: psycopg.AsyncRawCursor[tuple[str | None]], collation: int) -> str:
+    """The COLLATE clause for a column's collation, if it needs one."""
+    if collation in (0, pg.DEFAULT_COLLATION):
+        return ""
+    await cursor.execute(f"SELECT {collation:d}::regcollation::text")
+    return f" COLLATE {(await cursor.fetchall())[0][0]}"
+
+
+async def analyse_expressions(
+    cursor: psycopg.AsyncRawCursor[tuple[str | None]], sql: str, values: Sequence[str | None]
+) -> tuple[ir.Query, tuple[ir.Column, ...]] | None:
+    connection, guard = cursor.connection, guard_sql(sql)
+    reports: list[tuple[str | None, str | None]] = []
+
+    def collect(notice: psycopg.errors.Diagnostic) -> None:
+        reports.append((notice.source_function, notice.message_detail))
+
+    connection.add_notice_handler(collect)
+    try:
+        async with connection.transaction():
+            await cursor.execute("; ".join(f"SET LOCAL {name} = {value}" for name, value in PRINT_TREES.items()))
+            await cursor.execute(guard, values, prepare=False)
+    finally:
+        connection.remove_notice_handler(collect)
+    with suppress(Declined, RecursionError):
+        size = sum(len(detail or "") for _, detail in reports)
+        if tree := await beside(size, partial(find_tree, reports)):
+            wanted = await beside(size, partial(lookup_parameters, tree, 0))
+            answer = await (await cursor.execute(LOOKUP_SQL, wanted)).fetchall()
+            query = await beside(size, partial(build, tree, Objects(answer[0][0] or ""), guard.encode()))
+            if isinstance(query.rel, ir.Project):
+                return await beside(size, partial(extract_constants, query)), query.rel.input.columns
+    return None
