@@ -23,7 +23,7 @@ from pgmoor.catalog.pool import Pool
 from pgmoor.cli import main
 from pgmoor.network.addresses import address
 from pgmoor.network.tls import Identity
-from pgmoor.scan.route import Callers, Link, Route
+from pgmoor.scan.route import Callers, Route, SocketEnds
 from pgmoor.wire.framing import Message
 
 SERVICE = "host all postgres all scram-sha-256"
@@ -263,7 +263,7 @@ def test_a_long_scan_is_read_and_cancelled_on_tls(site, remote, tmp_path):
 def test_a_new_address_of_postgresqls_is_learnt(site, remote):
     async def after_failover():
         async with Pool(site.moor.direct_url, {}, size=1) as service:
-            stale = Link(GATE_FROM_DB, frozenset({address("10.9.1.99")}))
+            stale = SocketEnds(GATE_FROM_DB, frozenset({address("10.9.1.99")}))
             callers = Callers(Route(GATE_FROM_DB, GATE_FROM_DB), stale, (), service)
             return [await callers.include(address(host)) for host in (DB, "10.9.1.99", CLIENT)]
 

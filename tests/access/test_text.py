@@ -13,7 +13,7 @@ from support.oracle import answer, level
 from support.servers import fresh_name
 
 from pgmoor.engine.jobs import Job
-from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.database import DuckDatabase
 from pgmoor.sql.quoting import identifier, pg_literal
 
 PIECES = [
@@ -77,4 +77,4 @@ def test_duckdbs_functions_are_not_postgresqls(twins, tmp_path):
 )
 def test_a_workers_configuration_is_locked(tmp_path, sql):
     with pytest.raises(duckdb.Error, match=r"locked|disabled"):
-        Database(tmp_path, 128 << 20).run(Job("SELECT 1", (), setup=(sql.format(tmp_path),)), print)
+        DuckDatabase(tmp_path, 128 << 20).run(Job("SELECT 1", (), setup=(sql.format(tmp_path),)), print)

@@ -266,6 +266,6 @@ def test_peer_and_ident_admit_only_the_gateways_user(site, monkeypatch):
         assert not admitted(client, ("10.0.0.1", 5432))
         monkeypatch.setattr(os, "geteuid", lambda: 54321)
         assert admitted(client, tcp) and not admitted(client, "/socket")
-        monkeypatch.setattr(neighbours, "_IDENT_PORT", listener.getsockname()[1])
+        monkeypatch.setattr(local_peer, "_IDENT_PORT", listener.getsockname()[1])
         assert not admitted(client, tcp)
     assert address("::ffff:127.0.0.1").is_loopback

@@ -29,7 +29,7 @@ def test_constants_are_hidden(sql, shown):
 
 
 def test_the_statements_kept_are_bounded():
-    kept = statistics.Statistics()
+    kept = statistics.StatementStatistics()
     for number in range(statistics.MAX_STATEMENTS + 5):
         kept.count(kept.begin(1, f"SELECT c{number}"))
     assert [len(rows := kept.statements()), rows[0]["query"]] == [statistics.MAX_STATEMENTS, "SELECT c5"]

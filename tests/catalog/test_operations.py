@@ -12,7 +12,7 @@ from support.servers import fresh_name, with_login
 from pgmoor.catalog import foreign_tables, operations
 from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.install import install
-from pgmoor.commands.base import Context
+from pgmoor.commands.base import CommandContext
 from pgmoor.commands.session import perform
 from pgmoor.errors import SqlError
 from pgmoor.query.remote import ColumnRef
@@ -72,7 +72,7 @@ def test_a_dump_holds_no_approval(cluster, harness, sales):
 def test_an_approved_operation_reaches_only_links_and_takes_no_sql(harness):
     def refusal(step):
         with pytest.raises(SqlError) as caught, harness.admin.connection.transaction():
-            harness.wait(perform(Context(harness.admin, harness.catalog), step))
+            harness.wait(perform(CommandContext(harness.admin, harness.catalog), step))
         return caught.value.sqlstate
 
     harness.admin.sql("CREATE TABLE own (); CREATE DOMAIN checked AS int")
@@ -86,7 +86,7 @@ def test_an_approved_operation_reaches_only_links_and_takes_no_sql(harness):
 
     with harness.admin.connection.transaction(force_rollback=True):
         step = foreign_tables.create(table, 1, {table.name: ColumnRef(1, "a'", 23, -1, 0)})
-        harness.wait(perform(Context(harness.admin, harness.catalog), step))
+        harness.wait(perform(CommandContext(harness.admin, harness.catalog), step))
         assert harness.admin.columns(table.sql) == [(table.name, "integer")]
         assert harness.admin.has("own")
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.servers import Cluster
 
-from pgmoor.column_cache.snapshots import SIGHT_SQL, Sight
+from pgmoor.column_cache.snapshots import SIGHT_SQL, TableSnapshot
 from pgmoor.column_cache.visibility import VisibilityMaps
 from pgmoor.server.postgres import private_postgres
 
@@ -22,7 +22,7 @@ def run(url, *statements):
 def sight(url):
     with psycopg.connect(url, cursor_factory=psycopg.RawCursor) as connection:
         [(oid,)] = connection.execute("SELECT 'item'::regclass::oid")
-        return Sight.of(connection.execute(SIGHT_SQL, [[oid]]).fetchone())
+        return TableSnapshot.of(connection.execute(SIGHT_SQL, [[oid]]).fetchone())
 
 
 def test_a_database_made_anew_is_another_even_with_the_same_oid(cluster):
@@ -48,7 +48,7 @@ def test_a_restarted_server_may_have_been_restored(tmp_path):
 
 
 def test_two_snapshots_are_equal_if_they_differ_only_in_aborted_transactions(pg):
-    base = Sight.of(pg.execute(SIGHT_SQL.replace("$1", "'{1259}'")).fetchone())
+    base = TableSnapshot.of(pg.execute(SIGHT_SQL.replace("$1", "'{1259}'")).fetchone())
     xids = st.frozensets(st.integers(0, 5))
 
     def seeing(ended):

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 
 from pgmoor.engine.worker import optimizers
-from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.database import DuckDatabase
 
 TABLES = {
     "a": "SELECT i::INT id, nullif(i % 40, 7)::INT k, nullif(i % 11, 3)::INT v, 's' || i % 13 s FROM range(5000) t(i)",
@@ -100,7 +100,7 @@ def test_vetted_optimizers_change_no_rows(tmp_path):
 @pytest.mark.parametrize("newcomer", ["common_subplan", "top_n"])
 def test_an_optimizer_that_is_not_listed_is_off(tmp_path, monkeypatch, newcomer):
     monkeypatch.setattr(optimizers, "VETTED", optimizers.VETTED - {newcomer})
-    root = Database(tmp_path, 1 << 28)._root
+    root = DuckDatabase(tmp_path, 1 << 28)._root
     ((disabled,),) = root.execute("SELECT current_setting('disabled_optimizers')").fetchall()
     names = {name for (name,) in root.execute("SELECT name FROM duckdb_optimizers()").fetchall()}
     assert newcomer in disabled.split(",")

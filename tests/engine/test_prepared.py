@@ -10,14 +10,14 @@ import pytest
 from pgmoor import pgtypes
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
 from pgmoor.engine.worker import prepared
-from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.database import DuckDatabase
 
 ROWS = 150_000
 
 
 @pytest.fixture
 def database(tmp_path):
-    return Database(tmp_path / "spill", 1 << 30)
+    return DuckDatabase(tmp_path / "spill", 1 << 30)
 
 
 @pytest.fixture

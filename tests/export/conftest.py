@@ -9,7 +9,7 @@ from itertools import accumulate
 import pytest
 
 from pgmoor.export import worker
-from pgmoor.export.job import Column, Job, Layout, Partition
+from pgmoor.export.job import ExportColumn, ExportJob, ExportOptions, Partition
 from pgmoor.export.process import COMMIT
 from pgmoor.storage.locations import Location
 from pgmoor.values.chunks import Rows
@@ -33,16 +33,16 @@ def out(tmp_path):
 @pytest.fixture
 def copy(pg, out, tmp_path):
     def run(query, format, mode=None, keys=(), params=None, before_commit=lambda: None, to=out):
-        layout = Layout(
+        layout = ExportOptions(
             format, mode, tuple(Partition(key) if isinstance(key, str) else Partition(*key) for key in keys)
         )
         text, binary = (pg.execute(query, params, binary=each).pgresult for each in (False, True))
-        columns = tuple(Column(text.fname(n).decode(), text.ftype(n), text.fmod(n)) for n in range(text.nfields))
+        columns = tuple(ExportColumn(text.fname(n).decode(), text.ftype(n), text.fmod(n)) for n in range(text.nfields))
         results = [binary if layout.is_binary(column.oid) else text for column in columns]
         rows = [data_row([each.get_value(row, n) for n, each in enumerate(results)]) for row in range(text.ntuples)]
 
         def messages(spool):
-            yield Job(to if isinstance(to, Location) else Location(str(to)), layout, columns, "utf-8", spool)
+            yield ExportJob(to if isinstance(to, Location) else Location(str(to)), layout, columns, "utf-8", spool)
             for part in (rows[start : start + 100] for start in range(0, len(rows), 100)):
                 yield Rows(b"".join(part), len(part), array("i", accumulate(map(len, part))).tobytes())
             yield None

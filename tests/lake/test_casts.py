@@ -11,7 +11,7 @@ from support.lake import duck
 from pgmoor import pgtypes
 from pgmoor.engine.errors import convert
 from pgmoor.errors import SqlError
-from pgmoor.lake.declared.casts import Target, cast
+from pgmoor.lake.declared.casts import CastTarget, cast
 from pgmoor.lake.types import PgType
 from pgmoor.values.text import to_text
 
@@ -123,7 +123,7 @@ def results(sql, engine, values, oid):
 def compare(pg, source, values, kind, expression):
     pg.execute(f"SET timezone = UTC; DROP TABLE IF EXISTS target; CREATE TEMP TABLE target (v {kind})")
     stored, wanted = described(pg, source), described(pg, kind)
-    sql, engine = cast("v", stored, Target(wanted, "c")), pgtypes.engine_type(*stored)
+    sql, engine = cast("v", stored, CastTarget(wanted, "c")), pgtypes.engine_type(*stored)
     expected = {value: assigned(pg, expression, value) for value in values}
     if wanted.oid == pgtypes.NUMERIC and wanted.typmod >= 0 and "NaN" in expected:
         expected["NaN"] = SqlError("0A000", "")  # which no DECIMAL holds

@@ -24,7 +24,7 @@ from pgmoor.query.blockers import Declined
 from pgmoor.scan.filters import analyse_expressions
 from pgmoor.translate.inputs import local_value
 from pgmoor.translate.literals import literal
-from pgmoor.translate.relations import Relations
+from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Environment, Form, for_output
 from pgmoor.values import zones
@@ -141,7 +141,7 @@ class Bench:
         cursor = psycopg.AsyncRawCursor(self.analyst)
         query, inputs = self.runner.run(analyse_expressions(cursor, f"SELECT {sql} FROM (SELECT {stand_ins}) t", []))
         slots = [row[0] for row in self.pg.execute(slots_sql(query.slots))] if query.slots else []
-        relations = Relations({}, Environment(tuple(slots), self.zone))
+        relations = RelationTranslator({}, Environment(tuple(slots), self.zone))
         held = [local_value(relations.context, column)[1] for column in inputs]
         relations.expressions.columns = {column.id: value for column, value in zip(inputs, held, strict=True)}
         relations.context.gambles = False

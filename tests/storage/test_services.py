@@ -25,7 +25,7 @@ from support.s3 import Server
 from support.servers import fresh_name, wait_until
 
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
-from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.database import DuckDatabase
 from pgmoor.errors import SqlError
 from pgmoor.lake.plain.parquet import ParquetTable
 from pgmoor.lake.reads import remote_reads
@@ -64,7 +64,7 @@ PATTERNS = {
 
 @pytest.fixture(scope="module")
 def values(tmp_path_factory):
-    database = Database(tmp_path_factory.mktemp("spill"), 256 << 20)
+    database = DuckDatabase(tmp_path_factory.mktemp("spill"), 256 << 20)
 
     def read(url, options):
         snapshot, wanted, chunks = ParquetTable(parse(url, options, False)).snapshot(), [Wanted("x", "x", INT8)], []

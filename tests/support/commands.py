@@ -9,7 +9,7 @@ from pgmoor.catalog import endpoints
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
 from pgmoor.commands import dispatch
-from pgmoor.commands.base import Context
+from pgmoor.commands.base import CommandContext
 from pgmoor.sql.statements import split
 from support.servers import fresh_name, with_login
 
@@ -37,7 +37,7 @@ class User:
         """The command's tag; None if the statement would be forwarded."""
         command = dispatch.parse(split(text)[0], self.harness.catalog.names)
         with self.connection.transaction():
-            outcome = command and self.harness.wait(command.run(Context(self, self.harness.catalog)))
+            outcome = command and self.harness.wait(command.run(CommandContext(self, self.harness.catalog)))
         return outcome and outcome.tag
 
     def columns(self, table):

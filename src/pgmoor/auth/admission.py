@@ -12,7 +12,7 @@ MIN_STRANGERS = 100  # room for cancel requests, however low max_connections is
 
 
 @dataclass
-class Entrance:
+class Admission:
     max_connections: int
     identity: Identity | None  # None offers no TLS
     rules: RemoteRules | None  # None on loopback, and for the private PostgreSQL

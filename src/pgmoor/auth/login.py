@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from pgmoor.auth.admission import Entrance
+from pgmoor.auth.admission import Admission
 from pgmoor.auth.local_peer import needs_no_password
 from pgmoor.backend.relay import Backend
 from pgmoor.errors import SqlError, SqlState
@@ -23,7 +23,7 @@ class Login:
         backend: Backend,
         from_client: Callable[[], Awaitable[Message]],
         shown: bytes | None,
-        entrance: Entrance,
+        entrance: Admission,
     ) -> None:
         """`shown` is the certificate that the client saw, if it is on TLS."""
         self._backend = backend

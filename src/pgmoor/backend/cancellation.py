@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import cast
 
-from pgmoor.backend.parking import Parking, Stay, detach
+from pgmoor.backend.parking import ParkedWait, Parking, detach
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import waiting
 from pgmoor.wire.framing import Message
@@ -49,7 +49,7 @@ class Interrupts:
         deadline = self._began + self.timeout if self.timeout else None
         if self._cancelled or (deadline and deadline < self._loop.time()):
             raise self._error()
-        stay = Stay(self.parking, self.shown, self.cancel) if self.parking else None
+        stay = ParkedWait(self.parking, self.shown, self.cancel) if self.parking else None
         limit = asyncio.timeout_at(deadline)
         try:
             async with limit as self._waiting:

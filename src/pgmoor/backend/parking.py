@@ -93,7 +93,7 @@ class Parking:
             raise
 
 
-class Stay:
+class ParkedWait:
     """One wait. A short one costs only a timer."""
 
     def __init__(self, parking: Parking, shown: str, on_failure: Callable[[], None]) -> None:

@@ -11,12 +11,12 @@ from pgmoor.catalog.aliases import AliasNames
 from pgmoor.catalog.follower import Follower
 from pgmoor.catalog.foreign_tables import Outline, Shape, shape_of
 from pgmoor.catalog.install import Installation, install
-from pgmoor.catalog.names import Names
+from pgmoor.catalog.names import AttachedNames
 from pgmoor.catalog.pins import Pins
 from pgmoor.catalog.pool import Connection, Pool, sql_errors
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Source, Sources
-from pgmoor.catalog.statistics import Statistics
+from pgmoor.catalog.statistics import StatementStatistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.storage.waiting import in_thread
@@ -42,12 +42,12 @@ class Catalog:
         self.service = service
         self.sources = Sources(service)
         self.aliases = AliasNames(service)
-        self.statistics = Statistics()
+        self.statistics = StatementStatistics()
         self.session_pids: set[int] = set()  # the backends of this gateway's clients
         self.proxied = False  # something between pgmoor and PostgreSQL makes up the pid in BackendKeyData
         self.fdw_schema = ""  # that of postgres_fdw's functions, quoted
         self._unprivileged = unprivileged
-        self._names = Names(service)
+        self._names = AttachedNames(service)
         self._pins: dict[int, Pins] = {}
         self._follower = Follower(service, self.sources)
         self._hiding = asyncio.Lock()

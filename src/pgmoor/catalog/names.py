@@ -29,7 +29,7 @@ class _Pending(NamedTuple):
     xid: int
 
 
-class Names:
+class AttachedNames:
     def __init__(self, service: Pool) -> None:
         self.current: dict[str, frozenset[int]] = {}  # replaced on change, never altered
         self._service = service

@@ -13,7 +13,7 @@ from pgmoor.lake.declared.given import retyped
 from pgmoor.lake.formats import open_table
 from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.plain.formats import is_plain
-from pgmoor.lake.snapshot import Column, Renaming, Snapshot, Table
+from pgmoor.lake.snapshot import Column, LakeTable, Renaming, Snapshot
 from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import Lanes
 
@@ -73,15 +73,15 @@ class Sources:
 
     def __init__(self, service: Pool) -> None:
         self._service = service
-        self._known: dict[int, tuple[Source, Table]] = {}
+        self._known: dict[int, tuple[Source, LakeTable]] = {}
         self._seen: dict[int, _Seen] = {}
         self._originals: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()  # of renumbered snapshots
         self._retyped: dict[int, tuple[Source, Snapshot, Snapshot]] = {}  # the latest, before and after
         self._losses = service.losses
-        self._tables: WeakValueDictionary[tuple[str, Location], Table] = WeakValueDictionary()
-        self._lanes: WeakKeyDictionary[Table, Lanes] = WeakKeyDictionary()
+        self._tables: WeakValueDictionary[tuple[str, Location], LakeTable] = WeakValueDictionary()
+        self._lanes: WeakKeyDictionary[LakeTable, Lanes] = WeakKeyDictionary()
 
-    def table(self, format: str, location: Location) -> Table:
+    def table(self, format: str, location: Location) -> LakeTable:
         """Sources with one location and the same credentials share what has been read."""
         key = format, location
         return self._tables.get(key) or self._tables.setdefault(key, open_table(format, location))
@@ -116,13 +116,13 @@ class Sources:
         self._seen.pop(source_id, None)
         return source_id
 
-    async def get(self, source_id: int) -> tuple[Source, Table]:
+    async def get(self, source_id: int) -> tuple[Source, LakeTable]:
         if found := await self.find(source_id):
             return found
         message = f"pgmoor has no source number {source_id}"
         raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
 
-    async def find(self, source_id: int) -> tuple[Source, Table] | None:
+    async def find(self, source_id: int) -> tuple[Source, LakeTable] | None:
         """None once the source's tables have been dropped and its row collected."""
         if self._losses != self._service.losses:  # a restored database gives out the same ids again
             self._known, self._seen, self._losses = {}, {}, self._service.losses
@@ -195,7 +195,7 @@ class Sources:
         _, table = await self.get(source_id)
         return await self._ask(table, table.outlives, self._originals.get(snapshot, snapshot))
 
-    async def _ask(self, table: Table, method: Callable[..., T], *arguments: object) -> T:
+    async def _ask(self, table: LakeTable, method: Callable[..., T], *arguments: object) -> T:
         return await (self._lanes.get(table) or self._lanes.setdefault(table, Lanes())).run(method, *arguments)
 
     async def collect(self, live: frozenset[int]) -> None:

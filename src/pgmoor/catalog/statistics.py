@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 
-from pgmoor.engine.pool import Stream
+from pgmoor.engine.pool import ResultStream
 from pgmoor.query.blockers import Blocker
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.storage.reading import Traffic
@@ -67,7 +67,7 @@ def _figures(statements: Iterable[Totals]) -> Counter[tuple[str, str]]:
 
 
 @dataclass(eq=False)
-class Call:
+class Execution:
     """One run of a statement. Once it is counted, what it does goes straight to its totals."""
 
     pid: int
@@ -77,7 +77,7 @@ class Call:
     blockers: Iterable[Blocker] = ()
     began: float = field(default_factory=time.monotonic)
     totals: Totals | None = None
-    streams: list[Stream] = field(default_factory=list)
+    streams: list[ResultStream] = field(default_factory=list)
     scanned: bool = False
     _charged: float = 0.0
     _traffic: Traffic = field(default_factory=Traffic)
@@ -104,18 +104,18 @@ class Call:
             self._charged, self._traffic = elapsed, Traffic()
 
 
-class Statistics:
+class StatementStatistics:
     def __init__(self) -> None:
         self._totals: dict[tuple[int, str, str], Totals] = {}  # the most recently run comes last
         self._forgotten: Counter[tuple[str, str]] = Counter()
-        self._live: set[Call] = set()
-        self._forwarded: dict[int, Call] = {}  # by pid. Only the scan endpoint sees how these go on.
+        self._live: set[Execution] = set()
+        self._forwarded: dict[int, Execution] = {}  # by pid. Only the scan endpoint sees how these go on.
 
-    def begin(self, pid: int, sql: str) -> Call:
-        self._live.add(call := Call(pid, normalize(sql[:MAX_CHARACTERS])))
+    def begin(self, pid: int, sql: str) -> Execution:
+        self._live.add(call := Execution(pid, normalize(sql[:MAX_CHARACTERS])))
         return call
 
-    def count(self, call: Call) -> None:
+    def count(self, call: Execution) -> None:
         key = call.role, call.query, call.level
         call.totals = self._totals[key] = self._totals.pop(key, Totals(*key))
         call.totals.calls += 1
@@ -123,19 +123,19 @@ class Statistics:
         if len(self._totals) > MAX_STATEMENTS:
             self._forgotten += _figures([self._totals.pop(next(iter(self._totals)))])
 
-    def end(self, call: Call) -> None:
+    def end(self, call: Execution) -> None:
         if call in self._live:
             self._live.remove(call)
             call.charge()
 
-    def forward(self, call: Call) -> None:
+    def forward(self, call: Execution) -> None:
         self.settle(call.pid)
         self.end(call)
         self._forwarded[call.pid] = call
         if len(self._forwarded) > _MAX_SESSIONS:
             self.settle(next(iter(self._forwarded)))
 
-    def forwarded(self, pid: int) -> Call | None:
+    def forwarded(self, pid: int) -> Execution | None:
         return self._forwarded.get(pid)
 
     def scanning(self, pid: int, busy: bool) -> None:
@@ -161,7 +161,7 @@ class Statistics:
         """Since the server started, by level and field of Totals."""
         return self._forgotten + _figures(self._totals.values())
 
-    def live(self) -> list[Call]:
+    def live(self) -> list[Execution]:
         return [call for call in self._live if call.level]
 
     def reset(self) -> int:

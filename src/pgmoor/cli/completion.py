@@ -31,7 +31,7 @@ _ORDER: Final = ("table", "column", "schema", "keyword", "function")
 _AFTER_TABLE_KEYWORD: Final = re.compile(r"\b(from|join|into|update|table)\s+\Z", re.IGNORECASE)
 
 
-class Names(Completer):
+class NameCompleter(Completer):
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._words: list[tuple[str, str]] = []

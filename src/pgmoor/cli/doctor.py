@@ -15,9 +15,9 @@ from pgmoor.catalog.pool import Connection, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
-from pgmoor.scan.login import Door
+from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
-from pgmoor.scan.route import Callers, Link, Route
+from pgmoor.scan.route import Callers, Route, SocketEnds
 from pgmoor.server import access
 from pgmoor.server.settings import Settings
 from pgmoor.sql.quoting import pg_literal
@@ -95,7 +95,7 @@ async def _examine(settings: Settings, report: _Report) -> None:
     if settings.postgres is None:
         return report.line("note", "a private PostgreSQL needs no setting up", "To check your own, give --postgres.")
     async with report.trying(), administering(pool.conninfo(settings.postgres)) as connection:
-        info, link = connection.info, await Link.of(connection)
+        info, link = connection.info, await SocketEnds.of(connection)
         report.line("ok", f"logged in to PostgreSQL {info.server_version // 10_000} at {info.host}:{info.port}")
         _check_link(connection, report)
         await _check_other_hosts(settings, identity, report)
@@ -204,11 +204,11 @@ async def _is_served(connection: Connection, report: _Report) -> bool:
     return True
 
 
-async def _check_path(connection: Connection, settings: Settings, link: Link, report: _Report) -> None:
+async def _check_path(connection: Connection, settings: Settings, link: SocketEnds, report: _Report) -> None:
     """Has PostgreSQL log in to a listener that stands where the scan endpoint would, with a password made for this."""
     route, password = Route.choose(link, settings.scan_host, settings.scan_address), secrets.token_hex(16)
     callers = Callers(route, link, settings.scan_allow)
-    door, entered = Door(password, callers, route.needs_tls), asyncio.Event()
+    door, entered = ScanLogin(password, callers, route.needs_tls), asyncio.Event()
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, EOFError, SqlError):

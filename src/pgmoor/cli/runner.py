@@ -15,7 +15,7 @@ from pgmoor.cli.formats import FORMATS, Row
 from pgmoor.cli.messages import describe, point_at, say
 from pgmoor.cli.progress import Progress
 from pgmoor.client.loading import column_names, text_rows
-from pgmoor.client.session import Session, Target
+from pgmoor.client.session import Target, WireSession
 from pgmoor.errors import SqlError
 from pgmoor.sql.statements import Statement, split
 
@@ -53,8 +53,8 @@ class Runner:
     def fetch(self, query: str) -> list[Row]:
         return [row for result in self.session.execute(query) for row in self._rows(result)]
 
-    def _connect(self) -> Session:
-        session = Session(self._target)
+    def _connect(self) -> WireSession:
+        session = WireSession(self._target)
         session.on_wait = self._progress.draw
         session.connection.add_notice_handler(self._show_notice)
         return session

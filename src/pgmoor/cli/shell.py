@@ -9,7 +9,7 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import FileHistory
 from psycopg.pq import TransactionStatus
 
-from pgmoor.cli.completion import Names
+from pgmoor.cli.completion import NameCompleter
 from pgmoor.cli.formats import FORMATS
 from pgmoor.cli.messages import say, show_error
 from pgmoor.cli.runner import Runner
@@ -57,7 +57,7 @@ class Shell:
     def __init__(self, runner: Runner, home: Home) -> None:
         self._runner = runner
         self._timing = True
-        self._names = Names(runner)
+        self._names = NameCompleter(runner)
         home.open("history").close()
         self._prompt: PromptSession[str] = PromptSession(
             history=History(home.path / "history"),

@@ -7,7 +7,7 @@ from typing import Self
 from pgmoor.client import loading
 from pgmoor.client.parameters import Parameters, bind
 from pgmoor.client.result import Result
-from pgmoor.client.session import Session, Target
+from pgmoor.client.session import Target, WireSession
 from pgmoor.server.home import default_home
 from pgmoor.sql.statements import split
 
@@ -17,7 +17,7 @@ class Database:
 
     def __init__(self, target: Target) -> None:
         self._turn = threading.Lock()
-        self._session = Session(target, "-c pgmoor.result_format=narrow_arrow")
+        self._session = WireSession(target, "-c pgmoor.result_format=narrow_arrow")
         loading.register(self._session.connection)
         # Text is parsed in these styles. Naming only the style keeps the database's order of day and month.
         for name, style in ("DateStyle", "ISO"), ("IntervalStyle", "postgres"):

@@ -14,7 +14,7 @@ _PERCENT: Final = re.compile(r"%%|%(?:\((?P<name>[^()]+)\))?s(?![\w$])")
 _HINT: Final = "Use $1, $2 or %s with a list of values, or %(name)s with a dict."
 
 
-class Bound(NamedTuple):
+class BoundQuery(NamedTuple):
     text: str
     values: list[object]
 
@@ -25,12 +25,12 @@ class _Slot(NamedTuple):
     key: int | str  # into the parameters
 
 
-def bind(statements: list[Statement], parameters: Parameters | None) -> list[Bound]:
+def bind(statements: list[Statement], parameters: Parameters | None) -> list[BoundQuery]:
     """Checks the whole script before any of it runs. Without parameters, the text is left as it is."""
     if not isinstance(parameters, Sequence | Mapping | None) or isinstance(parameters, str | bytes):
         raise _mistake(f"parameters must be a list, tuple or dict, not {type(parameters).__name__}")
     if parameters is None:
-        return [Bound(statement.text, []) for statement in statements]
+        return [BoundQuery(statement.text, []) for statement in statements]
     numbered = [_numbered(statement) for statement in statements]
     percent_style = not any(numbered)
     slots = _percents(statements) if percent_style else numbered
@@ -68,7 +68,7 @@ def _percents(statements: list[Statement]) -> list[list[_Slot]]:
     return slots
 
 
-def _fill(statement: Statement, slots: list[_Slot], values: dict[int | str, object], percent_style: bool) -> Bound:
+def _fill(statement: Statement, slots: list[_Slot], values: dict[int | str, object], percent_style: bool) -> BoundQuery:
     keys = sorted({slot.key for slot in slots})
     numbers = {key: number for number, key in enumerate(keys, 1)}
     script, parts, end = statement.script, [], statement.start
@@ -78,7 +78,7 @@ def _fill(statement: Statement, slots: list[_Slot], values: dict[int | str, obje
         parts += [script[end : slot.start], f"{gap}${numbers[slot.key]}"]
         end = slot.end
     text = "".join([*parts, script[end : statement.tokens[-1].end]])
-    return Bound(text.replace("%%", "%") if percent_style else text, [values[key] for key in keys])
+    return BoundQuery(text.replace("%%", "%") if percent_style else text, [values[key] for key in keys])
 
 
 def _mistake(message: str) -> SqlError:

@@ -31,7 +31,7 @@ _COPY_BYTES: Final = 1 << 16
 _WORKING_FOLDER: Final = "SELECT pg_catalog.set_config('pgmoor.working_folder', $1, false)"  # for relative paths
 
 
-class Session:
+class WireSession:
     def __init__(self, target: Target, options: str = "") -> None:
         self.on_wait: Callable[[], None] = lambda: None  # called several times a second while a statement runs
         with ExitStack() as stack:

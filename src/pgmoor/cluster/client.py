@@ -15,8 +15,8 @@ from pathlib import Path
 from pgmoor.cluster.reports import described
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError
-from pgmoor.engine.jobs import Encoding, Job, Shape, Summary
-from pgmoor.engine.pool import Stream
+from pgmoor.engine.jobs import ClusterSize, Encoding, Job, Summary
+from pgmoor.engine.pool import ResultStream
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import cache
 from pgmoor.storage.environment import whole_environment
@@ -39,7 +39,7 @@ class _Request:
         self._bytes = 0
         self._job: Job | None = None
 
-    async def send(self, request: Job | Shape) -> None:
+    async def send(self, request: Job | ClusterSize) -> None:
         self._streams = await asyncio.open_unix_connection(self._socket, limit=_BUFFER_BYTES)
         self._streams[1].write(frame(request))
 
@@ -121,19 +121,19 @@ class Cluster:
                     driver.kill()
             await asyncio.sleep(_RESTART_SECONDS)
 
-    async def shape(self) -> Shape:
+    async def shape(self) -> ClusterSize:
         """No nodes, if the cluster cannot be reached."""
         with closing(_Request(self._socket)) as request, suppress(OSError, asyncio.IncompleteReadError):
             async with asyncio.timeout(_SHAPE_SECONDS):
-                await request.send(Shape())
+                await request.send(ClusterSize())
                 shape = await request.read()
-                assert isinstance(shape, Shape)
+                assert isinstance(shape, ClusterSize)
                 return shape
-        return Shape()
+        return ClusterSize()
 
-    async def run(self, job: Job, backend_pid: int) -> Stream:
+    async def run(self, job: Job, backend_pid: int) -> ResultStream:
         """Like Engine.run. The job has ended before its first row comes."""
-        stream = Stream(self._temp_dir, lambda: False, backend_pid)
+        stream = ResultStream(self._temp_dir, lambda: False, backend_pid)
 
         async def pump() -> None:
             with closing(_Request(self._socket)) as request:

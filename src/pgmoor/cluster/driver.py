@@ -27,7 +27,7 @@ from pgmoor.cluster.stopping import Board
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError, convert
-from pgmoor.engine.jobs import Job, Operator, Shape, Stage, Summary
+from pgmoor.engine.jobs import ClusterSize, Job, Operator, Stage, Summary
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses
 from pgmoor.storage.reading import Traffic
@@ -60,9 +60,9 @@ class Driver:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
             request = pickle.loads(await read_frame(reader))
-            if isinstance(request, Shape):
+            if isinstance(request, ClusterSize):
                 nodes = await self.nodes()
-                return writer.write(frame(Shape(len(nodes), min(nodes.values(), default=0))))
+                return writer.write(frame(ClusterSize(len(nodes), min(nodes.values(), default=0))))
             racers = [*map(asyncio.create_task, [self._answer(request, writer), reader.read(), self._until_empty()])]
             await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
             for racer in racers:

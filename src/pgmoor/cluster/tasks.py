@@ -20,7 +20,7 @@ from pgmoor.engine.budget import default_memory_limit
 from pgmoor.engine.errors import SPOILERS, ClusterError, convert
 from pgmoor.engine.jobs import Job, Summary
 from pgmoor.engine.worker import exchanges
-from pgmoor.engine.worker.database import Database
+from pgmoor.engine.worker.database import DuckDatabase
 from pgmoor.engine.worker.replaced import run_checked
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, cache
@@ -29,7 +29,7 @@ from pgmoor.values.chunks import Rows
 Emit = Callable[[Rows], None]
 
 _for_life = ExitStack()
-_idle: list[Database] = []  # this worker's, unless its last job may have left it invalid or bloated
+_idle: list[DuckDatabase] = []  # this worker's, unless its last job may have left it invalid or bloated
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Em
         received.setdefault(name, []).append(table)
     addresses.configure(task.endpoints)
     cache.configure(_node_folder(), task.cache_bytes)
-    database = _idle.pop() if _idle else Database(Path(tempfile.mkdtemp(dir=_own_folder())), default_memory_limit())
+    database = _idle.pop() if _idle else DuckDatabase(Path(tempfile.mkdtemp(dir=_own_folder())), default_memory_limit())
     outcome: Summary | SqlError
     try:
         with tempfile.NamedTemporaryFile(dir=_own_folder()) as file:

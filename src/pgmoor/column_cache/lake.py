@@ -6,10 +6,10 @@ from functools import cache
 from typing import ClassVar, NamedTuple
 
 from pgmoor import pgtypes
-from pgmoor.column_cache.tables import Columns, Copies, Copy, Store
+from pgmoor.column_cache.tables import CachedTable, CachedTables, Columns, Store
 from pgmoor.engine.jobs import Job
 from pgmoor.lake.reads import plan_scan
-from pgmoor.lake.scanner import Scan, Wanted
+from pgmoor.lake.scanner import LakeScan, Wanted
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Read
@@ -21,9 +21,9 @@ _MAX_LATER_SHARE = 0.1
 
 
 class Planned(NamedTuple):
-    scan: Scan
+    scan: LakeScan
     reads: tuple[Read, ...]
-    copy: Copy | None = None
+    copy: CachedTable | None = None
 
 
 def _marks(snapshot: Snapshot) -> list[Hashable]:
@@ -75,7 +75,7 @@ class _Origin:
     def estimated_bytes(self, columns: Columns) -> float:
         return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
 
-    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+    async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         later = old and old.stamp.later(self.snapshot)
         if old and later and not later.files:
             return old
@@ -88,8 +88,8 @@ class _Origin:
         )
 
 
-class LakeCopies:
-    def __init__(self, copies: Copies) -> None:
+class LakeCache:
+    def __init__(self, copies: CachedTables) -> None:
         self._copies = copies
 
     async def plan(
@@ -116,7 +116,7 @@ class LakeCopies:
 
 
 async def _plan(
-    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, copy: Copy | None
+    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, copy: CachedTable | None
 ) -> Planned:
     """The rows of the copy and of these files."""
     if not copy:
@@ -124,7 +124,7 @@ async def _plan(
     targets = (f"{identifier(copy.columns[_key(column)])} AS {identifier(column.alias)}" for column in wanted)
     sql = f"SELECT {', '.join(targets)} FROM {copy.name}.{copy.name}"
     if not files.files:
-        return Planned(Scan(sql, sql, 0, 0), (), copy)
+        return Planned(LakeScan(sql, sql, 0, 0), (), copy)
     rest, reads = await plan_scan(files, wanted, bounds, alias)
     both = replace(rest, sql=f"{sql} UNION ALL {rest.sql}", display_sql=f"{sql} UNION ALL {rest.display_sql}")
     return Planned(both if rest.files_read else replace(rest, sql=sql, display_sql=sql), reads, copy)

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from pgmoor.catalog.pool import Pool
 from pgmoor.column_cache.pages import Pages, Part, max_changed
 from pgmoor.column_cache.refresh import ROW_SECONDS, LocalOrigin
-from pgmoor.column_cache.snapshots import SIGHT_SQL, Sight
-from pgmoor.column_cache.tables import Copies, Copy
+from pgmoor.column_cache.snapshots import SIGHT_SQL, TableSnapshot
+from pgmoor.column_cache.tables import CachedTable, CachedTables
 from pgmoor.column_cache.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.engine.jobs import Job, LocalInput
 from pgmoor.errors import SqlError
@@ -44,11 +44,11 @@ def _no_pages() -> NDArray[np.int64]:
 
 
 @dataclass
-class Use:
+class CacheUse:
     """One query's use of one table's copy."""
 
     pages: Pages
-    copy: Copy
+    copy: CachedTable
     suspects: NDArray[np.int64] = field(default_factory=_no_pages)
     changed: NDArray[np.int64] = field(default_factory=_no_pages)
 
@@ -61,8 +61,8 @@ class Use:
         return int(self.copy.stamp.rows_on(self.suspects).sum()) if len(self.suspects) else 0
 
 
-class LocalCopies:
-    def __init__(self, copies: Copies, service: Pool, spool_folder: Path) -> None:
+class LocalCache:
+    def __init__(self, copies: CachedTables, service: Pool, spool_folder: Path) -> None:
         self.copies = copies
         self._service = service
         self._spool_folder = spool_folder
@@ -72,15 +72,15 @@ class LocalCopies:
     def origin(self, table: Table) -> LocalOrigin:
         return LocalOrigin(table, self._service, self._maps, self._aborted, self._spool_folder)
 
-    async def find(self, reads: Sequence[CopyRead], fetch: Fetch) -> "Uses | None":
+    async def find(self, reads: Sequence[CopyRead], fetch: Fetch) -> "CacheUses | None":
         """If every table has a copy that the caller, who holds their locks, can start from."""
         tables: dict[Table, dict[Hashable, Part]] = {}
         for read in reads:
             tables.setdefault(read.scan.table, {}).update(_parts(read))
-        found = Uses(self, [])
+        found = CacheUses(self, [])
         for table, parts in tables.items():
             if copy := self.copies.find(self.origin(table), parts):
-                found.uses.append(Use(Pages(table, parts), copy))
+                found.uses.append(CacheUse(Pages(table, parts), copy))
             else:
                 self.copies.miss(self.origin(table), parts)
         with suppress(Outdated):
@@ -98,11 +98,11 @@ class LocalCopies:
 
 
 @dataclass(frozen=True)
-class Uses:
+class CacheUses:
     """The copies that one query reads."""
 
-    owner: LocalCopies
-    uses: list[Use]
+    owner: LocalCache
+    uses: list[CacheUse]
 
     @property
     def check_seconds(self) -> float:
@@ -114,7 +114,7 @@ class Uses:
         What it learns is shared with other roles, so `fetch` must not keep a statement, which the caller could replace.
         """
         oids = [use.pages.table.oid for use in self.uses]
-        sights = list(map(Sight.of, await fetch(SIGHT_SQL, f"{{{','.join(map(str, oids))}}}")))
+        sights = list(map(TableSnapshot.of, await fetch(SIGHT_SQL, f"{{{','.join(map(str, oids))}}}")))
         if not sights:  # a standby's snapshots and maps prove less
             raise Outdated
         pairs = list(zip(self.uses, sights, strict=True))
@@ -131,7 +131,7 @@ class Uses:
                 self._lost(use, 0)
                 raise Outdated
 
-    def checked(self, use: Use, found: NDArray[np.int64]) -> None:
+    def checked(self, use: CacheUse, found: NDArray[np.int64]) -> None:
         """`found` has the page of each row that `Pages.changed` gave."""
         if len(found) > max_changed(use.copy.stamp):
             self._lost(use, math.inf)
@@ -146,12 +146,12 @@ class Uses:
             if len(use.suspects):
                 self._lost(use, seconds / len(self.uses))
 
-    def _lost(self, use: Use, seconds: float) -> None:
+    def _lost(self, use: CacheUse, seconds: float) -> None:
         use.copy.lost_seconds += seconds
         self.owner.copies.miss(self.owner.origin(use.pages.table), use.pages.parts)
 
 
-def over_copies(job: Job, reads: Sequence[CopyRead], uses: Sequence[Use]) -> Job:
+def over_copies(job: Job, reads: Sequence[CopyRead], uses: Sequence[CacheUse]) -> Job:
     """The job with a CTE for each read: the table's copy, and whatever has been fetched in place of its pages."""
     if not reads:
         return job

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor import pgtypes
-from pgmoor.column_cache.snapshots import Stamp
+from pgmoor.column_cache.snapshots import CacheValidity
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.local import CHUNK_PAGES
 from pgmoor.query import algebra as ir
@@ -79,7 +79,7 @@ class Pages:
         """Holds `suspects_text`. A setting, unlike a parameter, can be given after the statement takes its snapshot."""
         return f"pgmoor.pages_{self.table.oid}"
 
-    def changed(self, stamp: Stamp) -> LocalInput:
+    def changed(self, stamp: CacheValidity) -> LocalInput:
         """The rows of each suspect page that differs, or one that is not `present`. It stops past `max_changed`."""
         suspects = (
             f"SELECT pg_catalog.int8div(s, {_MAX_ROWS_ON_PAGE})::pg_catalog.int4 AS page, "
@@ -109,11 +109,11 @@ class Pages:
         )
 
 
-def max_changed(stamp: Stamp) -> int:
+def max_changed(stamp: CacheValidity) -> int:
     return CHUNK_PAGES * max(int(stamp.counts.sum()) // max(len(stamp.counts), 1), 8)
 
 
-def suspects_text(stamp: Stamp, pages: NDArray[np.int64]) -> str:
+def suspects_text(stamp: CacheValidity, pages: NDArray[np.int64]) -> str:
     return "{" + str((pages * _MAX_ROWS_ON_PAGE + stamp.rows_on(pages)).tolist())[1:-1] + "}"
 
 

@@ -15,8 +15,8 @@ from psycopg import AsyncRawCursor
 from pgmoor.catalog.pool import Connection, Pool, rows, sql_errors
 from pgmoor.column_cache.pages import Pages, max_changed, pages_in, suspects_text
 from pgmoor.column_cache.sandbox import VIEW, Sandbox, sandbox
-from pgmoor.column_cache.snapshots import SIGHT_SQL, Sight, Stamp
-from pgmoor.column_cache.tables import Columns, Copy, Store
+from pgmoor.column_cache.snapshots import SIGHT_SQL, CacheValidity, TableSnapshot
+from pgmoor.column_cache.tables import CachedTable, Columns, Store
 from pgmoor.column_cache.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, LocalInput
@@ -51,7 +51,7 @@ class LocalOrigin:
     def estimated_bytes(self, columns: Columns) -> float:
         return max(self.table.rows * len(columns) * 8, self.table.pages * 1024)
 
-    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+    async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         if old and not await self._is_worth_renewing(old):
             return old
         pages = Pages(self.table, columns, VIEW)
@@ -64,7 +64,7 @@ class LocalOrigin:
         assert old
         return replace(old, stamp=stamp, lost_seconds=0)
 
-    async def _is_worth_renewing(self, old: Copy) -> bool:
+    async def _is_worth_renewing(self, old: CachedTable) -> bool:
         """Under steady writes, only once queries have lost about as much to the old copy as a new one costs."""
         if old.lost_seconds >= old.stamp.counts.sum() * ROW_SECONDS:
             return True
@@ -72,7 +72,7 @@ class LocalOrigin:
         await asyncio.sleep(_QUIET_SECONDS)
         return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
 
-    async def _sight(self, connection: Connection, pages: Pages) -> Sight:
+    async def _sight(self, connection: Connection, pages: Pages) -> TableSnapshot:
         """Takes the snapshot."""
         table = self.table
         sights = await (await AsyncRawCursor(connection).execute(SIGHT_SQL, [[table.oid]])).fetchall()
@@ -83,9 +83,11 @@ class LocalOrigin:
         }
         if not sights or not shape or not expected <= set(shape):
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
-        return Sight.of(sights[0])
+        return TableSnapshot.of(sights[0])
 
-    async def _read(self, pages: Pages, old: Copy | None, spool: IO[bytes]) -> tuple[Job | None, Stamp] | None:
+    async def _read(
+        self, pages: Pages, old: CachedTable | None, spool: IO[bytes]
+    ) -> tuple[Job | None, CacheValidity] | None:
         """No job if nothing has changed since `old`. None if too much has."""
         oid = self.table.oid
         with sql_errors():
@@ -101,18 +103,26 @@ class LocalOrigin:
         if not made:
             return None
         job, counts = made
-        return job, Stamp(sight, before, counts, self.aborted)
+        return job, CacheValidity(sight, before, counts, self.aborted)
 
-    async def _whole(self, box: Sandbox, pages: Pages, sight: Sight, spool: IO[bytes]) -> tuple[Job, NDArray[np.int64]]:
+    async def _whole(
+        self, box: Sandbox, pages: Pages, sight: TableSnapshot, spool: IO[bytes]
+    ) -> tuple[Job, NDArray[np.int64]]:
         source, counts = pages.whole(sight.pages), np.zeros(sight.pages, np.int64)
         async for found, *_ in self._spooled(box, pages, sight, source, spool):
             counts += np.bincount(pages_in(found), minlength=sight.pages)
         return Job(f"FROM {source.name}", (), inputs=(source,)), counts
 
     async def _update(
-        self, box: Sandbox, pages: Pages, old: Copy, sight: Sight, visibility: VisibilityMap, spool: IO[bytes]
+        self,
+        box: Sandbox,
+        pages: Pages,
+        old: CachedTable,
+        sight: TableSnapshot,
+        visibility: VisibilityMap,
+        spool: IO[bytes],
     ) -> tuple[Job | None, NDArray[np.int64]] | None:
-        stamp: Stamp = old.stamp
+        stamp: CacheValidity = old.stamp
         counts = stamp.rows_on(np.arange(max(sight.pages, len(stamp.counts))))
         if not len(suspects := stamp.suspects(sight, visibility)):
             return None, counts
@@ -132,7 +142,7 @@ class LocalOrigin:
         return Job(sql, (), inputs=(source,), copies={old.name: str(old.path)}), counts
 
     async def _spooled(
-        self, box: Sandbox, pages: Pages, sight: Sight, source: LocalInput, spool: IO[bytes]
+        self, box: Sandbox, pages: Pages, sight: TableSnapshot, source: LocalInput, spool: IO[bytes]
     ) -> AsyncIterator[list[bytes]]:
         """Writes each chunk to the spool, and gives its packed columns."""
         xid = await box.lend(self.table.attributes[part.number].name for part in pages.parts.values())

@@ -31,7 +31,7 @@ Aborted = Collection[tuple[str | None, int]]
 
 
 @dataclass(frozen=True)
-class Sight:
+class TableSnapshot:
     """A table as one statement sees it: a row of SIGHT_SQL."""
 
     xmin: int  # every transaction before this one has ended
@@ -51,16 +51,16 @@ class Sight:
         pages = int(size or 0) // int(block or 1)
         return cls(int(xmin), int(xmax), xids, has_written == "true", life, expressions, int(filenode or 0), pages)
 
-    def follows(self, earlier: "Sight") -> bool:
+    def follows(self, earlier: "TableSnapshot") -> bool:
         """Whether it is of the same file, and sees every transaction that `earlier` saw."""
         unseen = {xid for xid in self.running if xid < earlier.xmax}
         return self.is_of(earlier) and self.xmax >= earlier.xmax and unseen <= earlier.running
 
-    def is_of(self, earlier: "Sight") -> bool:
+    def is_of(self, earlier: "TableSnapshot") -> bool:
         same = (self.life, self.expressions, self.filenode) == (earlier.life, earlier.expressions, earlier.filenode)
         return same and self.xmax - earlier.xmin < _MAX_XID_AGE
 
-    def equals(self, other: "Sight", aborted: Aborted) -> bool:
+    def equals(self, other: "TableSnapshot", aborted: Aborted) -> bool:
         """Whether both see the same rows. If `aborted` counted, each copy made would cast doubt on all the others."""
         first, last = sorted((self.xmax, other.xmax))
         if self.has_written or last - first > len(aborted) + len(self.running | other.running):
@@ -71,17 +71,17 @@ class Sight:
 
 
 @dataclass(eq=False)
-class Stamp:
-    sight: Sight  # at which the copy held exactly the table's rows
+class CacheValidity:
+    sight: TableSnapshot  # at which the copy held exactly the table's rows
     visibility: VisibilityMap  # read before that sight's snapshot was taken
     counts: NDArray[np.int64]  # of the copy's rows, by page
     aborted: Aborted  # shared by all stamps
-    confirmed: Sight | None = None  # a later one, at which no page was suspect
+    confirmed: TableSnapshot | None = None  # a later one, at which no page was suspect
 
-    def holds_at(self, sight: Sight) -> bool:
+    def holds_at(self, sight: TableSnapshot) -> bool:
         return any(known and sight.equals(known, self.aborted) for known in (self.confirmed, self.sight))
 
-    def suspects(self, sight: Sight, visibility: VisibilityMap) -> NDArray[np.int64]:
+    def suspects(self, sight: TableSnapshot, visibility: VisibilityMap) -> NDArray[np.int64]:
         """The pages that may have changed, given a later sight and a map that was read after its snapshot."""
         if self.holds_at(sight):
             return np.zeros(0, np.int64)

@@ -38,7 +38,7 @@ Columns = Mapping[Hashable, Any]  # whatever the origin needs to read each, by w
 
 
 @dataclass
-class Copy:
+class CachedTable:
     name: str  # of its database, and of the one table in that
     path: Path
     columns: dict[Hashable, str]
@@ -47,7 +47,7 @@ class Copy:
 
 
 # Makes a copy from the job that gives its rows, its columns' names and its stamp.
-Store = Callable[[Job, dict[Hashable, str], Any], Awaitable[Copy]]
+Store = Callable[[Job, dict[Hashable, str], Any], Awaitable[CachedTable]]
 
 
 class Origin(Protocol):
@@ -65,21 +65,21 @@ class Origin(Protocol):
 
     def estimated_bytes(self, columns: Columns) -> float: ...
 
-    async def refresh(self, columns: Columns, old: Copy | None, store: Store) -> Copy:
+    async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         """The copy to use from now on. `old` has the same columns."""
 
 
 @dataclass
 class _Entry:
     origin: Origin
-    copy: Copy | None = None
+    copy: CachedTable | None = None
     wanted: dict[Hashable, Any] = field(default_factory=dict)
     misses: int = 0
     used: float = 0
     not_before: float = 0
 
 
-class Copies:
+class CachedTables:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._entries: dict[Hashable, _Entry] = {}
@@ -99,7 +99,7 @@ class Copies:
             await asyncio.wait([task])
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def find(self, origin: Origin, columns: Columns) -> Copy | None:
+    def find(self, origin: Origin, columns: Columns) -> CachedTable | None:
         entry = self._entries.get(origin.key)
         if not entry or not entry.copy or entry.origin.version != origin.version:
             return None
@@ -170,7 +170,7 @@ class Copies:
         if self._entries.get(origin.key) is not entry:  # outdated while it was being made
             new.path.unlink(missing_ok=True)
 
-    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], stamp: Any) -> Copy:
+    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], stamp: Any) -> CachedTable:
         name = f"{kind}_copy_{uuid.uuid4().hex[:12]}"
         draft, path = self._engine.temp_dir / f"{name}.draft", self._folder / name
         try:
@@ -181,4 +181,4 @@ class Copies:
             for leftover in draft.parent.glob(f"{draft.name}*"):
                 leftover.unlink()
         await asyncio.to_thread(cache.trim)
-        return Copy(name, path, names, stamp)
+        return CachedTable(name, path, names, stamp)

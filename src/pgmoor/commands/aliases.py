@@ -6,12 +6,12 @@ from typing import ClassVar
 from pgmoor.catalog.operations import operation
 from pgmoor.commands import storages
 from pgmoor.commands.alter_system import NAME, SUMMARY, require_admin
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform
-from pgmoor.commands.targets import ENABLED, EQ, ME, Target, unaliased
+from pgmoor.commands.targets import ENABLED, EQ, ME, AliasTarget, unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier, pg_literal
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 
 OPENINGS = tuple(
@@ -30,7 +30,7 @@ _READABLE = ("r", "p", "v", "m", "f")
 
 
 @dataclass(frozen=True)
-class Change:
+class AliasChange:
     opening: tuple[str, ...]
     kind: str
     name: str
@@ -39,7 +39,7 @@ class Change:
     if_exists: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = SUMMARY
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         if not await is_true(context.caller, ENABLED):
             hint = f"An administrator can run ALTER SYSTEM RESET `{NAME}`."
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "aliases are disabled", hint)
@@ -60,7 +60,7 @@ class Change:
         await perform(context, operation("alias", verb, kind=self.kind, name=self.name, owner=owner))
         return Outcome("DROP ALIAS", [(True, summary)])
 
-    async def _create(self, context: Context) -> Outcome:
+    async def _create(self, context: CommandContext) -> Outcome:
         target, in_storage = await (_table if self.kind == "table" else _storage)(context, self.target)
         owner = await self._owner(context)
         await current_xid(context.caller)
@@ -79,7 +79,7 @@ class Change:
         summary = f"{self.kind.title()} alias '{self.name}' for '{'.'.join(target)}' created successfully"
         return Outcome("CREATE ALIAS", [(True, summary)])
 
-    async def _owner(self, context: Context) -> int:
+    async def _owner(self, context: CommandContext) -> int:
         if "public" in self.opening:
             if self.user is not None:
                 raise SqlError(SqlState.SYNTAX_ERROR, "a public alias cannot have AS USER", "Leave out one of them.")
@@ -93,7 +93,7 @@ class Change:
         return int(oid)
 
 
-async def _storage(context: Context, name: tuple[str, ...]) -> Target:
+async def _storage(context: CommandContext, name: tuple[str, ...]) -> AliasTarget:
     caller, first = context.caller, clip(name[0])
     in_storage = await storages.is_storage(caller, first)
     if not in_storage and not await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", identifier(first)):
@@ -101,10 +101,10 @@ async def _storage(context: Context, name: tuple[str, ...]) -> Target:
         raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
     if len(name) > 1:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "a storage's name has one part", _USAGE)
-    return Target((first,), in_storage)
+    return AliasTarget((first,), in_storage)
 
 
-async def _table(context: Context, name: tuple[str, ...]) -> Target:
+async def _table(context: CommandContext, name: tuple[str, ...]) -> AliasTarget:
     """Finds it as a query would, except through table aliases."""
     caller, (*qualifiers, last) = context.caller, name
     if qualifiers:
@@ -115,16 +115,16 @@ async def _table(context: Context, name: tuple[str, ...]) -> Target:
         schema, table, kind = (value or "" for value in found[0])
         if kind not in _READABLE:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{table}" is not a table or view', _TARGETS)
-        return Target((schema, table), False)
+        return AliasTarget((schema, table), False)
     if not maybe_file:
         raise SqlError(SqlState.UNDEFINED_TABLE, f'relation "{".".join(name)}" does not exist', _TARGETS)
     await storages.check_table(context, storage, last)
-    return Target((clip(storage), last), True)
+    return AliasTarget((clip(storage), last), True)
 
 
-def parse(statement: Statement) -> Change:
+def parse(statement: Statement) -> AliasChange:
     creates = statement.begins("create")
-    reader = Reader(statement, _USAGE if creates else None)
+    reader = TokenReader(statement, _USAGE if creates else None)
     opening = next(keys for keys in OPENINGS if reader.accept(*keys))
     if_exists = not creates and "all" not in opening and reader.accept("if", "exists")
     name = "" if "all" in opening else clip(reader.name("the alias's name"))
@@ -141,4 +141,4 @@ def parse(statement: Statement) -> Change:
     target = reader.dotted_name("the alias's target") if creates else ()
     user = reader.string("a role, in single quotes") if reader.accept("as", "user") else None
     reader.finish()
-    return Change(opening, kind, name, target, user, if_exists)
+    return AliasChange(opening, kind, name, target, user, if_exists)

@@ -10,13 +10,13 @@ from pgmoor.catalog import foreign_tables
 from pgmoor.catalog.sources import Source
 from pgmoor.commands import aurora
 from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_format
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
 from pgmoor.commands.drop import check_rights
 from pgmoor.commands.session import (
     Attacher,
-    Link,
+    ForeignTable,
     Name,
     current_xid,
     find_link,
@@ -27,7 +27,7 @@ from pgmoor.commands.session import (
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.written import as_written
 from pgmoor.lake.snapshot import Column, Snapshot
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 
@@ -49,7 +49,7 @@ WHERE (retired OR hidden) AND coalesce(s.base, s.id) = %s
 
 
 @dataclass(frozen=True)
-class Change:
+class ColumnChange:
     verb: str  # add, drop or alter
     column: str
     definition: Definition | None = None
@@ -58,16 +58,16 @@ class Change:
 
 
 @dataclass
-class Alter:
+class AlterForeignTable:
     name: Name
     new_name: str | None = None
     new_schema: str | None = None
-    written: aurora.Written = field(default_factory=lambda: aurora.Written({}, {}), repr=False)
-    changes: list[Change] = field(default_factory=list)
+    written: aurora.OptionsClause = field(default_factory=lambda: aurora.OptionsClause({}, {}), repr=False)
+    changes: list[ColumnChange] = field(default_factory=list)
     mistake: SqlError | None = None  # which counts only if the table turns out to be an attached one
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome | None:
+    async def run(self, context: CommandContext) -> Outcome | None:
         if not (link := await find_link(context.caller, self.name)):
             return None
         if self.mistake:
@@ -81,7 +81,7 @@ class Alter:
         await (self._move(context, link) if self.new_name or self.new_schema else self._relink(context, link, attacher))
         return Outcome(_TAG)
 
-    async def _move(self, context: Context, link: Link) -> None:
+    async def _move(self, context: CommandContext, link: ForeignTable) -> None:
         schema = await creation_schema(context, (self.new_schema or link.schema, link.name))
         if not context.catalog.installation.superuser:
             await admit_owner(context.caller, schema)
@@ -89,7 +89,7 @@ class Alter:
         await perform(context, foreign_tables.change(link.table, verb, new_name=self.new_name or schema))
         context.catalog.announce(self.new_name or link.name, link.source, await current_xid(context.caller))
 
-    async def _relink(self, context: Context, link: Link, attacher: Attacher) -> None:
+    async def _relink(self, context: CommandContext, link: ForeignTable, attacher: Attacher) -> None:
         caller, catalog, table = context.caller, context.catalog, link.table
         if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
             message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
@@ -121,7 +121,7 @@ class Alter:
             *foreign_tables.comment(table, {}, outline.comments),
         )
 
-    async def _reread(self, context: Context, attacher: Attacher, before: Source) -> tuple[Source, Snapshot]:
+    async def _reread(self, context: CommandContext, attacher: Attacher, before: Source) -> tuple[Source, Snapshot]:
         options = self.written.options
         location = await self._location(context, attacher, before.location)
         old_name, reading = as_written(before.format)
@@ -134,7 +134,7 @@ class Alter:
         source = replace(before, location=location, format=format, version=version)
         return await aurora.read_source(context, source, self.written.given)
 
-    async def _location(self, context: Context, who: Attacher, old: Location) -> Location:
+    async def _location(self, context: CommandContext, who: Attacher, old: Location) -> Location:
         options, given = self.written.options, self.written.given
         if not options.keys() & {"location", *aurora.CONNECTION_OPTIONS}:
             return old
@@ -148,7 +148,7 @@ class Alter:
         return await locate(context, who, text, kept | {k: given[k] for k in aurora.CONNECTION_OPTIONS if k in given})
 
     async def _columns(
-        self, context: Context, before: Source, old: foreign_tables.Shape, snapshot: Snapshot
+        self, context: CommandContext, before: Source, old: foreign_tables.Shape, snapshot: Snapshot
     ) -> list[Column]:
         caller = context.caller
         declared = {column.id: column for column in before.declared or ()}
@@ -176,15 +176,15 @@ class Alter:
         return list(columns.values())
 
 
-def parse(statement: Statement) -> Alter | None:
+def parse(statement: Statement) -> AlterForeignTable | None:
     """Whatever the table's name, since an earlier statement of the script may be about to create it."""
-    reader = Reader(statement, _USAGE)
+    reader = TokenReader(statement, _USAGE)
     if not reader.accept("alter", "foreign", "table"):
         return None
     reader.accept("if", "exists")
     reader.accept("only")
     try:
-        alter = Alter(read_name(reader))
+        alter = AlterForeignTable(read_name(reader))
     except SqlError:
         return None  # the statement is PostgreSQL's, and so is the complaint
     try:
@@ -202,11 +202,11 @@ def parse(statement: Statement) -> Alter | None:
     return alter
 
 
-def _name(reader: Reader) -> str:
+def _name(reader: TokenReader) -> str:
     return clip(reader.name())
 
 
-def _read_action(reader: Reader, alter: Alter) -> None:
+def _read_action(reader: TokenReader, alter: AlterForeignTable) -> None:
     if reader.accept("options"):
         written = aurora.read_options(reader, altering=True)
         alter.written.options.update(written.options)
@@ -219,7 +219,7 @@ def _read_action(reader: Reader, alter: Alter) -> None:
         name = _name(reader)
         if verb == "drop":
             cascade = not reader.accept("restrict") and reader.accept("cascade")
-            return alter.changes.append(Change(verb, name, None, lenient, cascade))
+            return alter.changes.append(ColumnChange(verb, name, None, lenient, cascade))
         if verb == "add" or reader.accept("type") or reader.accept("set", "data", "type"):
-            return alter.changes.append(Change(verb, name, read_definition(reader, name), lenient))
+            return alter.changes.append(ColumnChange(verb, name, read_definition(reader, name), lenient))
     raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f"this form of {_TAG} is not supported for attached tables", _USAGE)

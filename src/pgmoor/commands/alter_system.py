@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from pgmoor import pgtypes
 from pgmoor.catalog.operations import operation
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.session import is_true, perform
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 NAME = "exec.enable_aliases"
@@ -19,32 +19,32 @@ _VALUES = {"true": True, "on": True, "default": True, "false": False, "off": Fal
 
 
 @dataclass(frozen=True)
-class Alter:
+class AlterSystem:
     value: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = SUMMARY
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         await require_admin(context, f"set {NAME}")
         await perform(context, operation("alias", "enable", enabled=self.value))
         return Outcome("ALTER SYSTEM", [(True, f"{NAME} updated.")])
 
 
-async def require_admin(context: Context, action: str) -> None:
+async def require_admin(context: CommandContext, action: str) -> None:
     if not await is_true(context.caller, "pgmoor.is_admin()"):
         hint = "Superusers and members of pgmoor_admin may."
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied to {action}", hint)
 
 
-def opening(statement: Statement) -> Reader | None:
+def opening(statement: Statement) -> TokenReader | None:
     """A reader after the option's name, if the statement alters it."""
-    reader = Reader(statement, f"Write ALTER SYSTEM SET `{NAME}` = true or false.")
+    reader = TokenReader(statement, f"Write ALTER SYSTEM SET `{NAME}` = true or false.")
     if reader.accept("alter", "system", "set") or reader.accept("alter", "system", "reset"):
         with suppress(SqlError):
             return reader if ".".join(reader.dotted_name()).lower() == NAME else None
     return None
 
 
-def parse(reader: Reader) -> Alter:
+def parse(reader: TokenReader) -> AlterSystem:
     text = "default"
     if reader.statement.tokens[2].key == "set":
         if not reader.accept("to"):
@@ -53,4 +53,4 @@ def parse(reader: Reader) -> Alter:
     reader.finish()
     if text not in _VALUES:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'"{NAME}" requires true or false', reader.usage)
-    return Alter(_VALUES[text])
+    return AlterSystem(_VALUES[text])

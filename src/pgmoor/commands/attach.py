@@ -8,7 +8,7 @@ from typing import ClassVar
 from pgmoor.catalog import foreign_tables, hidden
 from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
-from pgmoor.commands.base import Caller, Context, Outcome
+from pgmoor.commands.base import CommandCaller, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_connection
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
@@ -20,7 +20,7 @@ from pgmoor.lake.plain.options import with_options
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import in_thread
@@ -49,7 +49,7 @@ class Attach:
     tag: ClassVar[str] = "ATTACH TABLE"
     keeps_names: ClassVar[bool] = False  # a column has its name as listed, even if that is the file's spelling
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         caller, catalog = context.caller, context.catalog
         attacher = await require_attacher(caller, self.tag)
         location = await locate(context, attacher, await absolute(caller, self.location), self.options)
@@ -75,13 +75,13 @@ class Attach:
         )
         return Outcome(self.tag)
 
-    async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
+    async def read(self, context: CommandContext, source: Source) -> tuple[Source, Snapshot]:
         """Completes a source of which only the location and the attacher are known."""
         format = await find_format(source.location, self.reading)
         snapshot = await in_thread(context.catalog.sources.table(format, source.location).snapshot)
         return await self.choose(context, replace(source, format=format), snapshot)
 
-    async def choose(self, context: Context, source: Source, snapshot: Snapshot) -> tuple[Source, Snapshot]:
+    async def choose(self, context: CommandContext, source: Source, snapshot: Snapshot) -> tuple[Source, Snapshot]:
         if self.column_list:
             columns = [await self._column(context.caller, snapshot, each) for each in self.column_list]
             return await with_columns(context, source, snapshot, columns)
@@ -91,7 +91,7 @@ class Attach:
             context.caller.notice(f"{problem.message}, so queries that read it will fail. {problem.hint}")
         return source, snapshot
 
-    async def _column(self, caller: Caller, snapshot: Snapshot, listed: str | Definition) -> Column:
+    async def _column(self, caller: CommandCaller, snapshot: Snapshot, listed: str | Definition) -> Column:
         if isinstance(listed, str):
             return find_column(snapshot, listed)
         found = find_column(snapshot, listed.name)
@@ -106,7 +106,7 @@ async def find_format(location: Location, reading: Reading) -> str:
     return with_options(name.lower() or await in_thread(detect, location), given)
 
 
-async def absolute(caller: Caller, location: str) -> str:
+async def absolute(caller: CommandCaller, location: str) -> str:
     """pgmoor's own clients say where they are working. For others, a relative path is the server's."""
     if "://" in location or not location:
         return location
@@ -114,7 +114,7 @@ async def absolute(caller: Caller, location: str) -> str:
     return os.path.join(folder, location)
 
 
-async def creation_schema(context: Context, name: Name) -> str:
+async def creation_schema(context: CommandContext, name: Name) -> str:
     """Where the table goes, once it is clear that the caller could create a table there."""
     caller, qualifiers = context.caller, name[:-1]
     if qualifiers[:-1] not in ((), (context.catalog.database,)):
@@ -135,7 +135,7 @@ async def creation_schema(context: Context, name: Name) -> str:
     return schema
 
 
-async def admit_owner(caller: Caller, schema: str) -> None:
+async def admit_owner(caller: CommandCaller, schema: str) -> None:
     """Without a superuser behind it, pgmoor_owner can own a table only in a schema where it may create one."""
     if await is_true(caller, _OWNER_MAY_CREATE, schema):
         return
@@ -149,7 +149,7 @@ async def admit_owner(caller: Caller, schema: str) -> None:
     caller.notice(f'granted USAGE and CREATE on schema "{schema}" to pgmoor_owner, which owns attached tables')
 
 
-def _read_format(reader: Reader, given: dict[str, str | tuple[str, ...]]) -> None:
+def _read_format(reader: TokenReader, given: dict[str, str | tuple[str, ...]]) -> None:
     """`key = value`, up to CONNECTION or the end. Commas are optional."""
     while (key := reader.peek()) and (sign := reader.peek(1)) and sign.key == "=" and not reader.at("connection"):
         if (name := reader.name("an option's name").lower()) in given:
@@ -159,7 +159,7 @@ def _read_format(reader: Reader, given: dict[str, str | tuple[str, ...]]) -> Non
         reader.accept(",")
 
 
-def _read_value(reader: Reader) -> str | tuple[str, ...]:
+def _read_value(reader: TokenReader) -> str | tuple[str, ...]:
     def single() -> str:
         sign = "-" if reader.accept("-") else ""
         kinds = (Kind.NUMBER,) if sign else (Kind.STRING, Kind.WORD, Kind.NUMBER)
@@ -174,14 +174,14 @@ def _read_value(reader: Reader) -> str | tuple[str, ...]:
     return tuple(values)
 
 
-def _read_column(reader: Reader) -> str | Definition:
+def _read_column(reader: TokenReader) -> str | Definition:
     name = reader.name("a column name")
     following = reader.peek()
     return read_definition(reader, name) if following and following.is_name else name
 
 
 def parse(statement: Statement) -> Attach:
-    reader = Reader(statement, USAGE)
+    reader = TokenReader(statement, USAGE)
     reader.expect("attach", "table")
     if_not_exists = reader.accept("if", "not", "exists")
     name = read_name(reader)

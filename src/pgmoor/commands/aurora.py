@@ -7,14 +7,14 @@ from typing import ClassVar, NamedTuple
 
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.attach import Attach, Reading, find_format
-from pgmoor.commands.base import Caller, Command, Context, Outcome
+from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.declarations import Definition, read_definition
 from pgmoor.commands.session import fetch_row, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.written import READING_OPTIONS
-from pgmoor.lake.snapshot import Branching, Snapshot, Table
+from pgmoor.lake.snapshot import Branching, LakeTable, Snapshot
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
 
@@ -29,7 +29,7 @@ _FORMATS = ("parquet", "fuse", "iceberg", "delta", "csv", "tsv", "json", "jsonl"
 _EPOCH = "SELECT EXTRACT(epoch FROM $1::pg_catalog.text::pg_catalog.timestamptz)"
 
 
-class Written(NamedTuple):
+class OptionsClause(NamedTuple):
     """An OPTIONS clause. None stands for a dropped option."""
 
     options: dict[str, str | None]
@@ -52,7 +52,7 @@ class Written(NamedTuple):
 class CreateExtension:
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         context.caller.notice(f'pgmoor stands in for extension "{EXTENSION}", so there is nothing to create')
         return Outcome("CREATE EXTENSION")
 
@@ -63,19 +63,19 @@ class CreateForeignTable(Attach):
     tag: ClassVar[str] = "CREATE FOREIGN TABLE"
     keeps_names: ClassVar[bool] = True
 
-    async def read(self, context: Context, source: Source) -> tuple[Source, Snapshot]:
+    async def read(self, context: CommandContext, source: Source) -> tuple[Source, Snapshot]:
         source = replace(source, format=await find_format(source.location, self.reading))
         return await self.choose(context, *await read_source(context, source, self.given))
 
 
-async def read_source(context: Context, source: Source, given: Mapping[str, str]) -> tuple[Source, Snapshot]:
+async def read_source(context: CommandContext, source: Source, given: Mapping[str, str]) -> tuple[Source, Snapshot]:
     """The source at the point that the options name."""
     table = context.catalog.sources.table(source.format, source.location)
     version = await _version(context.caller, table, given) if given.keys() & POINTS else source.version
     return replace(source, version=version), await in_thread(table.snapshot, version)
 
 
-async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> str:
+async def _version(caller: CommandCaller, table: LakeTable, given: Mapping[str, str]) -> str:
     seconds = 0.0
     if point := given.get("timestamp"):
         seconds = float(point) / 1000 if point.isdecimal() else float((await fetch_row(caller, _EPOCH, point))[0])
@@ -94,12 +94,12 @@ async def _version(caller: Caller, table: Table, given: Mapping[str, str]) -> st
     return found[0].id
 
 
-def read_options(reader: Reader, altering: bool = False) -> Written:
+def read_options(reader: TokenReader, altering: bool = False) -> OptionsClause:
     """`(name 'value', ...)`. When `altering`, ADD, SET or DROP may come first, and a dropped option is None.
 
     An option of a text format takes a list by being repeated.
     """
-    written = Written({}, {})
+    written = OptionsClause({}, {})
     reader.expect("(")
     while not any(written) or reader.accept(","):
         verb = next((verb for verb in ("add", "set", "drop") if altering and reader.accept(verb)), None)
@@ -142,7 +142,7 @@ def creates_table(statement: Statement) -> bool:
 
 
 def parse(statement: Statement) -> Command | None:
-    reader = Reader(statement, USAGE)
+    reader = TokenReader(statement, USAGE)
     if reader.accept("create", "extension"):
         reader.accept("if", "not", "exists")
         return CreateExtension() if (name := reader.peek()) and name.is_name and name.value == EXTENSION else None

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.export.job import Layout
+from pgmoor.export.job import ExportOptions
 from pgmoor.storage.locations import Location
 
 
-class Caller(Protocol):
+class CommandCaller(Protocol):
     """The user's own connection. All fetches of one command run in one transaction, which an error must abort."""
 
     @property
@@ -22,10 +22,12 @@ class Caller(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
-    caller: Caller
+class CommandContext:
+    caller: CommandCaller
     catalog: Catalog
-    export: Callable[[str, Location, Layout], Awaitable[int]] | None = None  # writes a query's rows, and counts them
+    export: Callable[[str, Location, ExportOptions], Awaitable[int]] | None = (
+        None  # writes a query's rows, and counts them
+    )
 
 
 @dataclass(frozen=True)
@@ -39,5 +41,5 @@ class Command(Protocol):
     def columns(self) -> tuple[tuple[str, int], ...]:
         """Name and type OID of each result column; empty if it returns no rows."""
 
-    async def run(self, context: Context) -> Outcome | None:
+    async def run(self, context: CommandContext) -> Outcome | None:
         """None: the statement is PostgreSQL's after all, and nothing has been changed."""

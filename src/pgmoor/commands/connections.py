@@ -7,11 +7,11 @@ from pgmoor import pgtypes
 from pgmoor.catalog import secrets
 from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
-from pgmoor.commands.base import Command, Context, Outcome
+from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.commands.credentials import read_options
 from pgmoor.commands.session import Attacher, current_xid, is_true, perform, require_attacher
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 from pgmoor.storage.locations import parse as parse_location
@@ -31,7 +31,7 @@ _NAMED = " WHERE name OPERATOR(pg_catalog.=) $1"
 
 
 @dataclass(frozen=True)
-class Create:
+class CreateConnection:
     name: str
     storage_type: str
     options: Options = field(repr=False)
@@ -39,7 +39,7 @@ class Create:
     if_not_exists: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         caller, done = context.caller, Outcome("CREATE CONNECTION")
         attacher = await require_attacher(caller, done.tag)
         options = check_options(self.storage_type, self.options)
@@ -69,12 +69,12 @@ class Create:
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropConnection:
     name: str
     if_exists: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         if found := await _find(context, self.name):
             await perform(context, operation("connection", "drop", secret=found[1]))
         elif self.if_exists:
@@ -85,13 +85,13 @@ class Drop:
 
 
 @dataclass(frozen=True)
-class Show:
+class ShowConnections:
     name: str | None  # None for all
     columns: ClassVar[tuple[tuple[str, int], ...]] = tuple(
         (name, pgtypes.TEXT) for name in ("name", "storage_type", "storage_params")
     )
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         if self.name is None:
             return Outcome("SHOW", await context.caller.fetch(_SHOWN + " ORDER BY name"))
         if not (rows := await context.caller.fetch(_SHOWN + _NAMED, self.name)):
@@ -99,7 +99,7 @@ class Show:
         return Outcome("SHOW", rows)
 
 
-async def locate(context: Context, attacher: Attacher, text: str, options: Options) -> Location:
+async def locate(context: CommandContext, attacher: Attacher, text: str, options: Options) -> Location:
     """A location with its CONNECTION, if this caller may read there. Reads nothing from it."""
     name, storage_type = options.get("connection_name"), None
     if name is not None:
@@ -122,7 +122,7 @@ async def locate(context: Context, attacher: Attacher, text: str, options: Optio
     return location
 
 
-async def _find(context: Context, name: str) -> tuple[str, int] | None:
+async def _find(context: CommandContext, name: str) -> tuple[str, int] | None:
     rows = await context.caller.fetch("SELECT storage_type, secret FROM pgmoor.connections" + _NAMED, clip(name))
     return (rows[0][0] or "", int(rows[0][1] or 0)) if rows else None
 
@@ -134,28 +134,28 @@ def _unknown(name: str) -> SqlError:
 
 def parse(statement: Statement) -> Command:
     """The statement begins with one of OPENINGS."""
-    reader = Reader(statement, USAGE if statement.begins("create") else None)
+    reader = TokenReader(statement, USAGE if statement.begins("create") else None)
     opening = next(keys for keys in OPENINGS if reader.accept(*keys))
     command: Command
     if opening[0] == "create":
         command = _create(reader, replace="replace" in opening)
     elif opening[0] == "drop":
         if_exists = reader.accept("if", "exists")
-        command = Drop(_name(reader), if_exists)
+        command = DropConnection(_name(reader), if_exists)
     else:
-        command = Show(None if opening[0] == "show" else _name(reader))
+        command = ShowConnections(None if opening[0] == "show" else _name(reader))
     reader.finish()
     return command
 
 
-def _create(reader: Reader, replace: bool) -> Create:
+def _create(reader: TokenReader, replace: bool) -> CreateConnection:
     if_not_exists = not replace and reader.accept("if", "not", "exists")
     name = _name(reader)
     reader.expect("storage_type", "=")
     storage_type = reader.string("the storage type, in single quotes").lower()
     reader.accept(",")
-    return Create(name, storage_type, read_options(reader), replace, if_not_exists)
+    return CreateConnection(name, storage_type, read_options(reader), replace, if_not_exists)
 
 
-def _name(reader: Reader) -> str:
+def _name(reader: TokenReader) -> str:
     return clip(reader.name("a connection's name"))

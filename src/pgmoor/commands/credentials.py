@@ -5,11 +5,11 @@ import re
 from pgmoor.catalog.secrets import Options
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind, Token
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 
-def read_options(reader: Reader) -> Options:
+def read_options(reader: TokenReader) -> Options:
     """`key = 'value'` up to a closing parenthesis or the end. Commas are optional."""
     options: dict[str, str] = {}
     while (token := reader.peek()) and token.key != ")":
@@ -24,7 +24,7 @@ def read_options(reader: Reader) -> Options:
     return options
 
 
-def read_connection(reader: Reader) -> Options:
+def read_connection(reader: TokenReader) -> Options:
     """An optional `CONNECTION = (...)`."""
     if not reader.accept("connection"):
         return {}

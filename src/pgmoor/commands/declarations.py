@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pgmoor import pgtypes
 from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.sources import Source
-from pgmoor.commands.base import Caller, Context
+from pgmoor.commands.base import CommandCaller, CommandContext
 from pgmoor.commands.session import fetch_row
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.declared import given
@@ -17,7 +17,7 @@ from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.lake.types import PgType
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.storage.waiting import in_thread
 
 _AFTER_TYPE = ("collate", "not", "null", "default", "check", "constraint", "options", "using", "generated", "primary")
@@ -40,7 +40,7 @@ class Definition:
     collation: str | None = None
     not_null: bool = False
 
-    async def declare(self, caller: Caller, column: Column) -> Declared:
+    async def declare(self, caller: CommandCaller, column: Column) -> Declared:
         oid, kind, may_use = await fetch_row(caller, _TYPE, self.type)
         if may_use != "t":
             message = f"permission denied for type {self.type}"
@@ -95,7 +95,7 @@ def find_column(snapshot: Snapshot, name: str) -> Column:
 
 
 async def with_columns(
-    context: Context, source: Source, snapshot: Snapshot, columns: Sequence[Column]
+    context: CommandContext, source: Source, snapshot: Snapshot, columns: Sequence[Column]
 ) -> tuple[Source, Snapshot]:
     """The source with this column list, in which some columns may be Declared."""
     for index, column in enumerate(columns):
@@ -133,7 +133,7 @@ def _reading(oid: int) -> str:
     return "json" if oid in (pgtypes.JSON, pgtypes.JSONB) else "value"
 
 
-def read_definition(reader: Reader, name: str) -> Definition:
+def read_definition(reader: TokenReader, name: str) -> Definition:
     """What follows a column's name."""
     first, depth, sign, modifiers = reader.index, 0, 1, []
     while (token := reader.peek()) and (depth or token.key not in (",", ")", "cascade", "restrict", *_AFTER_TYPE)):

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from pgmoor.catalog import foreign_tables
 from pgmoor.catalog.foreign_tables import TableName
-from pgmoor.commands.base import Context, Outcome
-from pgmoor.commands.session import Link, Name, find_link, is_true, perform, read_name
+from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.session import ForeignTable, Name, find_link, is_true, perform, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 _DERIVED = """
@@ -20,14 +20,14 @@ WHERE (retired OR hidden) AND coalesce(s.base, s.id) = ANY (%s)
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropTable:
     tag: str  # DROP TABLE or DROP FOREIGN TABLE
     names: tuple[Name, ...]
     if_exists: bool
     cascade: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome | None:
+    async def run(self, context: CommandContext) -> Outcome | None:
         found = {name: await find_link(context.caller, name) for name in self.names}
         attached = [link for link in found.values() if link]
         if not attached:
@@ -44,7 +44,7 @@ class Drop:
         return Outcome(self.tag)
 
 
-async def check_rights(context: Context, link: Link, verb: str) -> None:
+async def check_rights(context: CommandContext, link: ForeignTable, verb: str) -> None:
     if await is_true(context.caller, "pgmoor.is_admin()"):
         return
     source, _ = await context.catalog.sources.get(link.source)
@@ -57,8 +57,8 @@ async def check_rights(context: Context, link: Link, verb: str) -> None:
         )
 
 
-def parse(statement: Statement, known: Container[str]) -> Drop | None:
-    reader = Reader(statement)
+def parse(statement: Statement, known: Container[str]) -> DropTable | None:
+    reader = TokenReader(statement)
     if reader.accept("drop", "table"):
         tag = "DROP TABLE"
     elif reader.accept("drop", "foreign", "table"):
@@ -76,4 +76,4 @@ def parse(statement: Statement, known: Container[str]) -> Drop | None:
         return None  # the statement is PostgreSQL's, and so is the complaint
     # A foreign table may be one that an earlier statement of the script is about to create.
     suspect = tag == "DROP FOREIGN TABLE" or any(name[-1] in known for name in names)
-    return Drop(tag, tuple(names), if_exists, cascade) if suspect else None
+    return DropTable(tag, tuple(names), if_exists, cascade) if suspect else None

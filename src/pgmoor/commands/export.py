@@ -7,16 +7,16 @@ from typing import Any, ClassVar, TypeVar
 
 from pgmoor.catalog.secrets import Options
 from pgmoor.commands.attach import absolute
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_options
 from pgmoor.commands.session import Attacher, fetch_row
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import FORMATS, MODES, Layout, Partition
+from pgmoor.export.job import FORMATS, MODES, ExportOptions, Partition
 from pgmoor.sql.embedding import text_of
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.references import closing
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
@@ -44,15 +44,15 @@ SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))
 class Export:
     query: str  # after spaces in place of what came before it, and with nothing else of the statement
     location: str = field(repr=False)
-    layout: Layout
+    layout: ExportOptions
     options: Options = field(repr=False)
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         assert context.export, "only the gateway can run a query"
         return Outcome(f"COPY {await context.export(self.query, await self._locate(context), self.layout)}")
 
-    async def _locate(self, context: Context) -> Location:
+    async def _locate(self, context: CommandContext) -> Location:
         role, oid, is_admin, may_write = await fetch_row(context.caller, _WRITER)
         if "t" not in (is_admin, may_write):
             hint = f"An administrator can run GRANT pgmoor_writer TO {identifier(role)}."
@@ -97,7 +97,7 @@ def _is_ours(tokens: Sequence[Token]) -> bool:
 
 
 def parse(statement: Statement) -> Export:
-    reader = Reader(statement, USAGE)
+    reader = TokenReader(statement, USAGE)
     reader.expect("copy")
     query = _query(reader)
     reader.expect("to")
@@ -114,7 +114,7 @@ def parse(statement: Statement) -> Export:
     return Export(query, location, _layout(location, given), options)
 
 
-def _query(reader: Reader) -> str:
+def _query(reader: TokenReader) -> str:
     statement, first = reader.statement, reader.index
     if not reader.accept("("):
         reader.dotted_name("a table, or a query in parentheses")
@@ -132,7 +132,7 @@ def _query(reader: Reader) -> str:
     return query.padded
 
 
-def _list(reader: Reader, read: Callable[[Reader], T]) -> tuple[T, ...]:
+def _list(reader: TokenReader, read: Callable[[TokenReader], T]) -> tuple[T, ...]:
     listed = reader.accept("(")
     items = [read(reader)]
     while listed and not reader.accept(")"):
@@ -141,11 +141,11 @@ def _list(reader: Reader, read: Callable[[Reader], T]) -> tuple[T, ...]:
     return tuple(items)
 
 
-def _name(reader: Reader) -> str:
+def _name(reader: TokenReader) -> str:
     return clip(reader.name("a column name"))
 
 
-def _partition(reader: Reader) -> Partition:
+def _partition(reader: TokenReader) -> Partition:
     """Spark writes days(at) and bucket(16, id). Trino writes day(at) and bucket(id, 16)."""
     if not (following := reader.peek(1)) or following.key != "(":
         return Partition(_name(reader))
@@ -166,14 +166,14 @@ def _partition(reader: Reader) -> Partition:
     return Partition(column, transform, size)
 
 
-def _size(reader: Reader) -> int:
+def _size(reader: TokenReader) -> int:
     text = reader.take("a number", Kind.NUMBER).value
     if not re.fullmatch(r"\d{1,10}", text) or not 0 < int(text) <= _MAX_SIZE:
         raise _invalid(f"the size of a bucket or truncate cannot be {text}", "Give a positive integer.")
     return int(text)
 
 
-def _option(reader: Reader, given: dict[str, Any]) -> None:
+def _option(reader: TokenReader, given: dict[str, Any]) -> None:
     known = [name for name in ("format", "partition_by", "mode", "connection", *_CSV_OPTIONS) if name not in given]
     if not any(map(reader.at, known)):
         raise reader.error(f"one of the options {', '.join(known).upper()}")
@@ -193,20 +193,20 @@ def _option(reader: Reader, given: dict[str, Any]) -> None:
         given[name] = _choice(reader, FORMATS if name == "format" else MODES)
 
 
-def _choice(reader: Reader, choices: Sequence[str]) -> str:
+def _choice(reader: TokenReader, choices: Sequence[str]) -> str:
     if not (token := reader.peek()) or token.value.lower() not in choices:
         raise reader.error(f"one of {', '.join(choices)}")
     reader.index += 1
     return token.value.lower()
 
 
-def _layout(location: str, given: dict[str, Any]) -> Layout:
+def _layout(location: str, given: dict[str, Any]) -> ExportOptions:
     extension = location.rpartition(".")[2].lower()
     if location.lower().startswith("iceberg://") and given.setdefault("format", "iceberg") != "iceberg":
         raise _invalid("a table in an Iceberg catalog has the format iceberg", "Leave FORMAT out.")
     if "format" not in given and extension not in ("parquet", "csv"):
         raise _invalid("the format is not given", "Add FORMAT parquet, iceberg, delta or csv.")
-    layout = replace(Layout(extension), **given)
+    layout = replace(ExportOptions(extension), **given)
     if layout.format != "csv" and (misplaced := [name for name in _CSV_OPTIONS if name in given]):
         raise _invalid(f"{misplaced[0].upper()} is only for the csv format", "Leave it out.")
     if layout.format == "csv" and extension in ("gz", "zst", "bz2", "zip"):

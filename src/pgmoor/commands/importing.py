@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor.commands.attach import Attach
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.session import is_true, require_attacher
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.naming import column_names
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
 
@@ -31,7 +31,7 @@ class Import:
     has_options: bool
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> Outcome | None:
+    async def run(self, context: CommandContext) -> Outcome | None:
         from pgmoor.lake.iceberg.catalogs import open_catalog, url_of
 
         caller, namespace, options = context.caller, self.namespace.split("."), {"connection_name": self.server}
@@ -63,7 +63,7 @@ class Import:
 
 def parse(statement: Statement) -> Import | None:
     """The syntax is PostgreSQL's, and so are its errors."""
-    reader = Reader(statement)
+    reader = TokenReader(statement)
     if not reader.accept("import", "foreign", "schema"):
         return None
     try:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pgmoor.commands.base import Context
+from pgmoor.commands.base import CommandContext
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 _WRITES = (("insert", "into"), ("update",), ("delete", "from"), ("merge", "into"))
@@ -24,7 +24,7 @@ class Write:
     targets: tuple[Name, ...]
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> None:
+    async def run(self, context: CommandContext) -> None:
         for target in self.targets:
             if link := await find_link(context.caller, target):
                 raise SqlError(
@@ -37,13 +37,13 @@ class Write:
 def parse(statement: Statement, known: Container[str]) -> Write | None:
     targets = []
     with suppress(SqlError):  # a malformed statement is for PostgreSQL to complain about
-        for target in _targets(Reader(statement)):
+        for target in _targets(TokenReader(statement)):
             if target[-1] in known:
                 targets.append(target)
     return Write(tuple(targets)) if targets else None
 
 
-def _targets(reader: Reader) -> Iterator[Name]:
+def _targets(reader: TokenReader) -> Iterator[Name]:
     if reader.accept("truncate"):
         reader.accept("table")
         yield _relation(reader)
@@ -66,7 +66,7 @@ def _targets(reader: Reader) -> Iterator[Name]:
                 yield _relation(reader)
 
 
-def _relation(reader: Reader) -> Name:
+def _relation(reader: TokenReader) -> Name:
     parenthesised = reader.accept("only") and reader.accept("(")
     name = read_name(reader)
     reader.accept(")" if parenthesised else "*")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from pgmoor.catalog import operations
 from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.operations import Operation
-from pgmoor.commands.base import Caller, Context
+from pgmoor.commands.base import CommandCaller, CommandContext
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 
 Name = tuple[str, ...]  # a relation, perhaps after its schema and database
 _ATTACHER = """
@@ -23,7 +23,7 @@ class Attacher(NamedTuple):
     is_admin: bool
 
 
-class Link(NamedTuple):
+class ForeignTable(NamedTuple):
     relation: str  # its OID
     schema: str
     name: str
@@ -34,21 +34,21 @@ class Link(NamedTuple):
         return TableName(self.schema, self.name)
 
 
-def read_name(reader: Reader) -> Name:
+def read_name(reader: TokenReader) -> Name:
     return tuple(map(clip, reader.dotted_name("a table name")))
 
 
-async def fetch_row(caller: Caller, sql: str, *params: str | None) -> list[str]:
+async def fetch_row(caller: CommandCaller, sql: str, *params: str | None) -> list[str]:
     """The only row, with NULL as the empty string."""
     [row] = await caller.fetch(sql, *params)
     return [value or "" for value in row]
 
 
-async def is_true(caller: Caller, expression: str, *params: str | None) -> bool:
+async def is_true(caller: CommandCaller, expression: str, *params: str | None) -> bool:
     return await fetch_row(caller, f"SELECT {expression}", *params) == ["t"]
 
 
-async def require_attacher(caller: Caller, verb: str) -> Attacher:
+async def require_attacher(caller: CommandCaller, verb: str) -> Attacher:
     role, oid, is_admin, may_attach, read_only = await fetch_row(caller, _ATTACHER)
     if read_only == "on":
         raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, f"cannot execute {verb} in a read-only transaction")
@@ -58,21 +58,21 @@ async def require_attacher(caller: Caller, verb: str) -> Attacher:
     return Attacher(role, int(oid), is_admin == "t")
 
 
-async def current_xid(caller: Caller) -> int:
+async def current_xid(caller: CommandCaller) -> int:
     [xid] = await fetch_row(caller, "SELECT pg_catalog.pg_current_xact_id()")
     return int(xid)
 
 
-async def find_link(caller: Caller, name: Name) -> Link | None:
+async def find_link(caller: CommandCaller, name: Name) -> ForeignTable | None:
     """The attached table that this name means to the caller, if it means one."""
     rows = await caller.fetch("SELECT * FROM pgmoor.link(pg_catalog.to_regclass($1))", identifier(*name))
     if not rows:
         return None
     relation, schema, table, source = (value or "" for value in rows[0][:4])
-    return Link(relation, schema, table, int(source))
+    return ForeignTable(relation, schema, table, int(source))
 
 
-async def perform(context: Context, *steps: Operation) -> None:
+async def perform(context: CommandContext, *steps: Operation) -> None:
     """In the caller's transaction, with pgmoor's rights. The command must have checked the caller's."""
     request = operations.encode(steps)
     [stamp] = await fetch_row(context.caller, "SELECT pgmoor.transaction_stamp()")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor import pgtypes
-from pgmoor.commands.base import Command, Context, Outcome
+from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 _ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
@@ -68,7 +68,7 @@ class Set:
     value: str
     columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
-    async def run(self, context: Context) -> None:
+    async def run(self, context: CommandContext) -> None:
         if self.name not in SETTINGS:
             message = f'unrecognized configuration parameter "{self.name}"'
             raise SqlError(SqlState.UNDEFINED_OBJECT, message, f"pgmoor's settings are {', '.join(SETTINGS)}.")
@@ -76,25 +76,25 @@ class Set:
 
 
 @dataclass(frozen=True)
-class Show:
+class ShowSetting:
     name: str
 
     @property
     def columns(self) -> tuple[tuple[str, int], ...]:
         return ((self.name, pgtypes.TEXT),)
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         ((value,),) = await context.caller.fetch("SELECT pg_catalog.current_setting($1, true)", self.name)
         return Outcome("SHOW", [(value or SETTINGS[self.name][0],)])
 
 
 def parse(statement: Statement) -> Command | None:
-    reader = Reader(statement)
+    reader = TokenReader(statement)
     with suppress(SqlError):  # a malformed statement is for PostgreSQL to complain about
         if reader.accept("show"):
             name = ".".join(reader.dotted_name()).lower()
             reader.finish()
-            return Show(name) if name in SETTINGS else None
+            return ShowSetting(name) if name in SETTINGS else None
         reader.expect("set")
         reader.accept("local") or reader.accept("session")
         name = ".".join(reader.dotted_name()).lower()

@@ -7,14 +7,14 @@ from typing import ClassVar
 from pgmoor import pgtypes
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.aurora import SERVER
-from pgmoor.commands.base import Context, Outcome
+from pgmoor.commands.base import CommandContext, Outcome
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.formats import by_name
 from pgmoor.lake.plain.written import as_written
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.quoting import identifier, pg_literal
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 OPENING = ("show", "create", "table")
@@ -34,7 +34,7 @@ class ShowCreate:
     name: Name
     columns: ClassVar[tuple[tuple[str, int], ...]] = (("Table", pgtypes.TEXT), ("Create Table", pgtypes.TEXT))
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         caller = context.caller
         if not (link := await find_link(caller, self.name)):
             await caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*self.name))
@@ -95,7 +95,7 @@ def _foreign_table(table: str, source: Source, types: Mapping[str, str]) -> str:
 
 
 def parse(statement: Statement) -> ShowCreate:
-    reader = Reader(statement, "Write SHOW CREATE TABLE name.")
+    reader = TokenReader(statement, "Write SHOW CREATE TABLE name.")
     reader.expect(*OPENING)
     name = read_name(reader)
     reader.finish()

@@ -14,7 +14,7 @@ from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.catalog.storages import SAMPLES, Storage
 from pgmoor.commands.attach import absolute
-from pgmoor.commands.base import Caller, Command, Context, Outcome
+from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_connection
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform, require_attacher
@@ -26,7 +26,7 @@ from pgmoor.lake.plain.formats import with_path_columns
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store
@@ -52,17 +52,17 @@ _SET = "SELECT pg_catalog.set_config($1, $2, false)"
 Columns = tuple[tuple[str, int], ...]
 
 
-async def is_storage(caller: Caller, name: str) -> bool:
+async def is_storage(caller: CommandCaller, name: str) -> bool:
     """Whether or not the caller may use it."""
     return await is_true(caller, "pgmoor.storage_id($1) IS NOT NULL", clip(name))
 
 
-async def current(caller: Caller) -> str:
+async def current(caller: CommandCaller) -> str:
     """The storage that USE has chosen; empty if none."""
     return (await fetch_row(caller, "SELECT pg_catalog.current_setting($1, true)", STORAGE))[0]
 
 
-async def find(context: Context, name: str) -> Storage | None:
+async def find(context: CommandContext, name: str) -> Storage | None:
     """Raises if it exists and the caller may not use it."""
     if not (rows := await context.caller.fetch(_FIND, clip(name))):
         return None
@@ -73,7 +73,7 @@ async def find(context: Context, name: str) -> Storage | None:
 
 
 async def read_table(
-    context: Context, storage: Storage, path: str, words: Iterable[str] = ()
+    context: CommandContext, storage: Storage, path: str, words: Iterable[str] = ()
 ) -> tuple[Source, Snapshot]:
     location = storage.locate(path)
     try:
@@ -88,18 +88,18 @@ async def read_table(
     return Source(format, location, None, "", 0, storage=storage.id), snapshot
 
 
-async def check_table(context: Context, storage: str, path: str) -> None:
+async def check_table(context: CommandContext, storage: str, path: str) -> None:
     """Raises unless the caller can find a table there."""
     await read_table(context, await _require(context, storage), path)
 
 
-async def _require(context: Context, name: str) -> Storage:
+async def _require(context: CommandContext, name: str) -> Storage:
     if not (storage := await find(context, name)):
         raise _unknown(name)
     return storage
 
 
-async def _managed(caller: Caller, name: str) -> int | None:
+async def _managed(caller: CommandCaller, name: str) -> int | None:
     """The id of a storage that the caller may drop and grant."""
     [number] = await fetch_row(caller, "SELECT pgmoor.storage_id($1)", name)
     if number and not await is_true(caller, "pgmoor.has_storage_right($1, 'SELECT WITH GRANT OPTION')", number):
@@ -114,14 +114,14 @@ def _unknown(name: str) -> SqlError:
 
 
 @dataclass(frozen=True)
-class Create:
+class CreateStorage:
     name: str
     location: str = field(repr=False)
     options: Options = field(repr=False)
     if_not_exists: bool
     columns: ClassVar[Columns] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         caller, done = context.caller, Outcome("CREATE STORAGE")
         attacher = await require_attacher(caller, done.tag)
         root = await locate(context, attacher, await absolute(caller, self.location), self.options)
@@ -152,12 +152,12 @@ class Create:
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropStorage:
     name: str
     if_exists: bool
     columns: ClassVar[Columns] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         if (number := await _managed(context.caller, self.name)) is None:
             if not self.if_exists:
                 raise _unknown(self.name)
@@ -171,13 +171,13 @@ class Drop:
 
 
 @dataclass(frozen=True)
-class Grant:
+class GrantStorage:
     verb: str  # GRANT or REVOKE
     name: str
     roles: tuple[str | None, ...]  # None is the caller
     columns: ClassVar[Columns] = ()
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         if (number := await _managed(context.caller, self.name)) is None:
             raise _unknown(self.name)
         [me] = await fetch_row(context.caller, "SELECT current_user")
@@ -189,7 +189,7 @@ class Grant:
 class ShowStorages:
     columns: ClassVar[Columns] = tuple((name, pgtypes.TEXT) for name in ("name", "location", "storage_params"))
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         query = "SELECT name, location, storage_params FROM pgmoor.storages ORDER BY name"
         return Outcome("SHOW", await context.caller.fetch(query))
 
@@ -206,7 +206,7 @@ class ShowFiles:
         ("modificationTime", pgtypes.TEXT),
     )
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         name, path = self.storage, self.path
         if name is not None:
             name = await unaliased(context, name)
@@ -229,11 +229,11 @@ class ShowFiles:
 
 
 @dataclass(frozen=True)
-class Use:
+class UseStorage:
     name: str
     columns: ClassVar[Columns] = (("ok", pgtypes.BOOL), ("summary", pgtypes.TEXT))
 
-    async def run(self, context: Context) -> Outcome:
+    async def run(self, context: CommandContext) -> Outcome:
         name = await unaliased(context, self.name)
         caller, quoted = context.caller, identifier(name)
         if is_schema := await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", quoted):
@@ -257,18 +257,18 @@ def opening(statement: Statement) -> tuple[str, ...] | None:
 
 
 def parse(statement: Statement, keys: tuple[str, ...]) -> Command:
-    reader = Reader(statement, _USAGES[keys])
+    reader = TokenReader(statement, _USAGES[keys])
     reader.expect(*keys)
     command: Command
     if keys[0] == "create":
         if_not_exists, name = reader.accept("if", "not", "exists"), _name(reader)
         location = reader.string("the location, in single quotes")
-        command = Create(name, location, read_connection(reader), if_not_exists)
+        command = CreateStorage(name, location, read_connection(reader), if_not_exists)
     elif keys[0] == "drop":
         if_exists = reader.accept("if", "exists")
-        command = Drop(_name(reader), if_exists)
+        command = DropStorage(_name(reader), if_exists)
     elif keys[0] == "use":
-        command = Use(_name(reader))
+        command = UseStorage(_name(reader))
         if reader.accept(".") and reader.name(WORKSPACE) != WORKSPACE:
             reader.index -= 1
             raise reader.error(WORKSPACE)
@@ -278,14 +278,14 @@ def parse(statement: Statement, keys: tuple[str, ...]) -> Command:
         roles = [_role(reader)]
         while reader.accept(","):
             roles.append(_role(reader))
-        command = Grant(keys[0].upper(), name, tuple(roles))
+        command = GrantStorage(keys[0].upper(), name, tuple(roles))
     else:
         command = _show_files(reader) if keys[1] == "files" else ShowStorages()
     reader.finish()
     return command
 
 
-def _show_files(reader: Reader) -> ShowFiles:
+def _show_files(reader: TokenReader) -> ShowFiles:
     if not (reader.accept("from") or reader.accept("in")):
         return ShowFiles(None, "")
     first = reader.peek()
@@ -295,11 +295,11 @@ def _show_files(reader: Reader) -> ShowFiles:
     return ShowFiles(name, "/".join(rest[1:] if rest[:1] == [WORKSPACE] else rest))
 
 
-def _role(reader: Reader) -> str | None:
+def _role(reader: TokenReader) -> str | None:
     return None if reader.accept("current_user") or reader.accept("current_role") else reader.name("a role")
 
 
-def _name(reader: Reader) -> str:
+def _name(reader: TokenReader) -> str:
     if not (name := clip(reader.name("a storage's name"))):
         reader.index -= 1
         raise reader.error("a name that is not empty")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgmoor.commands.base import Context
+from pgmoor.commands.base import CommandContext
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
 
@@ -19,12 +19,12 @@ LOOKUP = {
 }
 
 
-class Target(NamedTuple):
+class AliasTarget(NamedTuple):
     parts: tuple[str, ...]  # a storage or schema and, for a table alias, a path or table in it
     in_storage: bool
 
     @classmethod
-    def of(cls, rows: Sequence[tuple[str | None, ...]]) -> "Target | None":
+    def of(cls, rows: Sequence[tuple[str | None, ...]]) -> "AliasTarget | None":
         """From the result of a LOOKUP."""
         return cls(tuple(json.loads(rows[0][0] or "")), rows[0][1] == "t") if rows else None
 
@@ -36,13 +36,13 @@ class Target(NamedTuple):
         return identifier(*self.parts)
 
 
-async def storage_alias(context: Context, name: str) -> Target | None:
+async def storage_alias(context: CommandContext, name: str) -> AliasTarget | None:
     if clip(name) not in context.catalog.aliases:
         return None
-    return Target.of(await context.caller.fetch(LOOKUP["storage"], clip(name)))
+    return AliasTarget.of(await context.caller.fetch(LOOKUP["storage"], clip(name)))
 
 
-async def unaliased(context: Context, name: str) -> str:
+async def unaliased(context: CommandContext, name: str) -> str:
     """The storage or schema that this name stands for."""
     target = await storage_alias(context, name)
     return target.parts[0] if target else name

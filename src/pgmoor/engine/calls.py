@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
-from pgmoor.engine.jobs import Call
+from pgmoor.engine.jobs import DecodeRequest
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import isolation
@@ -19,7 +19,7 @@ def isolating(engine: Engine) -> Iterator[None]:
     loop, loop_thread = asyncio.get_running_loop(), threading.current_thread()
 
     async def call(request: bytes) -> bytes:
-        return (await engine.run(Call(request), hold_back=True)).summary.answer
+        return (await engine.run(DecodeRequest(request), hold_back=True)).summary.answer
 
     def run(request: bytes) -> bytes:
         assert threading.current_thread() is not loop_thread, "the event loop would wait for itself"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
-from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.parquet.fallback import ArrowScan
 from pgmoor.lake.position_deletes import Mask
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
@@ -73,7 +73,7 @@ class Job:
     store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
     setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP is defined again only if it changes
     reads: tuple[Read, ...] = ()  # the files that the SQL names, with their credentials
-    masks: tuple[Mask | Stream, ...] = ()  # the deleted rows and PyArrow's streams that the SQL names
+    masks: tuple[Mask | ArrowScan, ...] = ()  # the deleted rows and PyArrow's streams that the SQL names
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
     # The rest is for a cluster.
@@ -88,7 +88,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Call:
+class DecodeRequest:
     """A request of `lake.isolation`. The worker gives no rows, and puts its answer in the Summary."""
 
     request: bytes
@@ -106,7 +106,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ClusterSize:
     """A cluster's nodes that have CPUs."""
 
     nodes: int = 0

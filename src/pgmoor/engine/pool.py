@@ -14,7 +14,7 @@ from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import WORKER_BYTES, Budget, Claim, default_memory_limit
 from pgmoor.engine.channel import End
 from pgmoor.engine.errors import convert
-from pgmoor.engine.jobs import Call, Job, Summary
+from pgmoor.engine.jobs import DecodeRequest, Job, Summary
 from pgmoor.engine.process import WATCH_SECONDS, WorkerProcess
 from pgmoor.engine.workers import Workers
 from pgmoor.errors import SqlError, SqlState
@@ -36,7 +36,7 @@ class Worker(Protocol[Work]):
     def interrupt(self, reason: SqlError) -> None: ...
 
 
-class Stream:
+class ResultStream:
     """One job's result. Read it to the end or close it."""
 
     def __init__(self, temp_dir: Path, must_drain: Callable[[], bool], backend_pid: int) -> None:
@@ -114,8 +114,8 @@ class Stream:
 
 @dataclass
 class _Attempt:
-    job: Job | Call
-    stream: Stream
+    job: Job | DecodeRequest
+    stream: ResultStream
     task: asyncio.Task[None] | None = None
 
 
@@ -150,11 +150,13 @@ class Engine:
         with self._scratch:
             await self._spare.close(self._closed)
 
-    async def run(self, job: Job | Call, hold_back: bool = False, backend_pid: int = 0) -> Stream:
+    async def run(self, job: Job | DecodeRequest, hold_back: bool = False, backend_pid: int = 0) -> ResultStream:
         """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""
         claim = self._budget.claim(backend_pid, job.memory_limit)
         while not self._closed:
-            attempt = _Attempt(job, Stream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid))
+            attempt = _Attempt(
+                job, ResultStream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid)
+            )
             await self._try(claim, attempt, hold_back)
             if not isinstance(error := attempt.stream._outcome, SqlError):
                 claim.delivered = True

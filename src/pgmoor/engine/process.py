@@ -13,7 +13,7 @@ import psutil
 
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import out_of_memory
-from pgmoor.engine.jobs import Call, Job
+from pgmoor.engine.jobs import DecodeRequest, Job
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import cache
 from pgmoor.storage.environment import whole_environment
@@ -55,7 +55,7 @@ class WorkerProcess:
     def alive(self) -> bool:
         return self._killed_for is None and self._process.poll() is None
 
-    async def start(self, job: Job | Call) -> None:
+    async def start(self, job: Job | DecodeRequest) -> None:
         if self._streams is None:
             self._streams = await asyncio.open_unix_connection(sock=self._socket, limit=_BUFFER_BYTES)
         ceiling = _ceiling(self._memory_limit)
@@ -97,7 +97,7 @@ class WorkerProcess:
         self._process.wait()
         shutil.rmtree(self._spill, ignore_errors=True)
 
-    def _send(self, message: Job | Call | None) -> None:
+    def _send(self, message: Job | DecodeRequest | None) -> None:
         if self._streams and not self._streams[1].is_closing():
             self._streams[1].write(frame(message))
 

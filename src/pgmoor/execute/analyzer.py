@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from pgmoor.backend.caller import SCRATCH, Caller, Retreat
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.column_cache.local import Uses
-from pgmoor.column_cache.tables import Copy
+from pgmoor.column_cache.local import CacheUses
+from pgmoor.column_cache.tables import CachedTable
 from pgmoor.commands.settings import SETTINGS, read_settings
 from pgmoor.execute.guards import Guard, Guards, is_momentary
 from pgmoor.execute.requests import PARSING_SETTINGS, SYNTAX_SETTINGS, Preparation, Request, is_repeatable
@@ -71,8 +71,8 @@ class Run:
     settings: dict[str, str]
     environment: Environment = field(default_factory=Environment)
     blocker: Blocker | None = None
-    copies: dict[str, Copy] | None = None  # of the lake that are in use, by name; None forbids any
-    local: Uses | None = None
+    copies: dict[str, CachedTable] | None = None  # of the lake that are in use, by name; None forbids any
+    local: CacheUses | None = None
     size: int = 0  # of the printed tree
     reprints: Reprints | None = None  # if the client's encoding is not UTF8
 

@@ -7,11 +7,11 @@ from pgmoor.backend.caller import Caller
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.cluster.client import Cluster
 from pgmoor.column_cache.lake import MIN_ROWS
-from pgmoor.column_cache.local import MIN_PAGES, LocalCopies
+from pgmoor.column_cache.local import MIN_PAGES, LocalCache
 from pgmoor.commands.settings import read_settings
 from pgmoor.execute import cluster_jobs
 from pgmoor.execute.analyzer import Run
-from pgmoor.execute.jobs import Fragments
+from pgmoor.execute.jobs import FragmentJobs
 from pgmoor.plan.split import Level, Plan
 
 _WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
@@ -23,9 +23,9 @@ class Chooser:
 
     caller: Caller
     catalog: Catalog
-    copies: LocalCopies | None
+    copies: LocalCache | None
     cluster: Cluster | None
-    fragments: Callable[[Run], Fragments]
+    fragments: Callable[[Run], FragmentJobs]
     one_read: bool
     careful: bool = False
 
@@ -54,7 +54,7 @@ class Chooser:
         sources = [read.source for fragment in (await self._usual(run)).fragments for read in fragment.lake]
         return bool(sources) and min([(await pins.snapshot(source)).rows for source in sources]) >= MIN_ROWS
 
-    async def _over(self, copies: LocalCopies, run: Run) -> tuple[Run, Plan] | None:
+    async def _over(self, copies: LocalCache, run: Run) -> tuple[Run, Plan] | None:
         """The plan that reads local tables from their copies, unless fetching is cheaper than checking those."""
         plan = await run.planned(one_read=self.one_read, copied=True)
         if plan.reads_twice and not run.repeatable:

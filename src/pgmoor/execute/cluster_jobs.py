@@ -10,7 +10,7 @@ from pgmoor.engine.jobs import Encoding, Job, OutputColumn, Stage
 from pgmoor.execute.semijoin import Narrowing
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.reads import plan_scan
-from pgmoor.lake.scanner import Scan, Wanted
+from pgmoor.lake.scanner import LakeScan, Wanted
 from pgmoor.lake.shares import deal
 from pgmoor.lake.snapshot import Bound, Snapshot
 from pgmoor.plan.costs import spreading_pays
@@ -45,7 +45,7 @@ async def choose(cluster: Cluster, pins: Pins, plan: Plan, setting: str) -> Spre
     return Spread(rows, 0 if setting == "shuffle" else BROADCAST_ROWS, min(shape.nodes * waves, _MAX_TASKS))
 
 
-class Spreader:
+class ClusterJobs:
     """`job` has all the translation's local inputs, and there is a narrowing for each of its lake reads."""
 
     def __init__(self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], pins: Pins) -> None:
@@ -55,7 +55,7 @@ class Spreader:
         self._pins = pins
         self._count = translation.context.environment.spread.tasks
         self._narrowings = {read.name: each for read, each in zip(translation.lake, narrowings, strict=True)}
-        self.scans: list[Scan] = []  # only for their counts of files
+        self.scans: list[LakeScan] = []  # only for their counts of files
 
     async def job(self, rows: bool) -> Job:
         """Without `rows`, for a plan: if its stages are run after all, they read nothing."""
@@ -98,7 +98,7 @@ class Spreader:
         for read in reads:
             snapshot, bounds = await self._pins.snapshot(read.source), self._bounds(read)
             kept = len(prune(snapshot, bounds))
-            self.scans.append(Scan("", "", kept, len(snapshot.files) - kept))
+            self.scans.append(LakeScan("", "", kept, len(snapshot.files) - kept))
             shares = deal(snapshot, bounds, count) if read.split else [snapshot] * count
             jobs = [await self._reading(job, read, share) for job, share in zip(jobs, shares, strict=True)]
         return jobs

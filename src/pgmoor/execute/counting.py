@@ -1,12 +1,12 @@
 """Feeds a result that the gateway serves into pgmoor.stat_statements."""
 
 from pgmoor.backend.portals import RowSource
-from pgmoor.catalog.statistics import Call, Statistics
+from pgmoor.catalog.statistics import Execution, StatementStatistics
 from pgmoor.values.chunks import Rows
 
 
 class CountedRows:
-    def __init__(self, source: RowSource, statistics: Statistics, call: Call) -> None:
+    def __init__(self, source: RowSource, statistics: StatementStatistics, call: Execution) -> None:
         self.source = source
         self.statistics = statistics
         self.call = call

@@ -13,8 +13,8 @@ from pgmoor.catalog.pins import Pins
 from pgmoor.execute.analyzer import Run
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.plan.analysis import Analysis
-from pgmoor.plan.costs import Chooser, Estimate, Facts, probe_seconds
-from pgmoor.plan.join_keys import Link, Links
+from pgmoor.plan.costs import AccessChooser, Estimate, Facts, probe_seconds
+from pgmoor.plan.join_keys import JoinKey, JoinKeys
 from pgmoor.plan.local import lookup_sql
 from pgmoor.plan.passes import alternatives
 from pgmoor.plan.probes import MAX_KEYS, Probe, find_probes
@@ -40,21 +40,21 @@ class Strategy:
     """How a plan's local rows are best fetched. It learns from each run how many rows its probes really give."""
 
     plan: Plan
-    links: Links
+    links: JoinKeys
     reads: dict[ir.Rel, Estimate]
     facts: dict[ir.Scan, Facts] = field(default_factory=dict)
-    usable: dict[ir.Scan, list[Link]] = field(default_factory=dict)
+    usable: dict[ir.Scan, list[JoinKey]] = field(default_factory=dict)
     lake: dict[ir.Scan, LakeRead] = field(default_factory=dict)
     scanned: dict[Probe, float] = field(default_factory=dict)
     counts: dict[Probe, float] = field(default_factory=dict)
     probes: dict[Probe, float] = field(default_factory=dict)  # those worth running, with their counts
     seconds: float = 0
     translations: dict[Probe, Translation] = field(default_factory=dict)
-    _choices: dict[frozenset[tuple[Probe, float]], Chooser] = field(default_factory=dict)
+    _choices: dict[frozenset[tuple[Probe, float]], AccessChooser] = field(default_factory=dict)
 
-    def choice(self, keys: Mapping[Probe, float]) -> Chooser:
+    def choice(self, keys: Mapping[Probe, float]) -> AccessChooser:
         if (known := frozenset(keys.items())) not in self._choices:
-            self._choices[known] = Chooser(self.usable, self.facts, keys)
+            self._choices[known] = AccessChooser(self.usable, self.facts, keys)
         return self._choices[known]
 
     def learn(self, counts: Mapping[Probe, float]) -> None:
@@ -80,7 +80,7 @@ class _Form:
     """One form of a query."""
 
     def __init__(self, query: ir.Query) -> None:
-        self.links = Links(query)
+        self.links = JoinKeys(query)
         self.probes = list(find_probes(self.links))
 
 

@@ -12,10 +12,10 @@ from pgmoor.engine.jobs import Encoding
 from pgmoor.execute.analyzer import Run
 from pgmoor.execute.explain_format import Node, Options, Report, annotate_json, annotate_text, custom_scan
 from pgmoor.execute.into_statement import Consumer
-from pgmoor.execute.jobs import Fragment
+from pgmoor.execute.jobs import FragmentJob
 from pgmoor.execute.remainder import Frame
 from pgmoor.execute.requests import Request
-from pgmoor.execute.runner import Forward, Pushdown
+from pgmoor.execute.runner import Forward, QueryRunner
 from pgmoor.plan.split import Level, Plan
 from pgmoor.scan import remote
 from pgmoor.scan.explain import pushdown_sql
@@ -30,7 +30,7 @@ SELECT FROM pgmoor.links WHERE source OPERATOR(pg_catalog.=) ANY ($1::pg_catalog
 
 @dataclass(frozen=True)
 class Explain:
-    pushdown: Pushdown
+    pushdown: QueryRunner
     options: Options
     request: Request
     embedding: Embedding | None = None
@@ -85,7 +85,7 @@ class Explain:
         body = await self._annotated(answer, run.analysis.attached)
         return Report(plan.level, plan.blockers, body, tuple(scans), traffic)
 
-    async def _custom_scan(self, fragment: Fragment, began: float, veiled: bool) -> Node:
+    async def _custom_scan(self, fragment: FragmentJob, began: float, veiled: bool) -> Node:
         job = replace(fragment.job, encoding=Encoding.PROFILE if self.options.analyze else Encoding.PLAN)
         with closing(await self.pushdown.start(job, hold_back=True)) as stream:
             summary = stream.summary

@@ -8,12 +8,12 @@ from typing import Any
 from xml.etree import ElementTree
 
 from pgmoor.engine.jobs import Operator
-from pgmoor.execute.jobs import Fragment
+from pgmoor.execute.jobs import FragmentJob
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.quoting import pg_literal
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.storage.reading import Traffic
 
 Node = dict[str, Any]
@@ -31,7 +31,7 @@ class Options:
     given: dict[str, str]
 
     @classmethod
-    def read(cls, reader: Reader) -> "Options":
+    def read(cls, reader: TokenReader) -> "Options":
         """Reads up to the query. PostgreSQL checks the options when it parses the statement."""
         given = {}
         following = reader.peek(1)
@@ -72,7 +72,7 @@ def _counters(traffic: Traffic) -> Node:
 
 
 def custom_scan(
-    root: Operator, traffic: Traffic, fragment: Fragment, options: Options, seconds: float, veiled: bool
+    root: Operator, traffic: Traffic, fragment: FragmentJob, options: Options, seconds: float, veiled: bool
 ) -> Node:
     """If `veiled`, it has no expressions: they can hold the files' statistics and partition values."""
 

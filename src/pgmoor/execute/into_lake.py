@@ -15,11 +15,11 @@ from pgmoor.execute.analyzer import Run
 from pgmoor.execute.overwriting import require_current
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import EngineRows
-from pgmoor.execute.runner import Forward, Pushdown
-from pgmoor.export.job import Column, Job, Layout, check_columns
+from pgmoor.execute.runner import Forward, QueryRunner
+from pgmoor.export.job import ExportColumn, ExportJob, ExportOptions, check_columns
 from pgmoor.export.process import COMMIT, running_writer
 from pgmoor.plan.split import Level, Plan
-from pgmoor.rewrite.rewriter import Trail, locating
+from pgmoor.rewrite.rewriter import EditHistory, locating
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 from pgmoor.translate.values import Environment
@@ -58,7 +58,7 @@ class _BackendRows:
 
 
 class Exporter:
-    def __init__(self, pushdown: Pushdown, statement: Statement, trail: Trail, pushable: bool) -> None:
+    def __init__(self, pushdown: QueryRunner, statement: Statement, trail: EditHistory, pushable: bool) -> None:
         """The statement has been rewritten, and its tables are pinned."""
         self.pushdown = pushdown
         self.caller = pushdown.caller
@@ -66,11 +66,11 @@ class Exporter:
         self.trail = trail
         self.pushable = pushable
 
-    async def run(self, location: Location, layout: Layout) -> int:
+    async def run(self, location: Location, layout: ExportOptions) -> int:
         """Gives the number of rows."""
         caller, interrupts = self.caller, self.pushdown.interrupts
         fields = await self._describe(SCRATCH)
-        columns = tuple(Column(caller.decode(field.name), field.oid, field.typmod) for field in fields)
+        columns = tuple(ExportColumn(caller.decode(field.name), field.oid, field.typmod) for field in fields)
         check_columns(columns, layout)
         await self._check_session(columns, layout)
         count, pins = 0, self.pushdown.transaction.pins
@@ -79,7 +79,7 @@ class Exporter:
         ) as spool:
             async with running_writer() as writer:
                 async with interrupts.watching():
-                    place = await writer.begin(Job(location, layout, columns, caller.codec, spool))
+                    place = await writer.begin(ExportJob(location, layout, columns, caller.codec, spool))
                     if layout.overwrites:
                         await require_current(self.pushdown.catalog.sources, pins, location, place)
                 with closing(await self._open(fields, layout)) as source:
@@ -97,7 +97,7 @@ class Exporter:
         with locating(self.trail.origin):
             return (await self.caller.describe(name, self.caller.parse(name, self.statement.padded)))[1]
 
-    async def _check_session(self, columns: Sequence[Column], layout: Layout) -> None:
+    async def _check_session(self, columns: Sequence[ExportColumn], layout: ExportOptions) -> None:
         (row,) = await self.caller.fetch(_SETTINGS_SQL, keep=True)
         settings = {name: value or "" for name, value in zip(_SETTINGS, row, strict=True)}
         session = Run(None, settings, Environment(iso="ISO" in settings["DateStyle"]))
@@ -108,7 +108,7 @@ class Exporter:
                 hint = "SET DateStyle = ISO, IntervalStyle = postgres, bytea_output = hex and extra_float_digits = 1."
                 raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
 
-    async def _open(self, fields: Sequence[Field], layout: Layout) -> RowSource:
+    async def _open(self, fields: Sequence[Field], layout: ExportOptions) -> RowSource:
         pushdown = self.pushdown
         formats = tuple(int(layout.is_binary(field.oid)) for field in fields)
 

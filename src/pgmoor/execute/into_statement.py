@@ -18,7 +18,7 @@ from pgmoor.execute.counting import CountedRows
 from pgmoor.execute.remainder import Frame, Remainder
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import EngineRows
-from pgmoor.execute.runner import Forward, Pushdown
+from pgmoor.execute.runner import Forward, QueryRunner
 from pgmoor.plan.split import Level, Plan, only_scans
 from pgmoor.sql.embedding import Embedding
 from pgmoor.sql.quoting import identifier
@@ -117,7 +117,7 @@ class _CopyIn(Portal):
 
 
 class Consumer:
-    def __init__(self, pushdown: Pushdown, embedding: Embedding, request: Request) -> None:
+    def __init__(self, pushdown: QueryRunner, embedding: Embedding, request: Request) -> None:
         self.pushdown = pushdown
         self.caller = pushdown.caller
         self.embedding = embedding

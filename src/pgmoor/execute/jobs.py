@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
-from pgmoor.column_cache.lake import LakeCopies
+from pgmoor.column_cache.lake import LakeCache
 from pgmoor.commands.settings import read_settings
 from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.execute.analyzer import Run
-from pgmoor.execute.cluster_jobs import Spreader
+from pgmoor.execute.cluster_jobs import ClusterJobs
 from pgmoor.execute.estimates import Estimator, scans
 from pgmoor.execute.local_fetch import fetched
-from pgmoor.execute.semijoin import KeyPassing, Narrowing, Start
+from pgmoor.execute.semijoin import Narrowing, SemiJoins, Start
 from pgmoor.lake.reads import plan_scan
-from pgmoor.lake.scanner import Scan, Wanted
+from pgmoor.lake.scanner import LakeScan, Wanted
 from pgmoor.plan.split import Plan
 from pgmoor.sql.ctes import with_ctes
 from pgmoor.storage.reading import Read, Traffic
@@ -24,17 +24,17 @@ from pgmoor.translate.relations import Translation
 
 
 @dataclass(frozen=True)
-class Fragment:
+class FragmentJob:
     job: Job
     translation: Translation
-    scans: tuple[Scan, ...]
+    scans: tuple[LakeScan, ...]
     display_sql: str
     notes: tuple[tuple[str, str | int], ...]  # for EXPLAIN
     probed: Traffic  # before the job
 
 
-class Fragments:
-    def __init__(self, caller: Caller, engine: Engine, hot: LakeCopies, pins: Pins, run: Run, start: Start) -> None:
+class FragmentJobs:
+    def __init__(self, caller: Caller, engine: Engine, hot: LakeCache, pins: Pins, run: Run, start: Start) -> None:
         self.hot = hot
         self.caller = caller
         self.engine = engine
@@ -48,12 +48,12 @@ class Fragments:
         return (await Estimator(self.caller, self.pins, self.run).strategy(plan)).seconds
 
     @asynccontextmanager
-    async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[Fragment]]:
+    async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[FragmentJob]]:
         """The spool lasts as long as the context, by when each job must have started."""
         strategy = await Estimator(self.caller, self.pins, self.run).strategy(plan)
         plan = strategy.plan
         with ExitStack() as files:
-            passing = KeyPassing(strategy, self.run, self.pins, self.engine.temp_dir, files)
+            passing = SemiJoins(strategy, self.run, self.pins, self.engine.temp_dir, files)
             await passing.probe(self._probe_job, self._start if fetch else None)
             given = [(self._job(each, passing, fetch), each.copies) for each in plan.fragments]
             async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
@@ -68,18 +68,18 @@ class Fragments:
                 yield fragments
 
     async def _staged(
-        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: KeyPassing, rows: bool
-    ) -> Fragment:
-        spreader = Spreader(translation, job, narrowings, self.pins)
+        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: SemiJoins, rows: bool
+    ) -> FragmentJob:
+        spreader = ClusterJobs(translation, job, narrowings, self.pins)
         job = await spreader.job(rows)
         shown = "; ".join(f"{stage.name}: {stage.sql}" for stage in translation.stages)
-        return Fragment(job, translation, tuple(spreader.scans), shown, passing.notes(translation), Traffic())
+        return FragmentJob(job, translation, tuple(spreader.scans), shown, passing.notes(translation), Traffic())
 
-    async def _probe_job(self, translation: Translation) -> tuple[Job, Sequence[Scan]]:
+    async def _probe_job(self, translation: Translation) -> tuple[Job, Sequence[LakeScan]]:
         fragment = await self._with_lake(translation, self._job(translation), [Narrowing() for _ in translation.lake])
         return fragment.job, fragment.scans
 
-    def _job(self, translation: Translation, passing: KeyPassing | None = None, fetch: bool = True) -> Job:
+    def _job(self, translation: Translation, passing: SemiJoins | None = None, fetch: bool = True) -> Job:
         """As yet without its scans of the lake."""
         local = translation.local
         tables = {read.name: ", ".join({scan.table.name: 0 for scan in scans(read.rel)}) for read in local}
@@ -95,9 +95,9 @@ class Fragments:
         )
 
     async def _with_lake(
-        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: KeyPassing | None = None
-    ) -> Fragment:
-        counted: list[Scan] = []
+        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: SemiJoins | None = None
+    ) -> FragmentJob:
+        counted: list[LakeScan] = []
         remote: list[Read] = []
         definitions, displayed, setup, masks = [], [], [*job.setup], [*job.masks]
         tables, files, copies = dict(job.tables), dict(job.copies), self.run.copies
@@ -124,7 +124,7 @@ class Fragments:
             definitions.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.sql)})")
             displayed.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.display_sql)})")
         job = replace(job, tables=tables, copies=files, reads=tuple(remote), masks=tuple(masks), setup=tuple(setup))
-        return Fragment(
+        return FragmentJob(
             replace(job, sql=with_ctes(definitions, job.sql)),
             translation,
             tuple(counted),

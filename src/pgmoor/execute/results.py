@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from pgmoor.backend.cancellation import Interrupts
 from pgmoor.backend.portals import Portal
-from pgmoor.engine.pool import Stream
+from pgmoor.engine.pool import ResultStream
 from pgmoor.values.chunks import Rows
 from pgmoor.wire.backend import data_row
 
 
 class EngineRows:
-    def __init__(self, stream: Stream, interrupts: Interrupts, as_bytea: bool = False) -> None:
+    def __init__(self, stream: ResultStream, interrupts: Interrupts, as_bytea: bool = False) -> None:
         self.stream = stream
         self.interrupts = interrupts
         self.as_bytea = as_bytea

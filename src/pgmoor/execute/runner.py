@@ -18,19 +18,19 @@ from pgmoor.backend.parking import Parking
 from pgmoor.backend.portals import Portal, RowSource
 from pgmoor.backend.transaction import Transaction
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.statistics import Call
+from pgmoor.catalog.statistics import Execution
 from pgmoor.cluster.client import Cluster
-from pgmoor.column_cache.cache import HotColumns
+from pgmoor.column_cache.cache import ColumnCache
 from pgmoor.column_cache.local import Outdated
 from pgmoor.commands.settings import read_settings
 from pgmoor.engine.errors import ClusterError, EngineError
 from pgmoor.engine.jobs import Encoding, Job, OutputColumn
-from pgmoor.engine.pool import Engine, Stream
+from pgmoor.engine.pool import Engine, ResultStream
 from pgmoor.errors import SqlError
 from pgmoor.execute.analyzer import ROLE, Analyzer, Run
 from pgmoor.execute.attempt import Chooser
 from pgmoor.execute.counting import CountedRows
-from pgmoor.execute.jobs import Fragment, Fragments
+from pgmoor.execute.jobs import FragmentJob, FragmentJobs
 from pgmoor.execute.remainder import MAX_FRAGMENT_BYTES, Frame, Remainder, gather
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import EnginePortal, EngineRows
@@ -67,13 +67,13 @@ def _sources(plan: Plan) -> frozenset[int]:
     return frozenset(read.source for fragment in plan.fragments for read in fragment.lake)
 
 
-class Pushdown:
+class QueryRunner:
     def __init__(
         self,
         caller: Caller,
         catalog: Catalog,
         engine: Engine,
-        hot: HotColumns,
+        hot: ColumnCache,
         interrupts: Interrupts,
         cluster: Cluster | None,
     ) -> None:
@@ -86,7 +86,7 @@ class Pushdown:
         interrupts.parking = Parking(caller, catalog.service)
         self.analyzer = Analyzer(caller, catalog)
         self.transaction = Transaction(caller, catalog)
-        self._call: Call | None = None  # the query that is being opened, for the statistics
+        self._call: Execution | None = None  # the query that is being opened, for the statistics
 
     async def attempt(
         self, request: Request, use: Callable[[Run, Plan], Awaitable[T]], one_read: bool = False
@@ -146,10 +146,10 @@ class Pushdown:
             pins.seen = before
             raise
 
-    def fragments(self, run: Run) -> Fragments:
-        return Fragments(self.caller, self.engine, self.hot.lake, self.transaction.pins, run, self.start)
+    def fragments(self, run: Run) -> FragmentJobs:
+        return FragmentJobs(self.caller, self.engine, self.hot.lake, self.transaction.pins, run, self.start)
 
-    async def start(self, job: Job, hold_back: bool) -> Stream:
+    async def start(self, job: Job, hold_back: bool) -> ResultStream:
         pid, cluster = self.caller.pid, self.cluster if job.details is not None else None
         with ExitStack() as on_failure:
             async with self.interrupts.watching():
@@ -213,7 +213,7 @@ class Pushdown:
         columns = [(self.caller.decode(field.name), field.oid, field.typmod) for field in fields]
         return {"pgmoor.fields": json.dumps(columns), "pgmoor.zone": json.dumps([zone.transitions, zone.offsets])}
 
-    async def texts(self, fragment: Fragment) -> RowSource:
+    async def texts(self, fragment: FragmentJob) -> RowSource:
         job = replace(fragment.job, encoding=Encoding.ARROW_TEXT)
         return EngineRows(await self.start(job, fragment.translation.context.risks), self.interrupts)
 

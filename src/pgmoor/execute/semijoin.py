@@ -18,13 +18,13 @@ from pgmoor import pgtypes
 from pgmoor.catalog.pins import Pins
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import Encoding, Job, LocalInput
-from pgmoor.engine.pool import Stream
+from pgmoor.engine.pool import ResultStream
 from pgmoor.execute.analyzer import Run
 from pgmoor.execute.estimates import Strategy, scans
-from pgmoor.lake.scanner import Scan
+from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
-from pgmoor.plan.join_keys import Link
+from pgmoor.plan.join_keys import JoinKey
 from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
 from pgmoor.query import algebra as ir
@@ -42,8 +42,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Start = Callable[[Job, bool], Awaitable[Stream]]
-MakeJob = Callable[[Translation], Awaitable[tuple[Job, Sequence[Scan]]]]
+Start = Callable[[Job, bool], Awaitable[ResultStream]]
+MakeJob = Callable[[Translation], Awaitable[tuple[Job, Sequence[LakeScan]]]]
 
 _PRUNING_KEYS = 5000  # more would hit nearly every file, and take long to compare with their bounds
 _SELECTIVE = 0.2  # a filter that keeps more of a lake's rows costs more than it saves
@@ -57,7 +57,7 @@ class Narrowing:
     bounds: list[Bound] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)  # the local ones that the conditions read
-    instead: Scan | None = None  # a probe has read all the rows that matter
+    instead: LakeScan | None = None  # a probe has read all the rows that matter
     setup: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # those that `setup` makes
 
@@ -65,19 +65,19 @@ class Narrowing:
         return f"SELECT * FROM ({sql}) t WHERE {' AND '.join(self.conditions)}" if self.conditions else sql
 
 
-class KeyPassing:
+class SemiJoins:
     def __init__(self, strategy: Strategy, run: Run, pins: Pins, folder: Path, files: ExitStack) -> None:
         self._strategy = strategy
         self._run = run
         self._pins = pins
         self._folder = folder
         self._files = files
-        self._probed: dict[ir.Scan, tuple[Probe, Probed, Scan]] = {}
+        self._probed: dict[ir.Scan, tuple[Probe, Probed, LakeScan]] = {}
         self._accesses: dict[ir.Scan, Access] = {}
-        self._keys: dict[Link, Sequence[str]] = {}
-        self._counts: dict[Link, int] = {}
+        self._keys: dict[JoinKey, Sequence[str]] = {}
+        self._counts: dict[JoinKey, int] = {}
         self._traffic: dict[ir.Scan, Traffic] = {}
-        self._to_lake: dict[int, list[Link]] = {}  # by the id of the translation
+        self._to_lake: dict[int, list[JoinKey]] = {}  # by the id of the translation
 
     async def probe(self, make_job: MakeJob, start: Start | None) -> None:
         """Settles how each local table is read. Without `start` nothing runs, and the estimates stand."""
@@ -165,7 +165,7 @@ class KeyPassing:
                     used += [link] * await self._send(link, local, carriers, read, job, narrowing)
         return list(narrowings.values())
 
-    def _local_sources(self, scan: ir.Scan, translation: Translation) -> Iterator[tuple[Link, LocalRead, list[str]]]:
+    def _local_sources(self, scan: ir.Scan, translation: Translation) -> Iterator[tuple[JoinKey, LocalRead, list[str]]]:
         """Links from rows that the job has, with the names of their keys there."""
         for link in self._strategy.links.into.get(scan, ()):
             homes = [read for read in translation.local if link.source in scans(read.rel)]
@@ -176,7 +176,7 @@ class KeyPassing:
                     yield link, local, names
 
     async def _send(
-        self, link: Link, local: LocalRead, names: list[str], read: LakeRead, job: Job, narrowing: Narrowing
+        self, link: JoinKey, local: LocalRead, names: list[str], read: LakeRead, job: Job, narrowing: Narrowing
     ) -> bool:
         snapshot, rows = await self._pins.snapshot(read.source), self.rows(local)
         prunes = len(snapshot.files) > 1 and rows <= _PRUNING_KEYS
@@ -212,13 +212,13 @@ class KeyPassing:
         return tuple(((notes if sent else {}) | lists).items())
 
 
-def _keep_to(probe: Probe, found: "Probed", scan: Scan, name: str, narrowing: Narrowing) -> None:
+def _keep_to(probe: Probe, found: "Probed", scan: LakeScan, name: str, narrowing: Narrowing) -> None:
     casts = (f"CAST({c.name} AS {pgtypes.engine_type(c.ty.oid, c.ty.typmod)}) AS {c.name}" for c in probe.columns)
     source = f"read_parquet({duck_literal(found.pattern)}, hive_partitioning = false)"
     narrowing.setup.append(f"CREATE TEMP TABLE {name} AS SELECT {', '.join(casts)} FROM {source}")
     narrowing.tables.append(name)
     if probe.replaces_scan:
-        narrowing.instead = Scan(f"FROM {name}", scan.display_sql, scan.files_read, scan.files_pruned)
+        narrowing.instead = LakeScan(f"FROM {name}", scan.display_sql, scan.files_read, scan.files_pruned)
     else:
         operator = "IS NOT DISTINCT FROM" if found.has_nulls else "="
         narrowing.conditions.append(_among(probe.columns, name, [column.name for column in probe.columns], operator))
@@ -231,6 +231,6 @@ def _among(columns: Sequence[ir.Column], table: str, keys: Sequence[str], operat
     return f"EXISTS (FROM {table} k WHERE {' AND '.join(tests)})"
 
 
-def _describe(link: Link) -> str:
+def _describe(link: JoinKey) -> str:
     sides = ((link.target, link.columns), (link.source, link.keys))
     return " from ".join(f"{scan.table.name} ({', '.join(column_name(scan, c) for c in own)})" for scan, own in sides)

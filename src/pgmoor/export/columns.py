@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import Column, Job
+from pgmoor.export.job import ExportColumn, ExportJob
 from pgmoor.lake.parquet.footer import MARKED_TYPES, TYPE_MARK
 from pgmoor.values.arrow import public
 from pgmoor.values.buffers import is_text, plain
@@ -39,7 +39,7 @@ _LIMITS: Final = {
 }
 
 
-def schema_of(job: Job, sample: Sequence[pa.Table]) -> pa.Schema:
+def schema_of(job: ExportJob, sample: Sequence[pa.Table]) -> pa.Schema:
     """For a new table."""
     fields = []
     for place, column in enumerate(job.columns):
@@ -56,7 +56,7 @@ def require_key(field: pa.Field, hint: str) -> None:
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
 
 
-def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.DataType:
+def _type(column: ExportColumn, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.DataType:
     """A type that the format lacks is written as PostgreSQL's text."""
     if format == "csv":
         return pa.string()
@@ -75,7 +75,7 @@ def _type(column: Column, format: str, sample: Sequence[pa.ChunkedArray]) -> pa.
     return pa.decimal128(pg.MAX_DECIMAL_WIDTH, min(scale, pg.MAX_DECIMAL_WIDTH))
 
 
-def require_match(job: Job, ours: pa.Schema, theirs: pa.Schema) -> None:
+def require_match(job: ExportJob, ours: pa.Schema, theirs: pa.Schema) -> None:
     hint = f"Select the columns {', '.join(f'{each.name} ({_shown(each)})' for each in theirs)}, or write elsewhere."
     oids = {column.name: column.oid for column in job.columns}
     for name in (*ours.names, *theirs.names):
@@ -121,14 +121,14 @@ def _assignable(old: pa.DataType, new: pa.DataType, oid: int) -> bool:
     return old == new or widens or (_is_string(old) and _is_string(new) and new != pa.json_())
 
 
-def convert(batch: pa.Table, job: Job, schema: pa.Schema) -> pa.Table:
+def convert(batch: pa.Table, job: ExportJob, schema: pa.Schema) -> pa.Table:
     arrays = {}
     for array, column in zip(batch.columns, job.columns, strict=True):
         arrays[column.name] = _values(plain(array), column, schema.field(column.name), job.layout.format)
     return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=schema)
 
 
-def _values(array: pa.Array, column: Column, field: pa.Field, format: str) -> pa.Array:
+def _values(array: pa.Array, column: ExportColumn, field: pa.Field, format: str) -> pa.Array:
     kind, oid = field.type, column.oid
 
     def refusal(what: str) -> SqlError:

@@ -20,9 +20,9 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, CommitProperties, PostCommitHookProperties, create_table_with_add_actions
 
 from pgmoor.errors import SqlError
-from pgmoor.export.job import Job, Partition
-from pgmoor.export.table import WRITE_ID, State, Table, folder_name
-from pgmoor.export.target import Key, Target, Written
+from pgmoor.export.job import ExportJob, Partition
+from pgmoor.export.table import WRITE_ID, TableVersion, VersionedTarget, folder_name
+from pgmoor.export.target import ExportTarget, Key, WrittenFile
 from pgmoor.storage.store import in_parallel
 
 _LOG: Final = "_delta_log"
@@ -42,11 +42,11 @@ _COLUMN_RULES: Final = {
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
-def open_target(job: Job) -> Target:
+def open_target(job: ExportJob) -> ExportTarget:
     return Delta(job)
 
 
-class Delta(Table):
+class Delta(VersionedTarget):
     leftovers = r"(^|/)delta-\w{32}-\d+\.parquet$"
     _table: DeltaTable | None
 
@@ -61,7 +61,7 @@ class Delta(Table):
     def _copy(self) -> Path:
         return Path(self.job.spool, "table")
 
-    def load(self) -> State | None:
+    def load(self) -> TableVersion | None:
         shutil.rmtree(self._copy, ignore_errors=True)
         (self._copy / _LOG).mkdir(parents=True)
         store, self._table = self.destination.store, None
@@ -79,7 +79,7 @@ class Delta(Table):
             protocol = table.protocol()
             features = protocol.min_writer_version, sorted(protocol.writer_features or ())
             definition = metadata.partition_columns, metadata.configuration, table.schema().to_json(), features
-            return State(metadata.id, definition, table.version())
+            return TableVersion(metadata.id, definition, table.version())
 
     def follow(self) -> None:
         assert self._table
@@ -109,7 +109,7 @@ class Delta(Table):
     def _texts(self, key: Key) -> dict[str, str | None]:
         return {name: value.cast(pa.string()).as_py() for name, value in zip(self.key_columns, key, strict=True)}
 
-    def prepare(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         before = set((self._copy / _LOG).iterdir())
         actions: list[Any] = [self._action(schema, file) for file in files]
         keys, marked = self.key_columns, CommitProperties(custom_metadata={WRITE_ID: self.id})
@@ -155,7 +155,7 @@ class Delta(Table):
     def has_commit(self) -> bool:
         return self.id.encode() in (self.destination.store.get(f"{_LOG}/{self._commit.name}") or b"")
 
-    def _action(self, schema: pa.Schema, file: Written) -> AddAction:
+    def _action(self, schema: pa.Schema, file: WrittenFile) -> AddAction:
         key, known = self._texts(file.key), file.statistics.items()
         lows = {name: _bound(schema.field(name).type, each.low, 0) for name, each in known}
         highs = {name: _bound(schema.field(name).type, each.high, 999) for name, each in known}

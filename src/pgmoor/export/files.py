@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import Job, Layout
+from pgmoor.export.job import ExportJob, ExportOptions
 from pgmoor.export.receiving import slices
-from pgmoor.export.target import Key, Statistics, Target, Written
+from pgmoor.export.target import ExportTarget, Key, WrittenFile, WrittenStatistics
 from pgmoor.values.buffers import contents, plain
 from pgmoor.values.rows import copy_rows
 
@@ -27,14 +27,14 @@ _LONGEST_BOUND: Final = 64
 _GREGORIAN: Final = {"org.apache.spark.version": "3.0.0"}
 
 
-def csv_lines(rows: pa.RecordBatch, layout: Layout) -> memoryview:
+def csv_lines(rows: pa.RecordBatch, layout: ExportOptions) -> memoryview:
     """As PostgreSQL's COPY prints them."""
     messages = copy_rows(list(map(plain, rows.columns)), rows.num_rows, "csv", layout.delimiter, layout.null)
     ends = np.frombuffer(messages.ends, np.int32)
     return contents(slices(messages.data, np.concatenate([[0], ends[:-1]]) + _MESSAGE_HEADER, ends))[1].data
 
 
-def csv_header(names: list[str], layout: Layout) -> bytes:
+def csv_header(names: list[str], layout: ExportOptions) -> bytes:
     return bytes(csv_lines(pa.record_batch([[name] for name in names], names), layout)) if layout.header else b""
 
 
@@ -55,7 +55,7 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
 
 
 class _File:
-    def __init__(self, spooled: Path, path: str, schema: pa.Schema, layout: Layout) -> None:
+    def __init__(self, spooled: Path, path: str, schema: pa.Schema, layout: ExportOptions) -> None:
         self.spooled = spooled
         self.path = path
         self.rows = self.chunks = 0
@@ -82,19 +82,19 @@ class _File:
             for batch in rows.to_batches():
                 self._sink.write(csv_lines(batch, self._layout))
 
-    def close(self, key: Key) -> Written:
+    def close(self, key: Key) -> WrittenFile:
         if self._parquet:
             self._parquet.add_key_value_metadata(_GREGORIAN)
             self._parquet.close()
         size = self.size
         self._sink.close()
-        return Written(self.path, key, self.rows, size, _statistics(self._footers[0]) if self._footers else {})
+        return WrittenFile(self.path, key, self.rows, size, _statistics(self._footers[0]) if self._footers else {})
 
 
-class Files:
-    def __init__(self, job: Job, target: Target, schema: pa.Schema) -> None:
+class FileWriters:
+    def __init__(self, job: ExportJob, target: ExportTarget, schema: pa.Schema) -> None:
         self.schema = schema
-        self.written: list[Written] = []
+        self.written: list[WrittenFile] = []
         self._job = job
         self._target = target
         self._stored = pa.schema(each for each in schema if target.stores_keys or each.name not in target.key_columns)
@@ -153,7 +153,7 @@ class Files:
         self._target.store(file.spooled, file.path)
 
 
-def _statistics(footer: pq.FileMetaData) -> dict[str, Statistics]:
+def _statistics(footer: pq.FileMetaData) -> dict[str, WrittenStatistics]:
     found = {}
     for place in range(footer.num_columns):
         column = footer.schema.column(place)
@@ -169,5 +169,5 @@ def _statistics(footer: pq.FileMetaData) -> dict[str, Statistics]:
         low, high = min(bounds, default=None), max(bounds, default=None)
         if isinstance(low, bytes) and isinstance(high, bytes) and max(len(low), len(high)) > _LONGEST_BOUND:
             low = high = None
-        found[column.name] = Statistics(sum(each.null_count for each in groups), low, high)
+        found[column.name] = WrittenStatistics(sum(each.null_count for each in groups), low, high)
     return found

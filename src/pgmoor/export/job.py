@@ -13,7 +13,7 @@ MODES: Final = ("append", "overwrite", "overwrite_partitions")
 _BINARY: Final = {pg.BOOL, pg.BYTEA, pg.DATE, pg.TIME, pg.TIMESTAMP, pg.TIMESTAMPTZ, *pg.INTEGERS, *pg.FLOATS}
 
 
-class Column(NamedTuple):
+class ExportColumn(NamedTuple):
     name: str
     oid: int
     typmod: int
@@ -33,7 +33,7 @@ class Partition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExportOptions:
     """The options of the statement."""
 
     format: str
@@ -53,15 +53,15 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Job:
+class ExportJob:
     location: Location = field(repr=False)
-    layout: Layout
-    columns: tuple[Column, ...]
+    layout: ExportOptions
+    columns: tuple[ExportColumn, ...]
     codec: str  # of PostgreSQL's text
     spool: str  # a folder for files in the making
 
 
-def check_columns(columns: tuple[Column, ...], layout: Layout) -> None:
+def check_columns(columns: tuple[ExportColumn, ...], layout: ExportOptions) -> None:
     fold = str.lower if layout.format == "delta" else str
     seen = set()
     for column in columns:

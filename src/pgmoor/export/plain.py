@@ -13,8 +13,8 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns
 from pgmoor.export.destination import Destination, is_unanswered
 from pgmoor.export.files import csv_header
-from pgmoor.export.job import Job, Partition, conflict, outcome_unknown
-from pgmoor.export.target import Key, Target, Written
+from pgmoor.export.job import ExportJob, Partition, conflict, outcome_unknown
+from pgmoor.export.target import ExportTarget, Key, WrittenFile
 from pgmoor.storage.store import Object
 
 _NULL: Final = "__HIVE_DEFAULT_PARTITION__"
@@ -23,9 +23,9 @@ _EXTENSIONS: Final = {"parquet": (".parquet", ".parq", ".pq"), "csv": (".csv", "
 _TAIL_BYTES: Final = 64 << 10
 
 
-def open_target(job: Job) -> Target:
+def open_target(job: ExportJob) -> ExportTarget:
     one_file = job.location.url.lower().endswith(_EXTENSIONS[job.layout.format]) and not job.layout.partition_by
-    return OneFile(job) if one_file and not _is_folder(Destination(job.location)) else Folder(job)
+    return OneFile(job) if one_file and not _is_folder(Destination(job.location)) else PlainFolder(job)
 
 
 def _is_folder(destination: Destination) -> bool:
@@ -48,10 +48,10 @@ def _partition(path: str) -> dict[str, str | None]:
     return {unquote(name): None if value == _NULL else unquote(value) for name, value in pairs}
 
 
-class OneFile(Target):
+class OneFile(ExportTarget):
     is_one_file = True
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
         if job.layout.mode == "append":
             message = f'cannot append to the single file "{self.url}"'
@@ -67,7 +67,7 @@ class OneFile(Target):
     def store(self, file: Path, path: str) -> None:
         self._file = file
 
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         destination = self.destination
         refusal = conflict(self.url) if self.job.layout.overwrites else self.occupied()
         if _is_folder(destination) or _identity(destination.store.head("")) != self._seen:
@@ -95,10 +95,10 @@ class OneFile(Target):
             return store.read_range(found, start, size) == file.read()
 
 
-class Folder(Target):
+class PlainFolder(ExportTarget):
     """Files wait in a folder that readers skip. The commit moves them out, and only then removes what they replace."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
         self._staging = f"_pgmoor-{self.id}"
         self.require_folder()
@@ -164,7 +164,7 @@ class Folder(Target):
         """Without its extension, so that no glob for data files finds it."""
         return f"{self._staging}/{path.rpartition('-')[2].partition('.')[0]}"
 
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         replaced = self._replaced(schema, files)
         self._require_unchanged([])
         try:
@@ -184,7 +184,7 @@ class Folder(Target):
             hint = f"Delete the replaced files: the new ones are named part-{self.id}-*."
             raise SqlError(SqlState.STATEMENT_COMPLETION_UNKNOWN, message, hint, f"{_cause(error)}.") from None
 
-    def _require_unchanged(self, published: Sequence[Written]) -> None:
+    def _require_unchanged(self, published: Sequence[WrittenFile]) -> None:
         if self.job.layout.mode == "append":
             if not published:
                 self._existing()
@@ -193,7 +193,7 @@ class Folder(Target):
         if {path: identity for path, identity in self._existing().items() if path not in ours} != self._seen:
             raise conflict(self.url) if self.job.layout.overwrites else self.occupied()
 
-    def _replaced(self, schema: pa.Schema, files: Sequence[Written]) -> list[str]:
+    def _replaced(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> list[str]:
         if self.job.layout.mode != "overwrite_partitions":
             return [*self._seen] if self.job.layout.overwrites else []
         partitions, keys = {path: _partition(path) for path in self._seen}, {file.key for file in files}

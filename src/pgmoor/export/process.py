@@ -15,7 +15,7 @@ from typing import Final
 
 from pgmoor.engine.channel import frame, read_frame
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import Job, outcome_unknown
+from pgmoor.export.job import ExportJob, outcome_unknown
 from pgmoor.storage.environment import whole_environment
 
 COMMIT: Final = "commit"
@@ -30,7 +30,7 @@ class Writer:
         self._url = ""
         self._committing = False
 
-    async def begin(self, job: Job) -> str | None:
+    async def begin(self, job: ExportJob) -> str | None:
         """Gives the URL of what will be written to. None for a table that its catalog has yet to place."""
         self._url = job.location.url
         await self.send(job)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.export.job import Column, Job
+from pgmoor.export.job import ExportColumn, ExportJob
 from pgmoor.values import datetimes
 from pgmoor.values.buffers import Vector, contents, from_contents, from_numbers, keep_nulls
 from pgmoor.values.chunks import Rows
@@ -28,7 +28,7 @@ _FIXED: Final = {
 }
 
 
-def decode(chunks: Iterable[Rows], job: Job) -> Iterator[pa.Table]:
+def decode(chunks: Iterable[Rows], job: ExportJob) -> Iterator[pa.Table]:
     """DataRow messages come in short runs, which say where each message ends. An Arrow stream does not."""
     runs, size = [], 0
     for rows in chunks:
@@ -43,7 +43,7 @@ def decode(chunks: Iterable[Rows], job: Job) -> Iterator[pa.Table]:
         yield _from_messages(runs, job)
 
 
-def _from_messages(runs: Sequence[Rows], job: Job) -> pa.Table:
+def _from_messages(runs: Sequence[Rows], job: ExportJob) -> pa.Table:
     data = b"".join(run.data for run in runs)
     sizes = np.concatenate([np.diff(np.frombuffer(run.ends, np.int32), prepend=0) for run in runs])
     positions = np.cumsum(sizes) - sizes + _ROW_HEADER
@@ -73,7 +73,7 @@ def _numbers_at(data: bytes, positions: Vector, layout: str) -> Vector:
     return everywhere[positions].astype(layout)
 
 
-def _fixed(data: bytes, starts: Vector, nulls: pa.Array, column: Column) -> pa.Array:
+def _fixed(data: bytes, starts: Vector, nulls: pa.Array, column: ExportColumn) -> pa.Array:
     kind, letter, epoch = _FIXED[column.oid]
     values = _numbers_at(data, starts, f"{letter}{kind.byte_width}")
     if epoch:  # what has no place since 1970 becomes the engine's infinity, which is refused later
@@ -84,7 +84,7 @@ def _fixed(data: bytes, starts: Vector, nulls: pa.Array, column: Column) -> pa.A
     return array.cast(pa.bool_()) if column.oid == pg.BOOL else array
 
 
-def _utf8(values: pa.Array, codec: str, column: Column) -> pa.Array:
+def _utf8(values: pa.Array, codec: str, column: ExportColumn) -> pa.Array:
     try:
         if codec == "utf-8":
             return values.cast(pa.string())

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from pgmoor.errors import SqlError
 from pgmoor.export.destination import is_unanswered
-from pgmoor.export.job import Job, conflict, outcome_unknown
-from pgmoor.export.target import Target, Written
+from pgmoor.export.job import ExportJob, conflict, outcome_unknown
+from pgmoor.export.target import ExportTarget, WrittenFile
 from pgmoor.lake import ownership
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _LONGEST_PAUSE_SECONDS: Final = 1.0
 _LONGEST_FOLDER_NAME: Final = 80
 
 
-class State(NamedTuple):
+class TableVersion(NamedTuple):
     id: object  # of the table
     definition: object  # all else that new files depend on
     version: object  # changes whenever the rows do
@@ -36,10 +36,10 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w=-]", "_", text, flags=re.ASCII)[:_LONGEST_FOLDER_NAME]
 
 
-class Table(Target):
+class VersionedTarget(ExportTarget):
     leftovers: str  # matches what a writer puts in the folder before the table's first commit
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
         self._first = self._state = self.inspect()
         if self._first and job.layout.mode is None:
@@ -53,7 +53,7 @@ class Table(Target):
             self._first = self._state = state
             self.follow()
 
-    def inspect(self) -> State | None:
+    def inspect(self) -> TableVersion | None:
         """Loads the table, and refuses a place where none may be written."""
         format = self.job.layout.format
         self.require_folder()
@@ -72,7 +72,7 @@ class Table(Target):
         raise self.unfit(f"it holds files, and is no {format} table")
 
     @abstractmethod
-    def load(self) -> State | None:
+    def load(self) -> TableVersion | None:
         """Reads the table as it is now. None if there is none."""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Table(Target):
         """Whether the files, which were written for an earlier definition, suit the one that was followed last."""
 
     @abstractmethod
-    def prepare(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         """Builds a commit on top of what was loaded, and marks it with WRITE_ID."""
 
     @abstractmethod
@@ -101,7 +101,7 @@ class Table(Target):
     def store(self, file: Path, path: str) -> None:
         self.destination.add(file, path)
 
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         self._state = self.load()
         for attempt in range(1, _ATTEMPTS + 1):
             if not self._may_commit(schema):

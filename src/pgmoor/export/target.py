@@ -12,13 +12,13 @@ import pyarrow as pa
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns
 from pgmoor.export.destination import Destination
-from pgmoor.export.job import Job, Partition
+from pgmoor.export.job import ExportJob, Partition
 from pgmoor.lake import ownership
 
 Key = tuple[pa.Scalar, ...]  # a value for each item of PARTITION_BY
 
 
-class Statistics(NamedTuple):
+class WrittenStatistics(NamedTuple):
     """Bounds are as Parquet stores them, with decimals unscaled. None if unknown, and for floats, which may be NaN."""
 
     nulls: int
@@ -27,21 +27,21 @@ class Statistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenFile:
     path: str
     key: Key
     rows: int
     size: int
-    statistics: dict[str, Statistics]
+    statistics: dict[str, WrittenStatistics]
 
 
-class Target(ABC):
+class ExportTarget(ABC):
     """Making one checks the location, and changes nothing."""
 
     stores_keys = False  # the files hold the partition columns too
     is_one_file = False
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         self.job = job
         self.url = job.location.url
         self.id = uuid.uuid4().hex
@@ -107,7 +107,7 @@ class Target(ABC):
         """Takes a finished file, which no reader may see yet."""
 
     @abstractmethod
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None: ...
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None: ...
 
     def occupied(self) -> SqlError:
         hint = f"Write elsewhere, or add {'MODE append or ' * (not self.is_one_file)}MODE overwrite."

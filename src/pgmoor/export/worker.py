@@ -17,9 +17,9 @@ from pgmoor.engine.without_pandas import WithoutPandas
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns, receiving
 from pgmoor.export.destination import writing
-from pgmoor.export.files import Files
-from pgmoor.export.job import Job
-from pgmoor.export.target import Target
+from pgmoor.export.files import FileWriters
+from pgmoor.export.job import ExportJob
+from pgmoor.export.target import ExportTarget
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,10 @@ _SAMPLE_ROWS: Final = 100_000  # from which a numeric without a declared scale g
 _TABLE_FORMATS: Final = ("iceberg", "delta")  # each has a module, and an extra with its libraries
 
 
-def _open_target(job: Job) -> Target:
+def _open_target(job: ExportJob) -> ExportTarget:
     module = job.layout.format if job.layout.format in _TABLE_FORMATS else "plain"
     try:
-        target: Target = import_module(f"pgmoor.export.{module}").open_target(job)
+        target: ExportTarget = import_module(f"pgmoor.export.{module}").open_target(job)
     except ModuleNotFoundError as error:
         message = f"writing the {module} format needs the Python package {(error.name or '').partition('.')[0]}"
         hint = f"Run pip install 'pgmoor[{module}]' where the server runs."
@@ -65,7 +65,7 @@ class Conversation:
             self.answers.flush()
 
     def run(self) -> None:
-        job: Job = self.receive()
+        job: ExportJob = self.receive()
         with writing(job.location):
             target = _open_target(job)
             target.schema_for([])  # refuses before the query runs
@@ -79,14 +79,14 @@ class Conversation:
                 target.discard()
         self.answer()
 
-    def _write(self, job: Job, target: Target) -> Files:
+    def _write(self, job: ExportJob, target: ExportTarget) -> FileWriters:
         received = receiving.decode(iter(self.receive, None), job)
         sample = _take(received, _SAMPLE_ROWS)
         target.catch_up()
         schema = target.adopt(target.schema_for(sample))
         batches = (columns.convert(batch, job, schema) for batch in chain(sample, received))
         del sample
-        files = Files(job, target, schema)
+        files = FileWriters(job, target, schema)
         while group := _take(batches, _GROUP_ROWS):
             files.write(pa.concat_tables(group))
             del group

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from pgmoor.backend.caller import Caller
-from pgmoor.gateway.prefilter import Triggers
+from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.rewrite.rewriter import Lookup
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import name_character
@@ -23,20 +23,20 @@ _HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
 
 
 @dataclass(frozen=True)
-class Proof:
+class RewriteInputs:
     """All that a rewriting depended on, apart from the text."""
 
     version: int  # of the triggers
     lookups: Sequence[Lookup]
 
 
-class Shortcuts:
-    def __init__(self, caller: Caller, triggers: Triggers) -> None:
+class AliasCache:
+    def __init__(self, caller: Caller, triggers: Prefilter) -> None:
         self._caller = caller
         self._triggers = triggers
-        self._by_shape: dict[tuple[str, ...], tuple[Proof, list[tuple[int, Edit]]]] = {}
+        self._by_shape: dict[tuple[str, ...], tuple[RewriteInputs, list[tuple[int, Edit]]]] = {}
 
-    async def holds(self, proof: Proof | None) -> bool:
+    async def holds(self, proof: RewriteInputs | None) -> bool:
         if proof is None or proof.version != self._triggers.version:
             return False
         for sql, name, rows in proof.lookups:
@@ -44,7 +44,7 @@ class Shortcuts:
                 return False
         return True
 
-    def remember(self, sql: str, proof: Proof, edits: Sequence[Edit]) -> None:
+    def remember(self, sql: str, proof: RewriteInputs, edits: Sequence[Edit]) -> None:
         """Each edit is kept with the piece in which it begins, and counts from there."""
         if not (pieces := _pieces(sql)):
             return

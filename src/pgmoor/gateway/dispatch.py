@@ -9,7 +9,7 @@ from pgmoor.backend.caller import SCRATCH, Caller
 from pgmoor.backend.portals import FixedRows, Portal
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
-from pgmoor.commands.base import Command, Context
+from pgmoor.commands.base import Command, CommandContext
 from pgmoor.commands.readonly import Write
 from pgmoor.errors import SqlError
 from pgmoor.execute.explain import Explain
@@ -17,28 +17,28 @@ from pgmoor.execute.explain_format import Options
 from pgmoor.execute.into_lake import Exporter
 from pgmoor.execute.into_statement import Consumer
 from pgmoor.execute.requests import Preparation, Request
-from pgmoor.execute.runner import Pushdown
-from pgmoor.export.job import Layout
-from pgmoor.gateway.alias_cache import Proof, Shortcuts
-from pgmoor.gateway.prefilter import SEARCHED_BYTES, Triggers
+from pgmoor.execute.runner import QueryRunner
+from pgmoor.export.job import ExportOptions
+from pgmoor.gateway.alias_cache import AliasCache, RewriteInputs
+from pgmoor.gateway.prefilter import SEARCHED_BYTES, Prefilter
 from pgmoor.gateway.sql_execute import executed, is_prepared
 from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import aside, require_relayable
-from pgmoor.rewrite.paths import Storages
-from pgmoor.rewrite.rewriter import Rewriter, Scope, Trail, has_parameters, locating, rewrite
-from pgmoor.rewrite.sql_prepare import NamedStatements
+from pgmoor.rewrite.paths import StoragePaths
+from pgmoor.rewrite.rewriter import EditHistory, Rewriter, RewriteScope, has_parameters, locating, rewrite
+from pgmoor.rewrite.sql_prepare import SqlPrepared
 from pgmoor.rewrite.time_travel import FuseSnapshot, TimeTravel
 from pgmoor.sql import embedding
 from pgmoor.sql.embedding import Embedding
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Excessive, Statement, split
 from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
 
 # In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
-REWRITERS: tuple[Rewriter, ...] = (Storages(), FuseSnapshot(), AuroraFunctions(), TimeTravel())
+REWRITERS: tuple[Rewriter, ...] = (StoragePaths(), FuseSnapshot(), AuroraFunctions(), TimeTravel())
 # The first words of statements that are not utility statements.
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 _REMEMBERED_SQL = 8 << 10
@@ -56,8 +56,8 @@ class Action:
     explain: Options | None = None
     write: Write | None = None  # refuses it, if what it writes to is attached
     rewritable: bool = False  # if so, what to do is known only after Actions.ready
-    trail: Trail = field(default_factory=Trail)
-    proof: Proof | None = None  # while it holds, the statement needs these edits and nothing else
+    trail: EditHistory = field(default_factory=EditHistory)
+    proof: RewriteInputs | None = None  # while it holds, the statement needs these edits and nothing else
 
     @property
     def is_rewritten(self) -> bool:
@@ -73,16 +73,16 @@ class Action:
         return self.command is not None and dispatch.is_own(self.statement)
 
 
-class Actions:
-    def __init__(self, caller: Caller, catalog: Catalog, triggers: Triggers, pushdown: Pushdown) -> None:
+class Dispatcher:
+    def __init__(self, caller: Caller, catalog: Catalog, triggers: Prefilter, pushdown: QueryRunner) -> None:
         self.caller = caller
         self.catalog = catalog
         self.triggers = triggers
         self.pushdown = pushdown
         self.transaction = pushdown.transaction
-        self.shortcuts = Shortcuts(caller, triggers)
+        self.shortcuts = AliasCache(caller, triggers)
         self._editors = (Aliases(catalog.aliases), *REWRITERS)
-        self._named = NamedStatements(self._editors[0], self._rewritten)
+        self._named = SqlPrepared(self._editors[0], self._rewritten)
         self._rewriters = (self._named, *self._editors)
         self._executable: dict[str, frozenset[int]] = {}  # the sources of what PREPARE has named
         self._preparations: dict[str, Preparation] = {}
@@ -131,7 +131,7 @@ class Actions:
         self._expect_new_name(statement, sources)
         if not sources and not self._executable:
             return Action(statement)
-        reader, options = Reader(statement), None
+        reader, options = TokenReader(statement), None
         if reader.accept("explain"):
             with suppress(SqlError):
                 options = Options.read(reader)
@@ -151,7 +151,7 @@ class Actions:
         tokens = statement.tokens
         keys = statement.keys[:8]
         if keys[0] == "create" and "view" in keys and sources:
-            reader = Reader(statement)
+            reader = TokenReader(statement)
             reader.index = keys.index("view") + 1
             with suppress(SqlError):
                 self.triggers.expect(clip(reader.dotted_name()[-1]), sources)
@@ -165,7 +165,7 @@ class Actions:
         await self.transaction.begin_statement(action.statement)
         if action.rewritable:
             written, version = action.statement, self.triggers.version
-            scope = Scope(self.caller, self.catalog, self.triggers.names, types, bind)
+            scope = RewriteScope(self.caller, self.catalog, self.triggers.names, types, bind)
             statement, trail = await rewrite(written, self._rewriters, scope)
             length = statement.end - statement.start
             action = await aside(length, partial(self.classify, statement, ()))
@@ -173,15 +173,17 @@ class Actions:
                 length, lambda: any(each.wants(written, scope.names) for each in REWRITERS)
             )
             if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
-                return Action(statement, trail=trail, proof=Proof(version, scope.lookups))
+                return Action(statement, trail=trail, proof=RewriteInputs(version, scope.lookups))
             action = replace(action, trail=trail)
         if action.write and self.caller.backend.status != b"E":
-            await action.write.run(Context(self.caller, self.catalog))
+            await action.write.run(CommandContext(self.caller, self.catalog))
         await self._pin(action)
         return action
 
     async def _rewritten(self, written: Statement) -> Statement:
-        statement, _ = await rewrite(written, self._editors, Scope(self.caller, self.catalog, self.triggers.names))
+        statement, _ = await rewrite(
+            written, self._editors, RewriteScope(self.caller, self.catalog, self.triggers.names)
+        )
         await self._pin(self.classify(statement, ()))
         return statement
 
@@ -232,10 +234,10 @@ class Actions:
         return None if lines is None else self._fixed(fields, request.bind, [(line,) for line in lines], "EXPLAIN")
 
     async def run(self, command: Command, bind: Bind) -> Portal | None:
-        outcome = await command.run(Context(self.caller, self.catalog, self._export))
+        outcome = await command.run(CommandContext(self.caller, self.catalog, self._export))
         return self._fixed(self.fields(command), bind, outcome.rows, outcome.tag) if outcome else None
 
-    async def _export(self, query: str, location: Location, layout: Layout) -> int:
+    async def _export(self, query: str, location: Location, layout: ExportOptions) -> int:
         action = await self.ready(self.classify(split(query, self.caller.standard_strings)[0]))
         pushable = bool(action.query) and not action.embedding and self.caller.can_retreat
         return await Exporter(self.pushdown, action.statement, action.trail, pushable).run(location, layout)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pgmoor.backend.portals import Portal
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import backend as replies
 
@@ -59,7 +59,7 @@ def parse(statement: Statement) -> Move | None:
     *clause, last = statement.tokens
     if not clause or clause[0].key not in ("fetch", "move") or last.kind not in (Kind.WORD, Kind.QUOTED):
         return None
-    reader = Reader(Statement(statement.script, clause))
+    reader = TokenReader(Statement(statement.script, clause))
     reader.index = 1
     with suppress(SqlError):
         direction, count = _direction(reader)
@@ -69,7 +69,7 @@ def parse(statement: Statement) -> Move | None:
     return None
 
 
-def _direction(reader: Reader) -> tuple[str, int]:
+def _direction(reader: TokenReader) -> tuple[str, int]:
     for word, meaning in _SHORTHANDS.items():
         if reader.accept(word):
             return meaning
@@ -83,7 +83,7 @@ def _direction(reader: Reader) -> tuple[str, int]:
     return word, sign * (_integer(reader) if counted else 1)
 
 
-def _integer(reader: Reader) -> int:
+def _integer(reader: TokenReader) -> int:
     sign = 1 if reader.accept("+") or not reader.accept("-") else -1
     digits = reader.take("a count", Kind.NUMBER).value
     if not digits.isdecimal() or len(digits) > 10 or int(digits) >= 2**31:

@@ -19,7 +19,7 @@ from pgmoor.wire.frontend import Parse
 _SUSPECT = re.compile(rb"attach|connection|storage", re.IGNORECASE)
 
 
-class Elsewhere:
+class Passthrough:
     def __init__(self, backend: Backend, database: str) -> None:
         self._backend = backend
         body = "BEGIN RAISE USING ERRCODE = {}, MESSAGE = {}, HINT = {}; END".format(

@@ -12,7 +12,7 @@ _RECENT_SECONDS = 600
 SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
 
 
-class Triggers:
+class Prefilter:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._recent: dict[str, tuple[float, frozenset[int]]] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlState
 from pgmoor.execute.requests import Preparation
-from pgmoor.gateway.dispatch import Action, Actions
+from pgmoor.gateway.dispatch import Action, Dispatcher
 from pgmoor.rewrite.rewriter import locating
 from pgmoor.wire.backend import Field, write_report
 from pgmoor.wire.framing import Framer
@@ -30,7 +30,7 @@ class Prepared:
 
 
 class PreparedStatements:
-    def __init__(self, actions: Actions, upcoming: Framer) -> None:
+    def __init__(self, actions: Dispatcher, upcoming: Framer) -> None:
         self._upcoming = upcoming
         self.actions = actions
         self.caller = actions.caller

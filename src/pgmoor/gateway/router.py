@@ -11,15 +11,15 @@ from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import fetch_move
 from pgmoor.gateway.batches import Batches
-from pgmoor.gateway.dispatch import PLANNED, Action, Actions
+from pgmoor.gateway.dispatch import PLANNED, Action, Dispatcher
 from pgmoor.gateway.prepared import PreparedStatements
 from pgmoor.gateway.script import Script
-from pgmoor.rewrite.rewriter import Trail
+from pgmoor.rewrite.rewriter import EditHistory
 from pgmoor.sql.edits import apply
 from pgmoor.sql.statements import split
 from pgmoor.wire import backend as replies
 from pgmoor.wire import routine
-from pgmoor.wire.framing import Body, Framer, Message, Piece, length_at
+from pgmoor.wire.framing import Body, Framer, Message, MessagePart, length_at
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse, close, describe
 
 _LONGEST_MOVE = 8 << 10
@@ -28,7 +28,7 @@ _STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE this way in a pus
 
 
 class Router:
-    def __init__(self, actions: Actions, write: Callable[[bytes], Awaitable[None]], upcoming: Framer) -> None:
+    def __init__(self, actions: Dispatcher, write: Callable[[bytes], Awaitable[None]], upcoming: Framer) -> None:
         self.actions = actions
         self.caller = actions.caller
         self.backend = actions.caller.backend
@@ -39,7 +39,7 @@ class Router:
         self.batches = Batches(self.transaction)
         self.portals = self.transaction.portals
         self.commands: dict[bytes, tuple[Action, Bind]] = {}  # portals that run at Execute
-        self.trails: dict[bytes, Trail] = {}  # of PostgreSQL's portals for rewritten statements
+        self.trails: dict[bytes, EditHistory] = {}  # of PostgreSQL's portals for rewritten statements
 
     def pass_on(self, data: bytes) -> bool:
         """Relay these bytes if they are one routine request, none of whose messages `wants` would pick."""
@@ -66,7 +66,7 @@ class Router:
         return self.backend.unsynced or bool(self.portals) or self.actions.concern(body)
 
     def wants(self, message: Message) -> bool:
-        if isinstance(message, Piece):
+        if isinstance(message, MessagePart):
             return False
         if self.batches.stops_at(message):
             return True
@@ -155,7 +155,7 @@ class Router:
             await self.transaction.begin_statement(None)
             await self.caller.step_aside()
             query = Message(b"Q", self.caller.encode(apply(sql, edits)) + b"\0")
-            await self.backend.relay_and_settle(query, b"", Trail((edits,)).origin)
+            await self.backend.relay_and_settle(query, b"", EditHistory((edits,)).origin)
             return True
         actions = await self.actions.read(body[:-1])
         # Each statement of a script needs its own turn while there are pins.

@@ -6,7 +6,7 @@ from functools import partial
 
 from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.dispatch import Action, Actions
+from pgmoor.gateway.dispatch import Action, Dispatcher
 from pgmoor.rewrite.long_statements import aside
 from pgmoor.rewrite.rewriter import locating
 from pgmoor.sql.statements import Statement
@@ -21,7 +21,10 @@ _ENDS = ("commit", "end", "rollback", "abort")
 
 class Script:
     def __init__(
-        self, actions: Actions, write: Callable[[bytes], Awaitable[None]], report: Callable[[SqlError], Awaitable[None]]
+        self,
+        actions: Dispatcher,
+        write: Callable[[bytes], Awaitable[None]],
+        report: Callable[[SqlError], Awaitable[None]],
     ) -> None:
         self.actions = actions
         self.caller = actions.caller

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
-from pgmoor.auth.admission import Entrance
+from pgmoor.auth.admission import Admission
 from pgmoor.auth.login import Login
 from pgmoor.backend.caller import BackendError, Caller
 from pgmoor.backend.cancellation import Interrupts, abandon
@@ -16,19 +16,19 @@ from pgmoor.backend.connect import Upstream
 from pgmoor.backend.relay import Backend
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.cluster.client import Cluster
-from pgmoor.column_cache.cache import HotColumns
+from pgmoor.column_cache.cache import ColumnCache
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.execute.runner import Pushdown
-from pgmoor.gateway.dispatch import Actions
-from pgmoor.gateway.passthrough import Elsewhere
-from pgmoor.gateway.prefilter import Triggers
+from pgmoor.execute.runner import QueryRunner
+from pgmoor.gateway.dispatch import Dispatcher
+from pgmoor.gateway.passthrough import Passthrough
+from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.gateway.router import Router
 from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend
-from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, Piece
+from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +44,10 @@ class Shared:
 
     catalog: Catalog
     engine: Engine
-    hot: HotColumns
+    hot: ColumnCache
     upstream: Upstream
-    triggers: Triggers
-    entrance: Entrance
+    triggers: Prefilter
+    entrance: Admission
     cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
 
@@ -60,7 +60,7 @@ class Session(asyncio.Protocol):
         self.backend: Backend | None = None  # only once the client has logged in
         self._certificate: bytes | None = None  # that the client was shown
         self.router: Router | None = None
-        self._elsewhere: Elsewhere | None = None  # in place of a router, if the traffic is only relayed
+        self._elsewhere: Passthrough | None = None  # in place of a router, if the traffic is only relayed
         self.task: asyncio.Task[None] | None = None  # while the gateway is busy with a message
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
@@ -132,7 +132,7 @@ class Session(asyncio.Protocol):
                     backend.tells_idle = True
                     self.interrupts.begin()
                     self._begin(router.handle(message))
-                elif self._elsewhere and not isinstance(message, Piece) and self._elsewhere.wants(message):
+                elif self._elsewhere and not isinstance(message, MessagePart) and self._elsewhere.wants(message):
                     self._begin(self._elsewhere.handle(message))
                 else:
                     backend.note(message.kind)
@@ -252,15 +252,15 @@ class Session(asyncio.Protocol):
         self.framer.limit = MAX_MESSAGE_BYTES
         database = parameters.get("database") or parameters.get("user")
         if database != shared.catalog.database or frontend.is_replication(parameters):
-            self._elsewhere = Elsewhere(backend, shared.catalog.database)
+            self._elsewhere = Passthrough(backend, shared.catalog.database)
             self.framer.needs_whole = self._elsewhere.wants
             return
         caller = Caller(backend, self._send)
         if shared.catalog.proxied:
             await self._find_backend(caller)
         shared.catalog.session_pids.add(backend.pid)
-        pushdown = Pushdown(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
-        self.router = Router(Actions(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
+        pushdown = QueryRunner(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
+        self.router = Router(Dispatcher(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
 
     async def _find_backend(self, caller: Caller) -> None:

@@ -10,10 +10,10 @@ from pgmoor.lake.iceberg.folder import has_hint, names_iceberg
 from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.lake.ownership import READABLE, SPARK_SINK, formats_at
 from pgmoor.lake.plain import formats
-from pgmoor.lake.snapshot import Table
+from pgmoor.lake.snapshot import LakeTable
 from pgmoor.storage.locations import Location
 
-_FORMATS: dict[str, Callable[[Location], Table]] = {"delta": DeltaTable, "fuse": FuseTable, "iceberg": IcebergTable}
+_FORMATS: dict[str, Callable[[Location], LakeTable]] = {"delta": DeltaTable, "fuse": FuseTable, "iceberg": IcebergTable}
 
 
 def detect(location: Location) -> str:
@@ -39,7 +39,7 @@ def detect(location: Location) -> str:
     return "iceberg" if "Iceberg" in found or has_hint(location) else formats.by_listing(location)
 
 
-def open_table(format: str, location: Location) -> Table:
+def open_table(format: str, location: Location) -> LakeTable:
     if formats.is_plain(format):
         return formats.open_plain(format, location)
     if format not in _FORMATS:

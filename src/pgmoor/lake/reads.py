@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pgmoor.lake import equality_deletes
 from pgmoor.lake.pruning import prune
-from pgmoor.lake.scanner import Scan, Wanted, scan
+from pgmoor.lake.scanner import LakeScan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.storage.reading import Read
 from pgmoor.storage.waiting import in_thread
@@ -12,10 +12,10 @@ from pgmoor.storage.waiting import in_thread
 
 async def plan_scan(
     snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str
-) -> tuple[Scan, tuple[Read, ...]]:
+) -> tuple[LakeScan, tuple[Read, ...]]:
     """In a thread, if the snapshot may have to look into its files."""
 
-    def plan() -> tuple[Scan, tuple[Read, ...]]:
+    def plan() -> tuple[LakeScan, tuple[Read, ...]]:
         return scan(snapshot, wanted, bounds, alias), _reads(snapshot, wanted, bounds)
 
     return await in_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()

@@ -13,7 +13,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import equality_deletes, position_deletes
 from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.declared import casts, given
-from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.parquet.fallback import ArrowScan
 from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.snapshot import Bound, Column, Constant, DataFile, Layout, Snapshot
@@ -36,20 +36,20 @@ class Wanted:
     id: str
     oid: int
     typmod: int = -1
-    cast: casts.Target | None = None  # if a user gave the column its type
+    cast: casts.CastTarget | None = None  # if a user gave the column its type
 
 
 @dataclass(frozen=True)
-class Scan:
+class LakeScan:
     sql: str
     display_sql: str  # without the paths, which not every reader of a plan may know
     files_read: int
     files_pruned: int
     locations: tuple[Location, ...] = ()  # what the engine needs access to
-    masks: tuple[Mask | Stream, ...] = ()  # what the engine must create for the SQL
+    masks: tuple[Mask | ArrowScan, ...] = ()  # what the engine must create for the SQL
 
 
-def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> Scan:
+def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> LakeScan:
     """With no wanted columns, the query gives one column of no meaning. May block."""
     for column in wanted:
         _check(snapshot, column)
@@ -59,7 +59,7 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         for file in files:
             snapshot.location.confine(file.path)
     position_deletes.load(files)
-    used: list[Mask | Stream] = []
+    used: list[Mask | ArrowScan] = []
 
     def read(
         some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: equality_deletes.Tags
@@ -72,7 +72,7 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
     texts += [read(others, True, (), {})] if others or not superseded else []
     sql, display_sql = (" UNION ALL ".join(parts) for parts in zip(*texts, strict=True))
     locations = (snapshot.location,) if snapshot.location else ()
-    return Scan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
+    return LakeScan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
 
 
 def _read(
@@ -81,7 +81,7 @@ def _read(
     wanted: Sequence[Wanted],
     tags: equality_deletes.Tags,
     alias: str,
-    used: list[Mask | Stream],
+    used: list[Mask | ArrowScan],
 ) -> equality_deletes.Text:
     """Adds the masks and streams that it names to `used`."""
     queries, displays = [], []
@@ -114,7 +114,7 @@ def converts(actual: PgType, expected: PgType) -> bool:
 def _as_read(snapshot: Snapshot, wanted: Wanted) -> Wanted:
     column = snapshot.by_id[wanted.id]
     if isinstance(column, given.Given):
-        return replace(wanted, cast=casts.Target(PgType(wanted.oid, wanted.typmod), column.name))
+        return replace(wanted, cast=casts.CastTarget(PgType(wanted.oid, wanted.typmod), column.name))
     return wanted
 
 
@@ -161,12 +161,12 @@ def _positions(layout: Layout, wanted: Sequence[Wanted]) -> list[int]:
     return sorted({layout.positions[column.id] for column in wanted if column.id in layout.positions})
 
 
-def _stream(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], name: str) -> Stream | None:
+def _stream(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], name: str) -> ArrowScan | None:
     """None if DuckDB can read the wanted fields itself."""
     positions = _positions(layout, wanted)
     undecodable = any(layout.fields[position].quirks.undecodable for position in positions)
     if undecodable or any(field.quirks.unopenable for field in layout.fields):
-        return Stream(name, tuple(file.path for file in files), tuple(positions))
+        return ArrowScan(name, tuple(file.path for file in files), tuple(positions))
     return None
 
 
@@ -176,7 +176,7 @@ def _select(
     wanted: Sequence[Wanted],
     alias: str,
     mask: Mask | None,
-    stream: Stream | None,
+    stream: ArrowScan | None,
 ) -> tuple[str, str]:
     """The query's text before and after its list of files, or its stream."""
     layout = layouts[0]

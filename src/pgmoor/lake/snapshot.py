@@ -36,7 +36,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Field:
+class FileField:
     """A top-level column of a data file."""
 
     name: str
@@ -66,7 +66,7 @@ Reader = Callable[[Sequence[int]], tuple[str, str]]
 class Layout:
     """Where a file keeps the table's columns. Files that are alike share one object, and are read together."""
 
-    fields: tuple[Field, ...]
+    fields: tuple[FileField, ...]
     positions: Mapping[str, int]  # by column id
     constants: Mapping[str, Constant] = field(default_factory=dict)  # a column that is in neither reads as NULL
     reader: Reader | None = None
@@ -202,7 +202,7 @@ class Version:
         return self.id.startswith(text) if len(self.id) == 32 else self.id == text
 
 
-class Table(Protocol):
+class LakeTable(Protocol):
     """One location in one format. It keeps what makes the next snapshot cheap."""
 
     def snapshot(self, version: str | None = None) -> Snapshot:

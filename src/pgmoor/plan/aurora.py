@@ -39,7 +39,7 @@ def _uses(node: Node) -> Iterator[tuple[ir.Column, ir.Ty]]:
         return
     for part in node.parts:
         passed = isinstance(part, ir.Binding) and isinstance(part.expr, ir.Column)
-        defined = isinstance(part, ir.Column) and isinstance(node, ir.Source) and part.id in node.ids
+        defined = isinstance(part, ir.Column) and isinstance(node, ir.BaseRel) and part.id in node.ids
         if isinstance(part, ir.Rel) and isinstance(node, ir.SetOp | ir.Subquery):
             yield from ((column, column.ty) for column in part.columns)
         if not passed and not defined:

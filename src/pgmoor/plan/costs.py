@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pgmoor.plan.join_keys import Link
+from pgmoor.plan.join_keys import JoinKey
 from pgmoor.plan.probes import Probe
 from pgmoor.query.algebra import Column, Scan
 
@@ -72,13 +72,13 @@ class Access:
     scan: Scan
     seconds: float
     share: float = 1  # of the filtered rows that are left
-    steps: tuple[tuple[Link, "Access | None"], ...] = ()
+    steps: tuple[tuple[JoinKey, "Access | None"], ...] = ()
     indexed: bool = False  # the first step looks its keys up
 
     def total(self, onward: float) -> float:
         return self.seconds + self.share * onward
 
-    def links(self) -> Iterator[Link]:
+    def links(self) -> Iterator[JoinKey]:
         for link, source in self.steps:
             yield link
             yield from source.links() if source else ()
@@ -92,11 +92,11 @@ def probe_seconds(probe: Probe, scanned: float, rows: float) -> float:
     )
 
 
-class Chooser:
+class AccessChooser:
     """`keys` says how many each probe gives."""
 
     def __init__(
-        self, links: Mapping[Scan, list[Link]], facts: Mapping[Scan, Facts], keys: Mapping[Probe, float]
+        self, links: Mapping[Scan, list[JoinKey]], facts: Mapping[Scan, Facts], keys: Mapping[Probe, float]
     ) -> None:
         self._links = links
         self._facts = facts
@@ -126,7 +126,7 @@ class Chooser:
 
     def _offered(
         self, scan: Scan, stake: float, path: tuple[Scan, ...]
-    ) -> Iterator[tuple[Link, Access | None, float, float]]:
+    ) -> Iterator[tuple[JoinKey, Access | None, float, float]]:
         """Each link with the way to its keys, their number, and the share of the scan's rows that have one."""
         for link in self._links.get(scan, ()):
             self._offers += 1
@@ -143,7 +143,7 @@ class Chooser:
                 count = own * (1 - (1 - passing * source.share) ** max(facts.total / own, 1))
                 yield link, source, count, count / max(own, distinct)
 
-    def _step(self, access: Access, link: Link, source: Access | None, count: float, share: float) -> Access:
+    def _step(self, access: Access, link: JoinKey, source: Access | None, count: float, share: float) -> Access:
         facts = self._facts[access.scan]
         seconds = access.seconds + count * _HASH_BUILD + facts.filtered.rows * access.share * _HASH_PROBE
         lookup = facts.lookups.get(link.columns)

@@ -15,7 +15,7 @@ from pgmoor.query.nodes import Trait
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class JoinKey:
     """A row of `target` matters only if its `columns` equal the `keys` of some row of `source`."""
 
     target: Scan
@@ -77,7 +77,7 @@ def _conditions(rel: Rel) -> Iterator[Expr]:
         yield from rel.conditions
 
 
-class Links:
+class JoinKeys:
     def __init__(self, query: ir.Query) -> None:
         self.query = query
         nodes = [node for root in (query.rel, *query.ctes.values()) for node in root.walk()]
@@ -87,7 +87,7 @@ class Links:
         self._owners = {column.id: (scan, column) for scan in scans for column in scan.columns}
         self._renames = {n.column.id: plain_column(n.expr) for n in nodes if isinstance(n, ir.Binding) and not n.passes}
         self._filters: dict[Rel, list[Expr]] = defaultdict(list)
-        self.into: dict[Scan, list[Link]] = defaultdict(list)
+        self.into: dict[Scan, list[JoinKey]] = defaultdict(list)
         for rel in self.rels:
             if isinstance(rel, ir.Filter) and Trait.VOLATILE not in rel.traits:
                 below = row_source(rel)
@@ -116,4 +116,4 @@ class Links:
                         found[target, origin[0], near][own] = origin[1:]
         for (target, source, near), matches in found.items():
             keys, carriers = zip(*matches.values(), strict=True)
-            self.into[target].append(Link(target, tuple(matches), source, keys, carriers, near))
+            self.into[target].append(JoinKey(target, tuple(matches), source, keys, carriers, near))

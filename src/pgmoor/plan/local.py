@@ -6,7 +6,7 @@ from itertools import pairwise
 from pgmoor import pgtypes as pg
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
-from pgmoor.plan.join_keys import Link, Links
+from pgmoor.plan.join_keys import JoinKey, JoinKeys
 from pgmoor.query import algebra as ir
 from pgmoor.query.equalities import row_source
 from pgmoor.query.printer import Printer
@@ -58,7 +58,9 @@ def lookup_sql(scan: ir.Scan, columns: Sequence[ir.Column]) -> str:
     return printer.statement(scan)
 
 
-def restriction(access: Access, links: Links, values: Sequence[str | None], keys: Mapping[Link, Sequence[str]]) -> str:
+def restriction(
+    access: Access, links: JoinKeys, values: Sequence[str | None], keys: Mapping[JoinKey, Sequence[str]]
+) -> str:
     """The access as a condition on its table's own columns. `keys` has the lake's, as an array for each column."""
     terms = []
     for link, source in access.steps:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.join_keys import Links
+from pgmoor.plan.join_keys import JoinKeys
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel, Scan
 from pgmoor.query.equalities import row_source
@@ -37,7 +37,7 @@ class Probe:
         return ir.Sort(self.rel, (), ir.Const(ir.Ty.of(pg.INT8), str(rows)))
 
 
-def find_probes(links: Links) -> Iterator[Probe]:
+def find_probes(links: JoinKeys) -> Iterator[Probe]:
     wanted: dict[Scan, dict[Column, None]] = {}
     for link in (link for each in links.into.values() for link in each):
         if link.source.table.attached and not link.target.table.attached and all(map(_can_keep, link.keys)):

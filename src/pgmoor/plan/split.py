@@ -11,7 +11,7 @@ from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.recursion import ctes_read
-from pgmoor.translate.relations import Relations, Translation, translate
+from pgmoor.translate.relations import RelationTranslator, Translation, translate
 from pgmoor.translate.values import Environment
 
 
@@ -50,7 +50,7 @@ class Plan:
         rel = self.remainder
         while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and not _has_window(rel)):
             rel = rel.input
-        return isinstance(rel, ir.Fragment) and not self.remainder.traits & ~Trait.VOLATILE
+        return isinstance(rel, ir.FragmentScan) and not self.remainder.traits & ~Trait.VOLATILE
 
 
 def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool = False) -> Plan:
@@ -66,7 +66,7 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool =
             break
         kept |= repeated
     blockers = tuple(dict.fromkeys(splitter.blockers))
-    whole = isinstance(remainder, ir.Fragment)
+    whole = isinstance(remainder, ir.FragmentScan)
     ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
     result = Plan(Level.FULL if whole else Level.PARTIAL, blockers, tuple(splitter.fragments), remainder, ctes)
     # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
@@ -119,7 +119,7 @@ class _Splitter:
 
     def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> dict[Expr, bool]:
         """Those that DuckDB can compute over inputs that it can, and whether each may raise an error."""
-        relations = Relations(self.ctes, self.environment)
+        relations = RelationTranslator(self.ctes, self.environment)
         try:
             for rel in inputs:
                 relations.rel(rel)
@@ -151,7 +151,7 @@ class _Splitter:
             self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
             self.fragments.append(translation)
             self.reads.update(ctes_read(node, self.ctes))
-            return ir.Fragment(node.columns, len(self.fragments) - 1)
+            return ir.FragmentScan(node.columns, len(self.fragments) - 1)
         if isinstance(node, ir.CteScan):
             return self._cte(node)
         if isinstance(node, ir.Step | ir.Join) and Trait.LAKE in node.traits:

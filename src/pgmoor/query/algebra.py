@@ -204,7 +204,7 @@ class Binding(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Source(Rel):
+class BaseRel(Rel):
     """A relation whose columns are all new."""
 
     outputs: tuple[Column, ...]
@@ -218,7 +218,7 @@ class Source(Rel):
 
 
 @dataclass(frozen=True, eq=False)
-class Scan(Source):
+class Scan(BaseRel):
     table: Table
     numbers: Mapping[int, int]  # attribute numbers by column id
     only: bool = False
@@ -229,24 +229,24 @@ class Scan(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class Values(Source):
+class Values(BaseRel):
     rows: tuple[tuple[Expr, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionScan(Source):
+class FunctionScan(BaseRel):
     calls: tuple[Expr, ...]
     ordinality: bool
 
 
 @dataclass(frozen=True, eq=False)
-class SetOp(Source):
+class SetOp(BaseRel):
     operation: str  # as in SQL, with its ALL
     inputs: tuple[Rel, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class CteScan(Source):
+class CteScan(BaseRel):
     cte: int
     body_traits: Trait
     recursive: bool = False  # the reference inside the CTE itself
@@ -265,7 +265,7 @@ class CteScan(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class Fragment(Source):
+class FragmentScan(BaseRel):
     """Rows that DuckDB has made, as PostgreSQL's side of a split plan sees them."""
 
     index: int

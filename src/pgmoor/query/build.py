@@ -9,7 +9,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Declined
-from pgmoor.query.expressions import Expressions, Scope
+from pgmoor.query.expressions import ExpressionBuilder, Scope
 from pgmoor.query.fields import check_fields
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
@@ -45,7 +45,7 @@ class _Builder:
     def __init__(self, objects: Objects, source: bytes, views: set[int]) -> None:
         self.objects = objects
         self.views = views  # the ids of the range table entries of the outermost views
-        self.expressions = Expressions(objects, source, self.query)
+        self.expressions = ExpressionBuilder(objects, source, self.query)
         self.ctes: dict[int, Rel] = {}
         self.cte_ids = count(1)
         self.borrowed: set[int] = set()

@@ -45,7 +45,7 @@ class Scope:
         return self.parent.up(levels - 1) if levels and self.parent else self
 
 
-class Expressions:
+class ExpressionBuilder:
     def __init__(self, objects: Objects, source: bytes, subquery: Callable[[Tree, Scope], ir.Rel]) -> None:
         self.objects = objects
         self.source = source  # the text that the tree's locations point into

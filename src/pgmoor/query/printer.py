@@ -88,7 +88,7 @@ class Printer:
             case ir.CteScan():
                 self._used.add(rel.cte)
                 return _renamed(f"w{rel.cte}", rel.columns)
-            case ir.Fragment():
+            case ir.FragmentScan():
                 return self._fragment(rel)
             case ir.Filter():
                 return f"SELECT * FROM {self._nested(rel.input)} WHERE {self._all(rel.conditions)}"
@@ -116,7 +116,7 @@ class Printer:
 
         return f" {rel.operation} ".join(map(branch, rel.inputs))
 
-    def _fragment(self, rel: ir.Fragment) -> str:
+    def _fragment(self, rel: ir.FragmentScan) -> str:
         """Each column is a text[] parameter. With no columns, one array still gives the number of rows."""
         width = max(len(rel.columns), 1)
         if rel.index not in self.fragments:

@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 
-from pgmoor.commands.targets import EQ, LOOKUP, Target
+from pgmoor.commands.targets import EQ, LOOKUP, AliasTarget
 from pgmoor.rewrite.long_statements import aside
-from pgmoor.rewrite.rewriter import Scope
+from pgmoor.rewrite.rewriter import RewriteScope
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.qualifiers import qualifiers
@@ -30,7 +30,7 @@ class Aliases:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return any(self._tables(statement)) or any(self._qualifiers(statement))
 
-    async def edits(self, statement: Statement, scope: Scope) -> set[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> set[Edit]:
         tokens, lookup = statement.tokens, _Lookup(scope, self._known)
         tables, schemas, columns = await aside(statement.end - statement.start, partial(self._survey, statement))
         edits: set[Edit] = set()
@@ -65,25 +65,25 @@ class Aliases:
 class _Lookup:
     """Asks about each name once, so that it means one thing throughout the statement."""
 
-    def __init__(self, scope: Scope, known: Container[str]) -> None:
+    def __init__(self, scope: RewriteScope, known: Container[str]) -> None:
         self._scope = scope
         self._known = known
-        self._found: dict[tuple[str, str], Target | None] = {}
+        self._found: dict[tuple[str, str], AliasTarget | None] = {}
 
-    async def find(self, kind: str, name: str) -> Target | None:
+    async def find(self, kind: str, name: str) -> AliasTarget | None:
         name = clip(name)
         if (kind, name) not in self._found and name in self._known:
-            self._found[kind, name] = Target.of(await self._scope.look_up(LOOKUP[kind], name))
+            self._found[kind, name] = AliasTarget.of(await self._scope.look_up(LOOKUP[kind], name))
         return self._found.get((kind, name))
 
-    async def table(self, table: Reference) -> Target | None:
+    async def table(self, table: Reference) -> AliasTarget | None:
         parts = _values(table.parts)
         if parts in _SYSTEM:
             real = await self._scope.look_up(_IN_SYS, parts[1])  # not if the database has its own sys
-            return None if real else Target(("pgmoor", f"sys_{parts[1]}"), False)
+            return None if real else AliasTarget(("pgmoor", f"sys_{parts[1]}"), False)
         target = await self.find("table", parts[0]) if len(parts) == 1 else None
         if target and (schema := await self.find("storage", target.parts[0])):
-            return Target((*schema.parts, target.parts[1]), schema.in_storage)
+            return AliasTarget((*schema.parts, target.parts[1]), schema.in_storage)
         return target
 
 
@@ -95,7 +95,7 @@ def _unticked(tokens: Sequence[Token]) -> list[Edit]:
     return [Edit(token.start, token.end, identifier(token.value)) for token in tokens if token.kind is Kind.BACKTICK]
 
 
-def _requalify(tokens: Sequence[Token], index: int, schema: Target) -> list[Edit]:
+def _requalify(tokens: Sequence[Token], index: int, schema: AliasTarget) -> list[Edit]:
     """Backticks around a path stay, for the rewriter of storages."""
     edit = Edit(tokens[index].start, tokens[index].end, schema.sql)
     return [edit] if schema.in_storage else [edit, *_unticked(tokens[index + 2 : index + 3])]

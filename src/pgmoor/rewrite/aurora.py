@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from pgmoor.commands.aurora import FEATURES
-from pgmoor.rewrite.rewriter import Scope
+from pgmoor.rewrite.rewriter import RewriteScope
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Token
 from pgmoor.sql.statements import Statement
@@ -13,7 +13,7 @@ class AuroraFunctions:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return any(_calls(statement.tokens))
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         return [Edit(name.start, name.end, f"pgmoor.{FEATURES}") for name in _calls(statement.tokens)]
 
 

@@ -6,9 +6,9 @@ from collections.abc import Container, Sequence
 from pgmoor.catalog import hidden
 from pgmoor.catalog.storages import Storage
 from pgmoor.commands import storages
-from pgmoor.commands.base import Context
+from pgmoor.commands.base import CommandContext
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.rewrite.rewriter import Scope
+from pgmoor.rewrite.rewriter import RewriteScope
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
@@ -19,11 +19,11 @@ from pgmoor.sql.statements import Statement
 _SOURCES = ("from", "join", "using")  # where a table may be given a name
 
 
-class Storages:
+class StoragePaths:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return "`" in statement.script and any(_has_backtick(table.parts) for table in statement.tables)
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         tokens, edits = statement.tokens, []
         tables = list(table_references(tokens))
         unnamed = [table for table in tables if table.clause in _SOURCES and not has_alias(tokens, table.last)]
@@ -61,7 +61,7 @@ def _has_backtick(tokens: Sequence[Token]) -> bool:
     return any(token.kind is Kind.BACKTICK for token in tokens)
 
 
-async def _storage(scope: Scope, table: Reference) -> Storage | None:
+async def _storage(scope: RewriteScope, table: Reference) -> Storage | None:
     """None if the name is PostgreSQL's to resolve. A real table wins."""
     *qualifiers, path = (part.value for part in table.parts)
     if table.parts[-1].kind is not Kind.BACKTICK or qualifiers[1:] not in ([], [storages.WORKSPACE]):
@@ -71,7 +71,7 @@ async def _storage(scope: Scope, table: Reference) -> Storage | None:
         if await scope.caller.fetch(exists, identifier(*qualifiers, path), keep=True):
             return None
     name = qualifiers[0] if qualifiers else await storages.current(scope.caller)
-    return await storages.find(Context(scope.caller, scope.catalog), name)
+    return await storages.find(CommandContext(scope.caller, scope.catalog), name)
 
 
 def _end_of_columns(tokens: Sequence[Token], table: Reference) -> int:
@@ -89,10 +89,10 @@ def _require_plain_read(tokens: Sequence[Token], table: Reference, storage: Stor
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "AT needs an attached table", "Use ATTACH TABLE first.")
 
 
-async def _hide(scope: Scope, storage: Storage, path: str, tokens: Sequence[Token]) -> str:
+async def _hide(scope: RewriteScope, storage: Storage, path: str, tokens: Sequence[Token]) -> str:
     """Hidden tables never change, so a file whose columns have changed gets a new one."""
     words = [token.value for token in tokens if token.is_name]
-    source, snapshot = await storages.read_table(Context(scope.caller, scope.catalog), storage, path, words)
+    source, snapshot = await storages.read_table(CommandContext(scope.caller, scope.catalog), storage, path, words)
     shape = [(column.id, column.name, column.oid, column.typmod) for column in snapshot.columns]
     relative = source.location.url.removeprefix(storage.root.url)
     name = hidden.name_for(_label(storage, path), storage.id, relative, source.format, snapshot.table_id, shape)

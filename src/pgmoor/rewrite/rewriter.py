@@ -24,7 +24,7 @@ Lookup = tuple[str, str, list[tuple[str | None, ...]]]  # a query, its parameter
 
 
 @dataclass(frozen=True)
-class Trail:
+class EditHistory:
     """The edits that made a statement from the text that the client sent, a list for each rewriter."""
 
     passes: tuple[Sequence[Edit], ...] = ()
@@ -47,7 +47,7 @@ def locating(relocate: Callable[[int], int]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Scope:
+class RewriteScope:
     """What a rewriter may consult."""
 
     caller: Caller
@@ -70,7 +70,7 @@ class Scope:
         caller = self.caller
         messages = caller.parse(SCRATCH, apply(statement.script, edits), types)
         messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
-        with locating(Trail((edits,)).origin):
+        with locating(EditHistory((edits,)).origin):
             rows = caller.values(await caller.exchange(messages, own=True))
         return rows[0][0] if len(rows) == 1 else None
 
@@ -79,12 +79,14 @@ class Rewriter(Protocol):
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         """Whether it may have edits. Only statements that gateway.triggers lets through are asked about."""
 
-    async def edits(self, statement: Statement, scope: Scope) -> Iterable[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> Iterable[Edit]:
         """Offsets are those of the statement's tokens. So are the positions of its errors, plus one."""
 
 
-async def rewrite(statement: Statement, rewriters: Sequence[Rewriter], scope: Scope) -> tuple[Statement, Trail]:
-    trail, length = Trail(), statement.end - statement.start
+async def rewrite(
+    statement: Statement, rewriters: Sequence[Rewriter], scope: RewriteScope
+) -> tuple[Statement, EditHistory]:
+    trail, length = EditHistory(), statement.end - statement.start
     for rewriter in rewriters:
         if not await aside(length, partial(rewriter.wants, statement, scope.names)):
             continue
@@ -94,7 +96,7 @@ async def rewrite(statement: Statement, rewriters: Sequence[Rewriter], scope: Sc
             if statement.start > _LONGEST_PADDING:
                 edits.insert(0, Edit(0, statement.start, ""))
             statement = await aside(length, partial(_edited, statement, edits, scope.caller.standard_strings))
-            trail = Trail((*trail.passes, edits))
+            trail = EditHistory((*trail.passes, edits))
     return statement, trail
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Container
 
 from pgmoor.commands.targets import EQ
-from pgmoor.rewrite.rewriter import Rewriter, Scope, locating
+from pgmoor.rewrite.rewriter import Rewriter, RewriteScope, locating
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
@@ -14,7 +14,7 @@ _TRIAL = identifier("pgmoor trial")
 _BEFORE_EXECUTE = ("explain", "analyze", "analyse", "verbose", ")", "as")
 
 
-class NamedStatements:
+class SqlPrepared:
     """A rewriter that makes no edits. It comes first, to see PREPARE as it was written."""
 
     def __init__(self, aliases: Rewriter, rewritten: Callable[[Statement], Awaitable[Statement]]) -> None:
@@ -27,7 +27,7 @@ class NamedStatements:
             return self._aliases.wants(statement, names)
         return bool(self.by_name) and _executed(statement) in self.by_name
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         preparing = statement.begins("prepare")
         name = clip(statement.tokens[1].value) if preparing else _executed(statement)
         held = [(text or "").strip() for (text,) in await scope.caller.fetch(_TEXT, name, keep=True)]
@@ -40,7 +40,7 @@ class NamedStatements:
             del self.by_name[name]
         return []
 
-    async def _renew(self, name: str, scope: Scope) -> None:
+    async def _renew(self, name: str, scope: RewriteScope) -> None:
         """It is tried under another name first, so that a failure leaves the client's statement in place."""
         written, text = self.by_name[name]
         with locating(lambda position: 1):

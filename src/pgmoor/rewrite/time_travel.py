@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pgmoor.catalog import hidden
-from pgmoor.commands.session import Link, find_link
+from pgmoor.commands.session import ForeignTable, find_link
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Branching, Version
-from pgmoor.rewrite.rewriter import Scope, has_parameters
+from pgmoor.rewrite.rewriter import RewriteScope, has_parameters
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Token
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import Reader, clip
+from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.references import Reference, closing, has_alias, table_functions, table_references
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
@@ -37,7 +37,7 @@ class FuseSnapshot:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return not KEYWORDS.isdisjoint(statement.keys)
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         names = (call.parts[0] for call in table_functions(statement.tokens) if len(call.parts) == 1)
         return [Edit(name.start, name.end, "pgmoor.fuse_snapshot") for name in names if name.key in KEYWORDS]
 
@@ -56,7 +56,7 @@ class TimeTravel:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return "at" in statement.keys and any(_clauses(statement))
 
-    async def edits(self, statement: Statement, scope: Scope) -> list[Edit]:
+    async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         clauses = list(_clauses(statement))
         for outer, inner in pairwise(clauses):
             if inner.last < outer.last:
@@ -64,7 +64,7 @@ class TimeTravel:
                 raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "AT cannot be used inside AT", position=position)
         return [edit for clause in clauses for edit in await self._replace(statement, clause, scope)]
 
-    async def _replace(self, statement: Statement, clause: _Clause, scope: Scope) -> list[Edit]:
+    async def _replace(self, statement: Statement, clause: _Clause, scope: RewriteScope) -> list[Edit]:
         tokens, expression = statement.tokens, clause.expression
         start, end = clause.table.parts[0].start, tokens[clause.last].end
         link = await _readable(scope, clause.table)
@@ -84,7 +84,7 @@ class TimeTravel:
 
 
 def _clauses(statement: Statement) -> Iterator[_Clause]:
-    reader = Reader(statement, _USAGE)
+    reader = TokenReader(statement, _USAGE)
     for table in table_references(statement.tokens):
         reader.index = table.last + 1
         # Without the arrow, `at (a, b)` is an alias with its columns.
@@ -97,7 +97,7 @@ def _clauses(statement: Statement) -> Iterator[_Clause]:
             yield _Clause(table, "snapshot" if kind == "version" else kind, expression, last)
 
 
-async def _readable(scope: Scope, table: Reference) -> Link:
+async def _readable(scope: RewriteScope, table: Reference) -> ForeignTable:
     name, position = tuple(clip(part.value) for part in table.parts), table.parts[0].start + 1
     if not (link := await find_link(scope.caller, name)):
         await scope.caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*name))
@@ -107,7 +107,7 @@ async def _readable(scope: Scope, table: Reference) -> Link:
     return link
 
 
-async def _version(statement: Statement, clause: _Clause, scope: Scope, link: Link) -> Version:
+async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, link: ForeignTable) -> Version:
     point = await scope.evaluate(statement, clause.expression, _POINTS[clause.kind])
     position = clause.expression[0].start + 1
     if not point:
@@ -139,7 +139,7 @@ def _existed(version: Version, seconds: float) -> bool:
     return version.timestamp is not None and version.timestamp.timestamp() <= seconds
 
 
-async def _past_table(scope: Scope, link: Link, version: Version) -> str:
+async def _past_table(scope: RewriteScope, link: ForeignTable, version: Version) -> str:
     past, snapshot = await scope.catalog.sources.past(link.source, version.id)
     # A table that is created again may use a version's number again.
     shape = [(column.id, column.name, column.oid, column.typmod) for column in past.columns(snapshot)]

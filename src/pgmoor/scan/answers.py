@@ -5,7 +5,7 @@ import json
 import time
 
 from pgmoor.catalog.catalog import Catalog
-from pgmoor.catalog.statistics import Call
+from pgmoor.catalog.statistics import Execution
 from pgmoor.engine.pool import Engine
 from pgmoor.scan import inventory, remote
 from pgmoor.sql.lexer import Kind, tokenize
@@ -13,7 +13,7 @@ from pgmoor.storage import cache
 from pgmoor.storage.waiting import in_thread
 
 
-def _live(call: Call, engine: Engine) -> dict[str, object]:
+def _live(call: Execution, engine: Engine) -> dict[str, object]:
     elapsed = f"{time.monotonic() - call.began:.3f} seconds"
     return {
         "pid": call.pid,

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from pgmoor.engine.errors import EngineError
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.scan.query import Query
+from pgmoor.scan.query import ScanQuery
 from pgmoor.values.chunks import NO_ROWS, Rows
 
 _READ_AHEAD_CHUNKS = 3  # about one FETCH, made ready while PostgreSQL consumes the last
@@ -16,7 +16,7 @@ _READ_AHEAD_CHUNKS = 3  # about one FETCH, made ready while PostgreSQL consumes 
 class Cursor:
     """Its run can be stopped at any time. The next FETCH then runs the query again, and skips what was sent."""
 
-    def __init__(self, query: Query, level: int) -> None:
+    def __init__(self, query: ScanQuery, level: int) -> None:
         self.query = query
         self.level = level  # the number of savepoints around its DECLARE
         self._push = True

@@ -20,7 +20,7 @@ from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.query.remote import ColumnRef
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.inputs import lake_value
-from pgmoor.translate.relations import Relations
+from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.values import Environment
 
 _CACHE_SIZE = 256
@@ -61,7 +61,7 @@ async def push_filters(
         if not constants:
             return pushed
     unicode = connection.info.parameter_status("server_encoding") == "UTF8"
-    expressions = Relations({}, Environment(tuple(row[0] for row in constants), unicode=unicode)).expressions
+    expressions = RelationTranslator({}, Environment(tuple(row[0] for row in constants), unicode=unicode)).expressions
     ids = {column.id: ref.id for column, ref in zip(inputs, columns.values(), strict=True)}
 
     def translate() -> None:

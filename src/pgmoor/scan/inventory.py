@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import position_deletes
-from pgmoor.lake.snapshot import Column, DataFile, Snapshot, Table, Version
+from pgmoor.lake.snapshot import Column, DataFile, LakeTable, Snapshot, Version
 from pgmoor.storage.files import shown
 
 
-def snapshots(table: Table, current: Snapshot) -> list[dict[str, object]]:
+def snapshots(table: LakeTable, current: Snapshot) -> list[dict[str, object]]:
     """A format that keeps no history has only its present state."""
     try:
         history = table.history()

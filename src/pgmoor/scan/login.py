@@ -29,7 +29,7 @@ def _refusal() -> SqlError:
     return SqlError(SqlState.INVALID_PASSWORD, "password authentication failed for pgmoor's scan endpoint", hint)
 
 
-class Door:
+class ScanLogin:
     def __init__(self, password: str, callers: Callers | None = None, tls: bool = False) -> None:
         self._salt = secrets.token_bytes(16)
         self._keys = scram.Keys(password.encode(), self._salt, _ITERATIONS)

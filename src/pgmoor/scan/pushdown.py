@@ -7,7 +7,7 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
 from pgmoor.engine.jobs import OutputColumn
-from pgmoor.lake.parquet.fallback import Stream
+from pgmoor.lake.parquet.fallback import ArrowScan
 from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
@@ -28,7 +28,7 @@ class Filters:
 
 
 @dataclass(frozen=True)
-class Pushdown:
+class PushedScan:
     """The query gives the scan's targets, then any other columns that the residual conditions need."""
 
     sql: str
@@ -37,7 +37,7 @@ class Pushdown:
     outputs: tuple[OutputColumn, ...]
     reads: tuple[Read, ...]
     files: Traffic
-    masks: tuple[Mask | Stream, ...]
+    masks: tuple[Mask | ArrowScan, ...]
 
 
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
@@ -53,7 +53,9 @@ async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequenc
     return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
 
 
-async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str) -> Pushdown:
+async def pushdown(
+    select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str
+) -> PushedScan:
     """LIMIT and OFFSET count rows that passed every condition, so they are left out if any is residual."""
     needed = {word for condition in filters.residual for word in remote.words(condition)} - set(select.targets)
     names = (*select.targets, *(alias for alias in select.columns if alias in needed))
@@ -70,7 +72,7 @@ async def pushdown(select: TableScan, snapshot: Snapshot, filters: Filters, limi
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
     files = Traffic(source.files_read, source.files_pruned)
-    return Pushdown(sql, display_sql, names, tuple(outputs), reads, files, source.masks)
+    return PushedScan(sql, display_sql, names, tuple(outputs), reads, files, source.masks)
 
 
 def whole_columns(select: remote.Select, source: int) -> TableScan:

@@ -14,7 +14,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.scan import barriers, evaluate
-from pgmoor.scan.pushdown import Filters, Pushdown, pushdown, split_filters, whole_columns
+from pgmoor.scan.pushdown import Filters, PushedScan, pushdown, split_filters, whole_columns
 from pgmoor.scan.remote import Select, TableScan, Values
 from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
@@ -24,7 +24,7 @@ MAX_WHOLE_BYTES = 128 << 20  # of the columns, as text, under a join, aggregate 
 
 
 @dataclass(frozen=True)
-class Query:
+class ScanQuery:
     catalog: Catalog
     engine: Engine
     select: Select
@@ -40,10 +40,10 @@ class Query:
         """Without `push`, PostgreSQL evaluates every condition."""
         return self._scan(self.select, push) if isinstance(self.select, TableScan) else self._whole()
 
-    async def repinned(self) -> "Query":
+    async def repinned(self) -> "ScanQuery":
         return replace(self, snapshots={source: await self.pins.snapshot(source) for source in self.snapshots})
 
-    async def _run(self, plan: Pushdown, encoding: Encoding) -> AsyncGenerator[Rows]:
+    async def _run(self, plan: PushedScan, encoding: Encoding) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()
         tally.add(plan.files)
         job = Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks)
@@ -55,7 +55,7 @@ class Query:
                 if call := self.catalog.statistics.forwarded(self.pid):
                     call.read(stream.summary.traffic)
 
-    async def _plan(self, select: TableScan, filters: Filters, limit: str | None, offset: str) -> Pushdown:
+    async def _plan(self, select: TableScan, filters: Filters, limit: str | None, offset: str) -> PushedScan:
         async with barriers.discreet(self.catalog.service, select.sources):
             return await pushdown(select, self.snapshots[select.sources[0]], filters, limit, offset)
 

@@ -21,14 +21,14 @@ _RECHECK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Link:
+class SocketEnds:
     """One of pgmoor's connections, as both ends see it. They differ behind NAT or a container's published port."""
 
     ours: str  # the address of this machine that PostgreSQL most likely reaches
     theirs: frozenset[Address]
 
     @classmethod
-    async def of(cls, connection: Connection) -> "Link":
+    async def of(cls, connection: Connection) -> "SocketEnds":
         with sql_errors():
             cursor = await connection.execute("SELECT host(inet_client_addr()), host(inet_server_addr())")
             [(client, server)] = await cursor.fetchall()
@@ -50,7 +50,7 @@ class Route:
     address: str  # for PostgreSQL to dial
 
     @classmethod
-    def choose(cls, link: Link, host: str | None, address: str | None) -> "Route":
+    def choose(cls, link: SocketEnds, host: str | None, address: str | None) -> "Route":
         host = link.ours if host is None else host
         if host == "::" and link.ours == _LOOPBACK:  # such a listener takes no IPv4
             return cls(host, address or "::1")
@@ -64,7 +64,7 @@ class Route:
 class Callers:
     """PostgreSQL's addresses, and those that an administrator has added."""
 
-    def __init__(self, route: Route, link: Link, allowed: Sequence[str], service: Pool | None = None) -> None:
+    def __init__(self, route: Route, link: SocketEnds, allowed: Sequence[str], service: Pool | None = None) -> None:
         try:
             self._allowed = [ip_network(text, strict=False) for text in allowed]
         except ValueError as error:
@@ -84,7 +84,7 @@ class Callers:
             if self._service and time.monotonic() > self._checked + _RECHECK_SECONDS:
                 with suppress(SqlError):
                     async with self._service.connection() as connection:
-                        self._link = await Link.of(connection)
+                        self._link = await SocketEnds.of(connection)
                 self._checked = time.monotonic()
         if self._knows(caller):
             return True

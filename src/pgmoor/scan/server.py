@@ -12,7 +12,7 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
-from pgmoor.scan.login import Door
+from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.statements import Statements
 from pgmoor.sql.statements import split
@@ -32,10 +32,10 @@ _BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
 
 
 class ScanEndpoint:
-    def __init__(self, catalog: Catalog, engine: Engine, door: Door | None = None) -> None:
+    def __init__(self, catalog: Catalog, engine: Engine, door: ScanLogin | None = None) -> None:
         self._catalog = catalog
         self._engine = engine
-        self._door = door or Door(catalog.scan_password)
+        self._door = door or ScanLogin(catalog.scan_password)
         self._server: asyncio.Server | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._sessions: dict[bytes, _Session] = {}  # by cancel key

@@ -11,7 +11,7 @@ from pgmoor.scan import remote
 from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
 from pgmoor.scan.explain import estimate
-from pgmoor.scan.query import Query
+from pgmoor.scan.query import ScanQuery
 from pgmoor.scan.remote import Values
 from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.wire import backend
@@ -95,7 +95,7 @@ class Statements:
         snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
-        query = Query(self.catalog, self.engine, select, self._values, snapshots, pins)
+        query = ScanQuery(self.catalog, self.engine, select, self._values, snapshots, pins)
         self._cursors[name] = Cursor(query, len(self._savepoints))
         self.catalog.statistics.scanning(self.pid, True)
         return "DECLARE CURSOR"

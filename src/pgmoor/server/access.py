@@ -5,7 +5,7 @@ import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from pgmoor.auth.admission import Entrance
+from pgmoor.auth.admission import Admission
 from pgmoor.auth.remote_clients import RemoteRules
 from pgmoor.backend.connect import Upstream
 from pgmoor.catalog import pool
@@ -52,12 +52,12 @@ def _remote_rules(settings: Settings, service: Pool, upstream: Upstream) -> Remo
     )
 
 
-def entrance(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Entrance:
+def entrance(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Admission:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = settings.max_connections * _FILES_PER_CLIENT + _OTHER_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
     rules = _remote_rules(settings, service, upstream) if has_remote_rules(settings) else None
-    return Entrance(settings.max_connections, identity, rules)
+    return Admission(settings.max_connections, identity, rules)
 
 
 @asynccontextmanager

@@ -11,14 +11,14 @@ from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.endpoints import Endpoint, announced
 from pgmoor.catalog.pool import conninfo
 from pgmoor.cluster.client import Cluster
-from pgmoor.column_cache.cache import HotColumns
+from pgmoor.column_cache.cache import ColumnCache
 from pgmoor.engine.calls import isolating
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.prefilter import Triggers
+from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.gateway.session import Session, Shared
-from pgmoor.scan.login import Door
-from pgmoor.scan.route import Callers, Link, Route
+from pgmoor.scan.login import ScanLogin
+from pgmoor.scan.route import Callers, Route, SocketEnds
 from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server import access
 from pgmoor.server.settings import Settings
@@ -85,7 +85,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         stack.enter_context(isolating(engine))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
-        hot = HotColumns(engine, catalog.service, copy_local=settings.local_copies == "on")
+        hot = ColumnCache(engine, catalog.service, copy_local=settings.local_copies == "on")
         await stack.enter_async_context(hot.copies.running())
         cluster = None
         if settings.ray:
@@ -94,11 +94,11 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         async with catalog.service.connection() as connection:
             upstream = await Upstream.of(connection, postgres_url)
             entrance = access.entrance(settings, identity, catalog.service, upstream)
-            shared = Shared(catalog, engine, hot, upstream, Triggers(catalog), entrance, cluster)
-            link = await Link.of(connection)
+            shared = Shared(catalog, engine, hot, upstream, Prefilter(catalog), entrance, cluster)
+            link = await SocketEnds.of(connection)
         route = Route.choose(link, settings.scan_host, settings.scan_address)
         callers = Callers(route, link, settings.scan_allow, catalog.service)
-        endpoint = ScanEndpoint(catalog, engine, Door(catalog.scan_password, callers, route.needs_tls))
+        endpoint = ScanEndpoint(catalog, engine, ScanLogin(catalog.scan_password, callers, route.needs_tls))
         scan_port = await endpoint.start(route.host, settings.scan_port)
         stack.push_async_callback(endpoint.close)
         own = Endpoint(route.address, str(scan_port), route.needs_tls)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pgmoor.errors import SqlError
 from pgmoor.sql.lexer import Kind, Token
-from pgmoor.sql.reader import Reader
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 _QUERIES = ("select", "with", "values", "table", "(")
@@ -43,11 +43,11 @@ def find(statement: Statement) -> Embedding | None:
     finder = {"insert": _insert, "create": _create, "merge": _merge, "declare": _declare, "copy": _copy}
     with suppress(SqlError, StopIteration):  # a malformed statement is for PostgreSQL to complain about
         if method := finder.get(statement.tokens[0].key):
-            return method(Reader(statement))
+            return method(TokenReader(statement))
     return None
 
 
-def _outermost(reader: Reader) -> Iterator[tuple[int, str, str]]:
+def _outermost(reader: TokenReader) -> Iterator[tuple[int, str, str]]:
     """From the reader's place on, each token outside parentheses: its index, its key and the next one's."""
     keys, depth = [token.key for token in reader.statement.tokens] + [""], 0
     for index in range(reader.index, len(keys) - 1):
@@ -65,7 +65,7 @@ def _around(consumer: Consumer, statement: Statement, first: int, end: int, **ex
     return Embedding(consumer, *parts, rereads, **extras)  # type: ignore[arg-type]
 
 
-def _insert(reader: Reader) -> Embedding | None:
+def _insert(reader: TokenReader) -> Embedding | None:
     reader.expect("insert", "into")
     target, columns, size = reader.dotted_name(), [], len(reader.statement.tokens)
     if reader.accept("as"):
@@ -83,7 +83,7 @@ def _insert(reader: Reader) -> Embedding | None:
     return _around("insert", reader.statement, reader.index, end, **bulk)
 
 
-def _create(reader: Reader) -> Embedding | None:
+def _create(reader: TokenReader) -> Embedding | None:
     keys = [token.key for token in reader.statement.tokens]
     kinds = keys[1 : keys.index("table")] if "table" in keys else ["other"]
     if not set(kinds) <= {"global", "local", "temp", "temporary", "unlogged"} or keys[-2:] == ["no", "data"]:
@@ -92,20 +92,20 @@ def _create(reader: Reader) -> Embedding | None:
     return _around("create", reader.statement, first, len(keys) - 2 * (keys[-2:] == ["with", "data"]))
 
 
-def _declare(reader: Reader) -> Embedding | None:
+def _declare(reader: TokenReader) -> Embedding | None:
     reader.index = 2
     first = next(index for index, key, _ in _outermost(reader) if key == "for") + 1
     return _around("declare", reader.statement, first, len(reader.statement.tokens))
 
 
-def _parenthesised(reader: Reader) -> tuple[int, int]:
+def _parenthesised(reader: TokenReader) -> tuple[int, int]:
     """The tokens inside the parentheses that come next."""
     end = next(index for index, key, _ in _outermost(reader) if key == ")")
     first, reader.index = reader.index + 1, end + 1
     return first, end
 
 
-def _merge(reader: Reader) -> Embedding | None:
+def _merge(reader: TokenReader) -> Embedding | None:
     statement = reader.statement
     reader.index = start = next(index for index, key, _ in _outermost(reader) if key == "using") + 1
     if reader.at("("):
@@ -116,7 +116,7 @@ def _merge(reader: Reader) -> Embedding | None:
     return Embedding("merge", text_of(statement, 0, start) + " (", query, f") {alias} {after}", rereads=True)
 
 
-def _copy(reader: Reader) -> Embedding | None:
+def _copy(reader: TokenReader) -> Embedding | None:
     reader.expect("copy")
     if not reader.at("("):
         return None
@@ -128,7 +128,7 @@ def _copy(reader: Reader) -> Embedding | None:
     return _around("copy", reader.statement, first, end, options=options)
 
 
-def _copy_options(reader: Reader) -> dict[str, str] | None:
+def _copy_options(reader: TokenReader) -> dict[str, str] | None:
     pairs = []
     reader.accept("with")
     listed = reader.accept("(")

@@ -12,7 +12,7 @@ def clip(name: str) -> str:
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
-class Reader:
+class TokenReader:
     def __init__(self, statement: Statement, usage: str | None = None) -> None:
         self.statement = statement
         self.usage = usage  # the hint of every syntax error

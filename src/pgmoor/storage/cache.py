@@ -26,7 +26,7 @@ _max_bytes = 0
 _verified: dict[str, tuple[int, int, int]] = {}  # this process has checked these files, as they then were
 
 
-class Piece(NamedTuple):
+class CachedRange(NamedTuple):
     start: int
     end: int
     file: str
@@ -64,18 +64,18 @@ def trim() -> None:
         _record(ledger, _evict(_max_bytes))
 
 
-def pieces(key: str) -> list[Piece]:
+def pieces(key: str) -> list[CachedRange]:
     """In order of their starts. They may overlap."""
     found, folder = [], f"{_folder}/objects/{key}"
     with suppress(OSError):
         for name in os.listdir(folder) if _max_bytes else ():
             parts = name.split("-")
             if len(parts) == 3 and parts[0].isdecimal() and parts[1].isdecimal():
-                found.append(Piece(int(parts[0]), int(parts[1]), f"{folder}/{name}"))
+                found.append(CachedRange(int(parts[0]), int(parts[1]), f"{folder}/{name}"))
     return sorted(found)
 
 
-def read(piece: Piece, start: int, end: int) -> bytes | None:
+def read(piece: CachedRange, start: int, end: int) -> bytes | None:
     """None if the piece is gone or damaged."""
     try:
         descriptor = os.open(piece.file, os.O_RDONLY)

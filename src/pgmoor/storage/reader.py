@@ -33,7 +33,7 @@ class _File:
         self.fetches: dict[Span, Future[None]] = {}  # all that this job has asked for
 
 
-class Reader:
+class FileReader:
     def __init__(self, reads: Sequence[Read]) -> None:
         self.traffic = Traffic()
         self.failure: SqlError | None = None  # DuckDB would pass on only its text
@@ -141,7 +141,7 @@ class Reader:
         """Asks for what is neither cached nor asked for yet. The result fills as the bytes arrive."""
         results: dict[Span, bytes] = {}
         with self._lock:
-            held = sorted([*file.pieces, *(cache.Piece(*span, "") for span in file.fetches)])
+            held = sorted([*file.pieces, *(cache.CachedRange(*span, "") for span in file.fetches)])
             for low, high, piece in cover(held, start, end):
                 for span in [] if piece else split(low, high):
                     self._submit(file, span, results)

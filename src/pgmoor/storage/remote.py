@@ -192,7 +192,9 @@ def resolve(engine_path: str) -> tuple[RemoteStore, Object]:
     return store, Object(unquote(match[4]), int(match[2]), unquote(match[3]))
 
 
-def cover(pieces: Sequence[cache.Piece], start: int, end: int) -> Iterator[tuple[int, int, cache.Piece | None]]:
+def cover(
+    pieces: Sequence[cache.CachedRange], start: int, end: int
+) -> Iterator[tuple[int, int, cache.CachedRange | None]]:
     """Cuts a range into the parts that pieces hold and the gaps between them."""
     for piece in pieces:
         if start >= end or piece.start >= end:

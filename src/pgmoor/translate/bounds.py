@@ -6,14 +6,14 @@ from pgmoor import pgtypes as pg
 from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Order
-from pgmoor.translate.expressions import Expressions
+from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Value
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: Expressions) -> Iterator[Bound]:
+def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: ExpressionTranslator) -> Iterator[Bound]:
     """`ids` gives the lake's id of each column of the scan."""
     for condition in conditions:
         match condition:

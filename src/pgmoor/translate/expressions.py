@@ -12,7 +12,7 @@ from pgmoor.query.blockers import Category, Declined
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
-from pgmoor.translate.rows import Rows
+from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Clauses, Rule, Site
@@ -24,8 +24,8 @@ MAX_EXPRESSION_BYTES = 2 << 20
 _MAX_ALTERNATIVES = 100  # of an ANY or ALL that is spelled out as OR or AND
 
 
-class Expressions:
-    def __init__(self, context: Context, relation: Callable[[Rel], Rows]) -> None:
+class ExpressionTranslator:
+    def __init__(self, context: Context, relation: Callable[[Rel], FromClause]) -> None:
         self.context = context
         self.relation = relation
         self.columns: dict[int, Value] = {}
@@ -347,7 +347,7 @@ class Expressions:
         shown = f"(SELECT {inner.shown} {rows})" if inner.varies else None
         return inner.derive(f"(SELECT {inner.sql} {rows})", shown)
 
-    def _body(self, expr: ir.Subquery) -> Rows:
+    def _body(self, expr: ir.Subquery) -> FromClause:
         """DuckDB runs a subquery even where the expression around it would not, so guards have to go inside it."""
         context = self.context
         before, outer, context.aggregating = context.raises, context.aggregating, False
@@ -369,7 +369,7 @@ class Expressions:
         names = set(re.findall(r"\w+", " ".join(conditions)))
         return any(pg.ELEMENTS.get(v.oid, v.oid) == pg.INTERVAL and v.sql in names for v in self.columns.values())
 
-    def _counted(self, inner: Value, rows: Rows) -> Value:
+    def _counted(self, inner: Value, rows: FromClause) -> Value:
         """A scalar subquery whose second row is an error only where its value is used."""
 
         def only(found: str) -> str:

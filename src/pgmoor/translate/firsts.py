@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.translate.expressions import Expressions
+from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.keys import key
-from pgmoor.translate.rows import Rows
+from pgmoor.translate.rows import FromClause
 from pgmoor.translate.values import Environment, Form, Value
 
 _MAX_COLUMNS = 4
@@ -45,7 +45,9 @@ def _keeps_first(condition: ir.Expr, number: ir.Column, environment: Environment
     return False
 
 
-def first_rows(expressions: Expressions, rel: ir.Sort, order: Sequence[ir.SortKey], rows: Rows) -> str | None:
+def first_rows(
+    expressions: ExpressionTranslator, rel: ir.Sort, order: Sequence[ir.SortKey], rows: FromClause
+) -> str | None:
     """A DISTINCT ON over rows whose columns go by their names, or None if it is better sorted."""
     groups = [expressions.value(column) for column in dict.fromkeys(rel.distinct_on)]
     others = [expressions.value(column) for column in dict.fromkeys(rel.columns) if column not in rel.distinct_on]

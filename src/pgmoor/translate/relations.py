@@ -20,7 +20,7 @@ from pgmoor.sql.ctes import with_ctes
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
-from pgmoor.translate.expressions import Expressions
+from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.firsts import as_distinct_on, first_rows
 from pgmoor.translate.inputs import (
     CopyRead,
@@ -34,7 +34,7 @@ from pgmoor.translate.inputs import (
 )
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
-from pgmoor.translate.rows import Rows
+from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
 from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
@@ -68,7 +68,7 @@ def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Trans
 
 
 def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
-    relations = Relations(ctes, environment)
+    relations = RelationTranslator(ctes, environment)
     top = _top_rows(rel)
     inner, keys = (rel, ()) if top else lift_order(rel)
     relations.context.streaming = not keys
@@ -116,11 +116,11 @@ def _has_subquery(nodes: Iterable[Node]) -> bool:
     return any(Trait.SUBQUERY in node.traits for node in nodes)
 
 
-class Relations:
+class RelationTranslator:
     def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
         self.ctes = ctes
         self.context = Context(environment)
-        self.expressions = Expressions(self.context, self.computed)
+        self.expressions = ExpressionTranslator(self.context, self.computed)
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
         self.copies: list[CopyRead] = []
@@ -133,10 +133,10 @@ class Relations:
         self._as_text: dict[int, Value] = {}  # outer columns, as a subquery gets them
         self._numbers = count()
 
-    def computed(self, rel: Rel) -> Rows:
+    def computed(self, rel: Rel) -> FromClause:
         return self.rel(rel, lazily=False)
 
-    def rel(self, rel: Rel, lazily: bool = True) -> Rows:
+    def rel(self, rel: Rel, lazily: bool = True) -> FromClause:
         """If `lazily`, some of its columns may be left deferred."""
         context, expressions = self.context, self.expressions
         outer = expressions.early, context.correlated, context.miscounted
@@ -146,8 +146,8 @@ class Relations:
         try:
             with context.ahead(is_blocking(rel)):
                 made = self._rel(rel, lazily)
-            rows = made if isinstance(made, Rows) else Rows.of(made)
-            return Rows.of(f"{self._select(rel.columns)} {rows}") if self._defers(rel) and not lazily else rows
+            rows = made if isinstance(made, FromClause) else FromClause.of(made)
+            return FromClause.of(f"{self._select(rel.columns)} {rows}") if self._defers(rel) and not lazily else rows
         finally:
             expressions.columns |= named
             expressions.early, context.correlated, context.miscounted = outer
@@ -155,7 +155,7 @@ class Relations:
     def _defers(self, rel: Rel) -> bool:
         return not rel.ids.isdisjoint(self.expressions.deferred)
 
-    def _offered(self, parent: Rel, side: Rel, rows: Rows) -> Rows:
+    def _offered(self, parent: Rel, side: Rel, rows: FromClause) -> FromClause:
         """An input's rows, with the text of each column that the parent's subqueries must get that way."""
         texts = []
         for column in ambiguous_columns(parent, side):
@@ -163,13 +163,13 @@ class Relations:
             if value.form is Form.NATIVE:
                 texts.append(f"CAST({value.sql} AS VARCHAR) AS {name}")
                 self._as_text[column.id] = value.derive(f"CAST({name} AS {pg.engine_type(value.oid)})")
-        return Rows.of(f"SELECT *, {', '.join(texts)} {rows}") if texts else rows
+        return FromClause.of(f"SELECT *, {', '.join(texts)} {rows}") if texts else rows
 
-    def _from(self, rows: Rows) -> Rows:
+    def _from(self, rows: FromClause) -> FromClause:
         early = ", ".join(dict.fromkeys(self.expressions.early))
-        return Rows.of(f"SELECT *, {early} {rows}") if early else rows
+        return FromClause.of(f"SELECT *, {early} {rows}") if early else rows
 
-    def _rel(self, rel: Rel, lazily: bool) -> Rows | str:
+    def _rel(self, rel: Rel, lazily: bool) -> FromClause | str:
         if Trait.VOLATILE in rel.own_traits():
             raise Declined("SQL syntax", "a volatile CTE")
         if self._is_local(rel):
@@ -202,7 +202,7 @@ class Relations:
                 return self._define([(rel.columns[0], self.expressions.value(call))])
         raise Declined("SQL syntax", "ROWS FROM or WITH ORDINALITY over columns")
 
-    def _project(self, rel: ir.Project, lazily: bool) -> Rows | str:
+    def _project(self, rel: ir.Project, lazily: bool) -> FromClause | str:
         rows = self._offered(rel, rel.input, self.rel(rel.input, lazily=rel.row_by_row))
         if all(binding.passes for binding in rel.bindings) and rel.ids <= rel.input.ids:
             return rows
@@ -221,16 +221,18 @@ class Relations:
             return self._deferring(rel, values, failing, rows)
         return f"{self._define(values)} {self._from(rows)}"
 
-    def _deferring(self, rel: ir.Project, values: list[tuple[Column, Value]], failing: list[int], rows: Rows) -> Rows:
+    def _deferring(
+        self, rel: ir.Project, values: list[tuple[Column, Value]], failing: list[int], rows: FromClause
+    ) -> FromClause:
         """The input's columns stay, since the deferred ones will be computed from them."""
         computed = [(column, value) for column, value in values if column.id not in (*failing, *rel.input.ids)]
         if computed:
-            rows = Rows.of(f"{self._define(computed)}, * {rows}")
+            rows = FromClause.of(f"{self._define(computed)}, * {rows}")
         self.expressions.columns |= {column.id: value for column, value in values if column.id in failing}
         self.expressions.deferred.update(failing)
         return rows
 
-    def _filter(self, rel: ir.Filter | ir.Join, inputs: Sequence[Rel], rows: Rows) -> Rows:
+    def _filter(self, rel: ir.Filter | ir.Join, inputs: Sequence[Rel], rows: FromClause) -> FromClause:
         """DuckDB runs subqueries and guards at the level where they are written, so those keep their own."""
         conditions = self.expressions.conditions(rel.conditions, inputs)
         if not _has_subquery(rel.conditions) and not any("error(" in condition for condition in conditions):
@@ -239,20 +241,20 @@ class Relations:
             rows = self._sealed(rel, rows)
         return self._sealed(rel, rows.where(conditions))
 
-    def _sealed(self, rel: Rel, rows: Rows) -> Rows:
-        return rows if rows.is_table else Rows.of(f"{self._passing(rel)} {rows}")
+    def _sealed(self, rel: Rel, rows: FromClause) -> FromClause:
+        return rows if rows.is_table else FromClause.of(f"{self._passing(rel)} {rows}")
 
     def _passing(self, rel: Rel) -> str:
         """A select list that hands the relation's columns on, and computes none."""
         return "SELECT *" if self._defers(rel) else self._select(rel.columns)
 
-    def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> Rows:
+    def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> FromClause:
         """An input, whose columns have their names already."""
         self._define(zip(columns, values, strict=True))
         self.reads.append(name)
-        return Rows((name,))
+        return FromClause((name,))
 
-    def _exchange(self, rel: ir.Exchange) -> Rows:
+    def _exchange(self, rel: ir.Exchange) -> FromClause:
         """Values cross in the form that they have, so the next stage goes on as if it had computed them."""
         if rel not in self._sent:
             outer = self.definitions, self.cte_values, self.reads, self.context.correlated
@@ -267,7 +269,7 @@ class Relations:
             self.stages.append(StageSql.of(name, sql, self.reads, rel, width + (rel.keys is not None)))
             self.definitions, self.cte_values, self.reads, self.context.correlated = outer
         self.reads.append(self._sent[rel])
-        return Rows((self._sent[rel],))
+        return FromClause((self._sent[rel],))
 
     def _is_local(self, rel: Rel) -> bool:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""
@@ -278,7 +280,7 @@ class Relations:
 
     def _runs_on_copies(self, rel: Rel) -> bool:
         if rel not in self._on_copies:
-            trial = Relations(self.ctes, self.context.environment)
+            trial = RelationTranslator(self.ctes, self.context.environment)
             trial._on_copies = {node for node in rel.walk() if isinstance(node, Rel)}
             try:
                 trial.rel(rel)
@@ -287,12 +289,12 @@ class Relations:
             self._on_copies |= trial._on_copies
         return True
 
-    def _local(self, rel: Rel) -> Rows:
+    def _local(self, rel: Rel) -> FromClause:
         pairs = [local_value(self.context, column) for column in rel.columns]
         self.local.append(LocalRead(f"local_{len(self.local)}", rel, tuple(transfer for transfer, _ in pairs)))
         return self._table(self.local[-1].name, rel.columns, (value for _, value in pairs))
 
-    def _copy(self, scan: ir.Scan) -> Rows:
+    def _copy(self, scan: ir.Scan) -> FromClause:
         pairs = [local_value(self.context, column) for column in scan.columns]
         # What PostgreSQL prints depends on the session, so no copy can hold it.
         if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
@@ -300,12 +302,14 @@ class Relations:
         self.copies.append(CopyRead(name := f"copy_{len(self.copies)}", scan, tuple(transfer for transfer, _ in pairs)))
         return self._table(name, scan.columns, (value for _, value in pairs))
 
-    def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> Rows:
+    def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> FromClause:
         refs = {column: reference(scan, column) for column in scan.columns}
         name = f"lake_{len(self.lake)}"
         rows = self._table(name, scan.columns, map(lake_value, scan.columns))
         if any(column.ty.type.labels for column in scan.columns):
-            rows = Rows.of(f"{self._define((column, checked_value(scan, column)) for column in scan.columns)} {rows}")
+            rows = FromClause.of(
+                f"{self._define((column, checked_value(scan, column)) for column in scan.columns)} {rows}"
+            )
         limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
         by_name = {column.name: ref for column, ref in refs.items()}
         self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits, scan.split))
@@ -370,9 +374,9 @@ class Relations:
             raise Declined("SQL syntax", "a LIMIT or OFFSET that is not a constant count")
         return int(value.text) if value and value.text else None
 
-    def _join(self, rel: ir.Join) -> Rows | str:
+    def _join(self, rel: ir.Join) -> FromClause | str:
         if rel.kind == "INNER":
-            return self._filter(rel, rel.inputs, Rows.product([self._side(rel, side) for side in rel.inputs]))
+            return self._filter(rel, rel.inputs, FromClause.product([self._side(rel, side) for side in rel.inputs]))
         sides = [self._side(rel, side).tables[0] for side in rel.inputs]
         select = self._passing(rel)
         condition = " AND ".join(self.expressions.conditions(rel.conditions, rel.inputs)) or "true"
@@ -382,7 +386,7 @@ class Relations:
             raise Declined("SQL syntax", "FULL JOIN without an equality")  # which PostgreSQL may refuse
         return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {condition}"
 
-    def _side(self, join: ir.Join, side: Rel) -> Rows:
+    def _side(self, join: ir.Join, side: Rel) -> FromClause:
         rows = self.rel(side, lazily=not side.free)
         if self._defers(side) and (join.kind == "FULL" or (join.kind == "LEFT" and side is join.inputs[1])):
             rows = self._nullable(side, rows)
@@ -390,13 +394,13 @@ class Relations:
             rows = self._sealed(side, rows)
         return self._offered(join, side, rows)
 
-    def _nullable(self, side: Rel, rows: Rows) -> Rows:
+    def _nullable(self, side: Rel, rows: FromClause) -> FromClause:
         """A deferred column is NULL where an outer join made up the row, whatever it would compute from NULLs."""
         present = f"present{next(self._numbers)}"
         for number in side.ids & self.expressions.deferred:
             value = self.expressions.columns[number]
             self.expressions.columns[number] = value.derive(only_if([present], value.sql))
-        return Rows.of(f"SELECT *, true AS {present} {rows}")
+        return FromClause.of(f"SELECT *, true AS {present} {rows}")
 
     def _stack(self, columns: Sequence[Column], rows: Sequence[Sequence[Value]]) -> list[list[str]]:
         """Rows, or the select lists of branches, brought to one representation. Defines the columns."""

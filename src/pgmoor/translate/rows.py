@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Rows:
+class FromClause:
     """Has a relation's columns under their names, and maybe others."""
 
     tables: tuple[str, ...]
     conditions: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, query: str) -> "Rows":
+    def of(cls, query: str) -> "FromClause":
         return cls((f"({query})",))
 
     @classmethod
-    def product(cls, sides: Sequence["Rows"]) -> "Rows":
+    def product(cls, sides: Sequence["FromClause"]) -> "FromClause":
         tables = tuple(table for side in sides for table in side.tables)
         return cls(tables, tuple(condition for side in sides for condition in side.conditions))
 
-    def where(self, conditions: Sequence[str]) -> "Rows":
-        return Rows(self.tables, (*self.conditions, *conditions))
+    def where(self, conditions: Sequence[str]) -> "FromClause":
+        return FromClause(self.tables, (*self.conditions, *conditions))
 
     @property
     def is_table(self) -> bool:

@@ -23,7 +23,7 @@ class Message(NamedTuple):
         return self.kind + (len(self.body) + 4).to_bytes(4) + self.body
 
 
-class Piece(Message):
+class MessagePart(Message):
     """Part of a message. The first has its kind and its body's start. The rest pass for CopyData, which is inert."""
 
     header = b""
@@ -74,12 +74,12 @@ class Framer:
         self._held = True
         return None
 
-    def _piece(self, kind: bytes, header: bytes = b"") -> Piece | None:
+    def _piece(self, kind: bytes, header: bytes = b"") -> MessagePart | None:
         """A byte stays until the message ends, so that an empty buffer always means a boundary."""
         size = self._remaining if self._remaining <= len(self.buffer) else len(self.buffer) - 1
         if size <= 0:
             return None
-        piece = Piece(kind, bytes(self.buffer[len(header) : size]))
+        piece = MessagePart(kind, bytes(self.buffer[len(header) : size]))
         piece.header = header
         del self.buffer[:size]
         self._remaining -= size

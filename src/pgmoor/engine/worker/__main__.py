@@ -13,25 +13,25 @@ from typing import TYPE_CHECKING
 
 from pgmoor.engine.channel import LENGTH_BYTES, End, frame
 from pgmoor.engine.errors import SPOILERS, convert
-from pgmoor.engine.jobs import Call, Job, Summary
+from pgmoor.engine.jobs import DecodeRequest, Job, Summary
 from pgmoor.engine.without_pandas import WithoutPandas
 from pgmoor.engine.worker.replaced import run_checked
 from pgmoor.lake import isolation
 from pgmoor.storage import cache
 
 if TYPE_CHECKING:
-    from pgmoor.engine.worker.database import Database
+    from pgmoor.engine.worker.database import DuckDatabase
 
 _INTERRUPT_SECONDS = 0.005
 _REST_SECONDS = 300
 
 
 class _Worker:
-    def __init__(self, channel: socket.socket, database: "Database", spill: Path) -> None:
+    def __init__(self, channel: socket.socket, database: "DuckDatabase", spill: Path) -> None:
         self.channel = channel
         self.database = database
         self.spill = spill
-        self.jobs: queue.SimpleQueue[tuple[Job | Call, threading.Event]] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[tuple[Job | DecodeRequest, threading.Event]] = queue.SimpleQueue()
 
     def listen(self) -> None:
         """Runs in a thread, so that an interrupt or the pool's death is seen in mid-query."""
@@ -68,8 +68,8 @@ class _Worker:
             if end.reusable:
                 self.database.reset()
 
-    def run(self, job: Job | Call) -> Summary:
-        if isinstance(job, Call):
+    def run(self, job: Job | DecodeRequest) -> Summary:
+        if isinstance(job, DecodeRequest):
             return Summary(0, answer=isolation.answer(job.request, job.memory_limit))
         return run_checked(self.database.run, job, lambda rows: self.channel.sendall(frame(rows)))
 
@@ -77,12 +77,12 @@ class _Worker:
 def main(descriptor: str, spill: str, memory_limit: str, cache_folder: str, cache_bytes: str) -> None:
     cache.configure(cache_folder, int(cache_bytes))
     sys.meta_path.insert(0, WithoutPandas)
-    from pgmoor.engine.worker.database import Database
+    from pgmoor.engine.worker.database import DuckDatabase
 
     if sys.platform == "linux":  # when the machine runs out of memory, lose a query and not PostgreSQL
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-    worker = _Worker(socket.socket(fileno=int(descriptor)), Database(Path(spill), int(memory_limit)), Path(spill))
+    worker = _Worker(socket.socket(fileno=int(descriptor)), DuckDatabase(Path(spill), int(memory_limit)), Path(spill))
     listener = threading.Thread(target=worker.listen, daemon=True)
     listener.start()
     with contextlib.suppress(ConnectionError):

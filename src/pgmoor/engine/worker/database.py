@@ -16,7 +16,7 @@ from pgmoor.engine.worker.filesystem import RemoteFiles
 from pgmoor.engine.worker.loading import load
 from pgmoor.lake import functions
 from pgmoor.storage.files import shown
-from pgmoor.storage.reader import Reader
+from pgmoor.storage.reader import FileReader
 from pgmoor.storage.remote import SCHEME
 from pgmoor.values.chunks import Rows
 
@@ -38,7 +38,7 @@ SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"
 _EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 
 
-class Database:
+class DuckDatabase:
     def __init__(self, spill: Path, memory_limit: int) -> None:
         self._memory_limit = memory_limit
         self._root = duckdb.connect(
@@ -66,8 +66,8 @@ class Database:
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
         self._macros: dict[str, str] = {}  # the definitions of those that outlast a connection, by name
-        self._plans = prepared.Plans(self._root)
-        self._plan: prepared.Plan | None = None  # the last job's, if it ran well
+        self._plans = prepared.PreparedPlans(self._root)
+        self._plan: prepared.PreparedPlan | None = None  # the last job's, if it ran well
         self._connection = self._fresh = self._connect()
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
@@ -115,7 +115,7 @@ class Database:
             return self._run(job, emit)
         # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
         self._limit("parquet_prefetch_column_gap", "0")
-        with closing(Reader(job.reads)) as reader:
+        with closing(FileReader(job.reads)) as reader:
             self._remote_files.reader = reader
             try:
                 return replace(self._run(job, emit), traffic=replace(reader.traffic))
@@ -162,7 +162,7 @@ class Database:
         if prepared.is_limited(job.sql) or (key and self._plans.is_brief(key)):
             prepared.prepare(self._connection, job.sql)
             summary = _send(prepared.execute(self._connection), job, emit)
-            self._plan = prepared.Plan.of(key, job, self._connection) if key else None
+            self._plan = prepared.PreparedPlan.of(key, job, self._connection) if key else None
             return summary
         summary = _send(self._connection.sql(job.sql), job, emit)
         if key:

@@ -2,11 +2,11 @@
 
 from pgmoor.storage.files import RangeFile
 from pgmoor.storage.filesystem import EnginePaths
-from pgmoor.storage.reader import Reader
+from pgmoor.storage.reader import FileReader
 
 
 class RemoteFiles(EnginePaths):
-    reader: Reader  # the current job's
+    reader: FileReader  # the current job's
 
     def size(self, path: str) -> int:
         return self.reader.size(path)

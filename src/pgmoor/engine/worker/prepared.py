@@ -71,7 +71,7 @@ def _digest(sql: str) -> bytes | None:
 
 
 @dataclass
-class Plan:
+class PreparedPlan:
     key: Key
     connection: duckdb.DuckDBPyConnection
     paths: frozenset[str]
@@ -79,25 +79,25 @@ class Plan:
     held: int | None = None  # what DuckDB counts of that, once measured
 
     @classmethod
-    def of(cls, key: Key, job: Job, connection: duckdb.DuckDBPyConnection) -> "Plan":
+    def of(cls, key: Key, job: Job, connection: duckdb.DuckDBPyConnection) -> "PreparedPlan":
         return cls(key, connection, frozenset(job.copies.values()), len(job.sql) * _BYTES_PER_CHARACTER)
 
 
-class Plans:
+class PreparedPlans:
     def __init__(self, root: duckdb.DuckDBPyConnection) -> None:
         self._root = root
-        self._plans: OrderedDict[Key, Plan] = OrderedDict()  # the most recently used comes last
+        self._plans: OrderedDict[Key, PreparedPlan] = OrderedDict()  # the most recently used comes last
         self._brief: dict[Key, None] = {}  # jobs that have given few rows, and so always will
         self._budget = 0
 
     def __len__(self) -> int:
         return len(self._plans)
 
-    def take(self, key: Key) -> Plan | None:
+    def take(self, key: Key) -> PreparedPlan | None:
         """The plan is gone unless it is kept again, so none outlives a run that failed."""
         return self._plans.pop(key, None)
 
-    def keep(self, plan: Plan) -> None:
+    def keep(self, plan: PreparedPlan) -> None:
         if plan.held is None:
             ((total,),) = self._root.execute(_HELD_SQL).fetchall()
             plan.held = max(total - sum(other.held or 0 for other in self._plans.values()), 0)

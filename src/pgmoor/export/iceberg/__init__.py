@@ -1,11 +1,11 @@
 """Iceberg tables, in a folder or in a catalog. pyiceberg builds the manifests and the changes to the metadata."""
 
 from pgmoor.export.iceberg.folder import InFolder
-from pgmoor.export.job import Job
-from pgmoor.export.target import Target
+from pgmoor.export.job import ExportJob
+from pgmoor.export.target import ExportTarget
 
 
-def open_target(job: Job) -> Target:
+def open_target(job: ExportJob) -> ExportTarget:
     if job.location.scheme != "iceberg":
         return InFolder(job)
     from pgmoor.export.iceberg.catalog import InCatalog  # whose libraries are slow to load

@@ -12,11 +12,11 @@ from pyiceberg.table.metadata import TableMetadata
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.destination import Destination
-from pgmoor.export.iceberg.files import Files, below
+from pgmoor.export.iceberg.files import StoreFileIO, below
 from pgmoor.export.iceberg.table import Draft, Iceberg, Recorder
-from pgmoor.export.job import Job, conflict
-from pgmoor.export.table import State
-from pgmoor.export.target import Written
+from pgmoor.export.job import ExportJob, conflict
+from pgmoor.export.table import TableVersion
+from pgmoor.export.target import WrittenFile
 from pgmoor.lake import ownership
 from pgmoor.lake.iceberg.catalogs import name_of
 from pgmoor.lake.iceberg.catalogs.library import open_library
@@ -30,20 +30,20 @@ _DENIED = ("AccessDeniedException", "UnrecognizedClientException", "InvalidSigna
 class InCatalog(Iceberg):
     _table: tables.Table | None
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         self._name = name_of(job.location)
         super().__init__(job)
 
-    def inspect(self) -> State | None:
+    def inspect(self) -> TableVersion | None:
         with self._explained():
             self._catalog = open_library(self.job.location, self._open_files)
         if state := self.load():
             self._settle(self.metadata)
         return state
 
-    def _open_files(self, locate: Callable[[str], Location]) -> Files:
+    def _open_files(self, locate: Callable[[str], Location]) -> StoreFileIO:
         self._locate = locate  # with the keys that came with the table
-        return Files(self.find)
+        return StoreFileIO(self.find)
 
     def _settle(self, metadata: TableMetadata) -> None:
         self._root = metadata.location
@@ -89,11 +89,11 @@ class InCatalog(Iceberg):
         self._settle(metadata)
         return metadata
 
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         """An append first creates its table empty: in SeaweedFS, the last of simultaneous creations replaces all."""
         if self._first is None and self.job.layout.mode == "append" and self.read() is None:
             recorder = Recorder("none")
-            self.begin(self.draft(Files(self.find), recorder)).commit_transaction()
+            self.begin(self.draft(StoreFileIO(self.find), recorder)).commit_transaction()
             self.changes = recorder.changes
             self.send()
         super().commit(schema, files)
@@ -102,7 +102,7 @@ class InCatalog(Iceberg):
         return draft.transaction() if self._table else tables.CreateTableTransaction(draft)
 
     def send(self) -> bool:
-        table = self._table or Draft(self._name, self.metadata, "", Files(self.find), self._catalog)
+        table = self._table or Draft(self._name, self.metadata, "", StoreFileIO(self.find), self._catalog)
         with self._explained():
             try:
                 self._catalog.commit_table(table, *self.changes)

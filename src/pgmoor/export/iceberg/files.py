@@ -59,7 +59,7 @@ class _File(InputFile, OutputFile):
         return self
 
 
-class Files(FileIO):
+class StoreFileIO(FileIO):
     def __init__(self, find: Find) -> None:
         super().__init__()
         self._find = find

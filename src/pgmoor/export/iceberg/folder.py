@@ -17,7 +17,7 @@ from pgmoor.errors import SqlError
 from pgmoor.export.destination import Destination
 from pgmoor.export.iceberg.files import bare, below
 from pgmoor.export.iceberg.table import Iceberg
-from pgmoor.export.target import Written
+from pgmoor.export.target import WrittenFile
 from pgmoor.storage.locations import Location
 
 _VERSION: Final = re.compile(r"metadata/v(\d+)\.metadata\.json")
@@ -74,7 +74,7 @@ class InFolder(Iceberg):
         text = metadata.model_dump_json(exclude_none=True)
         return self.destination.put(_path(self._sent), text.encode(), replace=False)
 
-    def commit(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         super().commit(schema, files)
         version = self._sent
         with suppress(SqlError, OSError):  # the commit stands, and a hint may lag

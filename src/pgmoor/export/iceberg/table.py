@@ -28,9 +28,9 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.export import columns
 from pgmoor.export.destination import Destination
 from pgmoor.export.iceberg import partitions
-from pgmoor.export.iceberg.files import Files
-from pgmoor.export.table import WRITE_ID, State, Table, folder_name
-from pgmoor.export.target import Key, Written
+from pgmoor.export.iceberg.files import StoreFileIO
+from pgmoor.export.table import WRITE_ID, TableVersion, VersionedTarget, folder_name
+from pgmoor.export.target import Key, WrittenFile
 
 
 class Changes(NamedTuple):
@@ -55,11 +55,11 @@ class Draft(tables.StagedTable):
         return SimpleLocationProvider(self.metadata.location.rstrip("/"), {})
 
 
-class Iceberg(Table):
+class Iceberg(VersionedTarget):
     stores_keys = True
     metadata: TableMetadata  # as it was loaded last, or staged
     changes: Changes  # of the prepared commit
-    _files: Files | None = None
+    _files: StoreFileIO | None = None
 
     @abstractmethod
     def read(self) -> TableMetadata | None:
@@ -76,12 +76,12 @@ class Iceberg(Table):
     def begin(self, draft: Draft) -> tables.Transaction:
         return draft.transaction()
 
-    def load(self) -> State | None:
+    def load(self) -> TableVersion | None:
         if (metadata := self.read()) is None:
             return None
         self.metadata = metadata
         definition = metadata.format_version, metadata.location, metadata.schema(), metadata.spec()
-        return State(metadata.table_uuid, definition, metadata.current_snapshot_id)
+        return TableVersion(metadata.table_uuid, definition, metadata.current_snapshot_id)
 
     def follow(self) -> None:
         metadata, schema = self.metadata, self.metadata.schema()
@@ -130,14 +130,14 @@ class Iceberg(Table):
         return self._select(self._written_for, schema)
 
     def _widened(self, schema: pa.Schema) -> TableMetadata:
-        transaction = self.draft(Files(self.find), Recorder("none")).transaction()
+        transaction = self.draft(StoreFileIO(self.find), Recorder("none")).transaction()
         _add_columns(transaction, schema)
         return transaction.table_metadata
 
     def _select(self, metadata: TableMetadata, schema: pa.Schema) -> pa.Schema:
         return pa.schema(field for field in schema_to_pyarrow(metadata.schema()) if field.name in schema.names)
 
-    def draft(self, files: Files, recorder: Recorder) -> Draft:
+    def draft(self, files: StoreFileIO, recorder: Recorder) -> Draft:
         return Draft(("export",), self.metadata, "", files, recorder)
 
     def takes(self, schema: pa.Schema) -> bool:
@@ -159,10 +159,10 @@ class Iceberg(Table):
             raise self.refuse_key('" or "'.join(self.key_columns), "a date outside the years 1 to 9999") from None
         return "/".join(["data", *map(folder_name, filter(None, folders.split("/"))), self.file_name(number)])
 
-    def prepare(self, schema: pa.Schema, files: Sequence[Written]) -> None:
+    def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         for path in self._files.outputs if self._files else ():  # of an attempt that lost
             self.destination.delete(path)
-        self._files, recorder = Files(self.find), Recorder("none")
+        self._files, recorder = StoreFileIO(self.find), Recorder("none")
         try:
             with self.begin(self.draft(self._files, recorder)) as transaction:
                 _add_columns(transaction, schema)
@@ -178,7 +178,7 @@ class Iceberg(Table):
             self.destination.uncommitted += self._files.outputs
         self.changes = recorder.changes
 
-    def _replaced(self, io: Files, files: Sequence[Written]) -> Iterator[DataFile]:
+    def _replaced(self, io: StoreFileIO, files: Sequence[WrittenFile]) -> Iterator[DataFile]:
         current = self.metadata.current_snapshot()
         if current is None or not self.job.layout.overwrites:
             return
@@ -198,7 +198,7 @@ class Iceberg(Table):
     def has_commit(self) -> bool:
         return any(each.summary and each.summary.get(WRITE_ID) == self.id for each in self.metadata.snapshots)
 
-    def _data_file(self, file: Written) -> DataFile:
+    def _data_file(self, file: WrittenFile) -> DataFile:
         fields = {field.name: field for field in self._written_for.schema().fields}
         known = [(fields[name], statistics) for name, statistics in file.statistics.items()]
         data_file = DataFile.from_args(

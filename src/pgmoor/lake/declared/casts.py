@@ -30,12 +30,12 @@ _READABLE = {
 }
 
 
-class Target(NamedTuple):
+class CastTarget(NamedTuple):
     type: PgType
     column: str  # its name, for errors
 
 
-def read_as(value: str, stored: Stored, target: Target, place: Place) -> str:
+def read_as(value: str, stored: Stored, target: CastTarget, place: Place) -> str:
     """A field of a file. Raises SqlError if no value of its type could be converted."""
     if isinstance(stored, Unreadable):
         message = f'column "{target.column}" cannot be read: {stored.reason}'
@@ -53,7 +53,7 @@ def read_as(value: str, stored: Stored, target: Target, place: Place) -> str:
     return cast(convert(value, stored, shown, place), shown, target)
 
 
-def check(source: PgType, target: Target) -> None:
+def check(source: PgType, target: CastTarget) -> None:
     """Raises SqlError if no value of this type could be converted."""
     element = element_of(source)
     scalar = Scalar(element or source, carrier(element or source))
@@ -70,7 +70,7 @@ def is_lossless(source: PgType, target: PgType) -> bool:
     return common_type(source, target) == target
 
 
-def cast(value: str, source: PgType, target: Target) -> str:
+def cast(value: str, source: PgType, target: CastTarget) -> str:
     """`value` is of the engine's type for `source`."""
     wanted = target.type
     if is_lossless(source, wanted):
@@ -88,7 +88,7 @@ def cast(value: str, source: PgType, target: Target) -> str:
     return f"invoke(lambda spelled: {parsing.parse('spelled', wanted, misfit._replace(text='spelled'))}, {text})"
 
 
-def _array(value: str, source: PgType, element: Target, misfit: Misfit) -> str:
+def _array(value: str, source: PgType, element: CastTarget, misfit: Misfit) -> str:
     if source.oid in _TEXTS | _DOCUMENTS:
         value, item = parsing.array_items(value, misfit), _TEXT
     elif stored := element_of(source):
@@ -136,7 +136,7 @@ def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str |
     return None
 
 
-def _text(value: str, source: PgType, target: Target, misfit: Misfit) -> str:
+def _text(value: str, source: PgType, target: CastTarget, misfit: Misfit) -> str:
     """What the target's input function is to read."""
     wanted = target.type.oid
     if source.oid in _TEXTS:
@@ -167,7 +167,7 @@ def _text(value: str, source: PgType, target: Target, misfit: Misfit) -> str:
     return f"pgmoor_{pgtypes.BUILTINS[source.oid].name}_text({value})"
 
 
-def _no_cast(source: PgType, target: Target) -> SqlError:
+def _no_cast(source: PgType, target: CastTarget) -> SqlError:
     message = f'column "{target.column}" is {source} in the source, which cannot be read as {target.type}'
     hint = f"Give it the type {source} or text, and convert it in a query or view."
     return SqlError(SqlState.DATATYPE_MISMATCH, message, hint)

@@ -33,8 +33,8 @@ class Given(Column):
     """Its type is a user's choice, and whatever each file stores is cast to it."""
 
     @property
-    def target(self) -> casts.Target:
-        return casts.Target(PgType(self.oid, self.typmod), self.name)
+    def target(self) -> casts.CastTarget:
+        return casts.CastTarget(PgType(self.oid, self.typmod), self.name)
 
     def statistics(self, stored: Stored, known: Statistics) -> Statistics:
         """What still holds of a field's statistics after the cast."""
@@ -136,7 +136,7 @@ def retyped(snapshot: Snapshot, given: Sequence[Given]) -> Snapshot:
     return replace(snapshot, columns=tuple(columns), may_equal=may_equal)
 
 
-def check(snapshot: Snapshot, column: Column, target: casts.Target) -> None:
+def check(snapshot: Snapshot, column: Column, target: casts.CastTarget) -> None:
     """Raises SqlError if some file stores the column in a type that has no cast to the target."""
     layouts = {file.layout for file in snapshot.files}
     stored = {each.fields[each.positions[column.id]].type for each in layouts if column.id in each.positions}

@@ -13,28 +13,28 @@ from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, statistics, vectors
 from pgmoor.lake.delta.log import Action
-from pgmoor.lake.delta.schema import Member, as_written, find
+from pgmoor.lake.delta.schema import DeltaColumn, as_written, find
 from pgmoor.lake.isolation import isolated
-from pgmoor.lake.parquet.field_ids import Ids, Shape, read_shapes
+from pgmoor.lake.parquet.field_ids import FileSchema, Ids, read_shapes
 from pgmoor.lake.parquet.footer import read_footer
-from pgmoor.lake.snapshot import Constant, DataFile, Deleted, Field, Layout, digest
+from pgmoor.lake.snapshot import Constant, DataFile, Deleted, FileField, Layout, digest
 from pgmoor.storage.files import shown
 from pgmoor.storage.store import Store, in_parallel
 
 _ZONELESS = re.compile(r"[\d-]+[ T][\d:.]+")
 
 
-class Files:
+class AddedFiles:
     """For one schema. What it learns of a file serves every version that has the file."""
 
-    def __init__(self, store: Store, members: Sequence[Member], table_id: str | None) -> None:
+    def __init__(self, store: Store, members: Sequence[DeltaColumn], table_id: str | None) -> None:
         self._store = store
         self._table_id = table_id
         self._load_vectors = partial(vectors.load, store)
         self._stored = [member for member in members if not member.is_partition]
         self._partitions = [member for member in members if member.is_partition]
         self._nodes = [member.node for member in self._stored]
-        fields = tuple(Field(node.physical, node.type) for node in self._nodes)
+        fields = tuple(FileField(node.physical, node.type) for node in self._nodes)
         self._plain = Layout(fields, {member.column.id: place for place, member in enumerate(self._stored)})
         self._listed: dict[tuple[str | None, ...], Layout] = {}
         self._matched: dict[object, Layout] = {}
@@ -88,13 +88,13 @@ class Files:
             self._listed[values] = replace(self._plain, constants=constants)
         return self._listed[values]
 
-    def _inspect(self, file: DataFile, found: Shape) -> Layout:
+    def _inspect(self, file: DataFile, found: FileSchema) -> Layout:
         if not (matched := self._matched.get(found)):
             with log.parsing(shown(file.path)):
                 matched = self._matched.setdefault(found, self._match(*found))
         return self._written.setdefault((matched, file.layout), replace(matched, constants=file.layout.constants))
 
-    def _match(self, fields: tuple[Field, ...], ids: tuple[Ids, ...]) -> Layout:
+    def _match(self, fields: tuple[FileField, ...], ids: tuple[Ids, ...]) -> Layout:
         names, numbers = [field.name for field in fields], [each.id for each in ids]
         typed, positions = list(fields), {}
         for member in self._stored:
@@ -115,7 +115,7 @@ def _key(file: DataFile) -> tuple[str, str, Layout]:
     return file.path, file.identity, file.layout
 
 
-def _constant(member: Member, text: str | None) -> Constant:
+def _constant(member: DeltaColumn, text: str | None) -> Constant:
     """An empty value is NULL, whatever the type."""
     if not text:
         return Constant(member.node.type, None)

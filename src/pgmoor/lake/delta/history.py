@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log
-from pgmoor.lake.delta.log import Action, Listing
+from pgmoor.lake.delta.log import Action, LogListing
 from pgmoor.lake.snapshot import Version
 from pgmoor.storage.store import Object, Store
 
@@ -63,13 +63,13 @@ class Commits:
         oldest = self._version(listing, numbers[0], times[0] if times else own_time(numbers[0]), {})
         raise self._not_found(f"The oldest is {oldest.id}, of {oldest.timestamp}.")
 
-    def _list(self) -> Listing:
-        listing = Listing(self._store)
+    def _list(self) -> LogListing:
+        listing = LogListing(self._store)
         known = self._infos
         self._infos = {each: known[each] for each in listing.commits.values() if each in known}
         return listing
 
-    def _read(self, listing: Listing, numbers: Sequence[int]) -> list[Action]:
+    def _read(self, listing: LogListing, numbers: Sequence[int]) -> list[Action]:
         """Empty for a version of which only a checkpoint is left."""
         infos = self._infos
         new = [listing.commits[n] for n in numbers if n in listing.commits and listing.commits[n] not in infos]
@@ -85,7 +85,7 @@ class Commits:
             info = {key: found.get(key) for key in ("operation", "engineInfo")}
             return info | {_OWN_TIME: int(found.get(_OWN_TIME) or 0)}
 
-    def _version(self, listing: Listing, number: int, milliseconds: int, details: Action) -> Version:
+    def _version(self, listing: LogListing, number: int, milliseconds: int, details: Action) -> Version:
         with log.parsing(self._store.url(listing.witness(number).path)):
             return Version(str(number), _parent(number), _EPOCH + timedelta(milliseconds=milliseconds), details)
 
@@ -98,5 +98,5 @@ def _parent(number: int) -> str | None:
     return str(number - 1) if number else None
 
 
-def _modified(listing: Listing, number: int) -> int:
+def _modified(listing: LogListing, number: int) -> int:
     return int(listing.witness(number).mtime * 1000)

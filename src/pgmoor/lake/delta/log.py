@@ -45,7 +45,7 @@ def commit_path(version: int) -> str:
     return f"{FOLDER}/{version:020}.json"
 
 
-class Listing:
+class LogListing:
     """`_last_checkpoint` is only a hint, which may be stale or damaged, and a listing makes it needless."""
 
     def __init__(self, store: Store) -> None:
@@ -83,7 +83,7 @@ class Listing:
 
 
 @dataclass
-class State:
+class LogState:
     """The log, replayed up to a version."""
 
     version: int = -1

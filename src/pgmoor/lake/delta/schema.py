@@ -55,20 +55,20 @@ _CLOCKS = {pg.TIMESTAMPTZ: "make_timestamptz(epoch_us({value}))", pg.TIMESTAMP: 
 
 
 @dataclass(frozen=True)
-class Node:
+class DeltaField:
     """A column, or a part of one."""
 
     type: Stored
     name: str = ""
     physical: str = ""  # its name in files, statistics and partition values
     field_id: int | None = None  # if files are matched by it
-    children: tuple["Node", ...] = ()
+    children: tuple["DeltaField", ...] = ()
 
 
 @dataclass(frozen=True)
-class Member:
+class DeltaColumn:
     column: Column
-    node: Node
+    node: DeltaField
     is_partition: bool
 
 
@@ -80,7 +80,7 @@ def check_protocol(protocol: Action, url: str) -> None:
         raise _unsupported(url, f"the reader feature{'s' * (len(lacking) > 1)} {', '.join(lacking)[:200]}")
 
 
-def members(protocol: Action, metadata: Action, url: str) -> tuple[Member, ...]:
+def members(protocol: Action, metadata: Action, url: str) -> tuple[DeltaColumn, ...]:
     if (provider := metadata["format"].get("provider", "parquet")) != "parquet":
         raise _unsupported(url, f"data files in the format {provider[:60]!r}")
     mapped = protocol["minReaderVersion"] == 2 or "columnMapping" in (protocol.get("readerFeatures") or ())
@@ -102,7 +102,7 @@ def members(protocol: Action, metadata: Action, url: str) -> tuple[Member, ...]:
         comment = (field.get("metadata") or {}).get("comment")
         # A physical name outlasts a rename, and is the old name when mapping is turned on later.
         column = Column(id_from_name(node.physical), name, *shown, node.name, problem, comment and str(comment))
-        found.append(Member(column, node, node.name.lower() in partitions))
+        found.append(DeltaColumn(column, node, node.name.lower() in partitions))
     return tuple(found)
 
 
@@ -111,36 +111,36 @@ def _unsupported(url: str, what: str) -> SqlError:
     return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'the Delta table "{url}" needs {what}, which pgmoor lacks', hint)
 
 
-def _field(field: Any, mode: str, depth: int) -> Node:
+def _field(field: Any, mode: str, depth: int) -> DeltaField:
     node = _node(field["type"], mode, depth)
     physical = field["name"] if mode == "none" else field["metadata"]["delta.columnMapping.physicalName"]
     field_id = field["metadata"]["delta.columnMapping.id"] if mode == "id" else None
-    return Node(node.type, field["name"], physical, field_id, node.children)
+    return DeltaField(node.type, field["name"], physical, field_id, node.children)
 
 
-def _node(kind: Any, mode: str, depth: int) -> Node:
+def _node(kind: Any, mode: str, depth: int) -> DeltaField:
     if depth > MAX_DEPTH:
-        return Node(Unreadable(f"its type is nested more than {MAX_DEPTH} deep"))
+        return DeltaField(Unreadable(f"its type is nested more than {MAX_DEPTH} deep"))
     match kind:
         case str() if kind in _TYPES:
-            return Node(_TYPES[kind])
+            return DeltaField(_TYPES[kind])
         case str() if (size := _DECIMAL.fullmatch(kind)) and max(int(size[2]), 1) <= int(size[1]) <= 38:
-            return Node(decimal(int(size[1]), int(size[2])))
+            return DeltaField(decimal(int(size[1]), int(size[2])))
         case {"type": "array"}:
             element = _node(kind["elementType"], mode, depth + 1)
-            return Node(List(element.type), children=(element,))
+            return DeltaField(List(element.type), children=(element,))
         case {"type": "map"}:
             key, value = (_node(kind[part], mode, depth + 1) for part in ("keyType", "valueType"))
-            return Node(Map(key.type, value.type), children=(key, value))
+            return DeltaField(Map(key.type, value.type), children=(key, value))
         case {"type": "struct", "fields": [_, *_] as fields}:
             children = tuple(_field(each, mode, depth + 1) for each in fields)
-            return Node(Struct(tuple((child.name, child.type) for child in children)), children=children)
+            return DeltaField(Struct(tuple((child.name, child.type) for child in children)), children=children)
         case {"type": "udt", "sqlType": inner}:
             return _node(inner, mode, depth + 1)
-    return Node(Unreadable(f"the Delta type {json.dumps(kind)[:60]} is not supported"))
+    return DeltaField(Unreadable(f"the Delta type {json.dumps(kind)[:60]} is not supported"))
 
 
-def find(node: Node, names: list[str], ids: list[int | None]) -> int | None:
+def find(node: DeltaField, names: list[str], ids: list[int | None]) -> int | None:
     """Its place among a file's fields or a struct's members. Spark ignores case."""
     if node.field_id is not None and any(each is not None for each in ids):
         return ids.index(node.field_id) if node.field_id in ids else None
@@ -149,7 +149,7 @@ def find(node: Node, names: list[str], ids: list[int | None]) -> int | None:
     return next((place for place, name in enumerate(names) if name.lower() == node.physical.lower()), None)
 
 
-def as_written(node: Node, found: Stored, ids: Ids) -> Stored:
+def as_written(node: DeltaField, found: Stored, ids: Ids) -> Stored:
     """The type to read a file's field as. It may be from before a type was widened or a struct was changed."""
     match node.type, found:
         case (_, Null()) | (Null(), _):
@@ -183,7 +183,7 @@ def _widens(old: PgType, new: PgType) -> bool:
     return old.oid in pg.INTEGERS and new.oid in {*pg.INTEGERS, pg.NUMERIC}  # a cast is exact, or raises an error
 
 
-def _struct(node: Node, found: Struct, ids: Ids) -> Stored:
+def _struct(node: DeltaField, found: Struct, ids: Ids) -> Stored:
     names, numbers = [name for name, _ in found.members], [each.id for each in ids.children]
     places = [find(child, names, numbers) for child in node.children]
     struct = Struct(

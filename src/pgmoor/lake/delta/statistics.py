@@ -7,7 +7,7 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.delta.log import Action
-from pgmoor.lake.delta.schema import Node
+from pgmoor.lake.delta.schema import DeltaField
 from pgmoor.lake.snapshot import Key, Statistics
 from pgmoor.lake.types import PgType, Scalar
 
@@ -17,7 +17,7 @@ _DOUBLE_DIGITS = 15
 _UNKNOWN = Statistics()
 
 
-def parse(add: Action, nodes: list[Node]) -> tuple[int | None, tuple[Statistics, ...]]:
+def parse(add: Action, nodes: list[DeltaField]) -> tuple[int | None, tuple[Statistics, ...]]:
     """The number of rows, and an entry for each node. Statistics are optional, so damaged ones count as absent."""
     try:
         found = json.loads(add["stats"], parse_float=Decimal) if add.get("stats") else add["stats_parsed"]
@@ -29,7 +29,7 @@ def parse(add: Action, nodes: list[Node]) -> tuple[int | None, tuple[Statistics,
     return rows if type(rows) is int and rows >= 0 else None, entries
 
 
-def _entry(node: Node, low: Any, high: Any, nulls: Any) -> Statistics:
+def _entry(node: DeltaField, low: Any, high: Any, nulls: Any) -> Statistics:
     if not isinstance(node.type, Scalar):
         return _UNKNOWN
     nulls = nulls if type(nulls) is int else None

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, schema
-from pgmoor.lake.delta.files import Files
+from pgmoor.lake.delta.files import AddedFiles
 from pgmoor.lake.delta.history import Commits
-from pgmoor.lake.delta.log import Listing, State
+from pgmoor.lake.delta.log import LogListing, LogState
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Object, Store, in_parallel
@@ -21,8 +21,8 @@ _MIRRORS = "delta.universalFormat.enabledFormats"
 
 class _Loaded(NamedTuple):
     witness: Object
-    state: State
-    files: Files
+    state: LogState
+    files: AddedFiles
     snapshot: Snapshot
 
 
@@ -42,7 +42,7 @@ class DeltaTable:
         if (current := self._current) and self._is_latest(current):
             return current.snapshot
         with self._lock:
-            listing = Listing(self._store)
+            listing = LogListing(self._store)
             if not self._current or self._current.witness != listing.witness(listing.latest):
                 self._current = self._load(listing, listing.latest)
             return self._current.snapshot
@@ -83,7 +83,7 @@ class DeltaTable:
         if (loaded := self._past.get(number)) and self.outlives(loaded.snapshot):
             return loaded.snapshot
         with self._lock:
-            listing = Listing(self._store)
+            listing = LogListing(self._store)
             if number not in listing.readable():
                 message = f'the Delta table "{self.location.url}" has no version {version!r}'
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "pgmoor.snapshots lists those that remain.")
@@ -91,13 +91,13 @@ class DeltaTable:
             self._past = dict([*self._past.items(), (number, loaded)][-_PAST_SNAPSHOTS:])
             return loaded.snapshot
 
-    def _load(self, listing: Listing, version: int) -> _Loaded:
+    def _load(self, listing: LogListing, version: int) -> _Loaded:
         url, earlier = self._store.url(log.FOLDER), self._current
         if earlier and (
             earlier.state.version > version or listing.commits.get(earlier.state.version) != earlier.witness
         ):
             earlier = None
-        state = self._replay(listing, version, earlier.state if earlier else State())
+        state = self._replay(listing, version, earlier.state if earlier else LogState())
         with log.parsing(url):
             if state.protocol is None or state.metadata is None:
                 raise ValueError(f"version {version} has no {'metadata' if state.protocol else 'protocol'}")
@@ -105,7 +105,7 @@ class DeltaTable:
             members = schema.members(state.protocol, state.metadata, self.location.url)
             table_id = str(state.metadata["id"]) if state.metadata.get("id") else None
             alike = earlier and (earlier.state.protocol, earlier.state.metadata) == (state.protocol, state.metadata)
-            files = earlier.files if earlier and alike else Files(self._store, members, table_id)
+            files = earlier.files if earlier and alike else AddedFiles(self._store, members, table_id)
             columns, found = tuple(member.column for member in members), files.describe(state.adds)
             comment = state.metadata.get("description")
         witness, definition = listing.witness(version), digest([member.node for member in members])
@@ -122,7 +122,7 @@ class DeltaTable:
         self._witnesses[snapshot] = witness
         return _Loaded(witness, state, files, snapshot)
 
-    def _replay(self, listing: Listing, version: int, earlier: State) -> State:
+    def _replay(self, listing: LogListing, version: int, earlier: LogState) -> LogState:
         """From an earlier state, unless a checkpoint saves reading many commits."""
         state = replace(earlier, adds=dict(earlier.adds))
         checkpoint = max((each for each in listing.checkpoints if each <= version), default=-1)
@@ -130,7 +130,7 @@ class DeltaTable:
         if between and not (
             state.version >= 0 and len(between) <= _COMMITS_AT_ONCE and all(n in listing.commits for n in between)
         ):
-            state = State(checkpoint)
+            state = LogState(checkpoint)
             state.apply(self._store, listing.checkpoints[checkpoint], True)
         numbers = range(state.version + 1, version + 1)
         if (missing := next((n for n in numbers if n not in listing.commits), None)) is not None:

@@ -11,11 +11,11 @@ from itertools import accumulate
 
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.segments import Block, parse_segments
-from pgmoor.lake.fuse.snapshots import Member
+from pgmoor.lake.fuse.snapshots import FuseField
 from pgmoor.lake.fuse.types import as_written
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.parquet.field_ids import read_shapes
-from pgmoor.lake.snapshot import DataFile, Field, Layout
+from pgmoor.lake.snapshot import DataFile, FileField, Layout
 from pgmoor.lake.types import leaves
 from pgmoor.storage.files import shown
 from pgmoor.storage.store import Store
@@ -24,13 +24,13 @@ MAX_BLOCKS = 1_000_000
 _SEGMENTS_AT_ONCE = 128
 
 _Leaves = tuple[int, ...]
-_Fields = tuple[Field, ...]
+_Fields = tuple[FileField, ...]
 
 
 class Blocks:
     """One snapshot's. What an earlier snapshot has learnt is carried over, and the rest of it is let go."""
 
-    def __init__(self, store: Store, members: Sequence[Member], earlier: "Blocks | None") -> None:
+    def __init__(self, store: Store, members: Sequence[FuseField], earlier: "Blocks | None") -> None:
         self._store = store
         self._members = members
         self._earlier = earlier
@@ -73,7 +73,7 @@ class Blocks:
             stored = set(block.leaves)
             held = [member for member in self._members if member.id in stored]
             self._listed[block.leaves] = Layout(
-                tuple(Field(member.column.id, member.type) for member in held),
+                tuple(FileField(member.column.id, member.type) for member in held),
                 {member.column.id: position for position, member in enumerate(held)},
                 {member.column.id: member.default for member in self._members if member.id not in stored},
             )

@@ -9,7 +9,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.files import choice, count, expect
-from pgmoor.lake.fuse.snapshots import Member
+from pgmoor.lake.fuse.snapshots import FuseField
 from pgmoor.lake.snapshot import Key, Statistics
 from pgmoor.lake.types import Scalar, decoded
 
@@ -26,11 +26,11 @@ class Block(NamedTuple):
     statistics: tuple[Statistics, ...]  # for each member that it holds, in the schema's order
 
 
-def parse_segments(contents: Sequence[tuple[str, bytes]], members: Sequence[Member]) -> list[list[Block]]:
+def parse_segments(contents: Sequence[tuple[str, bytes]], members: Sequence[FuseField]) -> list[list[Block]]:
     return [parse_segment(path, data, members) for path, data in contents]
 
 
-def parse_segment(path: str, data: bytes, members: Sequence[Member]) -> list[Block]:
+def parse_segment(path: str, data: bytes, members: Sequence[FuseField]) -> list[Block]:
     with files.parsing(path):
         readers = {member.id: _reader(member) for member in members}
         return [_block(entry, readers) for entry in expect(files.unpack(path, data, 2), list)]
@@ -66,7 +66,7 @@ def _statistics(entry: Any, reader: tuple[_Reader, int] | None) -> Statistics:
     return Statistics(low, high, count(entry["null_count"]))
 
 
-def _reader(member: Member) -> tuple[_Reader, int] | None:
+def _reader(member: FuseField) -> tuple[_Reader, int] | None:
     """How to read a bound, and how much to widen it. The statistics of nested leaves describe elements, not rows."""
     if not isinstance(decoded(member.type), Scalar):
         return None

@@ -26,7 +26,7 @@ _SIZES = {
 
 
 @dataclass(frozen=True)
-class Member:
+class FuseField:
     """A field of the schema."""
 
     id: int  # of its first leaf
@@ -39,7 +39,7 @@ class Member:
 class SnapshotFile:
     version: Version
     parent: str | None  # its path, unless it is in a format too old to follow
-    members: tuple[Member, ...]
+    members: tuple[FuseField, ...]
     schema: str  # equal for equal members
     segments: tuple[tuple[str, int], ...]  # path and version
 
@@ -78,7 +78,7 @@ def _id(uuid: object) -> str:
     return uuid.hex()
 
 
-def _member(field: Any, name: str) -> Member:
+def _member(field: Any, name: str) -> FuseField:
     stored = declared(field["data_type"])
     reasons = [leaf.reason for leaf in leaves(stored) if isinstance(leaf, Unreadable)]
     if (computed := field.get("computed_expr")) and files.choice(computed)[0] != "Stored":
@@ -92,4 +92,4 @@ def _member(field: Any, name: str) -> Member:
     # A stored computed column has no constant to stand in for it: its expression is reported as the default.
     expression = files.choice(computed)[1] if computed else field.get("default_expr")
     constant = default(name, field["data_type"], None if expression is None else expect(expression, str))
-    return Member(leaf, column, stored, constant)
+    return FuseField(leaf, column, stored, constant)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgmoor.lake.iceberg.manifests import Entry
-from pgmoor.lake.iceberg.schema import Node, unscale
+from pgmoor.lake.iceberg.manifests import ManifestEntry
+from pgmoor.lake.iceberg.schema import IcebergField, unscale
 from pgmoor.lake.snapshot import Key, Statistics
 
 _DAY = 86_400_000_000
@@ -24,7 +24,7 @@ class FileStatistics(Sequence[Statistics]):
 
     __slots__ = ("_entry", "_nodes")
 
-    def __init__(self, entry: Entry, nodes: Sequence[Node]) -> None:
+    def __init__(self, entry: ManifestEntry, nodes: Sequence[IcebergField]) -> None:
         self._entry, self._nodes = entry, nodes
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class FileStatistics(Sequence[Statistics]):
         return Statistics(low, high, nulls)
 
 
-def _bound(node: Node, data: bytes | None, upper: bool) -> Key | None:
+def _bound(node: IcebergField, data: bytes | None, upper: bool) -> Key | None:
     """Floats are left out: their bounds omit NaN. A promoted column's older bounds have the older width."""
     if data is None or node.kind == "string":
         return data
@@ -57,13 +57,13 @@ def _bound(node: Node, data: bytes | None, upper: bool) -> Key | None:
     return _number(node, number, upper) if len(data) in (1, 4, 8) else None
 
 
-def _number(node: Node, number: int, upper: bool) -> int | None:
+def _number(node: IcebergField, number: int, upper: bool) -> int | None:
     if node.kind in ("timestamp_ns", "timestamptz_ns"):
         return (number + 999 * upper) // 1000
     return number if node.kind in ("boolean", "int", "long", "date", "timestamp", "timestamptz") else None
 
 
-def _partition_range(node: Node, transform: str, value: Any) -> _Range:
+def _partition_range(node: IcebergField, transform: str, value: Any) -> _Range:
     if transform == "identity":
         if isinstance(value, int):
             return _number(node, int(value), False), _number(node, int(value), True)
@@ -87,7 +87,7 @@ def _partition_range(node: Node, transform: str, value: Any) -> _Range:
 class Buckets:
     """Which files can hold given values of a column that the table is hashed by."""
 
-    def __init__(self, entries: Sequence[Entry], nodes: Sequence[Node]) -> None:
+    def __init__(self, entries: Sequence[ManifestEntry], nodes: Sequence[IcebergField]) -> None:
         self._entries = entries
         self._nodes = {str(node.id): node for node in nodes}
         self._indexes: dict[str, dict[int, NDArray[np.int64]]] = {}
@@ -105,7 +105,7 @@ class Buckets:
                 kept &= np.isin(buckets, [-1, *wanted])
         return kept
 
-    def _index(self, node: Node) -> dict[int, NDArray[np.int64]]:
+    def _index(self, node: IcebergField) -> dict[int, NDArray[np.int64]]:
         """For each number of buckets, every file's bucket, or -1."""
         index: dict[int, NDArray[np.int64]] = {}
         for position, entry in enumerate(self._entries):
@@ -117,7 +117,7 @@ class Buckets:
         return index
 
 
-def _hashed_bytes(node: Node, key: Key) -> bytes | None:
+def _hashed_bytes(node: IcebergField, key: Key) -> bytes | None:
     if isinstance(key, bytes):
         return key
     if node.kind == "decimal":

@@ -11,7 +11,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from pgmoor.lake.iceberg.failures import parsing, unsupported
-from pgmoor.lake.iceberg.manifests import EQUALITY_DELETES, POSITION_DELETES, Entry
+from pgmoor.lake.iceberg.manifests import EQUALITY_DELETES, POSITION_DELETES, ManifestEntry
 from pgmoor.lake.iceberg.projection import Projection
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import Column, DataFile, Deleted, KeyDelete, Loader, Superseded
@@ -25,7 +25,7 @@ _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 class PositionFile:
     """A Parquet file of paths and positions. It is read once, however many data files it is about."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: ManifestEntry) -> None:
         self.entry = entry
         self.positions: dict[str, BitMap] | None = None  # by recorded path
 
@@ -69,8 +69,8 @@ def _as_array(rows: Any) -> Any:
     return array("I", rows.tobytes())
 
 
-def _load_vectors(store: Store, entries: list[Entry]) -> list[BitMap]:
-    def fetch(entry: Entry) -> tuple[str, bytes]:
+def _load_vectors(store: Store, entries: list[ManifestEntry]) -> list[BitMap]:
+    def fetch(entry: ManifestEntry) -> tuple[str, bytes]:
         assert entry.blob
         start, length = entry.blob
         with parsing(url := store.url(entry.path)):
@@ -101,19 +101,19 @@ class Deletes:
     def __init__(
         self,
         store: Store,
-        entries: Sequence[Entry],
+        entries: Sequence[ManifestEntry],
         projection: Projection,
-        describe: Callable[[Entry], DataFile],
+        describe: Callable[[ManifestEntry], DataFile],
         earlier: "Deletes | None",
     ) -> None:
         # Shared with the earlier snapshot, so that deletes of either are loaded in one batch.
         self._load_vectors: Loader = earlier._load_vectors if earlier else partial(_load_vectors, store)
         self._load_positions: Loader = earlier._load_positions if earlier else partial(_load_positions, store)
-        self._files: dict[Entry, PositionFile] = {}
-        self._sets: dict[tuple[Entry, ...], Deleted] = {}
+        self._files: dict[ManifestEntry, PositionFile] = {}
+        self._sets: dict[tuple[ManifestEntry, ...], Deleted] = {}
         self._earlier_sets = earlier._sets if earlier else {}
-        self._by_target: dict[str, list[Entry]] = defaultdict(list)
-        self._by_partition: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+        self._by_target: dict[str, list[ManifestEntry]] = defaultdict(list)
+        self._by_partition: dict[tuple[Any, ...], list[ManifestEntry]] = defaultdict(list)
         self._numbers: dict[tuple[Any, ...], int] = {}
         keyed: dict[int | None, list[KeyDelete]] = defaultdict(list)
         for entry in entries:
@@ -131,7 +131,7 @@ class Deletes:
         self._keyed = {number: (*everywhere, *own) for number, own in keyed.items()} | {-1: tuple(everywhere)}
         self._newest = {number: max(each.sequence for each in own) for number, own in self._keyed.items() if own}
 
-    def by_position(self, data: Entry) -> Deleted | None:
+    def by_position(self, data: ManifestEntry) -> Deleted | None:
         candidates = (*self._by_target.get(data.recorded, ()), *self._by_partition.get(data.partition, ()))
         if not (found := [each for each in candidates if each.sequence >= data.sequence and _covers(each, data)]):
             return None
@@ -145,24 +145,24 @@ class Deletes:
                 deleted = Deleted(self._load_positions, (data.recorded, [self._files[each] for each in found]), count)
         return self._sets.setdefault(key, deleted)
 
-    def by_key(self, data: Entry) -> Superseded | None:
+    def by_key(self, data: ManifestEntry) -> Superseded | None:
         number = self._numbers.get(data.partition, -1)
         if self._newest.get(number, -1) <= data.sequence:
             return None
         return Superseded(data.sequence, number, self._keyed[number])
 
 
-def _only_path(entry: Entry) -> str | None:
+def _only_path(entry: ManifestEntry) -> str | None:
     low = entry.lows.get(_FILE_PATH)
     return low.decode(errors="replace") if low and low == entry.highs.get(_FILE_PATH) else None
 
 
-def _covers(delete: Entry, data: Entry) -> bool:
+def _covers(delete: ManifestEntry, data: ManifestEntry) -> bool:
     path = data.recorded.encode()
     return bool(delete.target) or delete.lows.get(_FILE_PATH, path) <= path <= delete.highs.get(_FILE_PATH, path)
 
 
-def _keys(store: Store, entry: Entry, projection: Projection) -> tuple[Column, ...]:
+def _keys(store: Store, entry: ManifestEntry, projection: Projection) -> tuple[Column, ...]:
     if not set(entry.keys) <= projection.by_id.keys():
         what = f'the equality deletes in "{store.url(entry.path)}" compare a field that is not a top-level column'
         raise unsupported(what, "Apply them with rewrite_data_files.")

@@ -34,7 +34,7 @@ def has_hint(location: Location) -> bool:
     return Store.open(location).head(f"metadata/{HINT}") is not None
 
 
-class Folder:
+class TableFolder:
     """A table's folder, or one of its metadata files."""
 
     def __init__(self, location: Location) -> None:

@@ -30,7 +30,7 @@ class Manifest(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class ManifestEntry:
     """A data file or a delete file. It is shared by the snapshots that share its manifest."""
 
     content: int
@@ -51,7 +51,7 @@ class Entry:
     blob: tuple[int, int] | None  # a deletion vector's offset and length
 
 
-Listed = dict[Manifest, list[Entry]]
+Listed = dict[Manifest, list[ManifestEntry]]
 
 
 class _Table(NamedTuple):
@@ -154,7 +154,7 @@ def _read_entries(table: _Table, contents: Mapping[Manifest, bytes], room: int) 
     return found
 
 
-def _live(reader: Any, manifest: Manifest, spec_id: int, table: _Table) -> Iterator[Entry]:
+def _live(reader: Any, manifest: Manifest, spec_id: int, table: _Table) -> Iterator[ManifestEntry]:
     spec, paths = table.specs[spec_id], table.paths
     partition_of = partitions.reader(spec, table.kinds, reader.metadata["avro.schema"])
     identities: dict[tuple[object, int], str] = {}
@@ -179,7 +179,7 @@ def _live(reader: Any, manifest: Manifest, spec_id: int, table: _Table) -> Itera
             raise ValueError("an equality delete names no columns")
         added = record.get("snapshot_id") or manifest.snapshot, manifest.sequence if sequence is None else int(sequence)
         identity = identities.get(added) or identities.setdefault(added, f"iceberg-{digest(table.uuid, added)}")
-        yield Entry(
+        yield ManifestEntry(
             content,
             file["file_path"],
             path,

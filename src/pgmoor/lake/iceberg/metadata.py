@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pgmoor.lake import limits
 from pgmoor.lake.iceberg.failures import parsing, unsupported
-from pgmoor.lake.iceberg.schema import Node, clean, parse_fields
+from pgmoor.lake.iceberg.schema import IcebergField, clean, parse_fields
 from pgmoor.lake.naming import column_names
 from pgmoor.lake.snapshot import Version
 
@@ -92,7 +92,7 @@ class Metadata:
         manifests = () if listed else tuple(map(str, snapshot["manifests"]))
         return Commit(version, schema if schema in self._schemas else self.schema_id, listed and str(listed), manifests)
 
-    def fields(self, schema_id: int) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    def fields(self, schema_id: int) -> tuple[tuple[IcebergField, ...], tuple[IcebergField, ...]]:
         """The schema's columns, and those that only other schemas have: an equality delete may compare them."""
         own = self._schemas[schema_id]
         others = {node.id: node for _, nodes in sorted(self._schemas.items()) for node in nodes}

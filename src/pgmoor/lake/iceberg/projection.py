@@ -8,11 +8,11 @@ from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.conversion import literal
 from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
-from pgmoor.lake.iceberg.manifests import Entry
-from pgmoor.lake.iceberg.schema import Node, from_avro, from_json
+from pgmoor.lake.iceberg.manifests import ManifestEntry
+from pgmoor.lake.iceberg.schema import IcebergField, from_avro, from_json
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names
-from pgmoor.lake.parquet.field_ids import Ids, Shape, read_shapes
-from pgmoor.lake.snapshot import Column, Constant, DataFile, Field, Layout
+from pgmoor.lake.parquet.field_ids import FileSchema, Ids, read_shapes
+from pgmoor.lake.snapshot import Column, Constant, DataFile, FileField, Layout
 from pgmoor.lake.types import (
     Encoded,
     List,
@@ -41,7 +41,9 @@ _Partition = Mapping[int, Any]  # the values of identity partitions, by field id
 
 
 class Projection:
-    def __init__(self, store: Store, own: Sequence[Node], dropped: Sequence[Node], name_mapping: Any) -> None:
+    def __init__(
+        self, store: Store, own: Sequence[IcebergField], dropped: Sequence[IcebergField], name_mapping: Any
+    ) -> None:
         self.definition = own, dropped, name_mapping
         self.nodes = (*own, *dropped)
         self._store, self._mapping = store, name_mapping
@@ -49,19 +51,19 @@ class Projection:
         self.by_id = {node.id: _column(node, name) for node, name in zip(self.nodes, names, strict=True)}
         self.columns = tuple(self.by_id[node.id] for node in own)
         self.listed = Layout(  # for pruning, every file has every column
-            tuple(Field(node.name, node.type) for node in self.nodes),
+            tuple(FileField(node.name, node.type) for node in self.nodes),
             {str(node.id): position for position, node in enumerate(self.nodes)},
         )
         self._inspected: dict[tuple[str, str], Layout] = {}
-        self._layouts: dict[tuple[Shape, tuple[tuple[int, Any], ...]], Layout] = {}
+        self._layouts: dict[tuple[FileSchema, tuple[tuple[int, Any], ...]], Layout] = {}
 
-    def inspect(self, entries: Mapping[str, Entry], files: Sequence[DataFile]) -> list[Layout]:
+    def inspect(self, entries: Mapping[str, ManifestEntry], files: Sequence[DataFile]) -> list[Layout]:
         new = [entries[file.path] for file in files if (file.path, file.identity) not in self._inspected]
         for entry, shape in zip(new, read_shapes(self._store, [entry.engine_path for entry in new]), strict=True):
             self._inspected[entry.engine_path, entry.identity] = self._inspect(entry, shape)
         return [self._inspected[file.path, file.identity] for file in files]
 
-    def forget_all_but(self, paths: Mapping[str, Entry]) -> "Projection":
+    def forget_all_but(self, paths: Mapping[str, ManifestEntry]) -> "Projection":
         """A copy for another snapshot, so that what is kept does not grow with the table's history."""
         other = Projection(self._store, *self.definition)
         other._inspected = {key: layout for key, layout in self._inspected.copy().items() if key[0] in paths}
@@ -69,7 +71,7 @@ class Projection:
         other._layouts = {key: layout for key, layout in self._layouts.copy().items() if layout in used}
         return other
 
-    def _inspect(self, entry: Entry, shape: Shape) -> Layout:
+    def _inspect(self, entry: ManifestEntry, shape: FileSchema) -> Layout:
         fields, ids = shape
         with parsing(url := shown(entry.engine_path)):
             if all(each.id is None for each in ids):
@@ -85,10 +87,10 @@ class Projection:
                 for field, value in zip(entry.spec, entry.partition[1:], strict=True)
                 if field.transform == "identity" and field.source is not None and field.source not in held
             }
-            key = Shape(fields, ids), tuple(partition.items())
+            key = FileSchema(fields, ids), tuple(partition.items())
             return self._layouts.get(key) or self._layouts.setdefault(key, self._match(url, fields, ids, partition))
 
-    def _match(self, url: str, fields: Sequence[Field], ids: Sequence[Ids], partition: _Partition) -> Layout:
+    def _match(self, url: str, fields: Sequence[FileField], ids: Sequence[Ids], partition: _Partition) -> Layout:
         places = {each.id: position for position, each in enumerate(ids)}
         typed, positions, constants = list(fields), {}, {}
         for node in self.nodes:
@@ -108,7 +110,7 @@ class Projection:
         return Layout(tuple(typed), positions, constants)
 
 
-def _column(node: Node, name: str) -> Column:
+def _column(node: IcebergField, name: str) -> Column:
     problem = None
     if unreadable := node.unreadable:
         message = f'column "{name}" cannot be read: {unreadable.reason}'
@@ -130,12 +132,12 @@ def _all_ids(ids: Sequence[Ids]) -> Iterator[int | None]:
         yield from _all_ids(each.children)
 
 
-def _absent(node: Node, partition: _Partition) -> Constant:
+def _absent(node: IcebergField, partition: _Partition) -> Constant:
     value = from_avro(node, partition[node.id]) if node.id in partition else from_json(node, node.default)
     return Constant(node.type, value)
 
 
-def _read_as(node: Node, stored: Stored, ids: Ids, partition: _Partition) -> Stored:
+def _read_as(node: IcebergField, stored: Stored, ids: Ids, partition: _Partition) -> Stored:
     """What the file holds, described so that it reads as the table's type."""
 
     def child(index: int, inner: Stored) -> Stored:
@@ -159,7 +161,7 @@ def _read_as(node: Node, stored: Stored, ids: Ids, partition: _Partition) -> Sto
     raise ValueError(f'"{node.name}" has the type {node.kind}, and the file holds {shown_as(stored)}')
 
 
-def _struct(node: Node, stored: Struct, ids: Ids, partition: _Partition) -> Stored:
+def _struct(node: IcebergField, stored: Struct, ids: Ids, partition: _Partition) -> Stored:
     """Members are matched by id: they may have been renamed, moved, added and dropped."""
     places = {each.id: position for position, each in enumerate(ids.children)}
     members, values = [], []

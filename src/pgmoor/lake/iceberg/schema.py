@@ -34,14 +34,14 @@ _SUB_MICROSECOND = re.compile(r"\.\d{6}0*[1-9]")
 
 
 @dataclass(frozen=True)
-class Node:
+class IcebergField:
     """A field at any depth. A list's child is its element, and a map's are its key and its value."""
 
     id: int
     name: str
     kind: str  # the type's name, without parameters
     type: Stored
-    children: tuple["Node", ...] = ()
+    children: tuple["IcebergField", ...] = ()
     default: Any = None  # as JSON: the value in files from before the field was added
     doc: str | None = None
 
@@ -60,15 +60,15 @@ def clean(text: object) -> str | None:
     return text.replace("\0", "").encode(errors="replace").decode() or None if isinstance(text, str) else None
 
 
-def parse_fields(struct: Mapping[str, Any]) -> tuple[Node, ...]:
+def parse_fields(struct: Mapping[str, Any]) -> tuple[IcebergField, ...]:
     return tuple(
         _node(each["id"], clean(each["name"]) or "", each["type"], each.get("initial-default"), clean(each.get("doc")))
         for each in struct["fields"]
     )
 
 
-def _node(id: int, name: str, type: Any, default: Any = None, doc: str | None = None) -> Node:
-    children: tuple[Node, ...] = ()
+def _node(id: int, name: str, type: Any, default: Any = None, doc: str | None = None) -> IcebergField:
+    children: tuple[IcebergField, ...] = ()
     stored: Stored
     kind = re.split(r"[(\[]", type)[0] if isinstance(type, str) else type["type"]
     if kind == "struct":
@@ -88,10 +88,10 @@ def _node(id: int, name: str, type: Any, default: Any = None, doc: str | None = 
     else:
         others: dict[str, Stored] = {"unknown": Null(), "variant": Variant()}
         stored = others.get(kind) or Unreadable(f"the Iceberg type {type!r} is not supported")
-    return Node(int(id), name, kind, stored, children, default, doc)
+    return IcebergField(int(id), name, kind, stored, children, default, doc)
 
 
-def from_json(node: Node, value: Any) -> Value:
+def from_json(node: IcebergField, value: Any) -> Value:
     """Raises ValueError for one that cannot be read exactly."""
     if value is None:
         return None
@@ -112,11 +112,11 @@ def from_json(node: Node, value: Any) -> Value:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def unscale(node: Node, data: bytes) -> Decimal:
+def unscale(node: IcebergField, data: bytes) -> Decimal:
     return Decimal(f"{int.from_bytes(data, signed=True)}e-{node.scale}")
 
 
-def from_avro(node: Node, value: Any) -> Value:
+def from_avro(node: IcebergField, value: Any) -> Value:
     """A partition's value, read without its logical type."""
     if value is None or isinstance(value, str):
         return value

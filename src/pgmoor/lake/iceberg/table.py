@@ -11,8 +11,8 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.bounds import Buckets, FileStatistics
 from pgmoor.lake.iceberg.deletes import Deletes
 from pgmoor.lake.iceberg.failures import parsing
-from pgmoor.lake.iceberg.folder import Current, Folder
-from pgmoor.lake.iceberg.manifests import DATA, Entry, Listed, read_manifests
+from pgmoor.lake.iceberg.folder import Current, TableFolder
+from pgmoor.lake.iceberg.manifests import DATA, Listed, ManifestEntry, read_manifests
 from pgmoor.lake.iceberg.metadata import Commit, Metadata
 from pgmoor.lake.iceberg.projection import Projection
 from pgmoor.lake.snapshot import DataFile, Snapshot, Version, digest
@@ -42,7 +42,7 @@ class IcebergTable:
 
             self._current = CatalogTable(location).current
         else:
-            self._current = Folder(location).current
+            self._current = TableFolder(location).current
         self._lock = threading.Lock()
         self._latest: _Loaded | None = None
         self._past: dict[str, _Loaded] = {}
@@ -110,7 +110,7 @@ class IcebergTable:
         else:
             projection = Projection(store, *definition)
 
-        def describe(entry: Entry, deletes: Deletes | None = None) -> DataFile:
+        def describe(entry: ManifestEntry, deletes: Deletes | None = None) -> DataFile:
             return DataFile(
                 entry.engine_path,
                 entry.identity,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.parquet import footer
-from pgmoor.lake.snapshot import Field
+from pgmoor.lake.snapshot import FileField
 from pgmoor.lake.types import Encoded, Scalar, Stored, Variant, leaves
 from pgmoor.pgtypes import MAX_DECIMAL_WIDTH
 from pgmoor.storage.files import open_input
@@ -24,7 +24,7 @@ _BUFFER_BYTES = 1 << 20  # for each leaf, which would otherwise be fetched a who
 
 
 @dataclass(frozen=True)
-class Stream:
+class ArrowScan:
     """Stands in for one read_parquet call. Its columns are c0, c1 and so on, by position, and DuckDB's own three."""
 
     name: str
@@ -38,7 +38,7 @@ class Stream:
 class _Source:
     """DuckDB asks it for a new stream each time that it scans."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ArrowScan) -> None:
         import pyarrow as pa
 
         self._stream = stream
@@ -96,7 +96,7 @@ def _leaf_count(kind: Any) -> int:
     return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
-def _check(field: Field) -> None:
+def _check(field: FileField) -> None:
     """These types have no Arrow form that DuckDB takes as it does their Parquet form."""
     for leaf in leaves(field.type):
         if isinstance(leaf, Variant) or (isinstance(leaf, Scalar) and leaf.engine in ("INTERVAL", "GEOMETRY")):

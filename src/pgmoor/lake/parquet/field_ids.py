@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.parquet.footer import read_schema
-from pgmoor.lake.snapshot import Field
+from pgmoor.lake.snapshot import FileField
 from pgmoor.storage.store import Store, in_parallel
 
 _FILES_AT_ONCE = 1024
@@ -19,12 +19,12 @@ class Ids(NamedTuple):
     name: str  # "element", "key" or "value" for the parts of a list or a map, whatever the file calls them
 
 
-class Shape(NamedTuple):
-    fields: tuple[Field, ...]
+class FileSchema(NamedTuple):
+    fields: tuple[FileField, ...]
     ids: tuple[Ids, ...]
 
 
-def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[Shape]:
+def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[FileSchema]:
     """Blocks, and needs no worker if there are no paths."""
     shapes = []
     for start in range(0, len(engine_paths), _FILES_AT_ONCE):
@@ -32,12 +32,12 @@ def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[Shape]:
     return shapes
 
 
-def _read_shapes(store: Store, paths: Sequence[str]) -> list[Shape]:
-    def read(path: str) -> Shape:
+def _read_shapes(store: Store, paths: Sequence[str]) -> list[FileSchema]:
+    def read(path: str) -> FileSchema:
         fields, arrow = read_schema(store.location.confine(path))
-        return Shape(fields, tuple(_written_ids(field, field.name) for field in arrow))
+        return FileSchema(fields, tuple(_written_ids(field, field.name) for field in arrow))
 
-    distinct: dict[Shape, Shape] = {}  # each is then pickled once
+    distinct: dict[FileSchema, FileSchema] = {}  # each is then pickled once
     shapes = map(read, paths) if store.location.is_local else in_parallel(read, paths)
     return [distinct.setdefault(shape, shape) for shape in shapes]
 

@@ -17,7 +17,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import foreign, limits
 from pgmoor.lake.parquet.calendars import Calendar
 from pgmoor.lake.parquet.chunks import Chunks, Leaf
-from pgmoor.lake.snapshot import Field, Statistics
+from pgmoor.lake.snapshot import FileField, Statistics
 from pgmoor.lake.types import (
     NO_QUIRKS,
     OPAQUE,
@@ -98,7 +98,7 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class Footer:
     rows: int
-    fields: tuple[Field, ...]
+    fields: tuple[FileField, ...]
     statistics: tuple[Statistics, ...]
 
 
@@ -117,12 +117,12 @@ def read_footer(path: str) -> Footer:
     return _read(path, _Schema.footer)
 
 
-def read_fields(path: str) -> tuple[Field, ...]:
+def read_fields(path: str) -> tuple[FileField, ...]:
     """Quicker than the whole footer, for a format that keeps its own statistics."""
     return _read(path, lambda schema: schema.fields)
 
 
-def read_schema(path: str) -> tuple[tuple[Field, ...], Any]:
+def read_schema(path: str) -> tuple[tuple[FileField, ...], Any]:
     """With the Arrow schema, which has the field ids."""
     return _read(path, lambda schema: (schema.fields, schema.arrow))
 
@@ -172,7 +172,7 @@ class _Schema:
         fields = tuple(map(_as_marked, self.fields, self.arrow))
         return Footer(rows, fields, tuple(map(self._statistics, fields, self._firsts)))
 
-    def _statistics(self, field: Field, first: int) -> Statistics:
+    def _statistics(self, field: FileField, first: int) -> Statistics:
         if not isinstance(field.type, Scalar):
             return _UNKNOWN
         # Floats are left out: their statistics omit NaN, which PostgreSQL sorts above every number.
@@ -180,21 +180,21 @@ class _Schema:
             return self._leaves[first].statistics()
         return Statistics(nulls=self._leaves[first].nulls)
 
-    def _field(self, field: Any) -> Field:
+    def _field(self, field: Any) -> FileField:
         name, first = sys.intern(field.name), len(self._leaves)
         self._firsts.append(first)
         self._has_bare_keys = False
         stored, own = self._stored(field)
         leaves = self._leaves[first:]
         if any(leaf.is_encrypted for leaf in leaves):
-            return Field(name, Unreadable(f'column "{name}" is encrypted', "Select only the other columns."))
+            return FileField(name, Unreadable(f'column "{name}" is encrypted', "Select only the other columns."))
         quirks = Quirks(
             misleading=any(leaf.misleads for leaf in leaves),
             rebased=self._calendar.rebased(stored, own),
             undecodable=any(leaf.is_undecodable for leaf in leaves),
             unopenable=self._has_bare_keys,
         )
-        return Field(name, stored, NO_QUIRKS if quirks == NO_QUIRKS else quirks)
+        return FileField(name, stored, NO_QUIRKS if quirks == NO_QUIRKS else quirks)
 
     def _stored(self, field: Any) -> tuple[Stored, list[Leaf]]:
         """With a leaf of the file for each leaf of the type."""
@@ -233,7 +233,7 @@ class _Schema:
         return str(self._metadata.schema)
 
 
-def _as_marked(field: Field, arrow: Any) -> Field:
+def _as_marked(field: FileField, arrow: Any) -> FileField:
     """Only for plain files, since a table format has a schema of its own."""
     meant = _MARKED.get((arrow.metadata or {}).get(TYPE_MARK, b""))
     text = Scalar(PgType(pg.TEXT), "VARCHAR")

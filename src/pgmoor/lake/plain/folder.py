@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.plain.listing import Entry, Listing
+from pgmoor.lake.plain.listing import ListedFile, Listing
 from pgmoor.lake.plain.merging import Fields, merge
 from pgmoor.lake.plain.options import DEFAULTS, ReadOptions
 from pgmoor.lake.plain.partitions import Constants, path_columns
-from pgmoor.lake.snapshot import DataFile, Field, Layout, Reader, Snapshot, Statistics, Version
+from pgmoor.lake.snapshot import DataFile, FileField, Layout, Reader, Snapshot, Statistics, Version
 from pgmoor.sql.lexer import fold
 from pgmoor.storage.files import shown
 from pgmoor.storage.locations import Location
@@ -38,11 +38,11 @@ class FolderTable(ABC, Generic[Found]):
         self.options = options
         self._listing = Listing(self.location)
         self._lock = threading.Lock()
-        self._found: dict[Entry, Found | None] = {}
-        self._latest: tuple[list[Entry], Snapshot] | None = None
+        self._found: dict[ListedFile, Found | None] = {}
+        self._latest: tuple[list[ListedFile], Snapshot] | None = None
 
     @abstractmethod
-    def _examine(self, entries: list[Entry]) -> Sequence[Found | None]:
+    def _examine(self, entries: list[ListedFile]) -> Sequence[Found | None]:
         """None for a file that is not part of the table."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class FolderTable(ABC, Generic[Found]):
         hint = "Snapshots and time travel need a Fuse, Iceberg or Delta table."
         return SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint)
 
-    def _describe(self, entries: list[Entry]) -> Snapshot:
+    def _describe(self, entries: list[ListedFile]) -> Snapshot:
         known = self._found = {each: self._found[each] for each in entries if each in self._found}
         new = [each for each in entries if each not in known]
         known.update(zip(new, self._examine(new), strict=True))
@@ -107,7 +107,7 @@ class FolderTable(ABC, Generic[Found]):
 
 
 def _as_fields(constants: Constants) -> Fields:
-    return tuple(Field(name, constant.type) for name, constant in constants)
+    return tuple(FileField(name, constant.type) for name, constant in constants)
 
 
 def _united(stored: Fields, from_path: Fields) -> Fields:

@@ -7,9 +7,9 @@ from itertools import islice
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import foreign
 from pgmoor.lake.plain import options, parquet
-from pgmoor.lake.plain.listing import Entry, Listing
+from pgmoor.lake.plain.listing import ListedFile, Listing
 from pgmoor.lake.plain.partitions import DRILL_COLUMN
-from pgmoor.lake.snapshot import Table
+from pgmoor.lake.snapshot import LakeTable
 from pgmoor.lake.text import suffixes
 from pgmoor.storage.files import open_input, shown
 from pgmoor.storage.locations import Location
@@ -50,7 +50,7 @@ def by_listing(location: Location) -> str:
     return "parquet"
 
 
-def _refuse_others(location: Location, names: Mapping[Entry, str]) -> None:
+def _refuse_others(location: Location, names: Mapping[ListedFile, str]) -> None:
     """Of files whose names say neither Parquet nor text."""
     starts = {entry: _start(entry) for entry in islice(names, _MAX_OPENED)}
     if not starts or any(start.startswith(_PARQUET) for start in starts.values()):
@@ -63,7 +63,7 @@ def _refuse_others(location: Location, names: Mapping[Entry, str]) -> None:
         raise SqlError(SqlState.UNDEFINED_FILE, message, "Add FORMAT = csv or FORMAT = json to ATTACH TABLE.")
 
 
-def _start(entry: Entry) -> bytes:
+def _start(entry: ListedFile) -> bytes:
     with open_input(entry.path) as file:
         return file.read(foreign.START_BYTES)
 
@@ -75,7 +75,7 @@ def with_path_columns(format: str, words: Iterable[str]) -> str:
     return options.pack(name, replace(given, path_columns=named)) if name in NAMES else format
 
 
-def open_plain(format: str, location: Location) -> Table:
+def open_plain(format: str, location: Location) -> LakeTable:
     name, given = options.unpack(format)
     if name == "parquet":
         return parquet.ParquetTable(location, given)

@@ -22,7 +22,7 @@ _MAGIC = re.compile(r"[*?[]")
 _RECHECK_SECONDS = 60
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     path: str  # the engine's
     size: int
     identity: str
@@ -46,7 +46,7 @@ class Listing:
         self._is_folder = location.url.endswith("/") or bool(self._pattern)
         self._last: tuple[object, set[str]] | None = None  # what was there, and the paths chosen from it
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ListedFile]:
         """In path order."""
         if self.location.is_local:
             with file_errors():
@@ -58,9 +58,9 @@ class Listing:
             paths = [each.path for each in objects]
             chosen = self._unless_known(paths, lambda: self._choose(paths))
             found = [each for each in objects if each.path in chosen]
-        return [Entry(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
+        return [ListedFile(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
 
-    def relative(self, entry: Entry) -> str:
+    def relative(self, entry: ListedFile) -> str:
         """The path below the folder, or below the last one that a glob spells out. A lone file's is its name."""
         if not self.location.is_local:
             return resolve(entry.path)[1].path or self.location.path.rpartition("/")[2]
@@ -109,13 +109,13 @@ class Listing:
                 _refuse(self.location, owner)
         _refuse_inside_table(self.root, time.monotonic() // _RECHECK_SECONDS)
 
-    def _local_entries(self) -> list[Entry]:
+    def _local_entries(self) -> list[ListedFile]:
         location = self.location
         matches = [*map(location.confine, _matches(location))]
         walked = {match: sorted(_walk(location, match)) for match in matches if os.path.isdir(match)}
         in_folders = self._unless_known(walked, lambda: self._choose_local(walked))
         paths = in_folders.union(match for match in matches if match not in walked)
-        return [Entry(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
+        return [ListedFile(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
 
     def _choose_local(self, walked: Mapping[str, list[str]]) -> set[str]:
         location = self.location

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.naming import OTHER_COLUMNS, column_names, id_from_name
-from pgmoor.lake.snapshot import Column, Field, Layout
+from pgmoor.lake.snapshot import Column, FileField, Layout
 from pgmoor.lake.types import List, PgType, Unreadable, array_of, common_type, shown_as
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.quoting import identifier
 
-Fields = tuple[Field, ...]
+Fields = tuple[FileField, ...]
 
 
 class _Sighting(NamedTuple):
-    field: Field
+    field: FileField
     path: str
 
 

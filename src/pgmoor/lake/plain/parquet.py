@@ -6,7 +6,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.parquet.footer import BadFile, Footer, read_footer, unreadable
 from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
-from pgmoor.lake.plain.listing import Entry
+from pgmoor.lake.plain.listing import ListedFile
 from pgmoor.storage.files import is_remote, open_input, shown
 from pgmoor.storage.store import in_parallel
 
@@ -22,7 +22,7 @@ _Outcome = Footer | SqlError | None
 class ParquetTable(FolderTable[Footer | BadFile]):
     kind = "Parquet"
 
-    def _examine(self, entries: list[Entry]) -> Sequence[Footer | BadFile | None]:
+    def _examine(self, entries: list[ListedFile]) -> Sequence[Footer | BadFile | None]:
         found: list[Footer | BadFile | None] = []
         for start in range(0, len(entries), _FILES_AT_ONCE):
             batch = entries[start : start + _FILES_AT_ONCE]

@@ -13,7 +13,7 @@ from pgmoor.lake.text.heading import COMMENT, TOO_LONG, Heading, find_heading
 from pgmoor.lake.text.labels import refuse_labels
 from pgmoor.lake.text.source import TextFile, excerpt, find_line
 from pgmoor.lake.text.spellings import cell_kind, trimmed
-from pgmoor.lake.text.survey import VALUE, Call, Reading, Seen, Survey, check_width, has_only, is_typed, tally
+from pgmoor.lake.text.survey import VALUE, ReaderCall, Reading, Seen, Survey, check_width, has_only, is_typed, tally
 from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
 
@@ -43,7 +43,7 @@ Tally = Mapping[int, Sequence[Seen]]  # by column
 
 @dataclass(frozen=True)
 class Delimited:
-    call: Call
+    call: ReaderCall
     width: int
     spaced: bool
     spells_null: bool  # if so, a NULL is something that the row has in it
@@ -237,7 +237,7 @@ def _escaped_nulls(options: ReadOptions) -> tuple[str, ...]:
     return tuple(marker for marker in options.null or () if escape and escape in marker)
 
 
-def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> Call:
+def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> ReaderCall:
     quote = options.quote_mark
     escape = quote and (options.escape or quote)
     ending, skip = found.ending, len(heading.above)
@@ -263,4 +263,4 @@ def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.L
         arguments.append("null_padding = true")
     if options.pad_rows or not found.are_rows:  # a thread that starts inside a cell would take its lines for rows
         arguments.append("parallel = false")
-    return Call("read_csv", None if recipe.changes_nothing else recipe, ", ".join(arguments))
+    return ReaderCall("read_csv", None if recipe.changes_nothing else recipe, ", ".join(arguments))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import MAX_ROW_BYTES, TextFile, excerpt, line_of
 from pgmoor.lake.text.spellings import date_kind, plain_kind
-from pgmoor.lake.text.survey import VALUE, Call, Reading, Survey, check_width, tally
+from pgmoor.lake.text.survey import VALUE, ReaderCall, Reading, Survey, check_width, tally
 from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
 
@@ -41,7 +41,7 @@ def as_text(value: str) -> str:
 
 @dataclass(frozen=True)
 class Records:
-    call: Call
+    call: ReaderCall
     keys: tuple[str, ...]
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
@@ -57,16 +57,16 @@ class Records:
         return f"(SELECT file_index{targets} FROM (SELECT file_index{members} FROM {before}", f"{after}))"
 
 
-def _call(file: TextFile, options: ReadOptions) -> Call:
+def _call(file: TextFile, options: ReadOptions) -> ReaderCall:
     row = row_pattern(options.comment) if options.comment else ""
     recipe = Recipe(file.compression, file.encoding, row=row, records=options.records)
     limit = f"maximum_object_size = {MAX_ROW_BYTES}"
     # DuckDB takes an array after a byte-order mark for one record.
     if not recipe.changes_nothing or next(file.blocks(), b"").startswith(codecs.BOM_UTF8):
         format = "newline_delimited" if options.records else "auto"
-        return Call("read_json_objects", recipe, f"format = '{format}', compression = 'uncompressed', {limit}")
+        return ReaderCall("read_json_objects", recipe, f"format = '{format}', compression = 'uncompressed', {limit}")
     compression = file.compression.replace("none", "uncompressed")
-    return Call("read_json_objects", None, f"format = 'auto', compression = '{compression}', {limit}")
+    return ReaderCall("read_json_objects", None, f"format = 'auto', compression = '{compression}', {limit}")
 
 
 def survey(connection: "DuckDBPyConnection", file: TextFile, options: ReadOptions) -> Survey | None:

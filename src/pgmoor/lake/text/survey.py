@@ -44,7 +44,7 @@ class Reading(NamedTuple):
 VALUE = "\0"
 
 
-class Syntax(Protocol):
+class Dialect(Protocol):
     """How a file is parsed. Equal for files that can be read together."""
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
@@ -52,7 +52,7 @@ class Syntax(Protocol):
 
 
 @dataclass(frozen=True)
-class Call:
+class ReaderCall:
     """Of one of DuckDB's readers."""
 
     function: str
@@ -71,7 +71,7 @@ class Call:
 @dataclass(frozen=True, eq=False)
 class Survey:
     file: TextFile
-    syntax: Syntax
+    syntax: Dialect
     rows: int
     columns: tuple[tuple[str, tuple[Seen, ...]], ...]
     decimal_mark: str | None  # the one that goes without saying in this file

@@ -10,14 +10,14 @@ from pgmoor.lake import foreign
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.plain import parquet
 from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
-from pgmoor.lake.plain.listing import Entry
+from pgmoor.lake.plain.listing import ListedFile
 from pgmoor.lake.plain.merging import column_ids
 from pgmoor.lake.plain.options import ReadOptions
-from pgmoor.lake.snapshot import Field, Statistics
+from pgmoor.lake.snapshot import FileField, Statistics
 from pgmoor.lake.text import suffixes
 from pgmoor.lake.text.inference import Habits, Inference
 from pgmoor.lake.text.source import TextFile, line_of
-from pgmoor.lake.text.survey import Reading, Seen, Survey, Syntax
+from pgmoor.lake.text.survey import Dialect, Reading, Seen, Survey
 from pgmoor.lake.text.surveyor import Outcome, survey_files
 from pgmoor.storage.files import shown
 from pgmoor.storage.locations import Location
@@ -28,12 +28,12 @@ _BATCH_BYTES = 64 << 20  # so that a cancelled statement loses little
 _PACKINGS = ("zip", "7z", "rar", "tar", "lz4", "snappy", "br", "deflate")
 _NOT_ROWS = foreign.SUFFIXES | {"md", "md5", "sha256", "bak", "tmp", "png", "jpg", "py", "sql", "yaml", "yml"}
 # Shared, because a storage's tables come and go. Faults are kept too, or each poll would read the file again.
-_surveys: dict[tuple[Entry, str, ReadOptions], Outcome] = {}
+_surveys: dict[tuple[ListedFile, str, ReadOptions], Outcome] = {}
 
 
 @dataclass(frozen=True)
 class _Reader:
-    syntax: Syntax
+    syntax: Dialect
     readings: tuple[tuple[int, Reading], ...]  # for each field, with its position in the file
 
     def __call__(self, positions: Sequence[int]) -> tuple[str, str]:
@@ -45,10 +45,10 @@ class TextTable(FolderTable[Survey]):
         super().__init__(location, options)
         self.kind = format.upper()
         self._format = format
-        self._strangers: dict[Entry, Survey] = {}  # files left out for their suffix, which read as this format
+        self._strangers: dict[ListedFile, Survey] = {}  # files left out for their suffix, which read as this format
         self._lines: dict[tuple[Survey, str], int | None] = {}
 
-    def _examine(self, entries: list[Entry]) -> Sequence[Survey | None]:
+    def _examine(self, entries: list[ListedFile]) -> Sequence[Survey | None]:
         members = {entry for entry in entries if self._is_member(entry)}
         outcomes = self._survey([entry for entry in entries if entry in members or self._is_stranger(entry)])
         for entry, outcome in outcomes.items():
@@ -60,13 +60,13 @@ class TextTable(FolderTable[Survey]):
         self._strangers |= {entry: survey for entry, survey in surveys.items() if entry not in members}
         return [surveys.get(entry) if entry in members else None for entry in entries]
 
-    def _refusal(self, entry: Entry, fault: SqlError) -> SqlError:
+    def _refusal(self, entry: ListedFile, fault: SqlError) -> SqlError:
         hint = fault.hint
         if not self._is_named(entry.path):
             hint = f"{hint} If it does not belong to the table, name the other files with a glob."
         return SqlError(fault.sqlstate, fault.message, hint)
 
-    def _survey(self, entries: list[Entry]) -> dict[Entry, Outcome]:
+    def _survey(self, entries: list[ListedFile]) -> dict[ListedFile, Outcome]:
         # Without those that matter only afterwards, so that following a hint does not read the files again.
         options = replace(self.options, path_columns=None, typed_columns="", decimal_separator=None)
         options = options if options.is_all_text else replace(options, text_columns="")
@@ -84,7 +84,7 @@ class TextTable(FolderTable[Survey]):
     def _name(self, path: str) -> str:
         return shown(path).partition("?")[0] if self.location.scheme in ("http", "https") else shown(path)
 
-    def _is_member(self, entry: Entry) -> bool:
+    def _is_member(self, entry: ListedFile) -> bool:
         """Not what else a folder may hold, such as a README."""
         name = self._name(entry.path)
         suffix, format = suffixes.split(name)[0], suffixes.text_format(name)
@@ -101,13 +101,13 @@ class TextTable(FolderTable[Survey]):
     def _is_named(self, path: str) -> bool:
         return bool(suffixes.text_format(self._name(path))) or self._is_meant(path)
 
-    def _is_stranger(self, entry: Entry) -> bool:
+    def _is_stranger(self, entry: ListedFile) -> bool:
         name = self._name(entry.path)
         known = suffixes.text_format(name) or suffixes.split(name)[0] in _NOT_ROWS or name.endswith(parquet.SUFFIXES)
         readable = not self.location.is_local or os.access(entry.path, os.R_OK)
         return bool(entry.size) and readable and not known and not suffixes.is_notice(name)
 
-    def _file(self, entry: Entry) -> TextFile:
+    def _file(self, entry: ListedFile) -> TextFile:
         check_name(entry.path)
         compression = self.options.compression or suffixes.split(self._name(entry.path))[1]
         return TextFile(entry.path, compression, self.options.encoding)
@@ -152,7 +152,7 @@ class TextTable(FolderTable[Survey]):
         contents = []
         for survey, columns, file_ids in zip(found, kept, ids, strict=True):
             pairs = [(at, name, *typed[column]) for (at, name, _), column in zip(columns, file_ids, strict=True)]
-            fields = tuple(Field(name, stored) for _, name, stored, _ in pairs)
+            fields = tuple(FileField(name, stored) for _, name, stored, _ in pairs)
             reader = _Reader(survey.syntax, tuple((at, how) for at, _, _, how in pairs))
             contents.append(Contents(survey.rows, fields, (Statistics(),) * len(fields), reader))
         return contents
@@ -166,8 +166,8 @@ def _names(survey: Survey) -> set[str]:
     return {name.lower() for name, _ in survey.columns if name}
 
 
-def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
+def _batches(entries: list[ListedFile]) -> Iterator[list[ListedFile]]:
+    batch: list[ListedFile] = []
     for entry in entries:
         batch.append(entry)
         if len(batch) >= _BATCH_FILES or sum(each.size for each in batch) >= _BATCH_BYTES:

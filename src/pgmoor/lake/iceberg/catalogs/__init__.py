@@ -20,7 +20,7 @@ from pgmoor.storage.locations import Location
 Namespace = tuple[str, ...]
 
 
-class Catalog(Protocol):
+class IcebergCatalog(Protocol):
     """Every call blocks."""
 
     def tables(self, namespace: Namespace) -> list[str] | None:
@@ -30,7 +30,7 @@ class Catalog(Protocol):
         """None if there is no such Iceberg table."""
 
 
-def open_catalog(location: Location) -> Catalog:
+def open_catalog(location: Location) -> IcebergCatalog:
     """Sends no request."""
     match dict(location.options)["catalog_type"]:
         case "rest":

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.catalogs.rest import RestCatalog
-from pgmoor.lake.iceberg.catalogs.vending import Grant
+from pgmoor.lake.iceberg.catalogs.vending import VendedKeys
 from pgmoor.storage.locations import Location
 
 _PAUSE_SECONDS = 5  # after a renewal that failed, while the keys last
@@ -24,7 +24,7 @@ class CatalogLender:
     def digest(self) -> str:
         return ascii((self.catalog.digest, self.namespace, self.name, self.uuid))
 
-    def hold(self, grant: Grant) -> None:
+    def hold(self, grant: VendedKeys) -> None:
         """Keys that came with the table's metadata, which saves asking for them."""
         _lease(self).grant = grant
 
@@ -36,7 +36,7 @@ class CatalogLender:
                 grant = lease.grant = self._renewed(lease)
         return grant.apply(bucket, key, uri)
 
-    def _renewed(self, lease: "_Lease") -> Grant:
+    def _renewed(self, lease: "_Lease") -> VendedKeys:
         held = lease.grant if lease.grant and time.time() < lease.grant.ends_at else None
         try:
             loaded = lease.catalog.load(self.namespace, self.name, fresh=True)
@@ -58,7 +58,7 @@ class _Lease:
     def __init__(self, catalog: RestCatalog) -> None:
         self.catalog = catalog
         self.lock = threading.Lock()
-        self.grant: Grant | None = None
+        self.grant: VendedKeys | None = None
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pgmoor.lake.iceberg.catalogs.vending import Grant
+from pgmoor.lake.iceberg.catalogs.vending import VendedKeys
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Loaded:
 
     url: str  # of the metadata file
     document: Any = None  # its content, if the catalog sends that
-    grant: Grant | None = field(default=None, compare=False)
+    grant: VendedKeys | None = field(default=None, compare=False)
 
     @property
     def uuid(self) -> str:

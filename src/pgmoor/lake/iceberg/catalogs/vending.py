@@ -38,7 +38,7 @@ Settings = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Grant:
+class VendedKeys:
     by_prefix: Mapping[str, Settings] = field(repr=False)  # the empty prefix is always there
     renew_at: float
     ends_at: float
@@ -66,7 +66,7 @@ class Grant:
         )
 
 
-def read_grant(shared: Settings, answer: Any) -> Grant:
+def read_grant(shared: Settings, answer: Any) -> VendedKeys:
     """From the catalog's own settings, and its answer to loading or staging a table."""
     common = _settings(shared) | _settings(answer.get("config"))
     keyless = {name: value for name, value in common.items() if not _is_of_keys(name)}
@@ -79,7 +79,7 @@ def read_grant(shared: Settings, answer: Any) -> Grant:
     end = min(ends, default=math.inf)
     life = end - now if ends else _UNKNOWN_LIFE_SECONDS
     # By a clock that runs ahead, fresh keys have ended already. That must not cost a renewal for each request.
-    return Grant(by_prefix, now + max(life - _EARLY_SECONDS, life / 2, 1), end)
+    return VendedKeys(by_prefix, now + max(life - _EARLY_SECONDS, life / 2, 1), end)
 
 
 def _settings(given: Any) -> dict[str, str]:
