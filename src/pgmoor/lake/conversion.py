@@ -18,7 +18,8 @@ class Place(NamedTuple):
 
     def inside(self) -> tuple[str, str, "Place"]:
         """For a list here: a lambda's head, the name that it gives each item, and the item's place."""
-        item, subscript = f"item{len(self.subscripts)}", f"subscript{len(self.subscripts)}"
+        item = f"item{len(self.subscripts)}"
+        subscript = f"subscript{len(self.subscripts)}"
         return f"lambda {item}, {subscript}", item, Place(self.alias, (*self.subscripts, subscript))
 
 

@@ -20,7 +20,8 @@ def deletes_of(files: Sequence[DataFile]) -> list[KeyDelete]:
     """Those that apply to any of the files."""
     oldest: dict[int, tuple[int, Sequence[KeyDelete]]] = {}
     for file in files:
-        if (own := file.superseded) and (own.partition not in oldest or own.sequence < oldest[own.partition][0]):
+        own = file.superseded
+        if own and (own.partition not in oldest or own.sequence < oldest[own.partition][0]):
             oldest[own.partition] = own.sequence, own.deletes
     return [*dict.fromkeys(each for since, deletes in oldest.values() for each in deletes if each.sequence > since)]
 
@@ -56,7 +57,9 @@ def _join(
         "pgmoor partition": lambda file: deletes[file.path].partition or 0,
     }
     comparisons = [(key_name(column), "IS NOT DISTINCT FROM") for column in keys]
-    comparisons += [("pgmoor partition", "=")] * is_local + [("pgmoor sequence", "<")]
+    if is_local:
+        comparisons.append(("pgmoor partition", "="))
+    comparisons.append(("pgmoor sequence", "<"))
     on = " AND ".join(f"({identifier('kept', name)} {how} {identifier(alias, name)})" for name, how in comparisons)
     texts = read([each.file for each in deletes.values()], False, keys, tags)
     return [f" ANTI JOIN ({rows}) AS {alias} ON {on}" for rows in texts]

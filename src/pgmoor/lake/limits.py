@@ -21,7 +21,8 @@ def too_many_values(url: str, hint: str) -> SqlError:
 
 def inflate(stream: Any, url: str, hint: str, room: int | None = None) -> bytearray:
     """All that a decompressing file gives."""
-    room, body = MAX_DECODED_BYTES if room is None else room, bytearray()
+    room = MAX_DECODED_BYTES if room is None else room
+    body = bytearray()
     while chunk := stream.read(1 << 20):
         body += chunk
         if len(body) > room:

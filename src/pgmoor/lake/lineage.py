@@ -1,7 +1,7 @@
 """Which of a table's columns is meant by each id that PostgreSQL's catalog holds.
 
-Column lists, views and grants hang on a link's column ids. A table's own ids follow a column through renames, but a
-table that is created again gives the same ids to other columns. Its columns then take over the link's ids by name, and
+Column lists, views and grants hang on a foreign table's ids. A table's own ids follow a column through renames, but a
+table that is created again gives the same ids to other columns. Its columns then take over those ids by name, and
 no id is ever given to a column of another name.
 """
 
@@ -19,8 +19,8 @@ WasNamed = Callable[[str, str], bool]  # see Renaming.was_named
 @dataclass(frozen=True)
 class Lineage:
     table_id: str | None = None  # of the table that was last seen, if it is known
-    names: Mapping[str, str] = field(default_factory=dict)  # the last name of every link id ever used, oldest first
-    ids: Mapping[str, str] = field(default_factory=dict)  # the link id for each id that this table has had
+    names: Mapping[str, str] = field(default_factory=dict)  # the last name of every catalog id ever used, oldest first
+    ids: Mapping[str, str] = field(default_factory=dict)  # the catalog's id for each id that this table has had
     present: tuple[str, ...] = ()  # the table's ids for the columns that it had then
 
     @classmethod
@@ -59,8 +59,9 @@ class Lineage:
             return False
         # A table that is put back to older metadata keeps its id, and gives out column ids again. So its history has to
         # account for every rename, and with no id to go by, for every drop too.
-        for id, link_id in self.ids.items():
-            name, column = self.names[link_id], snapshot.by_id.get(id)
+        for id, catalog_id in self.ids.items():
+            name = self.names[catalog_id]
+            column = snapshot.by_id.get(id)
             if column is None:
                 is_in_doubt = id in self.present and not has_ids
             else:
@@ -78,7 +79,8 @@ class Lineage:
         return ids
 
     def _fresh_id(self, snapshot: Snapshot, column: Column) -> str:
-        id, attempt = column.id, 0
+        id = column.id
+        attempt = 0
         while id in self.names:
             attempt += 1
             id = id_from_name(f"{column.name} {snapshot.table_id} {column.id}", attempt)
@@ -86,12 +88,12 @@ class Lineage:
 
     def renumber(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot that it describes, under the link's ids."""
-        changed = {id: self.ids[id] for id in self.present if self.ids[id] != id}
-        return _renumbered(snapshot, {id: self.ids[id] for id in self.present}) if changed else snapshot
+        ids = {id: self.ids[id] for id in self.present}
+        return _renumbered(snapshot, ids) if any(old != new for old, new in ids.items()) else snapshot
 
 
 def _renumbered(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
-    own_ids = {link_id: id for id, link_id in ids.items()}
+    own_ids = {catalog_id: id for id, catalog_id in ids.items()}
 
     def new_id(id: str) -> str:
         return ids.get(id) or f"~{id}"  # a dropped column, which deletes may still compare
@@ -110,7 +112,7 @@ def _renumbered(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
 
     deletes: dict[int, Sequence[KeyDelete]] = {}  # by partition
 
-    def new_standing(old: Superseded) -> Superseded:
+    def new_superseded(old: Superseded) -> Superseded:
         if old.partition not in deletes:
             deletes[old.partition] = tuple(map(new_delete, old.deletes))
         return old._replace(deletes=deletes[old.partition])
@@ -118,7 +120,8 @@ def _renumbered(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
     originals: dict[tuple[str, Layout], DataFile] = {}
 
     def new_file(old: DataFile) -> DataFile:
-        new = replace(old, layout=new_layout(old.layout), superseded=old.superseded and new_standing(old.superseded))
+        superseded = new_superseded(old.superseded) if old.superseded else None
+        new = replace(old, layout=new_layout(old.layout), superseded=superseded)
         originals[new.path, new.layout] = old
         return new
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.reader import MAX_NAME_BYTES, clip
 
@@ -20,11 +21,13 @@ def column_names(source_names: Sequence[str]) -> list[str]:
     ['amount', 'id', 'ID', 'column_4', 'xmin_2']
     """
     spellings = Counter(fold(name) for name in set(source_names))
-    wishes = [
-        clip((name if spellings[fold(name)] > 1 else fold(name)).replace("\0", "")) or f"column_{position}"
-        for position, name in enumerate(source_names, 1)
-    ]
-    reserved, taken, names = set(wishes), set(_SYSTEM_COLUMNS), []
+    wishes = []
+    for position, name in enumerate(source_names, 1):
+        spelling = name if spellings[fold(name)] > 1 else fold(name)
+        wishes.append(clip(spelling.replace("\0", "")) or f"column_{position}")
+    reserved = set(wishes)
+    taken = set(_SYSTEM_COLUMNS)
+    names = []
     for wish in wishes:
         name, number = wish, 1
         while name in taken or (number > 1 and name in reserved):
@@ -34,6 +37,10 @@ def column_names(source_names: Sequence[str]) -> list[str]:
         taken.add(name)
         names.append(name)
     return names
+
+
+def unreadable_column(name: str, reason: str, hint: str | None = None) -> SqlError:
+    return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'column "{name}" cannot be read: {reason}', hint or OTHER_COLUMNS)
 
 
 def id_from_name(name: str, occurrence: int = 0) -> str:

@@ -7,17 +7,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.opening import open_store
 
 READABLE = ("Delta", "Fuse", "Iceberg")
 SPARK_SINK = "Spark streaming sink"
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_METADATA = r"(?:\.gz)?\.metadata\.json(?:\.gz)?$"  # no proof by itself: other tools name their sidecar files so
+_METADATA = r"(?:\.gz)?\.metadata\.json(?:\.gz)?$"  # not enough by itself: other tools name their sidecar files so
 # What follows a table's folder in the path of a file that only such a table has. Some of these are also found in a
 # partition's folder, which helps where the keys may not look above it.
 _SIGNS = {
@@ -71,7 +72,7 @@ class Owner(NamedTuple):
 
 def owner_of(location: Location) -> Owner | None:
     """The table that the location is, lies in or holds. Blocks, and lists all that is below the location."""
-    paths = (each.path for each in Store.open(location).list())
+    paths = (each.path for each in open_store(location).list())
     return owner_among(location.url, paths) or owner_above(location)
 
 
@@ -117,7 +118,7 @@ def _folders_above(location: Location) -> Iterator[tuple[str, str]]:
     fences = [location.fence or top]
     if location.is_local:  # a symbolic link may lead into a table
         spellings = [os.path.normpath(location.url), os.path.realpath(location.url)]
-        fences.append((location.fence and os.path.realpath(location.fence)) or top)
+        fences.append(os.path.realpath(location.fence) if location.fence else top)
     for url in dict.fromkeys(each.rstrip("/") for each in spellings):
         while any(url.startswith(fence.rstrip("/") + "/") for fence in fences):
             url, _, child = url.rpartition("/")
@@ -128,10 +129,11 @@ def _existing(location: Location, candidates: Sequence[Owner]) -> list[Owner]:
     if location.scheme in ("http", "https", "iceberg"):
         return []
     root = _root(location)
-    store = Store.open(replace(location, url=root))
+    store = open_store(replace(location, url=root))
 
     def is_there(owner: Owner) -> bool:
-        folder, probe = f"{owner.url}/".removeprefix(root), _PROBES[owner.format]
+        folder = f"{owner.url}/".removeprefix(root)
+        probe = _PROBES[owner.format]
         try:
             if not probe.endswith("/"):
                 return store.head(folder + probe) is not None
@@ -142,5 +144,4 @@ def _existing(location: Location, candidates: Sequence[Owner]) -> list[Owner]:
             raise
         return owner_among(owner.url, (probe + each.path.rpartition("/")[2] for each in listed)) == owner
 
-    found = map(is_there, candidates) if location.is_local else in_parallel(is_there, candidates)
-    return [owner for owner, there in zip(candidates, found, strict=True) if there]
+    return [*compress(candidates, store.map(is_there, candidates))]

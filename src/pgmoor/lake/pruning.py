@@ -82,7 +82,8 @@ def expected_share(snapshot: Snapshot, files: Sequence[DataFile], bounds: Sequen
     share = 1.0
     sample = files[:: len(files) // _SAMPLED_FILES + 1]
     for id_ in {bound.id for bound in bounds} & snapshot.by_id.keys():
-        own, column = [bound for bound in bounds if bound.id == id_], snapshot.by_id[id_]
+        own = [bound for bound in bounds if bound.id == id_]
+        column = snapshot.by_id[id_]
         kept = sum(file.rows * _share(_statistics(file, column), file.rows, column, own) for file in sample)
         share *= kept / max(sum(file.rows for file in sample), 1)
     return share
@@ -104,9 +105,9 @@ def _share(known: Statistics, rows: int, column: Column, bounds: Sequence[Bound]
         elif not numbers or not isinstance(key, int | Decimal):
             share *= UNKNOWN_SHARE
         elif bound.operator.startswith("<"):
-            high = min(high, float(key) + step * (bound.operator == "<="))
+            high = min(high, float(key) + step if bound.operator == "<=" else float(key))
         else:
-            low = max(low, float(key) + step * (bound.operator == ">"))
+            low = max(low, float(key) + step if bound.operator == ">" else float(key))
     return share * max(high - low, 0) / (last - first) if last > first else share
 
 
@@ -115,9 +116,8 @@ def _statistics(file: DataFile, column: Column) -> Statistics:
         known = file.statistics[position]
         return column.statistics(file.layout.fields[position].type, known) if isinstance(column, Given) else known
     constant = file.layout.constants.get(column.id)
-    if constant and constant.problem:
-        return Statistics()
-    if constant is None and isinstance(file.layout.reader, BadFile):
+    is_unknown = constant.problem is not None if constant else isinstance(file.layout.reader, BadFile)
+    if is_unknown:
         return Statistics()
     if constant is None or constant.value is None:
         return Statistics(nulls=file.rows)

@@ -26,7 +26,8 @@ def _reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]
         return remote_reads(snapshot, wanted, bounds)
     if not (files := prune(snapshot, bounds)):
         return ()
-    paths, identities = tuple(file.path for file in files), tuple(file.identity for file in files)
+    paths = tuple(file.path for file in files)
+    identities = tuple(file.identity for file in files)
     return (Read(snapshot.location, paths, frozenset(), identities, may_grow=files[0].layout.reader is not None),)
 
 

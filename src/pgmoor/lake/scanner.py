@@ -55,7 +55,7 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         _check(snapshot, column)
     wanted = [_as_read(snapshot, column) for column in wanted]
     files = prune(snapshot, bounds)
-    if snapshot.location and snapshot.location.fence:  # a file may have become a link since the snapshot
+    if snapshot.location and snapshot.location.fence:  # a file may have become a symbolic link since the snapshot
         for file in files:
             snapshot.location.confine(file.path)
     position_deletes.load(files)
@@ -67,9 +67,13 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         compared = [Wanted(equality_deletes.key_name(key), key.id, key.oid, key.typmod) for key in keys]
         return _read(snapshot, [*some], [*(wanted if with_wanted else ()), *compared], tags, alias, used)
 
-    superseded, others = [file for file in files if file.superseded], [file for file in files if not file.superseded]
-    texts = [equality_deletes.surviving(superseded, [column.alias for column in wanted], read)] if superseded else []
-    texts += [read(others, True, (), {})] if others or not superseded else []
+    superseded = [file for file in files if file.superseded]
+    others = [file for file in files if not file.superseded]
+    texts = []
+    if superseded:
+        texts.append(equality_deletes.surviving(superseded, [column.alias for column in wanted], read))
+    if others or not superseded:
+        texts.append(read(others, True, (), {}))
     sql, display_sql = (" UNION ALL ".join(parts) for parts in zip(*texts, strict=True))
     locations = (snapshot.location,) if snapshot.location else ()
     return LakeScan(sql, display_sql, len(files), len(snapshot.files) - len(files), locations, tuple(used))
@@ -87,9 +91,11 @@ def _read(
     queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
         mask = position_deletes.mask_of(group, f"{alias}_deleted_{len(used)}")
-        used += [mask] if mask else []
+        if mask:
+            used.append(mask)
         stream = _stream(layouts[0], group, wanted, f"{alias}_decoded_{len(used)}")
-        used += [stream] if stream else []
+        if stream:
+            used.append(stream)
         before, after = _select(layouts, group, wanted, alias, mask, stream)
         for name, tag in tags.items():
             numbers = f"CAST({[*map(tag, group)]} AS BIGINT[])[CAST({identifier(alias, 'file_index')} AS BIGINT) + 1]"
@@ -215,10 +221,13 @@ def _select(
         before, after = "", f" AS {identifier(alias)}"
     else:
         before, after = "read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
-    after += mask.join(alias) if mask else ""
+    if mask:
+        after += mask.join(alias)
     if span := files[0].span:
         row = identifier(alias, "file_row_number")
-        after += f" WHERE {row} >= {span[0]}" + f" AND {row} < {span[1]}" * (span[1] is not None)
+        after += f" WHERE {row} >= {span[0]}"
+        if span[1] is not None:
+            after += f" AND {row} < {span[1]}"
     return f"SELECT {_targets(wanted, values)} FROM {before}", after
 
 
@@ -234,7 +243,9 @@ def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:
     if len(values) == 1:
         return values[0]
     index = f"CAST({identifier(alias, 'file_index')} AS BIGINT) + 1"
-    return f"[{', '.join(values)}][{index if len(values) == len(chosen) else f'{chosen}[{index}]'}]"
+    if len(values) < len(chosen):
+        index = f"{chosen}[{index}]"
+    return f"[{', '.join(values)}][{index}]"
 
 
 def _constant(constant: Constant, column: Wanted) -> str:

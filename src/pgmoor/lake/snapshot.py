@@ -1,16 +1,18 @@
 """What every format boils down to: a table's columns and data files at one moment."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pgmoor.errors import SqlError
 from pgmoor.lake.types import NO_QUIRKS, Quirks, Stored
 from pgmoor.storage.locations import Location
+from pgmoor.storage.store import batched
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,6 +24,7 @@ Key = int | Decimal | bytes
 Loader = Callable[[list[Any]], Sequence["AbstractBitMap"]]
 
 _DELETES_AT_ONCE = 256
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,9 @@ class Statistics:
     nulls: int | None = None
 
 
+UNKNOWN = Statistics()
+
+
 class Deleted:
     """The rows of a data file that no longer count, by position from 0. Loaded when a query first reads the file.
 
@@ -101,8 +107,7 @@ class Deleted:
             if each._positions is None:
                 pending.setdefault(each._loader, []).append(each)
         for loader, group in pending.items():
-            for start in range(0, len(group), _DELETES_AT_ONCE):
-                batch = group[start : start + _DELETES_AT_ONCE]
+            for batch in batched(group, _DELETES_AT_ONCE):
                 for each, positions in zip(batch, loader([each._description for each in batch]), strict=True):
                     each._positions = positions
 
@@ -163,7 +168,8 @@ class Snapshot:
     @cached_property
     def rows(self) -> int:
         """Too many, if some deletes are of unknown size."""
-        return sum(file.rows - ((file.deleted and file.deleted.count) or 0) for file in self.files)
+        deleted = sum(file.deleted.count or 0 for file in self.files if file.deleted)
+        return sum(file.rows for file in self.files) - deleted
 
     @cached_property
     def has_deletes(self) -> bool:
@@ -200,6 +206,25 @@ class Version:
     def answers_to(self, text: str) -> bool:
         """A UUID may be cut short. A number may not."""
         return self.id.startswith(text) if len(self.id) == 32 else self.id == text
+
+
+def current_at(
+    oldest_first: Sequence[_T], seconds: float, time_of: Callable[[_T], float], is_sorted: bool = False
+) -> _T | None:
+    """Return the last entry made by then. Times count from 1970, and few are asked for if they are sorted."""
+    if is_sorted:
+        place = bisect_right(oldest_first, seconds, key=time_of)
+        return oldest_first[place - 1] if place else None
+    return next((entry for entry in reversed(oldest_first) if time_of(entry) <= seconds), None)
+
+
+def find_in_history(history: Sequence[Version], kind: str, point: str) -> Version | None:
+    """Search a table's history by id if `kind` is "snapshot", and otherwise by seconds since 1970."""
+    if kind == "snapshot":
+        return next((version for version in history if version.answers_to(point)), None)
+    times = [(version.timestamp.timestamp(), version) for version in reversed(history) if version.timestamp]
+    found = current_at(times, float(point), lambda entry: entry[0])
+    return found[1] if found else None
 
 
 class LakeTable(Protocol):

@@ -86,6 +86,18 @@ class Quirks:
 
 
 NO_QUIRKS = Quirks()
+DAY_MICROS = 86_400_000_000
+TEXT_SCALAR = Scalar(PgType(TEXT), "VARCHAR")
+INTEGERS = {  # by their width in bits, and whether they are signed
+    (8, True): Scalar(PgType(INT2), "TINYINT"),
+    (16, True): Scalar(PgType(INT2), "SMALLINT"),
+    (32, True): Scalar(PgType(INT4), "INTEGER"),
+    (64, True): Scalar(PgType(INT8), "BIGINT"),
+    (8, False): Scalar(PgType(INT2), "UTINYINT"),
+    (16, False): Scalar(PgType(INT4), "USMALLINT"),
+    (32, False): Scalar(PgType(INT8), "UINTEGER"),
+    (64, False): Scalar(PgType(NUMERIC, pgtypes.numeric_typmod(20, 0)), "UBIGINT"),
+}
 # DuckDB cannot see through a lambda, so it applies neither a file's bounds nor its bloom filters to the result.
 OPAQUE = "invoke(lambda opaque: opaque, {value})"
 
@@ -93,10 +105,13 @@ _INTEGER_DIGITS = {INT2: 5, INT4: 10, INT8: 19}
 _WIDER = {INT2: (INT4, INT8, FLOAT4, FLOAT8), INT4: (INT8, FLOAT8), FLOAT4: (FLOAT8,), VARCHAR: (TEXT,)}
 
 
+def scalar_of(oid: int, typmod: int = -1) -> Scalar:
+    """Return the type as the engine holds it, which is as text if DuckDB has no such type or none so wide."""
+    return Scalar(PgType(oid, typmod), pgtypes.engine_type(oid, typmod) or "VARCHAR")
+
+
 def decimal(precision: int, scale: int) -> Scalar:
-    """As the engine holds it: as text, if it is too wide for DuckDB."""
-    shown = PgType(NUMERIC, pgtypes.numeric_typmod(precision, scale))
-    return Scalar(shown, pgtypes.engine_type(*shown) or "VARCHAR")
+    return scalar_of(NUMERIC, pgtypes.numeric_typmod(precision, scale))
 
 
 def parquet_decimal(precision: int, scale: int, leaf: int) -> Stored:
@@ -164,7 +179,7 @@ def common_type(one: PgType, other: PgType) -> PgType | None:
         return one
     if (left := element_of(one)) and (right := element_of(other)):
         element = common_type(left, right)
-        return element and array_of(element)
+        return array_of(element) if element else None
     if (first := _digits(one)) and (second := _digits(other)):
         whole, scale = map(max, first, second)
         if whole + scale <= pgtypes.MAX_DECIMAL_WIDTH:

@@ -47,7 +47,8 @@ def check_address(endpoint: str, location: Location) -> str:
     if location.ambient:
         return endpoint
     parts = urlsplit(endpoint)
-    origin, host = f"{parts.scheme}://{parts.netloc}", parts.hostname or ""
+    origin = f"{parts.scheme}://{parts.netloc}"
+    host = parts.hostname or ""
     try:
         port = _PORTS[parts.scheme] if parts.port is None else parts.port
     except ValueError:

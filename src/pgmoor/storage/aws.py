@@ -30,7 +30,7 @@ def configured_endpoint() -> str:
     return environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL", "")
 
 
-class _StayPut(HTTPRedirectHandler):
+class _NoRedirects(HTTPRedirectHandler):
     def redirect_request(self, *_: object, **__: object) -> None:
         return None
 
@@ -39,7 +39,7 @@ def bucket_region(endpoint: str, bucket: str) -> str:
     """S3 names it in any region, even when it refuses the request. Empty if the service does not."""
     headers: HTTPMessage | Any
     try:
-        with build_opener(_StayPut).open(Request(f"{endpoint}/{bucket}", method="HEAD"), timeout=10) as response:
+        with build_opener(_NoRedirects).open(Request(f"{endpoint}/{bucket}", method="HEAD"), timeout=10) as response:
             headers = response.headers
     except HTTPError as refusal:
         headers = refusal.headers
@@ -59,12 +59,13 @@ def credentials(location: Location, region: str, endpoint: str) -> Provider | No
     from botocore.config import Config
     from botocore.session import Session
 
-    options, session = dict(location.options), Session()
+    options = dict(location.options)
+    session = Session()
     if location.needs_server_rights:
         with cloud_variables(visible=True):
             own = session.get_credentials()
         if "role_arn" not in options:
-            return own and (lambda: _current(own))
+            return (lambda: _current(own)) if own else None
         if own is None:
             message = "the server has no AWS identity with which to assume the role"
             raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, "Give keys beside ROLE_ARN.")

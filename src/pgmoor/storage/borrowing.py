@@ -25,6 +25,9 @@ class BorrowingClient:
         try:
             return getattr(self._connect(lent), method)(key, *arguments, **keywords)
         except Exception as error:  # keys may be revoked, or end without notice
-            if not failures.is_refusal(error) or (fresh := self._lender.lend(self._bucket, key, lent)) == lent:
+            if not failures.is_refusal(error):
+                raise
+            fresh = self._lender.lend(self._bucket, key, lent)
+            if fresh == lent:
                 raise
         return getattr(self._connect(fresh), method)(key, *arguments, **keywords)

@@ -7,6 +7,7 @@ readers take no lock. Anything here may vanish or be damaged at any time, which 
 import fcntl
 import os
 import shutil
+import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -14,16 +15,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 DEFAULT_BYTES = 10 << 30
 RESERVED_DISK_BYTES = 256 << 20  # PostgreSQL may share the disk, and stops if it cannot write its log
 _BLOCK = 4096
 _KEPT = 0.8  # of the limit, after an eviction
 _TOUCH_NS = 30 * 10**9  # how exact the time of last use is
-_MAX_VERIFIED = 200_000
 
 _folder = ""
 _max_bytes = 0
-_verified: dict[str, tuple[int, int, int]] = {}  # this process has checked these files, as they then were
+_verified: LRUCache[str, tuple[int, int, int]] = LRUCache(200_000)  # files that this process checked, as they were
+_verified_lock = threading.Lock()
 
 
 class CachedRange(NamedTuple):
@@ -66,9 +69,12 @@ def trim() -> None:
 
 def pieces(key: str) -> list[CachedRange]:
     """In order of their starts. They may overlap."""
-    found, folder = [], f"{_folder}/objects/{key}"
+    if not _max_bytes:
+        return []
+    found = []
+    folder = f"{_folder}/objects/{key}"
     with suppress(OSError):
-        for name in os.listdir(folder) if _max_bytes else ():
+        for name in os.listdir(folder):
             parts = name.split("-")
             if len(parts) == 3 and parts[0].isdecimal() and parts[1].isdecimal():
                 found.append(CachedRange(int(parts[0]), int(parts[1]), f"{folder}/{name}"))
@@ -84,7 +90,9 @@ def read(piece: CachedRange, start: int, end: int) -> bytes | None:
             if (now := time.time_ns()) - status.st_atime_ns > _TOUCH_NS:
                 os.utime(descriptor, ns=(now, status.st_mtime_ns))
             state = status.st_ino, status.st_size, status.st_mtime_ns
-            if _verified.get(piece.file) == state:
+            with _verified_lock:
+                is_verified = _verified.get(piece.file) == state
+            if is_verified:
                 data = os.pread(descriptor, end - start, start - piece.start)
                 return data if len(data) == end - start else None
             data = os.pread(descriptor, status.st_size, 0)
@@ -95,9 +103,8 @@ def read(piece: CachedRange, start: int, end: int) -> bytes | None:
             return None
     except OSError:
         return None
-    if len(_verified) > _MAX_VERIFIED:
-        _verified.clear()
-    _verified[piece.file] = state
+    with _verified_lock:
+        _verified[piece.file] = state
     return data[start - piece.start : end - piece.start]
 
 
@@ -106,7 +113,8 @@ def write(key: str, start: int, data: bytes) -> None:
     charge = _charge(len(data))
     if not data or charge > _max_bytes * _KEPT:
         return
-    folder, name = f"{_folder}/objects/{key}", _name(start, data)
+    folder = f"{_folder}/objects/{key}"
+    name = _name(start, data)
     with suppress(OSError), _ledger() as ledger:
         if shutil.disk_usage(_folder).free < RESERVED_DISK_BYTES + charge:
             return
@@ -147,7 +155,9 @@ def _record(ledger: int, used: int) -> None:
 
 def _files() -> Iterator[tuple[int, int, str]]:
     """Time of last use, bytes and path."""
-    for folder, _, names in os.walk(f"{_folder}/objects") if _folder else ():
+    if not _folder:
+        return
+    for folder, _, names in os.walk(f"{_folder}/objects"):
         for name in names:
             with suppress(OSError):
                 status = os.stat(path := f"{folder}/{name}")

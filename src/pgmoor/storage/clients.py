@@ -80,7 +80,8 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
     given = options.get("endpoint_url") or (aws.configured_endpoint() if location.needs_server_rights else "")
     parts = urlsplit(given or aws.GLOBAL_ENDPOINT)
     host = parts.hostname or ""
-    region = options.get("region") or (found[1] if (found := _REGION_IN_HOST.search(host)) else "")
+    found = _REGION_IN_HOST.search(host)
+    region = options.get("region") or (found[1] if found else "")
     is_aws = parts.geturl() == aws.GLOBAL_ENDPOINT
     if is_aws and not region:
         region = aws.bucket_region(aws.GLOBAL_ENDPOINT, location.bucket)
@@ -105,7 +106,8 @@ def _s3(location: Location, options: dict[str, str]) -> dict[str, Any]:
         provider = aws.credentials(location, region, service)
         return {"config": config | {"skip_signature": provider is None}, "credential_provider": provider}
     config |= zip(("access_key_id", "secret_access_key"), location.keys, strict=False)
-    config |= {"session_token": options["session_token"]} if "session_token" in options else {}
+    if "session_token" in options:
+        config["session_token"] = options["session_token"]
     return {"config": config | {"skip_signature": not location.keys}}
 
 

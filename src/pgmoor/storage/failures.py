@@ -47,7 +47,8 @@ def is_refusal(error: Exception) -> bool:
 
 
 def _explain(error: Exception, location: Location, url: str) -> Exception:
-    text, kind = str(error), type(error).__name__
+    text = str(error)
+    kind = type(error).__name__
     code = (found[1] or found[2]) if (found := _CODE.search(text)) else ""
     status = int(found[1]) if (found := _STATUS.search(text)) else 0
     answer = " ".join(str(part) for part in (status, code) if part)
@@ -86,9 +87,8 @@ def _explain(error: Exception, location: Location, url: str) -> Exception:
     if code in _WRONG_KEYS:
         return failure(login, "the access key or its secret is wrong", "Check the keys in CONNECTION.")
     if "AssumeRole" in text:
-        return failure(
-            login, "the role could not be assumed", "Check ROLE_ARN, EXTERNAL_ID and the role's trust policy."
-        )
+        hint = "Check ROLE_ARN, EXTERNAL_ID and the role's trust policy."
+        return failure(login, "the role could not be assumed", hint)
     if code in _WRONG_REGION or "redirect without LOCATION" in text:
         return failure(SqlState.IO_ERROR, "the bucket is in another region", "Set REGION in CONNECTION.")
     if is_denied:

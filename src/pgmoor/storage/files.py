@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable
 from typing import Any, BinaryIO, cast
 
@@ -69,6 +70,16 @@ def footer_bytes(file: BinaryIO) -> bytes:
     return tail
 
 
+def leaf_owners(arrow_schema: Any) -> list[int]:
+    """Return, for each leaf of a Parquet file, the position of the top-level field that it belongs to."""
+    return [position for position, field in enumerate(arrow_schema) for _ in range(_leaf_count(field.type))]
+
+
+def _leaf_count(kind: Any) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1
+
+
 def tail_size(size: int) -> int:
     return min(max(1 << (size // 1000).bit_length(), 16 << 10), 256 << 10)
 
@@ -76,8 +87,8 @@ def tail_size(size: int) -> int:
 def shown(text: str) -> str:
     """With engine paths as the URLs that the user knows."""
 
-    def url(engine_path: str) -> str:
-        store, object = resolve(engine_path)
+    def url(engine_path: re.Match[str]) -> str:
+        store, object = resolve(engine_path[0])
         return store.url(object.path)
 
-    return ENGINE_PATH.sub(lambda match: url(match[0]), text)
+    return ENGINE_PATH.sub(url, text)

@@ -55,7 +55,8 @@ class LocalStore(Store):
     def children(self) -> tuple[Sequence[Object], Sequence[str]]:
         folder = self.url("")
         with file_errors():
-            paths = {name: os.path.join(folder, name) for name in (os.listdir(folder) if os.path.isdir(folder) else ())}
+            names = os.listdir(folder) if os.path.isdir(folder) else []
+            paths = {name: os.path.join(folder, name) for name in names}
             paths = {name: path for name, path in paths.items() if self.location.encloses(path)}
             files = [describe(path, name) for name, path in paths.items() if os.path.isfile(path)]
             return [*filter(None, files)], [name for name, path in paths.items() if os.path.isdir(path)]

@@ -11,7 +11,7 @@ from typing import Protocol
 from urllib.parse import quote, unquote
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.storage.options import HOST, PROOFS, check_options, invalid, storage_options
+from pgmoor.storage.options import HOST, LOGIN_KEYS, check_options, invalid, storage_options
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/]*)/?(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[\w$][\w.-]*", re.ASCII)
@@ -67,7 +67,7 @@ class Location:
     def keys(self) -> tuple[str, ...]:
         """The values that prove who is reading. Empty if none were given."""
         options = dict(self.options)
-        return tuple(options[name] for proof in PROOFS.get(self.scheme, ()) for name in proof if name in options)
+        return tuple(options[name] for login in LOGIN_KEYS.get(self.scheme, ()) for name in login if name in options)
 
     @property
     def needs_server_rights(self) -> bool:
@@ -104,9 +104,8 @@ class Location:
         """Gives the path back, unless it leaves the fence. The error names the link, and nothing behind it."""
         if self.encloses(file):
             return file
-        steps = (
-            str(step) for step in (*reversed(PurePath(file).parents), file) if len(str(step)) > len(self.fence or "")
-        )
+        steps = [str(step) for step in (*reversed(PurePath(file).parents), file)]
+        steps = [step for step in steps if len(step) > len(self.fence or "")]
         link = os.path.relpath(next((step for step in steps if not self.encloses(step)), file), self.fence)
         message = f'the symbolic link "{link}" leads out of the storage'
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Remove it, or create a storage for its target.")

@@ -34,7 +34,7 @@ _CATALOG_KEYS = (
 )
 _KEYS["iceberg"] = f"{_CATALOG_KEYS} {_KEYS['s3']} {_AZURE_KEYS} gcs_credential"
 # The ways to prove who is reading. Each needs all of its keys.
-PROOFS: dict[str, tuple[tuple[str, ...], ...]] = {
+LOGIN_KEYS: dict[str, tuple[tuple[str, ...], ...]] = {
     "s3": (("access_key_id", "secret_access_key"),),
     "azblob": (("account_key",), ("sas_token",), _PRINCIPAL),
     "gcs": (("credential",), ("access_token",)),
@@ -75,7 +75,7 @@ def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, st
     if scheme == "iceberg":
         _check_catalog(checked)
     _check_addresses(scheme, checked)
-    _check_proofs(scheme, checked)
+    _check_login(scheme, checked)
     _check_choices(checked)
     return checked
 
@@ -127,16 +127,18 @@ def _check_addresses(scheme: str, options: dict[str, str]) -> None:
         raise invalid("tenant_id is not valid", "Give the tenant's id or its domain name.")
 
 
-def _check_proofs(scheme: str, options: dict[str, str]) -> None:
+def _check_login(scheme: str, options: dict[str, str]) -> None:
     given = set(options)
-    given |= {"access_key_id"} if "session_token" in options else set()
-    given |= {"client_secret"} if "authority_host" in options else set()
-    begun = [proof for proof in PROOFS.get(scheme, ()) if not given.isdisjoint(proof)]
+    if "session_token" in options:
+        given.add("access_key_id")
+    if "authority_host" in options:
+        given.add("client_secret")
+    begun = [login for login in LOGIN_KEYS.get(scheme, ()) if not given.isdisjoint(login)]
     if len(begun) > 1:
         raise invalid(f'"{begun[0][-1]}" and "{begun[1][-1]}" cannot be combined', "Keep one way to log in.")
-    for proof in begun:
-        if missing := [name for name in proof if name not in options]:
-            raise invalid(f'the connection parameter "{missing[0]}" is missing', f"Give all of: {', '.join(proof)}.")
+    for login in begun:
+        if missing := [name for name in login if name not in options]:
+            raise invalid(f'the connection parameter "{missing[0]}" is missing', f"Give all of: {', '.join(login)}.")
     if "sas_token" in options and not re.fullmatch(r"\??(\w+=[^&]*&)*sig=[^&]+(&\w+=[^&]*)*", options["sas_token"]):
         raise invalid("sas_token is not a shared access signature", "Give the query string alone: sv=...&sig=...")
 

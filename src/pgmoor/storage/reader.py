@@ -15,10 +15,11 @@ import pyarrow as pa
 
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache
-from pgmoor.storage.files import RangeFile, footer_bytes
+from pgmoor.storage.files import RangeFile, footer_bytes, leaf_owners
+from pgmoor.storage.opening import open_store
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.storage.remote import Span, cover, resolve, split
-from pgmoor.storage.store import PARALLEL_REQUESTS, Store
+from pgmoor.storage.store import PARALLEL_REQUESTS
 
 _MIN_BUDGET = 16 << 10  # for each file; in a smaller cache, what is fetched ahead would push out what is needed
 _FILES_AHEAD = 24
@@ -37,7 +38,7 @@ class FileReader:
     def __init__(self, reads: Sequence[Read]) -> None:
         self.traffic = Traffic()
         self.failure: SqlError | None = None  # DuckDB would pass on only its text
-        self._stores = [Store.open(read.location) for read in reads]
+        self._stores = [open_store(read.location) for read in reads]
         self._fields: dict[str, frozenset[int]] = {}
         for read in reads:
             for path in read.paths:
@@ -134,7 +135,8 @@ class FileReader:
             metadata = pq.read_metadata(pa.BufferReader(footer))
             if metadata.num_row_groups == 1:  # among several, only DuckDB knows which its filters skip
                 for start, end in _chunks(metadata, self._fields[path]):
-                    if (budget := budget - (end - start)) >= 0:
+                    budget -= end - start
+                    if budget >= 0:
                         self._request(file, start, min(end, size))
 
     def _request(self, file: _File, start: int, end: int) -> dict[Span, bytes]:
@@ -143,15 +145,17 @@ class FileReader:
         with self._lock:
             held = sorted([*file.pieces, *(cache.CachedRange(*span, "") for span in file.fetches)])
             for low, high, piece in cover(held, start, end):
-                for span in [] if piece else split(low, high):
-                    self._submit(file, span, results)
+                if not piece:
+                    for span in split(low, high):
+                        self._submit(file, span, results)
         return results
 
 
 def _cached(file: _File, start: int, end: int) -> bytes | None:
     parts = []
     for low, high, piece in cover(file.pieces, start, end):
-        if not (piece and (data := cache.read(piece, low, high))):
+        data = cache.read(piece, low, high) if piece else None
+        if not data:
             return None
         parts.append(data)
     return b"".join(parts)
@@ -159,7 +163,7 @@ def _cached(file: _File, start: int, end: int) -> bytes | None:
 
 def _chunks(metadata: Any, fields: frozenset[int]) -> Iterator[Span]:
     """The byte ranges of these fields in the first row group, with neighbours joined."""
-    owners = [position for position, field in enumerate(metadata.schema.to_arrow_schema()) for _ in _leaves(field.type)]
+    owners = leaf_owners(metadata.schema.to_arrow_schema())
     group = metadata.row_group(0)
     start = end = 0
     for chunk in (group.column(leaf) for leaf, owner in enumerate(owners) if owner in fields):
@@ -169,11 +173,3 @@ def _chunks(metadata: Any, fields: frozenset[int]) -> Iterator[Span]:
             start = first
         end = first + chunk.total_compressed_size
     yield start, end
-
-
-def _leaves(kind: Any) -> Iterator[Any]:
-    kind = getattr(kind, "storage_type", kind)
-    if not kind.num_fields:
-        yield kind
-    for index in range(kind.num_fields):
-        yield from _leaves(kind.field(index).type)

@@ -50,8 +50,8 @@ class RemoteStore(Store):
         try:
             with self._request(path) as (client, key):
                 response = client.get(key)
-                self._check_size(path, response.meta["size"], limit)
                 size = response.meta["size"]
+                self._check_size(path, size, limit)
                 return self._check_whole(path, bytes(response.bytes()), size)
         except FileNotFoundError:
             return None
@@ -64,7 +64,7 @@ class RemoteStore(Store):
             return cache.read(whole[0], 0, whole[0].end) if whole else None
 
         def fetch(path: str) -> bytes:
-            data = self._require(path, limit)
+            data = self.require(path, limit)
             cache.write(self.cache_key(path, whole_version), 0, data)
             return data
 
@@ -104,9 +104,8 @@ class RemoteStore(Store):
             with self._request(object.path) as (client, key):
                 response = client.get(key, options={"range": (start, end)})
                 actual = _object(object.path, response.meta)
-                if actual.size != object.size or (
-                    object.identity.startswith(_CHECKED) and actual.identity != object.identity
-                ):
+                is_checked = object.identity.startswith(_CHECKED)
+                if actual.size != object.size or (is_checked and actual.identity != object.identity):
                     raise failures.Replaced
                 data = bytes(response.bytes())
         except FileNotFoundError:
@@ -138,14 +137,13 @@ class RemoteStore(Store):
         with self._request("") as (client, key):
             found = client.list_with_delimiter(key)
         files = [_object(meta["path"].rpartition("/")[2], meta) for meta in found["objects"] if meta["path"] != key]
-        return [file for file in files if not _is_hadoop_marker(file)], [
-            folder.rpartition("/")[2] for folder in found["common_prefixes"]
-        ]
+        folders = [folder.rpartition("/")[2] for folder in found["common_prefixes"]]
+        return [file for file in files if not _is_hadoop_marker(file)], folders
 
     def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
         self._require_listable(prefix)
         found = []
-        skipped = len(self.location.path) + bool(self.location.path)
+        skipped = len(self.location.path) + 1 if self.location.path else 0
         with self._request(prefix) as (client, key):
             pages = client.list(key, chunk_size=1000) if recursive else [client.list_with_delimiter(key)["objects"]]
             for page in pages:

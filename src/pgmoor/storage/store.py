@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import lru_cache
@@ -32,18 +32,15 @@ class Store(ABC):
     def __init__(self, location: Location) -> None:
         self.location = location
 
-    def __reduce__(self) -> tuple[Callable[[Location], "Store"], tuple[Location]]:
+    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[type["Store"], Location]]:
         """Another process opens its own."""
-        return _reopen, (self.location,)
+        return shared_store, (type(self), self.location)
 
     @staticmethod
-    @lru_cache(maxsize=128)
     def open(location: Location) -> "Store":
-        """Sends no request."""
-        from pgmoor.storage.local import LocalStore
-        from pgmoor.storage.remote import RemoteStore
+        from pgmoor.storage.opening import open_store
 
-        return _open.setdefault(location.digest, LocalStore(location) if location.is_local else RemoteStore(location))
+        return open_store(location)
 
     @staticmethod
     def opened(digest: str) -> "Store":
@@ -56,7 +53,7 @@ class Store(ABC):
 
     def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES, version: str = "") -> list[bytes]:
         """Whole objects whose names are never used for other content, as long as `version` stays the same."""
-        return [self._require(path, limit) for path in paths]
+        return [self.require(path, limit) for path in paths]
 
     @abstractmethod
     def head(self, path: str) -> Object | None:
@@ -85,11 +82,19 @@ class Store(ABC):
         """Includes the credentials: bytes that one set of keys fetched never serve another."""
         return hashlib.sha256(ascii((self.location.digest, path, version)).encode()).hexdigest()[:40]
 
-    def _require(self, path: str, limit: int) -> bytes:
-        data = self.get(path, limit)
-        if data is None:
+    def map(self, action: Callable[[T], R], items: Iterable[T]) -> Sequence[R]:
+        """Apply an action that reads from this store to each item, in parallel if it has to wait on requests."""
+        return [action(item) for item in items] if self.location.is_local else in_parallel(action, items)
+
+    def require(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes:
+        if (data := self.get(path, limit)) is None:
             raise self.missing(path)
         return data
+
+    def require_head(self, path: str) -> Object:
+        if (found := self.head(path)) is None:
+            raise self.missing(path)
+        return found
 
     def missing(self, path: str, fate: str = "does not exist") -> SqlError:
         hint = "Restore the file, or run the statement again if the table was being rewritten or vacuumed."
@@ -101,8 +106,13 @@ class Store(ABC):
             raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Check that it is one of the table's own files.")
 
 
-def _reopen(location: Location) -> Store:
-    return Store.open(location)
+@lru_cache(maxsize=128)
+def shared_store(kind: type[Store], location: Location) -> Store:
+    return _open.setdefault(location.digest, kind(location))
+
+
+def batched(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from pgmoor import pgtypes
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import types
 from pgmoor.lake.conversion import Place, carrier, convert
 from pgmoor.lake.declared import parsing
 from pgmoor.lake.declared.misfits import DATETIME_OVERFLOW, Misfit
-from pgmoor.lake.naming import OTHER_COLUMNS
-from pgmoor.lake.types import List, PgType, Scalar, Stored, Unreadable, array_of, common_type, element_of, shown_as
+from pgmoor.lake.naming import unreadable_column
+from pgmoor.lake.types import List, PgType, Stored, Unreadable, element_of, scalar_of, shown_as
 
 _TEXT = PgType(pgtypes.TEXT)
 _TEXTS = pgtypes.STRINGS | {pgtypes.ANYENUM}
@@ -38,12 +39,11 @@ class CastTarget(NamedTuple):
 def read_as(value: str, stored: Stored, target: CastTarget, place: Place) -> str:
     """A field of a file. Raises SqlError if no value of its type could be converted."""
     if isinstance(stored, Unreadable):
-        message = f'column "{target.column}" cannot be read: {stored.reason}'
-        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, stored.hint or OTHER_COLUMNS)
+        raise unreadable_column(target.column, stored.reason, stored.hint)
     shown = shown_as(stored)
     if shown is None and not isinstance(stored, List):
         return convert(value, stored, target.type, place)
-    shown = shown or array_of(_TEXT)
+    shown = shown or types.array_of(_TEXT)
     if is_lossless(shown, target.type):
         return convert(value, stored, target.type, place)
     if element_of(shown) and not (pgtypes.engine_type(*shown) and element_of(target.type)):
@@ -56,7 +56,7 @@ def read_as(value: str, stored: Stored, target: CastTarget, place: Place) -> str
 def check(source: PgType, target: CastTarget) -> None:
     """Raises SqlError if no value of this type could be converted."""
     element = element_of(source)
-    scalar = Scalar(element or source, carrier(element or source))
+    scalar = scalar_of(*(element or source))
     read_as("value", List(scalar) if element else scalar, target, Place())
 
 
@@ -67,7 +67,7 @@ def is_lossless(source: PgType, target: PgType) -> bool:
         return target.typmod in (-1, pgtypes.MICROSECOND_DIGITS)
     if target.oid in _TEXTS:
         return source.oid in (pgtypes.TEXT, pgtypes.VARCHAR) and target.typmod < 0
-    return common_type(source, target) == target
+    return types.common_type(source, target) == target
 
 
 def cast(value: str, source: PgType, target: CastTarget) -> str:
@@ -90,11 +90,12 @@ def cast(value: str, source: PgType, target: CastTarget) -> str:
 
 def _array(value: str, source: PgType, element: CastTarget, misfit: Misfit) -> str:
     if source.oid in _TEXTS | _DOCUMENTS:
-        value, item = parsing.array_items(value, misfit), _TEXT
+        value = parsing.array_items(value, misfit)
+        item = _TEXT
     elif stored := element_of(source):
         item = stored
     else:
-        raise _no_cast(source, element._replace(type=array_of(element.type)))
+        raise _no_cast(source, element._replace(type=types.array_of(element.type)))
     items = f"list_transform({value}, lambda element: {cast('element', item, element)})"
     if pgtypes.engine_type(*element.type):
         return items
@@ -107,7 +108,8 @@ def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str |
     engine = carrier(target)
 
     def checked(test: str) -> str:
-        converted, error = f"TRY_CAST({value} AS {engine})", misfit.out_of_range()
+        converted = f"TRY_CAST({value} AS {engine})"
+        error = misfit.out_of_range()
         return f"CASE WHEN {converted} {test} THEN {converted} WHEN {value} IS NOT NULL THEN {error} END"
 
     if source.oid in pgtypes.INTEGERS and target.oid in pgtypes.FLOATS:
@@ -132,7 +134,7 @@ def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str |
     if source.oid == pgtypes.JSONB and target.oid == pgtypes.JSON:
         return value
     if target.oid in _DOCUMENTS and source.oid not in _TEXTS | _DOCUMENTS | {pgtypes.BYTEA}:
-        return convert(value, Scalar(source, carrier(source)), PgType(pgtypes.JSONB), Place())
+        return convert(value, scalar_of(*source), PgType(pgtypes.JSONB), Place())
     return None
 
 
@@ -153,9 +155,8 @@ def _text(value: str, source: PgType, target: CastTarget, misfit: Misfit) -> str
     if wanted not in _TEXTS and source.oid not in _READABLE.get(wanted, ()):
         raise _no_cast(source, target)
     if source.oid in pgtypes.FLOATS and wanted == pgtypes.NUMERIC:
-        return (
-            f"regexp_replace(printf('%.{pgtypes.FLOAT_DIGITS[source.oid]}g', CAST({value} AS DOUBLE)), '^-nan', 'nan')"
-        )
+        printed = f"printf('%.{pgtypes.FLOAT_DIGITS[source.oid]}g', CAST({value} AS DOUBLE))"
+        return f"regexp_replace({printed}, '^-nan', 'nan')"
     if source.oid in pgtypes.FLOATS and wanted in pgtypes.INTEGERS:
         whole = f"printf('%.0f', CAST({value} AS DOUBLE))"
         return f"CASE WHEN {value} = trunc({value}) AND isfinite({value}) THEN {whole} ELSE {misfit.text} END"

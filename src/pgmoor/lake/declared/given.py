@@ -4,27 +4,23 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgmoor import pgtypes
 from pgmoor.lake.declared import casts
 from pgmoor.lake.plain.merging import Disagreement
 from pgmoor.lake.plain.partitions import FromPath
 from pgmoor.lake.snapshot import Column, Constant, Key, Snapshot, Statistics
-from pgmoor.lake.types import PgType, Scalar, Stored, common_type, shown_as
+from pgmoor.lake.types import DAY_MICROS, TEXT_SCALAR, PgType, Scalar, Stored, common_type, scalar_of, shown_as
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-_TEXT = Scalar(PgType(pgtypes.TEXT), "VARCHAR")
 _EXACT_NUMBERS = pgtypes.INTEGERS | {pgtypes.NUMERIC}
 _TIMESTAMPS = {pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ}
 _DAY = r"\d{4}-\d\d-\d\d"
 _MOMENT = rf"{_DAY}([T ]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?)?"
 _ZONE = r"(Z|[+-]\d\d(:\d\d)?)"
-_SECOND, _DAY_MICROS = 1_000_000, 86_400_000_000
+_SECOND = 1_000_000
 _TRUTHS = {"t": "t", "true": "t", "1": "t", "yes": "t", "f": "f", "false": "f", "0": "f", "no": "f"}
 
 
@@ -58,9 +54,9 @@ class Given(Column):
         if stored in _TIMESTAMPS and self.oid in _TIMESTAMPS:
             return low - _SECOND, high + _SECOND
         if stored in _TIMESTAMPS and self.oid == pgtypes.DATE:
-            return low // _DAY_MICROS, high // _DAY_MICROS
+            return low // DAY_MICROS, high // DAY_MICROS
         if stored == pgtypes.DATE and self.oid in _TIMESTAMPS:
-            return low * _DAY_MICROS, high * _DAY_MICROS
+            return low * DAY_MICROS, high * DAY_MICROS
         return None, None
 
     def comparable(self, text: str) -> tuple[str, int] | None:
@@ -73,9 +69,8 @@ class Given(Column):
             case pgtypes.INT2 | pgtypes.INT4 | pgtypes.INT8 | pgtypes.NUMERIC if spells(r"[+-]?\d+(\.\d+)?"):
                 return text, self.oid
             case pgtypes.FLOAT4 | pgtypes.FLOAT8 if spells(r"[+-]?\d+(\.\d+)?"):
-                return (
-                    (text, pgtypes.NUMERIC) if sum(map(str.isdigit, text)) <= pgtypes.FLOAT_DIGITS[self.oid] else None
-                )
+                is_exact = sum(map(str.isdigit, text)) <= pgtypes.FLOAT_DIGITS[self.oid]
+                return (text, pgtypes.NUMERIC) if is_exact else None
             case pgtypes.TEXT | pgtypes.VARCHAR | pgtypes.ANYENUM:
                 return text, pgtypes.TEXT
             case pgtypes.BOOL if text.lower() in _TRUTHS:
@@ -128,7 +123,7 @@ def retyped(snapshot: Snapshot, given: Sequence[Given]) -> Snapshot:
             column = replace(typed, source_name=column.source_name, problem=problem, comment=column.comment)
         columns.append(column)
 
-    def may_equal(column_id: str, keys: Sequence[Key]) -> "NDArray[np.bool_]":
+    def may_equal(column_id: str, keys: Sequence[Key]) -> NDArray[np.bool_]:
         if snapshot.may_equal is None or column_id in unhashed:
             return np.ones(len(snapshot.files), bool)
         return snapshot.may_equal(column_id, keys)
@@ -141,7 +136,8 @@ def check(snapshot: Snapshot, column: Column, target: casts.CastTarget) -> None:
     layouts = {file.layout for file in snapshot.files}
     stored = {each.fields[each.positions[column.id]].type for each in layouts if column.id in each.positions}
     stored |= {_as_written(each.constants[column.id]).type for each in layouts if column.id in each.constants}
-    for source in {shown_as(each) for each in stored} if stored else {PgType(column.oid, column.typmod)}:
+    sources = {shown_as(each) for each in stored} if stored else {PgType(column.oid, column.typmod)}
+    for source in sources:
         if source:
             casts.check(source, target)
 
@@ -152,12 +148,11 @@ def alike(constants: Sequence[Constant]) -> tuple[list[Constant], Scalar]:
     common = None
     for shown in {shown_as(constant.type) for constant in written if constant.value is not None}:
         common = common_type(common, shown) if common and shown else common or shown
-    common = common or _TEXT.shown
-    return written, Scalar(common, pgtypes.engine_type(*common) or "VARCHAR")
+    return written, scalar_of(*common) if common else TEXT_SCALAR
 
 
 def _as_written(constant: Constant) -> Constant:
-    return Constant(_TEXT, constant.value) if isinstance(constant, FromPath) else constant
+    return Constant(TEXT_SCALAR, constant.value) if isinstance(constant, FromPath) else constant
 
 
 def _keeps_values(source: PgType, target: PgType) -> bool:

@@ -10,7 +10,7 @@ from pgmoor import pgtypes
 from pgmoor.errors import SqlState
 from pgmoor.lake.declared import misfits
 from pgmoor.lake.declared.misfits import Misfit
-from pgmoor.lake.types import PgType
+from pgmoor.lake.types import DAY_MICROS, PgType
 from pgmoor.sql.quoting import duck_literal
 
 _SPACE = "[[:space:]]*"
@@ -34,7 +34,6 @@ _ISO_DAY = "[12][0-9]{3}-[0-9]{2}-[0-9]{2}"
 _ISO_CLOCK = "[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{1,6})?"
 _ISO_OFFSET = "[+-](?:0[0-9]|1[0-5]):[0-5][0-9]"
 _ISO_IN_UTC = f"{_ISO_DAY}(?:{_ISO_CLOCK}(?:Z|[+]00)?)?"
-_DAY_MICROS = 86_400_000_000
 _POSTGRES_EPOCH_MICROS = 946_684_800_000_000
 _COUNT = "([+-]?[0-9]{1,9})"
 _UNITS = {"years": "years?", "months": "mon(?:th)?s?", "weeks": "weeks?", "days": "days?", "hours": "hours?"}
@@ -97,7 +96,8 @@ def _json_items(text: str) -> str:
 
 def _integer(text: str, target: PgType, misfit: Misfit) -> str:
     """PostgreSQL notices an overflow before it notices what follows the digits."""
-    engine, overflow = pgtypes.engine_type(*target), misfit.out_of_range()
+    engine = pgtypes.engine_type(*target)
+    overflow = misfit.out_of_range()
     start = f"regexp_extract({text}, '^{_SPACE}[+-]?[0-9]+')"
     return (
         f"CASE WHEN {_spells(text, '[+-]?[0-9]+')} THEN coalesce(TRY_CAST({text} AS {engine}), {overflow})"
@@ -186,7 +186,8 @@ def _json(text: str, target: PgType, misfit: Misfit) -> str:
 
 def _bytea(text: str, target: PgType, misfit: Misfit) -> str:
     escape = r"\\[0-3][0-7][0-7]"
-    token, hexadecimal = rf"{escape}|\\\\|[^\\]+", r"\\x(?:[ \n\t\r]|[0-9a-fA-F]{2})*"
+    token = rf"{escape}|\\\\|[^\\]+"
+    hexadecimal = r"\\x(?:[ \n\t\r]|[0-9a-fA-F]{2})*"
     pieces = f"regexp_extract_all({text}, {duck_literal(token)})"
     octal = " + ".join(f"CAST(piece[{place}] AS INTEGER) * {8 ** (4 - place)}" for place in (2, 3, 4))
     piece = rf"CASE WHEN piece = '\\' THEN '5C' WHEN piece[1] = '\' THEN printf('%02X', {octal}) ELSE hex(piece) END"
@@ -213,7 +214,7 @@ def _clock_micros() -> str:
 def _clock_checks(misfit: Misfit) -> str:
     """WHEN clauses. A leap second and 24:00:00 are valid."""
     return (
-        f"WHEN {_count('minutes')} > 59 OR {_count('seconds')} > 60 OR {_clock_micros()} > {_DAY_MICROS}"
+        f"WHEN {_count('minutes')} > 59 OR {_count('seconds')} > 60 OR {_clock_micros()} > {DAY_MICROS}"
         f" THEN {misfit.out_of_range(misfits.DATETIME_OVERFLOW)}"
         f" WHEN {_count('zone_hours')} > 15 OR {_count('zone_minutes')} > 59"
         f" THEN {misfit.out_of_range(misfits.INVALID_ZONE)}"
@@ -275,7 +276,7 @@ def _to_precision(micros: str, target: PgType) -> str:
 def _time(text: str, target: PgType, misfit: Misfit) -> str:
     micros = _to_precision(_clock_micros(), target)
     body = (
-        f"CASE {_clock_checks(misfit)} WHEN {micros} = {_DAY_MICROS} THEN TIME '24:00:00'"
+        f"CASE {_clock_checks(misfit)} WHEN {micros} = {DAY_MICROS} THEN TIME '24:00:00'"
         f" ELSE TIME '00:00:00' + to_microseconds({micros}) END"
     )
     pattern = f"(?:{_ISO_DAY} )?{_CLOCK}{_ZONE}"

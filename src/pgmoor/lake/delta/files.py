@@ -19,7 +19,7 @@ from pgmoor.lake.parquet.field_ids import FileSchema, Ids, read_shapes
 from pgmoor.lake.parquet.footer import read_footer
 from pgmoor.lake.snapshot import Constant, DataFile, Deleted, FileField, Layout, digest
 from pgmoor.storage.files import shown
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.store import Store
 
 _ZONELESS = re.compile(r"[\d-]+[ T][\d:.]+")
 
@@ -48,9 +48,10 @@ class AddedFiles:
             old = self._known.get(path)
             known[path] = old if old and old[0] == add else (add, self._file(path, add))
         uncounted = [path for path, (_, file) in known.items() if file.rows < 0]
-        counts = isolated(_count_rows, self._store, [known[path][1].path for path in uncounted]) if uncounted else []
-        for path, rows in zip(uncounted, counts, strict=True):
-            known[path] = adds[path], replace(known[path][1], rows=rows)
+        if uncounted:
+            counts = isolated(_count_rows, self._store, [known[path][1].path for path in uncounted])
+            for path, rows in zip(uncounted, counts, strict=True):
+                known[path] = adds[path], replace(known[path][1], rows=rows)
         self._known = known
         files = tuple(file for _, file in known.values())
         if len(self._inspected) > 2 * len(files):
@@ -68,7 +69,8 @@ class AddedFiles:
     def _file(self, path: str, add: Action) -> DataFile:
         """With -1 rows, if the log does not count them."""
         rows, entries = statistics.parse(add, self._nodes)
-        size, identity = int(add["size"]), f"delta-{digest(self._table_id, add.get('modificationTime'))}"
+        size = int(add["size"])
+        identity = f"delta-{digest(self._table_id, add.get('modificationTime'))}"
         deleted = None
         if vector := add.get("deletionVector"):
             deleted = Deleted(self._load_vectors, vector, int(vector["cardinality"]))
@@ -95,8 +97,10 @@ class AddedFiles:
         return self._written.setdefault((matched, file.layout), replace(matched, constants=file.layout.constants))
 
     def _match(self, fields: tuple[FileField, ...], ids: tuple[Ids, ...]) -> Layout:
-        names, numbers = [field.name for field in fields], [each.id for each in ids]
-        typed, positions = list(fields), {}
+        names = [field.name for field in fields]
+        numbers = [each.id for each in ids]
+        typed = list(fields)
+        positions = {}
         for member in self._stored:
             if not member.column.problem and (at := find(member.node, names, numbers)) is not None:
                 positions[member.column.id] = at
@@ -104,11 +108,8 @@ class AddedFiles:
         return Layout(tuple(typed), positions)
 
 
-def _count_rows(store: Store, paths: Sequence[str]) -> list[int]:
-    def count(path: str) -> int:
-        return read_footer(store.location.confine(path)).rows
-
-    return [*map(count, paths)] if store.location.is_local else in_parallel(count, paths)
+def _count_rows(store: Store, paths: Sequence[str]) -> Sequence[int]:
+    return store.map(lambda path: read_footer(store.location.confine(path)).rows, paths)
 
 
 def _key(file: DataFile) -> tuple[str, str, Layout]:

@@ -1,6 +1,6 @@
 """A Delta table's versions and their times. Finding one reads few commits, however long the log is."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
@@ -8,8 +8,8 @@ from itertools import accumulate
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log
 from pgmoor.lake.delta.log import Action, LogListing
-from pgmoor.lake.snapshot import Version
-from pgmoor.storage.store import Object, Store
+from pgmoor.lake.snapshot import Version, current_at
+from pgmoor.storage.store import Object, Store, batched
 
 _COMMITS_AT_ONCE = 64
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -26,7 +26,8 @@ class Commits:
     def history(self) -> list[Version]:
         listing = self._list()
         numbers = listing.readable()
-        versions, previous = [], -1
+        versions = []
+        previous = -1
         for number, info in zip(numbers, self._read(listing, numbers), strict=True):
             previous = info.get(_OWN_TIME) or max(_modified(listing, number), previous + 1)
             details = {"operation": info.get("operation"), "engine": info.get("engineInfo")}
@@ -40,7 +41,7 @@ class Commits:
             raise self._not_found(f"The oldest is {numbers[0]}." if numbers else None)
         return Version(text, _parent(int(text)), None, {})
 
-    def current_at(self, seconds: float) -> Version:
+    def at_time(self, seconds: float) -> Version:
         """Without its details. Commits that hold their times follow those that do not, so both can be searched."""
         listing = self._list()
         numbers = listing.readable()
@@ -49,15 +50,18 @@ class Commits:
             return self._read(listing, [number])[0].get(_OWN_TIME) or 0
 
         timed = [number for number in numbers if number in listing.commits]
-        timed = (
-            timed[bisect_left(timed, True, key=lambda n: own_time(n) > 0) :] if timed and own_time(timed[-1]) else []
-        )
-        if place := bisect_right(timed, seconds, key=lambda number: own_time(number) / 1000):
-            return self._version(listing, timed[place - 1], own_time(timed[place - 1]), {})
+        if timed and own_time(timed[-1]):
+            timed = timed[bisect_left(timed, True, key=lambda number: own_time(number) > 0) :]
+        else:
+            timed = []
+        number = current_at(timed, seconds, lambda number: own_time(number) / 1000, is_sorted=True)
+        if number is not None:
+            return self._version(listing, number, own_time(number), {})
         untimed = [number for number in numbers if not timed or number < timed[0]]
         times = [*accumulate((_modified(listing, n) for n in untimed), lambda last, time: max(time, last + 1))]
-        if place := bisect_right(times, seconds, key=lambda time: time / 1000):
-            return self._version(listing, untimed[place - 1], times[place - 1], {})
+        place = current_at(range(len(times)), seconds, lambda place: times[place] / 1000, is_sorted=True)
+        if place is not None:
+            return self._version(listing, untimed[place], times[place], {})
         if not numbers:
             raise self._not_found(None)
         oldest = self._version(listing, numbers[0], times[0] if times else own_time(numbers[0]), {})
@@ -73,8 +77,7 @@ class Commits:
         """Empty for a version of which only a checkpoint is left."""
         infos = self._infos
         new = [listing.commits[n] for n in numbers if n in listing.commits and listing.commits[n] not in infos]
-        for start in range(0, len(new), _COMMITS_AT_ONCE):
-            batch = new[start : start + _COMMITS_AT_ONCE]
+        for batch in batched(new, _COMMITS_AT_ONCE):
             infos.update(zip(batch, map(self._commit_info, batch, log.read(self._store, batch)), strict=True))
         return [infos.get(listing.witness(number), {}) for number in numbers]
 

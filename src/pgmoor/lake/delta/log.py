@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import limits
 from pgmoor.lake.isolation import isolated
-from pgmoor.storage.store import Object, Store, in_parallel
+from pgmoor.storage.store import Object, Store, batched, in_parallel
 
 FOLDER = "_delta_log"
 MAX_FILES = 1_000_000
@@ -92,16 +92,14 @@ class LogState:
     adds: dict[str, Action] = field(default_factory=dict)  # by decoded path
 
     def apply(self, store: Store, objects: Sequence[Object], is_checkpoint: bool) -> None:
-        for start in range(0, len(objects), _FILES_AT_ONCE):
-            batch = objects[start : start + _FILES_AT_ONCE]
+        for batch in batched(objects, _FILES_AT_ONCE):
             for each, data in zip(batch, read(store, batch), strict=True):
                 with parsing(url := store.url(each.path)):
                     is_parquet = each.path.endswith(".parquet")
                     actions = isolated(_read_checkpoint, url, data) if is_parquet else json_actions(url, data)
                     sidecars = self._replay(store, actions, is_checkpoint)
                 if sidecars and "/_sidecars/" not in each.path:
-                    found = zip(sidecars, in_parallel(store.head, sidecars), strict=True)
-                    self.apply(store, [_required(store, path, head) for path, head in found], True)
+                    self.apply(store, in_parallel(store.require_head, sidecars), True)
 
     def _replay(self, store: Store, actions: Iterable[Action], is_checkpoint: bool) -> list[str]:
         """Gives the sidecars. A commit's actions have no order, so a file that gets a new deletion vector may be
@@ -128,7 +126,8 @@ def relative(store: Store, uri: str) -> str:
     """A path of the log, as one below the table's folder. One that is elsewhere stays absolute, and cannot be read."""
     if not (absolute := re.fullmatch(r"(?:([A-Za-z][\w+.-]*):(?=/))?(?://([^/]*))?(/.*)", uri, re.DOTALL)):
         return unquote(uri)
-    location, path = store.location, unquote(absolute[3])
+    location = store.location
+    path = unquote(absolute[3])
     scheme, bucket = absolute[1] or "file", (absolute[2] or "").partition("@")[0]  # Azure's is container@account
     root = f"/{location.path}/".replace("//", "/")
     if (scheme == "file") == location.is_local and bucket == location.bucket and path.startswith(root):
@@ -136,7 +135,7 @@ def relative(store: Store, uri: str) -> str:
     return f"{scheme}://{bucket}{path}"
 
 
-def read(store: Store, objects: Sequence[Object]) -> list[bytes]:
+def read(store: Store, objects: Sequence[Object]) -> Sequence[bytes]:
     """By identity, since a table that is made anew uses the same names again."""
 
     def whole(each: Object) -> bytes:
@@ -145,7 +144,7 @@ def read(store: Store, objects: Sequence[Object]) -> list[bytes]:
             raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, _IN_PARTS)
         return store.read_range(each, 0, each.size)
 
-    return [*map(whole, objects)] if store.location.is_local else in_parallel(whole, objects)
+    return store.map(whole, objects)
 
 
 def json_actions(url: str, data: bytes, containing: bytes = b"") -> Iterator[Action]:
@@ -192,9 +191,3 @@ def _as_in_json(arrow: Any) -> Any:
 def _vector_id(action: Action) -> tuple[object, ...]:
     vector = action.get("deletionVector") or {}
     return vector.get("storageType"), vector.get("pathOrInlineDv"), vector.get("offset")
-
-
-def _required(store: Store, path: str, found: Object | None) -> Object:
-    if found is None:
-        raise store.missing(path)
-    return found

@@ -7,26 +7,12 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import types
 from pgmoor.lake.delta.log import Action
-from pgmoor.lake.naming import OTHER_COLUMNS, column_names, id_from_name
+from pgmoor.lake.naming import column_names, id_from_name, unreadable_column
 from pgmoor.lake.parquet.field_ids import Ids
 from pgmoor.lake.snapshot import Column
-from pgmoor.lake.types import (
-    Encoded,
-    List,
-    Map,
-    Null,
-    PgType,
-    Scalar,
-    Stored,
-    Struct,
-    Unreadable,
-    Variant,
-    common_type,
-    decimal,
-    leaves,
-    shown_as,
-)
+from pgmoor.lake.types import Encoded, List, Map, Null, Scalar, Stored, Struct, Unreadable, Variant, scalar_of
 
 MAX_DEPTH = 16
 READER_FEATURES = frozenset(
@@ -34,22 +20,22 @@ READER_FEATURES = frozenset(
     | {name + stage for name in ("typeWidening", "variantType", "variantShredding") for stage in ("", "-preview")}
 )
 _TYPES: dict[str, Stored] = {
-    "boolean": Scalar(PgType(pg.BOOL), "BOOLEAN"),
-    "byte": Scalar(PgType(pg.INT2), "SMALLINT"),
-    "short": Scalar(PgType(pg.INT2), "SMALLINT"),
-    "integer": Scalar(PgType(pg.INT4), "INTEGER"),
-    "long": Scalar(PgType(pg.INT8), "BIGINT"),
-    "float": Scalar(PgType(pg.FLOAT4), "FLOAT"),
-    "double": Scalar(PgType(pg.FLOAT8), "DOUBLE"),
-    "string": Scalar(PgType(pg.TEXT), "VARCHAR"),
-    "binary": Scalar(PgType(pg.BYTEA), "BLOB"),
-    "date": Scalar(PgType(pg.DATE), "DATE"),
-    "timestamp": Scalar(PgType(pg.TIMESTAMPTZ), "TIMESTAMPTZ"),
-    "timestamp_ntz": Scalar(PgType(pg.TIMESTAMP), "TIMESTAMP"),
+    "boolean": scalar_of(pg.BOOL),
+    "byte": scalar_of(pg.INT2),
+    "short": scalar_of(pg.INT2),
+    "integer": scalar_of(pg.INT4),
+    "long": scalar_of(pg.INT8),
+    "float": scalar_of(pg.FLOAT4),
+    "double": scalar_of(pg.FLOAT8),
+    "string": scalar_of(pg.TEXT),
+    "binary": scalar_of(pg.BYTEA),
+    "date": scalar_of(pg.DATE),
+    "timestamp": scalar_of(pg.TIMESTAMPTZ),
+    "timestamp_ntz": scalar_of(pg.TIMESTAMP),
     "variant": Variant(),
     "void": Null(),
 }
-_DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
+_DECIMAL = re.compile(r"types.decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 # Whatever a file says of the zone (INT96 says nothing), it holds a count since 1970.
 _CLOCKS = {pg.TIMESTAMPTZ: "make_timestamptz(epoch_us({value}))", pg.TIMESTAMP: "make_timestamp(epoch_us({value}))"}
 
@@ -73,11 +59,12 @@ class DeltaColumn:
 
 
 def check_protocol(protocol: Action, url: str) -> None:
-    version, features = protocol["minReaderVersion"], protocol.get("readerFeatures") or ()
+    version = protocol["minReaderVersion"]
+    features = protocol.get("readerFeatures") or ()
     if not 1 <= version <= 3:
         raise _unsupported(url, f"reader version {version}")
     if lacking := sorted(set(features) - READER_FEATURES):
-        raise _unsupported(url, f"the reader feature{'s' * (len(lacking) > 1)} {', '.join(lacking)[:200]}")
+        raise _unsupported(url, f"the reader feature{'s' if len(lacking) > 1 else ''} {', '.join(lacking)[:200]}")
 
 
 def members(protocol: Action, metadata: Action, url: str) -> tuple[DeltaColumn, ...]:
@@ -94,11 +81,9 @@ def members(protocol: Action, metadata: Action, url: str) -> tuple[DeltaColumn, 
     partitions = {name.lower() for name in metadata.get("partitionColumns") or ()}
     found = []
     for field, node, name in zip(fields, nodes, column_names([node.name for node in nodes]), strict=True):
-        problem = None
-        if unreadable := next((leaf for leaf in leaves(node.type) if isinstance(leaf, Unreadable)), None):
-            message = f'column "{name}" cannot be read: {unreadable.reason}'
-            problem = SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
-        shown = shown_as(node.type) or PgType(pg.JSONB if isinstance(node.type, List) else pg.TEXT)
+        reasons = [leaf.reason for leaf in types.leaves(node.type) if isinstance(leaf, Unreadable)]
+        problem = unreadable_column(name, reasons[0]) if reasons else None
+        shown = types.shown_as(node.type) or types.PgType(pg.JSONB if isinstance(node.type, List) else pg.TEXT)
         comment = (field.get("metadata") or {}).get("comment")
         # A physical name outlasts a rename, and is the old name when mapping is turned on later.
         column = Column(id_from_name(node.physical), name, *shown, node.name, problem, comment and str(comment))
@@ -125,7 +110,7 @@ def _node(kind: Any, mode: str, depth: int) -> DeltaField:
         case str() if kind in _TYPES:
             return DeltaField(_TYPES[kind])
         case str() if (size := _DECIMAL.fullmatch(kind)) and max(int(size[2]), 1) <= int(size[1]) <= 38:
-            return DeltaField(decimal(int(size[1]), int(size[2])))
+            return DeltaField(types.decimal(int(size[1]), int(size[2])))
         case {"type": "array"}:
             element = _node(kind["elementType"], mode, depth + 1)
             return DeltaField(List(element.type), children=(element,))
@@ -177,21 +162,21 @@ def as_written(node: DeltaField, found: Stored, ids: Ids) -> Stored:
     raise ValueError(f'its column "{node.name}" does not have the type that the log gives it')
 
 
-def _widens(old: PgType, new: PgType) -> bool:
-    if (old.oid, new.oid) in ((pg.DATE, pg.TIMESTAMP), (pg.JSON, pg.TEXT)) or common_type(old, new) == new:
+def _widens(old: types.PgType, new: types.PgType) -> bool:
+    if (old.oid, new.oid) in ((pg.DATE, pg.TIMESTAMP), (pg.JSON, pg.TEXT)) or types.common_type(old, new) == new:
         return True
     return old.oid in pg.INTEGERS and new.oid in {*pg.INTEGERS, pg.NUMERIC}  # a cast is exact, or raises an error
 
 
 def _struct(node: DeltaField, found: Struct, ids: Ids) -> Stored:
-    names, numbers = [name for name, _ in found.members], [each.id for each in ids.children]
+    names = [name for name, _ in found.members]
+    numbers = [each.id for each in ids.children]
     places = [find(child, names, numbers) for child in node.children]
-    struct = Struct(
-        tuple(
-            (child.name, Null() if at is None else as_written(child, found.members[at][1], ids.children[at]))
-            for child, at in zip(node.children, places, strict=True)
-        )
-    )
+    members = []
+    for child, at in zip(node.children, places, strict=True):
+        stored = Null() if at is None else as_written(child, found.members[at][1], ids.children[at])
+        members.append((child.name, stored))
+    struct = Struct(tuple(members))
     if all(at in (None, place) for place, at in enumerate(places)):
         return struct
     picks = ("NULL" if at is None else f"struct_extract_at({{value}}, {at + 1})" for at in places)

@@ -8,13 +8,12 @@ from typing import Any
 from pgmoor import pgtypes as pg
 from pgmoor.lake.delta.log import Action
 from pgmoor.lake.delta.schema import DeltaField
-from pgmoor.lake.snapshot import Key, Statistics
+from pgmoor.lake.snapshot import UNKNOWN, Key, Statistics
 from pgmoor.lake.types import PgType, Scalar
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIE_BREAKERS = ("\x7f", "\ufffd", "\U0010ffff")  # what Spark puts after a maximum that it has cut short
 _DOUBLE_DIGITS = 15
-_UNKNOWN = Statistics()
 
 
 def parse(add: Action, nodes: list[DeltaField]) -> tuple[int | None, tuple[Statistics, ...]]:
@@ -25,13 +24,13 @@ def parse(add: Action, nodes: list[DeltaField]) -> tuple[int | None, tuple[Stati
         parts = [found.get(name) or {} for name in ("minValues", "maxValues", "nullCount")]
         entries = tuple(_entry(node, *(part.get(node.physical) for part in parts)) for node in nodes)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        return None, (_UNKNOWN,) * len(nodes)
+        return None, (UNKNOWN,) * len(nodes)
     return rows if type(rows) is int and rows >= 0 else None, entries
 
 
 def _entry(node: DeltaField, low: Any, high: Any, nulls: Any) -> Statistics:
     if not isinstance(node.type, Scalar):
-        return _UNKNOWN
+        return UNKNOWN
     nulls = nulls if type(nulls) is int else None
     try:
         return Statistics(_key(low, node.type.shown, -1), _key(high, node.type.shown, 1), nulls)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
+
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, schema
 from pgmoor.lake.delta.files import AddedFiles
@@ -12,7 +14,8 @@ from pgmoor.lake.delta.history import Commits
 from pgmoor.lake.delta.log import LogListing, LogState
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Object, Store, in_parallel
+from pgmoor.storage.opening import open_store
+from pgmoor.storage.store import Object
 
 _PAST_SNAPSHOTS = 4  # kept, beside the current one
 _COMMITS_AT_ONCE = 64
@@ -29,10 +32,11 @@ class _Loaded(NamedTuple):
 class DeltaTable:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._store = Store.open(location)
+        self._store = open_store(location)
         self._lock = threading.Lock()
         self._current: _Loaded | None = None
-        self._past: dict[int, _Loaded] = {}
+        self._past: LRUCache[int, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
+        self._past_lock = threading.Lock()  # of its own, so that a hit does not wait for another version to load
         self._witnesses: WeakKeyDictionary[Snapshot, Object] = WeakKeyDictionary()
         self._commits = Commits(self._store)
 
@@ -54,7 +58,7 @@ class DeltaTable:
         if kind in ("branch", "tag"):
             message = "a Delta table has no branches or tags"
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only Iceberg tables have them.")
-        return self._commits.numbered(point) if kind == "snapshot" else self._commits.current_at(float(point))
+        return self._commits.numbered(point) if kind == "snapshot" else self._commits.at_time(float(point))
 
     def was_named(self, column_id: str, name: str) -> bool:
         """An id is made from a physical name, which is either unique or the column's first name."""
@@ -73,14 +77,14 @@ class DeltaTable:
     def _is_latest(self, loaded: _Loaded) -> bool:
         """Commits are cleaned up oldest first, so while one is there, so is any that followed it."""
         paths = log.commit_path(loaded.state.version + 1), loaded.witness.path
-        following, own = (
-            map(self._store.head, paths) if self.location.is_local else in_parallel(self._store.head, paths)
-        )
+        following, own = self._store.map(self._store.head, paths)
         return following is None and _same(loaded.witness, own)
 
     def _past_snapshot(self, version: str) -> Snapshot:
         number = int(version) if version.isascii() and version.isdecimal() and len(version) <= 20 else -1
-        if (loaded := self._past.get(number)) and self.outlives(loaded.snapshot):
+        with self._past_lock:
+            loaded = self._past.get(number)
+        if loaded and self.outlives(loaded.snapshot):
             return loaded.snapshot
         with self._lock:
             listing = LogListing(self._store)
@@ -88,11 +92,13 @@ class DeltaTable:
                 message = f'the Delta table "{self.location.url}" has no version {version!r}'
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "pgmoor.snapshots lists those that remain.")
             loaded = self._load(listing, number)
-            self._past = dict([*self._past.items(), (number, loaded)][-_PAST_SNAPSHOTS:])
+            with self._past_lock:
+                self._past[number] = loaded
             return loaded.snapshot
 
     def _load(self, listing: LogListing, version: int) -> _Loaded:
-        url, earlier = self._store.url(log.FOLDER), self._current
+        url = self._store.url(log.FOLDER)
+        earlier = self._current
         if earlier and (
             earlier.state.version > version or listing.commits.get(earlier.state.version) != earlier.witness
         ):
@@ -106,9 +112,11 @@ class DeltaTable:
             table_id = str(state.metadata["id"]) if state.metadata.get("id") else None
             alike = earlier and (earlier.state.protocol, earlier.state.metadata) == (state.protocol, state.metadata)
             files = earlier.files if earlier and alike else AddedFiles(self._store, members, table_id)
-            columns, found = tuple(member.column for member in members), files.describe(state.adds)
+            columns = tuple(member.column for member in members)
+            found = files.describe(state.adds)
             comment = state.metadata.get("description")
-        witness, definition = listing.witness(version), digest([member.node for member in members])
+        witness = listing.witness(version)
+        definition = digest([member.node for member in members])
         snapshot = Snapshot(
             columns,
             found,
@@ -127,14 +135,14 @@ class DeltaTable:
         state = replace(earlier, adds=dict(earlier.adds))
         checkpoint = max((each for each in listing.checkpoints if each <= version), default=-1)
         between = range(state.version + 1, checkpoint + 1)
-        if between and not (
-            state.version >= 0 and len(between) <= _COMMITS_AT_ONCE and all(n in listing.commits for n in between)
-        ):
+        is_near = state.version >= 0 and len(between) <= _COMMITS_AT_ONCE
+        if between and not (is_near and all(n in listing.commits for n in between)):
             state = LogState(checkpoint)
             state.apply(self._store, listing.checkpoints[checkpoint], True)
         numbers = range(state.version + 1, version + 1)
-        if (missing := next((n for n in numbers if n not in listing.commits), None)) is not None:
-            raise log.damaged(self._store.url(log.FOLDER), f"the commit of version {missing} is missing")
+        for number in numbers:
+            if number not in listing.commits:
+                raise log.damaged(self._store.url(log.FOLDER), f"the commit of version {number} is missing")
         state.apply(self._store, [listing.commits[n] for n in numbers], False)
         state.version = version
         return state

@@ -4,13 +4,14 @@ import base64
 import struct
 import uuid
 import zlib
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pgmoor.lake.delta import log
 from pgmoor.lake.delta.log import Action
 from pgmoor.lake.isolation import isolated
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.store import Store
 
 if TYPE_CHECKING:
     from pyroaring import BitMap
@@ -30,13 +31,13 @@ class _Stored(NamedTuple):
 
 
 def load(store: Store, vectors: list[Action]) -> list["BitMap"]:
-    fetch = partial(_fetch, store)
-    return isolated(_decode, [*map(fetch, vectors)] if store.location.is_local else in_parallel(fetch, vectors))
+    return isolated(_decode, store.map(partial(_fetch, store), vectors))
 
 
 def _fetch(store: Store, vector: Action) -> _Stored:
     with log.parsing(url := store.url(log.FOLDER)):
-        text, size = vector["pathOrInlineDv"], vector["sizeInBytes"]
+        text = vector["pathOrInlineDv"]
+        size = vector["sizeInBytes"]
         match vector["storageType"]:
             case "i":
                 return _Stored(url, _z85(text)[:size], vector["cardinality"])
@@ -47,8 +48,7 @@ def _fetch(store: Store, vector: Action) -> _Stored:
                 path = log.relative(store, text)
             case other:
                 raise ValueError(f"a deletion vector has the storage type {other!r}")
-    if not (found := store.head(path)):
-        raise store.missing(path)
+    found = store.require_head(path)
     with log.parsing(url := store.url(path)):
         start = max(vector.get("offset") or 1, 1)  # after the file's version
         framed = store.read_range(found, start, start + size + 8)
@@ -58,7 +58,7 @@ def _fetch(store: Store, vector: Action) -> _Stored:
         return _Stored(url, data, vector["cardinality"])
 
 
-def _decode(vectors: list[_Stored]) -> list["BitMap"]:
+def _decode(vectors: Sequence[_Stored]) -> list["BitMap"]:
     bitmaps = []
     for each in vectors:
         with log.parsing(each.url):

@@ -18,7 +18,7 @@ from pgmoor.lake.parquet.field_ids import read_shapes
 from pgmoor.lake.snapshot import DataFile, FileField, Layout
 from pgmoor.lake.types import leaves
 from pgmoor.storage.files import shown
-from pgmoor.storage.store import Store
+from pgmoor.storage.store import Store, batched
 
 MAX_BLOCKS = 1_000_000
 _SEGMENTS_AT_ONCE = 128
@@ -44,8 +44,7 @@ class Blocks:
         earlier, self._earlier = self._earlier, None
         known = earlier._segments if earlier and earlier._members is self._members else {}
         found: list[DataFile] = []
-        for start in range(0, len(segments), _SEGMENTS_AT_ONCE):
-            batch = segments[start : start + _SEGMENTS_AT_ONCE]
+        for batch in batched(segments, _SEGMENTS_AT_ONCE):
             new = [path for path in batch if path not in known]
             parsed = dict(zip(new, self._parse(new), strict=True))
             for path in batch:
@@ -54,7 +53,8 @@ class Blocks:
                 if len(found) > MAX_BLOCKS:
                     raise files.too_large(f'the Fuse table "{self._store.url("")}" has more than {MAX_BLOCKS:,} blocks')
         if earlier and known:
-            self._written, layouts = dict(earlier._written), earlier._inspected
+            self._written = dict(earlier._written)
+            layouts = earlier._inspected
             self._inspected = {file.path: layouts[file.path] for file in found if file.path in layouts}
         return tuple(found)
 
@@ -81,10 +81,10 @@ class Blocks:
         return DataFile(path, "fuse", block.size, block.rows, self._listed[block.leaves], block.statistics)
 
     def _inspect(self, file: DataFile, fields: _Fields) -> Layout:
-        if layout := self._written.get((file.layout, fields)):
-            return layout
-        with files.parsing(shown(file.path)):
-            return self._written.setdefault((file.layout, fields), self._match(file.layout, fields))
+        if (file.layout, fields) not in self._written:
+            with files.parsing(shown(file.path)):
+                self._written.setdefault((file.layout, fields), self._match(file.layout, fields))
+        return self._written[file.layout, fields]
 
     def _match(self, listed: Layout, fields: _Fields) -> Layout:
         """A column is the field whose first leaf has its id."""
@@ -93,7 +93,8 @@ class Blocks:
         if total != len(ids):
             raise ValueError(f"it has {total} columns, and its segment lists {len(ids)}")
         places = {ids[start]: position for position, start in enumerate(starts)}
-        typed, positions = list(fields), {}
+        typed = list(fields)
+        positions = {}
         for member in self._members:
             if member.column.id in listed.positions and not member.column.problem:
                 position = positions[member.column.id] = places[member.id]

@@ -63,7 +63,10 @@ class _Parser:
         self.tokens: list[str] = _TOKEN.findall(text)[::-1]
 
     def take(self, *options: str) -> bool:
-        return bool(self.tokens and self.tokens[-1].lower() in options and self.tokens.pop())
+        found = bool(self.tokens) and self.tokens[-1].lower() in options
+        if found:
+            self.tokens.pop()
+        return found
 
     def need(self, token: str) -> None:
         if not self.take(token):
@@ -152,11 +155,12 @@ def _scalar(text: str, shown: PgType) -> str:
         case pg.TIMESTAMP | pg.TIMESTAMPTZ:
             moment = datetime.fromisoformat(re.sub(r" (?=[-+]\d)", "", text))
             utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-            return f"{utc}{'+00' * (shown.oid == pg.TIMESTAMPTZ)}"
+            return f"{utc}+00" if shown.oid == pg.TIMESTAMPTZ else str(utc)
         case pg.INTERVAL if text and (found := _INTERVAL.fullmatch(text)):
             years, months, days, sign, hours, minutes, seconds = found.groups("0")
             micros = (int(hours) * 60 + int(minutes)) * 60_000_000 + int(Decimal(seconds) * 1_000_000)
-            return f"{int(years) * 12 + int(months)} months {int(days)} days {'-' * (sign == '-')}{micros} microseconds"
+            minus = "-" if sign == "-" else ""
+            return f"{int(years) * 12 + int(months)} months {int(days)} days {minus}{micros} microseconds"
         case pg.JSONB:
             json.loads(text, parse_constant=int)  # which rejects NaN
             return text

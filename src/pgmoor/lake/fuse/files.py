@@ -76,7 +76,8 @@ def resolve(location: object, folder: str) -> str:
 
 def snapshot_path(snapshot_id: str) -> str:
     """The names of time-ordered (version 7) UUIDs have a prefix."""
-    return f"_ss/{'h' * (snapshot_id[12] == '7')}{snapshot_id}_v{VERSION}.mpk"
+    prefix = "h" if snapshot_id[12] == "7" else ""
+    return f"_ss/{prefix}{snapshot_id}_v{VERSION}.mpk"
 
 
 def check_version(path: str, version: int = VERSION) -> None:
@@ -129,7 +130,8 @@ def _decode(path: str, body: bytearray) -> Any:
 
     def counted(container: Sized) -> Sized:
         nonlocal room
-        if (room := room - 1 - len(container)) < 0:
+        room -= 1 + len(container)
+        if room < 0:
             raise limits.too_many_values(path, _COMPACT)
         return container
 

@@ -10,12 +10,10 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.files import choice, count, expect
 from pgmoor.lake.fuse.snapshots import FuseField
-from pgmoor.lake.snapshot import Key, Statistics
-from pgmoor.lake.types import Scalar, decoded
+from pgmoor.lake.snapshot import UNKNOWN, Key, Statistics
+from pgmoor.lake.types import DAY_MICROS, Scalar, decoded
 
-_UNKNOWN = Statistics()
-_DAY = 86_400_000_000
-_Reader = Callable[[Any], Key | None]
+_Reader = Callable[[Any], Any]  # from a stored bound to its Key, or None
 
 
 class Block(NamedTuple):
@@ -43,7 +41,8 @@ def _block(entry: Any, readers: dict[int, tuple[_Reader, int] | None]) -> Block:
         message = f'the block "{path}" is in Databend\'s native format, and only Parquet blocks are supported'
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, files.REWRITE.format("storage_format = 'parquet'"))
     chunks = sorted((meta["Parquet"]["offset"], meta["Parquet"]["len"], leaf) for leaf, meta in metas.items())
-    size, end = count(entry["file_size"]), count(chunks[-1][0] + chunks[-1][1])
+    size = count(entry["file_size"])
+    end = count(chunks[-1][0] + chunks[-1][1])
     if end >= size:
         raise ValueError(f'the columns of "{path}" end after the file does')
     known = entry.get("col_stats") or {}
@@ -53,10 +52,8 @@ def _block(entry: Any, readers: dict[int, tuple[_Reader, int] | None]) -> Block:
 
 def _statistics(entry: Any, reader: tuple[_Reader, int] | None) -> Statistics:
     if entry is None or reader is None:
-        return _UNKNOWN
+        return UNKNOWN
     read, slack = reader
-    low: Any
-    high: Any
     try:
         low, high = read(entry["min"]), read(entry["max"])
     except (KeyError, TypeError):  # "Null", or a kind that is new or not this column's
@@ -80,7 +77,7 @@ def _reader(member: FuseField) -> tuple[_Reader, int] | None:
         case pg.TIMESTAMP:
             return lambda bound: expect(bound["Timestamp"], int), 0
         case pg.TIMESTAMPTZ:  # the slack makes the bounds hold whether they were chosen by UTC or by local time
-            return lambda bound: int.from_bytes(expect(bound["TimestampTz"], bytes)[-8:], signed=True), 2 * _DAY
+            return lambda bound: int.from_bytes(expect(bound["TimestampTz"], bytes)[-8:], signed=True), 2 * DAY_MICROS
     return lambda _: None, 0
 
 

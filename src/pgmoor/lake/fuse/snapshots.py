@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pgmoor import pgtypes
-from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.defaults import default
 from pgmoor.lake.fuse.files import count, expect
 from pgmoor.lake.fuse.types import declared
-from pgmoor.lake.naming import OTHER_COLUMNS, column_names
+from pgmoor.lake.naming import column_names, unreadable_column
 from pgmoor.lake.snapshot import Column, Constant, Version
 from pgmoor.lake.types import PgType, Stored, Unreadable, leaves, shown_as
 
@@ -83,10 +82,7 @@ def _member(field: Any, name: str) -> FuseField:
     reasons = [leaf.reason for leaf in leaves(stored) if isinstance(leaf, Unreadable)]
     if (computed := field.get("computed_expr")) and files.choice(computed)[0] != "Stored":
         reasons.append("it is a virtual computed column, whose values Databend does not store")
-    problem = None
-    if reasons:
-        message = f'column "{name}" cannot be read: {reasons[0]}'
-        problem = SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
+    problem = unreadable_column(name, reasons[0]) if reasons else None
     leaf = count(field["column_id"])
     column = Column(str(leaf), name, *(shown_as(stored) or PgType(pgtypes.TEXT)), field["name"], problem)
     # A stored computed column has no constant to stand in for it: its expression is reported as the default.

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.blocks import Blocks
@@ -15,12 +17,13 @@ from pgmoor.lake.fuse.snapshots import SnapshotFile, parse_snapshot
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
+from pgmoor.storage.opening import open_store
 from pgmoor.storage.store import Store, in_parallel
 
 MAX_HISTORY = 100_000
 _MAX_HINT_BYTES = 16 << 20
 _PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
-_LINKS_AT_ONCE = 256
+_ANCESTORS_AT_ONCE = 256
 _IDS = re.compile(r"(?:^|/)(\d+/\d+)$")
 
 
@@ -31,7 +34,7 @@ class _Loaded(NamedTuple):
     snapshot: Snapshot
 
 
-class _Link(NamedTuple):
+class _Ancestor(NamedTuple):
     """A snapshot's place in the history."""
 
     version: Version
@@ -41,7 +44,7 @@ class _Link(NamedTuple):
 
 def is_fuse(location: Location) -> bool:
     """Also without a hint, if the folder is named as a table's and nothing else explains it: the error is better."""
-    store = Store.open(location)
+    store = open_store(location)
     if store.head(HINT) or store.head(OLD_HINT):
         return True
     if location.scheme in ("http", "https") or not _IDS.search(location.path):
@@ -52,13 +55,13 @@ def is_fuse(location: Location) -> bool:
 class FuseTable:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._store = Store.open(location)
+        self._store = open_store(location)
         self._folder = f"{ids[1]}/" if (ids := _IDS.search(location.path)) else ""
         self._lock = threading.Lock()
         self._old_hint = False
         self._current: _Loaded | None = None
-        self._past: dict[str, _Loaded] = {}
-        self._chain: dict[str, _Link] = {}
+        self._past: LRUCache[str, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
+        self._chain: dict[str, _Ancestor] = {}
 
     def snapshot(self, version: str | None = None) -> Snapshot:
         if version is not None:
@@ -72,25 +75,26 @@ class FuseTable:
         return self._current_snapshot(again)
 
     def history(self) -> list[Version]:
-        chain = dict(self._ancestors())
-        self._chain = chain
+        chain = self._chain = dict(self._ancestors())
         # Caches remember what has been purged since. A purge takes the oldest first.
         alive = bisect_left([*chain], True, key=lambda path: not self._store.head(path))
-        return [link.version for link in chain.values()][:alive]
+        return [ancestor.version for ancestor in chain.values()][:alive]
 
     def was_named(self, column_id: str, name: str) -> bool:
-        return any((column_id, name) in link.names for _, link in self._ancestors())
+        return any((column_id, name) in ancestor.names for _, ancestor in self._ancestors())
 
-    def _ancestors(self) -> Iterator[tuple[str, _Link]]:
+    def _ancestors(self) -> Iterator[tuple[str, _Ancestor]]:
         """From the current snapshot back, each with its path."""
-        known, seen, count = dict(self._chain), set[str](), 2
+        known = dict(self._chain)
+        seen = set[str]()
+        count = 2
         path: str | None = self._hint().snapshot
         while path and path not in seen:
             if len(seen) == MAX_HISTORY:
                 raise files.too_large(f'the Fuse table "{self.location.url}" has more than {MAX_HISTORY:,} snapshots')
             if path not in known:
-                known |= isolated(_read_links, self._store, self._folder, path, count)
-                count = min(2 * count, _LINKS_AT_ONCE)  # a table that is known has few new ones
+                known |= isolated(_read_ancestors, self._store, self._folder, path, count)
+                count = min(2 * count, _ANCESTORS_AT_ONCE)  # a table that is known has few new ones
             if path not in known:  # the oldest survivor of a purge still names its parent
                 if not seen:
                     raise self._store.missing(path)
@@ -111,7 +115,8 @@ class FuseTable:
         if self._old_hint:
             new, old = in_parallel(get, (HINT, OLD_HINT))
         else:
-            old = get(OLD_HINT) if (new := get(HINT)) is None else None
+            new = get(HINT)
+            old = get(OLD_HINT) if new is None else None
         self._old_hint = new is None
         data = old if new is None else new
         if data is None:
@@ -136,21 +141,19 @@ class FuseTable:
         if not re.fullmatch("[0-9a-f]{32}", version):
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{version!r} is not a snapshot id", "See FUSE_SNAPSHOT.")
         with self._lock:
-            loaded = self._past.pop(version, None) or self._load(Hint(files.snapshot_path(version)))
-            self._past = dict([*self._past.items(), (version, loaded)][-_PAST_SNAPSHOTS:])
-            return loaded.snapshot
-
-    def _read(self, path: str) -> SnapshotFile:
-        (data,) = self._store.get_immutable([path])
-        return isolated(parse_snapshot, self._store.url(path), data, self._folder + path)
+            if version not in self._past:
+                self._past[version] = self._load(Hint(files.snapshot_path(version)))
+            return self._past[version].snapshot
 
     def _load(self, hint: Hint) -> _Loaded:
-        file, earlier = self._read(hint.snapshot), self._current
+        (data,) = self._store.get_immutable([hint.snapshot])
+        file = isolated(parse_snapshot, self._store.url(hint.snapshot), data, self._folder + hint.snapshot)
+        earlier = self._current
         if earlier and earlier.file.schema == file.schema:
             file = replace(file, members=earlier.file.members)
         for path, version in file.segments:
             files.check_version(self._store.url(path), version)
-        blocks = Blocks(self._store, file.members, earlier and earlier.blocks)
+        blocks = Blocks(self._store, file.members, earlier.blocks if earlier else None)
         found = blocks.load([path for path, _ in file.segments])
         comments = dict(enumerate(hint.field_comments))
         columns = tuple(replace(each.column, comment=comments.get(n) or None) for n, each in enumerate(file.members))
@@ -166,12 +169,12 @@ class FuseTable:
         return _Loaded(hint, file, blocks, snapshot)
 
 
-def _read_links(store: Store, folder: str, newest: str, count: int) -> dict[str, _Link]:
+def _read_ancestors(store: Store, folder: str, newest: str, count: int) -> dict[str, _Ancestor]:
     """A snapshot and its nearest ancestors by path, as far as they exist."""
-    links: dict[str, _Link] = {}
+    ancestors: dict[str, _Ancestor] = {}
     schemas: dict[str, frozenset[tuple[str, str]]] = {}
     path: str | None = newest
-    while path and path not in links and len(links) < count:
+    while path and path not in ancestors and len(ancestors) < count:
         try:
             (data,) = store.get_immutable([path])
         except SqlError as error:
@@ -181,6 +184,6 @@ def _read_links(store: Store, folder: str, newest: str, count: int) -> dict[str,
         file = parse_snapshot(store.url(path), data, folder + path)
         columns = [member.column for member in file.members]
         names = frozenset((each.id, name) for each in columns for name in (each.name, each.source_name))
-        links[path] = _Link(file.version, file.parent, schemas.setdefault(file.schema, names))
+        ancestors[path] = _Ancestor(file.version, file.parent, schemas.setdefault(file.schema, names))
         path = file.parent
-    return links
+    return ancestors

@@ -4,7 +4,21 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.fuse.files import choice, count, expect
-from pgmoor.lake.types import Encoded, List, Map, PgType, Scalar, Stored, Struct, Unreadable, common_type, decimal
+from pgmoor.lake.types import (
+    INTEGERS,
+    TEXT_SCALAR,
+    Encoded,
+    List,
+    Map,
+    PgType,
+    Scalar,
+    Stored,
+    Struct,
+    Unreadable,
+    common_type,
+    decimal,
+    scalar_of,
+)
 
 MAX_DEPTH = 16
 
@@ -15,37 +29,28 @@ def _signed(bits: int, shift: int) -> str:
     return f"CAST(xor((CAST({{value}} AS HUGEINT) >> {shift}) & {2 * sign - 1}, {sign}) - {sign} AS INT{bits // 8})"
 
 
-TEXT = Scalar(PgType(pg.TEXT), "VARCHAR")
-BINARY = Scalar(PgType(pg.BYTEA), "BLOB")
-UINT64 = Scalar(decimal(20, 0).shown, "UBIGINT")
+BINARY = scalar_of(pg.BYTEA)
 VARIANT = Encoded("pgmoor_fuse_variant({value})", Scalar(PgType(pg.JSONB), "VARCHAR"))
-BITMAP = Encoded("pgmoor_fuse_bitmap({value})", List(UINT64))
+BITMAP = Encoded("pgmoor_fuse_bitmap({value})", List(INTEGERS[64, False]))
 GEOMETRY = Encoded("{value}", BINARY)
 GEOGRAPHY = Encoded("pgmoor_fuse_geography({value})", BINARY)
 INTERVAL = Encoded(
     f"(to_months({_signed(32, 96)}) + to_days({_signed(32, 64)}) + to_microseconds({_signed(64, 0)}))",
-    Scalar(PgType(pg.INTERVAL), "INTERVAL"),
+    scalar_of(pg.INTERVAL),
 )
-TIMESTAMPTZ = Encoded(f"make_timestamptz({_signed(64, 0)})", Scalar(PgType(pg.TIMESTAMPTZ), "TIMESTAMPTZ"))
+TIMESTAMPTZ = Encoded(f"make_timestamptz({_signed(64, 0)})", scalar_of(pg.TIMESTAMPTZ))
 
 _NUMBERS = {
-    "Int8": Scalar(PgType(pg.INT2), "TINYINT"),
-    "Int16": Scalar(PgType(pg.INT2), "SMALLINT"),
-    "Int32": Scalar(PgType(pg.INT4), "INTEGER"),
-    "Int64": Scalar(PgType(pg.INT8), "BIGINT"),
-    "UInt8": Scalar(PgType(pg.INT2), "UTINYINT"),
-    "UInt16": Scalar(PgType(pg.INT4), "USMALLINT"),
-    "UInt32": Scalar(PgType(pg.INT8), "UINTEGER"),
-    "UInt64": UINT64,
-    "Float32": Scalar(PgType(pg.FLOAT4), "FLOAT"),
-    "Float64": Scalar(PgType(pg.FLOAT8), "DOUBLE"),
+    **{f"{'Int' if is_signed else 'UInt'}{bits}": scalar for (bits, is_signed), scalar in INTEGERS.items()},
+    "Float32": scalar_of(pg.FLOAT4),
+    "Float64": scalar_of(pg.FLOAT8),
 }
 _PLAIN: dict[str, Stored] = {
-    "Boolean": Scalar(PgType(pg.BOOL), "BOOLEAN"),
-    "String": TEXT,
+    "Boolean": scalar_of(pg.BOOL),
+    "String": TEXT_SCALAR,
     "Binary": BINARY,
-    "Date": Scalar(PgType(pg.DATE), "DATE"),
-    "Timestamp": Scalar(PgType(pg.TIMESTAMP), "TIMESTAMP"),
+    "Date": scalar_of(pg.DATE),
+    "Timestamp": scalar_of(pg.TIMESTAMP),
     "TimestampTz": TIMESTAMPTZ,
     "Interval": INTERVAL,
     "Variant": VARIANT,
@@ -95,7 +100,7 @@ def as_written(meant: Stored, found: Stored) -> Stored:
             return found
         case Encoded(), Scalar() if found == (decimal(38, 0) if meant in (INTERVAL, TIMESTAMPTZ) else BINARY):
             return meant
-        case Scalar(), Scalar() if (meant, found) == (BINARY, TEXT):  # the one change of type that rewrites no block
+        case Scalar(), Scalar() if (meant, found) == (BINARY, TEXT_SCALAR):  # the only change that rewrites no block
             return Encoded("encode({value})", BINARY)
         case Scalar(wanted), Scalar(shown) | Encoded(_, Scalar(shown)) if common_type(wanted, shown) == wanted:
             return found

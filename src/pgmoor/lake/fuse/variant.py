@@ -88,9 +88,9 @@ def _timestamp(micros: int) -> str:
 def _interval(months: int, days: int, micros: int) -> str:
     years = int(months / 12)
     amounts = {"year": years, "month": months - 12 * years, "day": days}
-    parts = [f"{amount} {unit}{'s' * (abs(amount) != 1)}" for unit, amount in amounts.items() if amount]
+    parts = [f"{amount} {unit}{'' if abs(amount) == 1 else 's'}" for unit, amount in amounts.items() if amount]
     if micros or not parts:
         seconds, fraction = divmod(abs(micros), 1_000_000)
-        clock = f"{'-' * (micros < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        clock = f"{'-' if micros < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
         parts.append(f"{clock}.{fraction:06}" if fraction else clock)
     return " ".join(parts)

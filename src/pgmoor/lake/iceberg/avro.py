@@ -18,7 +18,8 @@ def records(url: str, data: bytes) -> Any:
 
     file = io.BytesIO(data)
     reader = fastavro.reader(file)
-    start, room = file.tell(), limits.MAX_DECODED_BYTES
+    start = file.tell()
+    room = limits.MAX_DECODED_BYTES
     for block in _blocks(file):
         room -= _decoded_size(reader.codec, block, room, url)
         if room < 0:
@@ -67,8 +68,10 @@ def _simplify(schema: Any) -> None:
         schema.pop("logicalType", None)
         if schema.get("type") == "array" and not _takes_space(schema["items"]):
             raise ValueError("it has an array of values that take no space, and so could be endless")
-    if isinstance(schema, dict | list):
-        for each in schema.values() if isinstance(schema, dict) else schema:
+        for each in schema.values():
+            _simplify(each)
+    elif isinstance(schema, list):
+        for each in schema:
             _simplify(each)
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pgmoor.lake.iceberg.manifests import ManifestEntry
 from pgmoor.lake.iceberg.schema import IcebergField, unscale
 from pgmoor.lake.snapshot import Key, Statistics
+from pgmoor.lake.types import DAY_MICROS
 
-_DAY = 86_400_000_000
 _UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 _BUCKET = re.compile(r"bucket\[([1-9]\d{0,9})\]")
 _TRUNCATE = re.compile(r"truncate\[(\d{1,10})\]")
@@ -25,13 +25,15 @@ class FileStatistics(Sequence[Statistics]):
     __slots__ = ("_entry", "_nodes")
 
     def __init__(self, entry: ManifestEntry, nodes: Sequence[IcebergField]) -> None:
-        self._entry, self._nodes = entry, nodes
+        self._entry = entry
+        self._nodes = nodes
 
     def __len__(self) -> int:
         return len(self._nodes)
 
     def __getitem__(self, position: Any) -> Any:
-        entry, node = self._entry, self._nodes[position]
+        entry = self._entry
+        node = self._nodes[position]
         nulls = None if node.children or node.kind == "variant" else entry.nulls.get(node.id)
         low, high = _bound(node, entry.lows.get(node.id), False), _bound(node, entry.highs.get(node.id), True)
         if low is not None and high is not None:
@@ -53,13 +55,13 @@ def _bound(node: IcebergField, data: bytes | None, upper: bool) -> Key | None:
         return None if node.unreadable or not data else unscale(node, data)
     number = int.from_bytes(data, "little", signed=True)
     if node.kind.startswith("timestamp") and len(data) == 4:
-        return number * _DAY
+        return number * DAY_MICROS
     return _number(node, number, upper) if len(data) in (1, 4, 8) else None
 
 
 def _number(node: IcebergField, number: int, upper: bool) -> int | None:
     if node.kind in ("timestamp_ns", "timestamptz_ns"):
-        return (number + 999 * upper) // 1000
+        return (number + 999) // 1000 if upper else number // 1000
     return number if node.kind in ("boolean", "int", "long", "date", "timestamp", "timestamptz") else None
 
 
@@ -80,7 +82,9 @@ def _partition_range(node: IcebergField, transform: str, value: Any) -> _Range:
     if transform in _UNITS and is_temporal and isinstance(value, int) and 0 < value < 2**20:
         edges = np.array([value, value + 1], f"datetime64[{_UNITS[transform]}]")
         start, end = edges.astype("datetime64[h]").astype(np.int64).tolist()
-        return (start // 24, (end - 1) // 24) if node.kind == "date" else (start * _DAY // 24, end * _DAY // 24 - 1)
+        if node.kind == "date":
+            return start // 24, (end - 1) // 24
+        return start * DAY_MICROS // 24, end * DAY_MICROS // 24 - 1
     return None, None
 
 
@@ -95,7 +99,8 @@ class Buckets:
     def __call__(self, column: str, keys: Sequence[Key]) -> NDArray[np.bool_]:
         import mmh3
 
-        node, kept = self._nodes[column], np.ones(len(self._entries), bool)
+        node = self._nodes[column]
+        kept = np.ones(len(self._entries), bool)
         if column not in self._indexes:
             self._indexes[column] = self._index(node)
         for count, buckets in self._indexes[column].items():
@@ -125,5 +130,6 @@ def _hashed_bytes(node: IcebergField, key: Key) -> bytes | None:
             return None
         top, bottom = key.as_integer_ratio()
         unscaled: int = top * 10**node.scale // bottom
-        return unscaled.to_bytes((unscaled + (unscaled < 0)).bit_length() // 8 + 1, signed=True)
+        magnitude = ~unscaled if unscaled < 0 else unscaled
+        return unscaled.to_bytes(magnitude.bit_length() // 8 + 1, signed=True)
     return key.to_bytes(8, "little", signed=True) if isinstance(key, int) and -(2**63) <= key < 2**63 else None

@@ -16,7 +16,7 @@ from pgmoor.lake.iceberg.projection import Projection
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import Column, DataFile, Deleted, KeyDelete, Loader, Superseded
 from pgmoor.storage.files import open_input, shown
-from pgmoor.storage.store import Object, Store, in_parallel
+from pgmoor.storage.store import Object, Store
 
 _FILE_PATH = 2147483546  # the id of a position delete's first column
 _VECTOR_MAGIC = bytes.fromhex("d1d33964")
@@ -32,20 +32,19 @@ class PositionFile:
 
 def _load_positions(store: Store, wanted: list[tuple[str, list[PositionFile]]]) -> list[BitMap]:
     """For each data file's recorded path, from its delete files."""
-    if new := [*dict.fromkeys(file for _, files in wanted for file in files if file.positions is None)]:
-        for file, found in zip(
-            new, isolated(_read_files, store, [each.entry.engine_path for each in new]), strict=True
-        ):
-            file.positions = found
+    new = [*dict.fromkeys(file for _, files in wanted for file in files if file.positions is None)]
+    if new:
+        contents = isolated(_read_files, store, [file.entry.engine_path for file in new])
+        for file, positions in zip(new, contents, strict=True):
+            file.positions = positions
     return [
         BitMap.union(BitMap(), *(file.positions[path] for file in files if file.positions and path in file.positions))
         for path, files in wanted
     ]
 
 
-def _read_files(store: Store, engine_paths: list[str]) -> list[dict[str, BitMap]]:
-    paths = map(store.location.confine, engine_paths)
-    return [*map(_read_file, paths)] if store.location.is_local else in_parallel(_read_file, paths)
+def _read_files(store: Store, engine_paths: list[str]) -> Sequence[dict[str, BitMap]]:
+    return store.map(_read_file, map(store.location.confine, engine_paths))
 
 
 def _read_file(engine_path: str) -> dict[str, BitMap]:
@@ -56,17 +55,14 @@ def _read_file(engine_path: str) -> dict[str, BitMap]:
     with parsing(shown(engine_path)), open_input(engine_path) as source:
         file = pq.ParquetFile(source, read_dictionary=["file_path"])
         for batch in file.iter_batches(1 << 20, columns=["file_path", "pos"], use_threads=False):
-            names, rows = batch["file_path"], batch["pos"].cast(pa.uint32()).to_numpy()
+            names = batch["file_path"]
+            rows = batch["pos"].cast(pa.uint32()).to_numpy()
             codes = names.indices.to_numpy()
             starts = np.flatnonzero(np.diff(codes, prepend=-1))  # they are sorted by path
             for start, run in zip(starts, np.split(rows, starts[1:]), strict=False):
-                found[names[int(start)].as_py()].update(_as_array(run))
+                # An array is the one input that the bitmap takes without a Python object for each row.
+                found[names[int(start)].as_py()].update(array("I", run.tobytes()))
     return dict(found)
-
-
-def _as_array(rows: Any) -> Any:
-    """The one input that the bitmap takes without a Python object for each row."""
-    return array("I", rows.tobytes())
 
 
 def _load_vectors(store: Store, entries: list[ManifestEntry]) -> list[BitMap]:
@@ -76,10 +72,10 @@ def _load_vectors(store: Store, entries: list[ManifestEntry]) -> list[BitMap]:
         with parsing(url := store.url(entry.path)):
             return url, store.read_range(Object(entry.path, entry.size, entry.identity), start, start + length)
 
-    return isolated(_decode_vectors, [*map(fetch, entries)] if store.location.is_local else in_parallel(fetch, entries))
+    return isolated(_decode_vectors, store.map(fetch, entries))
 
 
-def _decode_vectors(blobs: list[tuple[str, bytes]]) -> list[BitMap]:
+def _decode_vectors(blobs: Sequence[tuple[str, bytes]]) -> list[BitMap]:
     return [_vector(url, blob) for url, blob in blobs]
 
 
@@ -120,13 +116,15 @@ class Deletes:
             if entry.content == POSITION_DELETES:
                 self._files[entry] = (earlier and earlier._files.get(entry)) or PositionFile(entry)
                 target = entry.target or _only_path(entry)
-                (self._by_target[target] if target else self._by_partition[entry.partition]).append(entry)
+                if target:
+                    self._by_target[target].append(entry)
+                else:
+                    self._by_partition[entry.partition].append(entry)
             elif entry.content == EQUALITY_DELETES:
                 is_global = all(field.transform == "void" for field in entry.spec)
                 number = None if is_global else self._numbers.setdefault(entry.partition, len(self._numbers))
-                keyed[number].append(
-                    KeyDelete(describe(entry), _keys(store, entry, projection), entry.sequence, number)
-                )
+                delete = KeyDelete(describe(entry), _keys(store, entry, projection), entry.sequence, number)
+                keyed[number].append(delete)
         everywhere = keyed.pop(None, [])
         self._keyed = {number: (*everywhere, *own) for number, own in keyed.items()} | {-1: tuple(everywhere)}
         self._newest = {number: max(each.sequence for each in own) for number, own in self._keyed.items() if own}

@@ -12,7 +12,8 @@ from pgmoor.lake.iceberg.paths import Paths, Reach, parts_of, split
 from pgmoor.lake.iceberg.versions import SUFFIXES
 from pgmoor.storage.local import file_errors
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Object, Store, in_parallel
+from pgmoor.storage.opening import open_store
+from pgmoor.storage.store import Object
 
 HINT = "version-hint.text"
 _ONE_PAGE = 1000  # of a listing. A larger folder that has a hint is not listed for every query.
@@ -31,7 +32,7 @@ def names_iceberg(location: Location) -> bool:
 
 def has_hint(location: Location) -> bool:
     """For where there is no listing. Blocks."""
-    return Store.open(location).head(f"metadata/{HINT}") is not None
+    return open_store(location).head(f"metadata/{HINT}") is not None
 
 
 class TableFolder:
@@ -61,7 +62,8 @@ class TableFolder:
             listed = self._list()
         except SqlError as error:  # a web server, or keys that may only get
             refused = error.sqlstate in (SqlState.UNDEFINED_FILE, SqlState.INSUFFICIENT_PRIVILEGE)
-            if not (refused and text and (hinted := self._hinted(text))):
+            hinted = self._hinted(text) if refused and text else None
+            if not hinted:
                 raise
             self._next_listing = time.monotonic() + _LISTING_SECONDS
             return self._settle([hinted], [])
@@ -93,22 +95,23 @@ class TableFolder:
         for name in versions.suspects({name: file.mtime for name, file in strays.items() if file}):
             if data := self._store.get(path := self._path(name)):  # it may just have been cleaned up
                 versions.check_stray(url, metadata, self._parse(path, data))
-        self._latest = seen, (current := Current(metadata, self._paths(metadata)))
+        current = Current(metadata, self._paths(metadata))
+        self._latest = seen, current
         return current
 
     def _path(self, name: str) -> str:
         return self._reach.path((*self._parts, name))
 
     def _read(self, path: str) -> Metadata:
-        if (data := self._store.get(path)) is None:
-            raise self._store.missing(path)
-        return self._parse(path, data)
+        return self._parse(path, self._store.require(path))
 
     def _parse(self, path: str, data: bytes) -> Metadata:
-        return Metadata(url := self._store.url(path), load_json(url, data))
+        url = self._store.url(path)
+        return Metadata(url, load_json(url, data))
 
     def _paths(self, metadata: Metadata) -> Paths:
-        recorded, commit = split(metadata.location), metadata.current or next(iter(metadata.commits.values()), None)
+        recorded = split(metadata.location)
+        commit = metadata.current or next(iter(metadata.commits.values()), None)
         if recorded == self._root or commit is None:
             return Paths(self._reach)
         sample = split(commit.manifest_list or next(iter(commit.manifests), ""))
@@ -118,9 +121,7 @@ class TableFolder:
         return self._numbered(int(hint)) if hint.isdecimal() else self._named(hint)
 
     def _require(self, name: str) -> Object:
-        if (found := self._store.head(self._path(name))) is None:
-            raise self._store.missing(self._path(name))
-        return found
+        return self._store.require_head(self._path(name))
 
     def _named(self, hint: str) -> Object | None:
         names = [hint] if hint.endswith(SUFFIXES) else [hint + suffix for suffix in SUFFIXES]
@@ -130,7 +131,7 @@ class TableFolder:
         """The hint is written after the commit, so it may lag. Then the listing decides."""
         for suffix in dict.fromkeys((self._suffix, *SUFFIXES)):
             paths = [self._path(f"v{each}{suffix}") for each in (number, number + 1)]
-            hinted, later = (map if self._location.is_local else in_parallel)(self._store.head, paths)
+            hinted, later = self._store.map(self._store.head, paths)
             if hinted:
                 self._suffix = suffix
                 return None if later else hinted
@@ -142,9 +143,8 @@ class TableFolder:
         found: dict[str, Object | None]
         if self._location.is_local:
             with file_errors():
-                found = dict.fromkeys(
-                    sorted(os.listdir(path)) if os.path.isdir(path := self._store.url(folder)) else ()
-                )
+                path = self._store.url(folder)
+                found = dict.fromkeys(sorted(os.listdir(path))) if os.path.isdir(path) else {}
         else:
             found = {file.path.rpartition("/")[2]: file for file in self._store.list(folder, recursive=False)}
         self._is_large = len(found) > _ONE_PAGE

@@ -13,6 +13,7 @@ from pgmoor.lake.iceberg.metadata import Commit, Metadata, PartitionField
 from pgmoor.lake.iceberg.paths import Paths
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import digest
+from pgmoor.storage.store import batched
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = range(3)
 MAX_FILES = 1_000_000
@@ -67,9 +68,9 @@ def read_manifests(metadata: Metadata, commit: Commit | None, schema_id: int, pa
     """What is `known` must be of the same table, with the same types of partitions."""
     found: Listed = {}
     table = _Table(metadata.uuid, metadata.specs, metadata.partition_kinds(schema_id), paths)
-    manifests, total = _listed(metadata, commit, paths) if commit else [], 0
-    for start in range(0, len(manifests), _AT_ONCE):
-        batch = manifests[start : start + _AT_ONCE]
+    manifests = _listed(metadata, commit, paths) if commit else []
+    total = 0
+    for batch in batched(manifests, _AT_ONCE):
         new = [each for each in batch if each not in known]
         contents = zip(new, _fetch(metadata, paths, [each.path for each in new]), strict=True)
         for part in _by_size(contents):
@@ -87,7 +88,7 @@ def _fetch(metadata: Metadata, paths: Paths, names: Sequence[str]) -> list[bytes
 
 
 def _by_size(contents: Iterable[tuple[Manifest, bytes]]) -> Iterator[dict[Manifest, bytes]]:
-    """A worker's share at a time. Entries take many times the bytes of their manifest."""
+    """Yield a worker's share at a time. Entries take many times the bytes of their manifest."""
     part: dict[Manifest, bytes] = {}
     for manifest, data in contents:
         if part and sum(map(len, part.values())) + len(data) > _BYTES_AT_ONCE:
@@ -124,7 +125,8 @@ def _read_list(url: str, data: bytes, paths: Paths) -> list[Manifest]:
 
 def _manifest(record: Any, paths: Paths) -> Manifest:
     counts = [record.get(f"{kind}_files_count") for kind in ("added", "existing")]
-    sequence, count = record.get("sequence_number") or 0, None if None in counts else sum(counts)
+    sequence = record.get("sequence_number") or 0
+    count = None if None in counts else sum(counts)
     path = paths.resolve(record["manifest_path"])
     return Manifest(path, sequence, record["partition_spec_id"], count, record.get("added_snapshot_id"))
 
@@ -147,7 +149,8 @@ def _read_entries(table: _Table, contents: Mapping[Manifest, bytes], room: int) 
             reader = _open(url, data)
             spec = json.loads(reader.metadata.get("partition-spec-id", "0")) if manifest.spec is None else manifest.spec
             found[manifest] = entries = [*islice(_live(reader, manifest, spec, table), room + 1)]
-            if (room := room - len(entries)) < 0:
+            room -= len(entries)
+            if room < 0:
                 break
             if len(entries) < (manifest.live or 0):  # Avro has no end mark
                 raise ValueError(f"it lists {len(entries)} files, and its manifest list counts {manifest.live}")
@@ -155,14 +158,18 @@ def _read_entries(table: _Table, contents: Mapping[Manifest, bytes], room: int) 
 
 
 def _live(reader: Any, manifest: Manifest, spec_id: int, table: _Table) -> Iterator[ManifestEntry]:
-    spec, paths = table.specs[spec_id], table.paths
+    spec = table.specs[spec_id]
+    paths = table.paths
     partition_of = partitions.reader(spec, table.kinds, reader.metadata["avro.schema"])
     identities: dict[tuple[object, int], str] = {}
     for record in reader:
         if record["status"] == _DELETED:
             continue
-        file, sequence = record["data_file"], record.get("sequence_number")
-        path, content, format = paths.resolve(file["file_path"]), file.get("content") or DATA, file["file_format"]
+        file = record["data_file"]
+        sequence = record.get("sequence_number")
+        path = paths.resolve(file["file_path"])
+        content = file.get("content") or DATA
+        format = file["file_format"]
         is_vector = format.upper() == "PUFFIN" and content == POSITION_DELETES
         if format.upper() != "PARQUET" and not is_vector:
             hint = "Rewrite the table's files with write.format.default = parquet."
@@ -174,7 +181,8 @@ def _live(reader: Any, manifest: Manifest, spec_id: int, table: _Table) -> Itera
         values = (file.get("partition") or {}).values()  # BigQuery leaves an empty one out
         if len(values) != len(spec):
             raise ValueError("a partition does not match its spec")
-        size, keys = int(file["file_size_in_bytes"]), tuple(sorted(file.get("equality_ids") or ()))
+        size = int(file["file_size_in_bytes"])
+        keys = tuple(sorted(file.get("equality_ids") or ()))
         if content == EQUALITY_DELETES and not keys:
             raise ValueError("an equality delete names no columns")
         added = record.get("snapshot_id") or manifest.snapshot, manifest.sequence if sequence is None else int(sequence)

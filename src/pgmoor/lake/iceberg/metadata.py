@@ -81,7 +81,8 @@ class Metadata:
         self.log = [(int(each["timestamp-ms"]), str(each["snapshot-id"])) for each in document.get("snapshot-log", ())]
 
     def _commit(self, snapshot: Mapping[str, Any]) -> Commit:
-        parent, summary = snapshot.get("parent-snapshot-id"), snapshot.get("summary") or {}
+        parent = snapshot.get("parent-snapshot-id")
+        summary = snapshot.get("summary") or {}
         details = {"sequence_number": snapshot.get("sequence-number", 0)} | {
             str(key).replace("-", "_"): clean(str(value)) for key, value in summary.items()
         }

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pgmoor.lake.iceberg.metadata import PartitionField
-
-_DAY = 86_400_000_000
+from pgmoor.lake.types import DAY_MICROS
 
 
 def reader(
@@ -30,11 +29,8 @@ def reader(
 
 def _dates(entry: Any) -> set[int]:
     """The places of the values that the manifest holds as dates."""
-    places = set()
-    for place, field in enumerate(_member(_member(entry, "data_file"), "partition").get("fields", ())):
-        if _not_null(field["type"]).get("logicalType") == "date":
-            places.add(place)
-    return places
+    fields = _member(_member(entry, "data_file"), "partition").get("fields", ())
+    return {place for place, field in enumerate(fields) if _not_null(field["type"]).get("logicalType") == "date"}
 
 
 def _member(record: Any, name: str) -> Any:
@@ -54,7 +50,7 @@ def _promoted(value: Any, kind: str, is_date: bool) -> Any:
             unscaled = int.from_bytes(value, signed=True)
             return unscaled.to_bytes(unscaled.bit_length() // 8 + 1, signed=True)
         case int() if is_date and kind.startswith("timestamp"):
-            return value * _DAY * (1000 if kind.endswith("_ns") else 1)
+            return value * DAY_MICROS * (1000 if kind.endswith("_ns") else 1)
         case str() if kind == "binary":
             return value.encode()
         case bytes() if kind == "string":

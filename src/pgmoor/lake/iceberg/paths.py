@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import open_store
 
 Parts = tuple[str, ...]  # the first is "scheme://bucket", or "" for an absolute local path
 
@@ -21,7 +21,9 @@ _SCHEMES = {"s3a": "s3", "s3n": "s3", "gs": "gcs"} | dict.fromkeys(("abfs", "abf
 def split(path: str) -> Parts:
     origin: Parts = ("",) if path.startswith("/") else ()
     if url := _URL.fullmatch(path):
-        scheme, host, path = url[1].lower(), url[2] or "", url[3] or ""
+        scheme = url[1].lower()
+        host = url[2] or ""
+        path = url[3] or ""
         scheme = _SCHEMES.get(scheme, scheme)
         if scheme == "file":  # writers put a relative path's first folder in the place of the host
             origin = ("" if host == "localhost" else host,)
@@ -47,7 +49,7 @@ class Reach:
     """What one table's metadata may name. The store is that of the whole bucket or disk."""
 
     def __init__(self, location: Location, folder: Parts, warehouse: Parts | None = None) -> None:
-        self.store = Store.open(replace(location, url=folder[0] + "/"))
+        self.store = open_store(replace(location, url=folder[0] + "/"))
         if location.fence:
             self._limit = split(location.fence)
         elif not location.is_local:
@@ -78,7 +80,8 @@ class Paths:
 
     def resolve(self, recorded: str) -> str:
         """A path in the store."""
-        parts, (old, new) = split(recorded), self.move
+        parts = split(recorded)
+        old, new = self.move
         is_relative = bool(parts[0]) and "://" not in parts[0]
         if parts[: len(old)] == old and (old or is_relative):
             parts = (*new, *parts[len(old) :])

@@ -6,27 +6,15 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import types
 from pgmoor.lake.conversion import literal
 from pgmoor.lake.iceberg.failures import damaged, parsing, unsupported
 from pgmoor.lake.iceberg.manifests import ManifestEntry
 from pgmoor.lake.iceberg.schema import IcebergField, from_avro, from_json
-from pgmoor.lake.naming import OTHER_COLUMNS, column_names
+from pgmoor.lake.naming import OTHER_COLUMNS, column_names, unreadable_column
 from pgmoor.lake.parquet.field_ids import FileSchema, Ids, read_shapes
 from pgmoor.lake.snapshot import Column, Constant, DataFile, FileField, Layout
-from pgmoor.lake.types import (
-    Encoded,
-    List,
-    Map,
-    Null,
-    PgType,
-    Scalar,
-    Stored,
-    Struct,
-    Unreadable,
-    Variant,
-    common_type,
-    shown_as,
-)
+from pgmoor.lake.types import Encoded, List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant
 from pgmoor.storage.files import shown
 from pgmoor.storage.store import Store
 
@@ -46,7 +34,8 @@ class Projection:
     ) -> None:
         self.definition = own, dropped, name_mapping
         self.nodes = (*own, *dropped)
-        self._store, self._mapping = store, name_mapping
+        self._store = store
+        self._mapping = name_mapping
         names = column_names([node.name for node in own]) + [node.name for node in dropped]
         self.by_id = {node.id: _column(node, name) for node, name in zip(self.nodes, names, strict=True)}
         self.columns = tuple(self.by_id[node.id] for node in own)
@@ -92,7 +81,9 @@ class Projection:
 
     def _match(self, url: str, fields: Sequence[FileField], ids: Sequence[Ids], partition: _Partition) -> Layout:
         places = {each.id: position for position, each in enumerate(ids)}
-        typed, positions, constants = list(fields), {}, {}
+        typed = list(fields)
+        positions = {}
+        constants = {}
         for node in self.nodes:
             try:
                 if (position := places.get(node.id)) is None:
@@ -111,11 +102,8 @@ class Projection:
 
 
 def _column(node: IcebergField, name: str) -> Column:
-    problem = None
-    if unreadable := node.unreadable:
-        message = f'column "{name}" cannot be read: {unreadable.reason}'
-        problem = SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, OTHER_COLUMNS)
-    oid, typmod = shown_as(node.type) or PgType(pg.JSONB if node.children else pg.TEXT)
+    problem = unreadable_column(name, node.unreadable.reason) if node.unreadable else None
+    oid, typmod = types.shown_as(node.type) or PgType(pg.JSONB if node.children else pg.TEXT)
     return Column(str(node.id), name, oid, typmod, node.name, problem, node.doc)
 
 
@@ -158,7 +146,7 @@ def _read_as(node: IcebergField, stored: Stored, ids: Ids, partition: _Partition
             return Map(child(0, key), child(1, value))
         case Struct(), Struct() as struct:
             return _struct(node, struct, ids, partition)
-    raise ValueError(f'"{node.name}" has the type {node.kind}, and the file holds {shown_as(stored)}')
+    raise ValueError(f'"{node.name}" has the type {node.kind}, and the file holds {types.shown_as(stored)}')
 
 
 def _struct(node: IcebergField, stored: Struct, ids: Ids, partition: _Partition) -> Stored:
@@ -191,6 +179,6 @@ def _scalar(wanted: Scalar, written: Scalar) -> Stored | None:
     if (target, written.engine) == (pg.BYTEA, "VARCHAR"):
         return Encoded("encode({value})", wanted)
     alike = (target, source) in ((pg.UUID, pg.BYTEA), (pg.TIME, pg.TIMETZ), (pg.TEXT, pg.JSON), (pg.INT4, pg.INT8))
-    if alike or common_type(written.shown, wanted.shown) == wanted.shown:
+    if alike or types.common_type(written.shown, wanted.shown) == wanted.shown:
         return Scalar(wanted.shown, written.engine)
     return None

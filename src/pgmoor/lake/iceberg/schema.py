@@ -11,23 +11,21 @@ import numpy as np
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.snapshot import Value
-from pgmoor.lake.types import List, Map, Null, PgType, Scalar, Stored, Struct, Unreadable, Variant, decimal, leaves
+from pgmoor.lake.types import List, Map, Null, Scalar, Stored, Struct, Unreadable, Variant, decimal, leaves, scalar_of
 
 _PRIMITIVES = {
-    "boolean": (pg.BOOL, "BOOLEAN"),
-    "int": (pg.INT4, "INTEGER"),
-    "long": (pg.INT8, "BIGINT"),
-    "float": (pg.FLOAT4, "FLOAT"),
-    "double": (pg.FLOAT8, "DOUBLE"),
-    "date": (pg.DATE, "DATE"),
-    "time": (pg.TIME, "TIME"),
-    "timestamp": (pg.TIMESTAMP, "TIMESTAMP"),
-    "timestamptz": (pg.TIMESTAMPTZ, "TIMESTAMPTZ"),
-    "timestamp_ns": (pg.TIMESTAMP, "TIMESTAMP"),
-    "timestamptz_ns": (pg.TIMESTAMPTZ, "TIMESTAMPTZ"),
-    "string": (pg.TEXT, "VARCHAR"),
-    "uuid": (pg.UUID, "UUID"),
-    **dict.fromkeys(("binary", "fixed", "geometry"), (pg.BYTEA, "BLOB")),
+    "boolean": pg.BOOL,
+    "int": pg.INT4,
+    "long": pg.INT8,
+    "float": pg.FLOAT4,
+    "double": pg.FLOAT8,
+    "date": pg.DATE,
+    "time": pg.TIME,
+    **dict.fromkeys(("timestamp", "timestamp_ns"), pg.TIMESTAMP),
+    **dict.fromkeys(("timestamptz", "timestamptz_ns"), pg.TIMESTAMPTZ),
+    "string": pg.TEXT,
+    "uuid": pg.UUID,
+    **dict.fromkeys(("binary", "fixed", "geometry"), pg.BYTEA),
 }
 _DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 _SUB_MICROSECOND = re.compile(r"\.\d{6}0*[1-9]")
@@ -57,7 +55,9 @@ class IcebergField:
 
 def clean(text: object) -> str | None:
     """As PostgreSQL can hold it."""
-    return text.replace("\0", "").encode(errors="replace").decode() or None if isinstance(text, str) else None
+    if not isinstance(text, str):
+        return None
+    return text.replace("\0", "").encode(errors="replace").decode() or None
 
 
 def parse_fields(struct: Mapping[str, Any]) -> tuple[IcebergField, ...]:
@@ -82,7 +82,7 @@ def _node(id: int, name: str, type: Any, default: Any = None, doc: str | None = 
         children = tuple(_node(type[f"{part}-id"], part, type[part]) for part in ("key", "value"))
         stored = Map(children[0].type, children[1].type)
     elif kind in _PRIMITIVES:
-        stored = Scalar(PgType(_PRIMITIVES[kind][0]), _PRIMITIVES[kind][1])
+        stored = scalar_of(_PRIMITIVES[kind])
     elif (size := _DECIMAL.fullmatch(str(type))) and int(size[2]) <= int(size[1]) <= pg.MAX_DECIMAL_WIDTH:
         stored = decimal(int(size[1]), int(size[2]))
     else:
@@ -133,5 +133,5 @@ def from_avro(node: IcebergField, value: Any) -> Value:
             return str(np.datetime64(value, "us")).partition("T")[2]
         case "timestamp" | "timestamptz" | "timestamp_ns" | "timestamptz_ns":
             moment = np.datetime64(value, "ns") if node.kind.endswith("_ns") else np.datetime64(value, "us")
-            value = str(moment) + "+00:00" * ("tz" in node.kind)
+            value = f"{moment}+00:00" if "tz" in node.kind else str(moment)
     return from_json(node, value)

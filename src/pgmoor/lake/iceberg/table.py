@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
+
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.bounds import Buckets, FileStatistics
 from pgmoor.lake.iceberg.deletes import Deletes
@@ -15,7 +17,7 @@ from pgmoor.lake.iceberg.folder import Current, TableFolder
 from pgmoor.lake.iceberg.manifests import DATA, Listed, ManifestEntry, read_manifests
 from pgmoor.lake.iceberg.metadata import Commit, Metadata
 from pgmoor.lake.iceberg.projection import Projection
-from pgmoor.lake.snapshot import DataFile, Snapshot, Version, digest
+from pgmoor.lake.snapshot import DataFile, Snapshot, Version, current_at, digest, find_in_history
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store
 
@@ -45,7 +47,7 @@ class IcebergTable:
             self._current = TableFolder(location).current
         self._lock = threading.Lock()
         self._latest: _Loaded | None = None
-        self._past: dict[str, _Loaded] = {}
+        self._past: LRUCache[str, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
         self._anchors: WeakKeyDictionary[Snapshot, tuple[Store, str]] = WeakKeyDictionary()
 
     def snapshot(self, version: str | None = None) -> Snapshot:
@@ -67,13 +69,18 @@ class IcebergTable:
         found: str | None = point
         if kind in ("branch", "tag"):
             found = metadata.refs.get((kind, point))
-        elif kind != "snapshot":  # the log says what was current when, also across a rollback
-            log = metadata.log or [(_milliseconds(each), each.id) for each in reversed(metadata.history())]
-            found = next((id for time, id in reversed(log) if time / 1000 <= float(point)), None)
+        elif kind != "snapshot" and metadata.log:  # the log says what was current when, also across a rollback
+            entry = current_at(metadata.log, float(point), lambda entry: entry[0] / 1000)
+            found = entry[1] if entry else None
+        elif kind != "snapshot":
+            version = find_in_history(metadata.history(), kind, point)
+            found = version.id if version else None
         if (commit := metadata.commits.get(found or "")) is None:
             raise _unknown(metadata, kind, point)
         # As in Spark, a branch has the table's present columns, and anything else those of its time.
-        return replace(commit.version, id=_version(commit, metadata.schema_id)) if kind == "branch" else commit.version
+        if kind == "branch" and commit.schema != metadata.schema_id:
+            return replace(commit.version, id=f"{commit.version.id}+{metadata.schema_id}")
+        return commit.version
 
     def was_named(self, column_id: str, name: str) -> bool:
         return self._current().metadata.was_named(column_id, name)
@@ -91,11 +98,12 @@ class IcebergTable:
             loaded = self._past.pop(version, None)
             if not loaded or (_reading(loaded.current), loaded.commit) != (_reading(current), commit):
                 loaded = self._load(current, commit, int(schema or commit.schema))
-            self._past = dict([*self._past.items(), (version, loaded)][-_PAST_SNAPSHOTS:])
+            self._past[version] = loaded
             return loaded.snapshot
 
     def _load(self, current: Current, commit: Commit | None, schema_id: int) -> _Loaded:
-        (metadata, paths), earlier = current, self._latest
+        metadata, paths = current
+        earlier = self._latest
         store = paths.store
         with parsing(metadata.url):
             definition = *metadata.fields(schema_id), metadata.name_mapping
@@ -123,7 +131,7 @@ class IcebergTable:
             )
 
         data = [entry for entry in entries if entry.content == DATA]
-        deletes = Deletes(store, entries, projection, describe, earlier and earlier.deletes)
+        deletes = Deletes(store, entries, projection, describe, earlier.deletes if earlier else None)
         snapshot = Snapshot(
             projection.columns,
             tuple(describe(entry, deletes) for entry in data),
@@ -143,17 +151,6 @@ class IcebergTable:
 def _reading(current: Current) -> object:
     """Nothing that was read of a table is used once this has changed."""
     return current.metadata.uuid, current.metadata.name_mapping, current.paths.store, current.paths.move
-
-
-def _version(commit: Commit | None, schema_id: int) -> str:
-    if commit and commit.schema == schema_id:
-        return commit.version.id
-    return f"{commit.version.id if commit else ''}+{schema_id}"
-
-
-def _milliseconds(version: Version) -> int:
-    assert version.timestamp
-    return round(version.timestamp.timestamp() * 1000)
 
 
 def _unknown(metadata: Metadata, kind: str, point: str) -> SqlError:

@@ -31,9 +31,8 @@ def candidates(url: str, names: Sequence[str], hint: str) -> tuple[list[str], li
             last.append(name)
     others = []
     for files in numberings.values():
-        hinted = next(
-            ((n, name) for n, alike in files.items() for name in alike if hint and is_hinted(name, hint)), None
-        )
+        numbered = ((number, name) for number, alike in files.items() for name in alike)
+        hinted = next((each for each in numbered if hint and is_hinted(each[1], hint)), None)
         # A hint is written after the commit, so it counts unless a next version is there.
         if hinted and hinted[0] + 1 not in files:
             last.append(hinted[1])

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.parquet.chunks import Leaf
-from pgmoor.lake.types import List, Map, Scalar, Stored, Struct, Unreadable
+from pgmoor.lake.types import DAY_MICROS, List, Map, Scalar, Stored, Struct, Unreadable
 
-_DAY = 86_400_000_000
 _FIRST_GREGORIAN_DAY = -141_427
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
 _FIRST_DAY_OF_1900 = -25_567  # before it, Java's two libraries also disagree on each time zone's offset
@@ -52,9 +51,8 @@ class Calendar:
                 return value if inner == entries else f"map_from_entries({inner})"
             case Struct(members):
                 old = [f"struct_extract_at({value}, {position})" for position in range(1, len(members) + 1)]
-                new = [
-                    self._rebased(each, member, leaves, depth) for each, (_, member) in zip(old, members, strict=True)
-                ]
+                pairs = zip(old, members, strict=True)
+                new = [self._rebased(each, member, leaves, depth) for each, (_, member) in pairs]
                 packed = ", ".join(f"m{position} := {each}" for position, each in enumerate(new))
                 return value if new == old else f"(CASE WHEN {value} IS NOT NULL THEN struct_pack({packed}) END)"
         leaf = next(leaves)
@@ -74,11 +72,11 @@ class Calendar:
     def _timestamp(self, value: str, engine: str, leaf: Leaf) -> str:
         # Spark never rebases a timestamp without a zone.
         is_legacy = self._int96 if leaf.physical == "INT96" else self._instants and leaf.annotation["isAdjustedToUTC"]
-        first = (_FIRST_GREGORIAN_DAY if self._in_utc else _FIRST_DAY_OF_1900) * _DAY
+        first = (_FIRST_GREGORIAN_DAY if self._in_utc else _FIRST_DAY_OF_1900) * DAY_MICROS
         if not is_legacy or _starts_from(leaf, first):
             return value
         micros = f"epoch_us({value})"
-        rebased = f"make_{engine.lower()}({micros} + {_shift(f'{micros} / {_DAY}')} * {_DAY})"
+        rebased = f"make_{engine.lower()}({micros} + {_shift(f'{micros} / {DAY_MICROS}')} * {DAY_MICROS})"
         return f"(CASE WHEN {micros} < {first} THEN {rebased if self._in_utc else _REFUSAL} ELSE {value} END)"
 
 

@@ -87,7 +87,9 @@ class Leaf:
     @cached_property
     def misleads(self) -> bool:
         """Whether its bounds may leave out some of its values."""
-        file, kind, order = self._file, self.annotation["Type"], self._file.orders[self.number]
+        file = self._file
+        kind = self.annotation["Type"]
+        order = self._file.orders[self.number]
         if self.physical in ("FLOAT", "DOUBLE"):  # a writer that lets NaN into one bound has spoilt the other too
             known = order in (None, _TYPE_ORDER, _IEEE_754_TOTAL_ORDER)
             return not known or any(math.isnan(each.min_raw) or math.isnan(each.max_raw) for each in self._bounded)
@@ -147,7 +149,8 @@ class Leaf:
         if isinstance(raw, bytes):
             return raw
         if annotation["Type"] == "Timestamp":
-            return (raw * _NANOSECONDS[annotation["timeUnit"]] + 999 * upper) // 1000
+            nanoseconds = raw * _NANOSECONDS[annotation["timeUnit"]]
+            return (nanoseconds + 999) // 1000 if upper else nanoseconds // 1000
         return raw if annotation.get("isSigned", True) else raw % (1 << annotation["bitWidth"])
 
 

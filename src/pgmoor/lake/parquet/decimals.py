@@ -30,7 +30,9 @@ class WideDecimals:
 
     def __call__(self, paths: Any, leaves: Any, rows: Any, subscripts: Any) -> pa.Array:
         """As text. All the rows have one leaf, and as many subscripts as it has lists around it."""
-        leaf, numbers, files = leaves[0].as_py(), rows.to_numpy(), paths.combine_chunks().dictionary_encode()
+        leaf = leaves[0].as_py()
+        numbers = rows.to_numpy()
+        files = paths.combine_chunks().dictionary_encode()
         codes = files.indices.to_numpy()
         steps = pc.list_flatten(subscripts).to_numpy().reshape(len(numbers), -1) - 1
         pending = np.ones(len(numbers), bool)

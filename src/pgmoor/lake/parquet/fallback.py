@@ -12,7 +12,7 @@ from pgmoor.lake.parquet import footer
 from pgmoor.lake.snapshot import FileField
 from pgmoor.lake.types import Encoded, Scalar, Stored, Variant, leaves
 from pgmoor.pgtypes import MAX_DECIMAL_WIDTH
-from pgmoor.storage.files import open_input
+from pgmoor.storage.files import leaf_owners, open_input
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -82,8 +82,7 @@ def _read(path: str, positions: tuple[int, ...]) -> Iterator["pa.RecordBatch"]:
 
     with open_input(path) as source:
         file = pq.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
-        owners = [position for position, field in enumerate(file.schema_arrow) for _ in range(_leaf_count(field.type))]
-        wanted = [leaf for leaf, owner in enumerate(owners) if owner in positions]
+        wanted = [leaf for leaf, owner in enumerate(leaf_owners(file.schema_arrow)) if owner in positions]
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             size = sum(group.column(leaf).total_uncompressed_size for leaf in wanted)
@@ -91,19 +90,13 @@ def _read(path: str, positions: tuple[int, ...]) -> Iterator["pa.RecordBatch"]:
             yield from file.reader.iter_batches(rows, [number], column_indices=wanted, use_threads=False)
 
 
-def _leaf_count(kind: Any) -> int:
-    kind = getattr(kind, "storage_type", kind)
-    return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1
-
-
 def _check(field: FileField) -> None:
     """These types have no Arrow form that DuckDB takes as it does their Parquet form."""
     for leaf in leaves(field.type):
         if isinstance(leaf, Variant) or (isinstance(leaf, Scalar) and leaf.engine in ("INTERVAL", "GEOMETRY")):
-            message = (
-                f'column "{field.name}" cannot be read together with a rare Parquet encoding or a map without values'
-            )
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Leave the column out, or rewrite the file.")
+            message = "cannot be read together with a rare Parquet encoding or a map without values"
+            hint = "Leave the column out, or rewrite the file."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'column "{field.name}" {message}', hint)
 
 
 def _as_duckdb(kind: Any, stored: Iterator[Stored]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.parquet.footer import read_schema
 from pgmoor.lake.snapshot import FileField
-from pgmoor.storage.store import Store, in_parallel
+from pgmoor.storage.store import Store, batched
 
 _FILES_AT_ONCE = 1024
 
@@ -26,10 +26,7 @@ class FileSchema(NamedTuple):
 
 def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[FileSchema]:
     """Blocks, and needs no worker if there are no paths."""
-    shapes = []
-    for start in range(0, len(engine_paths), _FILES_AT_ONCE):
-        shapes += isolated(_read_shapes, store, engine_paths[start : start + _FILES_AT_ONCE])
-    return shapes
+    return [shape for batch in batched(engine_paths, _FILES_AT_ONCE) for shape in isolated(_read_shapes, store, batch)]
 
 
 def _read_shapes(store: Store, paths: Sequence[str]) -> list[FileSchema]:
@@ -38,8 +35,7 @@ def _read_shapes(store: Store, paths: Sequence[str]) -> list[FileSchema]:
         return FileSchema(fields, tuple(_written_ids(field, field.name) for field in arrow))
 
     distinct: dict[FileSchema, FileSchema] = {}  # each is then pickled once
-    shapes = map(read, paths) if store.location.is_local else in_parallel(read, paths)
-    return [distinct.setdefault(shape, shape) for shape in shapes]
+    return [distinct.setdefault(shape, shape) for shape in store.map(read, paths)]
 
 
 def _written_ids(field: Any, name: str) -> Ids:

@@ -14,26 +14,11 @@ from typing import Any, TypeVar
 
 from pgmoor import pgtypes as pg
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake import foreign, limits
+from pgmoor.lake import foreign, limits, types
 from pgmoor.lake.parquet.calendars import Calendar
 from pgmoor.lake.parquet.chunks import Chunks, Leaf
-from pgmoor.lake.snapshot import FileField, Statistics
-from pgmoor.lake.types import (
-    NO_QUIRKS,
-    OPAQUE,
-    Encoded,
-    List,
-    Map,
-    Null,
-    PgType,
-    Quirks,
-    Scalar,
-    Stored,
-    Struct,
-    Unreadable,
-    Variant,
-    parquet_decimal,
-)
+from pgmoor.lake.snapshot import UNKNOWN, FileField, Statistics
+from pgmoor.lake.types import Encoded, List, Map, Null, Scalar, Stored, Struct, Unreadable, Variant, scalar_of
 from pgmoor.storage.files import footer_bytes, open_input, shown
 
 _PHYSICAL = {
@@ -54,16 +39,6 @@ _LOGICAL = {
     "Date": (pg.DATE, "DATE"),
     "Interval": (pg.INTERVAL, "INTERVAL"),
 }
-_INTEGERS = {
-    (8, True): Scalar(PgType(pg.INT2), "TINYINT"),
-    (16, True): Scalar(PgType(pg.INT2), "SMALLINT"),
-    (32, True): Scalar(PgType(pg.INT4), "INTEGER"),
-    (64, True): Scalar(PgType(pg.INT8), "BIGINT"),
-    (8, False): Scalar(PgType(pg.INT2), "UTINYINT"),
-    (16, False): Scalar(PgType(pg.INT4), "USMALLINT"),
-    (32, False): Scalar(PgType(pg.INT8), "UINTEGER"),
-    (64, False): Scalar(PgType(pg.NUMERIC, pg.numeric_typmod(20, 0)), "UBIGINT"),
-}
 _CLOCKS = {
     ("Time", False): (pg.TIME, "TIME"),
     ("Time", True): (pg.TIMETZ, "TIMETZ"),
@@ -72,26 +47,25 @@ _CLOCKS = {
 }
 # Parquet has no type for Arrow's durations, which are stored as bare integers.
 _DURATIONS = {
-    f"duration[{unit}]": Encoded(f"to_microseconds({{value}}{scaling})", Scalar(PgType(pg.INTERVAL), "INTERVAL"))
+    f"duration[{unit}]": Encoded(f"to_microseconds({{value}}{scaling})", scalar_of(pg.INTERVAL))
     for unit, scaling in (("s", " * 1000000"), ("ms", " * 1000"), ("us", ""), ("ns", " // 1000"))
 }
 # Spark reads neither type from Parquet, so COPY writes them as text, and names the type in the Arrow field's metadata.
 TYPE_MARK = b"pgmoor.type"
 MARKED_TYPES = {pg.UUID: b"uuid", pg.TIME: b"time"}
 _MARKED = {
-    b"uuid": Encoded("CAST({value} AS UUID)", Scalar(PgType(pg.UUID), "UUID")),
-    b"time": Encoded("CAST({value} AS TIME)", Scalar(PgType(pg.TIME), "TIME")),
+    b"uuid": Encoded("CAST({value} AS UUID)", scalar_of(pg.UUID)),
+    b"time": Encoded("CAST({value} AS TIME)", scalar_of(pg.TIME)),
 }
 _ORDERED = pg.INTEGERS | {pg.NUMERIC, pg.TEXT, pg.VARCHAR, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BOOL}
-_GEOMETRY = Scalar(PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
+_GEOMETRY = Scalar(types.PgType(pg.BYTEA), "GEOMETRY")  # shown as well-known binary
 # DuckDB would look for a four-byte float in a bloom filter of two-byte ones.
-_FLOAT16 = Encoded(OPAQUE, Scalar(PgType(pg.FLOAT4), "FLOAT"))
+_FLOAT16 = Encoded(types.OPAQUE, scalar_of(pg.FLOAT4))
 # In a schema's text, which indents by two spaces: a map whose repeated group has a single member.
 _MAP_WITHOUT_VALUES = re.compile(
     r"^( *)\w+ group field_id=-?\d+ (?P<name>.*) \(Map\) \{\n\1  repeated .*\{\n\1    .*\n(?:\1    [ }].*\n)*\1  \}",
     re.MULTILINE,
 )
-_UNKNOWN = Statistics()
 _T = TypeVar("_T")
 
 
@@ -115,11 +89,6 @@ class BadFile:
 
 def read_footer(path: str) -> Footer:
     return _read(path, _Schema.footer)
-
-
-def read_fields(path: str) -> tuple[FileField, ...]:
-    """Quicker than the whole footer, for a format that keeps its own statistics."""
-    return _read(path, lambda schema: schema.fields)
 
 
 def read_schema(path: str) -> tuple[tuple[FileField, ...], Any]:
@@ -174,27 +143,28 @@ class _Schema:
 
     def _statistics(self, field: FileField, first: int) -> Statistics:
         if not isinstance(field.type, Scalar):
-            return _UNKNOWN
+            return UNKNOWN
         # Floats are left out: their statistics omit NaN, which PostgreSQL sorts above every number.
         if field.type.shown.oid in _ORDERED and not field.quirks.rebased:
             return self._leaves[first].statistics()
         return Statistics(nulls=self._leaves[first].nulls)
 
     def _field(self, field: Any) -> FileField:
-        name, first = sys.intern(field.name), len(self._leaves)
+        name = sys.intern(field.name)
+        first = len(self._leaves)
         self._firsts.append(first)
         self._has_bare_keys = False
         stored, own = self._stored(field)
         leaves = self._leaves[first:]
         if any(leaf.is_encrypted for leaf in leaves):
             return FileField(name, Unreadable(f'column "{name}" is encrypted', "Select only the other columns."))
-        quirks = Quirks(
+        quirks = types.Quirks(
             misleading=any(leaf.misleads for leaf in leaves),
             rebased=self._calendar.rebased(stored, own),
             undecodable=any(leaf.is_undecodable for leaf in leaves),
             unopenable=self._has_bare_keys,
         )
-        return FileField(name, stored, NO_QUIRKS if quirks == NO_QUIRKS else quirks)
+        return FileField(name, stored, types.NO_QUIRKS if quirks == types.NO_QUIRKS else quirks)
 
     def _stored(self, field: Any) -> tuple[Stored, list[Leaf]]:
         """With a leaf of the file for each leaf of the type."""
@@ -209,19 +179,20 @@ class _Schema:
             return _DURATIONS[str(arrow)] if pa.types.is_duration(arrow) else _leaf(leaf), [leaf]
         children = [arrow.field(index) for index in range(arrow.num_fields)]
         found = [self._stored(child) for child in children]
-        names, types = [child.name for child in children], [stored for stored, _ in found]
+        names = [child.name for child in children]
+        parts = [stored for stored, _ in found]
         leaves = [leaf for _, own in found for leaf in own]
         if "metadata" in names and f" {field.name} (Variant(" in self._text:
             return Variant(), leaves[:1]
-        if unreadable := next((each for each in types if isinstance(each, Unreadable)), None):
+        if unreadable := next((each for each in parts if isinstance(each, Unreadable)), None):
             return unreadable, leaves
         if pa.types.is_struct(arrow):
-            return Struct(tuple(zip(names, types, strict=True))), leaves
-        if pa.types.is_map(arrow) and isinstance(entry := types[0], Struct):
+            return Struct(tuple(zip(names, parts, strict=True))), leaves
+        if pa.types.is_map(arrow) and isinstance(entry := parts[0], Struct):
             return Map(entry.members[0][1], entry.members[1][1]), leaves
         if field.name in self._bare_maps:  # PyArrow gives a list of its keys
             self._has_bare_keys = True
-        return List(types[0]), leaves
+        return List(parts[0]), leaves
 
     @cached_property
     def _bare_maps(self) -> set[str]:
@@ -236,9 +207,8 @@ class _Schema:
 def _as_marked(field: FileField, arrow: Any) -> FileField:
     """Only for plain files, since a table format has a schema of its own."""
     meant = _MARKED.get((arrow.metadata or {}).get(TYPE_MARK, b""))
-    text = Scalar(PgType(pg.TEXT), "VARCHAR")
-    if meant and field.type in (text, List(text)):
-        return replace(field, type=meant if field.type == text else List(meant))
+    if meant and field.type in (types.TEXT_SCALAR, List(types.TEXT_SCALAR)):
+        return replace(field, type=meant if field.type == types.TEXT_SCALAR else List(meant))
     return field
 
 
@@ -248,14 +218,14 @@ def _leaf(leaf: Leaf) -> Stored:
         case "Null":
             return Null()
         case "Int":
-            return _INTEGERS[annotation["bitWidth"], annotation["isSigned"]]
+            return types.INTEGERS[annotation["bitWidth"], annotation["isSigned"]]
         case "Decimal":
-            return parquet_decimal(annotation["precision"], annotation["scale"], leaf.number)
+            return types.parquet_decimal(annotation["precision"], annotation["scale"], leaf.number)
         case "Time" | "Timestamp":
             # The older annotations cannot say "no zone", and PyArrow reports them all as adjusted to UTC.
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")
             oid, engine = _CLOCKS[kind, zoned]
-            return Scalar(PgType(oid), engine + "_NS" * (annotation["timeUnit"] == "nanoseconds"))
+            return Scalar(types.PgType(oid), f"{engine}_NS" if annotation["timeUnit"] == "nanoseconds" else engine)
         case "Geometry" | "Geography":
             return _GEOMETRY
         case "Float16":
@@ -263,4 +233,4 @@ def _leaf(leaf: Leaf) -> Stored:
         case "BSON":
             return Unreadable(f"the Parquet type {kind} is not supported")
     oid, engine = _LOGICAL.get(kind) or _PHYSICAL[leaf.physical]
-    return Scalar(PgType(oid), engine)
+    return Scalar(types.PgType(oid), engine)

@@ -77,30 +77,27 @@ class FolderTable(ABC, Generic[Found]):
         if entries and not any(each.size for each in entries):
             raise SqlError(SqlState.DATA_EXCEPTION, f'"{self.location.url}" is empty', "Its columns cannot be known.")
         if not found:
-            raise SqlError(
-                SqlState.UNDEFINED_FILE,
-                f'there is no {self.kind} file at "{self.location.url}"',
-                "Check the path." + " It is read on the machine where pgmoor runs." * self.location.is_local,
-            )
+            hint = "Check the path."
+            if self.location.is_local:
+                hint += " It is read on the machine where pgmoor runs."
+            raise SqlError(SqlState.UNDEFINED_FILE, f'there is no {self.kind} file at "{self.location.url}"', hint)
         contents = self._contents([*found.values()])
         constants = path_columns([self._listing.relative(each) for each in found], self.options.path_columns)
         # Hashing fields is slow, so each file's are hashed once.
         shapes: dict[tuple[Fields, Reader | None, Fields], tuple[int, str]] = {}
-        numbers = [
-            shapes.setdefault((it.fields, it.reader, _as_fields(given)), (len(shapes), each.path))[0]
-            for each, it, given in zip(found, contents, constants, strict=True)
-        ]
+        numbers = []
+        for each, it, given in zip(found, contents, constants, strict=True):
+            number, _ = shapes.setdefault((it.fields, it.reader, _as_fields(given)), (len(shapes), each.path))
+            numbers.append(number)
         united = [_united(fields, extra) for fields, _, extra in shapes]
-        columns, merged = merge(
-            {fields: shown(path) for fields, (_, path) in zip(united, shapes.values(), strict=True)}
-        )
+        examples = {fields: shown(path) for fields, (_, path) in zip(united, shapes.values(), strict=True)}
+        columns, merged = merge(examples)
         wholes = [merged[fields] for fields in united]
         layouts: dict[tuple[int, Constants], Layout] = {}
         files = []
         for each, it, given, number in zip(found, contents, constants, numbers, strict=True):
-            layout = layouts.get((number, given)) or layouts.setdefault(
-                (number, given), _layout(wholes[number], it, given)
-            )
+            if (layout := layouts.get((number, given))) is None:
+                layout = layouts[number, given] = _layout(wholes[number], it, given)
             files.append(DataFile(each.path, each.identity, each.size, it.rows, layout, it.statistics))
         version = hashlib.sha256(ascii(entries).encode()).hexdigest()[:32]
         return Snapshot(columns, tuple(files), version, self._listing.root)
@@ -117,7 +114,8 @@ def _united(stored: Fields, from_path: Fields) -> Fields:
 
 
 def _layout(whole: Layout, contents: Contents, constants: Constants) -> Layout:
-    count, values = len(contents.fields), dict(constants)
+    count = len(contents.fields)
+    values = dict(constants)
     return replace(
         whole,
         fields=whole.fields[:count] if constants else whole.fields,

@@ -15,8 +15,8 @@ from pgmoor.lake.ownership import Owner, owner_above, owner_among
 from pgmoor.lake.plain import databricks
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
+from pgmoor.storage.opening import open_store
 from pgmoor.storage.remote import resolve
-from pgmoor.storage.store import Store
 
 _MAGIC = re.compile(r"[*?[]")
 _RECHECK_SECONDS = 60
@@ -42,7 +42,7 @@ class Listing:
         if first is not None and location.scheme not in ("fs", "http", "https"):
             self._pattern = parts[first:]
             self.root = replace(location, url=f"{location.scheme}://{location.bucket}/{'/'.join(parts[:first])}")
-        self._store = Store.open(self.root)
+        self._store = open_store(self.root)
         self._is_folder = location.url.endswith("/") or bool(self._pattern)
         self._last: tuple[object, set[str]] | None = None  # what was there, and the paths chosen from it
 
@@ -52,8 +52,10 @@ class Listing:
             with file_errors():
                 return self._local_entries()
         store = self._store
-        found = [single] if not self._is_folder and (single := store.head("")) else []
-        if not found:
+        single = None if self._is_folder else store.head("")
+        if single:
+            found = [single]
+        else:
             objects = store.list()
             paths = [each.path for each in objects]
             chosen = self._unless_known(paths, lambda: self._choose(paths))
@@ -80,13 +82,14 @@ class Listing:
         pattern = [glob.escape(part) for part in self._pattern] if literal else self._pattern
         spelled_out = {part for part in self._pattern if part[0] in "._"}
         named = literal or not pattern or pattern[-1].startswith("_")
-        chosen, folders = set(), set()
+        chosen = set()
+        folders = set()
         below: dict[str, str] = {}  # each with the part of its path that a walk would see
         for path in paths:
             parts = path.split("/")
             if (depth := _matched(parts, pattern)) is None:
                 continue
-            if any(map(_is_marker, () if named else set(parts[:depth]) - spelled_out)):
+            if not named and any(map(_is_marker, set(parts[:depth]) - spelled_out)):
                 continue
             marker = next((at for at in range(depth, len(parts)) if _is_marker(parts[at])), None)
             if depth < len(parts):
@@ -123,7 +126,7 @@ class Listing:
         _refuse(location, owner_among("/", below))
         for folder in {os.path.dirname(folder): folder for folder in walked}.values():
             _refuse(location, owner_above(replace(location, url=folder)))
-        hidden = databricks.uncommitted(below, Store.open(replace(location, url="/")).get_immutable)
+        hidden = databricks.uncommitted(below, open_store(replace(location, url="/")).get_immutable)
         return {f"/{path}" for path in below if path not in hidden and not _is_marker(path.rpartition("/")[2])}
 
 
@@ -156,7 +159,8 @@ def _matches(location: Location) -> list[str]:
     root = next(parent for parent in PurePath(url).parents if os.path.isdir(parent))
     pattern = PurePath(url).relative_to(root)
     if location.fence:  # level by level, so that the glob never looks into a folder outside
-        for depth in range(1, len(pattern.parts) + (pattern.name == "**")):
+        levels = len(pattern.parts) if pattern.name == "**" else len(pattern.parts) - 1
+        for depth in range(1, levels + 1):
             for folder in glob.iglob(os.path.join(*pattern.parts[:depth], ""), root_dir=root, recursive=True):
                 location.confine(os.path.join(root, folder))
     spelled_out = {part for part in pattern.parts if part[0] in "._"}

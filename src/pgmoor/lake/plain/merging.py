@@ -15,7 +15,7 @@ from pgmoor.sql.quoting import identifier
 Fields = tuple[FileField, ...]
 
 
-class _Sighting(NamedTuple):
+class _Occurrence(NamedTuple):
     field: FileField
     path: str
 
@@ -26,15 +26,15 @@ class Disagreement(SqlError):
 
 def merge(examples: Mapping[Fields, str]) -> tuple[tuple[Column, ...], dict[Fields, Layout]]:
     """The union of the schemas, each given with the path of a file that has it."""
-    sightings: dict[str, list[_Sighting]] = {}
+    occurrences: dict[str, list[_Occurrence]] = {}
     layouts = {}
     all_ids = column_ids([[field.name for field in fields] for fields in examples])
     for (fields, path), ids in zip(examples.items(), all_ids, strict=True):
         for column_id, field in zip(ids, fields, strict=True):
-            sightings.setdefault(column_id, []).append(_Sighting(field, path))
+            occurrences.setdefault(column_id, []).append(_Occurrence(field, path))
         layouts[fields] = Layout(fields, {column_id: position for position, column_id in enumerate(ids)})
-    names = column_names([found[0].field.name for found in sightings.values()])
-    return tuple(map(_column, sightings, names, sightings.values())), layouts
+    names = column_names([found[0].field.name for found in occurrences.values()])
+    return tuple(map(_column, occurrences, names, occurrences.values())), layouts
 
 
 def column_ids(files: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -44,23 +44,24 @@ def column_ids(files: Sequence[Sequence[str]]) -> list[list[str]]:
     for names in files:
         seen: Counter[str] = Counter()
         ids.append([])
-        for name in (name if fold(name) in cased else fold(name) for name in names):
+        for spelling in names:
+            name = spelling if fold(spelling) in cased else fold(spelling)
             ids[-1].append(id_from_name(name, seen[name]))
             seen[name] += 1
     return ids
 
 
-def _column(column_id: str, name: str, sightings: list[_Sighting]) -> Column:
-    source_name = sightings[0].field.name
+def _column(column_id: str, name: str, occurrences: list[_Occurrence]) -> Column:
+    source_name = occurrences[0].field.name
     try:
-        return Column(column_id, name, *_common(name, sightings), source_name)
+        return Column(column_id, name, *_common(name, occurrences), source_name)
     except SqlError as problem:
         return Column(column_id, name, pgtypes.TEXT, -1, source_name, problem.with_traceback(None))
 
 
-def _common(name: str, sightings: list[_Sighting]) -> PgType:
+def _common(name: str, occurrences: list[_Occurrence]) -> PgType:
     merged, witness = None, ""
-    for field, path in sightings:
+    for field, path in occurrences:
         if isinstance(field.type, Unreadable):
             if field.type.hint:
                 raise SqlError(SqlState.DATA_EXCEPTION, field.type.reason, field.type.hint)
@@ -70,10 +71,10 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
             continue
         wider = common_type(merged or shown, shown)
         if wider is None:
-            raise _conflict(name, f'{merged} in "{witness}" but {shown} in "{path}"', _cure(sightings))
+            raise _conflict(name, f'{merged} in "{witness}" but {shown} in "{path}"', _cure(occurrences))
         if wider != merged:
             merged, witness = wider, path
-    lists = [path for field, path in sightings if isinstance(field.type, List)]
+    lists = [path for field, path in occurrences if isinstance(field.type, List)]
     if merged is None:
         return array_of(PgType(pgtypes.TEXT)) if lists else PgType(pgtypes.TEXT)
     if lists and merged.oid != pgtypes.JSONB and merged.oid not in pgtypes.ELEMENTS:
@@ -81,9 +82,9 @@ def _common(name: str, sightings: list[_Sighting]) -> PgType:
     return merged
 
 
-def _cure(sightings: list[_Sighting]) -> str:
+def _cure(occurrences: list[_Occurrence]) -> str:
     """A type that the column of every file can be read as."""
-    oids = {shown.oid for field, _ in sightings if (shown := shown_as(field.type))}
+    oids = {shown.oid for field, _ in occurrences if (shown := shown_as(field.type))}
     if oids <= pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}:
         return "double precision" if oids & pgtypes.FLOATS else "numeric"
     if oids <= {pgtypes.DATE, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ}:

@@ -8,7 +8,7 @@ from pgmoor.lake.parquet.footer import BadFile, Footer, read_footer, unreadable
 from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
 from pgmoor.lake.plain.listing import ListedFile
 from pgmoor.storage.files import is_remote, open_input, shown
-from pgmoor.storage.store import in_parallel
+from pgmoor.storage.store import batched, in_parallel
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 
@@ -24,8 +24,7 @@ class ParquetTable(FolderTable[Footer | BadFile]):
 
     def _examine(self, entries: list[ListedFile]) -> Sequence[Footer | BadFile | None]:
         found: list[Footer | BadFile | None] = []
-        for start in range(0, len(entries), _FILES_AT_ONCE):
-            batch = entries[start : start + _FILES_AT_ONCE]
+        for batch in batched(entries, _FILES_AT_ONCE):
             outcomes = _read_isolated([entry.path for entry in batch], self.location.url)
             for entry, outcome in zip(batch, outcomes, strict=True):
                 if not isinstance(outcome, SqlError):

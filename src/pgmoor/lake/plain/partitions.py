@@ -7,22 +7,19 @@ from urllib.parse import unquote
 
 from pgmoor import pgtypes
 from pgmoor.lake.snapshot import Constant
-from pgmoor.lake.types import Null, PgType, Scalar, Stored, decimal
+from pgmoor.lake.types import TEXT_SCALAR, Null, Stored, decimal, scalar_of
 from pgmoor.sql.lexer import fold
 
 DRILL_COLUMN = re.compile(r"dir(0|[1-9]\d?)|filename|suffix")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_TEXT = Scalar(PgType(pgtypes.TEXT), "VARCHAR")
 _DAY = r"\d{4}-\d\d-\d\d"
 # Only spellings that the type gives back, so that 007 stays text.
 _TYPES = {
-    r"0|-?[1-9]\d{0,17}": Scalar(PgType(pgtypes.INT8), "BIGINT"),
-    r"true|false": Scalar(PgType(pgtypes.BOOL), "BOOLEAN"),
-    _DAY: Scalar(PgType(pgtypes.DATE), "DATE"),
-    rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d{{1,6}}0*)?": Scalar(PgType(pgtypes.TIMESTAMP), "TIMESTAMP"),
-    rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d{{1,6}}0*)?(Z|[+-]\d\d(:\d\d)?)": Scalar(
-        PgType(pgtypes.TIMESTAMPTZ), "TIMESTAMPTZ"
-    ),
+    r"0|-?[1-9]\d{0,17}": scalar_of(pgtypes.INT8),
+    r"true|false": scalar_of(pgtypes.BOOL),
+    _DAY: scalar_of(pgtypes.DATE),
+    rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d{{1,6}}0*)?": scalar_of(pgtypes.TIMESTAMP),
+    rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d{{1,6}}0*)?(Z|[+-]\d\d(:\d\d)?)": scalar_of(pgtypes.TIMESTAMPTZ),
 }
 
 
@@ -51,16 +48,18 @@ def path_columns(paths: Sequence[str], named: str | None) -> list[Constants]:
     levels = {level for folder in keys for level, part in enumerate(folder.split("/")) if part and "=" not in part}
     names = sorted({*named.split(), *(f"dir{level}" for level in levels)}, key=lambda name: (len(name), name))
     return [
-        (*hive[folder], *((name, Constant(_TEXT, _drill(name, path))) for name in names if name not in types))
+        (*hive[folder], *((name, Constant(TEXT_SCALAR, _drill(name, path))) for name in names if name not in types))
         for folder, path in zip(folders, paths, strict=True)
     ]
 
 
 def _keys(folder: str) -> dict[str, str | None]:
-    parts = (part.partition("=") for part in folder.split("/"))
-    return {
-        fold(_decoded(key)): None if text == _HIVE_NULL else _decoded(text) for key, sign, text in parts if key and sign
-    }
+    keys = {}
+    for part in folder.split("/"):
+        key, sign, text = part.partition("=")
+        if key and sign:
+            keys[fold(_decoded(key))] = None if text == _HIVE_NULL else _decoded(text)
+    return keys
 
 
 def _decoded(text: str) -> str:
@@ -73,7 +72,9 @@ def _drill(name: str, path: str) -> str | None:
     *folders, file = path.split("/")
     if name.startswith("dir"):
         return dict(enumerate(folders)).get(int(name[3:]))
-    return file if name == "filename" else file.rpartition(".")[2] * ("." in file)
+    if name == "filename":
+        return file
+    return file.rpartition(".")[2] if "." in file else ""
 
 
 def _type(values: set[str]) -> Stored:
@@ -85,7 +86,7 @@ def _type(values: set[str]) -> Stored:
     scale = len(min(values).partition(".")[2])
     if 0 < scale <= 20 and _all_match(rf"-?(0|[1-9]\d{{0,17}})\.\d{{{scale}}}", values):
         return decimal(pgtypes.MAX_DECIMAL_WIDTH, scale)
-    return _TEXT
+    return TEXT_SCALAR
 
 
 def _all_match(pattern: str, values: Iterable[str]) -> bool:

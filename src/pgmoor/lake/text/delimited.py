@@ -114,7 +114,8 @@ class _Examination:
             syntax = syntax.with_arguments("ignore_errors = true")
         skips_empty = syntax != self._syntax or bool(counts["empty"] and not options.keep_empty_rows)
         if self._width > 1 and self._heading.delimiter in "\t|" and options.quote is None and not self._lines.are_rows:
-            above, rows = len(self._heading.above), counts.total() - counts["empty"]
+            above = len(self._heading.above)
+            rows = counts.total() - counts["empty"]
             lines.refuse_swallowed_rows(self._file, self._heading.delimiter, above, self._width, rows)
         if left_out := self._rows_to_leave_out(syntax, seen, counts):
             syntax = replace(syntax, left_out=left_out)
@@ -130,7 +131,8 @@ class _Examination:
 
     def _tally(self, syntax: Delimited) -> tuple[Tally, Counter[str]]:
         """The kinds of value in each column, and how many rows there are of each kind."""
-        width, options = self._width, self._options
+        width = self._width
+        options = self._options
         cells = ", ".join(f"v{at}" for at in range(width))
         row = f"""CASE WHEN {syntax.is_empty} THEN 'empty' WHEN {self._is_header} THEN 'header'
             WHEN NOT {self._may_be_total} THEN CASE WHEN {self._is_note} THEN 'note' ELSE 'row' END
@@ -142,9 +144,8 @@ class _Examination:
         values = f"SELECT unnest(range({width + 1})) AS key, {trimmed('unnest(cells)')} AS value FROM ({rows})"
         kind = cell_kind("value", options.date_format, markers=options.null is None)
         self._connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
-        seen = tally(
-            self._connection, f"SELECT *, CASE WHEN key = {width} THEN value ELSE {kind} END AS kind FROM ({values})"
-        )
+        kinds = f"SELECT *, CASE WHEN key = {width} THEN value ELSE {kind} END AS kind FROM ({values})"
+        seen = tally(self._connection, kinds)
         blank = rf'[\s\x{{{ord(self._heading.delimiter):x}}}]*|\s*""\s*|\s*\x1a\s*'
         for line, fault, text in self._connection.execute(_REJECTS, [blank]).fetchall():
             raise self._rejection(line, fault, text)
@@ -205,9 +206,8 @@ class _Examination:
 
     def _doubt_total(self, rows: str, condition: str) -> SqlError:
         cells = ", ".join(f"nullif(v{at}, '')" for at in range(self._width))
-        [(label,)] = self._connection.execute(
-            f"SELECT coalesce({cells}) FROM {rows} WHERE {condition} LIMIT 1"
-        ).fetchall()
+        query = f"SELECT coalesce({cells}) FROM {rows} WHERE {condition} LIMIT 1"
+        [(label,)] = self._connection.execute(query).fetchall()
         line = find_line(self._file, rf"^[^\w\n]*{re.escape(label)}(?![\w ])")
         return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", _HINT_TOTALS)
 
@@ -216,9 +216,10 @@ class _Examination:
         if self._options.comment is not None or not counts["note"]:
             return
         [(note,)] = self._connection.execute(f"SELECT v0 FROM {rows} WHERE {self._is_note} LIMIT 1").fetchall()
-        columns = seen.values() if COMMENT.match(note) else [seen[0]]
+        comment = COMMENT.match(note)
+        columns = seen.values() if comment else [seen[0]]
         if any(has_only(each, counts["note"]) for each in columns):
-            marker = comment[1] if (comment := COMMENT.match(note)) else note.split()[0]
+            marker = comment[1] if comment else note.split()[0]
             hint = f"Add COMMENT = {duck_literal(marker)} to ATTACH TABLE, or COMMENT = '' if it is data."
             line = find_line(self._file, rf"^\W?{re.escape(note)}")
             raise self._file.error(line, f"may be a comment or data: {excerpt(note)}", hint)
@@ -239,8 +240,9 @@ def _escaped_nulls(options: ReadOptions) -> tuple[str, ...]:
 
 def _call(file: TextFile, options: ReadOptions, heading: Heading, found: lines.Lines) -> ReaderCall:
     quote = options.quote_mark
-    escape = quote and (options.escape or quote)
-    ending, skip = found.ending, len(heading.above)
+    escape = (options.escape or quote) if quote else ""
+    ending = found.ending
+    skip = len(heading.above)
     recipe = Recipe(file.compression, file.encoding)
     row = row_pattern(options.comment, heading.delimiter, quote, escape)
     if options.comment or not ending:

@@ -83,7 +83,10 @@ class _Cursor:
 
     def skip(self) -> None:
         """An array goes item by item, since it may be as long as that of the records."""
-        for _ in self.items("[]") if self.peek() == "[" else [None]:
+        if self.peek() != "[":
+            self.value()
+            return
+        for _ in self.items("[]"):
             self.value()
 
     def _read_more(self) -> bool:
@@ -95,9 +98,8 @@ class _Cursor:
 
     def _invalid(self, cause: str) -> SqlError:
         line = self._lines_before + self._text.count("\n", 0, self._at) + 1
-        return self.file.error(
-            None, f"is not valid JSON near line {line}: {cause}", "Mend it. A record may have 16 MB."
-        )
+        problem = f"is not valid JSON near line {line}: {cause}"
+        return self.file.error(None, problem, "Mend it. A record may have 16 MB.")
 
 
 def _records(cursor: _Cursor, keys: tuple[str, ...]) -> Iterator[str]:
@@ -113,13 +115,14 @@ def _records(cursor: _Cursor, keys: tuple[str, ...]) -> Iterator[str]:
 def _under_key(cursor: _Cursor, keys: tuple[str, ...]) -> Iterator[str]:
     found = False
     others: list[str] = []
-    for _ in cursor.items("{}") if cursor.peek() == "{" else ():
-        if (name := cursor.key()) == keys[0]:
-            found = True
-            yield from _records(cursor, keys[1:])
-        else:
-            others = [*others[:9], name]
-            cursor.skip()
+    if cursor.peek() == "{":
+        for _ in cursor.items("{}"):
+            if (name := cursor.key()) == keys[0]:
+                found = True
+                yield from _records(cursor, keys[1:])
+            else:
+                others = [*others[:9], name]
+                cursor.skip()
     if not found:
         known = f"The keys there include {', '.join(map(excerpt, others))}. " if others else ""
         problem = f"has a document without the key {excerpt(keys[0])}"

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cachetools import LRUCache, cached
+
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.text import tidying
 from pgmoor.storage import cache
@@ -15,9 +17,6 @@ from pgmoor.storage.files import RangeFile, is_remote
 from pgmoor.storage.filesystem import EnginePaths
 from pgmoor.storage.local import describe, file_errors, require_unchanged
 from pgmoor.storage.remote import cover, resolve
-
-_MAX_SIZES = 10_000
-_sizes: dict[str, int] = {}  # by cache key
 
 
 class _Tidy:
@@ -31,39 +30,38 @@ class _Tidy:
         self._start = 0  # of the piece that was made last
         self._made = b""
 
+    @cached(LRUCache(10_000), key=lambda self: self._key, lock=threading.Lock())
     def size(self) -> int:
-        """Takes a whole pass, unless one was made before."""
-        if (size := _sizes.get(self._key)) is not None:
-            return size
+        """Return the size, which takes a whole pass unless some process has made one before."""
         noted = [cache.read(piece, 0, 8) for piece in cache.pieces(f"{self._key}-size")]
         if noted and noted[0]:
-            size = int.from_bytes(noted[0])
-        else:
-            size = sum(map(len, self._make()))
-            cache.write(f"{self._key}-size", 0, size.to_bytes(8))
-            self._pieces = cache.pieces(self._key)
-        if len(_sizes) >= _MAX_SIZES:
-            _sizes.clear()
-        _sizes[self._key] = size
+            return int.from_bytes(noted[0])
+        size = sum(map(len, self._make()))
+        cache.write(f"{self._key}-size", 0, size.to_bytes(8))
+        self._pieces = cache.pieces(self._key)
         return size
 
     def read(self, start: int, end: int) -> bytes:
         with self._lock:
-            spans = cover(self._pieces, start, end)
-            return b"".join(
-                (piece and cache.read(piece, low, high)) or self._made_again(low, high) for low, high, piece in spans
-            )
+            parts = []
+            for low, high, piece in cover(self._pieces, start, end):
+                data = cache.read(piece, low, high) if piece else None
+                parts.append(data or self._made_again(low, high))
+            return b"".join(parts)
 
     def _made_again(self, start: int, end: int) -> bytes:
         """Goes on from the last read, which is where DuckDB nearly always wants the next."""
         if self._making is None or start < self._start:
-            self._making, self._start, self._made = self._make(), 0, b""
+            self._making = self._make()
+            self._start = 0
+            self._made = b""
         parts = [self._made[start - self._start : end - self._start]]
         while self._start + len(self._made) < end:
             self._start += len(self._made)
             self._made = next(self._making, b"")
             if not self._made:
-                raise self._changed()
+                message = f'"{self._source}" has been replaced or truncated'
+                raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
             parts.append(self._made[max(start - self._start, 0) : end - self._start])
         return b"".join(parts)
 
@@ -82,10 +80,6 @@ class _Tidy:
         with file_errors():
             found = describe(self._source, self._source)
         return found.identity if found else None
-
-    def _changed(self) -> SqlError:
-        message = f'"{self._source}" has been replaced or truncated'
-        return SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
 
 
 class _Files(EnginePaths):

@@ -119,9 +119,8 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
         if delimiter != usual and _is_only_in_values(rows):
             continue
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        if widths and (
-            widths.total() * 2 >= len(rows) or len(rows[-1].cells) > 1 < widths.total() or len(rows[0].cells) > 1
-        ):
+        is_common = widths.total() * 2 >= len(rows) or (widths.total() > 1 and len(rows[-1].cells) > 1)
+        if widths and (is_common or len(rows[0].cells) > 1):
             scores[delimiter] = max(widths.values()), widths.total()
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if not best or (usual == "\t" and usual in best):
@@ -159,10 +158,11 @@ def _heads(row: Row, below: list[Row]) -> bool:
     if row.has_data or len(row.filled) < 2:
         return False
     named = [at for at in row.filled if row.cells[at] not in MARKERS]
-    columns = (
-        [each.cells[at] for each in below if at in each.filled and each.cells[at] not in MARKERS] for at in named
-    )
-    return any(cells and all(map(_DATA.fullmatch, cells)) for cells in columns)
+    for at in named:
+        cells = [each.cells[at] for each in below if at in each.filled and each.cells[at] not in MARKERS]
+        if cells and all(map(_DATA.fullmatch, cells)):
+            return True
+    return False
 
 
 def _after_titles(file: TextFile, rows: list[Row], options: ReadOptions) -> Row:

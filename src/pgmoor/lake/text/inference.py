@@ -12,7 +12,7 @@ from pgmoor.lake.text import spellings
 from pgmoor.lake.text.records import as_json, as_text
 from pgmoor.lake.text.source import excerpt
 from pgmoor.lake.text.survey import VALUE, Reading, Seen, Survey
-from pgmoor.lake.types import PgType, Scalar, Stored, Unreadable, decimal
+from pgmoor.lake.types import TEXT_SCALAR, Scalar, Stored, Unreadable, decimal, scalar_of
 
 _NUMBERS = spellings.NUMBERS | {"special"}
 _SEPARATORS = ("DECIMAL_SEPARATOR = '.'", "DECIMAL_SEPARATOR = ','")
@@ -28,7 +28,9 @@ Typed = tuple[Stored, Reading]
 
 class _Ambiguous(Exception):
     def __init__(self, example: str, problem: str, fixes: Sequence[str]) -> None:
-        self.example, self.problem, self.fixes = example, problem, fixes
+        self.example = example
+        self.problem = problem
+        self.fixes = fixes
 
 
 class Habits(NamedTuple):
@@ -67,21 +69,25 @@ class Inference:
         except _Ambiguous as doubt:
             return self._refusal(name, found, doubt), Reading("NULL")
         if not typed and self._is_json and not _are_strings(found):
-            return _scalar(pgtypes.JSONB), Reading(as_json(VALUE), True)
-        return typed or (_scalar(pgtypes.TEXT), Reading(self._text))
+            return scalar_of(pgtypes.JSONB), Reading(as_json(VALUE), True)
+        return typed or (TEXT_SCALAR, Reading(self._text))
 
     def _own_text(self, found: Found) -> Typed:
         whole = f"CASE WHEN json_type({VALUE}) IN ('OBJECT', 'ARRAY') THEN {as_json(VALUE)} ELSE {self._text} END"
-        return _scalar(pgtypes.TEXT), Reading(whole if self._is_json else VALUE, not _are_strings(found))
+        return TEXT_SCALAR, Reading(whole if self._is_json else VALUE, not _are_strings(found))
 
     def _for_given_type(self, kind: str, found: Found) -> Typed:
         """The text to cast. Only spellings that PostgreSQL would not take are read here."""
         if kind == "json" and self._is_json:
-            return _scalar(pgtypes.JSONB), Reading(as_json(VALUE), True)
-        kinds, cell, typed = _kinds(found), self._cell(found), None
+            return scalar_of(pgtypes.JSONB), Reading(as_json(VALUE), True)
+        kinds = _kinds(found)
+        cell = self._cell(found)
+        typed = None
         with suppress(_Ambiguous):
-            if kind == "number" and kinds <= _NUMBERS and not self._is_json and (mark := self._mark(kinds, found)):
-                return _scalar(pgtypes.TEXT), Reading(_tidied(cell, mark, kinds))
+            if kind == "number" and kinds <= _NUMBERS and not self._is_json:
+                mark = self._mark(kinds, found)
+                if mark:
+                    return TEXT_SCALAR, Reading(_tidied(cell, mark, kinds))
             typed = self._typed(found)
         if typed and kind == "moment" and any(" " in each and not each.startswith("iso") for each in kinds):
             return typed
@@ -89,7 +95,7 @@ class Inference:
             return self._own_text(found)
         if not typed and kind not in ("number", "moment"):  # NA may be a label of an enum
             cell = self._cell(())
-        return _scalar(pgtypes.TEXT), Reading(f"CASE WHEN {cell} IS NOT NULL THEN {VALUE} END")
+        return TEXT_SCALAR, Reading(f"CASE WHEN {cell} IS NOT NULL THEN {VALUE} END")
 
     def _cell(self, found: Found) -> str:
         """A value's text in a column that is not text, or NULL."""
@@ -103,11 +109,11 @@ class Inference:
     def _typed(self, found: Found) -> Typed | None:
         kinds = _kinds(found)
         if kinds - {"f"} == {"boolean"}:  # f alone may well be a code
-            return _cast(_scalar(pgtypes.BOOL), self._cell(found))
+            return _cast(scalar_of(pgtypes.BOOL), self._cell(found))
         if kinds == {"time"}:
-            return _cast(_scalar(pgtypes.TIME), self._cell(found))
+            return _cast(scalar_of(pgtypes.TIME), self._cell(found))
         if kinds == {"uuid"}:
-            return _cast(_scalar(pgtypes.UUID), self._cell(found))
+            return _cast(scalar_of(pgtypes.UUID), self._cell(found))
         if kinds - {"special"} and kinds <= _NUMBERS:
             return self._number(kinds, found)
         return self._date(kinds, found) if kinds and all(" " in kind for kind in kinds) else None
@@ -125,11 +131,11 @@ class Inference:
         scale = max(each.after_point if mark == "." else each.after_comma for each in seen)
         text = self._text if self._is_json else _tidied(self._cell(found), mark, kinds)
         if kinds & {"float", "special"}:
-            return _cast(_scalar(pgtypes.FLOAT8), text) if all(each.fit_floats for each in seen) else None
+            return _cast(scalar_of(pgtypes.FLOAT8), text) if all(each.fit_floats for each in seen) else None
         if kinds <= {"integer", "whole"} or (not scale and whole <= _NARROW_DIGITS):
-            return _cast(_scalar(pgtypes.INT8), text)
+            return _cast(scalar_of(pgtypes.INT8), text)
         if whole + scale > pgtypes.MAX_DECIMAL_WIDTH:
-            return _scalar(pgtypes.NUMERIC), Reading(text, True)
+            return scalar_of(pgtypes.NUMERIC), Reading(text, True)
         precision = _NARROW_DIGITS if whole + scale <= _NARROW_DIGITS else pgtypes.MAX_DECIMAL_WIDTH
         return _cast(decimal(precision, scale), text, whole + scale > _DOUBLE_DIGITS)
 
@@ -152,7 +158,8 @@ class Inference:
         usual = {survey.decimal_mark for survey, _ in found}
         if marks == {","} and usual == {"."}:
             raise _Ambiguous(_example(found, "comma"), "may be a number with a decimal comma, or text", _SEPARATORS)
-        if marks or not (doubtful := kinds & {"point?", "comma?"}):
+        doubtful = kinds & {"point?", "comma?"}
+        if marks or not doubtful:
             return None if len(marks) > 1 else min(marks, default=".")
         habits = self._habits.marks
         if usual == {"."} and "," not in habits and (habits or doubtful == {"point?"}):
@@ -174,7 +181,8 @@ class Inference:
             raise _Ambiguous(_example(found, "mdy"), "has its month first, unlike others", ())
         if len(settled) != 1:
             raise _unclear_date(_example(found, "either"), "may have its day or its month first")
-        scalar, cell = _scalar(_CLOCKS[max(clocks)]), self._cell(found)
+        scalar = scalar_of(_CLOCKS[max(clocks)])
+        cell = self._cell(found)
         if orders == {"iso"}:
             return _cast(scalar, cell)
         return scalar, Reading(spellings.moment(cell, scalar.engine, min(settled), self._options.date_format))
@@ -223,7 +231,3 @@ def _tidied(number: str, mark: str, kinds: set[str]) -> str:
 
 def _cast(scalar: Scalar, text: str, verbatim: bool = False) -> Typed:
     return scalar, Reading(f"CAST({text} AS {scalar.engine})", verbatim)
-
-
-def _scalar(oid: int) -> Scalar:
-    return Scalar(PgType(oid), pgtypes.engine_type(oid) or "VARCHAR")

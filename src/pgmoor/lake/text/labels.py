@@ -17,9 +17,8 @@ _ODDS = 6  # against all of a column's text coming first by chance
 
 
 def refuse_labels(file: TextFile, heading: Heading, seen: Mapping[int, Sequence[Seen]], options: ReadOptions) -> None:
-    for row in heading.labels[:1]:
-        if _is_underline(row):
-            raise _doubt(file, heading, row, f"since it has only dashes: {excerpt(row.cells[0])}")
+    if heading.labels and _is_underline(row := heading.labels[0]):
+        raise _doubt(file, heading, row, f"since it has only dashes: {excerpt(row.cells[0])}")
     absent = ("", *(options.null or MARKERS))
     found: dict[int, list[Row]] = {}  # the rows that have all of a column's text
     odds = 1

@@ -15,7 +15,8 @@ class Lines(NamedTuple):
 
 def examine(file: TextFile, delimiter: str, options: ReadOptions) -> Lines:
     feeds = returns = both = 0
-    are_rows, last = True, ""
+    are_rows = True
+    last = ""
     for piece in file.pieces():
         feeds += piece.count("\n")
         if "\r" in piece:

@@ -9,6 +9,7 @@ or `timestamptz`. A `marker` is what programs write for NULL.
 import re
 from datetime import datetime
 
+from pgmoor.lake.declared.parsing import matches
 from pgmoor.sql.quoting import duck_literal
 
 NUMBERS = frozenset({"integer", "whole", "long", "point", "comma", "point?", "comma?", "float"})
@@ -41,10 +42,6 @@ def trimmed(value: str) -> str:
     return f"trim({value})"  # of every Unicode space
 
 
-def _matches(value: str, pattern: str) -> str:
-    return f"regexp_full_match({value}, {duck_literal(pattern)})"
-
-
 def _number_pattern(mark: str, grouping: str) -> str:
     whole = rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{grouping}'’{_SPACES}]\d{{3}})+)"
     return rf"[-−]?(?:{whole}(?:[{mark}]\d+)?|[{mark}]\d+)|\+(?:0|[1-9]\d*)(?:[{mark}]\d+)?"
@@ -56,19 +53,19 @@ def cell_kind(value: str, date_format: str | None, markers: bool) -> str:
     marker = f"WHEN {is_marker(value)} THEN 'marker'" if markers else ""
     exponent = r"[-+]?(?:0|[1-9]\d*)(?:\.\d+[eE][+-]?|[eE][+-])\d{1,3}"
     return f"""CASE WHEN {value} IS NULL OR {value} = '' THEN 'null' {given}
-        WHEN {_matches(value, r"0|-?[1-9][0-9]{0,17}")} THEN 'integer'
-        WHEN strlen({value}) = 36 AND {_matches(value, _UUID)} THEN 'uuid'
-        WHEN NOT {_matches(value, _NUMBER_OR_DATE)} THEN
+        WHEN {matches(value, r"0|-?[1-9][0-9]{0,17}")} THEN 'integer'
+        WHEN strlen({value}) = 36 AND {matches(value, _UUID)} THEN 'uuid'
+        WHEN NOT {matches(value, _NUMBER_OR_DATE)} THEN
             CASE WHEN strlen({value}) > 8 THEN 'text' WHEN lower({value}) IN ('true', 'false') THEN 'boolean'
             WHEN {value} = 't' THEN 'boolean' WHEN {value} = 'f' THEN 'f' {marker}
             WHEN {value} IN ('NaN', 'nan', 'Infinity', 'inf', 'Inf') THEN 'special' ELSE 'text' END
-        WHEN {_matches(value, r"[-−+]?[1-9][0-9]{0,2}[.,][0-9]{3}")}
+        WHEN {matches(value, r"[-−+]?[1-9][0-9]{0,2}[.,][0-9]{3}")}
             THEN CASE WHEN contains({value}, '.') THEN 'point?' ELSE 'comma?' END
-        WHEN {_matches(value, _number_pattern(".", ","))} THEN {plain_kind(value)}
-        WHEN {_matches(value, _number_pattern(",", "."))} THEN 'comma'
+        WHEN {matches(value, _number_pattern(".", ","))} THEN {plain_kind(value)}
+        WHEN {matches(value, _number_pattern(",", "."))} THEN 'comma'
         WHEN {value} IN ('-Infinity', '-inf', '-Inf') THEN 'special'
-        WHEN {_matches(value, exponent)} THEN 'float'
-        WHEN {_matches(value, "(?:[01][0-9]|2[0-3]|[0-9]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{1,6})?")} THEN 'time'
+        WHEN {matches(value, exponent)} THEN 'float'
+        WHEN {matches(value, "(?:[01][0-9]|2[0-3]|[0-9]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]{1,6})?")} THEN 'time'
         ELSE {date_kind(value, date_format)} END"""
 
 
@@ -78,11 +75,11 @@ def is_marker(value: str) -> str:
 
 def is_listed(number: str) -> str:
     """Whether its groups could be an address, a telephone number, or a version or list with no leading zero."""
-    return _matches(number, rf"{ADDRESS}|\d{{1,3}}(?:\.[1-9]\d\d)+|\d{{3}}(?:,[1-9]\d\d)+|\d{{3}}(?: \d{{3}})+")
+    return matches(number, rf"{ADDRESS}|\d{{1,3}}(?:\.[1-9]\d\d)+|\d{{3}}(?:,[1-9]\d\d)+|\d{{3}}(?: \d{{3}})+")
 
 
 def is_dialled(number: str) -> str:
-    return _matches(number, r"\+(?:\d+|\d{1,3}\.\d{7,12})")
+    return matches(number, r"\+(?:\d+|\d{1,3}\.\d{7,12})")
 
 
 def plain_kind(number: str) -> str:
@@ -96,7 +93,8 @@ def survives_float(number: str) -> str:
     def significant(text: str) -> str:
         return f"trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0')"
 
-    double, written = f"TRY_CAST({number} AS DOUBLE)", significant(number)
+    double = f"TRY_CAST({number} AS DOUBLE)"
+    written = significant(number)
     padded = f"printf('%.' || least(greatest(strlen({written}) - 1, 0), 40) || 'e', {double})"
     return f"""CASE WHEN {written} = {significant(f"CAST({double} AS VARCHAR)")} THEN true
         ELSE coalesce({written} = {significant(padded)}, false) END"""
@@ -110,32 +108,31 @@ def digits(number: str, mark: str) -> str:
 
 def date_kind(value: str, date_format: str | None) -> str:
     """'text' for what is no date."""
-    day, dmy, mdy = _day_text(value), *(_parsed(value, [order]) for order in _ORDERS.values())
-    order = f"""CASE WHEN {_matches(day, _NAMED_DAY)} AND {_parsed(value, _FIXED)} IS NOT NULL THEN 'fixed'
-        WHEN {_matches(day, _NUMERIC_DAY)} THEN CASE WHEN {dmy} = {mdy} THEN 'fixed' WHEN {dmy} <> {mdy} THEN 'either'
+    day = _day_text(value)
+    dmy, mdy = (_parsed(value, [order]) for order in _ORDERS.values())
+    order = f"""CASE WHEN {matches(day, _NAMED_DAY)} AND {_parsed(value, _FIXED)} IS NOT NULL THEN 'fixed'
+        WHEN {matches(day, _NUMERIC_DAY)} THEN CASE WHEN {dmy} = {mdy} THEN 'fixed' WHEN {dmy} <> {mdy} THEN 'either'
             WHEN {dmy} IS NOT NULL THEN 'dmy' WHEN {mdy} IS NOT NULL THEN 'mdy' END
-        WHEN {_matches(day, _SHORT_DAY)} AND {_parsed(value, _SHORT)} IS NOT NULL THEN 'short' END"""
+        WHEN {matches(day, _SHORT_DAY)} AND {_parsed(value, _SHORT)} IS NOT NULL THEN 'short' END"""
     if date_format:
         order = f"""CASE WHEN {_day(value, date_format)} IS NOT NULL THEN 'fixed'
-            WHEN {_matches(day, _DASHED_DAY)} THEN 'unfit' WHEN {order} IS NULL THEN NULL
-            WHEN {_matches(day, _NAMED_DAY)} THEN 'fixed' ELSE 'unfit' END"""
+            WHEN {matches(day, _DASHED_DAY)} THEN 'unfit' WHEN {order} IS NULL THEN NULL
+            WHEN {matches(day, _NAMED_DAY)} THEN 'fixed' ELSE 'unfit' END"""
     clock = f"""CASE WHEN {day} = {value} THEN ' date' WHEN {_clock(value)} IS NULL THEN NULL
         WHEN {_time_part(value, 3)} = '' THEN ' timestamp' ELSE ' timestamptz' END"""
-    iso = (
-        ""
-        if date_format
-        else f"""WHEN {_matches(value, _ISO)} AND {value} >= '0001' THEN
+    iso = ""
+    if not date_format:
+        iso = f"""WHEN {matches(value, _ISO)} AND {value} >= '0001' THEN
         CASE WHEN TRY_CAST({value} AS TIMESTAMP) IS NULL THEN 'text'
         WHEN strlen({value}) = 10 THEN 'iso date' ELSE 'iso timestamp' END"""
-    )
     return f"""CASE {iso} WHEN strlen({value}) NOT BETWEEN 6 AND 50 OR starts_with({value}, '0000')
-        OR NOT {_matches(value, "(?:[0-9]|[A-Za-z]{3,9}[-. /]+[0-9]).*")} THEN 'text'
+        OR NOT {matches(value, "(?:[0-9]|[A-Za-z]{3,9}[-. /]+[0-9]).*")} THEN 'text'
         ELSE coalesce({order} || {clock}, 'text') END"""
 
 
 def moment(value: str, engine_type: str, order: str, date_format: str | None) -> str:
     """A value whose kind is a date's, as a DATE, TIMESTAMP or TIMESTAMPTZ."""
-    numeric = f"WHEN {_matches(_day_text(value), _NUMERIC_DAY)} THEN {_parsed(value, [_ORDERS[order]])}"
+    numeric = f"WHEN {matches(_day_text(value), _NUMERIC_DAY)} THEN {_parsed(value, [_ORDERS[order]])}"
     day = f"CASE {numeric} ELSE {_parsed(value, _FIXED)} END"
     if date_format:
         day = f"coalesce({_day(value, date_format)}, {_parsed(value, _FIXED)})"
@@ -190,7 +187,7 @@ def _day(value: str, date_format: str) -> str:
     given = f"CAST(try_strptime({day}, {duck_literal(date_format)}) AS DATE)"
     if "%Y" in date_format:  # which would take 24 for the year 24
         given = f"CASE WHEN year({given}) >= 1000 THEN {given} END"
-    return f"coalesce({given}, CASE WHEN {_matches(day, _ISO_DAY)} THEN TRY_CAST({day} AS DATE) END)"
+    return f"coalesce({given}, CASE WHEN {matches(day, _ISO_DAY)} THEN TRY_CAST({day} AS DATE) END)"
 
 
 def _time_part(value: str, group: int) -> str:

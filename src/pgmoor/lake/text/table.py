@@ -1,9 +1,12 @@
 """A file, folder or glob of CSV, TSV or JSON as a table."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
 
 from pgmoor.errors import SqlError
 from pgmoor.lake import foreign
@@ -22,13 +25,13 @@ from pgmoor.lake.text.surveyor import Outcome, survey_files
 from pgmoor.storage.files import shown
 from pgmoor.storage.locations import Location
 
-_MAX_KEPT = 20_000
 _BATCH_FILES = 100
 _BATCH_BYTES = 64 << 20  # so that a cancelled statement loses little
 _PACKINGS = ("zip", "7z", "rar", "tar", "lz4", "snappy", "br", "deflate")
 _NOT_ROWS = foreign.SUFFIXES | {"md", "md5", "sha256", "bak", "tmp", "png", "jpg", "py", "sql", "yaml", "yml"}
 # Shared, because a storage's tables come and go. Faults are kept too, or each poll would read the file again.
-_surveys: dict[tuple[ListedFile, str, ReadOptions], Outcome] = {}
+_surveys: LRUCache[tuple[ListedFile, str, ReadOptions], Outcome] = LRUCache(20_000)
+_surveys_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -71,14 +74,13 @@ class TextTable(FolderTable[Survey]):
         options = replace(self.options, path_columns=None, typed_columns="", decimal_separator=None)
         options = options if options.is_all_text else replace(options, text_columns="")
         keys = {entry: (entry, self._format, options) for entry in entries}
-        kept = _surveys.copy() if entries else {}  # another thread may clear it
-        outcomes = {entry: kept[key] for entry, key in keys.items() if key in kept}
+        with _surveys_lock:
+            outcomes = {entry: _surveys[key] for entry, key in keys.items() if key in _surveys}
         for batch in _batches([entry for entry in entries if entry not in outcomes]):
             found = isolated(survey_files, [*map(self._file, batch)], self._format, options)
             outcomes.update(zip(batch, found, strict=True))
-            if len(_surveys) >= _MAX_KEPT:
-                _surveys.clear()
-            _surveys.update((keys[entry], outcomes[entry]) for entry in batch)
+            with _surveys_lock:
+                _surveys.update((keys[entry], outcomes[entry]) for entry in batch)
         return {entry: outcomes[entry] for entry in entries}
 
     def _name(self, path: str) -> str:
@@ -87,7 +89,8 @@ class TextTable(FolderTable[Survey]):
     def _is_member(self, entry: ListedFile) -> bool:
         """Not what else a folder may hold, such as a README."""
         name = self._name(entry.path)
-        suffix, format = suffixes.split(name)[0], suffixes.text_format(name)
+        suffix = suffixes.split(name)[0]
+        format = suffixes.text_format(name)
         ours = (format == "json") == (self._format == "json") if format else suffix in suffixes.NEUTRAL
         if suffix in _PACKINGS and (self._is_meant(entry.path) or suffixes.text_format(name.rpartition(".")[0])):
             foreign.refuse_suffix(name, suffix)
@@ -116,10 +119,11 @@ class TextTable(FolderTable[Survey]):
         """A name that does not give the format is poor proof, for or against. The columns must agree with it."""
         counts = Counter(name for survey in found for name in _names(survey))
         hint = "Name the table's files with a glob that ends in their suffix, or move this one."
-        for survey in found if len(found) > 1 else ():
-            named = self._is_named(survey.file.path)
-            if not named and self._format != "json" and all(counts[name] == 1 for name in _names(survey)):
-                raise survey.file.error(None, "may not belong to the table, since no other file has its columns", hint)
+        if len(found) > 1 and self._format != "json":
+            for survey in found:
+                if not self._is_named(survey.file.path) and all(counts[name] == 1 for name in _names(survey)):
+                    problem = "may not belong to the table, since no other file has its columns"
+                    raise survey.file.error(None, problem, hint)
         self._strangers = {entry: survey for entry, survey in self._strangers.items() if entry in self._found}
         for survey in self._strangers.values():
             if self.options.header is not False and _names(survey) and _names(survey) <= counts.keys():
@@ -135,11 +139,7 @@ class TextTable(FolderTable[Survey]):
         self._check_members(found)
         current = set(found)
         self._lines = {key: line for key, line in self._lines.items() if key[0] in current}
-        # A spreadsheet's unused columns have neither a name nor a value.
-        kept = [
-            [(at, name, values) for at, (name, seen) in enumerate(survey.columns) if (values := _values(seen)) or name]
-            for survey in found
-        ]
+        kept = [_used_columns(survey) for survey in found]
         ids = column_ids([[name for _, name, _ in columns] for columns in kept])
         names: dict[str, str] = {}
         values_by_id: dict[str, list[tuple[Survey, Seen]]] = {}
@@ -158,8 +158,10 @@ class TextTable(FolderTable[Survey]):
         return contents
 
 
-def _values(seen: Sequence[Seen]) -> list[Seen]:
-    return [each for each in seen if each.kind != "null"]
+def _used_columns(survey: Survey) -> list[tuple[int, str, list[Seen]]]:
+    """Return each column's position, name and values. A spreadsheet's unused columns have no name and no value."""
+    values = [[each for each in seen if each.kind != "null"] for _, seen in survey.columns]
+    return [(at, name, values[at]) for at, (name, _) in enumerate(survey.columns) if name or values[at]]
 
 
 def _names(survey: Survey) -> set[str]:

@@ -64,7 +64,8 @@ def row_pattern(comment: str | None, delimiter: str = "", quote: str = "", escap
     """
     body = r"[^\r\n]*+"
     if quote:
-        mark, start = re.escape(quote), rf"(?<![^{re.escape(delimiter)}\r\n]"
+        mark = re.escape(quote)
+        start = rf"(?<![^{re.escape(delimiter)}\r\n]"
         inside = rf"[^{mark}]++|{mark}{mark}"
         if escape != quote:
             inside = rf"[^{mark}{re.escape(escape)}]++|{re.escape(escape)}[\s\S]|{mark}{mark}"
@@ -97,7 +98,8 @@ def _rows(file: TextFile, pieces: Iterator[str], row: re.Pattern[str], line: int
         if piece is None:
             piece = "\n" if rest else ""
         parts = row.split(rest + piece)
-        rows, rest = parts[1::3], ""
+        rows = parts[1::3]
+        rest = ""
         if rows and rows[-1] is None:
             rows.pop()
             rest = parts[-2]
@@ -108,6 +110,5 @@ def _rows(file: TextFile, pieces: Iterator[str], row: re.Pattern[str], line: int
         yield text
     if rest:  # DuckDB would drop it without a word
         hint = "Close it, or add QUOTE = '' or ESCAPE = '\\' to ATTACH TABLE."
-        raise file.error(
-            line, f"has a quote that is never closed: {excerpt(LINE_END.split(rest, maxsplit=1)[0])}", hint
-        )
+        first = LINE_END.split(rest, maxsplit=1)[0]
+        raise file.error(line, f"has a quote that is never closed: {excerpt(first)}", hint)

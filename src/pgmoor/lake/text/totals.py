@@ -83,8 +83,5 @@ def is_ordinary(connection: "DuckDBPyConnection", rows: str, width: int, seen: M
 
 
 def _values(seen: Mapping[int, Sequence[Seen]]) -> list[str]:
-    return [f"TRY_CAST({spellings.digits(f'v{at}', mark)} AS DOUBLE)" for at in _numeric(seen) for mark in ".,"]
-
-
-def _numeric(seen: Mapping[int, Sequence[Seen]]) -> list[int]:
-    return [at for at, kinds in seen.items() if any(each.kind in spellings.NUMBERS for each in kinds)]
+    numeric = [at for at, kinds in seen.items() if any(each.kind in spellings.NUMBERS for each in kinds)]
+    return [f"TRY_CAST({spellings.digits(f'v{at}', mark)} AS DOUBLE)" for at in numeric for mark in ".,"]

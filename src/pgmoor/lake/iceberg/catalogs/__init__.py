@@ -56,27 +56,24 @@ def name_of(location: Location) -> tuple[str, ...]:
 class CatalogTable:
     def __init__(self, location: Location) -> None:
         *namespace, self._name = name_of(location)
-        self._location, self._namespace = location, tuple(namespace)
+        self._location = location
+        self._namespace = tuple(namespace)
         self._catalog = open_catalog(location)
         self._latest: tuple[Loaded, Current] | None = None
 
     def current(self) -> Current:
         if (loaded := self._catalog.load(self._namespace, self._name)) is None:
             message = f'the catalog has no Iceberg table "{".".join((*self._namespace, self._name))}"'
-            raise SqlError(
-                SqlState.UNDEFINED_TABLE, message, "Check its namespace and its name, which keep their case."
-            )
+            hint = "Check its namespace and its name, which keep their case."
+            raise SqlError(SqlState.UNDEFINED_TABLE, message, hint)
         if (latest := self._latest) is None or latest[0] != loaded:
             latest = self._latest = loaded, self._open(loaded)
         return latest[1]
 
     def _open(self, loaded: Loaded) -> Current:
-        url, document = loaded.url, loaded.document
         lender = lender_of(self._location, self._namespace, self._name, loaded)
-        paths = Paths(reach_of(self._location, url, lender))
+        paths = Paths(reach_of(self._location, loaded.url, lender))
+        document = loaded.document
         if document is None:
-            path = paths.resolve(url)
-            if (data := paths.store.get(path)) is None:
-                raise paths.store.missing(path)
-            document = load_json(url, data)
-        return Current(Metadata(url, document), paths)
+            document = load_json(loaded.url, paths.store.require(paths.resolve(loaded.url)))
+        return Current(Metadata(loaded.url, document), paths)

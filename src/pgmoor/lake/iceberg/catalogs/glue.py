@@ -14,7 +14,8 @@ from pgmoor.storage.locations import Location
 
 class GlueCatalog:
     def __init__(self, location: Location) -> None:
-        options, region = dict(location.options), region_of(location)
+        options = dict(location.options)
+        region = region_of(location)
         self._location = location
         url = options.get("uri") or f"https://glue.{region}.{aws.domain(region)}"
         self._service = Service(location, url, "glue")
@@ -44,7 +45,8 @@ class GlueCatalog:
         from botocore.config import Config
         from botocore.session import Session
 
-        url, session = check_address(self._service.url, self._location), Session()
+        url = check_address(self._service.url, self._location)
+        session = Session()
         session.set_config_variable("config_file", os.devnull)
         session.set_config_variable("credentials_file", os.devnull)
         once = {"mode": "standard", "total_max_attempts": 1}

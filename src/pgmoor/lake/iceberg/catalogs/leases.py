@@ -29,7 +29,8 @@ class CatalogLender:
         _lease(self).grant = grant
 
     def lend(self, bucket: Location, key: str, refused: Location | None = None) -> Location:
-        lease, uri = _lease(self), dict(self.catalog.options)["uri"]
+        lease = _lease(self)
+        uri = dict(self.catalog.options)["uri"]
         with lease.lock:  # of the requests that find the keys stale, one renews them
             grant = lease.grant
             if grant is None or time.time() >= grant.renew_at or (refused and grant.apply(bucket, key, uri) == refused):

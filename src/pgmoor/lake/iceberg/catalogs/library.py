@@ -117,7 +117,8 @@ class ScreenedFiles(FileIO):
 class _Rest(NoopCatalog):
     def __init__(self, location: Location, make_io: MakeIO) -> None:
         super().__init__("rest")
-        self._location, self._make_io = location, make_io
+        self._location = location
+        self._make_io = make_io
         self._client = RestCatalog(location)
 
     def load_table(self, identifier: str | Identifier) -> Table:

@@ -22,7 +22,8 @@ def lender_of(catalog: Location, namespace: tuple[str, ...], name: str, loaded: 
 
 def reach_of(catalog: Location, url: str, lender: Lender | None) -> Reach:
     """The bucket that holds the file, or on the server's disk the warehouse."""
-    parts, options = split(url), dict(catalog.options)
+    parts = split(url)
+    options = dict(catalog.options)
     warehouse = split(options.get("warehouse", "."))
     if len(parts) < 2 or (parts[0] and "://" not in parts[0]):
         message = f"the catalog gives the relative path {url!r}"

@@ -28,7 +28,8 @@ class RestCatalog:
         self._loaded: dict[str, tuple[str | None, Loaded]] = {}
 
     def tables(self, namespace: tuple[str, ...]) -> list[str] | None:
-        names, query = [], ""
+        names = []
+        query = ""
         with self._service.reading():
             for _ in range(MAX_PAGES):
                 if (page := self._get(self._tables(namespace) + query)).status == 404:
@@ -64,7 +65,8 @@ class RestCatalog:
         if response.status != 200:
             raise self.refusal(response)
         with self._service.reading():
-            body, metadata = response.body, dict(response.body["metadata"])
+            body = response.body
+            metadata = dict(response.body["metadata"])
             settings = self._settings | (body.get("config") or {})
             if str(settings.get("scan-planning-mode") or "client").lower() != "client":
                 # Its plan may hide rows or files that the manifests show.

@@ -50,7 +50,9 @@ class Service:
         from urllib3 import Retry
         from urllib3.exceptions import HTTPError
 
-        url, pool, content = self.url + target, self._pool, body.encode() if body else None
+        url = self.url + target
+        pool = self._pool
+        content = body.encode() if body else None
         if self._signing_name:
             from botocore.awsrequest import AWSRequest
 
@@ -113,7 +115,8 @@ class Service:
         if not self._issued or self._issued["expires_at"] < datetime.now(UTC) + _RENEWAL:
             with failures.explained(storage, ""):
                 may_ask = storage.keys or storage.ambient
-                if not (provider := may_ask and aws.credentials(storage, self._region, self.url)):
+                provider = aws.credentials(storage, self._region, self.url) if may_ask else None
+                if not provider:
                     message = "the catalog needs AWS credentials"
                     hint = "Give ACCESS_KEY_ID and SECRET_ACCESS_KEY in the connection."
                     raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)

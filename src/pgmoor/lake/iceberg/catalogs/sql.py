@@ -29,10 +29,12 @@ class SqlCatalog:
             hint = "Write URI = 'postgresql://user:password@host/database' or 'sqlite:////path/catalog.db'."
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
         self._read = self._sqlite if uri[1] == "sqlite" else self._postgres
-        self._address, self._name = uri[2], options.get("catalog_name")
-        self.sqlalchemy_url = f"postgresql+psycopg:{uri[2]}"
+        self._address = uri[2]
+        self._name = options.get("catalog_name")
         if uri[1] == "sqlite":
             self.sqlalchemy_url = f"sqlite:///{uri[2].removeprefix('///')}"
+        else:
+            self.sqlalchemy_url = f"postgresql+psycopg:{uri[2]}"
 
     def name(self) -> str:
         """The one that was given, or the only one in the database."""

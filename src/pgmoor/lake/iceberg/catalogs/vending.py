@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pgmoor.lake.iceberg.paths import spelled
 from pgmoor.storage.locations import Location
-from pgmoor.storage.options import PROOFS, check_options
+from pgmoor.storage.options import LOGIN_KEYS, check_options
 
 _EARLY_SECONDS = 300  # before their end, keys are renewed
 _UNKNOWN_LIFE_SECONDS = 900  # the least that AWS gives
@@ -31,7 +31,7 @@ _PARAMETERS = {
     "azblob": {"adls.sas-token": "sas_token"},
 }
 _IDENTITY = {"session_token", "role_arn", "external_id", "authority_host"}.union(
-    *(proof for proofs in PROOFS.values() for proof in proofs)
+    *(login for logins in LOGIN_KEYS.values() for login in logins)
 )
 
 Settings = Mapping[str, str]
