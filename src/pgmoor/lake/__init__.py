@@ -1,1 +1,1 @@
-"""From a location to a snapshot, and from a snapshot to a scan."""
+"""This package turns a location into a snapshot, and a snapshot into a scan."""

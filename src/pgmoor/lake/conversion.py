@@ -1,4 +1,4 @@
-"""DuckDB expressions that turn what a file holds into a PostgreSQL column's values."""
+"""This module writes DuckDB expressions that turn what a file holds into a PostgreSQL column's values."""
 
 import json
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from pgmoor.sql.quoting import duck_literal, identifier
 
 
 class Place(NamedTuple):
-    """Where a value is: the scan that reads it, and the names of its subscripts in the lists around it."""
+    """A `Place` names the scan that reads a value, and the subscripts of the lists around that value."""
 
     alias: str = ""
     subscripts: tuple[str, ...] = ()
 
     def inside(self) -> tuple[str, str, "Place"]:
-        """For a list here: a lambda's head, the name that it gives each item, and the item's place."""
+        """Return a lambda's head for a list here, the name that it gives each item, and the item's place."""
         item = f"item{len(self.subscripts)}"
         subscript = f"subscript{len(self.subscripts)}"
         return f"lambda {item}, {subscript}", item, Place(self.alias, (*self.subscripts, subscript))
@@ -51,7 +51,7 @@ def convert(value: str, stored: Stored, target: PgType, place: Place) -> str:
 
 
 def literal(value: Value, stored: Stored) -> str:
-    """The value as DuckDB's reader would give it from a file."""
+    """Return the value as DuckDB's reader would give it from a file."""
     match stored, value:
         case List(element), tuple(items):
             text = f"[{', '.join(literal(item, element) for item in items)}]"
@@ -89,13 +89,13 @@ def _decode(value: str, stored: Encoded, place: Place) -> str:
 
 
 def _joined(values: str, head: str, text: str, brackets: str) -> str:
-    """The text of each item of a list, between commas and in brackets. NULL for NULL."""
+    """Join the text of a list's items with commas, between brackets. A NULL list gives NULL."""
     texts = f"list_transform({values}, {head}: {text})"
     return f"'{brackets[0]}' || array_to_string({texts}, ',') || '{brackets[1]}'"
 
 
 def _json(value: str, stored: Stored, place: Place) -> str:
-    """JSON text with the values that to_jsonb would give, or NULL.
+    """Return JSON text with the values that to_jsonb would give, or NULL.
 
     Put together by hand: DuckDB's JSON functions write bare NaN, have their own escapes for bytes, and pass
     decimals through doubles.

@@ -1,4 +1,4 @@
-"""Rows deleted by their values, as an anti-join. There is one join for each set of key columns, however many files."""
+"""An anti-join removes rows that are deleted by value: one for each set of key columns, however many files."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -17,7 +17,6 @@ def key_name(column: Column) -> str:
 
 
 def deletes_of(files: Sequence[DataFile]) -> list[KeyDelete]:
-    """Those that apply to any of the files."""
     oldest: dict[int, tuple[int, Sequence[KeyDelete]]] = {}
     for file in files:
         own = file.superseded
@@ -31,7 +30,7 @@ def keys_of(deletes: Sequence[KeyDelete]) -> list[Column]:
 
 
 def surviving(files: Sequence[DataFile], names: Sequence[str], read: Read) -> Text:
-    """The named columns of the rows that no later delete matches. Every file must be `superseded`."""
+    """Select the named columns of the rows that no later delete matches. Every file must be `superseded`."""
     deletes = deletes_of(files)
     own = {file.path: file.superseded for file in files if file.superseded}
     tags: Tags = {

@@ -1,4 +1,4 @@
-"""Formats that cannot be attached, so that an error can say what a file is."""
+"""This module recognises formats that cannot be attached, so that an error can say what a file is."""
 
 import re
 
@@ -44,7 +44,6 @@ def refuse_suffix(name: str, suffix: str) -> None:
 
 
 def refuse_start(name: str, start: bytes) -> None:
-    """Given the first START_BYTES of the file."""
     for what, _, signature, cure in _FORMATS:
         if signature and re.match(signature, start, re.DOTALL):
             raise _refusal(name, what, cure)

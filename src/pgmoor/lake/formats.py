@@ -1,4 +1,4 @@
-"""The formats that can be attached."""
+"""This module detects and opens the formats that can be attached."""
 
 import glob
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _FORMATS: dict[str, Callable[[Location], LakeTable]] = {"delta": DeltaTable, "fu
 
 
 def detect(location: Location) -> str:
-    """Blocks. Keys for one file or one glob may not allow looking around it, so those are taken at their word."""
+    """Return the format's name. It blocks. A named file or glob is trusted, as its keys may not see around it."""
     if names_iceberg(location):
         return "iceberg"
     if named := formats.by_name(location):

@@ -1,4 +1,4 @@
-"""The functions that the decoders of `Encoded` types call, and the filesystem that text files' readers name."""
+"""This module gives DuckDB the functions that `Encoded` types call, and the filesystem for text files."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from pgmoor.lake.text.filesystem import TidyFiles
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
-    """Returns what to call after each query, to drop what the functions kept for it."""
+    """Register them, and return what to call after each query to drop what they kept for it."""
     connection.register_filesystem(TidyFiles())
     decimals = WideDecimals()
     functions: dict[str, tuple[Any, Any, Any]] = {

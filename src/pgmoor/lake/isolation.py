@@ -1,4 +1,4 @@
-"""Keeps native decoders out of the gateway's process, where one bad file could abort every session."""
+"""This module keeps native decoders out of the gateway's process, where a bad file could abort every session."""
 
 import pickle
 import re
@@ -18,7 +18,7 @@ _memory_limit = 512 << 20
 
 
 def isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a module's function in an engine worker, or here in a process that has no engine. Blocks.
+    """Call a module's function in an engine worker, or here in a process that has no engine. It blocks.
 
     The arguments, the result and any exception are pickled. Stores and their engine paths work there too.
     A cancelled statement and a worker's death are raised as SqlError.
@@ -37,12 +37,12 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def memory_limit() -> int:
-    """The bytes that the running function may give to a DuckDB of its own."""
+    """Return the bytes that the running function may give to a DuckDB of its own."""
     return _memory_limit
 
 
 def answer(request: bytes, granted_bytes: int | None) -> bytes:
-    """The worker's side of `isolated`."""
+    """Run, in a worker, a call that `isolated` has sent."""
     global _memory_limit
     _memory_limit = granted_bytes or _memory_limit
     _open_stores, call = pickle.loads(request)

@@ -1,4 +1,4 @@
-"""Bounds on what a metadata file may become in memory, which its size on storage does not tell."""
+"""These limits bound what a metadata file may become in memory, which its size on storage does not tell."""
 
 import json
 from typing import Any
@@ -20,7 +20,6 @@ def too_many_values(url: str, hint: str) -> SqlError:
 
 
 def inflate(stream: Any, url: str, hint: str, room: int | None = None) -> bytearray:
-    """All that a decompressing file gives."""
     room = MAX_DECODED_BYTES if room is None else room
     body = bytearray()
     while chunk := stream.read(1 << 20):

@@ -1,4 +1,4 @@
-"""Which of a table's columns is meant by each id that PostgreSQL's catalog holds.
+"""A lineage says which of a table's columns is meant by each id that PostgreSQL's catalog holds.
 
 Column lists, views and grants hang on a foreign table's ids. A table's own ids follow a column through renames, but a
 table that is created again gives the same ids to other columns. Its columns then take over those ids by name, and
@@ -25,7 +25,7 @@ class Lineage:
 
     @classmethod
     def of(cls, present: Mapping[str, str], former: Mapping[str, str] | None = None) -> "Lineage":
-        """From a link's names by id, where nothing says which table it was made for."""
+        """Build it from a foreign table's names by id, where nothing says which table those were made for."""
         names = {id: name for id, name in (former or {}).items() if id not in present} | dict(present)
         return cls(None, names, {id: id for id in names}, tuple(present))
 
@@ -42,7 +42,7 @@ class Lineage:
         return self.table_id == snapshot.table_id and columns == [(each.id, each.name) for each in snapshot.columns]
 
     def follow(self, snapshot: Snapshot, was_named: WasNamed) -> "Lineage":
-        """With this snapshot as the last one seen. Blocks."""
+        """Return the lineage with this snapshot as the last one seen. It blocks."""
         ids = dict(self.ids) if self._is_same_table(snapshot, was_named) else self._by_name(snapshot)
         for column in snapshot.columns:
             if column.id not in ids:
@@ -87,7 +87,6 @@ class Lineage:
         return id
 
     def renumber(self, snapshot: Snapshot) -> Snapshot:
-        """The snapshot that it describes, under the link's ids."""
         ids = {id: self.ids[id] for id in self.present}
         return _renumbered(snapshot, ids) if any(old != new for old, new in ids.items()) else snapshot
 

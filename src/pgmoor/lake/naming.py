@@ -1,4 +1,4 @@
-"""Column names and ids that PostgreSQL accepts, from whatever a source calls its columns."""
+"""This module makes column names and ids that PostgreSQL accepts, from whatever a source calls its columns."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ _PLAIN_ID = re.compile(r"[a-z0-9_]{1,28}")
 
 
 def column_names(source_names: Sequence[str]) -> list[str]:
-    """Folded to lower case unless two would then be one, cut to length, and numbered if still not unique.
+    """Fold names to lower case unless two would then be one, cut them to length, and number any repeats.
 
     >>> column_names(["Amount", "id", "ID", "", "xmin"])
     ['amount', 'id', 'ID', 'column_4', 'xmin_2']
@@ -44,7 +44,7 @@ def unreadable_column(name: str, reason: str, hint: str | None = None) -> SqlErr
 
 
 def id_from_name(name: str, occurrence: int = 0) -> str:
-    """For formats without ids. Distinct even to DuckDB, which ignores case, and short enough to fit in a name."""
+    """Make an id where a format has none. It fits in a name, and is distinct even to DuckDB, which ignores case."""
     if not occurrence and _PLAIN_ID.fullmatch(name):
         return name
     digest = hashlib.sha256(f"{occurrence}:{name}".encode()).hexdigest()

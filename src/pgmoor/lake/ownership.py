@@ -1,4 +1,4 @@
-"""Which table a folder belongs to. Only that table's metadata says which of the files in it count.
+"""This module finds the table that a folder belongs to. Only that table's metadata says which of the files in it count.
 
 Reading them as plain files would bring deleted rows back, and removing any would damage the table.
 """
@@ -57,7 +57,7 @@ class Owner(NamedTuple):
         return f'the {self.format} table at "{self.url}"'
 
     def refusal(self, url: str) -> SqlError:
-        """For an attempt to read the files at `url` without the table's metadata."""
+        """Return the error for an attempt to read the files at `url` without the table's metadata."""
         if self.format in READABLE:
             cure = "Attach the table's own folder, with no FORMAT, and filter its rows."
         else:
@@ -71,13 +71,13 @@ class Owner(NamedTuple):
 
 
 def owner_of(location: Location) -> Owner | None:
-    """The table that the location is, lies in or holds. Blocks, and lists all that is below the location."""
+    """Return the table that the location is, lies in or holds. It blocks, and lists all that is below the location."""
     paths = (each.path for each in open_store(location).list())
     return owner_among(location.url, paths) or owner_above(location)
 
 
 def owner_among(url: str, paths: Iterable[str]) -> Owner | None:
-    """The first table that these paths, which are relative to the folder `url`, give away. Sends no request."""
+    """Return the first table that these paths, relative to the folder `url`, give away. It sends no request."""
     for path in paths:
         if found := _SIGN.search(f"/{path}"):
             assert found.lastindex
@@ -86,7 +86,7 @@ def owner_among(url: str, paths: Iterable[str]) -> Owner | None:
 
 
 def owner_above(location: Location) -> Owner | None:
-    """The nearest table that the location lies in. Blocks for one round of requests, five for each folder above.
+    """Return the nearest table that the location lies in. It blocks for a round of five requests per folder above.
 
     It looks no further than a storage's folder, and takes what the keys may not see for nobody's.
     """
@@ -102,7 +102,7 @@ def owner_above(location: Location) -> Owner | None:
 
 
 def formats_at(location: Location) -> list[str]:
-    """Those of the tables that have this very folder as theirs. Blocks for one round of requests."""
+    """Return the formats of the tables that have this very folder as theirs. It blocks for one round of requests."""
     candidates = [Owner(format, location.url.rstrip("/")) for format in _PROBES]
     return [owner.format for owner in _existing(location, candidates)]
 
@@ -112,7 +112,7 @@ def _root(location: Location) -> str:
 
 
 def _folders_above(location: Location) -> Iterator[tuple[str, str]]:
-    """Each with the name in it that leads to the location."""
+    """Yield each folder above the location, with the name in it that leads there."""
     top = _root(location).removesuffix("/")
     spellings = [location.url]
     fences = [location.fence or top]

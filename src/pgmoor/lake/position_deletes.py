@@ -1,4 +1,4 @@
-"""Rows deleted by position. A job carries them compressed, and its worker unpacks them into a table of 64-bit words.
+"""Rows deleted by position travel compressed in a job, and its worker unpacks them into a table of 64-bit words.
 
 One long bit string or list would be simpler, but DuckDB copies such a value for every vector of rows that it reads.
 """
@@ -21,13 +21,13 @@ _FILE_SHIFT = 32  # a word's key is its file's index, then its number in the fil
 
 @dataclass(frozen=True)
 class Mask:
-    """For the files of one read_parquet call, in its order."""
+    """A `Mask` holds the deleted rows of the files of one read_parquet call, in the call's order."""
 
     name: str
     deleted: tuple[bytes, ...]  # Roaring bitmaps
 
     def join(self, alias: str) -> str:
-        """What follows the call, to leave only the rows that remain."""
+        """Return the SQL that follows the call, to leave only the rows that remain."""
         file, row = identifier(alias, "file_index"), identifier(alias, "file_row_number")
         key, word = identifier(self.name, "key"), identifier(self.name, "word")
         return (
@@ -44,7 +44,6 @@ class Mask:
 
 
 def _words(file: int, deleted: bytes) -> "pa.Table":
-    """Only those that have a bit set."""
     import numpy as np
     import pyarrow as pa
     from pyroaring import BitMap
@@ -57,19 +56,19 @@ def _words(file: int, deleted: bytes) -> "pa.Table":
 
 
 def load(files: Sequence[DataFile]) -> None:
-    """Fetches the deletes that are not yet known. Blocks."""
+    """Fetch the deletes that are not yet known. It blocks."""
     Deleted.load(file.deleted for file in files if file.deleted)
 
 
 def split(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
-    """The files that have lost no row, which need no mask, and then the others."""
+    """Yield the files that have lost no row, which need no mask, and then the others."""
     for lost in (False, True):
         if some := [file for file in files if bool(file.deleted and file.deleted.positions) == lost]:
             yield some
 
 
 def mask_of(files: Sequence[DataFile], name: str) -> Mask | None:
-    """For one of split()'s lists."""
+    """Return the mask for one of the lists that `split` yields."""
     bitmaps = []
     for file in files:
         if not file.deleted or not (positions := file.deleted.positions):

@@ -1,4 +1,4 @@
-"""Which files cannot hold a wanted row. In any doubt a file is kept."""
+"""Pruning finds the files that cannot hold a wanted row. In any doubt a file is kept."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -23,7 +23,7 @@ _Mask = NDArray[np.bool_]
 
 
 class _Ranges:
-    """One column's statistics in every file, as arrays. Keys stay objects, so that comparing them is exact."""
+    """These arrays hold one column's statistics in every file. Keys stay objects, so that comparing them is exact."""
 
     def __init__(self, files: Sequence[DataFile], column: Column) -> None:
         found = [_statistics(file, column) for file in files]
@@ -78,7 +78,7 @@ def prune(snapshot: Snapshot, bounds: Sequence[Bound]) -> list[DataFile]:
 
 
 def expected_share(snapshot: Snapshot, files: Sequence[DataFile], bounds: Sequence[Bound]) -> float:
-    """A guess at the share of these files' rows that meet the bounds, as if values were spread evenly."""
+    """Guess the share of these files' rows that meet the bounds, as if values were spread evenly."""
     share = 1.0
     sample = files[:: len(files) // _SAMPLED_FILES + 1]
     for id_ in {bound.id for bound in bounds} & snapshot.by_id.keys():
@@ -133,7 +133,7 @@ def _column_key(text: str, column: Column) -> Key | None:
 
 
 def _key(text: str, oid: int) -> Key | None:
-    """None for what statistics cannot be compared with: NaN, infinity, a year BC, a value of another type."""
+    """Return None for what statistics cannot be compared with: NaN, infinity, a year BC, another type's value."""
     try:
         if oid in pgtypes.INTEGERS or oid == pgtypes.NUMERIC:
             if not (number := Decimal(text)).is_finite():

@@ -1,4 +1,4 @@
-"""A scan, with the files and fields behind it, which its job carries to the worker."""
+"""This module plans a scan, and lists the files and fields behind it for its job to carry to the worker."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from pgmoor.storage.waiting import in_thread
 async def plan_scan(
     snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str
 ) -> tuple[LakeScan, tuple[Read, ...]]:
-    """In a thread, if the snapshot may have to look into its files."""
+    """Plan the scan, in a thread if the snapshot may have to look into its files."""
 
     def plan() -> tuple[LakeScan, tuple[Read, ...]]:
         return scan(snapshot, wanted, bounds, alias), _reads(snapshot, wanted, bounds)

@@ -1,4 +1,4 @@
-"""The DuckDB query that reads a snapshot, whatever its format.
+"""The scanner writes the DuckDB query that reads a snapshot, whatever its format.
 
 DuckDB casts every file of one read_parquet call to the first file's types without a word, so only files with the same
 fields share a call. They may differ in their constants, so that a table of many partitions is still one call.
@@ -30,7 +30,7 @@ _STALE = "The source's columns have changed. Run the statement in a new transact
 
 @dataclass(frozen=True)
 class Wanted:
-    """A column to read, with the type that PostgreSQL expects, which may lag behind the source's."""
+    """A `Wanted` is a column to read, with the type that PostgreSQL expects, which may lag behind the source's."""
 
     alias: str
     id: str
@@ -50,7 +50,7 @@ class LakeScan:
 
 
 def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> LakeScan:
-    """With no wanted columns, the query gives one column of no meaning. May block."""
+    """With no wanted columns, the query gives one column of no meaning. It may block."""
     for column in wanted:
         _check(snapshot, column)
     wanted = [_as_read(snapshot, column) for column in wanted]
@@ -87,7 +87,7 @@ def _read(
     alias: str,
     used: list[Mask | ArrowScan],
 ) -> equality_deletes.Text:
-    """Adds the masks and streams that it names to `used`."""
+    """Return the query for these files, and add the masks and streams that it names to `used`."""
     queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
         mask = position_deletes.mask_of(group, f"{alias}_deleted_{len(used)}")
@@ -110,7 +110,7 @@ def _read(
 
 
 def converts(actual: PgType, expected: PgType) -> bool:
-    """Whether a source's column can be read as this type with no value changed."""
+    """Return whether a source's column can be read as this type with no value changed."""
     if actual.oid in (pgtypes.TEXT, pgtypes.JSON) and expected == PgType(pgtypes.VARCHAR):
         return True
     # A narrower integer either holds the value or raises an error; other casts could round.
@@ -147,7 +147,6 @@ def _layouts(snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted]
 
 
 def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[list[DataFile], list[Layout]]]:
-    """The files of each read_parquet call, with their layouts."""
     kinds: dict[object, list[DataFile]] = {}
     groups = {
         each: kinds.setdefault((each.fields, each.reader, *each.positions.items()), [])
@@ -168,7 +167,7 @@ def _positions(layout: Layout, wanted: Sequence[Wanted]) -> list[int]:
 
 
 def _stream(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], name: str) -> ArrowScan | None:
-    """None if DuckDB can read the wanted fields itself."""
+    """Return None if DuckDB can read the wanted fields itself."""
     positions = _positions(layout, wanted)
     undecodable = any(layout.fields[position].quirks.undecodable for position in positions)
     if undecodable or any(field.quirks.unopenable for field in layout.fields):
@@ -184,7 +183,7 @@ def _select(
     mask: Mask | None,
     stream: ArrowScan | None,
 ) -> tuple[str, str]:
-    """The query's text before and after its list of files, or its stream."""
+    """Return the query's text before and after its list of files, or its stream."""
     layout = layouts[0]
     read = [layout.fields[layout.positions[column.id]].type for column in wanted if column.id in layout.positions]
     names = [field.name for field in layout.fields]
@@ -232,7 +231,7 @@ def _select(
 
 
 def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:
-    """The value of a column that no file of a call stores."""
+    """Return the value of a column that no file of a call stores."""
     if column.cast:  # once, and not for each constant
         written, stored = given.alike(constants)
         value = _by_file(written, Wanted(column.alias, column.id, *stored.shown), alias)

@@ -1,4 +1,4 @@
-"""A snapshot's files, dealt out to a stage's tasks. Rows keep going to the same task, whose node caches them."""
+"""A snapshot's files are dealt out to a stage's tasks. Rows keep going to the same task, whose node caches them."""
 
 import math
 import zlib

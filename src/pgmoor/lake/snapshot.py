@@ -1,4 +1,4 @@
-"""What every format boils down to: a table's columns and data files at one moment."""
+"""Every format boils down to a snapshot: a table's columns and data files at one moment."""
 
 import hashlib
 from bisect import bisect_right
@@ -40,8 +40,6 @@ class Column:
 
 @dataclass(frozen=True)
 class FileField:
-    """A top-level column of a data file."""
-
     name: str
     type: Stored
     quirks: Quirks = NO_QUIRKS
@@ -53,7 +51,7 @@ Value = str | bytes | tuple["Value", ...] | None
 
 @dataclass(frozen=True)
 class Constant:
-    """A column's value in every row of a file that does not store it: a default, or a partition's key."""
+    """A `Constant` is a column's value in all rows of a file that lacks it: a default, or a partition's key."""
 
     type: Stored  # with nothing Encoded
     value: Value
@@ -67,7 +65,7 @@ Reader = Callable[[Sequence[int]], tuple[str, str]]
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a file keeps the table's columns. Files that are alike share one object, and are read together."""
+    """A `Layout` says where a file keeps the table's columns. Files that share one are read together."""
 
     fields: tuple[FileField, ...]
     positions: Mapping[str, int]  # by column id
@@ -77,7 +75,7 @@ class Layout:
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """Bounds on one field's values in one file. None is unknown."""
+    """These are bounds on one field's values in one file. None is unknown."""
 
     low: Key | None = None
     high: Key | None = None
@@ -88,7 +86,7 @@ UNKNOWN = Statistics()
 
 
 class Deleted:
-    """The rows of a data file that no longer count, by position from 0. Loaded when a query first reads the file.
+    """This holds the positions, from 0, of a data file's deleted rows. Loaded when a query first reads the file.
 
     Those that share a `loader` are loaded together: it is given their descriptions, and returns a bitmap for each.
     """
@@ -101,7 +99,6 @@ class Deleted:
 
     @staticmethod
     def load(wanted: Iterable["Deleted"]) -> None:
-        """Those that are not yet known. Blocks."""
         pending: dict[Loader, list[Deleted]] = {}
         for each in wanted:
             if each._positions is None:
@@ -113,7 +110,7 @@ class Deleted:
 
     @property
     def positions(self) -> "AbstractBitMap":
-        """Blocks."""
+        """This call blocks."""
         Deleted.load([self])
         assert self._positions is not None
         return self._positions
@@ -121,7 +118,7 @@ class Deleted:
 
 @dataclass(frozen=True, eq=False)
 class KeyDelete:
-    """A file of keys. It deletes the rows that have those values in the data files of a lower sequence."""
+    """A `KeyDelete` is a file of keys, which deletes the rows with those values from files of a lower sequence."""
 
     file: "DataFile"
     keys: tuple[Column, ...]
@@ -130,7 +127,7 @@ class KeyDelete:
 
 
 class Superseded(NamedTuple):
-    """Where a data file stands among the deletes by key, if any is later than it."""
+    """This says where a data file stands among the deletes by key, if any is later than it."""
 
     sequence: int
     partition: int
@@ -167,7 +164,7 @@ class Snapshot:
 
     @cached_property
     def rows(self) -> int:
-        """Too many, if some deletes are of unknown size."""
+        """Count the rows, which gives too many if some deletes are of unknown size."""
         deleted = sum(file.deleted.count or 0 for file in self.files if file.deleted)
         return sum(file.rows for file in self.files) - deleted
 
@@ -181,13 +178,12 @@ class Snapshot:
 
 
 def digest(*parts: object) -> str:
-    """For versions, definitions and identities."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Bound:
-    """A condition that every wanted row meets. It skips files; it filters no rows."""
+    """A `Bound` is a condition that every wanted row meets. It skips files; it filters no rows."""
 
     id: str
     operator: str  # "=" (any of the values), "<", "<=", ">", ">=", "is null" or "is not null"
@@ -196,8 +192,6 @@ class Bound:
 
 @dataclass(frozen=True)
 class Version:
-    """An entry in a table's history."""
-
     id: str
     parent: str | None  # which may have been purged
     timestamp: datetime | None  # in UTC
@@ -228,29 +222,29 @@ def find_in_history(history: Sequence[Version], kind: str, point: str) -> Versio
 
 
 class LakeTable(Protocol):
-    """One location in one format. It keeps what makes the next snapshot cheap."""
+    """A `LakeTable` reads one location in one format. It keeps what makes the next snapshot cheap."""
 
     def snapshot(self, version: str | None = None) -> Snapshot:
-        """The table as it is now, or at a Version's exact id. Blocks, and may be called from several threads."""
+        """Return the table as it is now, or at a Version's exact id. It blocks, and any thread may call it."""
 
     def history(self) -> list[Version]:
-        """The current version and its surviving ancestors, newest first. Blocks."""
+        """Return the current version and its surviving ancestors, newest first. It blocks."""
 
     def outlives(self, old: Snapshot) -> bool:
-        """Whether an earlier snapshot can still be read. Blocks."""
+        """Return whether an earlier snapshot can still be read. It blocks."""
 
 
 @runtime_checkable
 class Branching(Protocol):
-    """A table that finds a version by itself: it may have several lines of ancestors, or too many to list."""
+    """Such a table finds a version by itself: it may have several lines of ancestors, or too many to list."""
 
     def find(self, kind: str, point: str) -> Version:
-        """By "snapshot", "branch" or "tag", or else by seconds since 1970. Blocks."""
+        """Find a version by "snapshot", "branch" or "tag", or else by seconds since 1970. It blocks."""
 
 
 @runtime_checkable
 class Renaming(Protocol):
-    """A table whose columns keep their ids when they are renamed."""
+    """Such a table's columns keep their ids when they are renamed."""
 
     def was_named(self, column_id: str, name: str) -> bool:
-        """Whether what remains of its history shows the column of that id under that name. Blocks."""
+        """Return whether what remains of its history shows the column of that id under that name. It blocks."""

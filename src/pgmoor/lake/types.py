@@ -1,4 +1,4 @@
-"""The types that files hold, and the PostgreSQL type that each one is shown as."""
+"""This module defines the types that files hold, and the PostgreSQL type that each one is shown as."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Null:
-    """Written with no type, because every value was NULL."""
+    """The field was written with no type, because every value was NULL."""
 
 
 @dataclass(frozen=True)
 class Variant:
-    """Self-describing values, which DuckDB decodes."""
+    """The values describe their own types, and DuckDB decodes them."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Map:
 
 @dataclass(frozen=True)
 class Encoded:
-    """A leaf that DuckDB's reader does not give as the value that it means.
+    """An `Encoded` is a leaf that DuckDB's reader does not give as the value that it means.
 
     `decoder` is a DuckDB expression that does. It may name the leaf's {value}, and where that is: the {file}, the {row}
     and the list of {subscripts} that leads from the row to the leaf.
@@ -71,7 +71,7 @@ Stored = Scalar | Null | Variant | List | Struct | Map | Encoded | Unreadable
 
 @dataclass(frozen=True)
 class Quirks:
-    """Why DuckDB's reader cannot be taken at its word for one field of a Parquet file, whatever it is read as."""
+    """Quirks say why DuckDB's reader cannot be trusted with one field of a Parquet file, whatever it is read as."""
 
     misleading: bool = False  # its bounds may leave out some of its values
     rebased: str | None = None  # a DuckDB expression that moves the {value} out of the legacy calendar
@@ -79,7 +79,7 @@ class Quirks:
     unopenable: bool = False  # PyArrow must read the file, whichever fields are wanted
 
     def mended(self, value: str) -> str:
-        """A DuckDB expression of the same type."""
+        """Return a DuckDB expression of the same type that corrects for the quirks."""
         if self.misleading:
             value = OPAQUE.format(value=value)
         return self.rebased.format(value=value) if self.rebased else value
@@ -122,7 +122,7 @@ def parquet_decimal(precision: int, scale: int, leaf: int) -> Stored:
 
 
 def leaves(stored: Stored) -> Iterator[Stored]:
-    """Depth first, as Parquet numbers them."""
+    """Yield the leaves depth first, as Parquet numbers them."""
     match stored:
         case List(element):
             yield from leaves(element)
@@ -151,7 +151,7 @@ def decoded(stored: Stored) -> Stored:
 
 
 def shown_as(stored: Stored) -> PgType | None:
-    """None where the file does not say, so that another file may."""
+    """Return None where the file does not say, so that another file may."""
     match decoded(stored):
         case Scalar(shown):
             return shown
@@ -172,7 +172,6 @@ def element_of(array: PgType) -> PgType | None:
 
 
 def common_type(one: PgType, other: PgType) -> PgType | None:
-    """The type that holds every value of both, if there is one."""
     if one == other or other.oid in _WIDER.get(one.oid, ()):
         return other
     if one.oid in _WIDER.get(other.oid, ()):
@@ -188,7 +187,7 @@ def common_type(one: PgType, other: PgType) -> PgType | None:
 
 
 def _digits(number: PgType) -> tuple[int, int] | None:
-    """Before and after the point."""
+    """Count the digits before and after the point."""
     if number.oid == NUMERIC and (size := pgtypes.numeric_size(number.typmod)):
         return size[0] - size[1], size[1]
     return (_INTEGER_DIGITS[number.oid], 0) if number.oid in _INTEGER_DIGITS else None

@@ -1,4 +1,4 @@
-"""A Parquet variant as the JSON text that to_jsonb would give for its values.
+"""This module prints a Parquet variant as the JSON text that to_jsonb would give for its values.
 
 DuckDB's own JSON has a space where ISO 8601 has a T, and bare NaN and Infinity, which are not JSON.
 """
@@ -9,7 +9,6 @@ _TOKEN = r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^"]+'  # a key with its colon, a string, 
 
 
 def as_json(value: str) -> str:
-    """A DuckDB expression."""
     text = f"CAST(CAST({value} AS JSON) AS VARCHAR)"
     # In JSON a timestamp looks like a string. In the binary encoding only a string is text, after its length.
     encoded = f"hex(CAST(variant_to_parquet_variant({value}) AS STRUCT(metadata BLOB, value BLOB)).value)"

@@ -1,4 +1,4 @@
-"""Which addresses a location may make the server send requests to. An administrator's location may name any."""
+"""This module decides where a location may make the server send requests. An administrator's location may name any."""
 
 import ipaddress
 import os
@@ -28,7 +28,7 @@ _NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 
 
 def configure(allowed: Iterable[str]) -> None:
-    """Before any worker starts."""
+    """Set the allowed addresses. Call it before any worker starts."""
     rules = [rule.strip().lower() for rule in allowed]
     for number, rule in enumerate(rules, 1):
         if not _RULE.fullmatch(rule):  # it is not quoted, since it may hold a login
@@ -43,7 +43,7 @@ def configuration() -> tuple[str, ...]:
 
 
 def check_address(endpoint: str, location: Location) -> str:
-    """Gives the endpoint back, if this location may use it."""
+    """Give the endpoint back, if this location may use it."""
     if location.ambient:
         return endpoint
     parts = urlsplit(endpoint)
@@ -63,7 +63,7 @@ def check_address(endpoint: str, location: Location) -> str:
 
 
 def confinement(endpoints: Sequence[str], location: Location) -> dict[str, str]:
-    """Client options that keep redirects on the endpoints' hosts.
+    """Return client options that keep redirects on the endpoints' hosts.
 
     obstore always follows them, so every other host is given a proxy that does not exist. Where the server has a real
     proxy, that must stay, and decides.

@@ -1,4 +1,4 @@
-"""What S3 needs beyond fixed keys: a bucket's region, and credentials that are renewed."""
+"""S3 needs more than fixed keys: a bucket's region, and credentials that are renewed."""
 
 import os
 import re
@@ -36,7 +36,7 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def bucket_region(endpoint: str, bucket: str) -> str:
-    """S3 names it in any region, even when it refuses the request. Empty if the service does not."""
+    """Return the region, or "" if none is named. S3 names it in any region, even when it refuses the request."""
     headers: HTTPMessage | Any
     try:
         with build_opener(_NoRedirects).open(Request(f"{endpoint}/{bucket}", method="HEAD"), timeout=10) as response:
@@ -55,7 +55,7 @@ def regional_endpoint(region: str) -> str:
 
 
 def credentials(location: Location, region: str, endpoint: str) -> Provider | None:
-    """A role's, or the server's own. None if the server has no identity, and so reads as anyone may."""
+    """Return a role's credentials or the server's. A server with no identity gets None, and reads as anyone may."""
     from botocore.config import Config
     from botocore.session import Session
 

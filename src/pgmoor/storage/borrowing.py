@@ -1,4 +1,4 @@
-"""A client whose keys are lent for a while, and may differ from one folder to the next."""
+"""This client's keys are lent for a while, and may differ from one folder to the next."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from pgmoor.storage.locations import Lender, Location
 
 
 class BorrowingClient:
-    """Has the methods of obstore's clients that take an object's key first."""
+    """It has the methods of obstore's clients that take an object's key first."""
 
     def __init__(self, location: Location, lender: Lender, connect: Callable[[Location], Any]) -> None:
         self._bucket = replace(location, url=f"{location.scheme}://{location.bucket}/", lender=None)

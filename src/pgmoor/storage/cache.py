@@ -1,4 +1,4 @@
-"""Byte ranges of remote objects, in a folder that all of a server's processes share.
+"""The cache keeps byte ranges of remote objects, in a folder that all of a server's processes share.
 
 An object has a folder, and each range a file in it named START-END-CRC32. Files appear whole and never change, so
 readers take no lock. Anything here may vanish or be damaged at any time, which only makes a miss.
@@ -46,12 +46,12 @@ def configuration() -> tuple[str, int]:
 
 
 def size() -> int:
-    """In bytes, counting whole disk blocks."""
+    """Return the bytes in use, counting whole disk blocks."""
     return sum(charge for _, charge, _ in _files())
 
 
 def clear() -> int:
-    """Says how many bytes that freed."""
+    """Empty the cache, and return how many bytes that freed."""
     if not _folder:
         return 0
     with _ledger() as ledger:
@@ -62,13 +62,13 @@ def clear() -> int:
 
 
 def trim() -> None:
-    """Recounts, and applies a limit that is lower than the last run's."""
+    """Count again, and apply a limit that is lower than the last run's."""
     with suppress(OSError), _ledger() as ledger:
         _record(ledger, _evict(_max_bytes))
 
 
 def pieces(key: str) -> list[CachedRange]:
-    """In order of their starts. They may overlap."""
+    """Return an object's cached ranges in order of their starts. They may overlap."""
     if not _max_bytes:
         return []
     found = []
@@ -82,7 +82,7 @@ def pieces(key: str) -> list[CachedRange]:
 
 
 def read(piece: CachedRange, start: int, end: int) -> bytes | None:
-    """None if the piece is gone or damaged."""
+    """Return None if the piece is gone or damaged."""
     try:
         descriptor = os.open(piece.file, os.O_RDONLY)
         try:
@@ -109,7 +109,7 @@ def read(piece: CachedRange, start: int, end: int) -> bytes | None:
 
 
 def write(key: str, start: int, data: bytes) -> None:
-    """Does nothing if the range is too large for the cache, or the disk is nearly full."""
+    """Do nothing if the range is too large for the cache, or the disk is nearly full."""
     charge = _charge(len(data))
     if not data or charge > _max_bytes * _KEPT:
         return
@@ -138,7 +138,7 @@ def _charge(length: int) -> int:
 
 @contextmanager
 def _ledger() -> Iterator[int]:
-    """The lock that writers take. Its file holds an upper bound on the bytes in use."""
+    """Take the writers' lock. Its file holds an upper bound on the bytes in use."""
     os.makedirs(_folder, mode=0o700, exist_ok=True)
     descriptor = os.open(f"{_folder}/ledger", os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -154,7 +154,7 @@ def _record(ledger: int, used: int) -> None:
 
 
 def _files() -> Iterator[tuple[int, int, str]]:
-    """Time of last use, bytes and path."""
+    """Yield each file's time of last use, bytes and path."""
     if not _folder:
         return
     for folder, _, names in os.walk(f"{_folder}/objects"):
@@ -165,7 +165,7 @@ def _files() -> Iterator[tuple[int, int, str]]:
 
 
 def _evict(target: int) -> int:
-    """Removes the least recently used, and says how many bytes remain."""
+    """Remove the least recently used files, and return how many bytes remain."""
     files = sorted(_files(), reverse=True)
     used = sum(charge for _, charge, _ in files)
     while files and used > target:

@@ -1,4 +1,4 @@
-"""The obstore client for a location's bucket."""
+"""This module builds the obstore client for a location's bucket."""
 
 import base64
 import json

@@ -11,7 +11,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def cloud_variables(visible: bool) -> Iterator[None]:
-    """Holds a lock, so send no request inside."""
+    """This holds a lock, so send no request inside."""
     with _lock:
         names = [] if visible else [name for name in os.environ if name.upper().startswith(_PREFIXES)]
         hidden = {name: os.environ.pop(name) for name in names}

@@ -1,4 +1,4 @@
-"""A storage service's failures as errors that name the cause.
+"""This module turns a storage service's failures into errors that name the cause.
 
 No text of a response is passed on but its error code: S3 quotes the key id and the session token back.
 """
@@ -41,7 +41,7 @@ def explained(location: Location, path: str) -> Iterator[None]:
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether other keys might help. S3 answers an expired token with 400, and a HEAD with no reason."""
+    """Return whether other keys might help. S3 answers an expired token with 400, and a HEAD with no reason."""
     status = _STATUS.search(str(error))
     return type(error).__name__ in _DENIED or bool(status and status[1] in ("400", "401", "403"))
 

@@ -1,4 +1,4 @@
-"""Objects as seekable files, by the paths that the engine knows them by."""
+"""This module opens objects as seekable files, by the paths that the engine knows them by."""
 
 import io
 import os
@@ -59,7 +59,7 @@ def open_input(engine_path: str) -> BinaryIO:
 
 
 def footer_bytes(file: BinaryIO) -> bytes:
-    """Enough of a Parquet file's end to hold its footer, by the same reads that DuckDB makes."""
+    """Return enough of a Parquet file's end to hold its footer, by the same reads that DuckDB makes."""
     size = file.seek(0, os.SEEK_END)
     start = file.seek(max(size - tail_size(size), 0))
     tail = file.read()
@@ -85,7 +85,7 @@ def tail_size(size: int) -> int:
 
 
 def shown(text: str) -> str:
-    """With engine paths as the URLs that the user knows."""
+    """Return the text with engine paths as the URLs that the user knows."""
 
     def url(engine_path: re.Match[str]) -> str:
         store, object = resolve(engine_path[0])

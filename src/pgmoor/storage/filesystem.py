@@ -1,4 +1,4 @@
-"""What DuckDB asks of a filesystem besides bytes. An engine path names one version of one file."""
+"""This module answers what DuckDB asks of a filesystem besides bytes. An engine path names one version of one file."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""Files on the server's own disk."""
+"""This module reads files on the server's own disk."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def file_errors() -> Iterator[None]:
 
 
 def describe(file: str, path: str) -> Object | None:
-    """None unless a regular file is there: opening a pipe would hang."""
+    """Return None unless a regular file is there: opening a pipe would hang."""
     try:
         status = os.stat(file)
     except (FileNotFoundError, NotADirectoryError):

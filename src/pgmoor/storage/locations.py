@@ -1,4 +1,4 @@
-"""Where data is, and the credentials for it."""
+"""A location says where data is, and the credentials for it."""
 
 import hashlib
 import os
@@ -21,14 +21,14 @@ _HAVE_IDENTITY = ("s3", "azblob", "gcs")  # a machine can have one of its own
 
 
 class Lender(Protocol):
-    """Hands out keys that end, as a catalog does. It is hashable, and is sent to other processes."""
+    """A `Lender` hands out keys that end, as a catalog does. It is hashable, and is sent to other processes."""
 
     @property
     def digest(self) -> str:
-        """Says whose rights the keys carry, and stays the same when they are renewed."""
+        """This says whose rights the keys carry, and stays the same when they are renewed."""
 
     def lend(self, bucket: "Location", key: str, refused: "Location | None" = None) -> "Location":
-        """The bucket with the keys for one object, and if possible other than the refused ones. May block."""
+        """Return the bucket with the keys for one object, and if possible other than the refused ones. It may block."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,11 @@ class Location:
 
     @property
     def bucket(self) -> str:
-        """Or the container, or a web server's host."""
+        """Return the bucket, the container, or a web server's host."""
         return self._parts[1]
 
     @property
     def path(self) -> str:
-        """Inside the bucket."""
         return (unquote(self._parts[2]) if self.scheme in _WEB else self._parts[2]).rstrip("/")
 
     @property
@@ -65,7 +64,7 @@ class Location:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """The values that prove who is reading. Empty if none were given."""
+        """Return the values that prove who is reading, if any were given."""
         options = dict(self.options)
         return tuple(options[name] for login in LOGIN_KEYS.get(self.scheme, ()) for name in login if name in options)
 
@@ -76,7 +75,7 @@ class Location:
 
     @cached_property
     def digest(self) -> str:
-        """Differs whenever the place or the credentials do, and reveals neither."""
+        """The digest differs whenever the place or the credentials do, and reveals neither."""
         parts = self.url, self.options, self.ambient, self.fence, self.lender and self.lender.digest, self.finds_region
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
@@ -86,7 +85,7 @@ class Location:
         return replace(self, url=f"{self.url.rstrip('/')}/{tail}") if relative else self
 
     def check(self, relative: str) -> None:
-        """Refuses a path that could lead anywhere but below this location."""
+        """Refuse a path that could lead anywhere but below this location."""
         if relative and not _stays_inside(relative):
             raise SqlError(
                 SqlState.INSUFFICIENT_PRIVILEGE,
@@ -95,13 +94,13 @@ class Location:
             )
 
     def encloses(self, file: str) -> bool:
-        """Whether a local path ends up inside the fence. Blocks, if there is one."""
+        """Return whether a local path ends up inside the fence. It blocks, if there is one."""
         if self.fence is None or not self.is_local:
             return True
         return PurePath(os.path.realpath(file)).is_relative_to(os.path.realpath(self.fence))
 
     def confine(self, file: str) -> str:
-        """Gives the path back, unless it leaves the fence. The error names the link, and nothing behind it."""
+        """Give the path back, unless it leaves the fence. The error names the link, and nothing behind it."""
         if self.encloses(file):
             return file
         steps = [str(step) for step in (*reversed(PurePath(file).parents), file)]
@@ -134,7 +133,7 @@ def parse(text: str, options: Mapping[str, str], ambient: bool) -> Location:
 
 
 def storage_of(catalog: Location, url: str) -> Location:
-    """A place that a catalog names, with those of the catalog's options that are for that kind of storage."""
+    """Return a place that a catalog names, with those of the catalog's options that are for that kind of storage."""
     scheme = url.partition("://")[0] if "://" in url else "fs"
     if scheme in ("iceberg", *_WEB):
         raise invalid(f"the catalog names a {scheme}:// location", "Its tables must be in an object store.")

@@ -1,4 +1,4 @@
-"""Connection parameters: under Databend's names, and where it has none, under those of OpenDAL, which it reads with."""
+"""Connection parameters have Databend's names, and where it has none, those of OpenDAL, which it reads with."""
 
 import re
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ _SPELLINGS = {"gs": "gcs", "s3a": "s3", "s3n": "s3", "az": "azblob", "azure": "a
 
 
 def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, str]:
-    """The options under their first names, in lower case. An empty value counts as not given."""
+    """Return the options under their first names, in lower case. An empty value counts as not given."""
     scheme = storage_type.lower()
     if scheme not in _KEYS:
         hint = f"Write {_SPELLINGS[scheme]}://." if scheme in _SPELLINGS else f"Use one of: {', '.join(_KEYS)}."
@@ -81,7 +81,6 @@ def check_options(storage_type: str, options: Mapping[str, str]) -> dict[str, st
 
 
 def storage_options(scheme: str, catalog: Mapping[str, str]) -> dict[str, str]:
-    """Those of a catalog's options that are for one kind of storage."""
     names = {group.partition("=")[0] for group in _KEYS.get(scheme, "").split()} - {*_CATALOG_KEYS.split()}
     options = {name: value for name, value in catalog.items() if name in names}
     if scheme == "gcs" and "gcs_credential" in catalog:

@@ -1,4 +1,4 @@
-"""One job's reads of remote Parquet files.
+"""This module serves one job's reads of remote Parquet files.
 
 DuckDB reads ahead by itself inside a file, but opens files one after another. So once a job has missed the cache, the
 footers and wanted columns of the files that come next are fetched in parallel. A warm job does none of this.
@@ -82,7 +82,7 @@ class FileReader:
         return data
 
     def _read(self, file: _File, start: int, end: int) -> bytes:
-        """Shares what is already on its way. What the cache then lacks, having lost or refused it, is fetched anew."""
+        """Read, sharing what is on its way. What the cache then lacks, having lost or refused it, is fetched anew."""
         fresh = self._request(file, start, end)
         with self._lock:
             pending = [future for (low, high), future in file.fetches.items() if low < end and start < high]
@@ -140,7 +140,7 @@ class FileReader:
                         self._request(file, start, min(end, size))
 
     def _request(self, file: _File, start: int, end: int) -> dict[Span, bytes]:
-        """Asks for what is neither cached nor asked for yet. The result fills as the bytes arrive."""
+        """Ask for what is neither cached nor asked for yet. The result fills as the bytes arrive."""
         results: dict[Span, bytes] = {}
         with self._lock:
             held = sorted([*file.pieces, *(cache.CachedRange(*span, "") for span in file.fetches)])
@@ -162,7 +162,7 @@ def _cached(file: _File, start: int, end: int) -> bytes | None:
 
 
 def _chunks(metadata: Any, fields: frozenset[int]) -> Iterator[Span]:
-    """The byte ranges of these fields in the first row group, with neighbours joined."""
+    """Yield the byte ranges of these fields in the first row group, with neighbours joined."""
     owners = leaf_owners(metadata.schema.to_arrow_schema())
     group = metadata.row_group(0)
     start = end = 0

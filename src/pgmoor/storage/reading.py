@@ -1,4 +1,4 @@
-"""What a job reads from files, and what that cost."""
+"""These classes say what a job reads from files, and what that cost."""
 
 from dataclasses import astuple, dataclass
 

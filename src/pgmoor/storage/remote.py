@@ -1,4 +1,4 @@
-"""Objects in a bucket or on a web server. Only GET and HEAD are ever sent."""
+"""This module reads objects in a bucket or on a web server. Only GET and HEAD are ever sent."""
 
 import re
 import threading
@@ -36,7 +36,7 @@ class RemoteStore(Store):
 
     @contextmanager
     def _request(self, path: str) -> Iterator[tuple[Any, str]]:
-        """The client and the object's key. Raises FileNotFoundError for a missing object, else SqlError."""
+        """Yield the client and the object's key. A missing object raises FileNotFoundError, and all else SqlError."""
         from pgmoor.storage.clients import connect
 
         self.location.check(path)
@@ -99,7 +99,7 @@ class RemoteStore(Store):
         return self.cache_key(object.path, f"{object.size}/{object.identity}")
 
     def fetch(self, object: Object, start: int, end: int) -> bytes:
-        """One request, whose bytes are cached once they prove to be from that very version of the object."""
+        """Send one request, and cache its bytes once they prove to be from that very version of the object."""
         try:
             with self._request(object.path) as (client, key):
                 response = client.get(key, options={"range": (start, end)})
@@ -193,7 +193,7 @@ def resolve(engine_path: str) -> tuple[RemoteStore, Object]:
 def cover(
     pieces: Sequence[cache.CachedRange], start: int, end: int
 ) -> Iterator[tuple[int, int, cache.CachedRange | None]]:
-    """Cuts a range into the parts that pieces hold and the gaps between them."""
+    """Cut a range into the parts that pieces hold and the gaps between them."""
     for piece in pieces:
         if start >= end or piece.start >= end:
             break

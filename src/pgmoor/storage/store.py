@@ -1,4 +1,4 @@
-"""Reading what is at a location. Every call blocks, and may be made from any thread."""
+"""A store reads what is at a location. Every call blocks, and may be made from any thread."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -44,42 +44,42 @@ class Store(ABC):
 
     @staticmethod
     def opened(digest: str) -> "Store":
-        """The store of that location, which the caller holds open."""
+        """Return the store of that location, which the caller holds open."""
         return _open[digest]
 
     @abstractmethod
     def get(self, path: str, limit: int = MAX_WHOLE_BYTES) -> bytes | None:
-        """One request, never cached. None if there is no such object."""
+        """Send one request, never cached. Return None if there is no such object."""
 
     def get_immutable(self, paths: Sequence[str], limit: int = MAX_WHOLE_BYTES, version: str = "") -> list[bytes]:
-        """Whole objects whose names are never used for other content, as long as `version` stays the same."""
+        """Read whole objects whose names are never used for other content, as long as `version` stays the same."""
         return [self.require(path, limit) for path in paths]
 
     @abstractmethod
     def head(self, path: str) -> Object | None:
-        """None if there is no such object."""
+        """Return None if there is no such object."""
 
     @abstractmethod
     def read_range(self, object: Object, start: int, end: int) -> bytes:
-        """Stops at the object's end."""
+        """Read the range, stopping at the object's end."""
 
     @abstractmethod
     def engine_path(self, path: str, size: int, identity: str) -> str:
-        """What DuckDB and `files.open_input` know the object by. It holds no secret."""
+        """Return what DuckDB and `files.open_input` know the object by. It holds no secret."""
 
     @abstractmethod
     def list(self, prefix: str = "", recursive: bool = True) -> Sequence[Object]:
-        """The objects in a folder, in path order."""
+        """Return the objects in a folder, in path order."""
 
     @abstractmethod
     def children(self) -> tuple[Sequence[Object], Sequence[str]]:
-        """The objects and the names of the folders that are directly in the location."""
+        """Return the objects and the names of the folders that are directly in the location."""
 
     def url(self, path: str) -> str:
         return self.location.child(path).url
 
     def cache_key(self, path: str, version: str) -> str:
-        """Includes the credentials: bytes that one set of keys fetched never serve another."""
+        """The key includes the credentials, so bytes that one set of keys fetched never serve another."""
         return hashlib.sha256(ascii((self.location.digest, path, version)).encode()).hexdigest()[:40]
 
     def map(self, action: Callable[[T], R], items: Iterable[T]) -> Sequence[R]:
@@ -116,7 +116,7 @@ def batched(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """For work that waits on requests. The first failure cancels what has not begun."""
+    """Run work that waits on requests in threads. The first failure cancels what has not begun."""
     work = [*items]
     if len(work) < 2:
         return [action(item) for item in work]

@@ -1,4 +1,4 @@
-"""Blocking reads of a store, awaited from the event loop.
+"""This module lets the event loop await blocking reads of a store.
 
 A thread cannot be stopped, and a stalled store keeps it until the request times out. So these reads have threads of
 their own, and whoever awaits one can leave early. What the thread has handed on to a worker is then cancelled.
@@ -27,7 +27,7 @@ def _start(read: Callable[..., T], arguments: tuple[object, ...], abandoned: Fut
 
 
 def until_abandoned(work: Future[T]) -> T:
-    """Blocks for the work's result. If the statement gives up first, this cancels it and raises CancelledError."""
+    """Wait for the work's result. If the statement gives up first, cancel it and raise CancelledError."""
     if abandoned := _abandoned.get():
         either: list[Future[Any]] = [work, abandoned]
         wait(either, return_when=FIRST_COMPLETED)
@@ -46,7 +46,7 @@ async def in_thread(read: Callable[..., T], *arguments: object) -> T:
 
 
 class Lanes:
-    """The few threads that one table may occupy, however many statements have given up on it."""
+    """`Lanes` holds the few threads that one table may occupy, however many statements have given up on it."""
 
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(8)

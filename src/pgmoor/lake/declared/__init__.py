@@ -1,1 +1,1 @@
-"""Columns whose types a user has declared."""
+"""This package reads columns whose types a user has declared."""

@@ -1,4 +1,4 @@
-"""DuckDB expressions that turn a stored value into the type that a user gave its column.
+"""These DuckDB expressions turn a stored value into the type that a user gave its column.
 
 The result is what PostgreSQL's assignment would store, except that a fraction is never rounded to an integer. Where
 PostgreSQL has no such cast, the type's input function reads the value's text.
@@ -37,7 +37,7 @@ class CastTarget(NamedTuple):
 
 
 def read_as(value: str, stored: Stored, target: CastTarget, place: Place) -> str:
-    """A field of a file. Raises SqlError if no value of its type could be converted."""
+    """Cast a field of a file, or raise SqlError if no value of its type could be converted."""
     if isinstance(stored, Unreadable):
         raise unreadable_column(target.column, stored.reason, stored.hint)
     shown = shown_as(stored)
@@ -54,7 +54,6 @@ def read_as(value: str, stored: Stored, target: CastTarget, place: Place) -> str
 
 
 def check(source: PgType, target: CastTarget) -> None:
-    """Raises SqlError if no value of this type could be converted."""
     element = element_of(source)
     scalar = scalar_of(*(element or source))
     read_as("value", List(scalar) if element else scalar, target, Place())
@@ -104,7 +103,7 @@ def _array(value: str, source: PgType, element: CastTarget, misfit: Misfit) -> s
 
 
 def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str | None:
-    """The casts that need no text."""
+    """Return the cast if it needs no text in between."""
     engine = carrier(target)
 
     def checked(test: str) -> str:
@@ -139,7 +138,6 @@ def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str |
 
 
 def _text(value: str, source: PgType, target: CastTarget, misfit: Misfit) -> str:
-    """What the target's input function is to read."""
     wanted = target.type.oid
     if source.oid in _TEXTS:
         return value

@@ -1,4 +1,4 @@
-"""A snapshot whose columns have the types that a user gave them, and what its statistics still say about those."""
+"""This module gives a snapshot's columns their declared types, and works out what its statistics still say."""
 
 import math
 import re
@@ -26,14 +26,13 @@ _TRUTHS = {"t": "t", "true": "t", "1": "t", "yes": "t", "f": "f", "false": "f", 
 
 @dataclass(frozen=True)
 class Given(Column):
-    """Its type is a user's choice, and whatever each file stores is cast to it."""
+    """A `Given` column has the type that a user chose, and whatever each file stores is cast to it."""
 
     @property
     def target(self) -> casts.CastTarget:
         return casts.CastTarget(PgType(self.oid, self.typmod), self.name)
 
     def statistics(self, stored: Stored, known: Statistics) -> Statistics:
-        """What still holds of a field's statistics after the cast."""
         shown = shown_as(stored)
         if shown and _keeps_values(shown, self.target.type):
             return known
@@ -42,7 +41,7 @@ class Given(Column):
         return Statistics(*self._bounds(shown.oid, known.low, known.high), known.nulls)
 
     def _bounds(self, stored: int, low: Key | None, high: Key | None) -> tuple[Key | None, Key | None]:
-        """For the casts that change values but keep their order."""
+        """Return new bounds for the casts that change values but keep their order."""
         if isinstance(low, bytes) and stored in pgtypes.STRINGS and self.oid == pgtypes.VARCHAR:
             return low[: pgtypes.string_length(self.typmod)], high
         if low is None or high is None or isinstance(low, bytes) or isinstance(high, bytes):
@@ -60,7 +59,7 @@ class Given(Column):
         return None, None
 
     def comparable(self, text: str) -> tuple[str, int] | None:
-        """For the text of a value: a text and a type that statistics compare in the same way. None in any doubt."""
+        """Return a text and a type that statistics compare as they would this value, or None in any doubt."""
 
         def spells(pattern: str) -> bool:
             return re.fullmatch(pattern, text, re.ASCII) is not None
@@ -86,7 +85,7 @@ class Given(Column):
         return None
 
     def is_spelled_by(self, constant: Constant) -> bool:
-        """Whether the constant's text is the column's value, with nothing rounded or cut."""
+        """Return whether the constant's text is the column's value, with nothing rounded or cut."""
         shown = shown_as(_as_written(constant).type)
         if shown is None or not isinstance(constant.value, str):
             return False
@@ -103,7 +102,6 @@ class Given(Column):
 
     @property
     def _scale(self) -> float:
-        """How many digits after a point the type keeps."""
         if self.oid == pgtypes.NUMERIC and (size := pgtypes.numeric_size(self.typmod)):
             return size[1]
         if self.oid in pgtypes.CLOCKS and self.typmod >= 0:
@@ -132,7 +130,7 @@ def retyped(snapshot: Snapshot, given: Sequence[Given]) -> Snapshot:
 
 
 def check(snapshot: Snapshot, column: Column, target: casts.CastTarget) -> None:
-    """Raises SqlError if some file stores the column in a type that has no cast to the target."""
+    """Raise SqlError if some file stores the column in a type that has no cast to the target."""
     layouts = {file.layout for file in snapshot.files}
     stored = {each.fields[each.positions[column.id]].type for each in layouts if column.id in each.positions}
     stored |= {_as_written(each.constants[column.id]).type for each in layouts if column.id in each.constants}
@@ -143,7 +141,7 @@ def check(snapshot: Snapshot, column: Column, target: casts.CastTarget) -> None:
 
 
 def alike(constants: Sequence[Constant]) -> tuple[list[Constant], Scalar]:
-    """A column's constants as they were written, and one type that holds them all."""
+    """Return a column's constants as they were written, and one type that holds them all."""
     written = [_as_written(constant) for constant in constants]
     common = None
     for shown in {shown_as(constant.type) for constant in written if constant.value is not None}:
@@ -156,7 +154,7 @@ def _as_written(constant: Constant) -> Constant:
 
 
 def _keeps_values(source: PgType, target: PgType) -> bool:
-    """Whether the cast leaves the key of every value that fits as it is."""
+    """Return whether the cast leaves the key of every value that fits as it is."""
     if target.oid in pgtypes.FLOATS or target.oid == pgtypes.UUID:  # `comparable` has keys of its own for these
         return False
     if source.oid in pgtypes.INTEGERS and target.oid in _EXACT_NUMBERS:

@@ -1,4 +1,4 @@
-"""The error for a value that does not fit the type that its column was given, on its way through DuckDB.
+"""A misfit is the error, raised inside DuckDB, for a value that does not fit its column's declared type.
 
 It travels in hexadecimal, so that no value can be taken for one of DuckDB's own messages.
 """
@@ -24,8 +24,6 @@ _HINT = "Correct the value in the source, or give the column a type that holds i
 
 
 class Misfit(NamedTuple):
-    """Words the errors for one column's values."""
-
     column: str
     type: str
     text: str  # SQL for the value, as it is shown
@@ -44,7 +42,7 @@ class Misfit(NamedTuple):
 
 
 def raised(message: str) -> SqlError | None:
-    """The error that a message of DuckDB's stands for, if it is one of these."""
+    """Return the error that a message of DuckDB's stands for, if it is one of these."""
     if not (match := _RAISED.fullmatch(message)):
         return None
     return SqlError(match[1], bytes.fromhex(match[2]).decode(errors="replace").replace("\0", "\\0"), _HINT)

@@ -1,4 +1,4 @@
-"""PostgreSQL's input functions, as DuckDB expressions over text.
+"""This module writes PostgreSQL's input functions, as DuckDB expressions over text.
 
 DuckDB's casts accept what PostgreSQL's refuse, such as 1.5 for an integer, so a pattern decides what is valid. For
 dates and times the patterns admit only spellings whose meaning depends on no setting.
@@ -45,7 +45,7 @@ def matches(text: str, pattern: str) -> str:
 
 
 def _spells(text: str, pattern: str) -> str:
-    """In either case, and with any spaces around it."""
+    """Match in either case, and with any spaces around it."""
     return matches(text, _padded(pattern))
 
 
@@ -73,7 +73,7 @@ def parse(text: str, target: PgType, misfit: Misfit) -> str:
 
 
 def array_items(text: str, misfit: Misfit) -> str:
-    """The texts in an array literal of one dimension, or in a JSON array."""
+    """Return the texts in an array literal of one dimension, or in a JSON array."""
     literal = rf"(?s){_SPACE}\{{{_SPACE}(?:(?:{_ITEM})(?:{_SPACE},{_SPACE}(?:{_ITEM}))*)?{_SPACE}\}}{_SPACE}"
     unquoted = "CASE WHEN starts_with(entry, '\"') THEN entry[2:-2] ELSE entry END"
     entry = rf"CASE WHEN lower(entry) <> 'null' THEN regexp_replace({unquoted}, '(?s)\\(.)', '\1', 'g') END"
@@ -135,14 +135,14 @@ def _numeric(text: str, target: PgType, misfit: Misfit) -> str:
 
 
 def _rounded(digits: str, target: PgType, engine: str) -> str:
-    """NULL if it overflows. DuckDB's cast can round up to a value that has too many digits, so that is checked."""
+    """Round, giving NULL on overflow. DuckDB's cast can round up to too many digits, so that is checked."""
     precision, scale = pgtypes.numeric_size(target.typmod) or (0, 0)
     largest = f"CAST('0{'9' * (precision - scale)}.{'9' * scale}' AS {engine})"
     return f"invoke(lambda number: CASE WHEN abs(number) <= {largest} THEN number END, TRY_CAST({digits} AS {engine}))"
 
 
 def _without_exponent(text: str, misfit: Misfit) -> str:
-    """With as many digits after the point as PostgreSQL keeps: 1.50e1 is 15.0."""
+    """Write it with as many digits after the point as PostgreSQL keeps: 1.50e1 is 15.0."""
     digits = "part.whole || part.fraction || part.bare"
     exponent = "TRY_CAST(coalesce(nullif(part.exponent, ''), '0') AS BIGINT)"
     point = f"(length(part.whole) + {exponent})"
@@ -212,7 +212,7 @@ def _clock_micros() -> str:
 
 
 def _clock_checks(misfit: Misfit) -> str:
-    """WHEN clauses. A leap second and 24:00:00 are valid."""
+    """Return WHEN clauses that check a time. A leap second and 24:00:00 are valid."""
     return (
         f"WHEN {_count('minutes')} > 59 OR {_count('seconds')} > 60 OR {_clock_micros()} > {DAY_MICROS}"
         f" THEN {misfit.out_of_range(misfits.DATETIME_OVERFLOW)}"
@@ -222,7 +222,7 @@ def _clock_checks(misfit: Misfit) -> str:
 
 
 def _moment(text: str, target: PgType, misfit: Misfit) -> str:
-    """A date, or a timestamp. One without a zone is in UTC, since a stored value cannot depend on who reads it."""
+    """Parse a date or timestamp. With no zone it is in UTC, as a stored value cannot depend on who reads it."""
     overflow = misfit.out_of_range(misfits.DATETIME_OVERFLOW)
     dashed = r"regexp_replace(replace(part.day, '/', '-'), '^([0-9]{4})([0-9]{2})([0-9]{2})$', '\1-\2-\3')"
     day = f"TRY_CAST({dashed} || CASE WHEN part.era = '' THEN '' ELSE ' (BC)' END AS DATE)"
@@ -254,7 +254,6 @@ def _moment(text: str, target: PgType, misfit: Misfit) -> str:
 
 
 def from_timestamp(local: str, target: PgType) -> str:
-    """A TIMESTAMP in UTC as a timestamp or timestamptz of the target's precision."""
     if target.typmod < 0 and target.oid == pgtypes.TIMESTAMP:
         return local
     micros = "epoch_us(moment)"
@@ -285,7 +284,7 @@ def _time(text: str, target: PgType, misfit: Misfit) -> str:
 
 
 def _interval(text: str, target: PgType, misfit: Misfit) -> str:
-    """As PostgreSQL prints one, in whole units from the largest down, or as an ISO 8601 duration."""
+    """Parse an interval as PostgreSQL prints one, in whole units from the largest down, or in ISO 8601."""
     seconds = "([+-]?)([0-9]{1,9})([.][0-9]+)?"
     names = [*_UNITS, "sign", "seconds", "fraction"]
 

@@ -1,4 +1,4 @@
-"""PostgreSQL's output functions for the types that DuckDB prints otherwise, for a column that was given a text type."""
+"""These functions print as PostgreSQL does where DuckDB differs, for a column that was given a text type."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,1 +1,1 @@
-"""Delta Lake tables, read from their log."""
+"""This package reads Delta Lake tables from their log."""

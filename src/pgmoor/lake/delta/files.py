@@ -1,4 +1,4 @@
-"""Add actions as data files.
+"""This module turns the log's `add` actions into data files.
 
 The log says nothing of which columns a file has, or under which types, so the footers of the files that a query does
 read are inspected, once.
@@ -25,7 +25,7 @@ _ZONELESS = re.compile(r"[\d-]+[ T][\d:.]+")
 
 
 class AddedFiles:
-    """For one schema. What it learns of a file serves every version that has the file."""
+    """This describes the files of one schema. What it learns of a file serves every version that has the file."""
 
     def __init__(self, store: Store, members: Sequence[DeltaColumn], table_id: str | None) -> None:
         self._store = store
@@ -67,7 +67,7 @@ class AddedFiles:
         return [inspected[_key(file)] for file in files]
 
     def _file(self, path: str, add: Action) -> DataFile:
-        """With -1 rows, if the log does not count them."""
+        """Describe the file, with -1 rows if the log does not count them."""
         rows, entries = statistics.parse(add, self._nodes)
         size = int(add["size"])
         identity = f"delta-{digest(self._table_id, add.get('modificationTime'))}"

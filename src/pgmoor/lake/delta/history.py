@@ -1,4 +1,4 @@
-"""A Delta table's versions and their times. Finding one reads few commits, however long the log is."""
+"""This module lists a Delta table's versions and times. Finding one reads few commits, however long the log."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -35,14 +35,14 @@ class Commits:
         return versions[::-1]
 
     def numbered(self, text: str) -> Version:
-        """Without its time and details."""
+        """Return the version with that number, without its time and details."""
         numbers = self._list().readable()
         if text not in map(str, numbers):
             raise self._not_found(f"The oldest is {numbers[0]}." if numbers else None)
         return Version(text, _parent(int(text)), None, {})
 
     def at_time(self, seconds: float) -> Version:
-        """Without its details. Commits that hold their times follow those that do not, so both can be searched."""
+        """Return the version then, without details. Commits with times follow those without, so both are sorted."""
         listing = self._list()
         numbers = listing.readable()
 
@@ -74,7 +74,7 @@ class Commits:
         return listing
 
     def _read(self, listing: LogListing, numbers: Sequence[int]) -> list[Action]:
-        """Empty for a version of which only a checkpoint is left."""
+        """Return each commit's information, which is empty if only a checkpoint is left of it."""
         infos = self._infos
         new = [listing.commits[n] for n in numbers if n in listing.commits and listing.commits[n] not in infos]
         for batch in batched(new, _COMMITS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""A table's `_delta_log` folder: which versions it can rebuild, and the actions in its files."""
+"""This module reads a table's `_delta_log` folder: which versions it can rebuild, and the actions in its files."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -70,11 +70,11 @@ class LogListing:
         self.latest = max([*self.commits, *self.checkpoints])
 
     def witness(self, version: int) -> Object:
-        """While this file is unchanged, the table has not been made anew."""
+        """Return a file of that version. While it is unchanged, the table has not been made anew."""
         return self.commits.get(version) or self.checkpoints[version][0]
 
     def readable(self) -> list[int]:
-        """The versions that can be rebuilt, oldest first."""
+        """Return the versions that can be rebuilt, oldest first."""
         found: list[int] = []
         for version in sorted({*self.commits, *self.checkpoints}):
             if version in self.checkpoints or version == 0 or found[-1:] == [version - 1]:
@@ -84,8 +84,6 @@ class LogListing:
 
 @dataclass
 class LogState:
-    """The log, replayed up to a version."""
-
     version: int = -1
     protocol: Action | None = None
     metadata: Action | None = None
@@ -102,8 +100,7 @@ class LogState:
                     self.apply(store, in_parallel(store.require_head, sidecars), True)
 
     def _replay(self, store: Store, actions: Iterable[Action], is_checkpoint: bool) -> list[str]:
-        """Gives the sidecars. A commit's actions have no order, so a file that gets a new deletion vector may be
-        added before it is removed with its old one."""
+        """Apply the actions and return the sidecars. A commit may add a file's new vector before removing its old."""
         sidecars = []
         for action in actions:
             if add := action.get("add"):
@@ -123,12 +120,13 @@ class LogState:
 
 
 def relative(store: Store, uri: str) -> str:
-    """A path of the log, as one below the table's folder. One that is elsewhere stays absolute, and cannot be read."""
+    """Return a path of the log relative to the table's folder. One elsewhere stays absolute, and cannot be read."""
     if not (absolute := re.fullmatch(r"(?:([A-Za-z][\w+.-]*):(?=/))?(?://([^/]*))?(/.*)", uri, re.DOTALL)):
         return unquote(uri)
     location = store.location
     path = unquote(absolute[3])
-    scheme, bucket = absolute[1] or "file", (absolute[2] or "").partition("@")[0]  # Azure's is container@account
+    scheme = absolute[1] or "file"
+    bucket = (absolute[2] or "").partition("@")[0]  # Azure's is container@account
     root = f"/{location.path}/".replace("//", "/")
     if (scheme == "file") == location.is_local and bucket == location.bucket and path.startswith(root):
         return path.removeprefix(root)
@@ -136,7 +134,7 @@ def relative(store: Store, uri: str) -> str:
 
 
 def read(store: Store, objects: Sequence[Object]) -> Sequence[bytes]:
-    """By identity, since a table that is made anew uses the same names again."""
+    """Read the files by identity, since a table that is made anew uses the same names again."""
 
     def whole(each: Object) -> bytes:
         if each.size > _MAX_BYTES:
@@ -153,7 +151,7 @@ def json_actions(url: str, data: bytes, containing: bytes = b"") -> Iterator[Act
 
 
 def _read_checkpoint(url: str, data: bytes) -> list[Action]:
-    """Stops well after there are too many files, which the replay then reports."""
+    """Stop well after there are too many files, which the replay then reports."""
     with parsing(url):
         return [*islice(_parquet_actions(url, data), 2 * MAX_FILES)]
 

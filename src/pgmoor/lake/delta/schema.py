@@ -1,4 +1,4 @@
-"""What a table's protocol and metadata say: whether it can be read, its columns, and how a file holds each."""
+"""A table's protocol and metadata say whether it can be read, what its columns are, and how files hold them."""
 
 import json
 import re
@@ -42,8 +42,6 @@ _CLOCKS = {pg.TIMESTAMPTZ: "make_timestamptz(epoch_us({value}))", pg.TIMESTAMP: 
 
 @dataclass(frozen=True)
 class DeltaField:
-    """A column, or a part of one."""
-
     type: Stored
     name: str = ""
     physical: str = ""  # its name in files, statistics and partition values
@@ -126,7 +124,7 @@ def _node(kind: Any, mode: str, depth: int) -> DeltaField:
 
 
 def find(node: DeltaField, names: list[str], ids: list[int | None]) -> int | None:
-    """Its place among a file's fields or a struct's members. Spark ignores case."""
+    """Return the node's place among a file's fields or a struct's members. Spark ignores case."""
     if node.field_id is not None and any(each is not None for each in ids):
         return ids.index(node.field_id) if node.field_id in ids else None
     if node.physical in names:
@@ -135,7 +133,7 @@ def find(node: DeltaField, names: list[str], ids: list[int | None]) -> int | Non
 
 
 def as_written(node: DeltaField, found: Stored, ids: Ids) -> Stored:
-    """The type to read a file's field as. It may be from before a type was widened or a struct was changed."""
+    """Return the type to read a file's field as. It may date from before a type was widened or a struct changed."""
     match node.type, found:
         case (_, Null()) | (Null(), _):
             return Null()

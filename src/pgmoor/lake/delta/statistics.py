@@ -1,4 +1,4 @@
-"""The log's statistics of a file, loosened wherever a writer may have rounded or cut them."""
+"""This module reads the log's statistics of a file, loosened wherever a writer may have rounded or cut them."""
 
 import json
 from datetime import UTC, date, datetime, timedelta
@@ -17,7 +17,7 @@ _DOUBLE_DIGITS = 15
 
 
 def parse(add: Action, nodes: list[DeltaField]) -> tuple[int | None, tuple[Statistics, ...]]:
-    """The number of rows, and an entry for each node. Statistics are optional, so damaged ones count as absent."""
+    """Return the row count and an entry for each node. Statistics are optional, so damaged ones count as absent."""
     try:
         found = json.loads(add["stats"], parse_float=Decimal) if add.get("stats") else add["stats_parsed"]
         rows = found.get("numRecords")

@@ -1,4 +1,4 @@
-"""A Delta table's folder. An unchanged table costs two requests, which are sent together."""
+"""This module reads a Delta table's folder. An unchanged table costs two requests, which are sent together."""
 
 import threading
 from dataclasses import replace
@@ -65,7 +65,7 @@ class DeltaTable:
         return column_id in self.snapshot().by_id
 
     def is_mirrored(self) -> bool:
-        """Whether UniForm derives other formats' metadata from this log. Blocks."""
+        """Return whether UniForm derives other formats' metadata from this log. It blocks."""
         self.snapshot()
         assert self._current and self._current.state.metadata
         return bool(dict(self._current.state.metadata.get("configuration") or ()).get(_MIRRORS))
@@ -131,7 +131,7 @@ class DeltaTable:
         return _Loaded(witness, state, files, snapshot)
 
     def _replay(self, listing: LogListing, version: int, earlier: LogState) -> LogState:
-        """From an earlier state, unless a checkpoint saves reading many commits."""
+        """Replay the log from an earlier state, unless a checkpoint saves reading many commits."""
         state = replace(earlier, adds=dict(earlier.adds))
         checkpoint = max((each for each in listing.checkpoints if each <= version), default=-1)
         between = range(state.version + 1, checkpoint + 1)
@@ -149,5 +149,5 @@ class DeltaTable:
 
 
 def _same(listed: Object, found: Object | None) -> bool:
-    """Not by the time, which a listing may give more exactly than a HEAD does."""
+    """Compare without the time, which a listing may give more exactly than a HEAD does."""
     return found is not None and (found.size, found.identity) == (listed.size, listed.identity)

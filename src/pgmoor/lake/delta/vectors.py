@@ -1,4 +1,4 @@
-"""Deletion vectors, in the log or in files of their own."""
+"""This module reads deletion vectors, in the log or in files of their own."""
 
 import base64
 import struct

@@ -1,1 +1,1 @@
-"""Databend's Fuse format: a hint names a snapshot, which lists segments, which list Parquet blocks."""
+"""In Databend's Fuse format, a hint names a snapshot, which lists segments, which list Parquet blocks."""

@@ -1,4 +1,4 @@
-"""Blocks as data files.
+"""This module turns Fuse's blocks into data files.
 
 A segment says which columns a block holds and in what order, which is all that pruning needs. DuckDB matches the files
 of one scan by column name, though, and a block has the names of its time. So the footers of the blocks that a query
@@ -28,7 +28,7 @@ _Fields = tuple[FileField, ...]
 
 
 class Blocks:
-    """One snapshot's. What an earlier snapshot has learnt is carried over, and the rest of it is let go."""
+    """This holds one snapshot's blocks. What an earlier snapshot learnt of them is kept, and the rest let go."""
 
     def __init__(self, store: Store, members: Sequence[FuseField], earlier: "Blocks | None") -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""The engine's functions for the values that Fuse stores as opaque bytes. Each distinct value is decoded once."""
+"""These functions decode the values that Fuse stores as opaque bytes. Each distinct value is decoded once."""
 
 import struct
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The value of a column in blocks written before it was added.
+"""This module finds the value of a column in blocks written before it was added.
 
 Databend stores a default as SQL, folded to a literal. It is parsed here, and only checked values go further.
 """
@@ -139,7 +139,7 @@ def _cast(value: Value, stored: Stored) -> Value:
 
 
 def _scalar(text: str, shown: PgType) -> str:
-    """In the one spelling that DuckDB and pruning read alike."""
+    """Return the value in the one spelling that DuckDB and pruning read alike."""
     match shown.oid:
         case pg.BOOL:
             return {"true": "true", "false": "false", "1": "true", "0": "false"}[text.lower()]

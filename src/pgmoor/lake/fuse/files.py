@@ -1,4 +1,4 @@
-"""The envelopes of Fuse's metadata files, and the names by which they refer to each other. None is trusted."""
+"""This module unpacks Fuse's metadata files, and checks the names that they give each other. None is trusted."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def count(value: object) -> int:
 
 
 def choice(value: Any) -> tuple[str, Any]:
-    """A Rust enum: its variant's name, and its content if it has any."""
+    """Return a Rust enum's variant, and its content if it has any."""
     if isinstance(value, str):
         return value, None
     [(name, content)] = value.items()
@@ -105,7 +105,7 @@ def parse_hint(path: str, data: bytes) -> Hint:
 
 
 def unpack(path: str, data: bytes, parts: int) -> Any:
-    """The first of the file's bodies. Call it while `parsing`."""
+    """Return the first of the file's bodies. Call it while `parsing`."""
     import pyarrow as pa
 
     header = struct.Struct(f"<QBB{parts}Q")

@@ -1,4 +1,4 @@
-"""A segment file: blocks, the column ids that each holds, and their statistics."""
+"""A segment file lists blocks, the column ids that each holds, and their statistics."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -64,7 +64,7 @@ def _statistics(entry: Any, reader: tuple[_Reader, int] | None) -> Statistics:
 
 
 def _reader(member: FuseField) -> tuple[_Reader, int] | None:
-    """How to read a bound, and how much to widen it. The statistics of nested leaves describe elements, not rows."""
+    """Return how to read a bound, and how much to widen it. A nested leaf's bounds describe elements, not rows."""
     if not isinstance(decoded(member.type), Scalar):
         return None
     match member.column.oid:

@@ -1,4 +1,4 @@
-"""A snapshot file: the schema, the list of segments, and its place in the history."""
+"""A snapshot file holds the schema, the list of segments, and its place in the history."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -26,8 +26,6 @@ _SIZES = {
 
 @dataclass(frozen=True)
 class FuseField:
-    """A field of the schema."""
-
     id: int  # of its first leaf
     column: Column
     type: Stored

@@ -1,4 +1,4 @@
-"""A Fuse table's folder. Only the hint ever changes, so an unchanged table costs one request."""
+"""This module reads a Fuse table's folder. Only the hint ever changes, so an unchanged table costs one request."""
 
 import re
 import threading
@@ -35,15 +35,13 @@ class _Loaded(NamedTuple):
 
 
 class _Ancestor(NamedTuple):
-    """A snapshot's place in the history."""
-
     version: Version
     parent: str | None
     names: frozenset[tuple[str, str]]  # of its columns, with their ids
 
 
 def is_fuse(location: Location) -> bool:
-    """Also without a hint, if the folder is named as a table's and nothing else explains it: the error is better."""
+    """A folder with no hint counts too if it is named as a table's and nothing else explains it, for a better error."""
     store = open_store(location)
     if store.head(HINT) or store.head(OLD_HINT):
         return True
@@ -84,7 +82,6 @@ class FuseTable:
         return any((column_id, name) in ancestor.names for _, ancestor in self._ancestors())
 
     def _ancestors(self) -> Iterator[tuple[str, _Ancestor]]:
-        """From the current snapshot back, each with its path."""
         known = dict(self._chain)
         seen = set[str]()
         count = 2
@@ -170,7 +167,6 @@ class FuseTable:
 
 
 def _read_ancestors(store: Store, folder: str, newest: str, count: int) -> dict[str, _Ancestor]:
-    """A snapshot and its nearest ancestors by path, as far as they exist."""
     ancestors: dict[str, _Ancestor] = {}
     schemas: dict[str, frozenset[tuple[str, str]]] = {}
     path: str | None = newest

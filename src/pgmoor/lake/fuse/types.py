@@ -1,4 +1,4 @@
-"""Fuse's types, and how a block holds each."""
+"""This module defines Fuse's types, and how a block holds each."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ MAX_DEPTH = 16
 
 
 def _signed(bits: int, shift: int) -> str:
-    """A two's-complement field of the 128 bits that Fuse stores as a decimal."""
+    """Extract a two's-complement field of the 128 bits that Fuse stores as a decimal."""
     sign = 1 << bits - 1
     return f"CAST(xor((CAST({{value}} AS HUGEINT) >> {shift}) & {2 * sign - 1}, {sign}) - {sign} AS INT{bits // 8})"
 
@@ -87,7 +87,7 @@ def declared(data_type: Any, depth: int = 0) -> Stored:
 
 
 def as_written(meant: Stored, found: Stored) -> Stored:
-    """The type to read a block's field as, given the schema's and the one in the block's footer."""
+    """Return the type to read a block's field as, given the schema's and the one in the block's footer."""
     match meant, found:
         case List(element), List(inner):
             return List(as_written(element, inner))

@@ -1,4 +1,4 @@
-"""Databend's binary JSON as JSON text.
+"""This module prints Databend's binary JSON as JSON text.
 
 A container is a header (kind and count), an entry for each child (type and length), then the children's bytes. An
 object's keys come before its values. All numbers are big-endian.
@@ -63,7 +63,7 @@ def _number(tag: int, data: bytes) -> str:
 
 
 def _extension(tag: int, data: bytes) -> str:
-    """Types that JSON lacks, as Databend prints them."""
+    """Print the types that JSON lacks, as Databend prints them."""
     match tag:
         case 0x00:
             return data.hex().upper()

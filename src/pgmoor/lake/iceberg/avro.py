@@ -1,4 +1,4 @@
-"""Avro files, read only once it is known how large they become: fastavro itself sets no bound."""
+"""An Avro file is read only once it is known how large it becomes, since fastavro itself sets no bound."""
 
 import io
 import zlib
@@ -13,7 +13,7 @@ _SIZED = ("boolean", "int", "long", "float", "double", "bytes", "string", "enum"
 
 
 def records(url: str, data: bytes) -> Any:
-    """A fastavro reader. Call it while `parsing`."""
+    """Return a fastavro reader. Call it while `parsing`."""
     import fastavro
 
     file = io.BytesIO(data)
@@ -47,7 +47,7 @@ def _varint(read: Callable[[int], bytes]) -> int | None:
 
 
 def _decoded_size(codec: str, block: bytes, room: int, url: str) -> int:
-    """Exact up to `room`."""
+    """Return the size, which is exact up to `room`."""
     import pyarrow as pa
 
     match codec:
@@ -63,7 +63,7 @@ def _decoded_size(codec: str, block: bytes, room: int, url: str) -> int:
 
 
 def _simplify(schema: Any) -> None:
-    """Drops logical types, since Python's dates end in 9999 and its decimals round."""
+    """Drop logical types, since Python's dates end in 9999 and its decimals round."""
     if isinstance(schema, dict):
         schema.pop("logicalType", None)
         if schema.get("type") == "array" and not _takes_space(schema["items"]):
@@ -76,7 +76,7 @@ def _simplify(schema: Any) -> None:
 
 
 def _takes_space(schema: Any) -> bool:
-    """Whether it surely does. A type that is only named might not."""
+    """Return whether its values surely take space. A type that is only named might not."""
     if isinstance(schema, dict):
         if schema["type"] == "record":
             return any(_takes_space(field["type"]) for field in schema["fields"])

@@ -1,4 +1,4 @@
-"""What a manifest says of a file's values: its columns' bounds, and its partition."""
+"""This module reads what a manifest says of a file's values: its columns' bounds, and its partition."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _Range = tuple[Key | None, Key | None]
 
 
 class FileStatistics(Sequence[Statistics]):
-    """Decoded on demand: few of a table's columns are ever filtered on."""
+    """These are decoded on demand, since few of a table's columns are ever filtered on."""
 
     __slots__ = ("_entry", "_nodes")
 
@@ -89,7 +89,7 @@ def _partition_range(node: IcebergField, transform: str, value: Any) -> _Range:
 
 
 class Buckets:
-    """Which files can hold given values of a column that the table is hashed by."""
+    """This finds which files can hold given values of a column that the table is hashed by."""
 
     def __init__(self, entries: Sequence[ManifestEntry], nodes: Sequence[IcebergField]) -> None:
         self._entries = entries
@@ -111,7 +111,7 @@ class Buckets:
         return kept
 
     def _index(self, node: IcebergField) -> dict[int, NDArray[np.int64]]:
-        """For each number of buckets, every file's bucket, or -1."""
+        """Return, for each number of buckets, every file's bucket or -1."""
         index: dict[int, NDArray[np.int64]] = {}
         for position, entry in enumerate(self._entries):
             for field, value in zip(entry.spec, entry.partition[1:], strict=True):

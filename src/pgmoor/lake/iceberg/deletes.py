@@ -1,4 +1,4 @@
-"""Which delete files apply to which data file, and the row positions in them."""
+"""This module finds which delete files apply to which data file, and the row positions in them."""
 
 import zlib
 from array import array
@@ -23,7 +23,7 @@ _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 
 
 class PositionFile:
-    """A Parquet file of paths and positions. It is read once, however many data files it is about."""
+    """This is a Parquet file of paths and positions. It is read once, however many data files it is about."""
 
     def __init__(self, entry: ManifestEntry) -> None:
         self.entry = entry
@@ -31,7 +31,6 @@ class PositionFile:
 
 
 def _load_positions(store: Store, wanted: list[tuple[str, list[PositionFile]]]) -> list[BitMap]:
-    """For each data file's recorded path, from its delete files."""
     new = [*dict.fromkeys(file for _, files in wanted for file in files if file.positions is None)]
     if new:
         contents = isolated(_read_files, store, [file.entry.engine_path for file in new])
@@ -92,7 +91,7 @@ def _vector(url: str, blob: bytes) -> BitMap:
 
 
 class Deletes:
-    """One snapshot's. What an earlier one has loaded is carried over."""
+    """This holds one snapshot's deletes. What an earlier one has loaded is carried over."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""How damaged and unsupported tables are reported."""
+"""This module words the errors for damaged and unsupported tables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Finding the current metadata without a catalog. Where the folder's files leave a doubt, it is refused."""
+"""This module finds the current metadata without a catalog. Where the folder's files leave a doubt, it is refused."""
 
 import os
 import time
@@ -31,13 +31,11 @@ def names_iceberg(location: Location) -> bool:
 
 
 def has_hint(location: Location) -> bool:
-    """For where there is no listing. Blocks."""
+    """Look for the version hint, for where there is no listing. It blocks."""
     return open_store(location).head(f"metadata/{HINT}") is not None
 
 
 class TableFolder:
-    """A table's folder, or one of its metadata files."""
-
     def __init__(self, location: Location) -> None:
         parts = parts_of(location)
         self._location = location
@@ -79,7 +77,7 @@ class TableFolder:
     def _settle(
         self, last: Sequence[Object], others: Sequence[str], listed: Mapping[str, Object | None] | None = None
     ) -> Current:
-        """The one of the `last` files that follows the rest, unless any of the `others` casts a doubt on it."""
+        """Return the one of the `last` files that follows the rest, unless any of the `others` casts a doubt on it."""
         seen = [(file.path, file.size, file.identity) for file in last], others
         latest = self._latest
         if latest and latest[0][0] == seen[0] and (not others or latest[0][1] == others):
@@ -138,7 +136,7 @@ class TableFolder:
         return None
 
     def _list(self) -> dict[str, Object | None]:
-        """The metadata files by name. On disk, names alone are much quicker to get."""
+        """Return the metadata files by name. On disk, names alone are much quicker to get."""
         folder = "/".join(self._parts[1:])
         found: dict[str, Object | None]
         if self._location.is_local:

@@ -1,4 +1,4 @@
-"""Manifest lists and manifests: the files of a snapshot."""
+"""Manifest lists and manifests name the files of a snapshot."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ class Manifest(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class ManifestEntry:
-    """A data file or a delete file. It is shared by the snapshots that share its manifest."""
+    """An entry is a data file or a delete file. It is shared by the snapshots that share its manifest."""
 
     content: int
     recorded: str  # its path as delete files spell it
@@ -56,8 +56,6 @@ Listed = dict[Manifest, list[ManifestEntry]]
 
 
 class _Table(NamedTuple):
-    """What a worker needs to know of the table, to read its manifests."""
-
     uuid: str | None
     specs: Mapping[int, tuple[PartitionField, ...]]
     kinds: Mapping[int, str]
@@ -142,7 +140,7 @@ def _encrypted(url: str) -> SqlError:
 
 
 def _read_entries(table: _Table, contents: Mapping[Manifest, bytes], room: int) -> Listed:
-    """Stops once there are more than `room`."""
+    """Stop once there are more than `room`."""
     found: Listed = {}
     for manifest, data in contents.items():
         with parsing(url := table.paths.store.url(manifest.path)):

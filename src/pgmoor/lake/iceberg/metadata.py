@@ -1,4 +1,4 @@
-"""A table's metadata file. Of its properties, only the name mapping and the comment are looked at."""
+"""This module reads a table's metadata file. Of its properties, only the name mapping and the comment are looked at."""
 
 import gzip
 import io
@@ -23,7 +23,7 @@ class PartitionField(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """What Iceberg calls a snapshot."""
+    """A `Commit` is what Iceberg calls a snapshot."""
 
     version: Version
     schema: int
@@ -61,8 +61,8 @@ class Metadata:
 
     def _read_schemas(self, document: Any) -> None:
         schemas = document.get("schemas") or [document["schema"]]
-        self._schemas = {int(each.get("schema-id", 0)): parse_fields(each) for each in schemas}
-        self.schema_id = int(document.get("current-schema-id", max(self._schemas)))
+        self.schemas = {int(each.get("schema-id", 0)): parse_fields(each) for each in schemas}
+        self.schema_id = int(document.get("current-schema-id", max(self.schemas)))
         specs = document.get("partition-specs") or [{"spec-id": 0, "fields": document["partition-spec"]}]
         self.specs = {
             int(spec["spec-id"]): tuple(
@@ -91,17 +91,16 @@ class Metadata:
         schema = snapshot.get("schema-id")
         listed = snapshot.get("manifest-list")
         manifests = () if listed else tuple(map(str, snapshot["manifests"]))
-        return Commit(version, schema if schema in self._schemas else self.schema_id, listed and str(listed), manifests)
+        return Commit(version, schema if schema in self.schemas else self.schema_id, listed and str(listed), manifests)
 
     def fields(self, schema_id: int) -> tuple[tuple[IcebergField, ...], tuple[IcebergField, ...]]:
-        """The schema's columns, and those that only other schemas have: an equality delete may compare them."""
-        own = self._schemas[schema_id]
-        others = {node.id: node for _, nodes in sorted(self._schemas.items()) for node in nodes}
+        """Return the schema's columns, and those that only other schemas have, which a delete may still compare."""
+        own = self.schemas[schema_id]
+        others = {node.id: node for _, nodes in sorted(self.schemas.items()) for node in nodes}
         ids = {node.id for node in own}
         return own, tuple(node for node in others.values() if node.id not in ids)
 
     def partition_kinds(self, schema_id: int) -> dict[int, str]:
-        """The types of the fields that partitions are made from."""
         sources = {field.source for spec in self.specs.values() for field in spec}
         own, dropped = self.fields(schema_id)
         nodes = [*own, *dropped]
@@ -110,14 +109,11 @@ class Metadata:
         return {node.id: node.kind for node in nodes if node.id in sources}
 
     def was_named(self, field_id: str, name: str) -> bool:
-        for nodes in self._schemas.values():
+        for nodes in self.schemas.values():
             for node, shown in zip(nodes, column_names([node.name for node in nodes]), strict=True):
                 if str(node.id) == field_id and name in (node.name, shown):
                     return True
         return False
-
-    def has_schema(self, schema_id: int) -> bool:
-        return schema_id in self._schemas
 
     def history(self) -> list[Version]:
         chain: dict[str, Version] = {}

@@ -1,4 +1,4 @@
-"""Partition values under the table's present types.
+"""This module reads partition values under the table's present types.
 
 A manifest keeps the types of its time. Deletes find their data files by equal partitions, so a value must read the same
 before and after its column is promoted.
@@ -16,7 +16,7 @@ from pgmoor.lake.types import DAY_MICROS
 def reader(
     spec: Sequence[PartitionField], kinds: Mapping[int, str], avro_schema: str
 ) -> Callable[[Iterable[Any]], tuple[Any, ...]]:
-    """For the partitions in one manifest. `kinds` are the types of their sources, by field id."""
+    """Return a reader of one manifest's partitions. `kinds` are the types of their sources, by field id."""
     dates = _dates(json.loads(avro_schema))
     keeps_type = [field.transform == "identity" or field.transform.startswith("truncate") for field in spec]
     wanted = [kinds.get(field.source or 0, "") if keeps else "" for field, keeps in zip(spec, keeps_type, strict=True)]
@@ -28,7 +28,6 @@ def reader(
 
 
 def _dates(entry: Any) -> set[int]:
-    """The places of the values that the manifest holds as dates."""
     fields = _member(_member(entry, "data_file"), "partition").get("fields", ())
     return {place for place, field in enumerate(fields) if _not_null(field["type"]).get("logicalType") == "date"}
 
@@ -38,7 +37,7 @@ def _member(record: Any, name: str) -> Any:
 
 
 def _not_null(schema: Any) -> Any:
-    """Empty for a primitive type."""
+    """Return the type without its null branch, or an empty one if it is primitive."""
     return next((each for each in (schema if isinstance(schema, list) else [schema]) if isinstance(each, dict)), {})
 
 

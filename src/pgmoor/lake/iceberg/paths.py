@@ -1,4 +1,4 @@
-"""From the paths that metadata records to the files that may be read.
+"""This module leads from the paths that metadata records to the files that may be read.
 
 A table reaches no further than its bucket, or on the server's disk its warehouse, and never out of a named storage.
 """
@@ -35,7 +35,7 @@ def split(path: str) -> Parts:
 
 
 def spelled(prefix: str) -> str:
-    """The beginning of a URL, as a location would spell it."""
+    """Return the beginning of a URL, as a location would spell it."""
     if "://" not in prefix:
         return _SCHEMES.get(prefix, prefix)
     return "/".join(split(prefix)) + ("/" if prefix.endswith("/") and not prefix.endswith("://") else "")
@@ -46,7 +46,7 @@ def parts_of(location: Location) -> Parts:
 
 
 class Reach:
-    """What one table's metadata may name. The store is that of the whole bucket or disk."""
+    """A `Reach` bounds what one table's metadata may name. The store is that of the whole bucket or disk."""
 
     def __init__(self, location: Location, folder: Parts, warehouse: Parts | None = None) -> None:
         self.store = open_store(replace(location, url=folder[0] + "/"))
@@ -68,7 +68,7 @@ class Reach:
 
 
 class Paths:
-    """Follows a table that was copied: its metadata folder was at `recorded`, and is at `actual`."""
+    """This follows a table that was copied: its metadata folder was at `recorded`, and is at `actual`."""
 
     def __init__(self, reach: Reach, recorded: Parts = (), actual: Parts = ()) -> None:
         while recorded and actual and recorded[-1] == actual[-1]:
@@ -79,7 +79,6 @@ class Paths:
         self._tidied: set[str] = set()
 
     def resolve(self, recorded: str) -> str:
-        """A path in the store."""
         parts = split(recorded)
         old, new = self.move
         is_relative = bool(parts[0]) and "://" not in parts[0]

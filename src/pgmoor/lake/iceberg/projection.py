@@ -1,4 +1,4 @@
-"""A schema, and where each Parquet file keeps its fields. Only a file's footer says, so it is read on first use."""
+"""A projection says where a Parquet file keeps a schema's fields. Only its footer says, which is read on first use."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -53,7 +53,7 @@ class Projection:
         return [self._inspected[file.path, file.identity] for file in files]
 
     def forget_all_but(self, paths: Mapping[str, ManifestEntry]) -> "Projection":
-        """A copy for another snapshot, so that what is kept does not grow with the table's history."""
+        """Clone it for another snapshot, so that what is kept does not grow with the table's history."""
         other = Projection(self._store, *self.definition)
         other._inspected = {key: layout for key, layout in self._inspected.copy().items() if key[0] in paths}
         used = set(other._inspected.values())
@@ -108,7 +108,6 @@ def _column(node: IcebergField, name: str) -> Column:
 
 
 def _mapped_ids(field: Ids, mapping: Any) -> Ids:
-    """From this level of the name mapping."""
     mapped: Any = next((each for each in mapping if field.name in each["names"]), {})
     children = tuple(_mapped_ids(child, mapped.get("fields") or ()) for child in field.children)
     return Ids(mapped.get("field-id"), children, field.name)
@@ -126,7 +125,7 @@ def _absent(node: IcebergField, partition: _Partition) -> Constant:
 
 
 def _read_as(node: IcebergField, stored: Stored, ids: Ids, partition: _Partition) -> Stored:
-    """What the file holds, described so that it reads as the table's type."""
+    """Describe what the file holds so that it reads as the table's type."""
 
     def child(index: int, inner: Stored) -> Stored:
         return _read_as(node.children[index], inner, ids.children[index], partition)

@@ -1,4 +1,4 @@
-"""Iceberg's types, and its values as JSON and as Avro hold them."""
+"""This module reads Iceberg's types, and its values as JSON and as Avro hold them."""
 
 import re
 import uuid
@@ -33,7 +33,7 @@ _SUB_MICROSECOND = re.compile(r"\.\d{6}0*[1-9]")
 
 @dataclass(frozen=True)
 class IcebergField:
-    """A field at any depth. A list's child is its element, and a map's are its key and its value."""
+    """This is a field at any depth. A list's child is its element, and a map's are its key and its value."""
 
     id: int
     name: str
@@ -54,7 +54,7 @@ class IcebergField:
 
 
 def clean(text: object) -> str | None:
-    """As PostgreSQL can hold it."""
+    """Return the text as PostgreSQL can hold it."""
     if not isinstance(text, str):
         return None
     return text.replace("\0", "").encode(errors="replace").decode() or None
@@ -92,7 +92,7 @@ def _node(id: int, name: str, type: Any, default: Any = None, doc: str | None = 
 
 
 def from_json(node: IcebergField, value: Any) -> Value:
-    """Raises ValueError for one that cannot be read exactly."""
+    """Convert a value, and raise ValueError if it cannot be read exactly."""
     if value is None:
         return None
     match node.kind:
@@ -117,7 +117,7 @@ def unscale(node: IcebergField, data: bytes) -> Decimal:
 
 
 def from_avro(node: IcebergField, value: Any) -> Value:
-    """A partition's value, read without its logical type."""
+    """Convert a partition's value, which was read without its logical type."""
     if value is None or isinstance(value, str):
         return value
     match node.kind:

@@ -1,4 +1,4 @@
-"""An Iceberg table. While its metadata stays the same, so does the Snapshot."""
+"""This module reads an Iceberg table. While its metadata stays the same, so does the Snapshot."""
 
 import threading
 from collections.abc import Callable
@@ -92,7 +92,7 @@ class IcebergTable:
     def _past_snapshot(self, current: Current, version: str) -> Snapshot:
         id, _, schema = version.partition("+")
         commit = current.metadata.commits.get(id)
-        if commit is None or (schema and not (schema.isdecimal() and current.metadata.has_schema(int(schema)))):
+        if commit is None or (schema and not (schema.isdecimal() and int(schema) in current.metadata.schemas)):
             raise _unknown(current.metadata, "snapshot", version)
         with self._lock:
             loaded = self._past.pop(version, None)

@@ -1,4 +1,4 @@
-"""Which of a folder's metadata files is the current one, as far as their names and contents prove it.
+"""This module decides which of a folder's metadata files is current, as far as names and contents show it.
 
 Writers without a catalog number their files v1, v2 and so on. Catalogs number theirs 00000-uuid, 00001-uuid, and start
 again from zero when they take a table over or create it again.
@@ -21,7 +21,7 @@ def is_hinted(name: str, hint: str) -> bool:
 
 
 def candidates(url: str, names: Sequence[str], hint: str) -> tuple[list[str], list[str]]:
-    """The files that may be current: the last of each numbering, and any without a number. Then those to be checked."""
+    """Return the files that may be current (each numbering's last, and any unnumbered), then those to check."""
     numberings: dict[str, dict[int, list[str]]] = {}
     last = []
     for name in names:
@@ -48,7 +48,7 @@ def candidates(url: str, names: Sequence[str], hint: str) -> tuple[list[str], li
 
 
 def newest(url: str, last: Sequence[Metadata]) -> Metadata:
-    """The one that descends from all the others."""
+    """Return the one that descends from all the others."""
     winner = max(last, key=lambda each: (sum(_name(other) in each.earlier for other in last), each.age))
     log_begins = min(winner.earlier.values(), default=winner.updated)
     for other in last:
@@ -60,7 +60,7 @@ def newest(url: str, last: Sequence[Metadata]) -> Metadata:
 
 
 def suspects(strays: Mapping[str, float]) -> list[str]:
-    """The few worth reading of the files, in order and with their times, that the current one does not account for.
+    """Return the few stray files worth reading, given in order and with their times.
 
     They are the one written last and, since a copy keeps no times, the last of each run of numbers.
     """

@@ -1,1 +1,1 @@
-"""Reads Parquet files, whatever kind of table they belong to."""
+"""This package reads Parquet files, whatever kind of table they belong to."""

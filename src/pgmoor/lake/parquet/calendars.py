@@ -1,4 +1,4 @@
-"""Dates and timestamps that were written in Java's old calendar, which is Julian before 15 October 1582.
+"""Some dates and timestamps were written in Java's old calendar, which is Julian before 15 October 1582.
 
 They are rebased as Spark does it: a value keeps the year, month and day that its writer meant.
 """
@@ -21,8 +21,6 @@ _REFUSAL = (
 
 
 class Calendar:
-    """One file's, from its key-value metadata."""
-
     def __init__(self, properties: Mapping[bytes, bytes]) -> None:
         spark = re.match(rb"(\d{1,9})\.(\d{1,9})", properties.get(b"org.apache.spark.version", b""))
         version = (int(spark[1]), int(spark[2])) if spark else None
@@ -33,7 +31,7 @@ class Calendar:
         self._in_utc = bool(_UTC.fullmatch(properties.get(b"org.apache.spark.timeZone", b"UTC")))
 
     def rebased(self, stored: Stored, leaves: Sequence[Leaf]) -> str | None:
-        """A DuckDB expression of a field's {value}. None if none of its leaves needs rebasing."""
+        """Return a DuckDB expression of a field's {value}, or None if none of its leaves needs rebasing."""
         if not (self._dates or self._int96) or isinstance(stored, Unreadable):
             return None
         expression = self._rebased("{value}", stored, iter(leaves), 0)
@@ -81,12 +79,12 @@ class Calendar:
 
 
 def _starts_from(leaf: Leaf, first: int) -> bool:
-    """If so, the value is left bare, and filters on it still skip row groups."""
+    """Return whether no value is earlier. If so, it is left bare, and filters on it still skip row groups."""
     low = leaf.statistics().low
     return isinstance(low, int) and low >= first
 
 
 def _shift(days: str) -> str:
-    """The days to add. The Julian calendar gains one at the end of February in three centuries out of four."""
+    """Return the days to add. The Julian calendar gains one at the end of February in three centuries out of four."""
     century = f"floor(({days} + {-_JULIAN_MARCH_OF_YEAR_0}) / 36525)"
     return f"CAST(2 - {century} + floor({century} / 4) AS INTEGER)"

@@ -1,4 +1,4 @@
-"""What a Parquet footer says of each leaf's column chunks, and how much of that can be believed.
+"""This module reads what a Parquet footer says of each leaf's column chunks, and how much of that can be believed.
 
 DuckDB believes any bounds that it finds, and PyArrow some that it should not. The rules here are those of
 parquet.thrift, with the faults of old writers.
@@ -29,7 +29,7 @@ _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 
 
 
 class Chunks:
-    """All of one file's. `footer` is the bytes that PyArrow made `metadata` of."""
+    """This holds all of a file's column chunks. `footer` is the bytes that PyArrow made `metadata` of."""
 
     def __init__(self, metadata: Any, footer: bytes) -> None:
         self._footer = footer
@@ -57,7 +57,7 @@ class Chunks:
         return not self._is_ordinary and any(_CRYPTO_METADATA in chunk for chunk in self._as_written(number))
 
     def has_deprecated_bounds(self, number: int) -> bool:
-        """Other than copies of those that have replaced them."""
+        """Return whether it has deprecated bounds that differ from those that have replaced them."""
         found = (chunk.get(_META_DATA, {}).get(_STATISTICS, {}) for chunk in self._as_written(number))
         return any(old in each and each[old] != each.get(new) for each in found for old, new in _SUCCESSORS.items())
 
@@ -66,7 +66,7 @@ class Chunks:
 
 
 class Leaf:
-    """A column of Parquet's own, in every row group. PyArrow aborts the process if an encrypted one is looked into."""
+    """A `Leaf` is one Parquet column in all row groups. Looking into an encrypted one makes PyArrow abort."""
 
     def __init__(self, file: Chunks, column: Any, number: int) -> None:
         self._file = file
@@ -80,13 +80,12 @@ class Leaf:
 
     @property
     def is_undecodable(self) -> bool:
-        """By DuckDB."""
         is_fixed = self.physical == "FIXED_LEN_BYTE_ARRAY"
         return is_fixed and any("BYTE_STREAM_SPLIT" in chunk.encodings for chunk in self._chunks)
 
     @cached_property
     def misleads(self) -> bool:
-        """Whether its bounds may leave out some of its values."""
+        """Return whether its bounds may leave out some of its values."""
         file = self._file
         kind = self.annotation["Type"]
         order = self._file.orders[self.number]
@@ -113,7 +112,7 @@ class Leaf:
         return None
 
     def statistics(self) -> Statistics:
-        """For a leaf whose values can be a Key."""
+        """Return the statistics of a leaf whose values can be a Key."""
         if self.misleads or not self._filled or len(self._bounded) < len(self._filled):
             return Statistics(nulls=self.nulls)
         lows: list[Any] = [self._key(each.min_raw, upper=False) for each in self._bounded]
@@ -130,7 +129,7 @@ class Leaf:
 
     @cached_property
     def _filled(self) -> list[Any]:
-        """The statistics of the chunks that may hold a value."""
+        """Return the statistics of the chunks that may hold a value."""
         return [
             each
             for each, chunk in zip(self._statistics, self._chunks, strict=True)
@@ -161,7 +160,7 @@ def _annotation(text: str) -> dict[str, Any]:
 
 
 def _writer(created_by: str) -> tuple[str, bool]:
-    """Its name if it has known faults, and whether it compared every type as signed."""
+    """Return the writer's name if it has known faults, and whether it compared every type as signed."""
     if not (found := _WRITER.match(created_by)):
         return "", False
     version = int(found[2] or 0), int(found[3] or 0)

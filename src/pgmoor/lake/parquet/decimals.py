@@ -1,4 +1,4 @@
-"""Parquet decimals too wide for DuckDB, read by PyArrow at the positions that DuckDB's scan has reached."""
+"""PyArrow reads the decimals that are too wide for DuckDB, at the positions that DuckDB's scan has reached."""
 
 import threading
 from typing import Any, NamedTuple
@@ -12,8 +12,6 @@ from pgmoor.storage.files import open_input
 
 
 class _Chunk(NamedTuple):
-    """One leaf of one row group."""
-
     path: str
     start: int
     values: pa.Array
@@ -25,11 +23,11 @@ class WideDecimals:
         self._chunks: dict[tuple[int, int], _Chunk] = {}
 
     def clear(self) -> None:
-        """Between jobs: the same path may hold another file by the next."""
+        """Call this between jobs, since the same path may hold another file by the next."""
         self._chunks.clear()
 
     def __call__(self, paths: Any, leaves: Any, rows: Any, subscripts: Any) -> pa.Array:
-        """As text. All the rows have one leaf, and as many subscripts as it has lists around it."""
+        """Return the values as text. All the rows have one leaf, and as many subscripts as it has lists around it."""
         leaf = leaves[0].as_py()
         numbers = rows.to_numpy()
         files = paths.combine_chunks().dictionary_encode()
@@ -69,7 +67,8 @@ def _descend(values: pa.Array, positions: Any, steps: Any) -> pa.Array:
             continue
         fixed = pa.types.is_fixed_size_list(values.type)
         starts = positions * values.type.list_size if fixed else values.offsets.to_numpy()[positions]
-        values, positions, steps = values.values, starts + steps[:, 0], steps[:, 1:]
+        values = values.values
+        positions, steps = starts + steps[:, 0], steps[:, 1:]
     return values.take(positions)
 
 

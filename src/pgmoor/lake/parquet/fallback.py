@@ -1,4 +1,4 @@
-"""Valid Parquet that DuckDB's reader cannot decode, streamed to it by PyArrow in the worker.
+"""PyArrow, in the worker, streams to DuckDB the valid Parquet that its own reader cannot decode.
 
 The stream has the columns that read_parquet would give, with the same types, so the rest of a scan is no different.
 """
@@ -25,7 +25,7 @@ _BUFFER_BYTES = 1 << 20  # for each leaf, which would otherwise be fetched a who
 
 @dataclass(frozen=True)
 class ArrowScan:
-    """Stands in for one read_parquet call. Its columns are c0, c1 and so on, by position, and DuckDB's own three."""
+    """This stands in for a read_parquet call. Its columns are c0, c1 and so on, and DuckDB's own three."""
 
     name: str
     paths: tuple[str, ...]
@@ -100,7 +100,7 @@ def _check(field: FileField) -> None:
 
 
 def _as_duckdb(kind: Any, stored: Iterator[Stored]) -> Any:
-    """The Arrow type that DuckDB takes for the type that its own reader gives. `stored` has each leaf's."""
+    """Return the Arrow type that DuckDB takes as the type its own reader gives. `stored` has each leaf's."""
     import pyarrow as pa
 
     kind = getattr(kind, "storage_type", kind)

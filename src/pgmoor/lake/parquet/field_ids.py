@@ -1,4 +1,4 @@
-"""The fields of a table's Parquet files, with the ids that their writer gave them."""
+"""This module reads the fields of a table's Parquet files, with the ids that their writer gave them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _FILES_AT_ONCE = 1024
 
 
 class Ids(NamedTuple):
-    """A field of a file, and the fields in it: a struct's members, a list's element, or a map's key and value."""
+    """This is a file's field and those in it: a struct's members, a list's element, or a map's key and value."""
 
     id: int | None
     children: tuple["Ids", ...]
@@ -25,7 +25,7 @@ class FileSchema(NamedTuple):
 
 
 def read_shapes(store: Store, engine_paths: Sequence[str]) -> list[FileSchema]:
-    """Blocks, and needs no worker if there are no paths."""
+    """Read each file's schema. It blocks, and needs no worker if there are no paths."""
     return [shape for batch in batched(engine_paths, _FILES_AT_ONCE) for shape in isolated(_read_shapes, store, batch)]
 
 
@@ -39,7 +39,6 @@ def _read_shapes(store: Store, paths: Sequence[str]) -> list[FileSchema]:
 
 
 def _written_ids(field: Any, name: str) -> Ids:
-    """Of a PyArrow field."""
     import pyarrow as pa
 
     arrow = getattr(field.type, "storage_type", field.type)

@@ -1,4 +1,4 @@
-"""One Parquet file's footer: its fields as DuckDB will read them, and their statistics.
+"""This module reads one Parquet file's footer: its fields as DuckDB will read them, and their statistics.
 
 PyArrow supplies the nesting. Leaf types come from Parquet's own annotations, because DuckDB ignores the Arrow schema
 that some writers embed. A bad footer can abort the process, so these functions are called through `isolated`.
@@ -78,7 +78,7 @@ class Footer:
 
 @dataclass(frozen=True, eq=False)
 class BadFile:
-    """The Reader of a file whose footer cannot be read. Its rows may hold anything, and scanning them is an error."""
+    """This is the Reader of a file whose footer is unreadable. Its rows may hold anything, and a scan fails."""
 
     problem: SqlError
     is_partitioned: bool
@@ -92,7 +92,7 @@ def read_footer(path: str) -> Footer:
 
 
 def read_schema(path: str) -> tuple[tuple[FileField, ...], Any]:
-    """With the Arrow schema, which has the field ids."""
+    """Return the fields with the Arrow schema, which has the field ids."""
     return _read(path, lambda schema: (schema.fields, schema.arrow))
 
 
@@ -167,7 +167,7 @@ class _Schema:
         return FileField(name, stored, types.NO_QUIRKS if quirks == types.NO_QUIRKS else quirks)
 
     def _stored(self, field: Any) -> tuple[Stored, list[Leaf]]:
-        """With a leaf of the file for each leaf of the type."""
+        """Return the type, with a leaf of the file for each leaf of the type."""
         import pyarrow as pa
 
         arrow = getattr(field.type, "storage_type", field.type)
@@ -200,12 +200,12 @@ class _Schema:
 
     @cached_property
     def _text(self) -> str:
-        """The only place where PyArrow shows a group's annotation."""
+        """This text is the only place where PyArrow shows a group's annotation."""
         return str(self._metadata.schema)
 
 
 def _as_marked(field: FileField, arrow: Any) -> FileField:
-    """Only for plain files, since a table format has a schema of its own."""
+    """Apply the type's mark. Only plain files need it, since a table format has a schema of its own."""
     meant = _MARKED.get((arrow.metadata or {}).get(TYPE_MARK, b""))
     if meant and field.type in (types.TEXT_SCALAR, List(types.TEXT_SCALAR)):
         return replace(field, type=meant if field.type == types.TEXT_SCALAR else List(meant))

@@ -1,4 +1,4 @@
-"""Thrift's compact protocol, for the few parts of a Parquet footer that PyArrow does not show.
+"""This module parses Thrift's compact protocol, for the few parts of a Parquet footer that PyArrow does not show.
 
 It is slow, so ordinary footers never come here. PyArrow has already parsed the same bytes, and refused bad ones.
 """
@@ -10,7 +10,7 @@ _WIDTHS = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8, _UUID: 16}
 
 
 def parse(data: bytes) -> dict[int, Any]:
-    """A struct as its fields by number. Bytes after its end are ignored."""
+    """Return a struct as its fields by number. Bytes after its end are ignored."""
     return _Parser(data).struct()
 
 

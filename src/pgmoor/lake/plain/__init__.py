@@ -1,1 +1,1 @@
-"""Tables that are only files, with no metadata beside them."""
+"""This package reads tables that are only files, with no metadata beside them."""

@@ -1,4 +1,4 @@
-"""Folders of plain files that Databricks writes. Markers beside the files say which of them were committed.
+"""Databricks writes folders of plain files. Markers beside the files say which of them were committed.
 
 A job writes `_started_N`, then files with `tid-N` in their names, then `_committed_N`, which lists the files that it
 added and those that it replaced. Failed attempts and replaced files stay until the folder is vacuumed.
@@ -15,7 +15,7 @@ _WRITTEN_BY = re.compile(r"-tid-(\d+)-[^/]*$")
 
 
 def uncommitted(paths: Sequence[str], read: Callable[[list[str]], list[bytes]]) -> set[str]:
-    """Those of the paths that do not count. `read` gives the contents of markers."""
+    """Return the paths that do not count. `read` gives the contents of markers."""
     markers = [path for path in paths if _MARKER.search(path)]
     if not markers:
         return set()
@@ -38,7 +38,6 @@ def uncommitted(paths: Sequence[str], read: Callable[[list[str]], list[bytes]]) 
 
 
 def _folder(path: str) -> str:
-    """With its slash."""
     return path[: path.rfind("/") + 1]
 
 

@@ -1,4 +1,4 @@
-"""A file, folder or glob of plain files as a table, whatever their format."""
+"""This module reads a file, folder or glob of plain files as a table, whatever their format."""
 
 import hashlib
 import os
@@ -43,11 +43,11 @@ class FolderTable(ABC, Generic[Found]):
 
     @abstractmethod
     def _examine(self, entries: list[ListedFile]) -> Sequence[Found | None]:
-        """None for a file that is not part of the table."""
+        """Examine each file, giving None for one that is not part of the table."""
 
     @abstractmethod
     def _contents(self, found: list[Found]) -> Sequence[Contents]:
-        """Of all the table's files."""
+        """Return the contents of all the table's files."""
 
     def snapshot(self, version: str | None = None) -> Snapshot:
         if version is not None:

@@ -1,4 +1,4 @@
-"""The formats that are only files, with no metadata beside them."""
+"""This module detects and opens the formats that are only files, with no metadata beside them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -24,12 +24,11 @@ def is_plain(format: str) -> bool:
 
 
 def by_name(location: Location) -> str | None:
-    """Where the last part of the location says it."""
     return "parquet" if location.path.lower().endswith(".parquet") else suffixes.text_format(location.path)
 
 
 def by_listing(location: Location) -> str:
-    """Parquet, unless the files are named as text and none could be Parquet. Blocks."""
+    """Choose Parquet, unless the files are named as text and none could be Parquet. It blocks."""
     listing = Listing(location)
     names = {entry: listing.relative(entry).rpartition("/")[2].lower() for entry in listing.entries()}
     if any(name.endswith(parquet.SUFFIXES) for name in names.values()):
@@ -51,7 +50,7 @@ def by_listing(location: Location) -> str:
 
 
 def _refuse_others(location: Location, names: Mapping[ListedFile, str]) -> None:
-    """Of files whose names say neither Parquet nor text."""
+    """Raise an error that says what the files are, where their names say neither Parquet nor text."""
     starts = {entry: _start(entry) for entry in islice(names, _MAX_OPENED)}
     if not starts or any(start.startswith(_PARQUET) for start in starts.values()):
         return
@@ -69,7 +68,7 @@ def _start(entry: ListedFile) -> bytes:
 
 
 def with_path_columns(format: str, words: Iterable[str]) -> str:
-    """The format for a query in a storage, which gets those of Drill's columns that are among its words."""
+    """Return the format for a query in a storage, which gets those of Drill's columns that are among its words."""
     name, given = options.unpack(format)
     named = " ".join(sorted(set(filter(DRILL_COLUMN.fullmatch, words))))
     return options.pack(name, replace(given, path_columns=named)) if name in NAMES else format

@@ -1,4 +1,4 @@
-"""The files that a file name, folder or glob stands for."""
+"""This module lists the files that a file name, folder or glob stands for."""
 
 import fnmatch
 import glob
@@ -47,7 +47,7 @@ class Listing:
         self._last: tuple[object, set[str]] | None = None  # what was there, and the paths chosen from it
 
     def entries(self) -> list[ListedFile]:
-        """In path order."""
+        """List the files in path order."""
         if self.location.is_local:
             with file_errors():
                 return self._local_entries()
@@ -63,7 +63,7 @@ class Listing:
         return [ListedFile(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
 
     def relative(self, entry: ListedFile) -> str:
-        """The path below the folder, or below the last one that a glob spells out. A lone file's is its name."""
+        """Return the path below the folder, or below the last one that a glob spells out, or a lone file's name."""
         if not self.location.is_local:
             return resolve(entry.path)[1].path or self.location.path.rpartition("/")[2]
         root = self.location.url.rstrip("/")
@@ -142,7 +142,7 @@ def _refuse(location: Location, owner: Owner | None) -> None:
 
 
 def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
-    """How many leading parts name a file or folder that the glob matches, at the least."""
+    """Count how many leading parts name a file or folder that the glob matches, at the least."""
     reached = {0}
     for each in pattern:
         if each == "**":
@@ -172,12 +172,12 @@ def _matches(location: Location) -> list[str]:
 
 
 def _is_marker(name: str) -> bool:
-    """What writers leave beside their data: _SUCCESS, _temporary, checksums. _key=value is a partition."""
+    """Writers leave markers beside their data: _SUCCESS, _temporary, checksums. _key=value is a partition."""
     return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
 
 
 def _walk(location: Location, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The files, and the markers among them. A marker that is a folder is not entered."""
+    """Yield the files, and the markers among them. A marker that is a folder is not entered."""
     real = os.path.realpath(folder)
     if real in above:  # a symbolic link to a parent
         return

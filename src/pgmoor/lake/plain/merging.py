@@ -1,4 +1,4 @@
-"""One set of columns for files that carry no column ids and may disagree. Columns match by name."""
+"""This module makes one set of columns for files that carry no column ids and may disagree. Columns match by name."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class Disagreement(SqlError):
 
 
 def merge(examples: Mapping[Fields, str]) -> tuple[tuple[Column, ...], dict[Fields, Layout]]:
-    """The union of the schemas, each given with the path of a file that has it."""
+    """Return the union of the schemas, each given with the path of a file that has it."""
     occurrences: dict[str, list[_Occurrence]] = {}
     layouts = {}
     all_ids = column_ids([[field.name for field in fields] for fields in examples])
@@ -38,7 +38,7 @@ def merge(examples: Mapping[Fields, str]) -> tuple[tuple[Column, ...], dict[Fiel
 
 
 def column_ids(files: Sequence[Sequence[str]]) -> list[list[str]]:
-    """For each file's names. Case tells columns apart only where one file uses it so."""
+    """Return ids for each file's names. Case tells columns apart only where one file uses it so."""
     cased = {name for names in files for name, count in Counter(map(fold, set(names))).items() if count > 1}
     ids: list[list[str]] = []
     for names in files:
@@ -83,7 +83,6 @@ def _common(name: str, occurrences: list[_Occurrence]) -> PgType:
 
 
 def _cure(occurrences: list[_Occurrence]) -> str:
-    """A type that the column of every file can be read as."""
     oids = {shown.oid for field, _ in occurrences if (shown := shown_as(field.type))}
     if oids <= pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}:
         return "double precision" if oids & pgtypes.FLOATS else "numeric"

@@ -1,4 +1,4 @@
-"""How to read a folder of plain files, where a guess needs overriding.
+"""These options say how to read a folder of plain files, where a guess needs overriding.
 
 A source keeps them after its format's name, as in `csv {"delimiter": ";"}`.
 """
@@ -7,27 +7,11 @@ import codecs
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from pgmoor.errors import SqlError, SqlState
 
-_ANY_TEXT = ("comment", "compression", "date_format", "encoding", "text_columns")
-_CSV = (
-    *_ANY_TEXT,
-    "decimal_separator",
-    "delimiter",
-    "escape",
-    "header",
-    "header_rows",
-    "keep_empty_rows",
-    "null",
-    "pad_rows",
-    "quote",
-    "skip",
-    "skip_totals",
-)
-_ALLOWED: dict[str, tuple[str, ...]] = {"csv": _CSV, "tsv": _CSV, "json": (*_ANY_TEXT, "records")}
 _SYNONYMS = {"jsonl": "json", "ndjson": "json"}
 _FLAGS = ("header", "keep_empty_rows", "pad_rows", "skip_totals")
 _CHOICES = {
@@ -69,6 +53,10 @@ class ReadOptions:
 
 
 DEFAULTS = ReadOptions()
+READING_OPTIONS = tuple(each.name for each in fields(ReadOptions) if each.name not in ("path_columns", "typed_columns"))
+_CSV = tuple(name for name in READING_OPTIONS if name != "records")
+_JSON = ("comment", "compression", "date_format", "encoding", "text_columns", "records")
+_ALLOWED: dict[str, tuple[str, ...]] = {"csv": _CSV, "tsv": _CSV, "json": _JSON}
 
 
 def pack(name: str, options: ReadOptions) -> str:
@@ -85,7 +73,6 @@ def unpack(format: str) -> tuple[str, ReadOptions]:
 
 
 def with_options(name: str, given: Mapping[str, str | tuple[str, ...]]) -> str:
-    """The format, given its name and the options as a user wrote them."""
     name = _SYNONYMS.get(name, name)
     allowed = _ALLOWED.get(name, ())
     if not given.keys() <= set(allowed):  # the stray one goes unnamed, since it may be a misplaced secret

@@ -1,4 +1,4 @@
-"""A Parquet file, folder or glob as a table."""
+"""This module reads a Parquet file, folder or glob as a table."""
 
 from collections.abc import Sequence
 

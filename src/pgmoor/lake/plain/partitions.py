@@ -1,4 +1,4 @@
-"""The columns that files' paths hold: Hive's key=value folders, and Drill's dir0, dir1 and filename."""
+"""Paths can hold columns: Hive's key=value folders, and Drill's dir0, dir1 and filename."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ Constants = tuple[tuple[str, Constant], ...]  # by column name
 
 
 def path_columns(paths: Sequence[str], named: str | None) -> list[Constants]:
-    """For each path below the table's root. `named` is ReadOptions.path_columns."""
+    """Return the columns for each path below the table's root. `named` is ReadOptions.path_columns."""
     folders = [path.rpartition("/")[0] for path in paths]
     keys = {folder: _keys(folder) for folder in dict.fromkeys(folders)}
     values: dict[str, set[str]] = {}

@@ -1,4 +1,4 @@
-"""CSV and TSV. DuckDB gives every cell as text, and guesses nothing."""
+"""This module reads CSV and TSV. DuckDB gives every cell as text, and guesses nothing."""
 
 import re
 from collections import Counter
@@ -64,9 +64,6 @@ class Delimited:
             value = f"nullif({value}, {duck_literal(marker)})"
         return value
 
-    def without(self, rows: str) -> "Delimited":
-        return replace(self, left_out=(*self.left_out, rows))
-
     def with_arguments(self, more: str) -> "Delimited":
         return replace(self, call=replace(self.call, arguments=f"{self.call.arguments}, {more}"))
 
@@ -124,13 +121,13 @@ class _Examination:
             self._refuse_notes(seen, counts, syntax.call.on(self._file))
             refuse_labels(self._file, self._heading, seen, options)
         if skips_empty:
-            syntax = syntax.without(syntax.is_empty)
+            syntax = replace(syntax, left_out=(*syntax.left_out, syntax.is_empty))
             del counts["empty"]
         columns = tuple((name, tuple(seen.get(at, ()))) for at, name in enumerate(self._heading.names))
         return Survey(self._file, syntax, counts.total(), columns, "." if self._heading.delimiter == "," else None)
 
     def _tally(self, syntax: Delimited) -> tuple[Tally, Counter[str]]:
-        """The kinds of value in each column, and how many rows there are of each kind."""
+        """Return the kinds of value in each column, and how many rows there are of each kind."""
         width = self._width
         options = self._options
         cells = ", ".join(f"v{at}" for at in range(width))
@@ -191,7 +188,7 @@ class _Examination:
         return tuple(left_out)
 
     def _unlabelled_total(self, syntax: Delimited, seen: Tally, counts: Counter[str]) -> tuple[str, ...]:
-        """A spreadsheet's sums below its columns: the last row alone lacks a first cell, and adds up the others."""
+        """Find a spreadsheet's sums: the last row alone lacks a first cell, and adds up the others."""
         last = self._lines.last
         gaps = sum(each.total for each in seen.get(0, ()) if each.kind == "null") - counts["empty"]
         if not last.startswith(self._heading.delimiter) or gaps != 1 or counts["row"] < 3:
@@ -212,7 +209,7 @@ class _Examination:
         return self._file.error(line, f"may be data or the total of other rows: {excerpt(label)}", _HINT_TOTALS)
 
     def _refuse_notes(self, seen: Tally, counts: Counter[str], rows: str) -> None:
-        """Comments and footnotes that have as many cells as a row, and are the only text in a column."""
+        """Refuse comments and footnotes that have as many cells as a row, and are the only text in a column."""
         if self._options.comment is not None or not counts["note"]:
             return
         [(note,)] = self._connection.execute(f"SELECT v0 FROM {rows} WHERE {self._is_note} LIMIT 1").fetchall()
@@ -233,7 +230,7 @@ class _Examination:
 
 
 def _escaped_nulls(options: ReadOptions) -> tuple[str, ...]:
-    r"""Such as MySQL's \N."""
+    r"""Return the NULL markers that hold the escape character, such as MySQL's \N."""
     escape = options.escape if options.quote_mark else None
     return tuple(marker for marker in options.null or () if escape and escape in marker)
 

@@ -1,4 +1,4 @@
-"""The records that JSON documents hold under a key, as JSON Lines. A document may be larger than memory."""
+"""This module rewrites the records that JSON holds under a key as JSON Lines. A document may be larger than memory."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class _Cursor:
         self._lines_before = 0
 
     def peek(self) -> str:
-        """The next character that is not white space. Empty at the end."""
+        """Return the next character that is not white space, or an empty string at the end."""
         while not (token := _TOKEN.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():
@@ -44,14 +44,12 @@ class _Cursor:
         return token[0]
 
     def take(self, expected: str) -> str:
-        """One of these characters."""
         if not (character := self.peek()) or character not in expected:
             raise self._invalid(f"Expecting {' or '.join(expected)}")
         self._at += 1
         return character
 
     def value(self) -> str:
-        """The next value's own text."""
         self.peek()
         while True:
             try:
@@ -65,7 +63,7 @@ class _Cursor:
                 return text
 
     def items(self, brackets: str) -> Iterator[None]:
-        """Stops before each item of an array or an object, which the caller reads."""
+        """Stop before each item of an array or an object, which the caller reads."""
         self.take(brackets[0])
         if self.peek() == brackets[1]:
             self.take(brackets[1])

@@ -1,4 +1,4 @@
-"""The filesystems through which DuckDB reads text files' tidy forms, and a survey its remote files.
+"""Through these filesystems DuckDB reads the tidy forms of text files, and a survey reads its remote files.
 
 A tidy form is kept in the cache. What the cache lacks is made again from the source.
 """
@@ -50,7 +50,7 @@ class _Tidy:
             return b"".join(parts)
 
     def _made_again(self, start: int, end: int) -> bytes:
-        """Goes on from the last read, which is where DuckDB nearly always wants the next."""
+        """Go on from the last read, which is where DuckDB nearly always wants the next."""
         if self._making is None or start < self._start:
             self._making = self._make()
             self._start = 0

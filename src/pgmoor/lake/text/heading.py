@@ -1,4 +1,4 @@
-"""The delimiter and the header of a CSV file, from its first lines."""
+"""This module finds the delimiter and the header of a CSV file, from its first lines."""
 
 import csv
 import re
@@ -47,7 +47,7 @@ class Heading(NamedTuple):
 
 
 def find_heading(file: TextFile, options: ReadOptions, usual: str) -> Heading | None:
-    """None if the file has nothing in it. `usual` is the delimiter that its format is named after."""
+    """Return None if the file has nothing in it. `usual` is the delimiter that its format is named after."""
     lines = _first_lines(file, options)
     delimiter = options.delimiter or _delimiter(file, lines, options, usual)
     every = _rows(lines, delimiter, options)
@@ -76,7 +76,7 @@ def find_heading(file: TextFile, options: ReadOptions, usual: str) -> Heading | 
 
 
 def _first_lines(file: TextFile, options: ReadOptions) -> list[str]:
-    """Comments come as empty lines."""
+    """Return the first lines, with comments as empty ones."""
     wanted = _HEAD_LINES + (options.skip or 0)
     lines = [""]
     for piece in file.pieces():
@@ -106,7 +106,7 @@ def _filled(rows: list[Row], options: ReadOptions) -> list[Row]:
 
 
 def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: str) -> str:
-    """The one that splits the most rows into the same number of cells."""
+    """Return the delimiter that splits the most rows into the same number of cells."""
     if declared := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0]):  # as Excel reads it
         return declared[1]
     bare = lines
@@ -133,7 +133,7 @@ def _delimiter(file: TextFile, lines: list[str], options: ReadOptions, usual: st
 
 
 def _is_only_in_values(rows: list[Row]) -> bool:
-    """Whether a delimiter spares the first row, splits others only here and there, and sets no number apart."""
+    """Return whether a delimiter spares the first row, splits others only here and there, and sets no number apart."""
     runs = [is_split for is_split, _ in groupby(len(row.cells) > 1 for row in rows)]
     return len(runs) > 3 and not runs[0] and not any(row.has_data for row in rows if len(row.cells) > 1)
 
@@ -154,7 +154,7 @@ def _refuse_other_header(file: TextFile, header: Row, below: list[Row], options:
 
 
 def _heads(row: Row, below: list[Row]) -> bool:
-    """Whether it has only words, one of them above nothing but numbers or dates."""
+    """Return whether it has only words, one of them above nothing but numbers or dates."""
     if row.has_data or len(row.filled) < 2:
         return False
     named = [at for at in row.filled if row.cells[at] not in MARKERS]
@@ -203,5 +203,5 @@ def _may_be_one_column(rows: list[Row], titles: int, width: int, options: ReadOp
 
 
 def _ends_a_title(rows: list[Row]) -> bool:
-    """In a single column: whether an empty row comes early, and what follows it could be a header."""
+    """Return whether a single column has an empty row early, followed by what could be a header."""
     return any(row.number > above.number + 1 and not _DATA.fullmatch(row.cells[0]) for above, row in pairwise(rows[:4]))

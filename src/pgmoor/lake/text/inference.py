@@ -1,4 +1,4 @@
-"""The type that holds every value of a column in all of a table's files, or else text."""
+"""Inference finds the type that holds every value of a column in all of a table's files, or else text."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class _Ambiguous(Exception):
 
 
 class Habits(NamedTuple):
-    """What the table's unambiguous values show."""
+    """Habits are what the table's unambiguous values show."""
 
     marks: set[str]
     orders: set[str]
@@ -77,7 +77,7 @@ class Inference:
         return TEXT_SCALAR, Reading(whole if self._is_json else VALUE, not _are_strings(found))
 
     def _for_given_type(self, kind: str, found: Found) -> Typed:
-        """The text to cast. Only spellings that PostgreSQL would not take are read here."""
+        """Return the text to cast. Only spellings that PostgreSQL would not take are read here."""
         if kind == "json" and self._is_json:
             return scalar_of(pgtypes.JSONB), Reading(as_json(VALUE), True)
         kinds = _kinds(found)
@@ -98,7 +98,7 @@ class Inference:
         return TEXT_SCALAR, Reading(f"CASE WHEN {cell} IS NOT NULL THEN {VALUE} END")
 
     def _cell(self, found: Found) -> str:
-        """A value's text in a column that is not text, or NULL."""
+        """Return a value's text in a column that is not text, or NULL."""
         if self._is_json:
             return self._text
         cell = f"nullif({spellings.trimmed(VALUE)}, '')"
@@ -140,7 +140,7 @@ class Inference:
         return _cast(decimal(precision, scale), text, whole + scale > _DOUBLE_DIGITS)
 
     def _listed(self, seen: Sequence[Seen]) -> list[str]:
-        """The values whose groups of digits nothing shows to be thousands."""
+        """Return the values whose groups of digits nothing shows to be thousands."""
         if any(each.formatted for each in seen):
             return []
         listed = [each.listed for each in seen if each.listed]
@@ -151,7 +151,7 @@ class Inference:
         return dotted or " " in listed or bool(_ADDRESS.fullmatch(listed))
 
     def _mark(self, kinds: set[str], found: Found) -> str | None:
-        """The decimal mark. None if no single one fits."""
+        """Return the decimal mark, or None if no single one fits."""
         marks = {_MARKS[kind] for kind in kinds & _MARKS.keys()} | ({"."} if "float" in kinds else set())
         if given := self._options.decimal_separator:
             return given if marks <= {given} else None
@@ -215,12 +215,11 @@ def _unclear_date(example: str, problem: str) -> _Ambiguous:
 
 
 def _as_list(names: str) -> str:
-    """So that one name is found in several even if it has a comma in it."""
+    """Wrap the names in commas, so that one name is found in several even if it has a comma in it."""
     return f",{','.join(name.strip().lower() for name in names.split(','))},"
 
 
 def _tidied(number: str, mark: str, kinds: set[str]) -> str:
-    """As PostgreSQL spells it."""
     if mark == ",":
         return spellings.digits(number, mark)
     if kinds <= {"integer"}:

@@ -1,4 +1,4 @@
-"""A row of units or of questions under the header. As data it would be a made-up row, and make its columns text."""
+"""A row of units or questions may follow the header. As data it would be a made-up row, and make its columns text."""
 
 import math
 import re
@@ -37,7 +37,7 @@ def refuse_labels(file: TextFile, heading: Heading, seen: Mapping[int, Sequence[
 
 
 def _is_underline(row: Row) -> bool:
-    """As sqlcmd, SQL*Plus and Markdown draw one. Single dashes are more likely missing values."""
+    """Recognise an underline as sqlcmd, SQL*Plus and Markdown draw it. Single dashes are more likely missing values."""
     cells = [row.cells[at] for at in row.filled]
     return all(map(_DASHES.fullmatch, cells)) and any(len(cell) > 2 for cell in cells)
 

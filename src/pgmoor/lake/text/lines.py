@@ -1,4 +1,4 @@
-"""How a CSV file's lines end and whether each is a row, which DuckDB's reader must be told or spared."""
+"""This module finds how a CSV file's lines end and whether each is a row, which DuckDB's reader depends on."""
 
 import re
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def examine(file: TextFile, delimiter: str, options: ReadOptions) -> Lines:
 
 
 def has_plain_quotes(text: str, delimiter: str, options: ReadOptions) -> bool:
-    """Whether each quote belongs to a quoted cell that ends on the line where it begins."""
+    """Return whether each quote belongs to a quoted cell that ends on the line where it begins."""
     quote = options.quote_mark
     if not quote or quote not in text:
         return True

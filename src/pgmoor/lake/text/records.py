@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: one row for each object, and one column for each of their keys.
+"""JSON and JSON Lines give one row for each object, and one column for each of their keys.
 
 DuckDB's parser turns a number with a fraction into a double. So wherever its digits matter, it is first rewritten as
 a string that begins with NUL, which PostgreSQL's own strings cannot hold.
@@ -31,7 +31,7 @@ _FAULTS = {
 
 
 def as_json(value: str) -> str:
-    """A member, with its numbers as they were written."""
+    """Return a member, with its numbers as they were written."""
     return rf"""nullif(regexp_replace(CAST({value} AS VARCHAR), '"\\u0000([^"]*)"', '\1', 'g'), 'null')"""
 
 

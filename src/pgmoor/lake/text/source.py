@@ -1,4 +1,4 @@
-"""A text file's characters, a piece at a time, and the errors that point into it."""
+"""This module gives a text file's characters, a piece at a time, and the errors that point into it."""
 
 import bz2
 import codecs
@@ -51,7 +51,6 @@ class TextFile:
         return SqlError(state, f'{place}"{shown(self.path)}" {problem}', hint)
 
     def blocks(self) -> Iterator[bytes]:
-        """Its bytes, unpacked."""
         try:
             with open_input(self.path) as packed, _UNPACKERS[self.compression](packed) as file:
                 while block := file.read(_PIECE_BYTES):
@@ -61,7 +60,7 @@ class TextFile:
             raise self.error(None, f"cannot be read: {error}", hint, SqlState.DATA_CORRUPTED) from error
 
     def pieces(self) -> Iterator[str]:
-        """Its text without a byte-order mark. A piece ends with a line, unless that is longer than a piece."""
+        """Yield its text without a byte-order mark. A piece ends with a line, unless that is longer than a piece."""
         rest = ""
         for text in self._decoded():
             rest += text
@@ -124,13 +123,12 @@ def excerpt(text: str) -> str:
 
 
 def line_of(file: TextFile, text: str) -> int | None:
-    """The first that has this text, other than as part of a longer word or number."""
+    """Return the first line that has this text, other than as part of a longer word or number."""
     escaped = re.escape(text)
     return find_line(file, rf"{escaped}(?<![\w./-]{escaped})(?![\w./-])")
 
 
 def find_line(file: TextFile, pattern: str) -> int | None:
-    """The number of the first line that matches."""
     line = 1
     for piece in file.pieces():
         text = LINE_END.sub("\n", piece) if "\r" in piece else piece

@@ -1,4 +1,4 @@
-"""DuckDB expressions that tell what kind of value a text spells, and read it.
+"""These DuckDB expressions tell what kind of value a text spells, and read it.
 
 The kinds of number are `integer`, `float`, `point` and `comma` after their decimal mark, and `point?` and `comma?` for
 1.234 and 1,234, whose mark may instead group thousands. A date's kind is the order of its day and month (`fixed`,
@@ -48,7 +48,7 @@ def _number_pattern(mark: str, grouping: str) -> str:
 
 
 def cell_kind(value: str, date_format: str | None, markers: bool) -> str:
-    """For a trimmed cell. The commonest kinds come first. Leading zeros make text."""
+    """Return the kind of a trimmed cell. The commonest kinds come first. Leading zeros make text."""
     given = f"WHEN {_day(value, date_format)} IS NOT NULL THEN {date_kind(value, date_format)}" if date_format else ""
     marker = f"WHEN {is_marker(value)} THEN 'marker'" if markers else ""
     exponent = r"[-+]?(?:0|[1-9]\d*)(?:\.\d+[eE][+-]?|[eE][+-])\d{1,3}"
@@ -74,7 +74,7 @@ def is_marker(value: str) -> str:
 
 
 def is_listed(number: str) -> str:
-    """Whether its groups could be an address, a telephone number, or a version or list with no leading zero."""
+    """Test whether its groups could be an address, a telephone number, or a version or list with no leading zero."""
     return matches(number, rf"{ADDRESS}|\d{{1,3}}(?:\.[1-9]\d\d)+|\d{{3}}(?:,[1-9]\d\d)+|\d{{3}}(?: \d{{3}})+")
 
 
@@ -88,7 +88,7 @@ def plain_kind(number: str) -> str:
 
 
 def survives_float(number: str) -> str:
-    """Whether it is a double's digits: the fewest that tell it apart, or as many as printf was asked for."""
+    """Return whether it is a double's digits: the fewest that tell it apart, or as many as printf was asked for."""
 
     def significant(text: str) -> str:
         return f"trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0')"
@@ -101,13 +101,13 @@ def survives_float(number: str) -> str:
 
 
 def digits(number: str, mark: str) -> str:
-    """As PostgreSQL spells it."""
+    """Return the number as PostgreSQL spells it."""
     bare = f"translate({number}, '−{mark}{'.' if mark == ',' else ','}''’+{_SPACES}', '-.')"
     return rf"regexp_replace({bare}, '^(-?)[.]', '\10.')"
 
 
 def date_kind(value: str, date_format: str | None) -> str:
-    """'text' for what is no date."""
+    """Return the kind of date, which is 'text' for what is no date."""
     day = _day_text(value)
     dmy, mdy = (_parsed(value, [order]) for order in _ORDERS.values())
     order = f"""CASE WHEN {matches(day, _NAMED_DAY)} AND {_parsed(value, _FIXED)} IS NOT NULL THEN 'fixed'
@@ -131,7 +131,7 @@ def date_kind(value: str, date_format: str | None) -> str:
 
 
 def moment(value: str, engine_type: str, order: str, date_format: str | None) -> str:
-    """A value whose kind is a date's, as a DATE, TIMESTAMP or TIMESTAMPTZ."""
+    """Read a value whose kind is a date's, as a DATE, TIMESTAMP or TIMESTAMPTZ."""
     numeric = f"WHEN {matches(_day_text(value), _NUMERIC_DAY)} THEN {_parsed(value, [_ORDERS[order]])}"
     day = f"CASE {numeric} ELSE {_parsed(value, _FIXED)} END"
     if date_format:
@@ -148,7 +148,6 @@ def moment(value: str, engine_type: str, order: str, date_format: str | None) ->
 
 
 def date_formats(example: str) -> list[str]:
-    """The values of DATE_FORMAT that read this date."""
     day = re.sub(_TIME, "", example)
     if not (match := re.fullmatch(r"\w+(\W+)(\w+)(\W+)(\d+)", day)):
         return []
@@ -181,7 +180,7 @@ def _parsed(value: str, formats: list[str]) -> str:
 
 
 def _day(value: str, date_format: str) -> str:
-    """By the user's format, or ISO's."""
+    """Read the day by the user's format, or ISO's."""
     date_format = _codes(date_format)
     day = _day_text(value)
     given = f"CAST(try_strptime({day}, {duck_literal(date_format)}) AS DATE)"
@@ -195,7 +194,7 @@ def _time_part(value: str, group: int) -> str:
 
 
 def _clock(value: str) -> str:
-    """In whole seconds. NULL if there is none, or no such time."""
+    """Read the time in whole seconds. It is NULL if there is none, or no such time."""
     time = f"TRY_CAST(regexp_replace({_time_part(value, 1)}, '[.,].*', '') AS TIME)"
     half = f"upper({_time_part(value, 2)})"
     return f"""CASE WHEN {half} = '' THEN {time} WHEN hour({time}) BETWEEN 1 AND 12

@@ -1,4 +1,4 @@
-"""What a text file's name says about it."""
+"""This module reads what a text file's name says about it."""
 
 import re
 
@@ -10,7 +10,7 @@ NEUTRAL = ("", "txt", "dat", "log")
 
 
 def split(path: str) -> tuple[str, str]:
-    """The suffix, which is empty if there is none, and the compression."""
+    """Return the suffix, which is empty if there is none, and the compression."""
     name = path.rpartition("/")[2].lower()
     stem, _, last = name.rpartition(".")
     compression = _COMPRESSIONS.get(last, "none") if stem else "none"

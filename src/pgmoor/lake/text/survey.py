@@ -1,4 +1,4 @@
-"""What one pass over a whole text file finds: how to parse it, and the kinds of value in each column."""
+"""A survey is one pass over a text file, which finds how to parse it and the kinds of value in each column."""
 
 import glob
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ MAX_COLUMNS = 1600  # PostgreSQL's
 
 
 class Seen(NamedTuple):
-    """The values of one kind in one column of one file."""
+    """A `Seen` describes the values of one kind in one column of one file."""
 
     kind: str
     total: int
@@ -35,7 +35,7 @@ class Seen(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """How a column's text becomes its values."""
+    """A `Reading` says how a column's text becomes its values."""
 
     template: str  # a DuckDB expression of VALUE
     verbatim: bool = False  # whether a JSON number must be kept from passing through a double
@@ -45,22 +45,20 @@ VALUE = "\0"
 
 
 class Dialect(Protocol):
-    """How a file is parsed. Equal for files that can be read together."""
+    """A `Dialect` says how a file is parsed. Files with equal ones can be read together."""
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
-        """As a lake.snapshot.Reader gives it, given each column's place in the file and in the layout."""
+        """Return what a lake.snapshot.Reader does, given each column's place in the file and in the layout."""
 
 
 @dataclass(frozen=True)
 class ReaderCall:
-    """Of one of DuckDB's readers."""
-
     function: str
     recipe: Recipe | None  # None for files that it takes as they are
     arguments: str
 
     def around(self) -> tuple[str, str]:
-        """Its text before and after the list of files."""
+        """Return its text before and after the list of files."""
         before, after = self.recipe.paths() if self.recipe else ("", "")
         return f"{self.function}({before}", f"{after}, {self.arguments}, hive_partitioning = false)"
 
@@ -102,16 +100,16 @@ def tally(connection: "DuckDBPyConnection", cells: str, first: str = "0") -> dic
 
 
 def is_typed(seen: Sequence[Seen]) -> bool:
-    """Whether a column has a value that is more than text."""
+    """Return whether a column has a value that is more than text."""
     return any(each.kind not in ("text", "null", "marker", "f") for each in seen)
 
 
 def has_only(seen: Sequence[Seen], texts: int) -> bool:
-    """Whether a column could have a type, but for so many cells."""
+    """Return whether a column could have a type, but for so many cells."""
     return is_typed(seen) and any(each.kind == "text" and each.total == texts for each in seen)
 
 
 def check_width(file: TextFile, columns: int) -> None:
     if columns > MAX_COLUMNS:
-        problem, hint = f"has more than {MAX_COLUMNS} columns", "That is the most that a PostgreSQL table can have."
-        raise file.error(None, problem, hint, SqlState.PROGRAM_LIMIT_EXCEEDED)
+        hint = "That is the most that a PostgreSQL table can have."
+        raise file.error(None, f"has more than {MAX_COLUMNS} columns", hint, SqlState.PROGRAM_LIMIT_EXCEEDED)

@@ -1,4 +1,4 @@
-"""Surveys files, in a DuckDB of its own. The gateway calls this through `isolated`, and so never imports DuckDB."""
+"""Files are surveyed in a DuckDB of their own. The gateway calls this through `isolated`, never importing DuckDB."""
 
 import re
 from contextlib import closing

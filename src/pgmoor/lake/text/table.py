@@ -1,4 +1,4 @@
-"""A file, folder or glob of CSV, TSV or JSON as a table."""
+"""This module reads a file, folder or glob of CSV, TSV or JSON as a table."""
 
 import os
 import threading
@@ -87,7 +87,7 @@ class TextTable(FolderTable[Survey]):
         return shown(path).partition("?")[0] if self.location.scheme in ("http", "https") else shown(path)
 
     def _is_member(self, entry: ListedFile) -> bool:
-        """Not what else a folder may hold, such as a README."""
+        """Return whether the file belongs to the table, unlike a README or whatever else a folder may hold."""
         name = self._name(entry.path)
         suffix = suffixes.split(name)[0]
         format = suffixes.text_format(name)
@@ -97,7 +97,7 @@ class TextTable(FolderTable[Survey]):
         return bool(entry.size) and (self._is_meant(entry.path) or (ours and not suffixes.is_notice(name)))
 
     def _is_meant(self, path: str) -> bool:
-        """Whether the location names it, or is a glob with its suffix."""
+        """Return whether the location names it, or is a glob with its suffix."""
         suffix = suffixes.split(self._name(path))[0]
         return shown(path) == self.location.url or (bool(suffix) and suffix == suffixes.split(self.location.url)[0])
 
@@ -116,7 +116,7 @@ class TextTable(FolderTable[Survey]):
         return TextFile(entry.path, compression, self.options.encoding)
 
     def _check_members(self, found: list[Survey]) -> None:
-        """A name that does not give the format is poor proof, for or against. The columns must agree with it."""
+        """A name that does not give the format is poor evidence, for or against. The columns must agree with it."""
         counts = Counter(name for survey in found for name in _names(survey))
         hint = "Name the table's files with a glob that ends in their suffix, or move this one."
         if len(found) > 1 and self._format != "json":

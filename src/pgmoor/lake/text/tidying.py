@@ -1,4 +1,4 @@
-"""What DuckDB cannot take as it is, rewritten as UTF-8 that it can.
+"""Text that DuckDB cannot take as it is gets rewritten as UTF-8 that it can.
 
 A recipe travels in the path that DuckDB is given, so any process on any node can make the same bytes again.
 """
@@ -30,7 +30,7 @@ class Recipe:
         return self.compression in _NATIVE_COMPRESSIONS and self == Recipe(self.compression, "utf-8")
 
     def paths(self) -> tuple[str, str]:
-        """The SQL before and after a list of files, that gives the paths of their tidy forms."""
+        """Return the SQL before and after a list of files, that gives the paths of their tidy forms."""
         recipe = json.dumps(astuple(self)).encode().hex()
         return "list_transform(", f", lambda path: '{SCHEME}://{recipe}/' || url_encode(path))"
 
@@ -50,7 +50,6 @@ class Recipe:
 
 
 def parse(tidy_path: str) -> tuple[Recipe, str]:
-    """The recipe and the file."""
     recipe, _, escaped = tidy_path.removeprefix(f"{SCHEME}://").partition("/")
     compression, encoding, dropped, row, records = json.loads(bytes.fromhex(recipe))
     path = re.sub(r"\[([*?[])\]", r"\1", unquote(escaped))  # a scan gives its paths as globs
@@ -58,7 +57,7 @@ def parse(tidy_path: str) -> tuple[Recipe, str]:
 
 
 def row_pattern(comment: str | None, delimiter: str = "", quote: str = "", escape: str = "") -> str:
-    """Matches a row with its line end, giving it in the first group, or else all that is left in the second.
+    """Match a row with its line end, giving it in the first group, or else all that is left in the second.
 
     As in DuckDB, a quote opens a cell only at its start or after one space.
     """

@@ -1,4 +1,4 @@
-"""Rows that are the totals of others. Read as data, they would double every sum."""
+"""This module finds rows that are the totals of others. Read as data, they would double every sum."""
 
 import math
 from collections import Counter
@@ -23,13 +23,13 @@ _LEVELS = (1, 2, 3)  # of subtotals
 
 
 def is_total(width: int, label: str) -> str:
-    """Whether the first filled cell is such a label."""
+    """Return whether the first filled cell is such a label."""
     cells = ", ".join(f"nullif(v{at}, '')" for at in range(min(width, _LABEL_CELLS)))
     return f"coalesce(regexp_full_match(coalesce({cells}), '{label}'), false)"
 
 
 def stand_out(counts: Counter[str], seen: Mapping[int, Sequence[Seen]], last: str) -> bool:
-    """Whether the rows with a plain label are unlike the others. `last` is the last line, if it has one."""
+    """Return whether the rows with a plain label are unlike the others. `last` is the last line, if it has one."""
     labelled = counts["total"] + counts["total with gaps"]
     if not labelled or not counts["row"]:
         return False
@@ -37,12 +37,12 @@ def stand_out(counts: Counter[str], seen: Mapping[int, Sequence[Seen]], last: st
 
 
 def are_only_text(labels: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
-    """Whether the first column has no other words."""
+    """Return whether the first column has no other words."""
     return any(each.kind == "text" and each.total == labels for each in seen.get(0, ()))
 
 
 def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mapping[int, Sequence[Seen]]) -> bool:
-    """Whether in some column, those of the rows that meet the condition `total` hold the sum of the rest."""
+    """Return whether in some column, those of the rows that meet the condition `total` hold the sum of the rest."""
     if not (values := _values(seen)):
         return False
     sums = ", ".join(f"coalesce(sum({value}), 0)" for value in values)
@@ -56,7 +56,7 @@ def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mappin
 
 
 def is_ordinary(connection: "DuckDBPyConnection", rows: str, width: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
-    """Whether the one row with a plain label has numbers too small for a total, and only shares its name.
+    """Return whether the one row with a plain label has numbers too small for a total, and only shares its name.
 
     Some other row must exceed each of them. If it has more words than the label, the others' sum need only do so.
     A rate can be an average, so without such words some column must hold whole numbers.

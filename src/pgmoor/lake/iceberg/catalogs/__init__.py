@@ -1,4 +1,4 @@
-"""Tables that a catalog names: `iceberg://namespace/table`, with the catalog and the storage in its connection.
+"""A catalog names a table as `iceberg://namespace/table`, with the catalog and storage in its connection.
 
 A catalog says which bucket a table is in. It may choose that bucket's server only for keys that it vends itself.
 """
@@ -24,14 +24,14 @@ class IcebergCatalog(Protocol):
     """Every call blocks."""
 
     def tables(self, namespace: Namespace) -> list[str] | None:
-        """None if there is no such namespace."""
+        """Return None if there is no such namespace."""
 
     def load(self, namespace: Namespace, name: str) -> Loaded | None:
-        """None if there is no such Iceberg table."""
+        """Return None if there is no such Iceberg table."""
 
 
 def open_catalog(location: Location) -> IcebergCatalog:
-    """Sends no request."""
+    """Open the catalog without sending a request."""
     match dict(location.options)["catalog_type"]:
         case "rest":
             return RestCatalog(location)
@@ -46,7 +46,6 @@ def url_of(*names: str) -> str:
 
 
 def name_of(location: Location) -> tuple[str, ...]:
-    """The levels of the namespace, and then the table."""
     if not location.path:
         message = f'"{location.url}" does not name a table'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Write iceberg://namespace/table.")

@@ -1,4 +1,4 @@
-"""AWS Glue's Data Catalog."""
+"""This module asks AWS Glue's Data Catalog."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class GlueCatalog:
             return Loaded(url) if found and (url := _metadata_location(found["Table"])) else None
 
     def client(self) -> Any:
-        """botocore's, which signs as this catalog does, and sends no request twice."""
+        """Return a botocore client that signs as this catalog does, and sends no request twice."""
         from botocore import UNSIGNED
         from botocore.config import Config
         from botocore.session import Session

@@ -1,4 +1,4 @@
-"""Keeps a table's vended keys fresh. Each process that reads the table asks the catalog for its own."""
+"""This module keeps a table's vended keys fresh. Each process that reads the table asks the catalog for its own."""
 
 import threading
 import time
@@ -25,7 +25,7 @@ class CatalogLender:
         return ascii((self.catalog.digest, self.namespace, self.name, self.uuid))
 
     def hold(self, grant: VendedKeys) -> None:
-        """Keys that came with the table's metadata, which saves asking for them."""
+        """Keep the keys that came with the table's metadata, which saves asking for them."""
         _lease(self).grant = grant
 
     def lend(self, bucket: Location, key: str, refused: Location | None = None) -> Location:

@@ -1,4 +1,4 @@
-"""A location's catalog as pyiceberg's, to load, create and commit tables with.
+"""This module presents a location's catalog as pyiceberg's, to load, create and commit tables with.
 
 pyiceberg takes the names of classes to import from a table's properties and a server's settings, and its REST client
 follows any redirect. So its SQL and Glue catalogs see only screened metadata, and REST goes through our client.

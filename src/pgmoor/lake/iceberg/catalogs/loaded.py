@@ -1,4 +1,4 @@
-"""What a catalog says of a table."""
+"""This module holds what a catalog says of a table."""
 
 from dataclasses import dataclass, field
 from typing import Any

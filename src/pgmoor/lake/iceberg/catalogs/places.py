@@ -1,4 +1,4 @@
-"""From a path that a catalog's table names to the storage that holds it."""
+"""This module leads from a path that a catalog's table names to the storage that holds it."""
 
 import re
 from dataclasses import replace
@@ -21,7 +21,7 @@ def lender_of(catalog: Location, namespace: tuple[str, ...], name: str, loaded: 
 
 
 def reach_of(catalog: Location, url: str, lender: Lender | None) -> Reach:
-    """The bucket that holds the file, or on the server's disk the warehouse."""
+    """Return the bucket that holds the file, or on the server's disk the warehouse."""
     parts = split(url)
     options = dict(catalog.options)
     warehouse = split(options.get("warehouse", "."))
@@ -44,6 +44,5 @@ def reach_of(catalog: Location, url: str, lender: Lender | None) -> Reach:
 
 
 def locate(catalog: Location, lender: Lender | None, url: str) -> Location:
-    """One file, with the keys for it."""
     reach = reach_of(catalog, url, lender)
     return reach.store.location.child(reach.path(split(url)))

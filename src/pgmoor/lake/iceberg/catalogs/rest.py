@@ -1,4 +1,4 @@
-"""Iceberg's REST catalog. No setting that it sends changes where it is asked, or how one logs in."""
+"""This module asks Iceberg's REST catalog. No setting that it sends changes where it is asked, or how one logs in."""
 
 from functools import cached_property
 from typing import Any
@@ -56,7 +56,7 @@ class RestCatalog:
         return loaded
 
     def post(self, namespace: tuple[str, ...], name: str | None, body: str) -> Response:
-        """Commits to a table, or without a name creates one. Whatever the status, the caller judges it."""
+        """Commit to a table, or without a name create one. Whatever the status, the caller judges it."""
         with self._service.reading():
             target = self._tables(namespace) + ("" if name is None else f"/{quote(name, safe='')}")
             return self._send("POST", target, {"content-type": "application/json"}, body)

@@ -1,4 +1,4 @@
-"""JSON over HTTP, to the one address that the attacher gave. Redirects are not followed."""
+"""A `Service` sends JSON over HTTP, to the one address that the attacher gave. Redirects are not followed."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -99,7 +99,7 @@ class Service:
         return SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Attach the tables one by one.")
 
     def sign(self, request: Any) -> None:
-        """Adds the headers of AWS's SigV4 to one of botocore's requests."""
+        """Add the headers of AWS's SigV4 to one of botocore's requests."""
         from botocore.auth import SigV4Auth
         from botocore.credentials import Credentials
 

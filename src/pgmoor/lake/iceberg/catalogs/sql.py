@@ -1,4 +1,4 @@
-"""The catalog that Iceberg's JdbcCatalog and PyIceberg's SqlCatalog keep, in PostgreSQL or SQLite."""
+"""This module reads the catalog that Iceberg's JdbcCatalog and PyIceberg's SqlCatalog keep, in PostgreSQL or SQLite."""
 
 import re
 import sqlite3
@@ -37,7 +37,7 @@ class SqlCatalog:
             self.sqlalchemy_url = f"postgresql+psycopg:{uri[2]}"
 
     def name(self) -> str:
-        """The one that was given, or the only one in the database."""
+        """Return the name that was given, or that of the only catalog in the database."""
         if not (rows := self._rows(_NAMES)):
             hint = "Check CATALOG_NAME, and create a namespace with the program that keeps the catalog."
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, "the catalog has no namespaces", hint)

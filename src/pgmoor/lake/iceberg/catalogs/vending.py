@@ -1,4 +1,4 @@
-"""What a REST catalog vends for a table, as connection parameters. Settings that are not named here are ignored."""
+"""This module turns what a REST catalog vends into connection parameters. Other settings are ignored."""
 
 import math
 import re
@@ -48,7 +48,7 @@ class VendedKeys:
         return any(_KEYS.fullmatch(name) for settings in self.by_prefix.values() for name in settings)
 
     def apply(self, bucket: Location, key: str, catalog_uri: str) -> Location:
-        """The bucket with the keys for one object. It stays as it is if none were vended for that."""
+        """Return the bucket with the keys for one object. It stays as it is if none were vended for that."""
         url = f"{bucket.url}{key}/"  # the slash is for a folder's listing
         prefix = max(filter(url.startswith, self.by_prefix), key=len)
         vended = _parameters(bucket, self.by_prefix[prefix])
@@ -67,7 +67,6 @@ class VendedKeys:
 
 
 def read_grant(shared: Settings, answer: Any) -> VendedKeys:
-    """From the catalog's own settings, and its answer to loading or staging a table."""
     common = _settings(shared) | _settings(answer.get("config"))
     keyless = {name: value for name, value in common.items() if not _is_of_keys(name)}
     by_prefix = {"": common}
