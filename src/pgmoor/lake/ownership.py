@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 
 READABLE = ("Delta", "Fuse", "Iceberg")
 SPARK_SINK = "Spark streaming sink"
@@ -72,7 +72,7 @@ class Owner(NamedTuple):
 
 def owner_of(location: Location) -> Owner | None:
     """Return the table that the location is, lies in or holds. It blocks, and lists all that is below the location."""
-    paths = (each.path for each in open_store(location).list())
+    paths = (each.path for each in store_for(location).list())
     return owner_among(location.url, paths) or owner_above(location)
 
 
@@ -129,7 +129,7 @@ def _existing(location: Location, candidates: Sequence[Owner]) -> list[Owner]:
     if location.scheme in ("http", "https", "iceberg"):
         return []
     root = _root(location)
-    store = open_store(replace(location, url=root))
+    store = store_for(replace(location, url=root))
 
     def is_there(owner: Owner) -> bool:
         folder = f"{owner.url}/".removeprefix(root)

@@ -6,6 +6,6 @@ from pgmoor.storage.remote import RemoteStore
 from pgmoor.storage.store import Store, shared_store
 
 
-def open_store(location: Location) -> Store:
+def store_for(location: Location) -> Store:
     """Return this process's store for the location, without sending a request."""
     return shared_store(LocalStore if location.is_local else RemoteStore, location)

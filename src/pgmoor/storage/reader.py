@@ -16,7 +16,7 @@ import pyarrow as pa
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache
 from pgmoor.storage.files import RangeFile, footer_bytes, leaf_owners
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.storage.remote import Span, cover, resolve, split
 from pgmoor.storage.store import PARALLEL_REQUESTS
@@ -38,7 +38,7 @@ class FileReader:
     def __init__(self, reads: Sequence[Read]) -> None:
         self.traffic = Traffic()
         self.failure: SqlError | None = None  # DuckDB would pass on only its text
-        self._stores = [open_store(read.location) for read in reads]
+        self._stores = [store_for(read.location) for read in reads]
         self._fields: dict[str, frozenset[int]] = {}
         for read in reads:
             for path in read.paths:

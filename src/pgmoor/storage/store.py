@@ -38,9 +38,9 @@ class Store(ABC):
 
     @staticmethod
     def open(location: Location) -> "Store":
-        from pgmoor.storage.opening import open_store
+        from pgmoor.storage.opening import store_for
 
-        return open_store(location)
+        return store_for(location)
 
     @staticmethod
     def opened(digest: str) -> "Store":

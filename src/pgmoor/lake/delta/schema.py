@@ -35,7 +35,7 @@ _TYPES: dict[str, Stored] = {
     "variant": Variant(),
     "void": Null(),
 }
-_DECIMAL = re.compile(r"types.decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
+_DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 # Whatever a file says of the zone (INT96 says nothing), it holds a count since 1970.
 _CLOCKS = {pg.TIMESTAMPTZ: "make_timestamptz(epoch_us({value}))", pg.TIMESTAMP: "make_timestamp(epoch_us({value}))"}
 

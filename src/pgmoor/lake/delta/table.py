@@ -14,7 +14,7 @@ from pgmoor.lake.delta.history import Commits
 from pgmoor.lake.delta.log import LogListing, LogState
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.store import Object
 
 _PAST_SNAPSHOTS = 4  # kept, beside the current one
@@ -32,7 +32,7 @@ class _Loaded(NamedTuple):
 class DeltaTable:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._store = open_store(location)
+        self._store = store_for(location)
         self._lock = threading.Lock()
         self._current: _Loaded | None = None
         self._past: LRUCache[int, _Loaded] = LRUCache(_PAST_SNAPSHOTS)

@@ -17,7 +17,7 @@ from pgmoor.lake.fuse.snapshots import SnapshotFile, parse_snapshot
 from pgmoor.lake.isolation import isolated
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.store import Store, in_parallel
 
 MAX_HISTORY = 100_000
@@ -42,7 +42,7 @@ class _Ancestor(NamedTuple):
 
 def is_fuse(location: Location) -> bool:
     """A folder with no hint counts too if it is named as a table's and nothing else explains it, for a better error."""
-    store = open_store(location)
+    store = store_for(location)
     if store.head(HINT) or store.head(OLD_HINT):
         return True
     if location.scheme in ("http", "https") or not _IDS.search(location.path):
@@ -53,7 +53,7 @@ def is_fuse(location: Location) -> bool:
 class FuseTable:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._store = open_store(location)
+        self._store = store_for(location)
         self._folder = f"{ids[1]}/" if (ids := _IDS.search(location.path)) else ""
         self._lock = threading.Lock()
         self._old_hint = False
@@ -142,9 +142,12 @@ class FuseTable:
                 self._past[version] = self._load(Hint(files.snapshot_path(version)))
             return self._past[version].snapshot
 
+    def _read(self, path: str) -> SnapshotFile:
+        (data,) = self._store.get_immutable([path])
+        return isolated(parse_snapshot, self._store.url(path), data, self._folder + path)
+
     def _load(self, hint: Hint) -> _Loaded:
-        (data,) = self._store.get_immutable([hint.snapshot])
-        file = isolated(parse_snapshot, self._store.url(hint.snapshot), data, self._folder + hint.snapshot)
+        file = self._read(hint.snapshot)
         earlier = self._current
         if earlier and earlier.file.schema == file.schema:
             file = replace(file, members=earlier.file.members)

@@ -12,7 +12,7 @@ from pgmoor.lake.iceberg.paths import Paths, Reach, parts_of, split
 from pgmoor.lake.iceberg.versions import SUFFIXES
 from pgmoor.storage.local import file_errors
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.store import Object
 
 HINT = "version-hint.text"
@@ -32,7 +32,7 @@ def names_iceberg(location: Location) -> bool:
 
 def has_hint(location: Location) -> bool:
     """Look for the version hint, for where there is no listing. It blocks."""
-    return open_store(location).head(f"metadata/{HINT}") is not None
+    return store_for(location).head(f"metadata/{HINT}") is not None
 
 
 class TableFolder:

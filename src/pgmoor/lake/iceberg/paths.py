@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 
 Parts = tuple[str, ...]  # the first is "scheme://bucket", or "" for an absolute local path
 
@@ -49,7 +49,7 @@ class Reach:
     """A `Reach` bounds what one table's metadata may name. The store is that of the whole bucket or disk."""
 
     def __init__(self, location: Location, folder: Parts, warehouse: Parts | None = None) -> None:
-        self.store = open_store(replace(location, url=folder[0] + "/"))
+        self.store = store_for(replace(location, url=folder[0] + "/"))
         if location.fence:
             self._limit = split(location.fence)
         elif not location.is_local:

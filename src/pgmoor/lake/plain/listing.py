@@ -15,7 +15,7 @@ from pgmoor.lake.ownership import Owner, owner_above, owner_among
 from pgmoor.lake.plain import databricks
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
-from pgmoor.storage.opening import open_store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.remote import resolve
 
 _MAGIC = re.compile(r"[*?[]")
@@ -42,7 +42,7 @@ class Listing:
         if first is not None and location.scheme not in ("fs", "http", "https"):
             self._pattern = parts[first:]
             self.root = replace(location, url=f"{location.scheme}://{location.bucket}/{'/'.join(parts[:first])}")
-        self._store = open_store(self.root)
+        self._store = store_for(self.root)
         self._is_folder = location.url.endswith("/") or bool(self._pattern)
         self._last: tuple[object, set[str]] | None = None  # what was there, and the paths chosen from it
 
@@ -126,7 +126,7 @@ class Listing:
         _refuse(location, owner_among("/", below))
         for folder in {os.path.dirname(folder): folder for folder in walked}.values():
             _refuse(location, owner_above(replace(location, url=folder)))
-        hidden = databricks.uncommitted(below, open_store(replace(location, url="/")).get_immutable)
+        hidden = databricks.uncommitted(below, store_for(replace(location, url="/")).get_immutable)
         return {f"/{path}" for path in below if path not in hidden and not _is_marker(path.rpartition("/")[2])}
 
 
