@@ -1,1 +1,1 @@
-"""SQL as text: tokens, statement boundaries and quoting. Knows no catalog."""
+"""This package handles SQL as text: tokens, statement boundaries and quoting. It knows no catalog."""

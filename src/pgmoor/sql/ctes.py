@@ -1,4 +1,4 @@
-"""Adding to the WITH clause of generated SQL."""
+"""This module adds to the WITH clause of generated SQL."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ _WITH = "WITH RECURSIVE "
 
 
 def with_ctes(definitions: Sequence[str], sql: str) -> str:
-    """The query with these CTEs before its own."""
+    """Return the query with these CTEs before its own."""
     if not definitions:
         return sql
     rest = f", {sql.removeprefix(_WITH)}" if sql.startswith(_WITH) else f" {sql}"

@@ -1,11 +1,11 @@
-"""Changes to a statement's text, and the way back from a position in the result."""
+"""This module edits a statement's text, and maps a position in the result back to the original."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class Edit(NamedTuple):
-    """Puts `text` in place of the characters from `start` up to `end`. A list of them is sorted, and none overlap."""
+    """An `Edit` puts `text` in place of `start` up to `end`. A list of edits is sorted, and none overlap."""
 
     start: int
     end: int
@@ -13,7 +13,8 @@ class Edit(NamedTuple):
 
 
 def apply(text: str, edits: Sequence[Edit]) -> str:
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for edit in edits:
         pieces += [text[done : edit.start], edit.text]
         done = edit.end
@@ -21,7 +22,7 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
 
 
 def origin(position: int, edits: Sequence[Edit]) -> int:
-    """Positions count from 1, as in errors. One inside new text gives the start of what that replaced."""
+    """Map a position, counted from 1, back. One inside new text maps to the start of what that replaced."""
     offset = position - 1
     for edit in edits:
         if offset < edit.start:

@@ -1,17 +1,19 @@
-"""Finds the query inside a statement that consumes one."""
+"""This module finds the query inside a statement that consumes one."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from pgmoor.errors import SqlError
+from pgmoor.sql.brackets import closing, outermost
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 _QUERIES = ("select", "with", "values", "table", "(")
 _WRITES = ("into", "update", "delete")  # which a guard cannot hold; a column of such a name only costs speed
+_PERSISTENCE = {"global", "local", "temp", "temporary", "unlogged"}
 
 Consumer = Literal["insert", "create", "merge", "declare", "copy"]
 
@@ -27,7 +29,7 @@ class Embedding:
     rereads: bool = False  # the rest of the statement reads tables too
     target: tuple[str, ...] = ()  # of an INSERT that has no other clause
     columns: tuple[str, ...] = ()
-    options: dict[str, str] | None = field(default=None)  # of a COPY TO STDOUT, if they are plain names and values
+    options: dict[str, str] | None = None  # of a COPY TO STDOUT, if they are plain names and values
 
 
 def is_query(tokens: list[Token]) -> bool:
@@ -47,14 +49,12 @@ def find(statement: Statement) -> Embedding | None:
     return None
 
 
-def _outermost(reader: TokenReader) -> Iterator[tuple[int, str, str]]:
-    """From the reader's place on, each token outside parentheses: its index, its key and the next one's."""
-    keys, depth = [token.key for token in reader.statement.tokens] + [""], 0
-    for index in range(reader.index, len(keys) - 1):
-        depth -= keys[index] == ")"
-        if depth <= 0:
-            yield index, keys[index], keys[index + 1]
-        depth += keys[index] == "("
+def _search(reader: TokenReader, *phrases: tuple[str, ...]) -> Iterator[int]:
+    """Yield the index of each of these phrases that is still to come and stands outside parentheses."""
+    keys = reader.statement.keys
+    for index in outermost(reader.statement.tokens, reader.index):
+        if keys[index : index + 1] in phrases or keys[index : index + 2] in phrases:
+            yield index
 
 
 def _around(consumer: Consumer, statement: Statement, first: int, end: int, **extras: object) -> Embedding | None:
@@ -67,53 +67,52 @@ def _around(consumer: Consumer, statement: Statement, first: int, end: int, **ex
 
 def _insert(reader: TokenReader) -> Embedding | None:
     reader.expect("insert", "into")
-    target, columns, size = reader.dotted_name(), [], len(reader.statement.tokens)
+    target = reader.dotted_name()
     if reader.accept("as"):
         reader.name()
-    if (following := reader.peek(1)) and following.key not in _QUERIES and reader.accept("("):
-        while not reader.accept(")"):
-            columns.append(reader.name())
-            reader.accept(",")
+    following = reader.peek(1)
+    columns = reader.column_names() if following and following.key not in _QUERIES else ()
     plain = not (reader.accept("overriding") and reader.name() and reader.accept("value"))
-    ends = (n for n, key, after in _outermost(reader) if key == "returning" or (key, after) == ("on", "conflict"))
-    end = next(ends, size)
+    size = len(reader.statement.tokens)
+    end = next(_search(reader, ("returning",), ("on", "conflict")), size)
     if reader.at("values"):  # which is typed by the target, and may say DEFAULT
         return None
-    bulk = {"target": target, "columns": tuple(columns)} if plain and end == size else {}
+    bulk = {"target": target, "columns": columns} if plain and end == size else {}
     return _around("insert", reader.statement, reader.index, end, **bulk)
 
 
 def _create(reader: TokenReader) -> Embedding | None:
-    keys = [token.key for token in reader.statement.tokens]
-    kinds = keys[1 : keys.index("table")] if "table" in keys else ["other"]
-    if not set(kinds) <= {"global", "local", "temp", "temporary", "unlogged"} or keys[-2:] == ["no", "data"]:
+    keys = reader.statement.keys
+    if "table" not in keys or not set(keys[1 : keys.index("table")]) <= _PERSISTENCE or keys[-2:] == ("no", "data"):
         return None
-    first = next(index for index, key, _ in _outermost(reader) if key == "as") + 1
-    return _around("create", reader.statement, first, len(keys) - 2 * (keys[-2:] == ["with", "data"]))
+    end = len(keys) - 2 if keys[-2:] == ("with", "data") else len(keys)
+    return _around("create", reader.statement, next(_search(reader, ("as",))) + 1, end)
 
 
 def _declare(reader: TokenReader) -> Embedding | None:
     reader.index = 2
-    first = next(index for index, key, _ in _outermost(reader) if key == "for") + 1
+    first = next(_search(reader, ("for",))) + 1
     return _around("declare", reader.statement, first, len(reader.statement.tokens))
 
 
 def _parenthesised(reader: TokenReader) -> tuple[int, int]:
-    """The tokens inside the parentheses that come next."""
-    end = next(index for index, key, _ in _outermost(reader) if key == ")")
-    first, reader.index = reader.index + 1, end + 1
+    """Consume the parentheses that come next, and return the range of the tokens inside them."""
+    first = reader.index + 1
+    reader.index = end = closing(reader.statement.tokens, reader.index)
+    reader.expect(")")
     return first, end
 
 
 def _merge(reader: TokenReader) -> Embedding | None:
     statement = reader.statement
-    reader.index = start = next(index for index, key, _ in _outermost(reader) if key == "using") + 1
+    reader.index = start = next(_search(reader, ("using",))) + 1
     if reader.at("("):
         return _around("merge", statement, *_parenthesised(reader))
     reader.dotted_name()
     alias = text_of(statement, reader.index - 1, reader.index) if reader.at("on") else ""
-    query, after = f"TABLE {text_of(statement, start, reader.index)}", text_of(statement, reader.index)
-    return Embedding("merge", text_of(statement, 0, start) + " (", query, f") {alias} {after}", rereads=True)
+    query = f"TABLE {text_of(statement, start, reader.index)}"
+    after = f") {alias} {text_of(statement, reader.index)}"
+    return Embedding("merge", text_of(statement, 0, start) + " (", query, after, rereads=True)
 
 
 def _copy(reader: TokenReader) -> Embedding | None:
@@ -132,7 +131,7 @@ def _copy_options(reader: TokenReader) -> dict[str, str] | None:
     pairs = []
     reader.accept("with")
     listed = reader.accept("(")
-    while not reader.accept(")") if listed else reader.peek():
+    while not (reader.accept(")") if listed else reader.peek() is None):
         name = reader.name()
         if not listed and name in ("csv", "binary"):
             pairs.append(("format", name))

@@ -1,6 +1,6 @@
-"""PostgreSQL's tokens, plus names in backticks.
+"""This module cuts text into PostgreSQL's tokens, plus names in backticks.
 
-Never fails: what is malformed comes out as symbols, and PostgreSQL is the one to complain about it.
+It never fails: what is malformed comes out as symbols, and PostgreSQL is the one to complain about it.
 """
 
 import re
@@ -36,7 +36,7 @@ class Token(NamedTuple):
 
 
 def name_character(allowed: str) -> str:
-    """A pattern for one of these or of what is beyond ASCII. It lists the rest, which compiles much faster."""
+    """Return a pattern for one of these or any non-ASCII character. It lists the rest, which compiles much faster."""
     return f"[^{re.escape(''.join(c for c in map(chr, range(128)) if c not in allowed))}]"
 
 
@@ -71,7 +71,7 @@ _PLAIN = {"number": Kind.NUMBER, "parameter": Kind.PARAMETER}
 
 
 def fold(name: str) -> str:
-    """Lower case as PostgreSQL applies it to a bare name: ASCII letters only."""
+    """Fold a bare name to lower case as PostgreSQL does, which is only its ASCII letters."""
     return name.lower() if name.isascii() else name.translate(_FOLD)
 
 

@@ -1,4 +1,4 @@
-"""Finds the schemas in the names of objects that a statement makes, changes or maintains, from its tokens alone."""
+"""This module finds, from tokens alone, the schemas of the objects that a statement makes, changes or maintains."""
 
 from collections.abc import Iterator
 
@@ -16,16 +16,17 @@ _BODIES = frozenset({"select", "values", "atomic", "return", "do"})
 
 
 def qualifiers(statement: Statement) -> Iterator[int]:
-    """Their indexes. The tables that a query reads or writes are left to sql.references."""
-    tokens, keys = statement.tokens, statement.keys
-    if "." not in keys or not (keys[0] in _ONLY_NAMES or keys[0] in ("create", "alter") or "into" in keys):
+    """Yield the index of each schema's token. The tables that a query reads or writes are left to sql.references."""
+    keys = statement.keys
+    defining = keys[0] in ("create", "alter")
+    if "." not in keys or not (keys[0] in _ONLY_NAMES or defining or "into" in keys):
         return
-    defining, inheriting = keys[0] in ("create", "alter"), False
+    inheriting = False
     for index in range(1, len(keys) - 2):
         earlier, before = keys[max(index - 2, 0)], keys[index - 1]
-        defining &= before not in _BODIES
+        defining = defining and before not in _BODIES
         inheriting = before == "inherits" or (inheriting and before != ")")
-        if keys[index + 1] != "." or before == "." or not tokens[index].is_name:
+        if keys[index + 1] != "." or before == "." or not statement.tokens[index].is_name:
             continue
         if keys[0] in _ONLY_NAMES:
             found = before != "column" or keys[index + 3 : index + 4] == (".",)

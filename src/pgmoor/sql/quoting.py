@@ -1,4 +1,4 @@
-"""Names and text as SQL. PostgreSQL and DuckDB quote names alike, but not strings."""
+"""This module quotes names and text. PostgreSQL and DuckDB quote names alike, but not strings."""
 
 
 def identifier(*parts: str) -> str:
@@ -6,8 +6,8 @@ def identifier(*parts: str) -> str:
 
 
 def pg_literal(text: str) -> str:
-    """Reads the same whatever standard_conforming_strings says."""
-    quoted = "'" + text.replace("'", "''") + "'"
+    """Return a literal that reads the same whatever standard_conforming_strings says."""
+    quoted = duck_literal(text)
     return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
 
 

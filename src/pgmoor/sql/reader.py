@@ -1,14 +1,18 @@
-"""A cursor over one statement's tokens, for parsing the statements that pgmoor adds."""
+"""A `TokenReader` walks one statement's tokens, to parse the statements that pgmoor adds."""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.statements import Statement
 
+T = TypeVar("T")
 MAX_NAME_BYTES = 63
 
 
 def clip(name: str) -> str:
-    """A name cut to the length that PostgreSQL keeps."""
+    """Cut a name to the length that PostgreSQL keeps."""
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
@@ -28,7 +32,8 @@ class TokenReader:
     def accept(self, *keys: str) -> bool:
         """Consume these keywords or symbols if they all come next."""
         found = self.at(*keys)
-        self.index += len(keys) * found
+        if found:
+            self.index += len(keys)
         return found
 
     def expect(self, *keys: str) -> None:
@@ -49,18 +54,38 @@ class TokenReader:
     def name(self, expected: str = "a name") -> str:
         return self.take(expected, Kind.WORD, Kind.QUOTED, Kind.BACKTICK).value
 
+    def clipped_name(self, expected: str = "a name", allow_empty: bool = True) -> str:
+        name = clip(self.name(expected))
+        if not name and not allow_empty:
+            self.index -= 1
+            raise self.error("a name that is not empty")
+        return name
+
     def dotted_name(self, expected: str = "a name") -> tuple[str, ...]:
-        parts = [self.name(expected)]
-        while self.accept("."):
-            parts.append(self.name(expected))
-        return tuple(parts)
+        return self.separated(lambda reader: reader.name(expected), ".")
+
+    def separated(self, read: Callable[["TokenReader"], T], separator: str = ",") -> tuple[T, ...]:
+        """Read a list of one or more items."""
+        items = [read(self)]
+        while self.accept(separator):
+            items.append(read(self))
+        return tuple(items)
+
+    def column_names(self) -> tuple[str, ...]:
+        """Read a list of names in parentheses, if one comes next. PostgreSQL is left to check its commas."""
+        names = []
+        if self.accept("("):
+            while not self.accept(")"):
+                names.append(self.name())
+                self.accept(",")
+        return tuple(names)
 
     def finish(self) -> None:
         if self.peek():
             raise self.error("the end of the statement")
 
     def error(self, expected: str) -> SqlError:
-        """Points at the token without quoting it, since it may be a secret."""
+        """Return a syntax error that points at the next token without quoting it, since it may be a secret."""
         token = self.peek()
         offset = token.start if token else self.statement.tokens[-1].end
         return SqlError(SqlState.SYNTAX_ERROR, f"syntax error: expected {expected}", self.usage, position=offset + 1)

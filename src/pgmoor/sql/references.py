@@ -1,9 +1,10 @@
-"""Finds where a statement names tables, from its tokens alone."""
+"""This module finds where a statement names tables, from its tokens alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from pgmoor.sql.brackets import closing as closing
 from pgmoor.sql.lexer import Kind, Token
 
 _ENDS_FROM = frozenset(
@@ -33,7 +34,7 @@ class Reference:
 
 @dataclass
 class _Level:
-    """The inside of one pair of brackets."""
+    """A `_Level` describes the inside of one pair of brackets."""
 
     command: str = ""
     listing: str = ""  # the clause, while commas separate tables
@@ -42,7 +43,7 @@ class _Level:
 
 
 def table_references(tokens: Sequence[Token]) -> Iterator[Reference]:
-    """Leaves out references to the statement's own CTEs."""
+    """Yield the references to tables, but not those to the statement's own CTEs."""
     return (reference for reference in _Walk(tokens).references() if not reference.called)
 
 
@@ -50,18 +51,8 @@ def table_functions(tokens: Sequence[Token]) -> Iterator[Reference]:
     return (reference for reference in _Walk(tokens).references() if reference.called)
 
 
-def closing(tokens: Sequence[Token], opening: int) -> int:
-    """The index of the parenthesis that closes the one at `opening`; past the end if none does."""
-    depth = 0
-    for index in range(opening, len(tokens)):
-        depth += (tokens[index].key == "(") - (tokens[index].key == ")")
-        if depth == 0:
-            return index
-    return len(tokens)
-
-
 def has_alias(tokens: Sequence[Token], last: int) -> bool:
-    """Whether the table whose last token has this index is given another name."""
+    """Return whether the table whose last token has this index is given another name."""
     return any(token.is_name and token.key not in _FOLLOWS_TABLE for token in tokens[last + 1 : last + 2])
 
 
@@ -70,13 +61,11 @@ class _Walk:
         self.tokens = tokens
         self.keys = [token.key or "?" for token in tokens]
         self.levels = [_Level()]
-        self.scopes: dict[
-            str, list[int]
-        ] = {}  # for a CTE's name, from where it is visible in each open level that has it
+        self.scopes: dict[str, list[int]] = {}  # by CTE name, where it becomes visible in each open level that has it
 
     @cached_property
     def closings(self) -> dict[int, int]:
-        """Found in one pass, since CTEs nest."""
+        """Map each opening parenthesis to its closing one. CTEs nest, so a search for each would be quadratic."""
         found, opened = {}, []
         for index, key in enumerate(self.keys):
             if key == "(":
@@ -86,7 +75,7 @@ class _Walk:
         return found | dict.fromkeys(opened, len(self.keys))
 
     def key(self, index: int) -> str:
-        """Empty outside the statement, and "?" for data."""
+        """Return a token's key, which is empty outside the statement and "?" for data."""
         return self.keys[index] if 0 <= index < len(self.keys) else ""
 
     def is_name(self, index: int) -> bool:
@@ -95,7 +84,8 @@ class _Walk:
     def references(self) -> Iterator[Reference]:
         if self.key(0) in ("grant", "revoke"):
             return
-        index, clause = 0, ""  # the clause, while a table comes next
+        index = 0
+        clause = ""  # set while a table comes next
         while index < len(self.keys):
             key = self.keys[index]
             if (not clause and key not in _TURNS) or (clause and self._is_filler(index, clause)):
@@ -104,7 +94,8 @@ class _Walk:
                 reference = self._reference(index, clause)
                 if not self._is_cte(reference):
                     yield reference
-                index, clause = reference.last, ""
+                index = reference.last
+                clause = ""
             elif key in ("(", "["):
                 clause = "" if clause == "copy" else clause
                 self.levels.append(_Level())
@@ -150,8 +141,9 @@ class _Walk:
         return bool(starts and starts[-1] < reference.first)
 
     def _advance(self, index: int) -> str:
-        """Follows one token. Gives the clause, if a table comes next."""
-        level, key, before = self.levels[-1], self.key(index), self.key(index - 1)
+        """Follow one token, and return the clause if a table comes next."""
+        level = self.levels[-1]
+        before, key = self.key(index - 1), self.key(index)
         if key == ",":
             return level.listing
         if key == ";":
@@ -160,9 +152,11 @@ class _Walk:
         elif key == "with":
             self._declare_ctes(index)
         elif key == "select":
-            level.command, level.listing = key, ""
+            level.command = key
+            level.listing = ""
         elif key in _WRITES and not level.command and before in _BEFORE_STATEMENT:
-            level.command, level.may_use = key, key in ("delete", "merge")
+            level.command = key
+            level.may_use = key in ("delete", "merge")
             return key if key == "update" else ""
         elif key == "into" and before == level.command and before in ("insert", "merge"):
             return key
@@ -172,7 +166,8 @@ class _Walk:
             level.listing = key
             return key
         elif key == "using" and level.may_use:
-            level.may_use, level.listing = False, key if level.command == "delete" else ""
+            level.may_use = False
+            level.listing = key if level.command == "delete" else ""
             return key
         elif key == "join" or (key == "table" and (before in _BEFORE_TABLE or level.command == "insert")):
             return key
@@ -191,7 +186,7 @@ class _Walk:
 
     def _declare_ctes(self, start: int) -> None:
         recursive = self.key(start + 1) == "recursive"
-        name = start + 1 + recursive
+        name = start + 2 if recursive else start + 1
         while (end := self._cte_end(name)) is not None:
             if (value := self.tokens[name].value) not in self.levels[-1].ctes:
                 self.levels[-1].ctes.add(value)
@@ -209,7 +204,7 @@ class _Walk:
         return self.key(index) == "," and self._cte_end(index + 1) is not None
 
     def _cte_end(self, name: int) -> int | None:
-        """The last token of `name [(columns)] AS [[NOT] MATERIALIZED] (query)`, if that begins here."""
+        """Return the last token of `name [(columns)] AS [[NOT] MATERIALIZED] (query)`, if that begins here."""
         index = self.closings[name + 1] + 1 if self.key(name + 1) == "(" else name + 1
         if not self.is_name(name) or self.key(index) != "as":
             return None

@@ -1,16 +1,16 @@
-"""Where one statement ends and the next begins."""
+"""This module finds where one statement ends and the next begins."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from pgmoor.sql.brackets import BRACKETS, PARENTHESES
 from pgmoor.sql.lexer import Token, tokenize
 from pgmoor.sql.references import Reference, table_references
 
 MAX_TOKENS = 1_000_000  # in a script; each takes some 200 bytes
 MAX_DEPTH = 1000  # of parentheses and brackets
-_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 
 
 class Excessive(Exception):
@@ -19,7 +19,7 @@ class Excessive(Exception):
 
 @dataclass(frozen=True)
 class Statement:
-    """One statement of a script. Its tokens' offsets count from the start of the script."""
+    """A `Statement` is one statement of a script. Its tokens' offsets count from the start of the script."""
 
     script: str
     tokens: list[Token]  # never empty; without the semicolon
@@ -46,7 +46,7 @@ class Statement:
 
     @property
     def padded(self) -> str:
-        """With spaces in place of what came before, which keep an error's position true."""
+        """Return the text after spaces in place of what came before it, which keep an error's position true."""
         return " " * self.start + self.text
 
     def begins(self, *keywords: str) -> bool:
@@ -59,15 +59,17 @@ def split(script: str, standard_strings: bool = True, limited: bool = False) -> 
     tokens: list[Token] = []
     parentheses = blocks = 0
     stream = tokenize(script, standard_strings)
-    for token in _within_limits(stream) if limited and len(script) > MAX_DEPTH else stream:
+    if limited and len(script) > MAX_DEPTH:
+        stream = _within_limits(stream)
+    for token in stream:
         key = token.key
         if key == ";" and parentheses <= 0 and not blocks:
             if tokens:
                 statements.append(Statement(script, tokens))
             tokens, parentheses = [], 0
             continue
-        if key == "(" or key == ")":
-            parentheses += 1 if key == "(" else -1
+        if key in PARENTHESES:
+            parentheses += PARENTHESES[key]
         elif key == "atomic" and tokens and tokens[0].key == "create" and tokens[-1].key == "begin":
             blocks += 1
         elif blocks and key in ("case", "end") and tokens[-1].key not in ("as", "."):
@@ -79,8 +81,10 @@ def split(script: str, standard_strings: bool = True, limited: bool = False) -> 
 def _within_limits(tokens: Iterator[Token]) -> Iterator[Token]:
     depth = 0
     for token in islice(tokens, MAX_TOKENS):
-        if token.key in _NESTING and (depth := max(depth + _NESTING[token.key], 0)) > MAX_DEPTH:
-            raise Excessive(f"more than {MAX_DEPTH:,} levels of nesting")
+        if token.key in BRACKETS:
+            depth = max(depth + BRACKETS[token.key], 0)
+            if depth > MAX_DEPTH:
+                raise Excessive(f"more than {MAX_DEPTH:,} levels of nesting")
         yield token
     if next(tokens, None):
         raise Excessive(f"more than {MAX_TOKENS:,} tokens")
