@@ -1,1 +1,1 @@
-"""The server that postgres_fdw calls back for the rows of attached tables."""
+"""This package is the server that postgres_fdw calls back for the rows of attached tables."""

@@ -1,4 +1,4 @@
-"""The foreign table pgmoor.answers, through which SQL functions ask pgmoor for what only it knows."""
+"""This module serves the foreign table pgmoor.answers, through which SQL functions ask for what only pgmoor knows."""
 
 import asyncio
 import json
@@ -13,20 +13,19 @@ from pgmoor.storage import cache
 from pgmoor.storage.waiting import in_thread
 
 
-def _live(call: Execution, engine: Engine) -> dict[str, object]:
-    elapsed = f"{time.monotonic() - call.began:.3f} seconds"
+def _live(execution: Execution, engine: Engine) -> dict[str, object]:
     return {
-        "pid": call.pid,
-        "role": call.role,
-        "query": call.query,
-        "level": call.level,
-        "elapsed": elapsed,
-        "worker_memory": engine.memory(call.pid),
+        "pid": execution.pid,
+        "role": execution.role,
+        "query": execution.query,
+        "level": execution.level,
+        "elapsed": f"{time.monotonic() - execution.began:.3f} seconds",
+        "worker_memory": engine.memory(execution.pid),
     }
 
 
 async def answer(catalog: Catalog, engine: Engine, condition: str, values: remote.Values) -> str:
-    """As JSON. `condition` names the request, and perhaps a source. PostgreSQL has checked the rights."""
+    """Answer in JSON. `condition` names the request, and perhaps a source. PostgreSQL has checked the rights."""
     requests = [token.value for token in tokenize(remote.with_values(condition, values)) if token.kind is Kind.STRING]
     match sorted(requests):
         case ["cache size"]:
@@ -38,13 +37,11 @@ async def answer(catalog: Catalog, engine: Engine, condition: str, values: remot
         case ["reset statements"]:
             return str(catalog.statistics.reset())
         case ["live queries"]:
-            return json.dumps([_live(call, engine) for call in catalog.statistics.live()])
+            return json.dumps([_live(execution, engine) for execution in catalog.statistics.live()])
         case [source, "history"] if source.isdecimal():
             _, table = await catalog.sources.get(int(source))
             history = await in_thread(table.history)
-            rows = [
-                {**each.details, "id": each.id, "parent": each.parent, "timestamp": each.timestamp} for each in history
-            ]
+            rows = [{**v.details, "id": v.id, "parent": v.parent, "timestamp": v.timestamp} for v in history]
             return json.dumps(rows, default=str)
         case [source, "snapshots" | "files" as request] if source.isdecimal():
             attached, table = await catalog.sources.get(int(source))

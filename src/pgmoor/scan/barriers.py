@@ -1,4 +1,4 @@
-"""Keeps the values of hidden rows out of a scan's errors.
+"""This module keeps the values of hidden rows out of a scan's errors.
 
 A scan decodes rows before a security barrier above it has filtered them, and the endpoint cannot tell who is reading,
 or through which view. So once a table lies under a barrier, none of its scans quotes a value.
@@ -11,7 +11,7 @@ from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 
 _DATA_EXCEPTION_CLASS = SqlState.DATA_EXCEPTION[:2]
-# Up from the links, through views and parent tables.
+# Up from the foreign tables, through views and parent tables.
 _BARRIER = """
 WITH RECURSIVE above (relation) AS (
     SELECT relation FROM pgmoor.links WHERE source = ANY (%s::int8[])

@@ -1,4 +1,4 @@
-"""A cursor that gives exactly as many rows as are asked for: postgres_fdw takes fewer for the end."""
+"""A `Cursor` gives exactly as many rows as are asked for, because postgres_fdw takes fewer for the end."""
 
 import asyncio
 import zlib
@@ -14,7 +14,7 @@ _READ_AHEAD_CHUNKS = 3  # about one FETCH, made ready while PostgreSQL consumes 
 
 
 class Cursor:
-    """Its run can be stopped at any time. The next FETCH then runs the query again, and skips what was sent."""
+    """A cursor's run can be stopped at any time. The next FETCH then runs the query again, and skips what was sent."""
 
     def __init__(self, query: ScanQuery, level: int) -> None:
         self.query = query
@@ -28,22 +28,25 @@ class Cursor:
 
     async def fetch(self, count: int, send: Callable[[bytes], Awaitable[None]]) -> int:
         before = self.sent
-        while (missing := before + count - self.sent) and await self._refill():
-            rows, self._rest = self._rest.split(missing)
+        while self.sent < before + count and await self._refill():
+            rows, self._rest = self._rest.split(before + count - self.sent)
             self.sent += rows.count
             self._checksum = zlib.crc32(rows.data, self._checksum)
             await send(rows.data)
         return self.sent - before
 
     def rewind(self) -> int:
-        sent, self.sent, self._checksum, self._ended = self.sent, 0, 0, False
+        sent = self.sent
+        self.sent = self._checksum = 0
+        self._ended = False
         self.stop()
         return sent
 
     def stop(self) -> None:
         if self._run:
             self._run[0].cancel()
-        self._run, self._rest = None, NO_ROWS
+        self._run = None
+        self._rest = NO_ROWS
 
     async def _refill(self) -> bool:
         while not self._rest.count and not self._ended:
@@ -58,7 +61,8 @@ class Cursor:
                     raise item
                 self._push = False  # PostgreSQL may get past that row, or else has its own error for it
             else:
-                self._rest, self._ended = item or NO_ROWS, item is None
+                self._rest = item or NO_ROWS
+                self._ended = item is None
         return not self._ended
 
 
@@ -74,7 +78,7 @@ async def _read_ahead(rows: AsyncGenerator[Rows], queue: asyncio.Queue[Rows | Ex
 
 
 async def _after(rows: AsyncGenerator[Rows], count: int, expected: int) -> AsyncGenerator[Rows]:
-    """Skips the rows that an earlier run sent. DuckDB repeats a scan's order, and the checksum makes sure of it."""
+    """Skip the rows that an earlier run sent. DuckDB repeats a scan's order, and the checksum makes sure of it."""
     checksum = 0
     async with aclosing(rows):
         async for chunk in rows:

@@ -17,7 +17,7 @@ from pgmoor.catalog.pool import Connection, sql_errors
 from pgmoor.engine.backlog import Backlog
 from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
-from pgmoor.scan.filters import collate
+from pgmoor.scan.filters import column_type
 from pgmoor.scan.remote import Select, Values
 from pgmoor.scan.screen import screened
 from pgmoor.values.chunks import Rows
@@ -35,7 +35,7 @@ class _ColumnDumper(Dumper):
 
 
 class _Query:
-    """One statement and the columns that it takes as parameters."""
+    """A `_Query` holds one statement and the columns that it takes as parameters."""
 
     def __init__(self, connection: Connection) -> None:
         self.cursor = psycopg.AsyncRawCursor(connection)
@@ -43,21 +43,20 @@ class _Query:
         self.arrays: list[pa.ChunkedArray] = []
 
     async def relation(self, table: pa.Table, columns: Mapping[str, ColumnRef]) -> str:
-        """A subquery of these columns of the table, with their types, and each row's `position` from 0."""
+        """Return a subquery of these columns of the table, with their types, and each row's `position` from 0."""
         texts = [f"generate_series(0, {table.num_rows - 1}) AS position"]
         typed = ["position", "NULL::tid AS ctid"]
         for alias, column in columns.items():
             self.arrays.append(table.column(table.column_names.index(alias)))
             texts.append(f"unnest(${len(self.arrays)}) AS {alias}")
-            clause = await collate(self.cursor, column.collation)
-            typed.append(f"{alias}::{pgtypes.type_sql(column.oid, column.typmod)}{clause} AS {alias}")
+            typed.append(f"{alias}::{await column_type(self.cursor, column)} AS {alias}")
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
 
 
 async def passing(
     catalog: Catalog, table: pa.Table, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Values
 ) -> pa.Table:
-    """The rows that meet every condition, in their order."""
+    """Return the rows that meet every condition, in their order."""
     with sql_errors():
         async with catalog.unprivileged() as connection:
             where = await screened(connection, remote.with_values(" AND ".join(conditions), values))
@@ -73,7 +72,7 @@ async def passing(
 async def answer(
     catalog: Catalog, select: Select, tables: Mapping[int, pa.Table], values: Values, out: Backlog
 ) -> None:
-    """Runs any statement. Its rows go to a backlog, so that an idle cursor holds no connection."""
+    """Run any statement. Its rows go to a backlog, so that an idle cursor holds no connection."""
     with sql_errors():
         async with catalog.unprivileged() as connection:
             query = _Query(connection)
@@ -93,7 +92,7 @@ async def answer(
 
 
 def _as_data_rows(statement: str, width: int) -> str:
-    """Has PostgreSQL pack the statement's rows, in order, as chunks of DataRow messages and of their sizes."""
+    """Have PostgreSQL pack the statement's rows, in order, as chunks of DataRow messages and of their sizes."""
     names = [f"o{index}" for index in range(width)]
     # format() prints as the type's output function does; a cast to text does not, for boolean and char(n).
     texts = [f"CASE WHEN num_nulls({name}) = 0 THEN convert_to(format('%s', {name}), 'UTF8') END" for name in names]

@@ -1,4 +1,4 @@
-"""Translates the conditions that postgres_fdw sends to the scan endpoint, by the same rules as any query."""
+"""This module translates the conditions that postgres_fdw sends, by the same rules as any query."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import psycopg
+from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
 from pgmoor.catalog.pool import Connection
@@ -23,9 +24,8 @@ from pgmoor.translate.inputs import lake_value
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.values import Environment
 
-_CACHE_SIZE = 256
 _PRINTED = 16  # about how many characters of a tree take as long as one of SQL
-_analysed: dict[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = {}
+_analysed: LRUCache[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = LRUCache(256)  # used only on the event loop
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,9 @@ async def push_filters(
         return pushed
     cursor = psycopg.AsyncRawCursor(connection)
     # The columns are stood in for: touching the foreign table could wait behind DDL that waits for this scan.
-    stand_ins = [
-        f"NULL::{pg.type_sql(c.oid, c.typmod)}{await collate(cursor, c.collation)} AS {n}" for n, c in columns.items()
-    ]
+    stand_ins = [f"NULL::{await column_type(cursor, column)} AS {alias}" for alias, column in columns.items()]
     sql = f"SELECT {', '.join(conditions)} FROM (SELECT {', '.join(stand_ins)}) t"
     if sql not in _analysed:
-        if len(_analysed) >= _CACHE_SIZE:
-            _analysed.clear()
         _analysed[sql] = await analyse_expressions(cursor, sql, values)
     if not (analysed := _analysed[sql]):
         return pushed
@@ -81,12 +77,12 @@ async def push_filters(
     return pushed
 
 
-async def collate(cursor: psycopg.AsyncRawCursor[tuple[str | None]], collation: int) -> str:
-    """The COLLATE clause for a column's collation, if it needs one."""
-    if collation in (0, pg.DEFAULT_COLLATION):
-        return ""
-    await cursor.execute(f"SELECT {collation:d}::regcollation::text")
-    return f" COLLATE {(await cursor.fetchall())[0][0]}"
+async def column_type(cursor: psycopg.AsyncRawCursor[tuple[str | None]], column: ColumnRef) -> str:
+    """Return a column's type as SQL, with a COLLATE clause if it needs one."""
+    if column.collation in (0, pg.DEFAULT_COLLATION):
+        return pg.type_sql(column.oid, column.typmod)
+    await cursor.execute(f"SELECT {column.collation:d}::regcollation::text")
+    return f"{pg.type_sql(column.oid, column.typmod)} COLLATE {(await cursor.fetchall())[0][0]}"
 
 
 async def analyse_expressions(

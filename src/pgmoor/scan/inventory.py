@@ -1,4 +1,4 @@
-"""The rows of pgmoor.snapshots() and pgmoor.files(), for any format. Both block."""
+"""This module lists the rows of pgmoor.snapshots() and pgmoor.files(), for any format. Both block."""
 
 from collections.abc import Sequence
 
@@ -22,16 +22,7 @@ def snapshots(table: LakeTable, current: Snapshot) -> list[dict[str, object]]:
 
 def files(snapshot: Snapshot, columns: Sequence[Column]) -> list[dict[str, object]]:
     position_deletes.load([file for file in snapshot.files if file.deleted and file.deleted.count is None])
-    return [
-        {
-            "path": shown(file.path),
-            "size": file.size,
-            "rows": None if file.layout.reader else file.rows,  # only Parquet files are counted
-            "deleted": _deleted(file),
-            "constants": _constants(file, columns),
-        }
-        for file in snapshot.files
-    ]
+    return [_described(file, columns) for file in snapshot.files]
 
 
 def _deleted(file: DataFile) -> int | None:
@@ -42,11 +33,19 @@ def _deleted(file: DataFile) -> int | None:
     return len(file.deleted.positions) if file.deleted.count is None else file.deleted.count
 
 
-def _constants(file: DataFile, columns: Sequence[Column]) -> dict[str, object]:
+def _described(file: DataFile, columns: Sequence[Column]) -> dict[str, object]:
     found = ((column.name, file.layout.constants.get(column.id)) for column in columns if file.layout.constants)
-    return {name: constant.value for name, constant in found if constant and not constant.problem}
+    constants = {name: constant.value for name, constant in found if constant and not constant.problem}
+    rows = None if file.layout.reader else file.rows  # only Parquet files are counted
+    return {
+        "path": shown(file.path),
+        "size": file.size,
+        "rows": rows,
+        "deleted": _deleted(file),
+        "constants": constants,
+    }
 
 
 def as_json(value: object) -> str:
-    """For what JSON has no type for."""
+    """Spell a value for which JSON has no type."""
     return f"\\x{value.hex()}" if isinstance(value, bytes) else str(value)

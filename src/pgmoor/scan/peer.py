@@ -1,4 +1,4 @@
-"""The socket of one connection to the scan endpoint."""
+"""A `Peer` wraps the socket of one connection to the scan endpoint."""
 
 import asyncio
 import ssl
@@ -24,7 +24,7 @@ class Peer:
         return address(name[0])
 
     async def start_tls(self, context: ssl.SSLContext) -> None:
-        """Answers an SSLRequest."""
+        """Answer an SSLRequest."""
         refuse_plaintext(self._framer.buffer)
         self._writer.write(b"S")
         await self._writer.start_tls(context)

@@ -1,15 +1,17 @@
-"""The SELECTs that postgres_fdw sends.
+"""This module parses the SELECTs that postgres_fdw sends.
 
 Its deparser is regular: every operator expression has its own parentheses, so clauses and AND terms are found by depth.
 Expressions are never parsed here. They are passed on as text, with plain aliases for the encoded column names.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.remote import ColumnRef
+from pgmoor.sql.brackets import split_before
+from pgmoor.sql.edits import Edit, apply
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.quoting import pg_literal
 
@@ -25,7 +27,7 @@ _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under E
 
 @dataclass(frozen=True)
 class Select:
-    """Any statement, with each table called `table_alias(source)`."""
+    """A `Select` is any statement, with each table called `table_alias(source)`."""
 
     sql: str
     sources: tuple[int, ...]
@@ -36,15 +38,16 @@ class Select:
 
 @dataclass(frozen=True)
 class TableScan(Select):
-    """One table's columns, filtered and cut. A target that is no column's alias is NULL."""
+    """A `TableScan` reads one table's columns, filtered and cut. A target that is no column's alias is NULL."""
 
     sample: float | None
     limit: str
     offset: str
 
     def window(self, values: Values) -> tuple[int | None, int]:
-        """LIMIT and OFFSET, which are constants or parameters."""
-        limit, offset = _count(self.limit, values), _count(self.offset, values) or 0
+        """Return LIMIT and OFFSET, which are constants or parameters."""
+        limit = _count(self.limit, values)
+        offset = _count(self.offset, values) or 0
         if offset < 0:
             raise SqlError(SqlState.INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative")
         if limit is not None and limit < 0:
@@ -64,7 +67,7 @@ def unsupported() -> SqlError:
 def parse(remote_sql: str) -> Select:
     sql, sources, columns = _normalize(remote_sql)
     tokens = list(tokenize(sql))
-    clauses = {part[0].key: part[1:] for part in _split(tokens, _CLAUSES) if part}
+    clauses = {part[0].key: part[1:] for part in split_before(tokens, _CLAUSES) if part}
     if not sources or not tokens or tokens[0].key != "select" or not clauses.get("from"):
         raise unsupported()
 
@@ -72,35 +75,37 @@ def parse(remote_sql: str) -> Select:
         return sql[part[0].start : part[-1].end] if part else ""
 
     def items(clause: str, separator: str) -> tuple[str, ...]:
-        parts = _split(clauses.get(clause, []), (separator,))
+        parts = split_before(clauses.get(clause, []), (separator,))
         return tuple(text(part[1:] if index else part) for index, part in enumerate(parts) if part)
 
-    targets, conditions = items("select", ","), items("where", "and")
-    limit, offset = text(clauses.get("limit", [])), text(clauses.get("offset", []))
+    targets = items("select", ",")
+    conditions = items("where", "and")
+    where = clauses.get("where", [])
+    limit = text(clauses.get("limit", []))
+    offset = text(clauses.get("offset", []))
     if (
         len(clauses["from"]) > 1
         or clauses.keys() & {"group", "having", "order"}
         or not all(target in columns or target in ("NULL", "ctid") for target in targets)
         or not (_COUNT.fullmatch(limit) and _COUNT.fullmatch(offset))
-        or any(token.key == "ctid" for token in clauses.get("where", []))
+        or any(token.key == "ctid" for token in where)
     ):
         return Select(sql, sources, columns, targets, conditions)
-    sample = None
-    if len(where := clauses.get("where", [])) == 7 and [token.key for token in where[:6]] == _SAMPLE:
-        sample, conditions = float(where[6].value), ()
-    return TableScan(sql, sources, columns, targets, conditions, sample, limit, offset)
+    if len(where) == 7 and [token.key for token in where[:6]] == _SAMPLE:
+        return TableScan(sql, sources, columns, targets, (), float(where[6].value), limit, offset)
+    return TableScan(sql, sources, columns, targets, conditions, None, limit, offset)
 
 
 def unquoted(sql: str) -> str:
-    """With pgmoor's own names bare, as postgres_fdw writes them unless quote_all_identifiers is on."""
+    """Make pgmoor's own names bare, as postgres_fdw writes them unless quote_all_identifiers is on."""
     if '"pgmoor"' not in sql:
         return sql
     own = (token for token in tokenize(sql) if token.kind is Kind.QUOTED and token.value in _OWN_NAMES)
-    return _splice(sql, [(token.start, token.end, token.value) for token in own])
+    return apply(sql, [Edit(token.start, token.end, token.value) for token in own])
 
 
 def words(sql: str) -> list[str]:
-    """Keywords, bare names and symbols; data comes out as empty strings."""
+    """Return the keywords, bare names and symbols; data comes out as empty strings."""
     return [token.key for token in tokenize(sql)]
 
 
@@ -110,7 +115,7 @@ def parameters(sql: str) -> list[int]:
 
 def replace_parameters(sql: str, replacement: Callable[[int], str]) -> str:
     found = (token for token in tokenize(sql) if token.kind is Kind.PARAMETER)
-    return _splice(sql, [(token.start, token.end, replacement(int(token.value[1:]))) for token in found])
+    return apply(sql, [Edit(token.start, token.end, replacement(int(token.value[1:]))) for token in found])
 
 
 def with_values(sql: str, values: Values) -> str:
@@ -119,7 +124,7 @@ def with_values(sql: str, values: Values) -> str:
 
 
 def _normalize(sql: str) -> tuple[str, tuple[int, ...], dict[str, ColumnRef]]:
-    """Renames tables and columns, and drops locking clauses: these rows cannot change."""
+    """Rename tables and columns, and drop locking clauses: these rows cannot change."""
     tokens = list(tokenize(sql))
     keys = [*(token.key for token in tokens), "", ""]
     edits = []
@@ -128,36 +133,17 @@ def _normalize(sql: str) -> tuple[str, tuple[int, ...], dict[str, ColumnRef]]:
     for index, token in enumerate(tokens):
         if keys[index] == "for" and keys[index + 1] in ("update", "share"):
             last = min(index + (3 if keys[index + 2] == "of" else 1), len(tokens) - 1)
-            edits.append((token.start, tokens[last].end, ""))
+            edits.append(Edit(token.start, tokens[last].end, ""))
         elif token.kind is not Kind.QUOTED:
             continue
         elif column := ColumnRef.parse(token.value):
-            edits.append((token.start, token.end, aliases.setdefault(column, f"v{len(aliases) + 1}")))
+            edits.append(Edit(token.start, token.end, aliases.setdefault(column, f"v{len(aliases) + 1}")))
         elif keys[index - 2 : index] == ["pgmoor", "."] and token.value.isdecimal():
             sources[int(token.value)] = None
-            edits.append((tokens[index - 2].start, token.end, table_alias(int(token.value))))
+            edits.append(Edit(tokens[index - 2].start, token.end, table_alias(int(token.value))))
     if any(column.source not in sources for column in aliases):
         raise unsupported()
-    return _splice(sql, edits), tuple(sources), {alias: column for column, alias in aliases.items()}
-
-
-def _splice(sql: str, edits: list[tuple[int, int, str]]) -> str:
-    pieces, position = [], 0
-    for start, end, text in edits:
-        pieces += [sql[position:start], text]
-        position = end
-    return "".join([*pieces, sql[position:]])
-
-
-def _split(tokens: list[Token], keys: tuple[str, ...]) -> Iterator[list[Token]]:
-    """Cuts before each of these keys that stands outside any bracket."""
-    depth = start = 0
-    for index, token in enumerate(tokens):
-        depth += (token.key in ("(", "[")) - (token.key in (")", "]"))
-        if depth == 0 and token.key in keys:
-            yield tokens[start:index]
-            start = index
-    yield tokens[start:]
+    return apply(sql, edits), tuple(sources), {alias: column for column, alias in aliases.items()}
 
 
 def _count(sql: str, values: Values) -> int | None:

@@ -1,4 +1,4 @@
-"""The path from PostgreSQL back to the scan endpoint: where to listen, what to tell PostgreSQL, and whom to expect."""
+"""This module finds PostgreSQL's way back to the scan endpoint: where to listen, what to dial, and whom to expect."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-from pgmoor.catalog.pool import Connection, Pool, sql_errors
+from pgmoor.catalog.pool import Connection, Pool, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import WILDCARDS, Address, address, is_loopback, own_addresses
 
@@ -22,7 +22,7 @@ _RECHECK_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class SocketEnds:
-    """One of pgmoor's connections, as both ends see it. They differ behind NAT or a container's published port."""
+    """`SocketEnds` holds a connection's addresses as both ends see them. They differ behind NAT or a published port."""
 
     ours: str  # the address of this machine that PostgreSQL most likely reaches
     theirs: frozenset[Address]
@@ -30,15 +30,17 @@ class SocketEnds:
     @classmethod
     async def of(cls, connection: Connection) -> "SocketEnds":
         with sql_errors():
-            cursor = await connection.execute("SELECT host(inet_client_addr()), host(inet_server_addr())")
-            [(client, server)] = await cursor.fetchall()
-        with socket.socket(fileno=os.dup(connection.fileno())) as link:
-            over_tcp = link.family != socket.AF_UNIX
-            ours, theirs = (link.getsockname()[0], link.getpeername()[0]) if over_tcp else (_LOOPBACK, _LOOPBACK)
+            [(client, server)] = await rows(connection, "SELECT host(inet_client_addr()), host(inet_server_addr())")
+        ours = theirs = _LOOPBACK
+        with socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
+            if duplicate.family != socket.AF_UNIX:
+                ours, theirs = duplicate.getsockname()[0], duplicate.getpeername()[0]
         own = own_addresses()
         if client and not is_loopback(client) and address(client) in own:
             ours = client
-        found = {address(theirs)} | ({address(server)} if server and not is_loopback(server) else set())
+        found = {address(theirs)}
+        if server and not is_loopback(server):
+            found.add(address(server))
         if all(each.is_loopback or each in own for each in found):
             return cls(_LOOPBACK, frozenset(own))
         return cls(ours, frozenset(found))
@@ -50,11 +52,11 @@ class Route:
     address: str  # for PostgreSQL to dial
 
     @classmethod
-    def choose(cls, link: SocketEnds, host: str | None, address: str | None) -> "Route":
-        host = link.ours if host is None else host
-        if host == "::" and link.ours == _LOOPBACK:  # such a listener takes no IPv4
+    def choose(cls, ends: SocketEnds, host: str | None, address: str | None) -> "Route":
+        host = ends.ours if host is None else host
+        if host == "::" and ends.ours == _LOOPBACK:  # such a listener takes no IPv4
             return cls(host, address or "::1")
-        return cls(host, address or (link.ours if host in WILDCARDS else host))
+        return cls(host, address or (ends.ours if host in WILDCARDS else host))
 
     @property
     def needs_tls(self) -> bool:
@@ -62,16 +64,16 @@ class Route:
 
 
 class Callers:
-    """PostgreSQL's addresses, and those that an administrator has added."""
+    """`Callers` admits PostgreSQL's addresses, and those that an administrator has added."""
 
-    def __init__(self, route: Route, link: SocketEnds, allowed: Sequence[str], service: Pool | None = None) -> None:
+    def __init__(self, route: Route, ends: SocketEnds, allowed: Sequence[str], service: Pool | None = None) -> None:
         try:
             self._allowed = [ip_network(text, strict=False) for text in allowed]
         except ValueError as error:
             hint = "Give --scan-allow an address or a network, such as 10.0.3.0/24."
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, str(error), hint) from None
         self._anyone = is_loopback(route.host)  # the kernel has already chosen
-        self._link = link
+        self._ends = ends
         self._service = service
         self._lock = asyncio.Lock()
         self._checked = self._warned = 0.0
@@ -84,7 +86,7 @@ class Callers:
             if self._service and time.monotonic() > self._checked + _RECHECK_SECONDS:
                 with suppress(SqlError):
                     async with self._service.connection() as connection:
-                        self._link = await SocketEnds.of(connection)
+                        self._ends = await SocketEnds.of(connection)
                 self._checked = time.monotonic()
         if self._knows(caller):
             return True
@@ -95,4 +97,4 @@ class Callers:
         return False
 
     def _knows(self, caller: Address) -> bool:
-        return self._anyone or caller in self._link.theirs or any(caller in network for network in self._allowed)
+        return self._anyone or caller in self._ends.theirs or any(caller in network for network in self._allowed)

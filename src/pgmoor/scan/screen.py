@@ -1,4 +1,4 @@
-"""Keeps users' code out of the statements that the scan endpoint has PostgreSQL evaluate.
+"""This module keeps users' code out of the statements that the scan endpoint has PostgreSQL evaluate.
 
 Those run as pgmoor_nobody on a connection of pgmoor's own role, so any code that they reach could take that role back.
 postgres_fdw sends only built-in, immutable functions. But one of those runs users' code, and whoever has the endpoint's
@@ -11,6 +11,8 @@ from itertools import pairwise
 from pgmoor.catalog.pool import Connection, rows
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
+from pgmoor.sql.brackets import BRACKETS, closing, split_before
+from pgmoor.sql.edits import Edit, apply
 from pgmoor.sql.lexer import Kind, Token, tokenize
 
 # The two that are named are immutable, but only some of their calls are harmless.
@@ -24,7 +26,7 @@ _unsafe: dict[int, frozenset[str]] = {}  # by server version
 
 
 async def screened(connection: Connection, sql: str) -> str:
-    """The same statement or condition, if it can reach nothing but PostgreSQL's own immutable functions.
+    """Return the same statement or condition, if it can reach nothing but PostgreSQL's own immutable functions.
 
     Its tables' aliases get a prefix that no user's schema can have, so that `r1.v1` can only be a column.
     """
@@ -41,12 +43,7 @@ async def screened(connection: Connection, sql: str) -> str:
             message = f"function {token.value} cannot be applied in a scan of an attached table"
             hint = "Apply it outside a subquery that ends with OFFSET 0."
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
-    pieces, position = [], 0
-    for token in tokens:
-        if _ALIAS.fullmatch(token.key):
-            pieces += [sql[position : token.start], "pg_"]
-            position = token.start
-    return "".join([*pieces, sql[position:]])
+    return apply(sql, [Edit(token.start, token.start, "pg_") for token in tokens if _ALIAS.fullmatch(token.key)])
 
 
 async def _is_harmless(connection: Connection, function: str, arguments: list[list[Token]]) -> bool:
@@ -61,27 +58,15 @@ async def _is_harmless(connection: Connection, function: str, arguments: list[li
 
 
 def _arguments(tokens: list[Token]) -> list[list[Token]]:
-    """Those of a call, given the tokens after the function's name. There are none if it is no call."""
-    if not tokens or tokens[0].key != "(":
+    """Split a call's arguments, given the tokens after the function's name. There are none if it is no call."""
+    end = closing(tokens, 0, BRACKETS)
+    if end == len(tokens) or (tokens[0].key, tokens[end].key) != ("(", ")"):
         return []
-    arguments: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens[1:]:
-        if depth == 0 and token.key == ")":
-            return arguments
-        if depth == 0 and token.key == ",":
-            arguments.append([])
-            continue
-        if token.key in ("(", "["):
-            depth += 1
-        elif token.key in (")", "]"):
-            depth -= 1
-        arguments[-1].append(token)
-    return []
+    return split_before(tokens[1:end], (",",))
 
 
 def _hides_something(before: Token, token: Token) -> bool:
-    """A second statement, a name in a user's schema, or quoting that PostgreSQL reads otherwise than our lexer."""
+    """Detect a second statement, a name in a user's schema, or quoting that PostgreSQL reads unlike our lexer."""
     if token.key == ".":
         return before.key != "pg_catalog" and not _ALIAS.fullmatch(before.key)
     if token.kind is Kind.STRING:

@@ -1,4 +1,4 @@
-"""The statements of one postgres_fdw connection: transactions, cursors, EXPLAIN and ANALYZE's questions."""
+"""This module runs one postgres_fdw connection's statements: transactions, cursors, EXPLAIN and ANALYZE's queries."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -78,8 +78,10 @@ class Statements:
     async def _leave_savepoint(self, verb: str, name: str) -> str:
         if name not in self._savepoints:
             raise SqlError(SqlState.UNDEFINED_OBJECT, f'savepoint "{name}" does not exist')
-        level, rollback = self._savepoints.index(name), verb.upper() != "RELEASE"
-        del self._savepoints[level + rollback :]
+        level = self._savepoints.index(name)
+        rollback = verb.upper() != "RELEASE"
+        kept = level + 1 if rollback else level
+        del self._savepoints[kept:]
         for cursor in self._cursors.values():
             # Stopped but kept: postgres_fdw declares at the first fetch, so its own cursor may be older than this.
             if rollback and cursor.level > level:
@@ -122,7 +124,9 @@ class Statements:
 
     async def _rows(self, cursor: Cursor, count: int) -> int:
         """A source moves to a newer snapshot only while PostgreSQL has had nothing of the old one, by any cursor."""
-        sources, pins, retries = cursor.query.select.sources, cursor.query.pins, 0
+        sources = cursor.query.select.sources
+        pins = cursor.query.pins
+        retries = 0
         while True:
             try:
                 sent = await cursor.fetch(count, self.send)

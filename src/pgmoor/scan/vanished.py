@@ -1,4 +1,4 @@
-"""What to do when a file is vacuumed or overwritten between a snapshot and its scan."""
+"""This module handles a file that is vacuumed or overwritten between a snapshot and its scan."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ MAX_RETRIES = 3
 
 
 async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> bool:
-    """Whether a file was missing and a newer snapshot has now been pinned. Call it only before any row is sent."""
+    """Return whether a file was missing and a newer snapshot is now pinned. Call this only before any row is sent."""
     if not (isinstance(error, SqlError) and error.sqlstate == SqlState.UNDEFINED_FILE):
         return False
     before = {source: (await pins.snapshot(source)).version for source in sources if source not in pins.seen}
