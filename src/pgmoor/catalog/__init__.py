@@ -1,1 +1,1 @@
-"""The pgmoor schema: sources, and the foreign tables that link to them."""
+"""This package keeps the pgmoor schema: the sources, and the foreign tables that stand for them."""

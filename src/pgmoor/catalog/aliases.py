@@ -1,11 +1,11 @@
-"""A superset of the aliases' names, which every gateway learns before an alias is stored, and the aliases' upkeep."""
+"""This module tidies aliases, and keeps a superset of their names, which every gateway learns before one is stored."""
 
 import asyncio
 import logging
 
 import psycopg
 
-from pgmoor.catalog.pool import SERVICE, Connection, Pool, configure, sql_errors
+from pgmoor.catalog.pool import SERVICE, Connection, Pool, configure, rows
 from pgmoor.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
@@ -67,10 +67,9 @@ class AliasNames:
 
     async def announce(self, name: str) -> None:
         """The transaction that will store the alias must have its xid already. That keeps the name until it ends."""
-        with sql_errors():
-            async with self._service.connection() as connection, connection.transaction():
-                await connection.execute(f"{_LOCK}; NOTIFY pgmoor_aliases")
-                [(number,)] = await (await connection.execute(_ANNOUNCE, [name])).fetchall()
+        async with self._service.borrow() as connection, connection.transaction():
+            await connection.execute(f"{_LOCK}; NOTIFY pgmoor_aliases")
+            [(number,)] = await rows(connection, _ANNOUNCE, name)
         self._roles = None  # its owner may come and go between two looks at the roles
         deadline = asyncio.get_running_loop().time() + _WAIT_SECONDS
         while await self._service.fetch(_BEHIND, number):
@@ -106,11 +105,14 @@ class AliasNames:
                 await asyncio.sleep(1)
 
     async def _learn(self, connection: Connection, afresh: bool) -> None:
-        news = "SELECT id, name FROM pgmoor.alias_names WHERE id > %s ORDER BY id"
-        rows = await (await connection.execute(news, [0 if afresh else self._last])).fetchall()
+        query = "SELECT id, name FROM pgmoor.alias_names WHERE id > %s ORDER BY id"
+        news = await rows(connection, query, 0 if afresh else self._last)
         if afresh:
-            self.in_order, self._known, self._last = [], set(), 0
-        for self._last, name in rows:
+            self.in_order = []
+            self._known = set()
+            self._last = 0
+        for number, name in news:
+            self._last = number
             self._known.add(name)
             self.in_order.append(name)
         self.deaf = False

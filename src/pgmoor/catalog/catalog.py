@@ -1,4 +1,4 @@
-"""pgmoor's state in one database, shared by the gateway and the scan endpoint."""
+"""A `Catalog` holds pgmoor's state in one database, for both the gateway and the scan endpoint."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from pgmoor.catalog.foreign_tables import Outline, Shape, shape_of
 from pgmoor.catalog.install import Installation, install
 from pgmoor.catalog.names import AttachedNames
 from pgmoor.catalog.pins import Pins
-from pgmoor.catalog.pool import Connection, Pool, sql_errors
+from pgmoor.catalog.pool import Connection, Pool
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Source, Sources
 from pgmoor.catalog.statistics import StatementStatistics
@@ -75,32 +75,31 @@ class Catalog:
                 await asyncio.wait([upkeep, listener])
 
     async def _look_for_proxy(self) -> None:
-        with sql_errors():
-            async with self.service.connection() as connection:
-                [(pid, self.fdw_schema)] = await pool.rows(connection, _PROXY)
-                self.proxied = pid != connection.info.backend_pid
+        async with self.service.borrow() as connection:
+            [(pid, self.fdw_schema)] = await pool.rows(connection, _PROXY)
+            self.proxied = pid != connection.info.backend_pid
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:
-        """For evaluating the immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""
+        """Lend a connection for immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""
         return self._unprivileged.connection()
 
     @property
     def names(self) -> dict[str, frozenset[int]]:
-        """The bare names of attached tables and of views over them, with the sources that each may read."""
+        """Return the bare names of attached tables and of views over them, with the sources that each may read."""
         return self._names.current
 
     async def refresh_names(self) -> None:
         await self._names.refresh()
 
     async def register(self, name: str, source: Source, outline: Outline, xid: int) -> int:
-        """Store a source that transaction `xid` is about to link under this name."""
+        """Store a source that transaction `xid` is about to attach under this name."""
         source_id = await self.sources.add(source, outline.columns, xid)
         self._names.announce(name, source_id, xid)
         self._follower.start(source_id, outline)
         return source_id
 
     def announce(self, name: str, source_id: int, xid: int) -> None:
-        """Transaction `xid` has given a link this name."""
+        """Note that transaction `xid` has given a foreign table this name."""
         self._names.announce(name, source_id, xid)
 
     async def hide(self, name: str, source: Source, guard: str, snapshot: Snapshot | None = None) -> None:
@@ -120,7 +119,7 @@ class Catalog:
             await self.refresh_names()
 
     def outlines(self, source_ids: Iterable[int]) -> dict[int, Outline | None]:
-        """What their links look like, as far as is known."""
+        """Return what the sources' foreign tables look like, as far as is known."""
         return {source_id: self._follower.outline(source_id) for source_id in source_ids}
 
     def pins(self, backend_pid: int) -> Pins:
@@ -139,12 +138,12 @@ class Catalog:
             self._pins.pop(backend_pid, None)
 
     def release(self, backend_pid: int) -> None:
-        """The backend's transaction has ended."""
+        """Forget the pins of a backend whose transaction has ended."""
         self.statistics.end_transaction(backend_pid)
         self.use_pins(backend_pid, None)
 
     async def sync(self, source_ids: Iterable[int], pins: Pins) -> None:
-        """Pin these sources and give their links the same columns.
+        """Pin these sources and give their foreign tables the same columns.
 
         A statement may name a table that it does not read, so a source's trouble is left for the scan to report.
         """
@@ -165,23 +164,21 @@ class Catalog:
         features = await self.service.fetch(_FEATURES, *given)
         if set(features) == set(await self.service.fetch("TABLE pgmoor.features")):
             return
-        with sql_errors():
-            async with self.service.connection() as connection, connection.transaction():
-                await connection.execute("LOCK pgmoor.features IN EXCLUSIVE MODE; DELETE FROM pgmoor.features")
-                await connection.execute(f"INSERT INTO pgmoor.features {_FEATURES}", given)
+        async with self.service.borrow() as connection, connection.transaction():
+            await connection.execute("LOCK pgmoor.features IN EXCLUSIVE MODE; DELETE FROM pgmoor.features")
+            await connection.execute(f"INSERT INTO pgmoor.features {_FEATURES}", given)
 
     @property
     def _live(self) -> frozenset[int]:
         return frozenset[int]().union(*self.names.values())
 
     async def collect(self) -> None:
-        """Remove what dropped links, connections and abandoned attachments have left, here and in the database."""
+        """Remove what dropped tables, connections and abandoned attachments have left, here and in the database."""
         await secrets.collect(self.service)  # first: a storage's hidden tables go once its secret has
         await hidden.collect(self.service, self._follower.idle_seconds)
         await self.sources.collect(self._live)
-        with sql_errors():
-            async with self.service.connection() as connection:
-                await drop_unused(connection)
+        async with self.service.borrow() as connection:
+            await drop_unused(connection)
 
     async def _reconnected(self) -> None:
         """The database may have been restored, and then the same numbers stand for other things."""
@@ -190,8 +187,10 @@ class Catalog:
             self.server_oid = server_oid
 
     async def _keep_fresh(self) -> None:
-        """Follows the sources and what other gateways and direct connections do, and tidies up."""
-        collected, next_sweep, losses = None, 0.0, self.service.losses
+        """Follow the sources and what other gateways and direct connections do, and tidy up."""
+        collected = None
+        next_sweep = 0.0
+        losses = self.service.losses
         async with asyncio.TaskGroup() as polls:
             while True:
                 await asyncio.sleep(REFRESH_SECONDS)
@@ -201,9 +200,11 @@ class Catalog:
                         await self._reconnected()
                         losses = self.service.losses
                     self._follower.poll(self._live, polls)
-                    if (names := self.names) is not collected or time.monotonic() > next_sweep:
+                    names = self.names
+                    if names is not collected or time.monotonic() > next_sweep:
                         await self.collect()
-                        collected, next_sweep = names, time.monotonic() + SWEEP_SECONDS
+                        collected = names
+                        next_sweep = time.monotonic() + SWEEP_SECONDS
                     await self.aliases.tidy()
                 except SqlError as error:
                     log.warning("could not refresh the list of attached tables: %s", error.message)

@@ -1,4 +1,4 @@
-"""Columns whose names and types a user has fixed, whatever the source calls them."""
+"""This module handles columns whose names and types a user has fixed, whatever the source calls them."""
 
 import json
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ WHERE source = %s AND NOT retired AND NOT attisdropped AND option_name = 'column
 class Declared(Given):
     collation: str | None = None  # quoted and qualified; None for the database's
     collation_oid: int = 0
-    enum: int = 0  # for ANYENUM, the type. It is not stored: the link's column follows a rename and a restore.
+    enum: int = 0  # for ANYENUM, the type. It is not stored: the table's column follows a rename and a restore.
 
 
 def listed(ids: Sequence[str], declared: Sequence[Declared], snapshot: Snapshot) -> tuple[Column, ...]:
-    """The columns of a column list. Those without a declaration follow the source."""
+    """Return the columns of a column list. Those without a declaration follow the source."""
     fixed = {column.id: column for column in declared}
     columns: list[Column] = []
     for id in ids:
@@ -38,7 +38,7 @@ def listed(ids: Sequence[str], declared: Sequence[Declared], snapshot: Snapshot)
 
 
 async def with_enums(service: Pool, source_id: int, columns: Sequence[Declared]) -> tuple[Declared, ...]:
-    """With the enum types that the source's link has now."""
+    """Return the columns with the enum types that the source's foreign table has now."""
     if all(column.oid != pgtypes.ANYENUM for column in columns):
         return tuple(columns)
     types = {ref.id: oid for option, oid in await service.fetch(_ENUMS, source_id) if (ref := ColumnRef.parse(option))}

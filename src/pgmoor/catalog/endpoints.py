@@ -45,7 +45,7 @@ def _options(held: list[str]) -> dict[str, str]:
 
 
 def listed(held: list[str]) -> list[Endpoint]:
-    """From pg_foreign_server.srvoptions."""
+    """Return the endpoints that pg_foreign_server.srvoptions lists."""
     options = _options(held)
     pairs = zip(options.get("host", "").split(","), options.get("port", "").split(","), strict=False)
     return [Endpoint(host, port, options.get("sslmode") == "require") for host, port in pairs]

@@ -1,4 +1,4 @@
-"""Keeps links in line with their sources, also for connections that bypass the gateway."""
+"""A `Follower` keeps foreign tables in line with their sources, also for connections that bypass the gateway."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pgmoor.catalog.foreign_tables import Outline
-from pgmoor.catalog.pool import Pool, sql_errors
+from pgmoor.catalog.pool import Pool
 from pgmoor.catalog.reshape import reshape
 from pgmoor.catalog.sources import Sources
 from pgmoor.errors import SqlError
@@ -24,7 +24,7 @@ _MAX_POLLS = 2  # they share threads with queries
 
 @dataclass
 class _State:
-    link: Outline | None = None  # what the link is known to look like
+    table: Outline | None = None  # what the foreign table is known to look like
     source: Outline | None = None  # what the source last looked like
     used: float = field(default_factory=time.monotonic)
     checked: float = field(default_factory=time.monotonic)
@@ -49,12 +49,12 @@ class Follower:
         self._states[source_id] = _State(outline, outline)
 
     def forget(self) -> None:
-        """Look at every link again before relying on its columns."""
+        """Look at every foreign table again before relying on its columns."""
         for state in self._states.values():
-            state.link = state.source = None
+            state.table = state.source = None
 
     def outline(self, source_id: int) -> Outline | None:
-        return self._state(source_id).link
+        return self._state(source_id).table
 
     def idle_seconds(self, source_id: int) -> float:
         return time.monotonic() - self._state(source_id).used
@@ -63,7 +63,7 @@ class Follower:
         self._state(source_id).used = time.monotonic()
 
     async def read(self, source_id: int) -> Snapshot:
-        """The source as it is now, for a query. That saves a poll."""
+        """Read the source as it is now, for a query. That saves a poll."""
         self.touch(source_id)
         return await self._read(source_id)
 
@@ -72,24 +72,24 @@ class Follower:
         source, _ = await self._sources.get(source_id)
         if source.is_followed:
             state = self._state(source_id)
-            state.source, state.checked = Outline.of(source, snapshot), time.monotonic()
+            state.source = Outline.of(source, snapshot)
+            state.checked = time.monotonic()
         return snapshot
 
     async def align(self, source_id: int, outline: Outline, backend_pid: int = 0) -> None:
         state = self._state(source_id)
-        if state.link != outline:
-            with sql_errors():
-                async with self._service.connection() as connection:
-                    if await reshape(connection, source_id, outline, backend_pid):
-                        state.link = outline
+        if state.table != outline:
+            async with self._service.borrow() as connection:
+                if await reshape(connection, source_id, outline, backend_pid):
+                    state.table = outline
 
     def poll(self, live: Set[int], tasks: asyncio.TaskGroup) -> None:
-        """Start on the sources that are due, and on those whose links a scan has found to be behind."""
+        """Start on the sources that are due, and on those whose foreign tables a scan has found to be behind."""
         self._states = {source_id: self._state(source_id) for source_id in live}
         now = time.monotonic()
-        due = [key for key, state in self._states.items() if state.due <= now or state.link != state.source]
-        if due := sorted(set(due) - self._polling, key=lambda key: self._states[key].due):
-            queue = due[::-1]
+        due = [key for key, state in self._states.items() if state.due <= now or state.table != state.source]
+        queue = sorted(set(due) - self._polling, key=lambda key: self._states[key].due)[::-1]
+        if queue:
             for _ in range(_MAX_POLLS - len(self._polling)):
                 tasks.create_task(self._work_through(queue))
 
@@ -107,8 +107,10 @@ class Follower:
 
     async def _poll(self, source_id: int, state: _State) -> None:
         with suppress(SqlError):  # the next query of the table reports it
-            if state.due <= (began := time.monotonic()):
-                state.checked, state.least_pause = began, LONGEST_PAUSE  # which stays if the read fails
+            began = time.monotonic()
+            if state.due <= began:
+                state.checked = began
+                state.least_pause = LONGEST_PAUSE  # which remains if the read fails
                 source, _ = await self._sources.get(source_id)
                 if not source.is_followed:
                     return

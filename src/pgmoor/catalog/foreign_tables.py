@@ -1,4 +1,4 @@
-"""The operations on a link: the foreign table that stands for a source."""
+"""This module builds the operations that create and alter the foreign table of a source."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class TableName(NamedTuple):
 
 @dataclass(frozen=True)
 class Outline:
-    """All that a link takes from its source."""
+    """An `Outline` holds all that a foreign table takes from its source."""
 
     columns: tuple[Column, ...]
     comments: Comments  # empty to leave them alone
@@ -40,23 +40,24 @@ class Outline:
         return cls(columns, storable if source.has_comments else {})
 
 
-def shape_of(source: int, columns: Sequence[Column], link: Shape | None = None) -> Shape:
-    """Only the present `link` knows its enums' types. Such a column stays away once DROP TYPE has taken it."""
-    enums = {ref.id: ref.enum for ref in (link or {}).values()}
+def shape_of(source: int, columns: Sequence[Column], present: Shape | None = None) -> Shape:
+    """Only the `present` shape knows its enums' types. Such a column stays away once DROP TYPE has taken it."""
+    enums = {ref.id: ref.enum for ref in (present or {}).values()}
     shape = {}
     for column in columns:
         is_text = pgtypes.ELEMENTS.get(column.oid, column.oid) in pgtypes.STRINGS
-        collation, enum = pgtypes.DEFAULT_COLLATION if is_text else 0, 0
+        collation = pgtypes.DEFAULT_COLLATION if is_text else 0
+        enum = 0
         if isinstance(column, Declared):
             collation = column.collation_oid or collation
-            enum = column.enum if link is None else enums.get(column.id, 0)
+            enum = column.enum if present is None else enums.get(column.id, 0)
         if enum or column.oid != pgtypes.ANYENUM:
             shape[column.name] = ColumnRef(source, column.id, column.oid, column.typmod, collation, enum)
     return shape
 
 
 def present_shape(attributes: Iterable[Sequence[Any]]) -> Shape:
-    """From each column's name, column_name option and type."""
+    """Build a shape from each column's name, column_name option and type."""
     return {
         name: replace(ref, enum=int(type_oid)) if ref.oid == pgtypes.ANYENUM else ref
         for name, option, type_oid in attributes
@@ -74,7 +75,7 @@ def create(table: TableName, source: int, shape: Shape) -> Operation:
 
 
 def revoke_defaults(table: TableName) -> str:
-    """SQL that takes back what default privileges gave on a new table."""
+    """Return SQL that takes back what default privileges gave on a new table."""
     return f"CALL pgmoor.revoke_all({pg_literal(table.sql)})"
 
 
@@ -87,7 +88,7 @@ def comment(table: TableName, old: Comments, new: Comments) -> list[Operation]:
 
 
 def keeps_order(old: Shape, new: Shape) -> bool:
-    """Whether ALTER can give the new order of columns. It adds them only at the end."""
+    """Return whether ALTER can give the new order of columns. It adds them only at the end."""
     wanted = [column.id for column in new.values()]
     kept = [column.id for column in old.values() if column.id in wanted]
     return wanted[: len(kept)] == kept
@@ -99,11 +100,10 @@ def alter(table: TableName, old: Shape, new: Shape) -> list[Operation]:
     new_names = {column.id: name for name, column in new.items()}
     steps = [change(table, "drop column", name=name) for name, column in old.items() if column.id not in new_names]
     # By way of spare names, since two columns may have swapped theirs.
-    moves = [
-        (name, f"pgmoor renaming {number}", new_names[column.id])
-        for number, (name, column) in enumerate(old.items())
-        if new_names.get(column.id, name) != name
-    ]
+    moves = []
+    for number, (name, column) in enumerate(old.items()):
+        if new_names.get(column.id, name) != name:
+            moves.append((name, f"pgmoor renaming {number}", new_names[column.id]))
     steps += [change(table, "rename column", name=before, new_name=spare) for before, spare, _ in moves]
     steps += [change(table, "rename column", name=spare, new_name=after) for _, spare, after in moves]
     for name, column in new.items():

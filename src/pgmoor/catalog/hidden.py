@@ -1,4 +1,4 @@
-"""Tables that pgmoor makes for a statement to read in place of what it names, such as a table's past version.
+"""This module makes the tables that a statement reads in place of what it names, such as a table's past version.
 
 Each is a foreign table on which nobody has rights, under a view that checks the reader at every use. They are
 committed on a service connection, so the reader's transaction may be read-only, and they never change.
@@ -12,7 +12,7 @@ import psycopg
 
 from pgmoor.catalog import foreign_tables, operations
 from pgmoor.catalog.foreign_tables import Shape, TableName
-from pgmoor.catalog.pool import Pool, sql_errors
+from pgmoor.catalog.pool import Pool, rows, sql_errors
 from pgmoor.catalog.reshape import apply_impatiently
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
@@ -45,45 +45,42 @@ def name_for(label: str, *key: object) -> str:
 
 
 async def find(service: Pool, name: str) -> int | None:
-    rows = await service.fetch(_FIND, identifier(SCHEMA, name + _SUFFIX))
-    return rows[0][0] if rows else None
+    found = await service.fetch(_FIND, identifier(SCHEMA, name + _SUFFIX))
+    return found[0][0] if found else None
 
 
 async def create(service: Pool, name: str, guard: str, register: Callable[[int], Awaitable[tuple[int, Shape]]]) -> int:
-    """`guard` is the view's condition. `register` stores the source for the given transaction. Gives the source."""
-    link = TableName(SCHEMA, name + _SUFFIX)
-    view, table = identifier(SCHEMA, name), link.sql
-    with sql_errors():
-        async with service.connection() as connection, connection.transaction():
-            await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table])
-            if made := await (await connection.execute(_FIND, [table])).fetchone():  # by another gateway
-                return int(made[0])
-            [(count,)] = await (await connection.execute(_COUNT)).fetchall()
-            if count >= MAX_TABLES:
-                raise SqlError(
-                    SqlState.PROGRAM_LIMIT_EXCEEDED,
-                    f"{MAX_TABLES:,} different paths and past versions are already in use",
-                    "Read many files by one wildcard or ATTACH TABLE. Those unused for an hour stop counting.",
-                )
-            [(xid,)] = await (await connection.execute("SELECT pg_current_xact_id()::text::bigint")).fetchall()
-            source, shape = await register(xid)
-            await operations.apply(connection, [foreign_tables.create(link, source, shape)])
-            steps = [
-                foreign_tables.revoke_defaults(link),
-                f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE {guard}",
-                f"ALTER VIEW {view} OWNER TO pgmoor_owner",
-                f"GRANT SELECT ON {view} TO PUBLIC",
-            ]
-            await connection.execute("; ".join(steps))
-            return source
+    """Return the source of a new table. `guard` is its view's condition, and `register` stores a source for an xid."""
+    table = TableName(SCHEMA, name + _SUFFIX)
+    view = identifier(SCHEMA, name)
+    async with service.borrow() as connection, connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table.sql])
+        if made := await rows(connection, _FIND, table.sql):  # by another gateway
+            return int(made[0][0])
+        [(count,)] = await rows(connection, _COUNT)
+        if count >= MAX_TABLES:
+            message = f"{MAX_TABLES:,} different paths and past versions are already in use"
+            hint = "Read many files by one wildcard or ATTACH TABLE. Those unused for an hour stop counting."
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint)
+        [(xid,)] = await rows(connection, "SELECT pg_current_xact_id()::text::bigint")
+        source, shape = await register(xid)
+        await operations.apply(connection, [foreign_tables.create(table, source, shape)])
+        steps = [
+            foreign_tables.revoke_defaults(table),
+            f"CREATE VIEW {view} AS SELECT * FROM {table.sql} WHERE {guard}",
+            f"ALTER VIEW {view} OWNER TO pgmoor_owner",
+            f"GRANT SELECT ON {view} TO PUBLIC",
+        ]
+        await connection.execute("; ".join(steps))
+        return source
 
 
 async def collect(service: Pool, idle_seconds: Callable[[int], float]) -> None:
-    """Drop those that nobody has read for long or can read again, unless a view or a transaction holds them."""
+    """Drop the tables that nobody has read for long or can read again, unless a view or a transaction holds them."""
     for name, source, orphaned in await service.fetch(_ALL):
         if orphaned or idle_seconds(source) > UNUSED_SECONDS:
             with sql_errors(), suppress(psycopg.errors.LockNotAvailable):
                 async with service.connection() as connection:
                     view = identifier(SCHEMA, name.removesuffix(_SUFFIX))
-                    if not await (await connection.execute(_DEPENDENTS, [view])).fetchone():
+                    if not await rows(connection, _DEPENDENTS, view):
                         await apply_impatiently(connection, foreign_tables.change(TableName(SCHEMA, name), "drop"))

@@ -1,4 +1,4 @@
-"""Puts pgmoor's roles and schema into a database: all of it or none, and only once."""
+"""This module puts pgmoor's roles and schema into a database: all of it or none, and only once."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -87,7 +87,7 @@ async def is_installed(connection: Connection) -> bool:
 
 
 async def is_running(connection: Connection) -> bool:
-    """Whether a server has its own connections to this database open."""
+    """Return whether a server has its own connections to this database open."""
     query = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s AND pid <> %s"
     return bool(await rows(connection, query, APPLICATION, connection.info.backend_pid))
 
@@ -107,21 +107,21 @@ async def _install(connection: Connection) -> Installation:
         except psycopg.errors.DuplicateSchema as error:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
-        await _run(
-            connection, "schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql", "operations.sql"
-        )
+        scripts = "schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql", "operations.sql"
+        await _run(connection, *scripts)
         await connection.execute("INSERT INTO pgmoor.installation VALUES (%s)", [_newest()])
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "pgmoor was installed here by another role", _PRIVILEGES)
-    if facts[0] > _newest():
-        message = f"the schema pgmoor has version {facts[0]}, and this pgmoor knows versions up to {_newest()}"
+    version, *installation = facts
+    if version > _newest():
+        message = f"the schema pgmoor has version {version}, and this pgmoor knows versions up to {_newest()}"
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
-    if facts[0] < _newest():
+    if version < _newest():
         await _run(connection, "privileges.sql")  # a migration must fire no user's trigger either
-        await _migrate(connection, facts[0])
+        await _migrate(connection, version)
     await _run(connection, "privileges.sql")
-    return Installation(*facts[1:])
+    return Installation(*installation)
 
 
 def _newest() -> int:

@@ -1,4 +1,4 @@
-"""The names that tell the gateway, with no round trip, that a statement may touch an attached table."""
+"""This module keeps the names that tell the gateway, with no round trip, that a statement may read the lake."""
 
 import asyncio
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class AttachedNames:
         self._refreshing = asyncio.Lock()
 
     def announce(self, name: str, source: int, xid: int) -> None:
-        """A name that only transaction `xid` can see so far."""
+        """Add a name that only transaction `xid` can see so far."""
         self._pending.append(_Pending(name, source, xid))
         self._publish()
 

@@ -1,4 +1,4 @@
-"""Changes to pgmoor's objects, as the typed operations of operations.sql, and the approval that a caller needs.
+"""This module applies the typed operations of operations.sql to pgmoor's objects, and approves them for callers.
 
 An approval is a row that only pgmoor's role can write. It names one request in one transaction, and is there only while
 that request runs. So there is no key for a dump to give away.
@@ -28,15 +28,15 @@ def encode(operations: Sequence[Operation]) -> str:
 
 
 async def apply(connection: Connection, operations: Sequence[Operation]) -> None:
-    """On a connection of pgmoor's own, which needs no approval."""
+    """Apply the operations on a connection of pgmoor's own, which needs no approval."""
     if operations:
         await connection.execute("CALL pgmoor.apply(%s::jsonb)", [encode(operations)])
 
 
 @asynccontextmanager
-async def approved(service: Pool, stamp: str, request: str) -> AsyncIterator[None]:
-    """Meanwhile pgmoor.perform takes this request from the transaction whose pgmoor.transaction_stamp() is `stamp`."""
-    digest = hashlib.sha256(f"{stamp} {request}".encode()).digest()
+async def approved(service: Pool, transaction: str, request: str) -> AsyncIterator[None]:
+    """Meanwhile pgmoor.perform takes this request from the transaction with this pgmoor.transaction_stamp()."""
+    digest = hashlib.sha256(f"{transaction} {request}".encode()).digest()
     await service.fetch("INSERT INTO pgmoor.approvals VALUES (%s) ON CONFLICT DO NOTHING", digest)
     try:
         yield

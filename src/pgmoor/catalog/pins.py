@@ -1,4 +1,4 @@
-"""The snapshots of lake tables that a statement reads, or a transaction that keeps one snapshot throughout."""
+"""`Pins` holds the lake snapshots that a statement reads, or a transaction that keeps one snapshot throughout."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -30,22 +30,20 @@ class Pins:
     async def snapshot(self, source_id: int) -> Snapshot:
         self.used = True
         if source_id in self._overwritten:
-            raise SqlError(
-                SqlState.SERIALIZATION_FAILURE,
-                "files of an attached table were overwritten or removed after this transaction read them",
-                "Run the transaction again.",
-            )
+            message = "files of an attached table were overwritten or removed after this transaction read them"
+            hint = "Run the transaction again."
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint)
         if source_id not in self._snapshots:
             self._snapshots.setdefault(source_id, await self._read(source_id))
             self._checked[source_id] = time.monotonic()
         return self._snapshots[source_id]
 
     def held(self) -> dict[int, Snapshot | None]:
-        """By source. None for a snapshot whose files went after they had been read."""
+        """Return the snapshots by source, with None for one whose files went after they had been read."""
         return {**self._snapshots, **dict.fromkeys(self._overwritten)}
 
     async def readable_snapshot(self, source_id: int) -> Snapshot:
-        """For the start of a statement. Once a pinned file is overwritten, its statistics lie."""
+        """Check the pin at the start of a statement, since a pinned file's statistics lie once it is overwritten."""
         if old := self._snapshots.get(source_id):
             if not await self._sources.outlives(source_id, old):
                 return await self.renew(source_id)
@@ -53,14 +51,14 @@ class Pins:
         return await self.snapshot(source_id)
 
     async def renew(self, source_id: int) -> Snapshot:
-        """For when a file of the pinned snapshot turns out to be gone."""
+        """Pin the source afresh, because a file of the pinned snapshot has turned out to be gone."""
         if source_id in self.seen:
             self._overwritten.add(source_id)
         self._snapshots.pop(source_id, None)
         return await self.snapshot(source_id)
 
     async def scan_snapshot(self, source_id: int) -> Snapshot:
-        """Like readable_snapshot, but spares the request if the gateway or the planner has just made it."""
+        """Act as readable_snapshot, but spare the request if the gateway or the planner has just made it."""
         just_checked = time.monotonic() < self._checked.get(source_id, -_JUST_SECONDS) + _JUST_SECONDS
         snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
         self._checked.pop(source_id, None)

@@ -1,4 +1,4 @@
-"""pgmoor's own connections to the database."""
+"""This module manages pgmoor's own connections to the database."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -46,11 +46,9 @@ def sql_errors() -> Iterator[None]:
             raise SqlError(error.sqlstate, message, report.message_hint, report.message_detail) from error
         if not isinstance(error, psycopg.OperationalError):
             raise
-        raise SqlError(
-            SqlState.SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION,
-            f"could not reach PostgreSQL: {' '.join(str(error).split())}",
-            "Check that it is running, and the host, port, database, user and password in its URL.",
-        ) from error
+        message = f"could not reach PostgreSQL: {' '.join(str(error).split())}"
+        hint = "Check that it is running, and the host, port, database, user and password in its URL."
+        raise SqlError(SqlState.SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION, message, hint) from error
 
 
 def conninfo(url: str) -> str:
@@ -67,7 +65,7 @@ def conninfo(url: str) -> str:
 
 
 def callback_options(host: str, port: int | str, tls: bool) -> dict[str, str]:
-    """Those of a foreign server by which postgres_fdw reaches a scan endpoint."""
+    """Return the options of a foreign server by which postgres_fdw reaches a scan endpoint."""
     mode = "require" if tls else "disable"
     return {"host": host, "port": str(port), "sslmode": mode, "channel_binding": mode}
 
@@ -87,7 +85,7 @@ async def configure(connection: Connection, settings: Mapping[str, str]) -> None
 
 
 class Pool:
-    """Autocommit connections with the same settings, opened on demand and replaced when PostgreSQL restarts."""
+    """A `Pool` lends autocommit connections with the same settings. It opens them on demand, and replaces dead ones."""
 
     def __init__(self, conninfo: str, settings: Mapping[str, str], size: int) -> None:
         self.losses = 0  # how often a connection was found dead, as all are after a restart or a restore
@@ -128,6 +126,13 @@ class Pool:
         finally:
             await self._pool.putconn(connection)
 
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Connection]:
+        """Lend a connection, and turn what its statements raise into SqlErrors too."""
+        with sql_errors():
+            async with self.connection() as connection:
+                yield connection
+
     async def store(self, table: str, row: Mapping[str, tuple[str, object]]) -> int:
         """Insert a row, given as column: (type, value), and return its id.
 
@@ -135,13 +140,11 @@ class Pool:
         """
         [(row_id,)] = await self.fetch("SELECT nextval(pg_get_serial_sequence(%s, 'id'))", table)
         statement = f"COPY {table} (id, {', '.join(row)}) FROM STDIN (FORMAT binary)"
-        with sql_errors():
-            async with self.connection() as connection, connection.cursor().copy(statement) as copy:
-                copy.set_types(["int8", *(kind for kind, _ in row.values())])
-                await copy.write_row([row_id, *(value for _, value in row.values())])
+        async with self.borrow() as connection, connection.cursor().copy(statement) as copy:
+            copy.set_types(["int8", *(kind for kind, _ in row.values())])
+            await copy.write_row([row_id, *(value for _, value in row.values())])
         return int(row_id)
 
     async def fetch(self, query: str, *parameters: object) -> list[TupleRow]:
-        with sql_errors():
-            async with self.connection() as connection:
-                return await rows(connection, query, *parameters)
+        async with self.borrow() as connection:
+            return await rows(connection, query, *parameters)

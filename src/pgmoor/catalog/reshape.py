@@ -1,4 +1,4 @@
-"""Brings a link in line with its source's columns, on a service connection."""
+"""This module brings a foreign table in line with its source's columns, on a service connection."""
 
 from contextlib import suppress
 
@@ -7,11 +7,11 @@ import psycopg
 from pgmoor.catalog import foreign_tables, operations
 from pgmoor.catalog.foreign_tables import Outline, Shape, TableName
 from pgmoor.catalog.operations import Operation
-from pgmoor.catalog.pool import Connection
+from pgmoor.catalog.pool import Connection, rows
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
-_LINK = """
+_TABLE = """
 SELECT relation, schema, name, EXISTS (SELECT FROM pg_locks k WHERE k.relation = l.relation AND k.pid = %s)
 FROM pgmoor.links l WHERE source = %s AND NOT retired
 """
@@ -21,9 +21,9 @@ WHERE attrelid = %s AND NOT attisdropped AND option_name = 'column_name' ORDER B
 """
 _GRANTS = """
 SELECT attname, privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, is_grantable
-FROM (SELECT NULL::name, relacl FROM pg_class WHERE oid = %(link)s
+FROM (SELECT NULL::name, relacl FROM pg_class WHERE oid = %(table)s
       UNION ALL
-      SELECT attname, attacl FROM pg_attribute WHERE attrelid = %(link)s AND NOT attisdropped) AS acls (attname, acl),
+      SELECT attname, attacl FROM pg_attribute WHERE attrelid = %(table)s AND NOT attisdropped) AS acls (attname, acl),
      aclexplode(acl)
 """
 _COMMENTS = """
@@ -47,40 +47,36 @@ IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
 
 
 async def reshape(connection: Connection, source: int, outline: Outline, backend_pid: int) -> bool:
-    """Whether the link is now in line. It is left alone if uncommitted, or in use by the backend that is waiting."""
+    """Return whether the table is now in line. It is left alone if uncommitted, or in use by the waiting backend."""
     async with connection.transaction():
         await connection.execute(IMPATIENT)
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
-        link = await (await connection.execute(_LINK, [backend_pid, source])).fetchone()
-        if link is None:
+        if not (found := await rows(connection, _TABLE, backend_pid, source)):
             return False
-        relation, schema, name, in_use = link
+        relation, schema, name, in_use = found[0]
         if not in_use:
             await _renumber_collations(connection, source)
-        options = await (await connection.execute(_COLUMNS, [relation])).fetchall()
-        old = foreign_tables.present_shape(options)
+        old = foreign_tables.present_shape(await rows(connection, _COLUMNS, relation))
         # A column that cannot be read for now has no type to go by.
         unreadable = {column.id for column in outline.columns if column.problem}
         kept = {ref.id: ref for ref in old.values() if ref.id in unreadable}
-        new = {
-            column: kept.get(ref.id, ref)
-            for column, ref in foreign_tables.shape_of(source, outline.columns, old).items()
-        }
+        wanted = foreign_tables.shape_of(source, outline.columns, old)
+        new = {column: kept.get(ref.id, ref) for column, ref in wanted.items()}
         table = TableName(schema, name)
-        steps, ordered = foreign_tables.alter(table, old, new), foreign_tables.keeps_order(old, new)
+        steps = foreign_tables.alter(table, old, new)
+        ordered = foreign_tables.keeps_order(old, new)
         if steps or not ordered:
             if in_use:
                 return False
             if not (ordered and await _alter(connection, steps)):
                 await _replace(connection, relation, table, source, old, new)
-        await operations.apply(
-            connection, foreign_tables.comment(table, await _comments(connection, table), outline.comments)
-        )
+        comments = await _comments(connection, table)
+        await operations.apply(connection, foreign_tables.comment(table, comments, outline.comments))
         return True
 
 
 async def _renumber_collations(connection: Connection, source: int | None) -> None:
-    for schema, name, column, option in await (await connection.execute(_RENUMBERED, [source])).fetchall():
+    for schema, name, column, option in await rows(connection, _RENUMBERED, source):
         step = foreign_tables.change(TableName(schema, name), "set column option", name=column, option=option)
         await apply_impatiently(connection, step)
 
@@ -92,7 +88,7 @@ async def apply_impatiently(connection: Connection, step: Operation) -> None:
 
 
 async def _alter(connection: Connection, steps: list[Operation]) -> bool:
-    """False if a view is in the way."""
+    """Return False if a view is in the way."""
     try:
         async with connection.transaction():
             await operations.apply(connection, steps)
@@ -108,7 +104,7 @@ async def _comments(connection: Connection, table: TableName) -> dict[str | None
 async def _replace(
     connection: Connection, relation: int, table: TableName, source: int, old: Shape, new: Shape
 ) -> None:
-    """Views keep the old table, out of sight. It still serves every column that the source still has."""
+    """Views keep the old table, in pgmoor_retired. It still serves every column that the source still has."""
     retired = TableName(table.schema, f"link_{source}_{relation}")
     old_comments = await _comments(connection, table)
     swap = [
@@ -122,14 +118,12 @@ async def _replace(
 
     new_names = {ref.id: column for column, ref in new.items()}
     survivors = {column: new_names[ref.id] for column, ref in old.items() if ref.id in new_names}
-    async for column, privilege, grantee, grantable in await connection.execute(_GRANTS, {"link": relation}):
+    async for column, privilege, grantee, grantable in await connection.execute(_GRANTS, {"table": relation}):
         if column is None or column in survivors:
             scope = f"({identifier(survivors[column])})" if column else ""
             option = " WITH GRANT OPTION" if grantable else ""
             steps.append(f"GRANT {privilege} {scope} ON {table.sql} TO {grantee}{option}")
-    comments = {
-        column and survivors[column]: text for column, text in old_comments.items() if not column or column in survivors
-    }
+    comments = {new_name: old_comments.get(old_name) for old_name, new_name in [(None, None), *survivors.items()]}
     await connection.execute("; ".join(steps))
     await operations.apply(connection, foreign_tables.comment(table, {}, comments))
 
@@ -138,6 +132,6 @@ async def drop_unused(connection: Connection) -> None:
     """Drop the retired tables whose last view has gone, and mend those tables that follow no source."""
     with suppress(psycopg.errors.LockNotAvailable):
         await _renumber_collations(connection, None)
-    for schema, name in await (await connection.execute(_UNUSED)).fetchall():
+    for schema, name in await rows(connection, _UNUSED):
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
             await apply_impatiently(connection, foreign_tables.change(TableName(schema, name), "drop"))

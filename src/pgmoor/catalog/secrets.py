@@ -1,4 +1,4 @@
-"""Connection parameters: how they are kept, and how much of them is shown."""
+"""This module stores connection parameters, and decides how much of them is shown."""
 
 import json
 from collections.abc import Mapping
@@ -29,17 +29,16 @@ def unpack(packed: bytes) -> Options:
 
 
 def masked(options: Options) -> str:
-    """As SQL. A value is hidden wholly unless its key is known to be harmless."""
-    shown = {key: value if key in _HARMLESS else "***" for key, value in sorted(options.items())}
-    return ", ".join(f"{_spelled(key)} = {pg_literal(value)}" for key, value in shown.items())
-
-
-def _spelled(key: str) -> str:
-    return key if key.isidentifier() else identifier(key)
+    """Spell the options as SQL. A value is hidden wholly unless its key is known to be harmless."""
+    shown = []
+    for key, value in sorted(options.items()):
+        name = key if key.isidentifier() else identifier(key)
+        shown.append(f"{name} = {pg_literal(value if key in _HARMLESS else '***')}")
+    return ", ".join(shown)
 
 
 async def keep(service: Pool, options: Options, xid: int) -> int:
-    """Commits at once. The row is kept while transaction `xid` is open, and then while something names it."""
+    """Commit at once. The row is kept while transaction `xid` is open, and then while something names it."""
     return await service.store("pgmoor.secrets", {"options": ("bytea", pack(options)), "create_xid": ("int8", xid)})
 
 

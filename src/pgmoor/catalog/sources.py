@@ -1,4 +1,4 @@
-"""What attached tables point at."""
+"""This module keeps what attached tables point at."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from pgmoor.storage.waiting import Lanes
 
 T = TypeVar("T")
 
-# One statement, so one snapshot: if it sees the attaching transaction as over, it sees any link that it committed.
+# One statement, so one snapshot: if it sees the attaching transaction as over, it sees any table that it committed.
 _COLLECT = """
 DELETE FROM pgmoor.sources
 WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
@@ -45,12 +45,12 @@ class Source:
 
     @property
     def is_followed(self) -> bool:
-        """Whether its link takes on the source's columns. A hidden table's never change."""
+        """Return whether its foreign table takes on the source's columns. A hidden table's never change."""
         return self.version is None and self.storage is None
 
     @property
     def has_comments(self) -> bool:
-        """If not, the table's comments are a superuser's, and are left alone."""
+        """Return whether the source has comments. If not, the table's are a superuser's, and are left alone."""
         return not is_plain(self.format)
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
@@ -61,15 +61,15 @@ class Source:
 
 @dataclass
 class _Seen:
-    """What a source's table last looked like, and the same under the link's column ids."""
+    """A `_Seen` holds a source's latest snapshot, and the same under the foreign table's column ids."""
 
     lineage: Lineage
     snapshot: Snapshot
-    linked: Snapshot
+    renumbered: Snapshot
 
 
 class Sources:
-    """The rows of pgmoor.sources. Only their lineage changes, so the rest is read once in each life of the database."""
+    """`Sources` caches pgmoor.sources. Only a row's lineage changes, so the rest is read once in a database's life."""
 
     def __init__(self, service: Pool) -> None:
         self._service = service
@@ -87,13 +87,15 @@ class Sources:
         return self._tables.get(key) or self._tables.setdefault(key, open_table(format, location))
 
     async def add(self, source: Source, columns: Sequence[Column], xid: int) -> int:
-        """Commits at once. The row is kept while transaction `xid` is open, and then while a link names it."""
-        location, options = source.location, dict(source.location.options)
-        table, lineage = self.table(source.format, location), None
+        """Commit a row at once. It is kept while transaction `xid` is open, and then while a foreign table names it."""
+        location = source.location
+        options = dict(location.options)
+        table = self.table(source.format, location)
+        lineage = None
         if isinstance(table, Renaming):
-            linked = Lineage.of({column.id: column.name for column in columns})
+            initial = Lineage.of({column.id: column.name for column in columns})
             snapshot = await self._ask(table, table.snapshot, source.version)
-            lineage = (await self._ask(table, linked.follow, snapshot, table.was_named)).pack()
+            lineage = (await self._ask(table, initial.follow, snapshot, table.was_named)).pack()
         row: dict[str, tuple[str, object]] = {
             "format": ("text", source.format),
             "location": ("text", location.url),
@@ -123,9 +125,11 @@ class Sources:
         raise SqlError(SqlState.UNDEFINED_TABLE, message, "Drop the table and attach it again.")
 
     async def find(self, source_id: int) -> tuple[Source, LakeTable] | None:
-        """None once the source's tables have been dropped and its row collected."""
+        """Return none once the source's tables have been dropped and its row collected."""
         if self._losses != self._service.losses:  # a restored database gives out the same ids again
-            self._known, self._seen, self._losses = {}, {}, self._service.losses
+            self._known.clear()
+            self._seen.clear()
+            self._losses = self._service.losses
         if source_id not in self._known:
             if not (rows := await self._service.fetch(_SOURCE, source_id)):
                 return None
@@ -139,25 +143,26 @@ class Sources:
         return self._known[source_id]
 
     async def read(self, source_id: int) -> Snapshot:
-        """With the types that its columns were given."""
+        """Read the current snapshot, with the types that the source's columns were declared to have."""
         source, _ = await self.get(source_id)
         snapshot = await self._read(source_id)
         if not source.declared:
             return snapshot
-        latest = self._retyped.get(source_id)
-        if latest is None or latest[0] is not source or latest[1] is not snapshot:
-            latest = self._retyped[source_id] = source, snapshot, retyped(snapshot, source.declared)
-            self._originals[latest[2]] = self._originals.get(snapshot, snapshot)
-        return latest[2]
+        read_for, before, after = self._retyped.get(source_id, (None, None, snapshot))
+        if read_for is not source or before is not snapshot:
+            after = retyped(snapshot, source.declared)
+            self._retyped[source_id] = source, snapshot, after
+            self._originals[after] = self._originals.get(snapshot, snapshot)
+        return after
 
     async def _read(self, source_id: int) -> Snapshot:
-        """With the column ids that the source's links know."""
+        """Read the current snapshot, with the column ids that the source's foreign tables know."""
         source, table = await self.get(source_id)
         snapshot = await self._ask(table, table.snapshot, source.version)
         if not isinstance(table, Renaming):
             return snapshot
         if (seen := self._seen.get(source_id)) and seen.snapshot is snapshot:
-            return seen.linked
+            return seen.renumbered
 
         async def follow(old: Lineage) -> Lineage:
             if source.version and old.table_id and old.table_id != snapshot.table_id:
@@ -169,14 +174,14 @@ class Sources:
             lineage = seen.lineage
         else:
             lineage = await lineages.advance(self._service, source_id, follow)
-        linked = await self._ask(table, lineage.renumber, snapshot)
-        if linked is not snapshot:
-            self._originals[linked] = snapshot
-        self._seen[source_id] = _Seen(lineage, snapshot, linked)
-        return linked
+        renumbered = await self._ask(table, lineage.renumber, snapshot)
+        if renumbered is not snapshot:
+            self._originals[renumbered] = snapshot
+        self._seen[source_id] = _Seen(lineage, snapshot, renumbered)
+        return renumbered
 
     async def past(self, source_id: int, version: str) -> tuple[Source, Snapshot]:
-        """A new source for a past version of this one, with the same choice of columns."""
+        """Return a new source for a past version of this one, with the same choice of columns."""
         source, table = await self.get(source_id)
         snapshot = await self._ask(table, table.snapshot, version)
         past = replace(source, base=source_id, version=version)
@@ -185,7 +190,7 @@ class Sources:
         if (await self.read(source_id)).table_id != snapshot.table_id:
             message = f'"{source.location.url}" was created again while it was being read'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
-        own = {link_id: id for id, link_id in self._seen[source_id].lineage.ids.items()}
+        own = {known: id for id, known in self._seen[source_id].lineage.ids.items()}
         present = await declared.with_enums(self._service, source_id, source.declared or ())
         columns = tuple(replace(each, id=own[each.id]) for each in present if each.id in own)
         ids = tuple(own[id] for id in source.column_ids if id in own)

@@ -1,4 +1,4 @@
-"""What queries of attached tables have cost, and which are running. Kept in memory, and bounded."""
+"""This module records what queries of attached tables have cost, and which are running, in bounded memory."""
 
 import time
 from collections import Counter
@@ -19,7 +19,7 @@ _AT_RUN_TIME = "at run time"
 
 @lru_cache(256)
 def normalize(sql: str) -> str:
-    """With ? for each constant or list of them, and without comments."""
+    """Replace each constant or list of constants with ?, and drop comments."""
     parts: list[str] = []
     end = 0
     for token in tokenize(sql):
@@ -28,7 +28,7 @@ def normalize(sql: str) -> str:
         if text == "?" and [part.strip() for part in parts[-2:]] == ["?", ","]:
             parts.pop()
         else:
-            parts.append(" " * (token.start > end) + text)
+            parts.append(f" {text}" if token.start > end else text)
         end = token.end
     return _storable("".join(parts).strip())
 
@@ -68,7 +68,7 @@ def _figures(statements: Iterable[Totals]) -> Counter[tuple[str, str]]:
 
 @dataclass(eq=False)
 class Execution:
-    """One run of a statement. Once it is counted, what it does goes straight to its totals."""
+    """An `Execution` is one run of a statement. Once it is counted, its work goes straight to its totals."""
 
     pid: int
     query: str
@@ -90,7 +90,8 @@ class Execution:
 
     def sent(self, rows: int, size: int) -> None:
         if totals := self.totals:
-            totals.rows, totals.result_bytes = (totals.rows or 0) + rows, (totals.result_bytes or 0) + size
+            totals.rows = (totals.rows or 0) + rows
+            totals.result_bytes = (totals.result_bytes or 0) + size
 
     def charge(self) -> None:
         while self.streams:
@@ -101,7 +102,8 @@ class Execution:
             totals.max_time = max(totals.max_time, elapsed)
             totals.cached_bytes += self._traffic.cached_bytes
             totals.remote_bytes += self._traffic.remote_bytes
-            self._charged, self._traffic = elapsed, Traffic()
+            self._charged = elapsed
+            self._traffic = Traffic()
 
 
 class StatementStatistics:
@@ -112,26 +114,27 @@ class StatementStatistics:
         self._forwarded: dict[int, Execution] = {}  # by pid. Only the scan endpoint sees how these go on.
 
     def begin(self, pid: int, sql: str) -> Execution:
-        self._live.add(call := Execution(pid, normalize(sql[:MAX_CHARACTERS])))
-        return call
+        execution = Execution(pid, normalize(sql[:MAX_CHARACTERS]))
+        self._live.add(execution)
+        return execution
 
-    def count(self, call: Execution) -> None:
-        key = call.role, call.query, call.level
-        call.totals = self._totals[key] = self._totals.pop(key, Totals(*key))
-        call.totals.calls += 1
-        call.totals.blockers = list(map(_describe, call.blockers))
+    def count(self, execution: Execution) -> None:
+        key = execution.role, execution.query, execution.level
+        execution.totals = self._totals[key] = self._totals.pop(key, Totals(*key))
+        execution.totals.calls += 1
+        execution.totals.blockers = list(map(_describe, execution.blockers))
         if len(self._totals) > MAX_STATEMENTS:
             self._forgotten += _figures([self._totals.pop(next(iter(self._totals)))])
 
-    def end(self, call: Execution) -> None:
-        if call in self._live:
-            self._live.remove(call)
-            call.charge()
+    def end(self, execution: Execution) -> None:
+        if execution in self._live:
+            self._live.remove(execution)
+            execution.charge()
 
-    def forward(self, call: Execution) -> None:
-        self.settle(call.pid)
-        self.end(call)
-        self._forwarded[call.pid] = call
+    def forward(self, execution: Execution) -> None:
+        self.settle(execution.pid)
+        self.end(execution)
+        self._forwarded[execution.pid] = execution
         if len(self._forwarded) > _MAX_SESSIONS:
             self.settle(next(iter(self._forwarded)))
 
@@ -140,32 +143,36 @@ class StatementStatistics:
 
     def scanning(self, pid: int, busy: bool) -> None:
         """postgres_fdw closes its last cursor when the statement ends."""
-        if call := self._forwarded.get(pid):
-            call.scanned = True
-            self._live.add(call) if busy else self.end(call)
+        if execution := self._forwarded.get(pid):
+            execution.scanned = True
+            if busy:
+                self._live.add(execution)
+            else:
+                self.end(execution)
 
     def settle(self, pid: int) -> None:
         """Whatever this backend scans from now on is for another statement."""
-        if call := self._forwarded.pop(pid, None):
-            self.end(call)
+        if execution := self._forwarded.pop(pid, None):
+            self.end(execution)
 
     def end_transaction(self, pid: int) -> None:
         """The gateway may end a transaction of its own between analysing a statement and forwarding it."""
-        if (call := self._forwarded.get(pid)) and call.scanned:
+        if (execution := self._forwarded.get(pid)) and execution.scanned:
             self.settle(pid)
 
     def statements(self) -> list[dict[str, object]]:
         return [asdict(totals) for totals in self._totals.values()]
 
     def overall(self) -> Counter[tuple[str, str]]:
-        """Since the server started, by level and field of Totals."""
+        """Return the sums since the server started, by level and field of Totals."""
         return self._forgotten + _figures(self._totals.values())
 
     def live(self) -> list[Execution]:
-        return [call for call in self._live if call.level]
+        return [execution for execution in self._live if execution.level]
 
     def reset(self) -> int:
-        """Gives the number of rows removed."""
+        """Remove all rows, and return their number."""
         self._forgotten = self.overall()
-        removed, self._totals = len(self._totals), {}
+        removed = len(self._totals)
+        self._totals.clear()
         return removed

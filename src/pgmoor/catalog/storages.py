@@ -1,4 +1,4 @@
-"""Storages: named roots, under which files are read with no DDL."""
+"""A storage is a named root, under which files are read with no DDL."""
 
 import posixpath
 from dataclasses import dataclass, replace
@@ -36,5 +36,5 @@ class Storage:
 
 
 def reinstalled(location: Location) -> Location:
-    """A stored location among the samples, which have moved if pgmoor has."""
+    """Return where a stored location among the samples is now, since they move when pgmoor does."""
     return replace(location, url=SAMPLES + location.url.removeprefix(location.fence or ""), fence=SAMPLES)
