@@ -1,1 +1,1 @@
-"""Statements that pgmoor adds to PostgreSQL's."""
+"""This package runs the statements that pgmoor adds to PostgreSQL's."""

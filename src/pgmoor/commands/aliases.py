@@ -1,12 +1,12 @@
-"""CREATE ALIAS, DROP ALIAS and DROP ALL ALIASES. Errors come in Drill's order."""
+"""This module runs CREATE ALIAS, DROP ALIAS and DROP ALL ALIASES. Errors come in Drill's order."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor.catalog.operations import operation
 from pgmoor.commands import storages
-from pgmoor.commands.alter_system import NAME, SUMMARY, require_admin
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.alter_system import NAME, require_admin
+from pgmoor.commands.base import SUMMARY, Columns, Command, CommandContext, Outcome
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform
 from pgmoor.commands.targets import ENABLED, EQ, ME, AliasTarget, unaliased
 from pgmoor.errors import SqlError, SqlState
@@ -14,10 +14,15 @@ from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 
-OPENINGS = tuple(
-    (*verb, *public, "aliases" if "all" in verb else "alias")
-    for verb in (("create",), ("create", "or", "replace"), ("drop",), ("drop", "all"))
-    for public in ((), ("public",))
+OPENINGS = (
+    ("create", "alias"),
+    ("create", "public", "alias"),
+    ("create", "or", "replace", "alias"),
+    ("create", "or", "replace", "public", "alias"),
+    ("drop", "alias"),
+    ("drop", "public", "alias"),
+    ("drop", "all", "aliases"),
+    ("drop", "all", "public", "aliases"),
 )
 _USAGE = "Write CREATE [OR REPLACE] [PUBLIC] ALIAS name FOR [TABLE | STORAGE] target [AS USER 'role']."
 _TARGETS = "Name a table, a view or a file in a storage."
@@ -30,23 +35,24 @@ _READABLE = ("r", "p", "v", "m", "f")
 
 
 @dataclass(frozen=True)
-class AliasChange:
+class AliasChange(Command):
     opening: tuple[str, ...]
     kind: str
     name: str
     target: tuple[str, ...]
     user: str | None
     if_exists: bool
-    columns: ClassVar[tuple[tuple[str, int], ...]] = SUMMARY
+    columns: ClassVar[Columns] = SUMMARY
 
     async def run(self, context: CommandContext) -> Outcome:
         if not await is_true(context.caller, ENABLED):
             hint = f"An administrator can run ALTER SYSTEM RESET `{NAME}`."
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "aliases are disabled", hint)
-        if self.target:
-            return await self._create(context)
-        table, owner = f"pgmoor.{self.kind}_aliases", await self._owner(context)
-        rows = f"FROM {table} WHERE owner::pg_catalog.oid {EQ} {owner}::pg_catalog.oid"
+        return await (self._create(context) if self.target else self._drop(context))
+
+    async def _drop(self, context: CommandContext) -> Outcome:
+        owner = await self._owner(context)
+        rows = f"FROM pgmoor.{self.kind}_aliases WHERE owner::pg_catalog.oid {EQ} {owner}::pg_catalog.oid"
         summary = f"{self.kind.title()} aliases dropped successfully"
         if "all" not in self.opening:
             rows += f" AND alias {EQ} {pg_literal(self.name)}"
@@ -61,16 +67,15 @@ class AliasChange:
         return Outcome("DROP ALIAS", [(True, summary)])
 
     async def _create(self, context: CommandContext) -> Outcome:
-        target, in_storage = await (_table if self.kind == "table" else _storage)(context, self.target)
+        find = _table if self.kind == "table" else _storage
+        target, in_storage = await find(context, self.target)
         owner = await self._owner(context)
         await current_xid(context.caller)
         await context.catalog.aliases.announce(self.name)
         verb = "replace" if "replace" in self.opening else "create"
-        step = operation(
-            "alias", verb, kind=self.kind, name=self.name, owner=owner, target=target, in_storage=in_storage
-        )
+        alias = {"kind": self.kind, "name": self.name, "owner": owner}
         try:
-            await perform(context, step)
+            await perform(context, operation("alias", verb, **alias, target=target, in_storage=in_storage))
         except SqlError as error:
             if error.sqlstate != "23505":
                 raise
@@ -94,31 +99,32 @@ class AliasChange:
 
 
 async def _storage(context: CommandContext, name: tuple[str, ...]) -> AliasTarget:
-    caller, first = context.caller, clip(name[0])
-    in_storage = await storages.is_storage(caller, first)
-    if not in_storage and not await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", identifier(first)):
-        message = f'storage or schema "{first}" does not exist'
-        raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
+    first = clip(name[0])
+    in_storage = await storages.is_storage(context.caller, first)
+    if not in_storage and not await storages.is_schema(context.caller, first):
+        raise storages.no_storage_or_schema(first)
     if len(name) > 1:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "a storage's name has one part", _USAGE)
     return AliasTarget((first,), in_storage)
 
 
 async def _table(context: CommandContext, name: tuple[str, ...]) -> AliasTarget:
-    """Finds it as a query would, except through table aliases."""
-    caller, (*qualifiers, last) = context.caller, name
+    """Find the target as a query would, except through table aliases."""
+    caller = context.caller
+    *qualifiers, last = name
     if qualifiers:
         qualifiers[0] = await unaliased(context, qualifiers[0])
     storage = qualifiers[0] if qualifiers else await storages.current(caller)
     maybe_file = qualifiers[1:] in ([], [storages.WORKSPACE]) and await storages.is_storage(caller, storage)
-    if not (maybe_file and qualifiers[1:]) and (found := await caller.fetch(_RELATION, identifier(*qualifiers, last))):
+    only_file = maybe_file and len(qualifiers) > 1
+    if not only_file and (found := await caller.fetch(_RELATION, identifier(*qualifiers, last))):
         schema, table, kind = (value or "" for value in found[0])
         if kind not in _READABLE:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{table}" is not a table or view', _TARGETS)
         return AliasTarget((schema, table), False)
     if not maybe_file:
         raise SqlError(SqlState.UNDEFINED_TABLE, f'relation "{".".join(name)}" does not exist', _TARGETS)
-    await storages.check_table(context, storage, last)
+    await storages.read_table(context, await storages.require(context, storage), last)  # raises if there is none
     return AliasTarget((clip(storage), last), True)
 
 
@@ -127,10 +133,7 @@ def parse(statement: Statement) -> AliasChange:
     reader = TokenReader(statement, _USAGE if creates else None)
     opening = next(keys for keys in OPENINGS if reader.accept(*keys))
     if_exists = not creates and "all" not in opening and reader.accept("if", "exists")
-    name = "" if "all" in opening else clip(reader.name("the alias's name"))
-    if name == "" and "all" not in opening:
-        reader.index -= 1
-        raise reader.error("a name that is not empty")
+    name = "" if "all" in opening else reader.clipped_name("the alias's name", allow_empty=False)
     kind = "table"
     if creates or reader.at("for"):
         reader.expect("for")

@@ -1,33 +1,23 @@
-"""ALTER FOREIGN TABLE for attached tables, which no user owns.
+"""This module runs ALTER FOREIGN TABLE for attached tables, which no user owns.
 
 A source never changes, so new options or columns make a new one. The table stays, with its grants and views.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
 
 from pgmoor.catalog import foreign_tables
 from pgmoor.catalog.sources import Source
-from pgmoor.commands import aurora
+from pgmoor.commands import aurora, session
 from pgmoor.commands.attach import absolute, admit_owner, creation_schema, find_format
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
 from pgmoor.commands.drop import check_rights
-from pgmoor.commands.session import (
-    Attacher,
-    ForeignTable,
-    Name,
-    current_xid,
-    find_link,
-    perform,
-    read_name,
-    require_attacher,
-)
+from pgmoor.commands.session import Attacher, ForeignTable, Name, current_xid, find_link, perform, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.written import as_written
 from pgmoor.lake.snapshot import Column, Snapshot
-from pgmoor.sql.reader import TokenReader, clip
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 
@@ -58,68 +48,67 @@ class ColumnChange:
 
 
 @dataclass
-class AlterForeignTable:
+class AlterForeignTable(Command):
     name: Name
     new_name: str | None = None
     new_schema: str | None = None
     written: aurora.OptionsClause = field(default_factory=lambda: aurora.OptionsClause({}, {}), repr=False)
     changes: list[ColumnChange] = field(default_factory=list)
     mistake: SqlError | None = None  # which counts only if the table turns out to be an attached one
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> Outcome | None:
-        if not (link := await find_link(context.caller, self.name)):
+        if not (attached := await find_link(context.caller, self.name)):
             return None
         if self.mistake:
             raise SqlError(*self.mistake.args)
-        await check_rights(context, link, "alter")
-        attacher = await require_attacher(context.caller, _TAG)
-        await perform(context, foreign_tables.change(link.table, "lock"))
-        if await find_link(context.caller, self.name) != link:
-            message = f'table "{link.name}" was altered by another transaction'
+        await check_rights(context, attached, "alter")
+        attacher = await session.require_attacher(context.caller, _TAG)
+        await perform(context, foreign_tables.change(attached.table, "lock"))
+        if await find_link(context.caller, self.name) != attached:
+            message = f'table "{attached.name}" was altered by another transaction'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
-        await (self._move(context, link) if self.new_name or self.new_schema else self._relink(context, link, attacher))
+        if self.new_name or self.new_schema:
+            await self._move(context, attached)
+        else:
+            await self._change_source(context, attached, attacher)
         return Outcome(_TAG)
 
-    async def _move(self, context: CommandContext, link: ForeignTable) -> None:
-        schema = await creation_schema(context, (self.new_schema or link.schema, link.name))
+    async def _move(self, context: CommandContext, attached: ForeignTable) -> None:
+        schema = await creation_schema(context, (self.new_schema or attached.schema, attached.name))
         if not context.catalog.installation.superuser:
             await admit_owner(context.caller, schema)
         verb = "rename" if self.new_name else "set schema"
-        await perform(context, foreign_tables.change(link.table, verb, new_name=self.new_name or schema))
-        context.catalog.announce(self.new_name or link.name, link.source, await current_xid(context.caller))
+        await perform(context, foreign_tables.change(attached.table, verb, new_name=self.new_name or schema))
+        context.catalog.announce(self.new_name or attached.name, attached.source, await current_xid(context.caller))
 
-    async def _relink(self, context: CommandContext, link: ForeignTable, attacher: Attacher) -> None:
-        caller, catalog, table = context.caller, context.catalog, link.table
-        if views := await catalog.service.fetch(_LEFT_BEHIND, link.source):
-            message = f'view {views[0][0]} reads an earlier shape or version of table "{link.name}"'
+    async def _change_source(self, context: CommandContext, attached: ForeignTable, attacher: Attacher) -> None:
+        caller, catalog = context.caller, context.catalog
+        table = attached.table
+        if views := await catalog.service.fetch(_LEFT_BEHIND, attached.source):
+            message = f'view {views[0][0]} reads an earlier shape or version of table "{attached.name}"'
             raise SqlError(SqlState.OBJECT_IN_USE, message, "Drop the view, alter the table, and create it again.")
-        old = foreign_tables.present_shape(await caller.fetch(_COLUMNS, link.relation))
-        before, _ = await catalog.sources.get(link.source)
+        old = foreign_tables.present_shape(await caller.fetch(_COLUMNS, attached.relation))
+        before, _ = await catalog.sources.get(attached.source)
         if any(self.written):
             source, snapshot = await self._reread(context, attacher, before)
-        else:  # under the link's own column ids
-            source, snapshot = before, await catalog.sources.read(link.source)
+        else:  # under the foreign table's own column ids
+            source = before
+            snapshot = await catalog.sources.read(attached.source)
         if self.changes or source.column_ids is not None:
             columns = await self._columns(context, before, old, snapshot)
             source, snapshot = await with_columns(context, source, snapshot, columns)
 
         outline = foreign_tables.Outline.of(source, snapshot)
-        source_id = await catalog.register(link.name, source, outline, await current_xid(caller))
+        source_id = await catalog.register(attached.name, source, outline, await current_xid(caller))
         new = foreign_tables.shape_of(source_id, outline.columns)
         dropped = {change.column: change.cascade for change in self.changes if change.verb == "drop"}
         kept = {name: replace(ref, id=new[name].id) for name, ref in old.items() if name in new.keys() - dropped}
         gone = [name for name in old if name not in kept]
-        await perform(
-            context,
-            *(
-                foreign_tables.change(table, "drop column", name=name, cascade=dropped.get(name, False))
-                for name in gone
-            ),
-            *foreign_tables.alter(table, kept, new),
-            foreign_tables.change(table, "set source", source=source_id),
-            *foreign_tables.comment(table, {}, outline.comments),
-        )
+        steps = [foreign_tables.change(table, "drop column", name=n, cascade=dropped.get(n, False)) for n in gone]
+        steps += foreign_tables.alter(table, kept, new)
+        steps.append(foreign_tables.change(table, "set source", source=source_id))
+        steps += foreign_tables.comment(table, {}, outline.comments)
+        await perform(context, *steps)
 
     async def _reread(self, context: CommandContext, attacher: Attacher, before: Source) -> tuple[Source, Snapshot]:
         options = self.written.options
@@ -150,22 +139,22 @@ class AlterForeignTable:
     async def _columns(
         self, context: CommandContext, before: Source, old: foreign_tables.Shape, snapshot: Snapshot
     ) -> list[Column]:
-        caller = context.caller
         declared = {column.id: column for column in before.declared or ()}
         columns: dict[str, Column] = {
             name: replace(declared[ref.id], enum=ref.enum) if ref.id in declared else Column(ref.id, name, ref.oid)
             for name, ref in old.items()
         }
         for change in self.changes:
-            name, adds = change.column, change.verb == "add"
-            if (name in columns) == adds:
-                message = f'column "{name}" of relation "{self.name[-1]}" '
-                message += "already exists" if adds else "does not exist"
-                if not change.lenient:
-                    raise SqlError(SqlState.DUPLICATE_COLUMN if adds else SqlState.UNDEFINED_COLUMN, message)
-                caller.notice(f"{message}, skipping")
+            name = change.column
+            column = f'column "{name}" of relation "{self.name[-1]}"'
+            if change.verb == "add" and name in columns:
+                error = SqlError(SqlState.DUPLICATE_COLUMN, f"{column} already exists")
+                session.skip_or_raise(context, error, change.lenient)
+            elif change.verb != "add" and name not in columns:
+                error = SqlError(SqlState.UNDEFINED_COLUMN, f"{column} does not exist")
+                session.skip_or_raise(context, error, change.lenient)
             elif change.definition:
-                columns[name] = await change.definition.declare(caller, find_column(snapshot, name))
+                columns[name] = await change.definition.declare(context.caller, find_column(snapshot, name))
             else:
                 del columns[name]
         if not columns:
@@ -177,7 +166,7 @@ class AlterForeignTable:
 
 
 def parse(statement: Statement) -> AlterForeignTable | None:
-    """Whatever the table's name, since an earlier statement of the script may be about to create it."""
+    """Parse it whatever the table's name, since an earlier statement of the script may be about to create it."""
     reader = TokenReader(statement, _USAGE)
     if not reader.accept("alter", "foreign", "table"):
         return None
@@ -189,21 +178,15 @@ def parse(statement: Statement) -> AlterForeignTable | None:
         return None  # the statement is PostgreSQL's, and so is the complaint
     try:
         if reader.accept("rename", "to"):
-            alter.new_name = _name(reader)
+            alter.new_name = reader.clipped_name()
         elif reader.accept("set", "schema"):
-            alter.new_schema = _name(reader)
+            alter.new_schema = reader.clipped_name()
         else:
-            _read_action(reader, alter)
-            while reader.accept(","):
-                _read_action(reader, alter)
+            reader.separated(lambda reader: _read_action(reader, alter))
         reader.finish()
     except SqlError as error:
         alter.mistake = error
     return alter
-
-
-def _name(reader: TokenReader) -> str:
-    return clip(reader.name())
 
 
 def _read_action(reader: TokenReader, alter: AlterForeignTable) -> None:
@@ -215,11 +198,13 @@ def _read_action(reader: TokenReader, alter: AlterForeignTable) -> None:
     verb = next((verb for verb in ("add", "drop", "alter") if reader.accept(verb)), None)
     if verb and not (reader.at("constraint") or reader.at("check")):
         reader.accept("column")
-        lenient = verb != "alter" and reader.accept("if", *["not"] * (verb == "add"), "exists")
-        name = _name(reader)
+        condition = ("if", "not", "exists") if verb == "add" else ("if", "exists")
+        lenient = verb != "alter" and reader.accept(*condition)
+        name = reader.clipped_name()
         if verb == "drop":
-            cascade = not reader.accept("restrict") and reader.accept("cascade")
-            return alter.changes.append(ColumnChange(verb, name, None, lenient, cascade))
+            alter.changes.append(ColumnChange(verb, name, None, lenient, session.read_cascade(reader)))
+            return
         if verb == "add" or reader.accept("type") or reader.accept("set", "data", "type"):
-            return alter.changes.append(ColumnChange(verb, name, read_definition(reader, name), lenient))
+            alter.changes.append(ColumnChange(verb, name, read_definition(reader, name), lenient))
+            return
     raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, f"this form of {_TAG} is not supported for attached tables", _USAGE)

@@ -1,12 +1,11 @@
-"""ALTER SYSTEM for `exec.enable_aliases`, which is stored in the database."""
+"""This module runs ALTER SYSTEM for `exec.enable_aliases`, which is stored in the database."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pgmoor import pgtypes
 from pgmoor.catalog.operations import operation
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.base import SUMMARY, Columns, Command, CommandContext, Outcome
 from pgmoor.commands.session import is_true, perform
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
@@ -14,14 +13,13 @@ from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 
 NAME = "exec.enable_aliases"
-SUMMARY = (("ok", pgtypes.BOOL), ("summary", pgtypes.TEXT))
 _VALUES = {"true": True, "on": True, "default": True, "false": False, "off": False}
 
 
 @dataclass(frozen=True)
-class AlterSystem:
+class AlterSystem(Command):
     value: bool
-    columns: ClassVar[tuple[tuple[str, int], ...]] = SUMMARY
+    columns: ClassVar[Columns] = SUMMARY
 
     async def run(self, context: CommandContext) -> Outcome:
         await require_admin(context, f"set {NAME}")
@@ -36,7 +34,7 @@ async def require_admin(context: CommandContext, action: str) -> None:
 
 
 def opening(statement: Statement) -> TokenReader | None:
-    """A reader after the option's name, if the statement alters it."""
+    """Return a reader after the option's name, if the statement alters it."""
     reader = TokenReader(statement, f"Write ALTER SYSTEM SET `{NAME}` = true or false.")
     if reader.accept("alter", "system", "set") or reader.accept("alter", "system", "reset"):
         with suppress(SqlError):

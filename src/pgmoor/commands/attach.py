@@ -1,4 +1,4 @@
-"""ATTACH TABLE."""
+"""This module runs ATTACH TABLE."""
 
 import os
 from collections.abc import Mapping
@@ -8,11 +8,12 @@ from typing import ClassVar
 from pgmoor.catalog import foreign_tables, hidden
 from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
-from pgmoor.commands.base import CommandCaller, CommandContext, Outcome
+from pgmoor.commands import session
+from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_connection
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
-from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, perform, read_name, require_attacher
+from pgmoor.commands.session import Name, current_xid, fetch_row, is_true, perform, read_name, skip_or_raise
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.formats import detect
@@ -29,37 +30,33 @@ USAGE = (
     "Write ATTACH TABLE [IF NOT EXISTS] name [(column [type], ...)] 'location' [CONNECTION = (key = 'value', ...)]"
     " [FORMAT = name] [option = value ...]."
 )
-_OWNER_MAY_CREATE = (
-    "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'CREATE')"
-    " AND pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, 'USAGE')"
-)
+_OWNER_MAY = "pg_catalog.has_schema_privilege('pgmoor_owner', $1::pg_catalog.text, '{}')"
 
 Reading = Mapping[str, str | tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Attach:
+class Attach(Command):
     name: Name
     column_list: tuple[str | Definition, ...]  # empty for all; a bare name for a column without a type
     location: str = field(repr=False)
     if_not_exists: bool = False
     options: Options = field(default_factory=dict, repr=False)
     reading: Reading = field(default_factory=dict, repr=False, kw_only=True)  # FORMAT and its options
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
     tag: ClassVar[str] = "ATTACH TABLE"
     keeps_names: ClassVar[bool] = False  # a column has its name as listed, even if that is the file's spelling
 
     async def run(self, context: CommandContext) -> Outcome:
         caller, catalog = context.caller, context.catalog
-        attacher = await require_attacher(caller, self.tag)
+        attacher = await session.require_attacher(caller, self.tag)
         location = await locate(context, attacher, await absolute(caller, self.location), self.options)
-        schema, name = await creation_schema(context, self.name), self.name[-1]
+        schema = await creation_schema(context, self.name)
+        name = self.name[-1]
         table = foreign_tables.TableName(schema, name)
         if await is_true(caller, "pg_catalog.to_regclass($1) IS NOT NULL", table.sql):
-            if not self.if_not_exists:
-                message = f'relation "{name}" already exists'
-                raise SqlError(SqlState.DUPLICATE_TABLE, message, "Choose another name, or drop it first.")
-            caller.notice(f'relation "{name}" already exists, skipping')
+            hint = "Choose another name, or drop it first."
+            error = SqlError(SqlState.DUPLICATE_TABLE, f'relation "{name}" already exists', hint)
+            skip_or_raise(context, error, self.if_not_exists)
             return Outcome(self.tag)
 
         source, snapshot = await self.read(context, Source("", location, None, attacher.role, attacher.oid))
@@ -67,16 +64,13 @@ class Attach:
             await admit_owner(caller, schema)
         outline = foreign_tables.Outline.of(source, snapshot)
         source_id = await catalog.register(name, source, outline, await current_xid(caller))
-        await perform(
-            context,
-            foreign_tables.create(table, source_id, foreign_tables.shape_of(source_id, outline.columns)),
-            *foreign_tables.comment(table, {}, outline.comments),
-            foreign_tables.change(table, "grant", role=attacher.role),
-        )
+        create = foreign_tables.create(table, source_id, foreign_tables.shape_of(source_id, outline.columns))
+        comments = foreign_tables.comment(table, {}, outline.comments)
+        await perform(context, create, *comments, foreign_tables.change(table, "grant", role=attacher.role))
         return Outcome(self.tag)
 
     async def read(self, context: CommandContext, source: Source) -> tuple[Source, Snapshot]:
-        """Completes a source of which only the location and the attacher are known."""
+        """Complete a source of which only the location and the attacher are known."""
         format = await find_format(source.location, self.reading)
         snapshot = await in_thread(context.catalog.sources.table(format, source.location).snapshot)
         return await self.choose(context, replace(source, format=format), snapshot)
@@ -99,7 +93,7 @@ class Attach:
 
 
 async def find_format(location: Location, reading: Reading) -> str:
-    """With its options."""
+    """Return the format that is named or detected, packed together with its options."""
     given = dict(reading)
     if not isinstance(name := given.pop("format", ""), str):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "FORMAT must be one name, not a list", "Correct the option.")
@@ -115,8 +109,9 @@ async def absolute(caller: CommandCaller, location: str) -> str:
 
 
 async def creation_schema(context: CommandContext, name: Name) -> str:
-    """Where the table goes, once it is clear that the caller could create a table there."""
-    caller, qualifiers = context.caller, name[:-1]
+    """Return the schema where the table goes, once it is clear that the caller could create a table there."""
+    caller = context.caller
+    qualifiers = name[:-1]
     if qualifiers[:-1] not in ((), (context.catalog.database,)):
         message = f"cross-database references are not implemented: {'.'.join(name)}"
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message)
@@ -129,7 +124,7 @@ async def creation_schema(context: CommandContext, name: Name) -> str:
     if schema.startswith("pg_") or schema in ("pgmoor_retired", hidden.SCHEMA):
         message = f'cannot attach a table in schema "{schema}"'
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use an ordinary, permanent schema.")
-    if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE')", schema):
+    if not await session.has_schema_privilege(caller, schema, "CREATE"):
         message = f"permission denied for schema {schema}"
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, "Attaching a table needs CREATE on its schema.")
     return schema
@@ -137,12 +132,10 @@ async def creation_schema(context: CommandContext, name: Name) -> str:
 
 async def admit_owner(caller: CommandCaller, schema: str) -> None:
     """Without a superuser behind it, pgmoor_owner can own a table only in a schema where it may create one."""
-    if await is_true(caller, _OWNER_MAY_CREATE, schema):
+    if await is_true(caller, f"{_OWNER_MAY.format('CREATE')} AND {_OWNER_MAY.format('USAGE')}", schema):
         return
     grant = f"GRANT USAGE, CREATE ON SCHEMA {identifier(schema)} TO pgmoor_owner"
-    if not await is_true(
-        caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'CREATE WITH GRANT OPTION')", schema
-    ):
+    if not await session.has_schema_privilege(caller, schema, "CREATE WITH GRANT OPTION"):
         message = f"pgmoor may not create tables in schema {schema}"
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, f"Have the schema's owner run {grant}.")
     await caller.fetch(grant)
@@ -150,7 +143,7 @@ async def admit_owner(caller: CommandCaller, schema: str) -> None:
 
 
 def _read_format(reader: TokenReader, given: dict[str, str | tuple[str, ...]]) -> None:
-    """`key = value`, up to CONNECTION or the end. Commas are optional."""
+    """Read `key = value`, up to CONNECTION or the end. Commas are optional."""
     while (key := reader.peek()) and (sign := reader.peek(1)) and sign.key == "=" and not reader.at("connection"):
         if (name := reader.name("an option's name").lower()) in given:
             raise SqlError(SqlState.SYNTAX_ERROR, "an option is given twice", USAGE, position=key.start + 1)
@@ -160,18 +153,17 @@ def _read_format(reader: TokenReader, given: dict[str, str | tuple[str, ...]]) -
 
 
 def _read_value(reader: TokenReader) -> str | tuple[str, ...]:
-    def single() -> str:
-        sign = "-" if reader.accept("-") else ""
-        kinds = (Kind.NUMBER,) if sign else (Kind.STRING, Kind.WORD, Kind.NUMBER)
-        return sign + reader.take("the option's value", *kinds).value
-
     if not reader.accept("("):
-        return single()
-    values = [single()]
-    while reader.accept(","):
-        values.append(single())
+        return _read_scalar(reader)
+    values = reader.separated(_read_scalar)
     reader.expect(")")
-    return tuple(values)
+    return values
+
+
+def _read_scalar(reader: TokenReader) -> str:
+    if reader.accept("-"):
+        return "-" + reader.take("the option's value", Kind.NUMBER).value
+    return reader.take("the option's value", Kind.STRING, Kind.WORD, Kind.NUMBER).value
 
 
 def _read_column(reader: TokenReader) -> str | Definition:
@@ -185,11 +177,9 @@ def parse(statement: Statement) -> Attach:
     reader.expect("attach", "table")
     if_not_exists = reader.accept("if", "not", "exists")
     name = read_name(reader)
-    columns = []
+    columns: tuple[str | Definition, ...] = ()
     if reader.accept("("):
-        columns.append(_read_column(reader))
-        while reader.accept(","):
-            columns.append(_read_column(reader))
+        columns = reader.separated(_read_column)
         reader.expect(")")
     location = reader.string("the location, in single quotes")
     reading: dict[str, str | tuple[str, ...]] = {}
@@ -197,4 +187,4 @@ def parse(statement: Statement) -> Attach:
     options = read_connection(reader)
     _read_format(reader, reading)
     reader.finish()
-    return Attach(name, tuple(columns), location, if_not_exists, options, reading=reading)
+    return Attach(name, columns, location, if_not_exists, options, reading=reading)

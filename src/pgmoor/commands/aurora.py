@@ -1,4 +1,4 @@
-"""CREATE EXTENSION and CREATE FOREIGN TABLE as Aurora's aurora_analytics has them."""
+"""This module runs CREATE EXTENSION and CREATE FOREIGN TABLE as Aurora's aurora_analytics has them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from pgmoor.catalog.sources import Source
 from pgmoor.commands.attach import Attach, Reading, find_format
 from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.declarations import Definition, read_definition
-from pgmoor.commands.session import fetch_row, read_name
+from pgmoor.commands.session import fetch_value, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.written import READING_OPTIONS
 from pgmoor.lake.snapshot import Branching, LakeTable, Snapshot
@@ -30,7 +30,7 @@ _EPOCH = "SELECT EXTRACT(epoch FROM $1::pg_catalog.text::pg_catalog.timestamptz)
 
 
 class OptionsClause(NamedTuple):
-    """An OPTIONS clause. None stands for a dropped option."""
+    """An `OptionsClause` holds what OPTIONS (...) says. None stands for a dropped option."""
 
     options: dict[str, str | None]
     reading: dict[str, tuple[str, ...] | None]  # those of CSV and JSON
@@ -40,7 +40,7 @@ class OptionsClause(NamedTuple):
         return {name: value for name, value in self.options.items() if value}
 
     def reading_after(self, before: Reading) -> Reading:
-        """As ATTACH TABLE would have them, with the format."""
+        """Return the format and its options as ATTACH TABLE would have them."""
         reading = {name: value for name, value in before.items() if name not in self.reading}
         for name, values in self.reading.items():
             if values:
@@ -48,10 +48,7 @@ class OptionsClause(NamedTuple):
         return reading | ({"format": self.given["format"]} if "format" in self.given else {})
 
 
-@dataclass(frozen=True)
-class CreateExtension:
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
-
+class CreateExtension(Command):
     async def run(self, context: CommandContext) -> Outcome:
         context.caller.notice(f'pgmoor stands in for extension "{EXTENSION}", so there is nothing to create')
         return Outcome("CREATE EXTENSION")
@@ -69,7 +66,7 @@ class CreateForeignTable(Attach):
 
 
 async def read_source(context: CommandContext, source: Source, given: Mapping[str, str]) -> tuple[Source, Snapshot]:
-    """The source at the point that the options name."""
+    """Return the source at the point that the options name."""
     table = context.catalog.sources.table(source.format, source.location)
     version = await _version(context.caller, table, given) if given.keys() & POINTS else source.version
     return replace(source, version=version), await in_thread(table.snapshot, version)
@@ -78,7 +75,7 @@ async def read_source(context: CommandContext, source: Source, given: Mapping[st
 async def _version(caller: CommandCaller, table: LakeTable, given: Mapping[str, str]) -> str:
     seconds = 0.0
     if point := given.get("timestamp"):
-        seconds = float(point) / 1000 if point.isdecimal() else float((await fetch_row(caller, _EPOCH, point))[0])
+        seconds = float(point) / 1000 if point.isdecimal() else float(await fetch_value(caller, _EPOCH, point))
     if isinstance(table, Branching):
         kind, point = ("timestamp", str(seconds)) if point else ("snapshot", given["snapshot"])
         return (await in_thread(table.find, kind, point)).id
@@ -95,7 +92,7 @@ async def _version(caller: CommandCaller, table: LakeTable, given: Mapping[str, 
 
 
 def read_options(reader: TokenReader, altering: bool = False) -> OptionsClause:
-    """`(name 'value', ...)`. When `altering`, ADD, SET or DROP may come first, and a dropped option is None.
+    """Read `(name 'value', ...)`. When `altering`, ADD, SET or DROP may come first, and a dropped option is None.
 
     An option of a text format takes a list by being repeated.
     """
@@ -145,25 +142,25 @@ def parse(statement: Statement) -> Command | None:
     reader = TokenReader(statement, USAGE)
     if reader.accept("create", "extension"):
         reader.accept("if", "not", "exists")
-        return CreateExtension() if (name := reader.peek()) and name.is_name and name.value == EXTENSION else None
+        name = reader.peek()
+        return CreateExtension() if name and name.is_name and name.value == EXTENSION else None
     if not creates_table(statement):
         return None
     reader.expect("create", "foreign", "table")
     if_not_exists = reader.accept("if", "not", "exists")
     table = read_name(reader)
     reader.expect("(")
-    definitions: list[Definition] = []
-    while reader.accept(",") if definitions else not reader.at(")"):
-        definitions.append(read_definition(reader, reader.name("a column name")))
+    definitions: tuple[Definition, ...] = ()
+    if not reader.at(")"):
+        definitions = reader.separated(lambda reader: read_definition(reader, reader.name("a column name")))
     reader.expect(")", "server")
     reader.name()
     reader.expect("options")
     written = read_options(reader)
-    given, reading = written.given, written.reading_after({})
+    given = written.given
     reader.finish()
     if "location" not in given:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, 'the option "location" is required', USAGE)
     connection = {key: given[key] for key in CONNECTION_OPTIONS if key in given}
-    return CreateForeignTable(
-        table, tuple(definitions), given["location"], if_not_exists, connection, given, reading=reading
-    )
+    reading = written.reading_after({})
+    return CreateForeignTable(table, definitions, given["location"], if_not_exists, connection, given, reading=reading)

@@ -1,4 +1,4 @@
-"""Named connections. One belongs to the role that made it, and row security hides it from all but administrators."""
+"""This module manages named connections. Row security hides one from all but its creator and administrators."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -7,9 +7,9 @@ from pgmoor import pgtypes
 from pgmoor.catalog import secrets
 from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
-from pgmoor.commands.base import Command, CommandContext, Outcome
+from pgmoor.commands.base import Columns, Command, CommandContext, Outcome
 from pgmoor.commands.credentials import read_options
-from pgmoor.commands.session import Attacher, current_xid, is_true, perform, require_attacher
+from pgmoor.commands.session import Attacher, current_xid, is_true, perform, require_attacher, skip_or_raise
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
@@ -31,65 +31,48 @@ _NAMED = " WHERE name OPERATOR(pg_catalog.=) $1"
 
 
 @dataclass(frozen=True)
-class CreateConnection:
+class CreateConnection(Command):
     name: str
     storage_type: str
     options: Options = field(repr=False)
     replace: bool
     if_not_exists: bool
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> Outcome:
-        caller, done = context.caller, Outcome("CREATE CONNECTION")
-        attacher = await require_attacher(caller, done.tag)
+        caller = context.caller
+        attacher = await require_attacher(caller, "CREATE CONNECTION")
         options = check_options(self.storage_type, self.options)
         secret = await secrets.keep(context.catalog.service, options, await current_xid(caller))
-        step = operation(
-            "connection",
-            "replace" if self.replace else "create",
-            name=self.name,
-            storage_type=self.storage_type,
-            shown=secrets.masked(options),
-            secret=secret,
-            role=attacher.oid,
-            is_admin=attacher.is_admin,
-        )
-        await perform(context, step)
-        if await is_true(
-            caller, f"EXISTS (SELECT FROM pgmoor.connections WHERE secret OPERATOR(pg_catalog.=) {secret})"
-        ):
-            return done
-        if self.replace:
-            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f'must be owner of connection "{self.name}"')
-        if not self.if_not_exists:
-            message = f'connection "{self.name}" already exists'
-            raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Choose another name, or write CREATE OR REPLACE.")
-        caller.notice(f'connection "{self.name}" already exists, skipping')
-        return done
+        verb = "replace" if self.replace else "create"
+        row = {"name": self.name, "storage_type": self.storage_type, "shown": secrets.masked(options), "secret": secret}
+        await perform(context, operation("connection", verb, **row, role=attacher.oid, is_admin=attacher.is_admin))
+        stored = f"EXISTS (SELECT FROM pgmoor.connections WHERE secret OPERATOR(pg_catalog.=) {secret})"
+        if not await is_true(caller, stored):
+            if self.replace:
+                raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f'must be owner of connection "{self.name}"')
+            hint = "Choose another name, or write CREATE OR REPLACE."
+            error = SqlError(SqlState.DUPLICATE_OBJECT, f'connection "{self.name}" already exists', hint)
+            skip_or_raise(context, error, self.if_not_exists)
+        return Outcome("CREATE CONNECTION")
 
 
 @dataclass(frozen=True)
-class DropConnection:
+class DropConnection(Command):
     name: str
     if_exists: bool
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> Outcome:
         if found := await _find(context, self.name):
             await perform(context, operation("connection", "drop", secret=found[1]))
-        elif self.if_exists:
-            context.caller.notice(f'connection "{self.name}" does not exist, skipping')
         else:
-            raise _unknown(self.name)
+            skip_or_raise(context, _unknown(self.name), self.if_exists)
         return Outcome("DROP CONNECTION")
 
 
 @dataclass(frozen=True)
-class ShowConnections:
+class ShowConnections(Command):
     name: str | None  # None for all
-    columns: ClassVar[tuple[tuple[str, int], ...]] = tuple(
-        (name, pgtypes.TEXT) for name in ("name", "storage_type", "storage_params")
-    )
+    columns: ClassVar[Columns] = tuple((name, pgtypes.TEXT) for name in ("name", "storage_type", "storage_params"))
 
     async def run(self, context: CommandContext) -> Outcome:
         if self.name is None:
@@ -100,25 +83,25 @@ class ShowConnections:
 
 
 async def locate(context: CommandContext, attacher: Attacher, text: str, options: Options) -> Location:
-    """A location with its CONNECTION, if this caller may read there. Reads nothing from it."""
-    name, storage_type = options.get("connection_name"), None
+    """Return a location with its CONNECTION, if this caller may read there. Nothing is read from it."""
+    storage_type = None
+    name = options.get("connection_name")
     if name is not None:
         if len(options) > 1:
             message = "CONNECTION_NAME cannot be combined with other parameters"
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Put them in the named connection.")
         if not (found := await _find(context, name)):
             raise _unknown(name)
-        storage_type, options = found[0], await secrets.read(context.catalog.service, found[1])
+        storage_type, secret = found
+        options = await secrets.read(context.catalog.service, secret)
     location = parse_location(text, options, attacher.is_admin)
     if storage_type not in (None, location.scheme):
         message = f'connection "{name}" is for {storage_type}, and the location is on {location.scheme}'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Use a connection of the location's type.")
     if location.needs_server_rights and not attacher.is_admin:
-        raise SqlError(
-            SqlState.INSUFFICIENT_PRIVILEGE,
-            "permission denied to use the server's own files or identity",
-            "Give credentials of your own in CONNECTION, or have an administrator attach it and grant SELECT.",
-        )
+        message = "permission denied to use the server's own files or identity"
+        hint = "Give credentials of your own in CONNECTION, or have an administrator attach it and grant SELECT."
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)
     return location
 
 
@@ -133,7 +116,7 @@ def _unknown(name: str) -> SqlError:
 
 
 def parse(statement: Statement) -> Command:
-    """The statement begins with one of OPENINGS."""
+    """Parse a statement that begins with one of OPENINGS."""
     reader = TokenReader(statement, USAGE if statement.begins("create") else None)
     opening = next(keys for keys in OPENINGS if reader.accept(*keys))
     command: Command
@@ -158,4 +141,4 @@ def _create(reader: TokenReader, replace: bool) -> CreateConnection:
 
 
 def _name(reader: TokenReader) -> str:
-    return clip(reader.name("a connection's name"))
+    return reader.clipped_name("a connection's name")

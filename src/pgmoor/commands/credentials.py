@@ -1,4 +1,4 @@
-"""Connection parameters in statements. Any token here may be a secret, so no error quotes one."""
+"""This module reads connection parameters in statements. Any token here may be a secret, so no error quotes one."""
 
 import re
 
@@ -10,7 +10,7 @@ from pgmoor.sql.statements import Statement
 
 
 def read_options(reader: TokenReader) -> Options:
-    """`key = 'value'` up to a closing parenthesis or the end. Commas are optional."""
+    """Read `key = 'value'` up to a closing parenthesis or the end. Commas are optional."""
     options: dict[str, str] = {}
     while (token := reader.peek()) and token.key != ")":
         key = reader.name("a parameter's name").lower()
@@ -25,7 +25,7 @@ def read_options(reader: TokenReader) -> Options:
 
 
 def read_connection(reader: TokenReader) -> Options:
-    """An optional `CONNECTION = (...)`."""
+    """Read an optional `CONNECTION = (...)`."""
     if not reader.accept("connection"):
         return {}
     reader.expect("=", "(")
@@ -35,7 +35,7 @@ def read_connection(reader: TokenReader) -> Options:
 
 
 def refuse_strays(statement: Statement) -> None:
-    """Keeps a mistyped ATTACH TABLE, COPY or CREATE CONNECTION from PostgreSQL, which would log it, secrets and all.
+    """Keep a mistyped ATTACH TABLE, COPY or CREATE CONNECTION from PostgreSQL, which would log it, secrets and all.
 
     Neither `'text' CONNECTION =` nor `STORAGE_TYPE = 'text' name =` occurs in any statement of PostgreSQL's.
     """
@@ -49,14 +49,11 @@ def refuse_strays(statement: Statement) -> None:
                 or (before == ["storage_type", "="] and after[1:] == ["="] and tokens[index + 1].is_name)
                 or (before[-1:] == ["to"] and "(" in after and _has_connection(tokens[index + 1 :]))
             ):
-                raise SqlError(
-                    SqlState.SYNTAX_ERROR,
-                    "syntax error: connection parameters outside ATTACH TABLE, COPY or CREATE CONNECTION",
-                    "Check the first words of the statement, and the semicolon before it.",
-                    position=statement.start + 1,
-                )
+                message = "syntax error: connection parameters outside ATTACH TABLE, COPY or CREATE CONNECTION"
+                hint = "Check the first words of the statement, and the semicolon before it."
+                raise SqlError(SqlState.SYNTAX_ERROR, message, hint, position=statement.start + 1)
 
 
 def _has_connection(tokens: list[Token]) -> bool:
-    """Among the options of a COPY: `CONNECTION [=] (name =`."""
+    """Return whether the options of a COPY include `CONNECTION [=] (name =`."""
     return bool(re.search(r"[(,] connection (= )?\( \w* = ", " ".join(token.key for token in tokens)))

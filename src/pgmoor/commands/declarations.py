@@ -1,6 +1,6 @@
-"""The column lists of ATTACH TABLE and of CREATE and ALTER FOREIGN TABLE, checked against the source."""
+"""This module checks the column lists of ATTACH TABLE and of CREATE and ALTER FOREIGN TABLE against the source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes
@@ -15,6 +15,8 @@ from pgmoor.lake.plain.formats import is_plain
 from pgmoor.lake.plain.merging import Disagreement
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.lake.types import PgType
+from pgmoor.sql.brackets import closing
+from pgmoor.sql.embedding import text_of
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader, clip
@@ -48,7 +50,8 @@ class Definition:
         if kind == "d":
             reason = "a domain's checks are a user's code, which pgmoor does not run"
             raise self._refusal(reason, "Give it the domain's base type, and cast it in a view.")
-        wanted, enum = (PgType(pgtypes.ANYENUM), int(oid)) if kind == "e" else (self._builtin(int(oid)), 0)
+        wanted = PgType(pgtypes.ANYENUM) if kind == "e" else self._builtin(int(oid))
+        enum = int(oid) if kind == "e" else 0
         collation_oid, collation = "0", None
         if self.collation:
             if pgtypes.ELEMENTS.get(wanted.oid, wanted.oid) not in pgtypes.STRINGS:
@@ -59,7 +62,8 @@ class Definition:
         return Declared(column.id, self.name, *wanted, collation=collation, collation_oid=int(collation_oid), enum=enum)
 
     def _builtin(self, oid: int) -> PgType:
-        element, modifiers = pgtypes.ELEMENTS.get(oid, oid), self.modifiers
+        element = pgtypes.ELEMENTS.get(oid, oid)
+        modifiers = self.modifiers
         if element not in pgtypes.BUILTINS or oid == pgtypes.BUILTINS[pgtypes.BPCHAR].array:
             raise self._refusal("pgmoor cannot check values of that type", "Give it text, and cast it in a view.")
         if element == pgtypes.NUMERIC and modifiers:
@@ -84,7 +88,7 @@ class Definition:
 
 
 def find_column(snapshot: Snapshot, name: str) -> Column:
-    """By the source's own spelling, or else by the name that PostgreSQL will show."""
+    """Find a column by the source's own spelling, or else by the name that PostgreSQL will show."""
     matches = [column for column in snapshot.columns if column.source_name == name]
     matches += [column for column in snapshot.columns if column.name == clip(name)]
     if not matches:
@@ -97,7 +101,7 @@ def find_column(snapshot: Snapshot, name: str) -> Column:
 async def with_columns(
     context: CommandContext, source: Source, snapshot: Snapshot, columns: Sequence[Column]
 ) -> tuple[Source, Snapshot]:
-    """The source with this column list, in which some columns may be Declared."""
+    """Return the source with this column list, in which some columns may be Declared."""
     for index, column in enumerate(columns):
         if any(column.id == other.id or column.name == other.name for other in columns[:index]):
             raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{column.name}" specified more than once')
@@ -134,19 +138,18 @@ def _reading(oid: int) -> str:
 
 
 def read_definition(reader: TokenReader, name: str) -> Definition:
-    """What follows a column's name."""
-    first, depth, sign, modifiers = reader.index, 0, 1, []
-    while (token := reader.peek()) and (depth or token.key not in (",", ")", "cascade", "restrict", *_AFTER_TYPE)):
-        depth += (token.key == "(") - (token.key == ")")
-        if depth and token.kind in (Kind.NUMBER, Kind.STRING):
-            if not (token.value.isascii() and token.value.isdecimal() and len(token.value) < 10):
-                raise reader.error("a whole number")
-            modifiers.append(sign * int(token.value))
-        sign = -1 if token.key == "-" else 1
-        reader.index += 1
-    if not (tokens := reader.statement.tokens[first : reader.index]):
+    """Read what follows a column's name."""
+    first = reader.index
+    modifiers: list[int] = []
+    while (token := reader.peek()) and token.key not in (",", ")", "cascade", "restrict", *_AFTER_TYPE):
+        if token.key == "(":
+            modifiers += _read_modifiers(reader)
+        else:
+            reader.index += 1
+    if not (written := text_of(reader.statement, first, reader.index)):
         raise reader.error("a type")
-    collation, not_null = None, False
+    collation = None
+    not_null = False
     while (token := reader.peek()) and token.key in _AFTER_TYPE:
         if reader.accept("collate"):
             collation = identifier(*reader.dotted_name("a collation"))
@@ -156,5 +159,15 @@ def read_definition(reader: TokenReader, name: str) -> Definition:
             message = f"{token.key.upper()} is not supported for a column of an attached table"
             hint = "A column takes a type and a COLLATE clause."
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint, position=token.start + 1)
-    written = reader.statement.script[tokens[0].start : tokens[-1].end]
     return Definition(name, written, tuple(modifiers), collation, not_null)
+
+
+def _read_modifiers(reader: TokenReader) -> Iterator[int]:
+    """Consume a type's parentheses, and yield the numbers in them."""
+    tokens = reader.statement.tokens
+    for token in tokens[reader.index : closing(tokens, reader.index) + 1]:
+        if token.kind in (Kind.NUMBER, Kind.STRING):
+            if not (token.value.isascii() and token.value.isdecimal() and len(token.value) < 10):
+                raise reader.error("a whole number")
+            yield -int(token.value) if tokens[reader.index - 1].key == "-" else int(token.value)
+        reader.index += 1

@@ -1,4 +1,4 @@
-"""Which statements pgmoor runs itself."""
+"""This module decides which statements pgmoor runs itself."""
 
 from collections.abc import Callable, Container
 
@@ -23,22 +23,8 @@ from pgmoor.sql.statements import Statement
 
 # A statement with one of these words may be a command, or hold a secret, although it names no attached table.
 KEYWORDS = frozenset(
-    {
-        "alias",
-        "aliases",
-        "enable_aliases",
-        "attach",
-        "pgmoor",
-        "connection",
-        "connections",
-        "copy",
-        "storage_type",
-        "storage",
-        "use",
-        "show",
-        *aurora.KEYWORDS,
-        *importing.KEYWORDS,
-    }
+    {"alias", "aliases", "enable_aliases", "attach", "pgmoor", "connection", "connections", "copy", "storage_type"}
+    | {"storage", "use", "show", "import", *aurora.KEYWORDS}
 )
 
 # The statements that PostgreSQL does not have, by their first words.
@@ -52,7 +38,7 @@ _NO_COMMANDS = ("select", "table", "values", "(")  # the commonest first words n
 
 
 def parse(statement: Statement, names: Container[str]) -> Command | None:
-    """`names` are the catalog's. Raises a syntax error only for statements that PostgreSQL does not have."""
+    """Parse a command, given the catalog's `names`. Only statements that PostgreSQL lacks raise syntax errors."""
     if statement.keys[0] in _NO_COMMANDS:
         credentials.refuse_strays(statement)
         return None
@@ -72,13 +58,11 @@ def parse(statement: Statement, names: Container[str]) -> Command | None:
 
 
 def is_own(statement: Statement) -> bool:
-    """Whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
+    """Return whether a command's syntax is pgmoor's alone, so that PostgreSQL cannot even parse it."""
     if statement.keys[0] in _NO_COMMANDS:
         return False
-    if export.is_export(statement):
-        return True
     if aurora.creates_table(statement):  # it could parse this one, but would log a misplaced secret
         return True
-    return bool(alter_system.opening(statement) or storages.opening(statement)) or any(
-        statement.begins(*opening) for opening in _OWN
-    )
+    if export.is_export(statement) or alter_system.opening(statement) or storages.opening(statement):
+        return True
+    return any(statement.begins(*opening) for opening in _OWN)

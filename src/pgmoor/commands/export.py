@@ -1,23 +1,24 @@
-"""COPY ... TO a lake location: its syntax, and who may run it. The gateway runs the query."""
+"""This module parses COPY ... TO a lake location, and checks who may run it. The gateway runs the query."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from pgmoor.catalog.secrets import Options
 from pgmoor.commands.attach import absolute
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_options
 from pgmoor.commands.session import Attacher, fetch_row
+from pgmoor.commands.targets import ME
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.export.job import FORMATS, MODES, ExportOptions, Partition
+from pgmoor.sql.brackets import closing
 from pgmoor.sql.embedding import text_of
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
-from pgmoor.sql.reader import TokenReader, clip
-from pgmoor.sql.references import closing
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
 
@@ -34,23 +35,19 @@ _PERIODS = ("year", "month", "day", "hour")
 _SIZED = ("bucket", "truncate")
 _MAX_SIZE = 2**31 - 1
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
-_WRITER = """
-SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
-       pg_catalog.pg_has_role('pgmoor_writer', 'MEMBER')
-"""
+_WRITER = f"SELECT current_user, {ME}, pgmoor.is_admin(), pg_catalog.pg_has_role('pgmoor_writer', 'MEMBER')"
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Command):
     query: str  # after spaces in place of what came before it, and with nothing else of the statement
     location: str = field(repr=False)
-    layout: ExportOptions
-    options: Options = field(repr=False)
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
+    options: ExportOptions
+    connection: Options = field(repr=False)
 
     async def run(self, context: CommandContext) -> Outcome:
         assert context.export, "only the gateway can run a query"
-        return Outcome(f"COPY {await context.export(self.query, await self._locate(context), self.layout)}")
+        return Outcome(f"COPY {await context.export(self.query, await self._locate(context), self.options)}")
 
     async def _locate(self, context: CommandContext) -> Location:
         role, oid, is_admin, may_write = await fetch_row(context.caller, _WRITER)
@@ -59,7 +56,7 @@ class Export:
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, "permission denied to write to a lake location", hint)
         text = await absolute(context.caller, self.location)
         try:
-            location = await locate(context, Attacher(role, int(oid), is_admin == "t"), text, self.options)
+            location = await locate(context, Attacher(role, int(oid), is_admin == "t"), text, self.connection)
         except SqlError as error:
             if error.sqlstate == SqlState.INSUFFICIENT_PRIVILEGE:
                 error.hint = "Write to object storage with credentials of your own in CONNECTION."
@@ -71,7 +68,7 @@ class Export:
 
 
 def is_export(statement: Statement) -> bool:
-    """Whether it is a COPY that PostgreSQL would refuse, and pgmoor must at least keep out of PostgreSQL's log."""
+    """Return whether this is a COPY that PostgreSQL would refuse, and that must at least stay out of its log."""
     tokens = statement.tokens
     if not statement.begins("copy"):
         return False
@@ -105,17 +102,16 @@ def parse(statement: Statement) -> Export:
     given: dict[str, Any] = {}
     reader.accept("with")
     if reader.accept("("):
-        _option(reader, given)
-        while reader.accept(","):
-            _option(reader, given)
+        reader.separated(lambda reader: _option(reader, given))
         reader.expect(")")
     reader.finish()
-    options = given.pop("connection", {})
-    return Export(query, location, _layout(location, given), options)
+    connection = given.pop("connection", {})
+    return Export(query, location, _export_options(location, given), connection)
 
 
 def _query(reader: TokenReader) -> str:
-    statement, first = reader.statement, reader.index
+    statement = reader.statement
+    first = reader.index
     if not reader.accept("("):
         reader.dotted_name("a table, or a query in parentheses")
         table = text_of(statement, first, reader.index)
@@ -142,7 +138,7 @@ def _list(reader: TokenReader, read: Callable[[TokenReader], T]) -> tuple[T, ...
 
 
 def _name(reader: TokenReader) -> str:
-    return clip(reader.name("a column name"))
+    return reader.clipped_name("a column name")
 
 
 def _partition(reader: TokenReader) -> Partition:
@@ -152,8 +148,9 @@ def _partition(reader: TokenReader) -> Partition:
     plurals = [f"{each}s" for each in _PERIODS if reader.at(f"{each}s")]
     transform = _choice(reader, plurals or (*_PERIODS, *_SIZED)).removesuffix("s")
     reader.expect("(")
+    size = None
     if transform in _PERIODS:
-        column, size = _name(reader), None
+        column = _name(reader)
     elif (first := reader.peek()) and first.kind is Kind.NUMBER:
         size = _size(reader)
         reader.expect(",")
@@ -200,28 +197,28 @@ def _choice(reader: TokenReader, choices: Sequence[str]) -> str:
     return token.value.lower()
 
 
-def _layout(location: str, given: dict[str, Any]) -> ExportOptions:
+def _export_options(location: str, given: dict[str, Any]) -> ExportOptions:
     extension = location.rpartition(".")[2].lower()
     if location.lower().startswith("iceberg://") and given.setdefault("format", "iceberg") != "iceberg":
         raise _invalid("a table in an Iceberg catalog has the format iceberg", "Leave FORMAT out.")
     if "format" not in given and extension not in ("parquet", "csv"):
         raise _invalid("the format is not given", "Add FORMAT parquet, iceberg, delta or csv.")
-    layout = replace(ExportOptions(extension), **given)
-    if layout.format != "csv" and (misplaced := [name for name in _CSV_OPTIONS if name in given]):
+    options = replace(ExportOptions(extension), **given)
+    if options.format != "csv" and (misplaced := [name for name in _CSV_OPTIONS if name in given]):
         raise _invalid(f"{misplaced[0].upper()} is only for the csv format", "Leave it out.")
-    if layout.format == "csv" and extension in ("gz", "zst", "bz2", "zip"):
+    if options.format == "csv" and extension in ("gz", "zst", "bz2", "zip"):
         raise _invalid("CSV files are not written compressed", "Name a .csv file, or use FORMAT parquet.")
-    if layout.delimiter not in (",", ";", "|", "\t"):
+    if options.delimiter not in (",", ";", "|", "\t"):
         raise _invalid("DELIMITER must be a comma, a semicolon, a vertical bar or a tab", "Write E'\\t' for a tab.")
-    if not re.fullmatch(r"\w*|\\N", layout.null, re.ASCII):
+    if not re.fullmatch(r"\w*|\\N", options.null, re.ASCII):
         raise _invalid("NULL must be a word or \\N", "Leave it out to write NULL as nothing.")
-    for item in layout.partition_by if layout.format != "iceberg" else ():
-        if item.transform != "identity":
+    for item in options.partition_by:
+        if options.format != "iceberg" and item.transform != "identity":
             raise _invalid(f"only the iceberg format can partition by {item}", "Select that value as a column.")
-    kinds = {(each.column, "period" if each.transform in _PERIODS else each.transform) for each in layout.partition_by}
-    if len(kinds) < len(layout.partition_by):
+    kinds = {(each.column, "period" if each.transform in _PERIODS else each.transform) for each in options.partition_by}
+    if len(kinds) < len(options.partition_by):
         raise _invalid("PARTITION_BY names a column twice", "Name each once. A day implies its month and its year.")
-    return layout
+    return options
 
 
 def _invalid(message: str, hint: str) -> SqlError:

@@ -1,19 +1,17 @@
-"""IMPORT FOREIGN SCHEMA, with a named connection to an Iceberg catalog in the place of the server."""
+"""This module runs IMPORT FOREIGN SCHEMA, with a named connection to an Iceberg catalog in the place of the server."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from pgmoor.commands.attach import Attach
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.session import is_true, require_attacher
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.naming import column_names
-from pgmoor.sql.reader import TokenReader, clip
+from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
 
-KEYWORDS = frozenset({"import"})
 _TAG = "IMPORT FOREIGN SCHEMA"
 _IS_CONNECTION = """
 EXISTS (SELECT FROM pgmoor.connections WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text)
@@ -22,19 +20,20 @@ AND NOT EXISTS (SELECT FROM pg_catalog.pg_foreign_server WHERE srvname OPERATOR(
 
 
 @dataclass(frozen=True)
-class Import:
+class Import(Command):
     namespace: str  # its levels, between dots
     names: tuple[str, ...]
     is_limit: bool  # if not, the names are exceptions
     server: str
     schema: str
     has_options: bool
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> Outcome | None:
         from pgmoor.lake.iceberg.catalogs import open_catalog, url_of
 
-        caller, namespace, options = context.caller, self.namespace.split("."), {"connection_name": self.server}
+        caller = context.caller
+        namespace = self.namespace.split(".")
+        options = {"connection_name": self.server}
         may_look = await is_true(caller, "pg_catalog.has_table_privilege('pgmoor.connections', 'SELECT')")
         if not may_look or not await is_true(caller, _IS_CONNECTION, self.server):
             return None
@@ -67,19 +66,19 @@ def parse(statement: Statement) -> Import | None:
     if not reader.accept("import", "foreign", "schema"):
         return None
     try:
-        namespace, names = reader.name(), []
-        if (is_limit := reader.accept("limit", "to")) or reader.accept("except"):
+        namespace = reader.name()
+        names: tuple[str, ...] = ()
+        is_limit = reader.accept("limit", "to")
+        if is_limit or reader.accept("except"):
             reader.expect("(")
-            names.append(reader.name())
-            while reader.accept(","):
-                names.append(reader.name())
+            names = reader.separated(TokenReader.name)
             reader.expect(")")
         reader.expect("from", "server")
-        server = clip(reader.name())
+        server = reader.clipped_name()
         reader.expect("into")
-        schema = clip(reader.name())
+        schema = reader.clipped_name()
         if not (has_options := reader.at("options")):
             reader.finish()
     except SqlError:
         return None
-    return Import(namespace, tuple(names), is_limit, server, schema, has_options)
+    return Import(namespace, names, is_limit, server, schema, has_options)

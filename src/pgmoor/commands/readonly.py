@@ -1,4 +1,4 @@
-"""A plain error for writes to an attached table.
+"""This module gives a plain error for writes to an attached table.
 
 PostgreSQL refuses them anyway, for want of a privilege or because the server is not updatable, but its errors
 suggest that a GRANT would help.
@@ -7,9 +7,8 @@ suggest that a GRANT would help.
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
-from pgmoor.commands.base import CommandContext
+from pgmoor.commands.base import Command, CommandContext
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
@@ -20,18 +19,15 @@ _WRITES = (("insert", "into"), ("update",), ("delete", "from"), ("merge", "into"
 
 
 @dataclass(frozen=True)
-class Write:
+class Write(Command):
     targets: tuple[Name, ...]
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> None:
         for target in self.targets:
-            if link := await find_link(context.caller, target):
-                raise SqlError(
-                    SqlState.READ_ONLY_SQL_TRANSACTION,
-                    f'attached table "{link.name}" is read-only',
-                    f"To change its rows, copy them: CREATE TABLE ... AS SELECT * FROM {identifier(*target)}.",
-                )
+            if attached := await find_link(context.caller, target):
+                message = f'attached table "{attached.name}" is read-only'
+                hint = f"To change its rows, copy them: CREATE TABLE ... AS SELECT * FROM {identifier(*target)}."
+                raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, message, hint)
 
 
 def parse(statement: Statement, known: Container[str]) -> Write | None:
@@ -52,16 +48,15 @@ def _targets(reader: TokenReader) -> Iterator[Name]:
     elif reader.accept("copy"):
         reader.accept("binary")
         name = read_name(reader)
-        if reader.accept("("):
-            while not reader.accept(")"):
-                reader.name()
-                reader.accept(",")
+        reader.column_names()
         if reader.at("from"):
             yield name
     else:
         # After WITH, a write begins inside a parenthesis or follows one.
         tokens = reader.statement.tokens if reader.at("with") else []
-        for reader.index in [0, *(index for index, token in enumerate(tokens, 1) if token.key in ("(", ")"))]:
+        starts = [index for index, token in enumerate(tokens, 1) if token.key in ("(", ")")]
+        for start in [0, *starts]:
+            reader.index = start
             if any(reader.accept(*keywords) for keywords in _WRITES):
                 yield _relation(reader)
 

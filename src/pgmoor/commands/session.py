@@ -1,4 +1,4 @@
-"""What commands ask of, and do on, the caller's connection."""
+"""This module holds what commands ask of, and do on, the caller's connection."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ from pgmoor.catalog import operations
 from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.operations import Operation
 from pgmoor.commands.base import CommandCaller, CommandContext
+from pgmoor.commands.targets import ME
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader, clip
 
 Name = tuple[str, ...]  # a relation, perhaps after its schema and database
-_ATTACHER = """
-SELECT current_user, pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid, pgmoor.is_admin(),
-       pgmoor.may_attach(), pg_catalog.current_setting('transaction_read_only')
+_ATTACHER = f"""
+SELECT current_user, {ME}, pgmoor.is_admin(), pgmoor.may_attach(), pg_catalog.current_setting('transaction_read_only')
 """
 
 
@@ -38,14 +38,33 @@ def read_name(reader: TokenReader) -> Name:
     return tuple(map(clip, reader.dotted_name("a table name")))
 
 
+def read_cascade(reader: TokenReader) -> bool:
+    return not reader.accept("restrict") and reader.accept("cascade")
+
+
 async def fetch_row(caller: CommandCaller, sql: str, *params: str | None) -> list[str]:
-    """The only row, with NULL as the empty string."""
+    """Return the only row, with NULL as the empty string."""
     [row] = await caller.fetch(sql, *params)
     return [value or "" for value in row]
 
 
+async def fetch_value(caller: CommandCaller, sql: str, *params: str | None) -> str:
+    return (await fetch_row(caller, sql, *params))[0]
+
+
 async def is_true(caller: CommandCaller, expression: str, *params: str | None) -> bool:
-    return await fetch_row(caller, f"SELECT {expression}", *params) == ["t"]
+    return await fetch_value(caller, f"SELECT {expression}", *params) == "t"
+
+
+async def has_schema_privilege(caller: CommandCaller, schema: str, privilege: str) -> bool:
+    return await is_true(caller, f"pg_catalog.has_schema_privilege($1::pg_catalog.text, '{privilege}')", schema)
+
+
+def skip_or_raise(context: CommandContext, error: SqlError, skip: bool) -> None:
+    """Raise the error, unless IF EXISTS or IF NOT EXISTS turns it into a notice."""
+    if not skip:
+        raise error
+    context.caller.notice(f"{error.message}, skipping")
 
 
 async def require_attacher(caller: CommandCaller, verb: str) -> Attacher:
@@ -59,12 +78,11 @@ async def require_attacher(caller: CommandCaller, verb: str) -> Attacher:
 
 
 async def current_xid(caller: CommandCaller) -> int:
-    [xid] = await fetch_row(caller, "SELECT pg_catalog.pg_current_xact_id()")
-    return int(xid)
+    return int(await fetch_value(caller, "SELECT pg_catalog.pg_current_xact_id()"))
 
 
 async def find_link(caller: CommandCaller, name: Name) -> ForeignTable | None:
-    """The attached table that this name means to the caller, if it means one."""
+    """Return the attached table that this name means to the caller, if it means one."""
     rows = await caller.fetch("SELECT * FROM pgmoor.link(pg_catalog.to_regclass($1))", identifier(*name))
     if not rows:
         return None
@@ -73,8 +91,8 @@ async def find_link(caller: CommandCaller, name: Name) -> ForeignTable | None:
 
 
 async def perform(context: CommandContext, *steps: Operation) -> None:
-    """In the caller's transaction, with pgmoor's rights. The command must have checked the caller's."""
+    """Apply the steps in the caller's transaction with pgmoor's rights. The command must have checked the caller's."""
     request = operations.encode(steps)
-    [stamp] = await fetch_row(context.caller, "SELECT pgmoor.transaction_stamp()")
-    async with operations.approved(context.catalog.service, stamp, request):
+    transaction = await fetch_value(context.caller, "SELECT pgmoor.transaction_stamp()")
+    async with operations.approved(context.catalog.service, transaction, request):
         await context.caller.fetch("SELECT pgmoor.perform($1)", request)

@@ -1,13 +1,12 @@
-"""pgmoor's session settings. PostgreSQL stores them as it does any custom setting, but checks nothing."""
+"""This module checks pgmoor's session settings, which PostgreSQL stores unchecked as it does any custom setting."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
 from pgmoor import pgtypes
-from pgmoor.commands.base import Command, CommandContext, Outcome
+from pgmoor.commands.base import Columns, Command, CommandContext, Outcome
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import TokenReader
@@ -63,10 +62,9 @@ def read_settings(values: Mapping[str, str]) -> Chosen:
 
 
 @dataclass(frozen=True)
-class Set:
+class Set(Command):
     name: str
     value: str
-    columns: ClassVar[tuple[tuple[str, int], ...]] = ()
 
     async def run(self, context: CommandContext) -> None:
         if self.name not in SETTINGS:
@@ -76,11 +74,11 @@ class Set:
 
 
 @dataclass(frozen=True)
-class ShowSetting:
+class ShowSetting(Command):
     name: str
 
     @property
-    def columns(self) -> tuple[tuple[str, int], ...]:
+    def columns(self) -> Columns:
         return ((self.name, pgtypes.TEXT),)
 
     async def run(self, context: CommandContext) -> Outcome:
@@ -96,7 +94,8 @@ def parse(statement: Statement) -> Command | None:
             reader.finish()
             return ShowSetting(name) if name in SETTINGS else None
         reader.expect("set")
-        reader.accept("local") or reader.accept("session")
+        if not reader.accept("local"):
+            reader.accept("session")
         name = ".".join(reader.dotted_name()).lower()
         if name == STORAGE:
             return None

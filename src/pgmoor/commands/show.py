@@ -1,4 +1,4 @@
-"""SHOW CREATE TABLE, for attached tables."""
+"""This module runs SHOW CREATE TABLE for attached tables."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import ClassVar
 from pgmoor import pgtypes
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.aurora import SERVER
-from pgmoor.commands.base import CommandContext, Outcome
+from pgmoor.commands.base import Columns, Command, CommandContext, Outcome
 from pgmoor.commands.session import Name, find_link, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.formats import by_name
@@ -30,31 +30,31 @@ ORDER BY attnum
 
 
 @dataclass(frozen=True)
-class ShowCreate:
+class ShowCreate(Command):
     name: Name
-    columns: ClassVar[tuple[tuple[str, int], ...]] = (("Table", pgtypes.TEXT), ("Create Table", pgtypes.TEXT))
+    columns: ClassVar[Columns] = (("Table", pgtypes.TEXT), ("Create Table", pgtypes.TEXT))
 
     async def run(self, context: CommandContext) -> Outcome:
         caller = context.caller
-        if not (link := await find_link(caller, self.name)):
+        if not (attached := await find_link(caller, self.name)):
             await caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*self.name))
             message = f'"{self.name[-1]}" is not an attached table'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "For other tables, use pg_dump --schema-only.")
-        await context.catalog.sync([link.source], context.catalog.pins(caller.pid))
-        if not (rows := await caller.fetch(_TABLE, identifier(link.schema, link.name))):
-            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for table {link.name}")
+        await context.catalog.sync([attached.source], context.catalog.pins(caller.pid))
+        table = attached.table.sql
+        if not (rows := await caller.fetch(_TABLE, table)):
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for table {attached.name}")
         [(location, connection)] = rows
-        source, _ = await context.catalog.sources.get(link.source)
-        table = identifier(link.schema, link.name)
-        attributes = [] if source.column_ids is None else await caller.fetch(_COLUMNS, link.relation)
+        source, _ = await context.catalog.sources.get(attached.source)
+        attributes = [] if source.column_ids is None else await caller.fetch(_COLUMNS, attached.relation)
         types = {name or "": type_name or "" for name, type_name in attributes}
         # ATTACH TABLE can neither fix a version nor keep a name's capitals.
         if source.version or any(each.name != fold(each.name) for each in source.declared or ()):
-            return Outcome("SHOW", [(link.name, _foreign_table(table, source, types))])
+            return Outcome("SHOW", [(attached.name, _foreign_table(table, source, types))])
         columns = _column_list(source, types, all_typed=False)
         text = f"ATTACH TABLE {table}" + (f" ({columns})" if columns else "")
         text += f" {pg_literal(location or '')}" + (f" CONNECTION = ({connection})" if connection else "")
-        return Outcome("SHOW", [(link.name, text + _format_clause(source))])
+        return Outcome("SHOW", [(attached.name, text + _format_clause(source))])
 
 
 def _column_list(source: Source, types: Mapping[str, str], all_typed: bool) -> str:
@@ -71,7 +71,7 @@ def _column_list(source: Source, types: Mapping[str, str], all_typed: bool) -> s
 
 
 def _format_clause(source: Source) -> str:
-    """Left out where the location says it all."""
+    """Return the FORMAT clause, or nothing where the location says it all."""
     name, reading = as_written(source.format)
     if not reading and (by_name(source.location) == name or name not in ("csv", "tsv", "json")):
         return ""

@@ -1,4 +1,4 @@
-"""The statements about storages, and the way from a storage's path to a table."""
+"""This module holds the statements about storages, and the way from a storage's path to a table."""
 
 import glob
 import os
@@ -13,11 +13,12 @@ from pgmoor.catalog.operations import operation
 from pgmoor.catalog.secrets import Options
 from pgmoor.catalog.sources import Source
 from pgmoor.catalog.storages import SAMPLES, Storage
+from pgmoor.commands import session
 from pgmoor.commands.attach import absolute
-from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
+from pgmoor.commands.base import SUMMARY, Columns, Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.credentials import read_connection
-from pgmoor.commands.session import current_xid, fetch_row, is_true, perform, require_attacher
+from pgmoor.commands.session import current_xid, fetch_value, is_true, perform, skip_or_raise
 from pgmoor.commands.settings import STORAGE
 from pgmoor.commands.targets import unaliased
 from pgmoor.errors import SqlError, SqlState
@@ -49,21 +50,29 @@ FROM pgmoor.storage_id($1) wanted LEFT JOIN pgmoor.storages ON id OPERATOR(pg_ca
 WHERE wanted IS NOT NULL
 """
 _SET = "SELECT pg_catalog.set_config($1, $2, false)"
-Columns = tuple[tuple[str, int], ...]
 
 
 async def is_storage(caller: CommandCaller, name: str) -> bool:
-    """Whether or not the caller may use it."""
+    """Return whether the storage exists, even if the caller may not use it."""
     return await is_true(caller, "pgmoor.storage_id($1) IS NOT NULL", clip(name))
 
 
+async def is_schema(caller: CommandCaller, name: str) -> bool:
+    return await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", identifier(name))
+
+
+def no_storage_or_schema(name: str) -> SqlError:
+    message = f'storage or schema "{name}" does not exist'
+    return SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
+
+
 async def current(caller: CommandCaller) -> str:
-    """The storage that USE has chosen; empty if none."""
-    return (await fetch_row(caller, "SELECT pg_catalog.current_setting($1, true)", STORAGE))[0]
+    """Return the storage that USE has chosen, or the empty string."""
+    return await fetch_value(caller, "SELECT pg_catalog.current_setting($1, true)", STORAGE)
 
 
 async def find(context: CommandContext, name: str) -> Storage | None:
-    """Raises if it exists and the caller may not use it."""
+    """Return the storage if it exists, but raise if the caller may not use it."""
     if not (rows := await context.caller.fetch(_FIND, clip(name))):
         return None
     number, url, ambient, _ = rows[0]
@@ -88,20 +97,15 @@ async def read_table(
     return Source(format, location, None, "", 0, storage=storage.id), snapshot
 
 
-async def check_table(context: CommandContext, storage: str, path: str) -> None:
-    """Raises unless the caller can find a table there."""
-    await read_table(context, await _require(context, storage), path)
-
-
-async def _require(context: CommandContext, name: str) -> Storage:
+async def require(context: CommandContext, name: str) -> Storage:
     if not (storage := await find(context, name)):
         raise _unknown(name)
     return storage
 
 
 async def _managed(caller: CommandCaller, name: str) -> int | None:
-    """The id of a storage that the caller may drop and grant."""
-    [number] = await fetch_row(caller, "SELECT pgmoor.storage_id($1)", name)
+    """Return the id of a storage that the caller may drop and grant."""
+    number = await fetch_value(caller, "SELECT pgmoor.storage_id($1)", name)
     if number and not await is_true(caller, "pgmoor.has_storage_right($1, 'SELECT WITH GRANT OPTION')", number):
         hint = "Only its creator and administrators may drop it, or say who may use it."
         raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f'must be owner of storage "{name}"', hint)
@@ -114,54 +118,43 @@ def _unknown(name: str) -> SqlError:
 
 
 @dataclass(frozen=True)
-class CreateStorage:
+class CreateStorage(Command):
     name: str
     location: str = field(repr=False)
     options: Options = field(repr=False)
     if_not_exists: bool
-    columns: ClassVar[Columns] = ()
 
     async def run(self, context: CommandContext) -> Outcome:
-        caller, done = context.caller, Outcome("CREATE STORAGE")
-        attacher = await require_attacher(caller, done.tag)
+        caller = context.caller
+        done = Outcome("CREATE STORAGE")
+        attacher = await session.require_attacher(caller, done.tag)
         root = await locate(context, attacher, await absolute(caller, self.location), self.options)
         if not await is_storage(caller, self.name):
-            if not await in_thread(os.path.isdir, root.url) if root.is_local else glob.has_magic(root.path):
+            is_folder = await in_thread(os.path.isdir, root.url) if root.is_local else not glob.has_magic(root.path)
+            if not is_folder:
                 message = f'"{root.url}" is not a folder'
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Name files and globs in queries instead.")
             options = dict(root.options)
             number = await secrets.keep(context.catalog.service, options, await current_xid(caller))
-            step = operation(
-                "storage",
-                "create",
-                id=number,
-                name=self.name,
-                location=root.url,
-                ambient=root.ambient,
-                shown=secrets.masked(options),
-                role=attacher.role,
-            )
-            await perform(context, step)
-            if await fetch_row(caller, "SELECT pgmoor.storage_id($1)", self.name) == [str(number)]:
+            row = {"id": number, "name": self.name, "location": root.url, "ambient": root.ambient}
+            shown = secrets.masked(options)
+            await perform(context, operation("storage", "create", **row, shown=shown, role=attacher.role))
+            if await fetch_value(caller, "SELECT pgmoor.storage_id($1)", self.name) == str(number):
                 return done
-        if not self.if_not_exists:
-            message = f'storage "{self.name}" already exists'
-            raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Choose another name, or drop it first.")
-        caller.notice(f'storage "{self.name}" already exists, skipping')
+        hint = "Choose another name, or drop it first."
+        error = SqlError(SqlState.DUPLICATE_OBJECT, f'storage "{self.name}" already exists', hint)
+        skip_or_raise(context, error, self.if_not_exists)
         return done
 
 
 @dataclass(frozen=True)
-class DropStorage:
+class DropStorage(Command):
     name: str
     if_exists: bool
-    columns: ClassVar[Columns] = ()
 
     async def run(self, context: CommandContext) -> Outcome:
         if (number := await _managed(context.caller, self.name)) is None:
-            if not self.if_exists:
-                raise _unknown(self.name)
-            context.caller.notice(f'storage "{self.name}" does not exist, skipping')
+            skip_or_raise(context, _unknown(self.name), self.if_exists)
         elif number < 0:
             message = f'storage "{self.name}" is built in'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "REVOKE USAGE ON STORAGE keeps roles out of it.")
@@ -171,22 +164,21 @@ class DropStorage:
 
 
 @dataclass(frozen=True)
-class GrantStorage:
+class GrantStorage(Command):
     verb: str  # GRANT or REVOKE
     name: str
     roles: tuple[str | None, ...]  # None is the caller
-    columns: ClassVar[Columns] = ()
 
     async def run(self, context: CommandContext) -> Outcome:
         if (number := await _managed(context.caller, self.name)) is None:
             raise _unknown(self.name)
-        [me] = await fetch_row(context.caller, "SELECT current_user")
+        me = await fetch_value(context.caller, "SELECT current_user")
         roles = [me if role is None else role for role in self.roles]  # "public" is PUBLIC
         await perform(context, *(operation("storage", self.verb.lower(), id=number, role=role) for role in roles))
         return Outcome(self.verb)
 
 
-class ShowStorages:
+class ShowStorages(Command):
     columns: ClassVar[Columns] = tuple((name, pgtypes.TEXT) for name in ("name", "location", "storage_params"))
 
     async def run(self, context: CommandContext) -> Outcome:
@@ -195,7 +187,7 @@ class ShowStorages:
 
 
 @dataclass(frozen=True)
-class ShowFiles:
+class ShowFiles(Command):
     storage: str | None  # None for the current one
     path: str
     columns: ClassVar[Columns] = (
@@ -212,10 +204,11 @@ class ShowFiles:
             name = await unaliased(context, name)
         elif path and await is_storage(context.caller, meant := await unaliased(context, path)):
             name, path = meant, ""
-        if not (name := name or await current(context.caller)):
+        name = name or await current(context.caller)
+        if not name:
             hint = "Write SHOW FILES FROM storage, or run USE storage first."
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, "no storage has been selected", hint)
-        store = Store.open((await _require(context, name)).locate(path))
+        store = Store.open((await require(context, name)).locate(path))
         single = await in_thread(store.head, "")
         files, folders = ([single], []) if single else await in_thread(store.children)
         if path.strip("/.") and not (files or folders or (store.location.is_local and os.path.isdir(store.url("")))):
@@ -229,26 +222,27 @@ class ShowFiles:
 
 
 @dataclass(frozen=True)
-class UseStorage:
+class UseStorage(Command):
     name: str
-    columns: ClassVar[Columns] = (("ok", pgtypes.BOOL), ("summary", pgtypes.TEXT))
+    columns: ClassVar[Columns] = SUMMARY
 
     async def run(self, context: CommandContext) -> Outcome:
         name = await unaliased(context, self.name)
-        caller, quoted = context.caller, identifier(name)
-        if is_schema := await is_true(caller, "pg_catalog.to_regnamespace($1) IS NOT NULL", quoted):
-            if not await is_true(caller, "pg_catalog.has_schema_privilege($1::pg_catalog.text, 'USAGE')", name):
+        caller = context.caller
+        if await is_schema(caller, name):
+            if not await session.has_schema_privilege(caller, name, "USAGE"):
                 raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {name}")
-            await caller.fetch(_SET, "search_path", quoted)
-        elif not await find(context, name):
-            message = f'storage or schema "{name}" does not exist'
-            raise SqlError(SqlState.INVALID_SCHEMA_NAME, message, "SHOW STORAGES lists the storages.")
-        await caller.fetch(_SET, STORAGE, "" if is_schema else name)
+            await caller.fetch(_SET, "search_path", identifier(name))
+            await caller.fetch(_SET, STORAGE, "")
+        elif await find(context, name):
+            await caller.fetch(_SET, STORAGE, name)
+        else:
+            raise no_storage_or_schema(name)
         return Outcome("USE", [(True, f"Default schema changed to [{name}]")])
 
 
 def opening(statement: Statement) -> tuple[str, ...] | None:
-    """The first words, if the statement is about storages."""
+    """Return the first words, if the statement is about storages."""
     found = next((keys for keys in _USAGES if statement.begins(*keys)), None)
     following = statement.tokens[len(found or ()) :][:1]
     if found in _GRANTS:  # PostgreSQL's, if "storage" is the name of a sequence or of its schema
@@ -261,7 +255,8 @@ def parse(statement: Statement, keys: tuple[str, ...]) -> Command:
     reader.expect(*keys)
     command: Command
     if keys[0] == "create":
-        if_not_exists, name = reader.accept("if", "not", "exists"), _name(reader)
+        if_not_exists = reader.accept("if", "not", "exists")
+        name = _name(reader)
         location = reader.string("the location, in single quotes")
         command = CreateStorage(name, location, read_connection(reader), if_not_exists)
     elif keys[0] == "drop":
@@ -275,10 +270,7 @@ def parse(statement: Statement, keys: tuple[str, ...]) -> Command:
     elif keys in _GRANTS:
         name = _name(reader)
         reader.expect("to" if keys[0] == "grant" else "from")
-        roles = [_role(reader)]
-        while reader.accept(","):
-            roles.append(_role(reader))
-        command = GrantStorage(keys[0].upper(), name, tuple(roles))
+        command = GrantStorage(keys[0].upper(), name, reader.separated(_role))
     else:
         command = _show_files(reader) if keys[1] == "files" else ShowStorages()
     reader.finish()
@@ -300,7 +292,4 @@ def _role(reader: TokenReader) -> str | None:
 
 
 def _name(reader: TokenReader) -> str:
-    if not (name := clip(reader.name("a storage's name"))):
-        reader.index -= 1
-        raise reader.error("a name that is not empty")
-    return name
+    return reader.clipped_name("a storage's name", allow_empty=False)

@@ -1,4 +1,4 @@
-"""What an alias means to the caller: its role's own alias, or else the public one."""
+"""This module finds what an alias means to the caller: its role's own alias, or else the public one."""
 
 import json
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class AliasTarget(NamedTuple):
 
     @classmethod
     def of(cls, rows: Sequence[tuple[str | None, ...]]) -> "AliasTarget | None":
-        """From the result of a LOOKUP."""
+        """Build the target from the result of a LOOKUP."""
         return cls(tuple(json.loads(rows[0][0] or "")), rows[0][1] == "t") if rows else None
 
     @property
@@ -43,6 +43,6 @@ async def storage_alias(context: CommandContext, name: str) -> AliasTarget | Non
 
 
 async def unaliased(context: CommandContext, name: str) -> str:
-    """The storage or schema that this name stands for."""
+    """Return the storage or schema that this name stands for."""
     target = await storage_alias(context, name)
     return target.parts[0] if target else name
