@@ -1,1 +1,1 @@
-"""Writes a query's rows to the lake. Nothing else in pgmoor writes there, and this does so in a process of its own."""
+"""This package writes a query's rows to the lake, in a process of its own. Nothing else in pgmoor writes there."""

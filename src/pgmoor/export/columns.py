@@ -1,4 +1,4 @@
-"""The type that each column is written as, and its values in that type. No value is rounded or dropped."""
+"""This module chooses the type that each column is written as, and converts its values. None is rounded or dropped."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -40,12 +40,12 @@ _LIMITS: Final = {
 
 
 def schema_of(job: ExportJob, sample: Sequence[pa.Table]) -> pa.Schema:
-    """For a new table."""
+    """Return the schema that a new table would have."""
     fields = []
     for place, column in enumerate(job.columns):
-        field = pa.field(column.name, _type(column, job.layout.format, [batch.column(place) for batch in sample]))
+        field = pa.field(column.name, _type(column, job.options.format, [batch.column(place) for batch in sample]))
         mark = MARKED_TYPES.get(pg.ELEMENTS.get(column.oid, column.oid))
-        fields.append(field.with_metadata({TYPE_MARK: mark}) if mark and job.layout.format == "parquet" else field)
+        fields.append(field.with_metadata({TYPE_MARK: mark}) if mark and job.options.format == "parquet" else field)
     return pa.schema(fields)
 
 
@@ -96,20 +96,20 @@ def _shown(field: pa.Field) -> str:
     if not (mark := _mark(field)):
         return str(field.type)
     name = mark.decode(errors="replace")
-    return f"{name}[]" if _is_list(field.type) else name
+    return f"{name}[]" if is_list(field.type) else name
 
 
 def _is_string(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.json_())
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def _assignable(old: pa.DataType, new: pa.DataType, oid: int) -> bool:
-    """Whether a cast either keeps the value or fails."""
-    if _is_list(old) and _is_list(new):
+    """Return whether a cast either keeps the value or fails."""
+    if is_list(old) and is_list(new):
         return _assignable(old.value_type, new.value_type, pg.ELEMENTS[oid])
     if oid in _ON_DEMAND:
         return new in (_ON_DEMAND[oid], pa.string(), pa.large_string())
@@ -124,7 +124,7 @@ def _assignable(old: pa.DataType, new: pa.DataType, oid: int) -> bool:
 def convert(batch: pa.Table, job: ExportJob, schema: pa.Schema) -> pa.Table:
     arrays = {}
     for array, column in zip(batch.columns, job.columns, strict=True):
-        arrays[column.name] = _values(plain(array), column, schema.field(column.name), job.layout.format)
+        arrays[column.name] = _values(plain(array), column, schema.field(column.name), job.options.format)
     return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=schema)
 
 
@@ -142,7 +142,7 @@ def _values(array: pa.Array, column: ExportColumn, field: pa.Field, format: str)
         return pa.nulls(len(array), kind)
     if _is_string(kind):
         return to_text(array, oid).cast(kind)
-    if _is_list(kind):
+    if is_list(kind):
         if (lists := take_apart(array)).shaped.any():
             raise refusal("an array that has several dimensions or does not start at 1")
         elements = _values(lists.elements, column._replace(oid=pg.ELEMENTS[oid]), kind.value_field, format)

@@ -1,6 +1,6 @@
-"""Delta tables.
+"""This module writes delta tables.
 
-deltalake works on a copy of the log in the spool, so it never sees a credential or the server's identity. The commit
+deltalake works on a mirror of the log in the spool, so it never sees a credential or the server's identity. The commit
 that it writes there is then created in the real log, unless another writer has taken its number.
 """
 
@@ -55,16 +55,16 @@ class Delta(VersionedTarget):
         try:
             yield
         except DeltaError as error:
-            raise self.unfit(str(error).splitlines()[0].replace(str(self._copy), self.url)) from None
+            raise self.unfit(str(error).splitlines()[0].replace(str(self._mirror), self.url)) from None
 
     @property
-    def _copy(self) -> Path:
+    def _mirror(self) -> Path:
         return Path(self.job.spool, "table")
 
     def load(self) -> TableVersion | None:
-        shutil.rmtree(self._copy, ignore_errors=True)
-        (self._copy / _LOG).mkdir(parents=True)
-        store, self._table = self.destination.store, None
+        shutil.rmtree(self._mirror, ignore_errors=True)
+        (self._mirror / _LOG).mkdir(parents=True)
+        self._table = None
         versions = {path: int(m[1]) for path in self.destination.paths(_LOG) if (m := _NUMBERED.fullmatch(path))}
         if not versions:
             return None
@@ -72,9 +72,9 @@ class Delta(VersionedTarget):
         wanted = [path for path, version in versions.items() if version >= first]
         if any(re.search(r"checkpoint\.\w{8}-", path) for path in wanted):
             raise self.unsupported("the feature v2Checkpoint")
-        in_parallel(lambda path: (self._copy / path).write_bytes(store.get(path) or b""), wanted)
+        in_parallel(lambda path: (self._mirror / path).write_bytes(self.destination.store.get(path) or b""), wanted)
         with self._explained():
-            self._table = table = DeltaTable(self._copy)
+            self._table = table = DeltaTable(self._mirror)
             metadata = table.metadata()
             protocol = table.protocol()
             features = protocol.min_writer_version, sorted(protocol.writer_features or ())
@@ -89,7 +89,7 @@ class Delta(VersionedTarget):
         used += ["CHECK constraints" for key in metadata.configuration if key.startswith("delta.constraints.")]
         if used:
             raise self.unsupported(used[0])
-        if self.job.layout.overwrites and metadata.configuration.get("delta.appendOnly", "").lower() == "true":
+        if self.job.options.overwrites and metadata.configuration.get("delta.appendOnly", "").lower() == "true":
             raise self.unfit("it is append-only")
         self.require_partitioning([Partition(name) for name in metadata.partition_columns])
         self.schema = pa.schema(schema.to_arrow())
@@ -110,23 +110,25 @@ class Delta(VersionedTarget):
         return {name: value.cast(pa.string()).as_py() for name, value in zip(self.key_columns, key, strict=True)}
 
     def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
-        before = set((self._copy / _LOG).iterdir())
+        before = set((self._mirror / _LOG).iterdir())
         actions: list[Any] = [self._action(schema, file) for file in files]
-        keys, marked = self.key_columns, CommitProperties(custom_metadata={WRITE_ID: self.id})
-        self._commit = self._copy / _LOG / f"{self._table.version() + 1 if self._table else 0:020}.json"
+        keys = self.key_columns
+        marked = CommitProperties(custom_metadata={WRITE_ID: self.id})
+        version = self._table.version() + 1 if self._table else 0
+        self._commit = self._mirror / _LOG / f"{version:020}.json"
         with self._explained():
             if table := self._table:
-                mode = "overwrite" if self.job.layout.overwrites else "append"
+                mode = "overwrite" if self.job.options.overwrites else "append"
                 hooks = PostCommitHookProperties(cleanup_expired_logs=False)
                 table.create_write_transaction(
                     actions, mode, table.schema(), keys, commit_properties=marked, post_commithook_properties=hooks
                 )
             else:
                 create_table_with_add_actions(
-                    str(self._copy), Schema.from_arrow(schema), actions, partition_by=keys, commit_properties=marked
+                    str(self._mirror), Schema.from_arrow(schema), actions, partition_by=keys, commit_properties=marked
                 )
-            self._checkpoint = sorted(set((self._copy / _LOG).iterdir()) - before - {self._commit})
-            if self._table and self.job.layout.mode == "overwrite_partitions":
+            self._checkpoint = sorted(set((self._mirror / _LOG).iterdir()) - before - {self._commit})
+            if self._table and self.job.options.mode == "overwrite_partitions":
                 self._spare_other_partitions(schema, {file.key for file in files})
 
     def _spare_other_partitions(self, schema: pa.Schema, keys: set[Key]) -> None:
@@ -142,7 +144,7 @@ class Delta(VersionedTarget):
         if self._checkpoint:  # which is of the commit as it was
             for file in self._checkpoint:
                 file.unlink()
-            DeltaTable(self._copy).create_checkpoint()
+            DeltaTable(self._mirror).create_checkpoint()
 
     def send(self) -> bool:
         if not self.destination.put(f"{_LOG}/{self._commit.name}", self._commit.read_bytes(), replace=False):
@@ -156,7 +158,7 @@ class Delta(VersionedTarget):
         return self.id.encode() in (self.destination.store.get(f"{_LOG}/{self._commit.name}") or b"")
 
     def _action(self, schema: pa.Schema, file: WrittenFile) -> AddAction:
-        key, known = self._texts(file.key), file.statistics.items()
+        known = file.statistics.items()
         lows = {name: _bound(schema.field(name).type, each.low, 0) for name, each in known}
         highs = {name: _bound(schema.field(name).type, each.high, 999) for name, each in known}
         bounded = [name for name in lows if lows[name] is not None and highs[name] is not None]
@@ -166,11 +168,12 @@ class Delta(VersionedTarget):
             "maxValues": {name: highs[name] for name in bounded},
             "nullCount": {name: each.nulls for name, each in known},
         }
-        return AddAction(file.path, file.size, key, time.time_ns() // 1_000_000, True, json.dumps(statistics))
+        now = time.time_ns() // 1_000_000
+        return AddAction(file.path, file.size, self._texts(file.key), now, True, json.dumps(statistics))
 
 
 def _bound(kind: pa.DataType, value: int | bytes | None, round_up: int) -> int | float | str | None:
-    """As the log's JSON has it, or None where that would not be exact. Timestamps are in milliseconds there."""
+    """Spell a bound for the log's JSON, or return None if that is inexact. Timestamps are in milliseconds there."""
     if isinstance(value, bytes):
         return value.decode() if kind == pa.string() else None
     if value is None or pa.types.is_integer(kind):
@@ -182,5 +185,5 @@ def _bound(kind: pa.DataType, value: int | bytes | None, round_up: int) -> int |
             return (date(1970, 1, 1) + timedelta(value)).isoformat()
         if pa.types.is_timestamp(kind):
             moment = datetime(1970, 1, 1) + timedelta(microseconds=value + round_up)
-            return moment.isoformat(timespec="milliseconds") + "Z" * bool(kind.tz)
+            return moment.isoformat(timespec="milliseconds") + ("Z" if kind.tz else "")
     return None

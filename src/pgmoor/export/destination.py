@@ -1,4 +1,4 @@
-"""The few ways in which a writer changes a location. Paths are relative to it, and "" is the location itself."""
+"""A `Destination` changes the files at a location. Paths are relative to it, and "" is the location itself."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ _OS_STATES: Final = {
 
 @contextmanager
 def writing(location: Location) -> Iterator[None]:
-    """Explains the failures of the server's own disk, which holds the spool and perhaps the location."""
+    """Explain the failures of the server's own disk, which holds the spool and perhaps the location."""
     try:
         yield
     except OSError as error:
@@ -37,7 +37,7 @@ def writing(location: Location) -> Iterator[None]:
 
 
 def is_unanswered(error: Exception) -> bool:
-    """Whether the request may have taken effect, or still may. A refusal is an answer."""
+    """Return whether the request may have taken effect, or still may. A refusal is an answer."""
     if isinstance(error, SqlError):
         return error.sqlstate == SqlState.IO_ERROR
     return not isinstance(error, OSError)
@@ -53,22 +53,22 @@ class Destination:
         return [each.path for each in self.store.list(folder)]
 
     def file(self) -> Object | None:
-        """The location itself, if it is one. Azure shows a folder as an empty object."""
+        """Return the location itself, if it is one. Azure shows a folder as an empty object."""
         found = None if self.location.url.endswith("/") else self.store.head("")
         return found if found and (self.location.is_local or found.size) else None
 
     def add(self, file: Path, path: str) -> None:
-        """Moves a spooled file to a path that nobody else uses. It is removed again, unless kept."""
+        """Move a spooled file to a path that nobody else uses. It is removed again, unless kept."""
         self.uncommitted.append(path)
         self.place(file, path, replace=True)
 
     def keep(self) -> list[str]:
-        """From here on a commit may name the added files, even one that seems to fail. Gives their paths."""
+        """From here on a commit may name the added files, even one that seems to fail. Return their paths."""
         kept, self.uncommitted = self.uncommitted, []
         return kept
 
     def discard_uncommitted(self) -> bool:
-        """False if some are left."""
+        """Delete the added files, and return False if some are left."""
         with suppress(SqlError, OSError):  # the error that led here matters more
             while self.uncommitted:
                 self.delete(self.uncommitted[-1])
@@ -76,7 +76,7 @@ class Destination:
         return not self.uncommitted
 
     def place(self, file: Path, path: str, replace: bool) -> bool:
-        """Readers see all of the file or none. False if something is there that must not be replaced."""
+        """Show readers all of the file or none. Return False if something is there that must not be replaced."""
         if self.location.is_local:
             with self._draft(path) as draft:
                 shutil.move(file, draft)
@@ -91,7 +91,7 @@ class Destination:
         return True
 
     def put(self, path: str, data: bytes, replace: bool) -> bool:
-        """As `place`. Of two writers that race for a path without `replace`, exactly one gets it."""
+        """Act as `place`. Of two writers that race for a path without `replace`, exactly one gets it."""
         if self.location.is_local:
             with self._draft(path) as draft:
                 draft.write_bytes(data)
@@ -154,7 +154,7 @@ class Destination:
 
     @contextmanager
     def _draft(self, path: str) -> Iterator[Path]:
-        """A hidden name beside the file, and so on the same file system."""
+        """Yield a hidden name beside the file, and so on the same file system."""
         draft = self._file(path).with_name(f".pgmoor-{uuid.uuid4().hex}")
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,4 +1,4 @@
-"""Spreads rows over data files, by partition and by size. Each is made in the spool, then handed to the target."""
+"""This module spreads rows over files by partition and size. Each is made in the spool, then handed to the target."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.export.columns import is_list
 from pgmoor.export.job import ExportJob, ExportOptions
 from pgmoor.export.receiving import slices
 from pgmoor.export.target import ExportTarget, Key, WrittenFile, WrittenStatistics
@@ -27,24 +28,23 @@ _LONGEST_BOUND: Final = 64
 _GREGORIAN: Final = {"org.apache.spark.version": "3.0.0"}
 
 
-def csv_lines(rows: pa.RecordBatch, layout: ExportOptions) -> memoryview:
-    """As PostgreSQL's COPY prints them."""
-    messages = copy_rows(list(map(plain, rows.columns)), rows.num_rows, "csv", layout.delimiter, layout.null)
+def csv_lines(rows: pa.RecordBatch, options: ExportOptions) -> memoryview:
+    """Print the rows as PostgreSQL's COPY does."""
+    messages = copy_rows(list(map(plain, rows.columns)), rows.num_rows, "csv", options.delimiter, options.null)
     ends = np.frombuffer(messages.ends, np.int32)
     return contents(slices(messages.data, np.concatenate([[0], ends[:-1]]) + _MESSAGE_HEADER, ends))[1].data
 
 
-def csv_header(names: list[str], layout: ExportOptions) -> bytes:
-    return bytes(csv_lines(pa.record_batch([[name] for name in names], names), layout)) if layout.header else b""
+def csv_header(names: list[str], options: ExportOptions) -> bytes:
+    return bytes(csv_lines(pa.record_batch([[name] for name in names], names), options)) if options.header else b""
 
 
-def _options(schema: pa.Schema) -> dict[str, Any]:
+def _settings(schema: pa.Schema) -> dict[str, Any]:
     """Spark's Iceberg reader fails on a uuid's dictionary, misorders its bounds, and takes no pages of version 2."""
     ordinary = []
     for field in schema:
-        is_list = isinstance(field.type, pa.ListType | pa.LargeListType)
         if field.type != pa.uuid():
-            ordinary.append(f"{field.name}.list.element" if is_list else field.name)
+            ordinary.append(f"{field.name}.list.element" if is_list(field.type) else field.name)
     return {
         "compression": "zstd",
         "data_page_version": "1.0",
@@ -55,18 +55,18 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
 
 
 class _File:
-    def __init__(self, spooled: Path, path: str, schema: pa.Schema, layout: ExportOptions) -> None:
+    def __init__(self, spooled: Path, path: str, schema: pa.Schema, options: ExportOptions) -> None:
         self.spooled = spooled
         self.path = path
         self.rows = self.chunks = 0
-        self._layout = layout
+        self._options = options
         self._footers: list[pq.FileMetaData] = []
         self._sink = pa.OSFile(str(spooled), "wb")
         self._parquet = None
-        if layout.format == "csv":
-            self._sink.write(csv_header(schema.names, layout))
+        if options.format == "csv":
+            self._sink.write(csv_header(schema.names, options))
         else:
-            self._parquet = pq.ParquetWriter(self._sink, schema, metadata_collector=self._footers, **_options(schema))
+            self._parquet = pq.ParquetWriter(self._sink, schema, metadata_collector=self._footers, **_settings(schema))
 
     @property
     def size(self) -> int:
@@ -80,7 +80,7 @@ class _File:
             self._parquet.write_table(rows, -(-rows.num_rows // groups))
         else:
             for batch in rows.to_batches():
-                self._sink.write(csv_lines(batch, self._layout))
+                self._sink.write(csv_lines(batch, self._options))
 
     def close(self, key: Key) -> WrittenFile:
         if self._parquet:
@@ -104,7 +104,9 @@ class FileWriters:
         self._chunks = 0
 
     def write(self, rows: pa.Table) -> None:
-        for key, part in self._partitions(rows) if rows.num_rows else ():
+        if not rows.num_rows:
+            return
+        for key, part in self._partitions(rows):
             file = self._open[key] = self._open.pop(key) if key in self._open else self._begin(key)
             self._chunks -= file.chunks
             file.write(part.select(self._stored.names))
@@ -118,7 +120,7 @@ class FileWriters:
 
     def finish(self) -> None:
         # Without a table's metadata, only a file can say what the columns are.
-        if not self._keys and not self._target.partition_by and self._job.layout.format in ("parquet", "csv"):
+        if not self._keys and not self._target.partition_by and self._job.options.format in ("parquet", "csv"):
             self._open[()] = self._begin(())
         for key in list(self._open):
             self._end(key)
@@ -144,7 +146,8 @@ class FileWriters:
         self._keys.add(key)
         self._check_count(len(self._keys))
         number = next(self._numbers)
-        return _File(Path(self._job.spool, str(number)), self._target.path(key, number), self._stored, self._job.layout)
+        spooled = Path(self._job.spool, str(number))
+        return _File(spooled, self._target.path(key, number), self._stored, self._job.options)
 
     def _end(self, key: Key) -> None:
         file = self._open.pop(key)

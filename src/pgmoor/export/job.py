@@ -1,4 +1,4 @@
-"""What a writer is asked to do. Plain data, light enough for the gateway's process to import."""
+"""This module describes a writer's job, as plain data that is light enough for the gateway's process to import."""
 
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -20,7 +20,7 @@ class ExportColumn(NamedTuple):
 
 
 class Partition(NamedTuple):
-    """An item of PARTITION_BY."""
+    """A `Partition` is an item of PARTITION_BY."""
 
     column: str
     transform: str = "identity"  # in Iceberg's words
@@ -34,7 +34,7 @@ class Partition(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The options of the statement."""
+    """`ExportOptions` holds the options of the COPY statement."""
 
     format: str
     mode: str | None = None  # None: there must be nothing at the location
@@ -48,32 +48,32 @@ class ExportOptions:
         return self.mode in ("overwrite", "overwrite_partitions")
 
     def is_binary(self, oid: int) -> bool:
-        """Whether PostgreSQL should send values of this type in binary."""
+        """Return whether PostgreSQL should send values of this type in binary."""
         return self.format != "csv" and oid in _BINARY
 
 
 @dataclass(frozen=True)
 class ExportJob:
     location: Location = field(repr=False)
-    layout: ExportOptions
+    options: ExportOptions
     columns: tuple[ExportColumn, ...]
     codec: str  # of PostgreSQL's text
     spool: str  # a folder for files in the making
 
 
-def check_columns(columns: tuple[ExportColumn, ...], layout: ExportOptions) -> None:
-    fold = str.lower if layout.format == "delta" else str
+def check_columns(columns: tuple[ExportColumn, ...], options: ExportOptions) -> None:
+    fold = str.lower if options.format == "delta" else str
     seen = set()
     for column in columns:
         if fold(column.name) in seen:
             message = f'column "{column.name}" specified more than once'
             raise SqlError(SqlState.DUPLICATE_COLUMN, message, "Give each column a name of its own, with AS.")
         seen.add(fold(column.name))
-    for name in (each.column for each in layout.partition_by):
+    for name in (each.column for each in options.partition_by):
         if name not in (column.name for column in columns):
             message = f'column "{name}" named in PARTITION_BY does not exist'
             raise SqlError(SqlState.UNDEFINED_COLUMN, message, "Add it to the query's columns.")
-    if len(columns) <= sum(each.transform == "identity" for each in layout.partition_by):
+    if len(columns) <= [each.transform for each in options.partition_by].count("identity"):
         message = "the query has no column besides those in PARTITION_BY" if columns else "the query has no column"
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Select at least one more column.")
 

@@ -1,4 +1,4 @@
-"""Parquet and CSV with no table format: one file, or a folder of them with hive partitions."""
+"""This module writes Parquet and CSV with no table format: one file, or a folder of them with hive partitions."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,7 +24,7 @@ _TAIL_BYTES: Final = 64 << 10
 
 
 def open_target(job: ExportJob) -> ExportTarget:
-    one_file = job.location.url.lower().endswith(_EXTENSIONS[job.layout.format]) and not job.layout.partition_by
+    one_file = job.location.url.lower().endswith(_EXTENSIONS[job.options.format]) and not job.options.partition_by
     return OneFile(job) if one_file and not _is_folder(Destination(job.location)) else PlainFolder(job)
 
 
@@ -53,12 +53,12 @@ class OneFile(ExportTarget):
 
     def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
-        if job.layout.mode == "append":
+        if job.options.mode == "append":
             message = f'cannot append to the single file "{self.url}"'
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Name a folder, to which each COPY adds files.")
         self.require_outside_tables()
         self._seen = _identity(self.destination.store.head(""))
-        if job.layout.mode is None and self._seen:
+        if job.options.mode is None and self._seen:
             raise self.occupied()
 
     def path(self, key: Key, number: int) -> str:
@@ -69,7 +69,7 @@ class OneFile(ExportTarget):
 
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         destination = self.destination
-        refusal = conflict(self.url) if self.job.layout.overwrites else self.occupied()
+        refusal = conflict(self.url) if self.job.options.overwrites else self.occupied()
         if _is_folder(destination) or _identity(destination.store.head("")) != self._seen:
             raise refusal
         try:
@@ -86,7 +86,8 @@ class OneFile(ExportTarget):
             raise outcome_unknown(self.url, error.message) from None
 
     def _has_arrived(self) -> bool:
-        store, size = self.destination.store, self._file.stat().st_size
+        store = self.destination.store
+        size = self._file.stat().st_size
         found = store.head("")
         if found is None or found.identity == self._seen or found.size != size:
             return False
@@ -104,14 +105,15 @@ class PlainFolder(ExportTarget):
         self.require_folder()
         self.require_outside_tables()
         self._seen = self._existing()
-        if self._seen and job.layout.mode is None:
+        if self._seen and job.options.mode is None:
             raise self.occupied()
-        if self._seen and job.layout.mode != "overwrite":
+        if self._seen and job.options.mode != "overwrite":
             self._follow(next(iter(self._seen)))
 
     def _existing(self) -> dict[str, str]:
-        """The identity of each file that readers see, by its path."""
-        format, files = self.job.layout.format, self.destination.store.list()
+        """Return the identity of each file that readers see, by its path."""
+        format = self.job.options.format
+        files = self.destination.store.list()
         self.require_no_table([each.path for each in files])
         visible = {each.path: each.identity for each in files if not any(map(_is_hidden, each.path.split("/")))}
         if stranger := next((path for path in visible if not path.lower().endswith(_EXTENSIONS[format])), None):
@@ -128,8 +130,8 @@ class PlainFolder(ExportTarget):
         store = self.destination.store
         if (found := store.head(path)) is None:
             raise store.missing(path)
-        if self.job.layout.format == "csv":
-            header = csv_header([name for name in ours.names if name not in self.key_columns], self.job.layout)
+        if self.job.options.format == "csv":
+            header = csv_header([name for name in ours.names if name not in self.key_columns], self.job.options)
             if header and store.read_range(found, 0, len(header)).replace(b"\r", b"\n") != header.replace(b"\r", b"\n"):
                 message = f'the query\'s columns are not those in the header of "{store.url(path)}"'
                 raise SqlError(SqlState.DATATYPE_MISMATCH, message, "Select the same columns, in the same order.")
@@ -141,9 +143,7 @@ class PlainFolder(ExportTarget):
         except (pa.ArrowException, OSError):
             raise self.unfit(f'it holds "{path}", which is no parquet file') from None
         self.stores_keys = set(self.key_columns) <= set(stored.names)
-        fields = (
-            each.with_type(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in stored
-        )
+        fields = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in stored]
         self.schema = pa.schema([*fields, *(ours.field(name) for name in self.key_columns if name not in stored.names)])
 
     def path(self, key: Key, number: int) -> str:
@@ -155,13 +155,13 @@ class PlainFolder(ExportTarget):
             folders.append(f"{quote(name, safe='')}={_NULL if text is None else quote(text, safe='')}")
             if len(folders[-1]) > _LONGEST_NAME or name.startswith("."):
                 raise self.refuse_key(name, "a value that makes a folder's name too long, or hidden")
-        return "/".join([*folders, f"part-{self.id}-{number:05}.{self.job.layout.format}"])
+        return "/".join([*folders, f"part-{self.id}-{number:05}.{self.job.options.format}"])
 
     def store(self, file: Path, path: str) -> None:
         self.destination.add(file, self._staged(path))
 
     def _staged(self, path: str) -> str:
-        """Without its extension, so that no glob for data files finds it."""
+        """Return where a file waits. The name has no extension, so that no glob for data files finds it."""
         return f"{self._staging}/{path.rpartition('-')[2].partition('.')[0]}"
 
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
@@ -185,18 +185,19 @@ class PlainFolder(ExportTarget):
             raise SqlError(SqlState.STATEMENT_COMPLETION_UNKNOWN, message, hint, f"{_cause(error)}.") from None
 
     def _require_unchanged(self, published: Sequence[WrittenFile]) -> None:
-        if self.job.layout.mode == "append":
+        if self.job.options.mode == "append":
             if not published:
                 self._existing()
             return
         ours = {file.path for file in published}
         if {path: identity for path, identity in self._existing().items() if path not in ours} != self._seen:
-            raise conflict(self.url) if self.job.layout.overwrites else self.occupied()
+            raise conflict(self.url) if self.job.options.overwrites else self.occupied()
 
     def _replaced(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> list[str]:
-        if self.job.layout.mode != "overwrite_partitions":
-            return [*self._seen] if self.job.layout.overwrites else []
-        partitions, keys = {path: _partition(path) for path in self._seen}, {file.key for file in files}
+        if self.job.options.mode != "overwrite_partitions":
+            return [*self._seen] if self.job.options.overwrites else []
+        partitions = {path: _partition(path) for path in self._seen}
+        keys = {file.key for file in files}
         if odd := next((path for path, each in partitions.items() if [*each] != self.key_columns), None):
             raise self.unfit(f'"{odd}" is not partitioned like its other files')
         return [path for path, each in partitions.items() if self.key_from([*each.values()], schema) in keys]

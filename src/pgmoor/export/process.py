@@ -1,6 +1,6 @@
-"""The gateway's handle on a writer's process.
+"""A `Writer` is the gateway's handle on a writer's process.
 
-Messages are pickles. The Job is answered once the location has been checked, with the URL of the folder or file that
+Messages are pickles. The job is answered once the location has been checked, with the URL of the folder or file that
 is there. Then come Rows, and None for their end, which is answered once every file is in place. COMMIT is answered when
 it is done. Any answer may be the SqlError that ended the writer. A writer whose input ends before COMMIT removes its
 files.
@@ -31,17 +31,18 @@ class Writer:
         self._committing = False
 
     async def begin(self, job: ExportJob) -> str | None:
-        """Gives the URL of what will be written to. None for a table that its catalog has yet to place."""
+        """Return the URL of what will be written to, or None for a table that its catalog has yet to place."""
         self._url = job.location.url
         await self.send(job)
         return await self._answer()
 
     async def send(self, message: object) -> None:
-        """Waits while the writer is behind."""
+        """Wait while the writer is behind."""
         with suppress(ConnectionError):
             if not self._input.is_closing():
                 self._input.write(frame(message))
-                return await self._input.drain()
+                await self._input.drain()
+                return
         await self._answer()
         raise self._crash()
 

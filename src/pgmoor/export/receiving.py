@@ -1,4 +1,4 @@
-"""Rows from the engine or from PostgreSQL, as columns of engine values or of PostgreSQL's text."""
+"""This module decodes rows from the engine or from PostgreSQL into columns of engine values or of text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
@@ -30,15 +30,18 @@ _FIXED: Final = {
 
 def decode(chunks: Iterable[Rows], job: ExportJob) -> Iterator[pa.Table]:
     """DataRow messages come in short runs, which say where each message ends. An Arrow stream does not."""
-    runs, size = [], 0
+    runs = []
+    size = 0
     for rows in chunks:
         if not rows.ends:
             yield pa.ipc.open_stream(rows.data).read_all()
             continue
         runs.append(rows)
-        if (size := size + len(rows.data)) >= _BATCH_BYTES:
+        size += len(rows.data)
+        if size >= _BATCH_BYTES:
             yield _from_messages(runs, job)
-            runs, size = [], 0
+            runs = []
+            size = 0
     if runs:
         yield _from_messages(runs, job)
 
@@ -50,9 +53,10 @@ def _from_messages(runs: Sequence[Rows], job: ExportJob) -> pa.Table:
     arrays = []
     for column in job.columns:
         lengths = _numbers_at(data, positions, "i4")
-        starts, nulls = positions + 4, pa.array(lengths, mask=lengths < 0)
+        starts = positions + 4
+        nulls = pa.array(lengths, mask=lengths < 0)
         positions = starts + np.maximum(lengths, 0)
-        binary = job.layout.is_binary(column.oid)
+        binary = job.options.is_binary(column.oid)
         if binary and column.oid in _FIXED:
             arrays.append(_fixed(data, np.where(lengths < 0, 0, starts), nulls, column))
         else:
@@ -62,15 +66,15 @@ def _from_messages(runs: Sequence[Rows], job: ExportJob) -> pa.Table:
 
 
 def slices(data: bytes, starts: Vector, ends: Vector) -> pa.Array:
-    """A binary array of these parts of the data, which are in order."""
+    """Return a binary array of these parts of the data, which are in order."""
     parts_and_gaps = from_contents(np.column_stack([starts, ends]).ravel(), data)
     return parts_and_gaps.take(np.arange(0, len(parts_and_gaps), 2))
 
 
-def _numbers_at(data: bytes, positions: Vector, layout: str) -> Vector:
-    kind = np.dtype(">" + layout)
+def _numbers_at(data: bytes, positions: Vector, code: str) -> Vector:
+    kind = np.dtype(">" + code)
     everywhere: Vector = np.ndarray((max(len(data) - kind.itemsize + 1, 0),), kind, data, strides=(1,))
-    return everywhere[positions].astype(layout)
+    return everywhere[positions].astype(code)
 
 
 def _fixed(data: bytes, starts: Vector, nulls: pa.Array, column: ExportColumn) -> pa.Array:

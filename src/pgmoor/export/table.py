@@ -1,4 +1,4 @@
-"""The commit of a table format: one step that builds on a known version, and that only one writer can win."""
+"""This module commits to a table format, in one step that builds on a known version and that only one writer wins."""
 
 import logging
 import random
@@ -42,20 +42,21 @@ class VersionedTarget(ExportTarget):
     def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
         self._first = self._state = self.inspect()
-        if self._first and job.layout.mode is None:
+        if self._first and job.options.mode is None:
             raise self.occupied()
         if self._first:
             self.follow()
 
     def catch_up(self) -> None:
         """Before the first file is written, an append can still follow a table that another writer has just created."""
-        if self._first is None and self.job.layout.mode == "append" and (state := self.inspect()):
-            self._first = self._state = state
-            self.follow()
+        if self._first is None and self.job.options.mode == "append":
+            self._first = self._state = self.inspect()
+            if self._first:
+                self.follow()
 
     def inspect(self) -> TableVersion | None:
-        """Loads the table, and refuses a place where none may be written."""
-        format = self.job.layout.format
+        """Load the table, and refuse a place where none may be written."""
+        format = self.job.options.format
         self.require_folder()
         self.require_outside_tables()
         if others := [each for each in ownership.formats_at(self.job.location) if each.lower() != format]:
@@ -73,30 +74,30 @@ class VersionedTarget(ExportTarget):
 
     @abstractmethod
     def load(self) -> TableVersion | None:
-        """Reads the table as it is now. None if there is none."""
+        """Read the table as it is now, or return None if there is none."""
 
     @abstractmethod
     def follow(self) -> None:
-        """Takes the schema and partitioning of the loaded table, or refuses it."""
+        """Take the schema and partitioning of the loaded table, or refuse it."""
 
     @abstractmethod
     def takes(self, schema: pa.Schema) -> bool:
-        """Whether the files, which were written for an earlier definition, suit the one that was followed last."""
+        """Return whether the files, which were written for an earlier definition, suit the one followed last."""
 
     @abstractmethod
     def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
-        """Builds a commit on top of what was loaded, and marks it with WRITE_ID."""
+        """Build a commit on top of what was loaded, and mark it with WRITE_ID."""
 
     @abstractmethod
     def send(self) -> bool:
-        """Makes the prepared commit. False if the table is no longer as it was loaded."""
+        """Make the prepared commit. Return False if the table is no longer as it was loaded."""
 
     @abstractmethod
     def has_commit(self) -> bool:
-        """Whether the commit that was sent is in the table, which has been loaded since."""
+        """Return whether the commit that was sent is in the table, which has been loaded since."""
 
     def file_name(self, number: int) -> str:
-        return f"{self.job.layout.format}-{self.id}-{number:05}.parquet"
+        return f"{self.job.options.format}-{self.id}-{number:05}.parquet"
 
     def store(self, file: Path, path: str) -> None:
         self.destination.add(file, path)
@@ -113,13 +114,14 @@ class VersionedTarget(ExportTarget):
 
     def _may_commit(self, schema: pa.Schema) -> bool:
         """Only an append can follow what others have done meanwhile, even if one of them created the table."""
-        first, state, partition_by = self._first, self._state, self.partition_by
+        first, state = self._first, self._state
         if state == first:
             return True
-        if self.job.layout.mode != "append" or state is None or (first and first.id != state.id):
+        if self.job.options.mode != "append" or state is None or (first and first.id != state.id):
             return False
         if first and first.definition == state.definition:
             return True
+        partition_by = self.partition_by
         try:
             self.follow()
         except SqlError:

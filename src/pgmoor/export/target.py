@@ -1,4 +1,4 @@
-"""What differs between formats: what may be at the location, where files go, and how they become visible."""
+"""An `ExportTarget` knows what may be at a format's location, where its files go, and how they become visible."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ Key = tuple[pa.Scalar, ...]  # a value for each item of PARTITION_BY
 
 
 class WrittenStatistics(NamedTuple):
-    """Bounds are as Parquet stores them, with decimals unscaled. None if unknown, and for floats, which may be NaN."""
+    """Bounds are as Parquet stores them, with decimals unscaled. They are None if unknown, and for floats (NaN)."""
 
     nulls: int
     low: int | bytes | None
@@ -36,7 +36,7 @@ class WrittenFile:
 
 
 class ExportTarget(ABC):
-    """Making one checks the location, and changes nothing."""
+    """Making a target checks the location, and changes nothing."""
 
     stores_keys = False  # the files hold the partition columns too
     is_one_file = False
@@ -46,7 +46,7 @@ class ExportTarget(ABC):
         self.url = job.location.url
         self.id = uuid.uuid4().hex
         self.schema: pa.Schema | None = None  # that the rows must fit
-        self.partition_by = job.layout.partition_by
+        self.partition_by = job.options.partition_by
         self._destination = None if job.location.scheme == "iceberg" else Destination(job.location)
 
     @property
@@ -63,10 +63,10 @@ class ExportTarget(ABC):
         return [each.column for each in self.partition_by]
 
     def catch_up(self) -> None:  # noqa: B027
-        """Called once the first rows have come."""
+        """Look at the location again, now that the first rows have come."""
 
     def schema_for(self, sample: Sequence[pa.Table]) -> pa.Schema:
-        """That of the table, if there is one and the query's columns are its own. Otherwise the query's."""
+        """Return the table's schema if there is one and the query's columns are its own, or else the query's."""
         schema = columns.schema_of(self.job, sample)
         if self.schema is not None:
             columns.require_match(self.job, schema, self.schema)
@@ -78,11 +78,11 @@ class ExportTarget(ABC):
         return schema
 
     def keys(self, rows: pa.Table) -> list[pa.ChunkedArray]:
-        """For each item of PARTITION_BY, each row's value."""
+        """Return each row's value for each item of PARTITION_BY."""
         return [rows[name] for name in self.key_columns]
 
     def key_from(self, texts: Sequence[str | None], schema: pa.Schema) -> Key | None:
-        """A partition that is spelled in text, where 06 and 6 are one. None if no row could be in it."""
+        """Parse a partition that is spelled in text, where 06 and 6 are one. Return None if no row could be in it."""
         pairs = zip(texts, self.key_columns, strict=True)
         try:
             return tuple(pa.scalar(text, pa.string()).cast(schema.field(name).type) for text, name in pairs)
@@ -90,27 +90,27 @@ class ExportTarget(ABC):
             return None
 
     def discard(self) -> None:
-        """Removes the files that no commit names."""
+        """Remove the files that no commit names."""
         if self._destination:
             self._destination.discard_uncommitted()
 
     def adopt(self, schema: pa.Schema) -> pa.Schema:
-        """The schema of the rows, with whatever the format adds to it."""
+        """Return the schema of the rows, with whatever the format adds to it."""
         return schema
 
     @abstractmethod
     def path(self, key: Key, number: int) -> str:
-        """Of a new file. Refuses a key that the format cannot hold."""
+        """Return the path of a new file, or refuse a key that the format cannot hold."""
 
     @abstractmethod
     def store(self, file: Path, path: str) -> None:
-        """Takes a finished file, which no reader may see yet."""
+        """Take a finished file, which no reader may see yet."""
 
     @abstractmethod
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None: ...
 
     def occupied(self) -> SqlError:
-        hint = f"Write elsewhere, or add {'MODE append or ' * (not self.is_one_file)}MODE overwrite."
+        hint = f"Write elsewhere, or add {'' if self.is_one_file else 'MODE append or '}MODE overwrite."
         return SqlError(SqlState.DUPLICATE_FILE, f'"{self.url}" already exists', hint)
 
     def unfit(self, reason: str, hint: str = "Write elsewhere.") -> SqlError:
@@ -120,7 +120,7 @@ class ExportTarget(ABC):
         return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'cannot write to "{self.url}", which uses {feature}', hint)
 
     def refuse_key(self, name: str, what: str) -> SqlError:
-        message = f'column "{name}" holds {what}, which a partition in the {self.job.layout.format} format cannot hold'
+        message = f'column "{name}" holds {what}, which a partition in the {self.job.options.format} format cannot hold'
         return SqlError(SqlState.DATA_EXCEPTION, message, "Replace that value, or partition by another column.")
 
     def require_folder(self) -> None:
@@ -145,13 +145,13 @@ class ExportTarget(ABC):
         return self.unfit(reason, f"{hint} MODE overwrite_partitions replaces some of its partitions.")
 
     def require_partitions(self) -> None:
-        if self.job.layout.mode == "overwrite_partitions" and not self.partition_by:
+        if self.job.options.mode == "overwrite_partitions" and not self.partition_by:
             message = f'"{self.url}" has no partitions to overwrite'
             hint = "Give PARTITION_BY for a new table. To replace all rows, use MODE overwrite."
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint)
 
     def require_partitioning(self, existing: Sequence[Partition]) -> None:
-        if self.job.layout.partition_by not in ((), tuple(existing)):
+        if self.job.options.partition_by not in ((), tuple(existing)):
             message = f'"{self.url}" is partitioned by {", ".join(map(str, existing)) or "no column"}'
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "Leave PARTITION_BY out, or write elsewhere.")
         self.partition_by = tuple(existing)

@@ -1,4 +1,4 @@
-"""A writer's process, for one statement. `process` describes the conversation."""
+"""This module is a writer's process, for one statement. `process` describes the conversation."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ _TABLE_FORMATS: Final = ("iceberg", "delta")  # each has a module, and an extra 
 
 
 def _open_target(job: ExportJob) -> ExportTarget:
-    module = job.layout.format if job.layout.format in _TABLE_FORMATS else "plain"
+    module = job.options.format if job.options.format in _TABLE_FORMATS else "plain"
     try:
         target: ExportTarget = import_module(f"pgmoor.export.{module}").open_target(job)
     except ModuleNotFoundError as error:
@@ -41,10 +41,14 @@ def _open_target(job: ExportJob) -> ExportTarget:
 
 
 def _take(batches: Iterator[pa.Table], rows: int) -> list[pa.Table]:
-    taken, size = [], 0
-    while rows > 0 and size < _GROUP_BYTES and (batch := next(batches, None)) is not None:
+    taken = []
+    size = 0
+    for batch in batches:
         taken.append(batch)
-        rows, size = rows - batch.num_rows, size + batch.nbytes
+        rows -= batch.num_rows
+        size += batch.nbytes
+        if rows <= 0 or size >= _GROUP_BYTES:
+            break
     return taken
 
 
@@ -55,7 +59,8 @@ class Conversation:
 
     def receive(self) -> Any:
         size = int.from_bytes(self.requests.read(LENGTH_BYTES))
-        if not size or len(data := self.requests.read(size)) < size:
+        data = self.requests.read(size)
+        if not size or len(data) < size:
             raise EOFError
         return pickle.loads(data)
 

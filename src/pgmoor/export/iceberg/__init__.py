@@ -1,4 +1,4 @@
-"""Iceberg tables, in a folder or in a catalog. pyiceberg builds the manifests and the changes to the metadata."""
+"""This package writes Iceberg tables, in a folder or a catalog. pyiceberg builds manifests and metadata changes."""
 
 from pgmoor.export.iceberg.folder import InFolder
 from pgmoor.export.job import ExportJob

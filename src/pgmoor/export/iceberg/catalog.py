@@ -1,4 +1,4 @@
-"""Iceberg tables that a catalog names. It says where their files go, and takes their commits."""
+"""This module writes Iceberg tables that a catalog names. It says where their files go, and takes their commits."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -91,7 +91,7 @@ class InCatalog(Iceberg):
 
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         """An append first creates its table empty: in SeaweedFS, the last of simultaneous creations replaces all."""
-        if self._first is None and self.job.layout.mode == "append" and self.read() is None:
+        if self._first is None and self.job.options.mode == "append" and self.read() is None:
             recorder = Recorder("none")
             self.begin(self.draft(StoreFileIO(self.find), recorder)).commit_transaction()
             self.changes = recorder.changes
@@ -130,7 +130,7 @@ class InCatalog(Iceberg):
 
 
 def _code(error: Exception) -> str:
-    """Glue's name for a failure, a database's SQLSTATE, or else the exception's class."""
+    """Return Glue's name for a failure, a database's SQLSTATE, or else the exception's class."""
     if isinstance(response := getattr(error, "response", None), dict):
         return str(response.get("Error", {}).get("Code"))
     return getattr(getattr(error, "orig", None), "sqlstate", None) or type(error).__name__

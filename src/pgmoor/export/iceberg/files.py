@@ -1,4 +1,4 @@
-"""pyiceberg's reads and writes, by way of pgmoor's own clients."""
+"""This module does pyiceberg's reads and writes by way of pgmoor's own clients."""
 
 import io
 import re
@@ -13,7 +13,7 @@ Find = Callable[[str], tuple[Destination, str]]  # for a URL as the metadata spe
 
 
 def bare(url: str) -> str:
-    """Without the scheme, which engines spell in several ways."""
+    """Strip the scheme, which engines spell in several ways."""
     return re.sub(r"^file:(//)?|^\w+://", "", url).rstrip("/")
 
 
@@ -74,4 +74,4 @@ class StoreFileIO(FileIO):
         return file
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
-        """Does nothing: only reading the table back can show that a commit has failed, and that its files may go."""
+        """Do nothing: only reading the table back can show that a commit has failed, and that its files may go."""

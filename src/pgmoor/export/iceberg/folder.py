@@ -1,4 +1,4 @@
-"""Iceberg tables that live in a folder, with no catalog: metadata/vN.metadata.json, and version-hint.text."""
+"""This module writes Iceberg tables in a folder, with no catalog: metadata/vN.metadata.json and version-hint.text."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _VERSION: Final = re.compile(r"metadata/v(\d+)\.metadata\.json")
 
 
 def _address(location: Location) -> str:
-    """As other engines spell it."""
+    """Spell the location as other engines do."""
     if location.scheme == "azblob":
         options = dict(location.options)
         account = options.get("account_name") or urlsplit(options["endpoint_url"]).netloc.partition(".")[0]
@@ -79,5 +79,6 @@ class InFolder(Iceberg):
         version = self._sent
         with suppress(SqlError, OSError):  # the commit stands, and a hint may lag
             while self.destination.put("metadata/version-hint.text", b"%d" % version, replace=True):
-                if not self.destination.store.head(_path(version := version + 1)):
+                version += 1
+                if not self.destination.store.head(_path(version)):
                     break

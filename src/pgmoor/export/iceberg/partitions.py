@@ -1,4 +1,4 @@
-"""PARTITION_BY as a partition spec, and the partitions of rows under a spec."""
+"""This module turns PARTITION_BY into a partition spec, and finds the partitions of rows under a spec."""
 
 from collections.abc import Sequence
 from typing import Any, Final
@@ -58,11 +58,11 @@ def values(field: PartitionField, schema: Schema, rows: pa.Table) -> pa.Array:
 
 
 def stored(key: Key) -> tuple[Any, ...]:
-    """As manifests hold it, with dates and times as numbers."""
+    """Return the key as manifests hold it, with dates and times as numbers."""
     return tuple(value.value if value.is_valid and pa.types.is_temporal(value.type) else value.as_py() for value in key)
 
 
 def read(record: Record) -> tuple[Any, ...]:
-    """A manifest's partition, in the form that `stored` gives."""
+    """Return a manifest's partition, in the form that `stored` gives."""
     parts = (record[place] for place in range(len(record)))
     return tuple(part.bytes if isinstance(part, UUID) else part for part in parts)

@@ -1,4 +1,4 @@
-"""What is alike for a table in a folder and one in a catalog: its columns, its data files and its next snapshot.
+"""This module holds what tables in a folder and in a catalog share: columns, data files and the next snapshot.
 
 pyiceberg is given its I/O and its paths, so the table's properties choose neither code nor places.
 """
@@ -39,7 +39,7 @@ class Changes(NamedTuple):
 
 
 class Recorder(NoopCatalog):
-    """Takes a transaction's changes and commits nothing, which leaves retries and cleaning up to pgmoor."""
+    """A `Recorder` takes a transaction's changes and commits nothing, so retries and cleaning up are pgmoor's."""
 
     changes: Changes
 
@@ -63,15 +63,15 @@ class Iceberg(VersionedTarget):
 
     @abstractmethod
     def read(self) -> TableMetadata | None:
-        """The table as it is now."""
+        """Return the table as it is now."""
 
     @abstractmethod
     def stage(self, schema: Schema, spec: PartitionSpec) -> TableMetadata:
-        """A new table, which nobody sees before its first commit."""
+        """Return a new table, which nobody sees before its first commit."""
 
     @abstractmethod
     def find(self, url: str) -> tuple[Destination, str]:
-        """A file that the metadata names."""
+        """Locate a file that the metadata names."""
 
     def begin(self, draft: Draft) -> tables.Transaction:
         return draft.transaction()
@@ -84,7 +84,8 @@ class Iceberg(VersionedTarget):
         return TableVersion(metadata.table_uuid, definition, metadata.current_snapshot_id)
 
     def follow(self) -> None:
-        metadata, schema = self.metadata, self.metadata.schema()
+        metadata = self.metadata
+        schema = metadata.schema()
         if metadata.format_version > 2:
             raise self.unsupported(f"format version {metadata.format_version}")
         if "encryption.key-id" in metadata.properties:
@@ -160,9 +161,11 @@ class Iceberg(VersionedTarget):
         return "/".join(["data", *map(folder_name, filter(None, folders.split("/"))), self.file_name(number)])
 
     def prepare(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
-        for path in self._files.outputs if self._files else ():  # of an attempt that lost
-            self.destination.delete(path)
-        self._files, recorder = StoreFileIO(self.find), Recorder("none")
+        if self._files:  # of an attempt that lost
+            for path in self._files.outputs:
+                self.destination.delete(path)
+        self._files = StoreFileIO(self.find)
+        recorder = Recorder("none")
         try:
             with self.begin(self.draft(self._files, recorder)) as transaction:
                 _add_columns(transaction, schema)
@@ -180,13 +183,15 @@ class Iceberg(VersionedTarget):
 
     def _replaced(self, io: StoreFileIO, files: Sequence[WrittenFile]) -> Iterator[DataFile]:
         current = self.metadata.current_snapshot()
-        if current is None or not self.job.layout.overwrites:
+        if current is None or not self.job.options.overwrites:
             return
         keys = {partitions.stored(file.key) for file in files}
         for manifest in current.manifests(io):
-            for entry in manifest.fetch_manifest_entry(io) if manifest.content == ManifestContent.DATA else ():
+            if manifest.content != ManifestContent.DATA:
+                continue
+            for entry in manifest.fetch_manifest_entry(io):
                 old = entry.data_file
-                if self.job.layout.mode == "overwrite":
+                if self.job.options.mode == "overwrite":
                     yield old
                 elif manifest.partition_spec_id != self.metadata.default_spec_id:
                     message = f'"{self.url}" has files from before its partitioning was changed'
@@ -218,11 +223,11 @@ class Iceberg(VersionedTarget):
 
 
 def _numbered(schema: pa.Schema) -> Schema:
-    """With any ids: a table gives out its own."""
+    """Convert the schema with arbitrary ids, since a table gives out its own."""
     ids = count(1)
 
     def number(field: pa.Field) -> pa.Field:
-        if pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
+        if columns.is_list(field.type):
             field = field.with_type(pa.list_(number(field.type.value_field)))
         return field.with_metadata({PYARROW_PARQUET_FIELD_ID_KEY: str(next(ids))})
 
