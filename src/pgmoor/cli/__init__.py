@@ -1,4 +1,4 @@
-"""The `pgmoor` command. Each subcommand imports what it needs when it runs, to keep the start quick."""
+"""This package is the `pgmoor` command. Each subcommand imports what it needs when it runs, to keep the start quick."""
 
 import os
 import signal

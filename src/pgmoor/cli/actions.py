@@ -1,4 +1,4 @@
-"""What each subcommand does. A function's name is the command's, and its docstring is the help."""
+"""Each function here is the subcommand of the same name, and its docstring is the help."""
 
 import sys
 from argparse import Namespace
@@ -32,7 +32,8 @@ def sql(arguments: Namespace) -> None:
 def shell(arguments: Namespace) -> None:
     """Run statements interactively."""
     if not sys.stdin.isatty():
-        return sql(Namespace(**vars(arguments), sql=None, file=None))
+        sql(Namespace(**vars(arguments), sql=None, file=None))
+        return
     from pgmoor.cli.runner import Runner
     from pgmoor.cli.shell import Shell
 
@@ -59,7 +60,8 @@ def stop(arguments: Namespace) -> None:
 
     home = Home(_home(arguments))
     if (server := home.published()) is None:
-        return say(f'No server is running in "{home.path}".')
+        say(f'No server is running in "{home.path}".')
+        return
     with suppress(psutil.Error):
         process = psutil.Process(server.pid)
         # The id means nothing if the server runs in another container.

@@ -1,4 +1,4 @@
-"""Subcommands and their flags."""
+"""This module declares the subcommands and their flags."""
 
 import argparse
 from collections.abc import Callable, Iterable

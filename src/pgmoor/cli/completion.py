@@ -1,4 +1,4 @@
-"""Tab completion of keywords and of the names in the database."""
+"""A `NameCompleter` completes keywords and the names in the database."""
 
 import re
 from collections.abc import Iterator

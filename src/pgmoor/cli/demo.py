@@ -1,4 +1,4 @@
-"""A tour in chapters. A chapter is a function in CHAPTERS, and may use the tables of those before it."""
+"""The demo is a tour in chapters. A chapter is a function in CHAPTERS, and may use the tables of those before it."""
 
 import json
 import shutil

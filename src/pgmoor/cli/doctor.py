@@ -1,4 +1,4 @@
-"""`pgmoor doctor`: rehearses a start in a transaction that is rolled back, and says what stands in the way."""
+"""`pgmoor doctor` rehearses a start in a transaction that is rolled back, and says what stands in the way."""
 
 import asyncio
 import secrets
@@ -93,11 +93,13 @@ async def _examine(settings: Settings, report: _Report) -> None:
         if settings.tls_cert:
             report.line("ok", f'the certificate "{settings.tls_cert}" matches its key')
     if settings.postgres is None:
-        return report.line("note", "a private PostgreSQL needs no setting up", "To check your own, give --postgres.")
+        report.line("note", "a private PostgreSQL needs no setting up", "To check your own, give --postgres.")
+        return
     async with report.trying(), administering(pool.conninfo(settings.postgres)) as connection:
-        info, link = connection.info, await SocketEnds.of(connection)
+        info = connection.info
+        ends = await SocketEnds.of(connection)
         report.line("ok", f"logged in to PostgreSQL {info.server_version // 10_000} at {info.host}:{info.port}")
-        _check_link(connection, report)
+        _check_encryption(connection, report)
         await _check_other_hosts(settings, identity, report)
         async with connection.transaction(force_rollback=True):
             await connection.execute(f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'")
@@ -109,10 +111,10 @@ async def _examine(settings: Settings, report: _Report) -> None:
                 if settings.local_copies == "on":
                     await _check_temporary(connection, report)
                 if not (installed and await _is_served(connection, report)):
-                    await _check_path(connection, settings, link, report)
+                    await _check_path(connection, settings, ends, report)
 
 
-def _check_link(connection: Connection, report: _Report) -> None:
+def _check_encryption(connection: Connection, report: _Report) -> None:
     host = connection.info.hostaddr
     if host and not is_loopback(host):
         if not connection.pgconn.ssl_in_use:
@@ -124,7 +126,8 @@ def _check_link(connection: Connection, report: _Report) -> None:
 
 async def _check_other_hosts(settings: Settings, identity: Identity | None, report: _Report) -> None:
     if not access.has_remote_rules(settings):
-        return report.line("note", "the gateway listens only on loopback", "To check it for other hosts, give --host.")
+        report.line("note", "the gateway listens only on loopback", "To check it for other hosts, give --host.")
+        return
     async with report.trying(), access.examining(settings) as rules:
         report.risk(await rules.address_risk(), "clients' addresses are checked against pg_hba.conf")
         if identity:
@@ -133,11 +136,10 @@ async def _check_other_hosts(settings: Settings, identity: Identity | None, repo
 
 
 async def _check_privileges(connection: Connection, installed: bool, report: _Report) -> bool:
-    """Finds all that is missing, where an installation would stop at the first."""
+    """Find all that is missing, where an installation would stop at the first."""
     before = report.problems
-    [(role, database, superuser, makes_roles, inherits, creates, reads, standby, encoding)] = await rows(
-        connection, _FACTS
-    )
+    [facts] = await rows(connection, _FACTS)
+    role, database, superuser, makes_roles, inherits, creates, reads, standby, encoding = facts
     if standby:
         report.problem("this PostgreSQL is a standby", "Give pgmoor the primary's URL.")
     if encoding not in ("UTF8", "SQL_ASCII"):
@@ -166,7 +168,8 @@ async def _check_wrapper(connection: Connection, role: str, report: _Report) -> 
     grant = f"GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO {role}"
     [(available, usable)] = await rows(connection, _WRAPPER)
     if usable is None and not available:
-        return report.problem("PostgreSQL has no postgres_fdw", "Install its contrib package, or allow the extension.")
+        report.problem("PostgreSQL has no postgres_fdw", "Install its contrib package, or allow the extension.")
+        return
     if usable is None:
         try:
             async with connection.transaction(force_rollback=True):
@@ -175,9 +178,10 @@ async def _check_wrapper(connection: Connection, role: str, report: _Report) -> 
         except psycopg.Error:
             usable = False
         grant = f"CREATE EXTENSION postgres_fdw; {grant}"
-    if not usable:
-        return report.problem(f"{role} may not use postgres_fdw", f"Run in this database: {grant}")
-    report.line("ok", "postgres_fdw is usable")
+    if usable:
+        report.line("ok", "postgres_fdw is usable")
+    else:
+        report.problem(f"{role} may not use postgres_fdw", f"Run in this database: {grant}")
 
 
 async def _check_temporary(connection: Connection, report: _Report) -> None:
@@ -204,15 +208,17 @@ async def _is_served(connection: Connection, report: _Report) -> bool:
     return True
 
 
-async def _check_path(connection: Connection, settings: Settings, link: SocketEnds, report: _Report) -> None:
-    """Has PostgreSQL log in to a listener that stands where the scan endpoint would, with a password made for this."""
-    route, password = Route.choose(link, settings.scan_host, settings.scan_address), secrets.token_hex(16)
-    callers = Callers(route, link, settings.scan_allow)
-    door, entered = ScanLogin(password, callers, route.needs_tls), asyncio.Event()
+async def _check_path(connection: Connection, settings: Settings, ends: SocketEnds, report: _Report) -> None:
+    """Have PostgreSQL log in to a listener that stands in for the scan endpoint, with a password made for this."""
+    route = Route.choose(ends, settings.scan_host, settings.scan_address)
+    password = secrets.token_hex(16)
+    callers = Callers(route, ends, settings.scan_allow)
+    login = ScanLogin(password, callers, route.needs_tls)
+    entered = asyncio.Event()
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, EOFError, SqlError):
-            await door.greet(Peer(reader, writer))
+            await login.greet(Peer(reader, writer))
             entered.set()
         writer.close()
 
@@ -220,8 +226,10 @@ async def _check_path(connection: Connection, settings: Settings, link: SocketEn
         server = await asyncio.start_server(answer, route.host, settings.scan_port)
     except OSError as error:
         text = f"could not listen on {route.host}:{settings.scan_port}: {error.strerror}"
-        return report.problem(text, "Stop what uses that port, or choose another --scan-host or --scan-port.")
-    port, reason = server.sockets[0].getsockname()[1], ""
+        report.problem(text, "Stop what uses that port, or choose another --scan-host or --scan-port.")
+        return
+    port = server.sockets[0].getsockname()[1]
+    reason = ""
     options = pool.callback_options(route.address, port, route.needs_tls)
     options |= {"gssencmode": "disable", "connect_timeout": str(_PATIENCE_SECONDS)}
     async with server:

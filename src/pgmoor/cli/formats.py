@@ -1,4 +1,4 @@
-"""PostgreSQL's text as a table, CSV or JSON. A format gives one result's output piece by piece."""
+"""This module prints PostgreSQL's text as a table, CSV or JSON. A format gives one result's output piece by piece."""
 
 import json
 import re
@@ -15,11 +15,12 @@ Format = Callable[[list[str], list[int], Iterable[Sequence[Row]]], Iterator[str]
 _NUMBERS: Final = pgtypes.INTEGERS | pgtypes.FLOATS | {pgtypes.NUMERIC}
 _CSV_SPECIAL: Final = re.compile(r'[",\r\n]|^\\\.$|^$')
 _CONTROL: Final = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_JSON_BOOLEANS: Final = {"t": "true", "f": "false", None: "null"}
 _json_string: Final = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def as_csv(names: list[str], oids: list[int], chunks: Iterable[Sequence[Row]]) -> Iterator[str]:
-    """As COPY writes it: NULL is nothing, and an empty string is two quotes."""
+    """Write CSV as COPY does: NULL is nothing, and an empty string is two quotes."""
     yield ",".join(map(_csv_field, names)) + "\n"
     for rows in chunks:
         columns = [_csv_column(column) for column in zip(*rows, strict=True)]
@@ -42,7 +43,7 @@ def _csv_field(value: str | None) -> str:
 
 
 def as_json(names: list[str], oids: list[int], chunks: Iterable[Sequence[Row]]) -> Iterator[str]:
-    """An array with one object a line. Numbers keep every digit."""
+    """Write an array with one object a line. Numbers keep every digit."""
     template = "{" + ", ".join(_json_string(name).replace("%", "%%") + ": %s" for name in names) + "}"
     opening = "[\n"
     for rows in filter(None, chunks):
@@ -55,16 +56,16 @@ def as_json(names: list[str], oids: list[int], chunks: Iterable[Sequence[Row]]) 
 
 def _json_column(values: tuple[str | None, ...], oid: int) -> list[str]:
     if oid in _NUMBERS:  # JSON has no NaN or Infinity
-        return ["null" if value is None else value if value[-1].isdigit() else f'"{value}"' for value in values]
+        return [f'"{value}"' if value and not value[-1].isdigit() else value or "null" for value in values]
     if oid == pgtypes.BOOL:
-        return ["null" if value is None else "true" if value == "t" else "false" for value in values]
+        return [_JSON_BOOLEANS[value] for value in values]
     if oid in (pgtypes.JSON, pgtypes.JSONB):
         return [value or "null" for value in values]
     return list(map(_json_string, values))
 
 
 def as_table(names: list[str], oids: list[int], chunks: Iterable[Sequence[Row]]) -> Iterator[str]:
-    """Aligned much as by psql, so it holds the whole result."""
+    """Align the rows much as psql does, which means holding the whole result."""
     header, *rows = ([_lines(value) for value in row] for row in chain([names], chain.from_iterable(chunks)))
     widths = [max(map(_width, chain.from_iterable(column))) for column in zip(header, *rows, strict=True)]
     yield from _table_row(header, widths, [False] * len(names))
@@ -77,10 +78,10 @@ def as_table(names: list[str], oids: list[int], chunks: Iterable[Sequence[Row]])
 
 def _table_row(cells: list[list[str]], widths: list[int], right_aligned: list[bool]) -> Iterator[str]:
     for line in zip_longest(*cells, fillvalue=""):
-        gaps = (" " * (width - _width(text)) for text, width in zip(line, widths, strict=True))
-        padded = (
-            gap + text if right else text + gap for text, gap, right in zip(line, gaps, right_aligned, strict=True)
-        )
+        padded = []
+        for text, width, right in zip(line, widths, right_aligned, strict=True):
+            gap = " " * (width - _width(text))
+            padded.append(gap + text if right else text + gap)
         yield f" {' | '.join(padded)}".rstrip(" ") + "\n"
 
 
@@ -92,7 +93,7 @@ def _lines(value: str | None) -> list[str]:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
 FORMATS: Final[dict[str, Format]] = {"table": as_table, "csv": as_csv, "json": as_json}

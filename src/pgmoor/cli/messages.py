@@ -1,4 +1,4 @@
-"""Errors and notices on standard error, laid out as psql does."""
+"""This module prints errors and notices on standard error, laid out as psql does."""
 
 import sys
 
@@ -22,7 +22,7 @@ def describe(severity: str, message: str, detail: str | None, hint: str | None, 
 
 
 def point_at(script: str, offset: int) -> str:
-    """The script's line at `offset`, cut to fit a terminal, with a caret under that character."""
+    """Return the script's line at `offset`, cut to fit a terminal, with a caret under that character."""
     line_start = script.rfind("\n", 0, offset) + 1
     start = max(line_start, offset - 60)
     number = script.count("\n", 0, offset) + 1

@@ -1,4 +1,4 @@
-"""One line on the terminal that shows a long statement is alive."""
+"""`Progress` draws one line on the terminal that shows a long statement is alive."""
 
 import sys
 import time
@@ -30,7 +30,7 @@ class Progress:
             self._write("")
 
     def stop(self) -> None:
-        """Until the next statement: rows are going to the terminal, and the line would erase some."""
+        """Stop until the next statement, because rows are going to the terminal and the line would erase some."""
         self.clear()
         self._due = float("inf")
 

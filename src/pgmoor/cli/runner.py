@@ -1,4 +1,4 @@
-"""Running a script statement by statement and printing what comes back, for `sql`, `shell` and `demo`."""
+"""A `Runner` runs a script statement by statement and prints what comes back, for `sql`, `shell` and `demo`."""
 
 import sys
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Runner:
         self.session.close()
 
     def run(self, script: str, copy_source: BinaryIO | None = None) -> None:
-        """Stops at the first error."""
+        """Run the statements, and stop at the first error."""
         statements = split(script, self.session.standard_strings)
         for statement in statements:
             self._progress.restart()
@@ -60,7 +60,7 @@ class Runner:
         return session
 
     def _print(self, statement: Statement, copy_source: BinaryIO | None) -> None:
-        copies_out = statement.begins("copy") and any(token.key == "stdout" for token in statement.tokens)
+        copies_out = statement.begins("copy") and "stdout" in statement.keys
         sink = None
         if statement.begins("copy"):
             self._progress.stop()

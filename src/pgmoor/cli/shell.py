@@ -1,4 +1,4 @@
-"""The interactive shell."""
+"""This module is the interactive shell."""
 
 import re
 import time
@@ -45,7 +45,7 @@ class History(FileHistory):
 
 
 def is_complete(text: str) -> bool:
-    """Whether Enter runs the text: a word added after it would start a new statement."""
+    """Return whether Enter runs the text: a word added after it would start a new statement."""
     return text.lstrip().startswith("\\") or _is_quit(text) or split(text + "\nx")[-1].start > len(text)
 
 

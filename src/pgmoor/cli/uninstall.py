@@ -1,4 +1,4 @@
-"""`pgmoor uninstall`: removes from a database what pgmoor made there, all of it or none."""
+"""`pgmoor uninstall` removes from a database what pgmoor made there, all of it or none."""
 
 import asyncio
 
@@ -85,12 +85,9 @@ async def _uninstall(url: str, cascade: bool) -> list[str]:
             await install_on(connection)
             lost |= contents.difference(await _names(connection, _CONTENTS, _SCHEMAS))
         if lost and not cascade:
-            raise SqlError(
-                SqlState.DEPENDENT_OBJECTS_STILL_EXIST,
-                "cannot uninstall pgmoor, because other objects depend on it",
-                "Drop or change them first, or give --cascade to drop them too. Nothing has been removed.",
-                "\n".join(sorted(lost)),
-            )
+            message = "cannot uninstall pgmoor, because other objects depend on it"
+            hint = "Drop or change them first, or give --cascade to drop them too. Nothing has been removed."
+            raise SqlError(SqlState.DEPENDENT_OBJECTS_STILL_EXIST, message, hint, "\n".join(sorted(lost)))
         notes += await _drop_roles(connection)
         done = f"Removed pgmoor and its attached tables ({attached}). Their files are untouched."
         return [done, *(f"Dropped {name}." for name in sorted(lost)), *notes]
@@ -105,9 +102,8 @@ async def _drop_objects(connection: Connection) -> list[str]:
     made_sys = await rows(connection, _SYS_VIEWS)
     await connection.execute("DROP SERVER pgmoor CASCADE")
     # pgmoor made postgres_fdw if it lies in pgmoor's schema. Others may have begun to use it since.
-    for (extension,) in await rows(
-        connection, "SELECT quote_ident(extname) FROM pg_extension WHERE extnamespace = 'pgmoor'::regnamespace"
-    ):
+    query = "SELECT quote_ident(extname) FROM pg_extension WHERE extnamespace = 'pgmoor'::regnamespace"
+    for extension in await _names(connection, query):
         if extension != "postgres_fdw" or not await _attempt(connection, "DROP EXTENSION postgres_fdw"):
             if not await _attempt(connection, f"ALTER EXTENSION {extension} SET SCHEMA public"):
                 message = f"the extension {extension} is in use, and could not be moved out of the schema pgmoor"
@@ -121,16 +117,17 @@ async def _drop_objects(connection: Connection) -> list[str]:
 
 
 async def _drop_roles(connection: Connection) -> list[str]:
-    """They belong to the cluster, and go together or not at all."""
+    """The roles belong to the cluster, and go together or not at all."""
     for (schema,) in await rows(connection, _GRANTED_SCHEMAS):  # by ATTACH TABLE
         await _attempt(connection, f"REVOKE ALL ON SCHEMA {schema} FROM pgmoor_owner")
     [database] = await _names(connection, "SELECT quote_ident(current_database())")
-    await _attempt(connection, f"REVOKE TEMPORARY ON DATABASE {database} FROM pgmoor_nobody")  # for local copies
+    await _attempt(connection, f"REVOKE TEMPORARY ON DATABASE {database} FROM pgmoor_nobody")  # for cached local tables
     if users := await _names(connection, _ROLE_USERS, list(ROLES)):
         return [f"Kept pgmoor's roles, which have objects or privileges in {', '.join(users)}."]
     if await rows(connection, "SELECT 1 FROM pg_roles WHERE rolname = ANY (%s) AND rolcanlogin", list(ROLES)):
         return ["Kept pgmoor's roles, because one of them can log in."]
-    if not await _attempt(connection, statement := f"DROP ROLE {', '.join(ROLES)}"):
+    statement = f"DROP ROLE {', '.join(ROLES)}"
+    if not await _attempt(connection, statement):
         return [f"Kept pgmoor's roles, which this role may not drop. Their administrator can run: {statement}"]
     return ["Dropped pgmoor's roles."]
 

@@ -1,1 +1,1 @@
-"""The Python library, and the connection that the command line shares with it."""
+"""This package is the Python library, and the connection that the command line shares with it."""

@@ -1,4 +1,4 @@
-"""A result by columns, from the gateway's Arrow streams or from PostgreSQL's text rows."""
+"""`Columns` holds a result by columns, from the gateway's Arrow streams or from PostgreSQL's text rows."""
 
 import json
 from dataclasses import dataclass
@@ -61,10 +61,10 @@ def from_streams(result: PGresult) -> Columns:
 
 
 def from_text(result: PGresult, transformer: Transformer) -> Columns:
-    indexes, names = range(result.nfields), column_names(result)
+    indexes = range(result.nfields)
     rows = pa.array(text_rows(result, transformer), pa.struct([(str(index), pa.string()) for index in indexes]))
     table = pa.Table.from_struct_array(rows)
-    return Columns(table, names, [result.ftype(i) for i in indexes], [result.fmod(i) for i in indexes])
+    return Columns(table, column_names(result), [result.ftype(i) for i in indexes], [result.fmod(i) for i in indexes])
 
 
 def _listed(array: pa.Array) -> list[Any]:

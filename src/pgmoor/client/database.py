@@ -1,4 +1,4 @@
-"""`pgmoor.connect` and what it returns."""
+"""This module holds `pgmoor.connect` and what it returns."""
 
 import threading
 from contextlib import closing
@@ -13,7 +13,7 @@ from pgmoor.sql.statements import split
 
 
 class Database:
-    """One session, in autocommit: send BEGIN for a transaction. Threads may share it, and take turns."""
+    """A `Database` is one session, in autocommit: send BEGIN for a transaction. Threads that share it take turns."""
 
     def __init__(self, target: Target) -> None:
         self._turn = threading.Lock()
@@ -26,7 +26,7 @@ class Database:
 
     @property
     def url(self) -> str:
-        """For other drivers, while this connection is open. It holds the password."""
+        """Other drivers can use this URL while this connection is open. It holds the password."""
         return self._session.url
 
     def sql(self, query: str, params: Parameters | None = None) -> Result:

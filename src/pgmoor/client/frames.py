@@ -10,10 +10,11 @@ from pgmoor.values.text import to_text
 def to_polars(table: pa.Table) -> pl.DataFrame:
     columns: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        unique, copy = name, 0
-        while unique in columns or (copy and unique in table.column_names):
-            copy += 1
-            unique = f"{name}_{copy}"
+        unique = name
+        suffix = 0
+        while unique in columns or (suffix and unique in table.column_names):
+            suffix += 1
+            unique = f"{name}_{suffix}"
         columns[unique] = _acceptable(column)
     return pl.DataFrame(pa.table(columns))
 

@@ -1,4 +1,4 @@
-"""PostgreSQL's text as Python values, by psycopg's loaders."""
+"""This module loads PostgreSQL's text as Python values, by psycopg's loaders."""
 
 from typing import Any, Final
 
@@ -10,14 +10,7 @@ from psycopg.pq.abc import PGresult
 
 from pgmoor import pgtypes
 
-_CLOCK_TYPES: Final = (
-    pgtypes.DATE,
-    pgtypes.TIME,
-    pgtypes.TIMETZ,
-    pgtypes.TIMESTAMP,
-    pgtypes.TIMESTAMPTZ,
-    pgtypes.INTERVAL,
-)
+_CLOCK_TYPES: Final = pgtypes.CLOCKS | {pgtypes.DATE, pgtypes.TIMETZ, pgtypes.INTERVAL}
 
 
 class _Lenient(Loader):
@@ -56,7 +49,7 @@ def column_names(result: PGresult) -> list[str]:
 
 
 def text_rows(result: PGresult, transformer: Transformer) -> list[tuple[Any, ...]]:
-    """Every value as str or None."""
+    """Return every value as str or None."""
     return typed_rows(result, transformer, [pgtypes.TEXT] * result.nfields)
 
 

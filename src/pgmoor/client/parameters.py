@@ -1,10 +1,11 @@
-"""Placeholders in either style, `$1` or `%s` and `%(name)s`, as each statement's own `$1`, `$2`, ..."""
+"""This module turns placeholders in either style, `$1` or `%s` and `%(name)s`, into each statement's own `$n`."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.edits import Edit, apply
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.statements import Statement
 
@@ -26,7 +27,7 @@ class _Slot(NamedTuple):
 
 
 def bind(statements: list[Statement], parameters: Parameters | None) -> list[BoundQuery]:
-    """Checks the whole script before any of it runs. Without parameters, the text is left as it is."""
+    """Check the whole script before any of it runs. Without parameters, the text is left as it is."""
     if not isinstance(parameters, Sequence | Mapping | None) or isinstance(parameters, str | bytes):
         raise _mistake(f"parameters must be a list, tuple or dict, not {type(parameters).__name__}")
     if parameters is None:
@@ -53,7 +54,7 @@ def _numbered(statement: Statement) -> list[_Slot]:
 
 
 def _percents(statements: list[Statement]) -> list[list[_Slot]]:
-    """Only outside strings, quoted names and comments, so LIKE '%s' needs no escape."""
+    """Find placeholders only outside strings, quoted names and comments, so LIKE '%s' needs no escape."""
     slots: list[list[_Slot]] = []
     position = 0
     for statement in statements:
@@ -64,20 +65,20 @@ def _percents(statements: list[Statement]) -> list[list[_Slot]]:
                 end = match.end()
                 if match[0] != "%%":
                     slots[-1].append(_Slot(token.start, end, match["name"] or position))
-                    position += not match["name"]
+                    if not match["name"]:
+                        position += 1
     return slots
 
 
 def _fill(statement: Statement, slots: list[_Slot], values: dict[int | str, object], percent_style: bool) -> BoundQuery:
     keys = sorted({slot.key for slot in slots})
     numbers = {key: number for number, key in enumerate(keys, 1)}
-    script, parts, end = statement.script, [], statement.start
+    edits = []
     for slot in slots:
         # PostgreSQL would read LIMIT$1 as one word.
-        gap = " " if script[slot.start - 1 : slot.start].isalnum() else ""
-        parts += [script[end : slot.start], f"{gap}${numbers[slot.key]}"]
-        end = slot.end
-    text = "".join([*parts, script[end : statement.tokens[-1].end]])
+        gap = " " if statement.script[slot.start - 1 : slot.start].isalnum() else ""
+        edits.append(Edit(slot.start - statement.start, slot.end - statement.start, f"{gap}${numbers[slot.key]}"))
+    text = apply(statement.text, edits)
     return BoundQuery(text.replace("%%", "%") if percent_style else text, [values[key] for key in keys])
 
 

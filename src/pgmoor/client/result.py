@@ -1,4 +1,4 @@
-"""What `Database.sql` returns. Arrow is imported only when a result needs it."""
+"""`Database.sql` returns a `Result`. Arrow is imported only when a result needs it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """A whole result, held in memory. It can be read many times, also after its connection has closed."""
+    """A `Result` is held whole in memory. It can be read many times, also after its connection has closed."""
 
     def __init__(self, result: PGresult | None, connection: psycopg.Connection) -> None:
         result = result or connection.pgconn.make_empty_result(ExecStatus.EMPTY_QUERY)

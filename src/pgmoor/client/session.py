@@ -1,4 +1,4 @@
-"""One autocommit connection to a gateway, found by URL or through a home folder.
+"""A `WireSession` is one autocommit connection to a gateway, found by URL or through a home folder.
 
 Statements go through psycopg's libpq layer, because its cursors choose the protocol by themselves, hold a whole
 result before showing any of it, and give no turn to a progress display.
@@ -50,7 +50,7 @@ class WireSession:
         self._cleanup.close()
 
     def setting(self, name: str) -> str:
-        """One of the settings that the server reports whenever they change."""
+        """Return one of the settings that the server reports whenever they change."""
         with _as_sql_errors():
             return self.connection.info.parameter_status(name) or ""
 
@@ -68,7 +68,7 @@ class WireSession:
     ) -> Generator[PGresult, None, None]:
         """Run one statement, by the extended protocol if there are `values`, even none.
 
-        Yields its result, in pieces if `chunked`. Ctrl-C, or closing the iterator early, cancels the statement.
+        Yield its result, in pieces if `chunked`. Ctrl-C, or closing the iterator early, cancels the statement.
         """
         with _as_sql_errors():
             try:
@@ -201,7 +201,7 @@ def _server_error(result: PGresult) -> SqlError:
 
 @contextmanager
 def _as_sql_errors() -> Iterator[None]:
-    """psycopg's own complaints; the server's come as results."""
+    """Convert psycopg's own complaints. The server's come as results."""
     try:
         yield
     except psycopg.OperationalError as error:
