@@ -90,7 +90,8 @@ def relayed(pieces):
     relay = backend.Backend(client := Client(), events.append)
     for piece in pieces:
         relay.data_received(piece)
-    return client.received, relay.status, relay.readies, relay.failed, relay.copying, events
+    state = relay.state
+    return client.received, state.status, state.readies, state.failed, state.copying_in, events
 
 
 @fuzz(300)

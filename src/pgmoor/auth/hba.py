@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import Address, address
+from pgmoor.wire.frontend import is_replication
 
 _READABLE = "SELECT has_function_privilege('pg_hba_file_rules()', 'EXECUTE'), quote_ident(current_user)"
 _INVALID_LINES = "SELECT line_number FROM pg_hba_file_rules() WHERE type IS NULL"
@@ -78,11 +79,6 @@ def _candidates(lines: Sequence[Line], client: Address | None, tls: bool) -> Ite
             return
 
 
-def _is_physical(replication: str) -> bool:
-    spelled = replication.lower()
-    return spelled not in ("database", "0", "of", "off", "n", "no") and not "false".startswith(spelled)
-
-
 class Obstacle(NamedTuple):
     """Why pg_hba.conf cannot be applied."""
 
@@ -118,7 +114,8 @@ async def check(service: Pool, client: Address, parameters: Mapping[str, str], g
     """The client is on TLS. PostgreSQL will go on to apply the line for the gateway's address."""
     user = parameters.get("user", "")
     database = parameters.get("database") or user
-    rows = await service.fetch(_LINES, user, database, _is_physical(parameters.get("replication", "off")))
+    physical = is_replication(parameters) and parameters["replication"].lower() != "database"
+    rows = await service.fetch(_LINES, user, database, physical)
     lines = [Line(*row[:5]) for row in rows]
     own = list(_candidates(lines, client, tls=True))
     if own and own[-1].covers(client, tls=True) and "\ufffd" not in user + database:  # a name that was not UTF-8

@@ -11,6 +11,7 @@ from pgmoor.network import scram
 from pgmoor.network.addresses import address
 from pgmoor.network.tls import binding_hash
 from pgmoor.wire import backend as replies
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Body, Message
 
 _CLEARTEXT_PASSWORD = 3
@@ -23,27 +24,29 @@ class Login:
         backend: Backend,
         from_client: Callable[[], Awaitable[Message]],
         shown: bytes | None,
-        entrance: Admission,
+        admission: Admission,
     ) -> None:
         """`shown` is the certificate that the client saw, if it is on TLS."""
         self._backend = backend
         self._from_client = from_client
         self._shown = shown
-        self._entrance = entrance
+        self._admission = admission
 
     async def run(self, startup: Message, admit: Callable[[], None]) -> bool:
         """Up to ReadyForQuery. False if PostgreSQL refused. Once it has agreed, `admit` may still raise."""
-        backend, challenged = self._backend, False
-        backend.capturing = True
+        backend = self._backend
+        challenged = False
+        backend.capture(True)
         backend.write(startup.encode())
         message = await self._from_server()
         while True:
             if _code(message) == replies.SASL and scram.BOUND in message.body[4:].split(b"\0"):
                 theirs = backend.transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
                 if self._shown is None:  # there is no channel to bind to
-                    message = Message(b"R", message.body.replace(scram.BOUND + b"\0", b""))
+                    message = Message(kinds.AUTHENTICATION, message.body.replace(scram.BOUND + b"\0", b""))
                 elif self._shown != theirs:
-                    message, challenged = await self._stand_in(theirs), True
+                    message = await self._stand_in(theirs)
+                    challenged = True
             if (code := _code(message)) == replies.AUTHENTICATED:
                 if not challenged and not await needs_no_password(backend.client, backend.transport):
                     raise SqlError(
@@ -54,10 +57,10 @@ class Login:
                 admit()
             elif code == _CLEARTEXT_PASSWORD:
                 self._check_password_request()
-            self._to_client(message.encode())
-            if message.kind in b"EZ":
-                backend.capturing = False
-                return message.kind == b"Z"
+            self._backend.to_client(message.encode())
+            if message.kind in (kinds.ERROR, kinds.READY):
+                backend.capture(False)
+                return message.kind == kinds.READY
             if code == _GSS_CONTINUE:
                 message = await self._after_gss_token()
                 continue
@@ -68,7 +71,8 @@ class Login:
 
     async def _after_gss_token(self) -> Message:
         """What PostgreSQL says next. The last token gets no answer, and only the two ends know which is the last."""
-        answer, reply = asyncio.create_task(self._relay_answer()), asyncio.create_task(self._from_server())
+        answer = asyncio.create_task(self._relay_answer())
+        reply = asyncio.create_task(self._from_server())
         try:
             await asyncio.wait([answer, reply], return_when=asyncio.FIRST_COMPLETED)
             if answer.done():
@@ -81,7 +85,7 @@ class Login:
     def _check_password_request(self) -> None:
         if not (peer := self._backend.client.get_extra_info("peername")):
             raise ConnectionResetError
-        self._entrance.check_password_request(address(peer[0]), self._shown)
+        self._admission.check_password_request(address(peer[0]), self._shown)
 
     async def _stand_in(self, certificate: bytes) -> Message:
         """Ask for the password and do SCRAM in the client's place. Gives what PostgreSQL says next.
@@ -90,26 +94,22 @@ class Login:
         it binds to the wrong one. Not offered it, it says so under its signature, and PostgreSQL sees a downgrade.
         """
         self._check_password_request()
-        self._to_client(replies.authentication(_CLEARTEXT_PASSWORD))
+        self._backend.to_client(replies.authentication(_CLEARTEXT_PASSWORD))
         client = scram.BoundClient(Body((await self._answer()).body).string(), binding_hash(certificate))
-        self._backend.write(Message(b"p", client.first()).encode())
-        if (message := await self._from_server()).kind == b"E":
+        self._backend.write(Message(kinds.PASSWORD, client.first()).encode())
+        if (message := await self._from_server()).kind == kinds.ERROR:
             return message
-        self._backend.write(Message(b"p", await asyncio.to_thread(client.final, message.body[4:])).encode())
-        if (message := await self._from_server()).kind == b"E":
+        self._backend.write(Message(kinds.PASSWORD, await asyncio.to_thread(client.final, message.body[4:])).encode())
+        if (message := await self._from_server()).kind == kinds.ERROR:
             return message
         client.check(message.body[4:])
         return await self._from_server()
-
-    def _to_client(self, data: bytes) -> None:
-        if not self._backend.client.is_closing():
-            self._backend.client.write(data)
 
     async def _relay_answer(self) -> None:
         self._backend.write((await self._answer()).encode())
 
     async def _answer(self) -> Message:
-        if (message := await self._from_client()).kind != b"p":
+        if (message := await self._from_client()).kind != kinds.PASSWORD:
             raise SqlError(SqlState.PROTOCOL_VIOLATION, "expected a password response", "Give a password.")
         return message
 
@@ -120,4 +120,4 @@ class Login:
 
 
 def _code(message: Message) -> int | None:
-    return int.from_bytes(message.body[:4]) if message.kind == b"R" else None
+    return int.from_bytes(message.body[:4]) if message.kind == kinds.AUTHENTICATION else None

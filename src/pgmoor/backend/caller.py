@@ -15,13 +15,16 @@ from pgmoor.sql.quoting import pg_literal
 from pgmoor.values import encodings
 from pgmoor.values.chunks import Rows
 from pgmoor.wire import backend as replies
-from pgmoor.wire import frontend
+from pgmoor.wire import frontend, kinds
 from pgmoor.wire.backend import Field
 from pgmoor.wire.framing import Body, Message
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse
+from pgmoor.wire.state import IN_BLOCK
 
 SCRATCH = b"pgmoor"
-_ANSWERS = b"123CIsTn"  # one of these ends the reply to each message
+# One of these ends the reply to each message.
+_ANSWERS = kinds.PARSE_COMPLETE + kinds.BIND_COMPLETE + kinds.CLOSE_COMPLETE + kinds.ROW_DESCRIPTION + kinds.NO_DATA
+_ANSWERS += kinds.COMMAND_COMPLETE + kinds.EMPTY_QUERY + kinds.PORTAL_SUSPENDED
 # Trying again would only hide these, or wait as long again: a cancel, a timeout, a deadlock, a serialization failure.
 _FINAL = ("57", "40", "55P03", "08")
 
@@ -61,6 +64,7 @@ def _alone(statement: bytes, value: bytes) -> bytes:
 class Caller:
     def __init__(self, backend: Backend, send: Callable[[bytes], None]) -> None:
         self.backend = backend
+        self.state = backend.state
         self.send = send
         self._prepared: dict[str, bytes] = {}
         self._closing: list[bytes] = []
@@ -80,7 +84,7 @@ class Caller:
 
     @property
     def standard_strings(self) -> bool:
-        return self.backend.parameters.get("standard_conforming_strings") != "off"
+        return self.backend.standard_strings
 
     def encode(self, text: str) -> bytes:
         try:
@@ -105,13 +109,11 @@ class Caller:
 
     @contextmanager
     def _capturing(self) -> Iterator[None]:
-        self.backend.capturing = True
-        self.backend.throttle()
+        self.backend.capture(True)
         try:
             yield
         finally:
-            self.backend.capturing = False
-            self.backend.throttle()
+            self.backend.capture(False)
 
     async def exchange(
         self,
@@ -121,23 +123,27 @@ class Caller:
         own: bool = False,
     ) -> Replies:
         """Notices go to the client, unless `quiet`. Rows go to `sink` as they come, if there is one."""
-        messages, self._closing = [*self._closing, *messages], []
-        answer, pending = Replies(), len(messages)
-        self._unsynced |= any(message.startswith(b"E") for message in messages)
+        messages = [*self._closing, *messages]
+        self._closing = []
+        answer = Replies()
+        sink = sink or answer.rows.append
+        pending = len(messages)
+        self._unsynced |= any(message.startswith(kinds.EXECUTE) for message in messages)
         with self._capturing():
             self.backend.write(b"".join(messages) + frontend.FLUSH)
             while pending:
                 reply = await self.backend.receive()
                 if isinstance(reply, Rows):
-                    (sink or answer.rows.append)(reply)
-                elif reply.kind == b"E":
+                    sink(reply)
+                elif reply.kind == kinds.ERROR:
                     self.forget()  # some of this batch's statements may not have been prepared
                     raise BackendError(reply.body, own)
-                elif reply.kind == b"N" and not quiet:
+                elif reply.kind == kinds.NOTICE and not quiet:
                     self.send(reply.encode())
                 else:
                     answer.messages.append(reply)
-                    pending -= reply.kind in _ANSWERS
+                    if reply.kind in _ANSWERS:
+                        pending -= 1
         return answer
 
     def parse(self, name: bytes, sql: str, types: tuple[int, ...] = ()) -> list[bytes]:
@@ -177,19 +183,20 @@ class Caller:
 
     async def look_up(self, sql: str, param: str) -> list[tuple[str | None, ...]]:
         """A kept fetch that needs no transaction. Outside one it brings its own Sync, which spares `step_aside`."""
-        backend, name = self.backend, self._prepared.get(sql)
-        if name is None or backend.status != b"I" or backend.started or backend.failed or self._unsynced:
+        name = self._prepared.get(sql)
+        if name is None or not self.state.is_outside_transaction or self.state.failed or self._unsynced:
             return await self.fetch(sql, param, keep=True)
-        answer, failure = Replies(), None
+        answer = Replies()
+        failure = None
         with self._capturing():
-            backend.write(_alone(name, self.encode(param)))
+            self.backend.write(_alone(name, self.encode(param)))
             while True:
-                reply = await backend.receive()
+                reply = await self.backend.receive()
                 if isinstance(reply, Rows):
                     answer.rows.append(reply)
-                elif reply.kind == b"E":
+                elif reply.kind == kinds.ERROR:
                     failure = BackendError(reply.body, own=False)
-                elif reply.kind == b"Z":
+                elif reply.kind == kinds.READY:
                     break
         if failure:
             self.forget()
@@ -201,15 +208,16 @@ class Caller:
     ) -> tuple[tuple[int, ...], tuple[Field, ...]]:
         """A prepared statement's parameter types and result columns."""
         answer = await self.exchange([*first, frontend.describe(STATEMENT, name)], quiet=quiet, own=True)
-        fields = replies.read_row_description(answer.body(b"T") or b"\0\0")
-        return Body(answer.body(b"t") or b"\0\0").numbers(4), fields
+        fields = replies.read_row_description(answer.body(kinds.ROW_DESCRIPTION) or b"\0\0")
+        return Body(answer.body(kinds.PARAMETER_DESCRIPTION) or b"\0\0").numbers(4), fields
 
     async def sync(self) -> None:
         """Ends an implicit transaction, or the skipping after an error, without telling the client."""
-        self._unsynced = self.backend.started = False
+        self._unsynced = False
+        self.state.gateway_synced()
         with self._capturing():
             self.backend.write(frontend.SYNC)
-            while not isinstance(reply := await self.backend.receive(), Message) or reply.kind != b"Z":
+            while not isinstance(reply := await self.backend.receive(), Message) or reply.kind != kinds.READY:
                 pass
 
     async def step_aside(self) -> None:
@@ -218,12 +226,12 @@ class Caller:
         PostgreSQL would take the client's statement for part of a pipeline, where VACUUM is refused and, from version
         18, a simple Query does not commit.
         """
-        if self._unsynced and self.backend.is_outside_transaction:
+        if self._unsynced and self.state.is_outside_transaction:
             await self.sync()
 
     async def fail(self, error: SqlError) -> SqlError:
         """Abort the transaction as the error would have if it were PostgreSQL's. Gives the error to report."""
-        if not self.backend.failed:
+        if not self.state.failed:
             try:
                 await self.fetch("SELECT pgmoor.fail($1, $2)", error.sqlstate, error.message.replace("\0", ""))
             except BackendError as raised:
@@ -233,13 +241,12 @@ class Caller:
     @property
     def can_retreat(self) -> bool:
         """Not after other statements of an implicit transaction, which has no savepoints."""
-        return self.backend.status == b"T" or self.backend.is_outside_transaction
+        return self.state.status == IN_BLOCK or self.state.is_outside_transaction
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[None]:
         """Turns PostgreSQL's errors into Retreat, and undoes them. It is only for when `can_retreat`."""
-        in_block = self.backend.status == b"T"
-        release = "RELEASE pgmoor"
+        in_block = self.state.status == IN_BLOCK
         if in_block:
             await self.exchange(self.call("SAVEPOINT pgmoor", keep=True))
         try:
@@ -250,9 +257,9 @@ class Caller:
             await self.sync()
             if in_block:
                 await self.exchange(self.call("ROLLBACK TO pgmoor", keep=True))
-                self.backend.status = b"T"
+                self.state.gateway_restored_savepoint()
             raise Retreat(error.message) from error
         finally:
-            if in_block and not self.backend.failed and not self.backend.client.is_closing():
+            if in_block and not self.state.failed and not self.backend.client.is_closing():
                 with suppress(BackendError):
-                    await self.exchange(self.call(release, keep=True))
+                    await self.exchange(self.call("RELEASE pgmoor", keep=True))

@@ -49,7 +49,7 @@ class Interrupts:
         deadline = self._began + self.timeout if self.timeout else None
         if self._cancelled or (deadline and deadline < self._loop.time()):
             raise self._error()
-        stay = ParkedWait(self.parking, self.shown, self.cancel) if self.parking else None
+        wait = ParkedWait(self.parking, self.shown, self.cancel) if self.parking else None
         limit = asyncio.timeout_at(deadline)
         try:
             async with limit as self._waiting:
@@ -60,8 +60,8 @@ class Interrupts:
             raise self._error() from None
         finally:
             self._waiting = None
-            if stay:
-                await stay.end()
+            if wait:
+                await wait.end()
 
     def _error(self) -> SqlError:
         cause = "user request" if self._cancelled else "statement timeout"

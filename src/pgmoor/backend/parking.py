@@ -15,8 +15,10 @@ import psycopg
 from pgmoor.backend.caller import BackendError, Caller
 from pgmoor.catalog.pool import Connection, Pool, sql_errors
 from pgmoor.errors import SqlError
+from pgmoor.wire import kinds
 from pgmoor.wire.backend import write_report
 from pgmoor.wire.frontend import Bind
+from pgmoor.wire.state import ABORTED
 
 AFTER_SECONDS = 0.1
 _SHOWN_CHARACTERS = 900  # pg_stat_activity keeps 1024 bytes
@@ -59,8 +61,8 @@ class _Locks:
         finally:
             self._holders -= 1
             if not self._holders:
-                self._connection, loan = None, self._loan.pop_all()
-                await loan.aclose()
+                self._connection = None
+                await self._loan.pop_all().aclose()
 
 
 _locks: WeakKeyDictionary[Pool, _Locks] = WeakKeyDictionary()
@@ -69,7 +71,8 @@ _tasks: set[asyncio.Task[None]] = set()
 
 def detach(work: Coroutine[None, None, None]) -> None:
     """Runs it to its end, whatever becomes of the session."""
-    _tasks.add(task := asyncio.create_task(work))
+    task = asyncio.create_task(work)
+    _tasks.add(task)
     task.add_done_callback(_tasks.discard)
 
 
@@ -81,15 +84,15 @@ class Parking:
         self.service = service
 
     async def wait_for(self, key: int, shown: str) -> None:
-        caller, backend = self.caller, self.caller.backend
+        caller = self.caller
         shown = " ".join(shown[:_SHOWN_CHARACTERS].split())
         messages = caller.parse(_NAME, f"-- pgmoor: {shown}\n{_WAIT_SQL}")
         try:
             await caller.exchange([*messages, *caller.execute(Bind(_NAME, _NAME, (), (b"%d" % key,)))], quiet=True)
         except BackendError as error:
             if error.fields.get(b"V") == b"FATAL":  # at once, for the client's connection goes with the backend's
-                caller.send(write_report(b"E", error.fields))
-                backend.client.close()
+                caller.send(write_report(kinds.ERROR, error.fields))
+                caller.backend.client.close()
             raise
 
 
@@ -106,7 +109,9 @@ class ParkedWait:
 
     def _begin(self) -> None:
         backend = self._parking.caller.backend
-        if not (backend.capturing or backend.copying or backend.failed or backend.status == b"E"):
+        if not (
+            backend.capturing or backend.state.copying_in or backend.state.failed or backend.state.status == ABORTED
+        ):
             detach(self._hold())
 
     async def _hold(self) -> None:

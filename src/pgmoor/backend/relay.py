@@ -1,7 +1,7 @@
-"""The gateway's side of one client's connection to PostgreSQL.
+"""A `Backend` is the gateway's side of one client's connection to PostgreSQL.
 
 Mostly it relays, reading just enough to know PostgreSQL's state. The gateway can also wait for the relayed work to
-end and then run statements of its own, whose replies the client never sees.
+end and then run statements of its own, whose replies are captured, so that the client never sees them.
 """
 
 import asyncio
@@ -9,73 +9,57 @@ from array import array
 from collections import deque
 from collections.abc import Callable
 from itertools import takewhile
-from typing import cast
+from typing import Literal, cast
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
-from pgmoor.wire import frontend, routine
-from pgmoor.wire.backend import CLOSE_COMPLETE, read_report, report, write_report
+from pgmoor.wire import frontend, kinds, routine
+from pgmoor.wire.backend import NO_TRANSACTION_WARNING, read_report, write_report
 from pgmoor.wire.framing import PIECE_BYTES, Message, length_at
+from pgmoor.wire.state import IDLE, TRANSITIONS, ProtocolState
+
+# "idle" means that there is no transaction, and "forgot" that all prepared statements are gone.
+BackendEvent = Literal["idle", "forgot"]
 
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
-_BEGINS = (b"BEGIN\0", b"START TRANSACTION\0")
-_ENDS = (b"COMMIT\0", b"ROLLBACK\0", b"PREPARE TRANSACTION\0")
-_DATA = b"DdV"  # rows, COPY data and a function's result
-_NO_TRANSACTION = report(SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"), "WARNING")
 _IN_TRANSACTION = b"25001"
 _FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
+_DATA_ROW = ord(kinds.DATA_ROW)  # the loops over rows compare numbers, which is faster
+_COPY_DATA = ord(kinds.COPY_DATA)
+_DATA = kinds.DATA_ROW + kinds.COPY_DATA + kinds.FUNCTION_RESULT
+_OBSERVED_IN_CAPTURE = kinds.PARAMETER_STATUS + kinds.BACKEND_KEY_DATA + kinds.READY + kinds.ERROR
+_OBSERVED = {*_OBSERVED_IN_CAPTURE, *kinds.COMMAND_COMPLETE, *kinds.CLOSE_COMPLETE, *kinds.NOTICE}
+_OBSERVED.update(ord(kind) for _, kind in TRANSITIONS)
 
 
 class Backend(asyncio.Protocol):
-    def __init__(self, client: asyncio.Transport, on_event: Callable[[str], None]) -> None:
-        """Events are "idle" (there is no transaction) and "forgot" (all prepared statements are gone)."""
+    def __init__(self, client: asyncio.Transport, on_event: Callable[[BackendEvent], None]) -> None:
         self.client = client
-        self.on_event = on_event
         self.transport: asyncio.Transport
+        self.state = ProtocolState()
         self.parameters: dict[str, str] = {}
         self.key = b""
         self.pid = 0
-        self.status = b"I"  # of the last ReadyForQuery; "T" after an unsynced BEGIN and "?" after an unsynced end
-        self.failed = False  # an error since then, so PostgreSQL is skipping to the next Sync
-        self.started = False  # the client has bound or run something since then
-        self.endings = 0  # how often a transaction has ended, or may have
-        self.just_ended = False  # the last command tag was such an ending
-        self.in_gateway_block = False  # the client believes this transaction to be implicit
         self.capturing = False
-        self.tells_idle = False  # set while the gateway may hold something for the transaction
-        self.hiding = b""  # kinds of message that are not relayed
-        self.withheld: list[bytes] | None = None  # while it is a list, CommandComplete goes there instead
-        self.errors = 0
-        self.readies = 0  # ReadyForQuery messages so far
-        self.copying = False  # COPY FROM is waiting for the client's data
-        self.relocate: Callable[[int], int] | None = None  # maps an error's position to the client's own text
-        self.client_paused = False
-
-        self._awaited = 0  # ReadyForQuery messages
-        self.unsynced = False
-        self._syncs_since_run = 0
-        self._closes_sent = self._closes_seen = 0
-        self._barrier = False
+        self._on_event = on_event
+        self._reports_idle = False
+        self._hiding = b""  # kinds of message that are not relayed
+        self._withheld: list[bytes] | None = None
+        self._relocate: Callable[[int], int] | None = None  # maps an error's position to the client's own text
         self._inbox: deque[Message | Rows] = deque()
         self._changed = asyncio.Event()
         self._pieces: list[bytes] = []
         self._missing = 0
-        self._passing = 0  # bytes still to come of a message that is being relayed as it arrives
-        self._lost = self._congested = False
+        self._streaming = 0  # bytes still to come of a message that is being relayed as it arrives
+        self._lost = self._congested = self._client_paused = False
 
     @property
     def major(self) -> int:
-        """PostgreSQL's major version."""
         return int("".join(takewhile(str.isdigit, self.parameters["server_version"])))
 
     @property
-    def is_outside_transaction(self) -> bool:
-        """Whether no statement of the client's has begun one, as far as PostgreSQL has answered."""
-        return self.status == b"I" and not self.started
-
-    @property
-    def is_idle(self) -> bool:
-        return self.is_outside_transaction and not self._awaited and not self.unsynced
+    def standard_strings(self) -> bool:
+        return self.parameters.get("standard_conforming_strings") != "off"
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -100,66 +84,69 @@ class Backend(asyncio.Protocol):
         if not self.client.is_closing():
             self.client.resume_reading()
 
-    def throttle(self) -> None:
+    def throttle(self, client_paused: bool) -> None:
         """Stop reading while relaying to a client that is behind."""
-        if not self.transport.is_closing():
-            (
-                self.transport.pause_reading
-                if self.client_paused and not self.capturing
-                else self.transport.resume_reading
-            )()
+        self._client_paused = client_paused
+        if self.transport.is_closing():
+            return
+        if client_paused and not self.capturing:
+            self.transport.pause_reading()
+        else:
+            self.transport.resume_reading()
+
+    def capture(self, on: bool) -> None:
+        """Keep PostgreSQL's messages for `receive`, or go back to relaying them."""
+        self.capturing = on
+        self.throttle(self._client_paused)
+
+    def report_idle(self, on: bool) -> None:
+        """Turn the "idle" event on or off. It is needed while the gateway may hold something for the transaction."""
+        self._reports_idle = on
+
+    def withhold_completions(self, into: list[bytes] | None) -> None:
+        """Put CommandComplete messages in this list and not to the client, until the list is None again."""
+        self._withheld = into
+
+    def found_real_pid(self, pid: int) -> None:
+        self.pid = pid
 
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
 
-    def note(self, kind: bytes) -> None:
-        """Account for a message of the client's that is being relayed."""
-        if kind == b"S" or kind == b"Q" or kind == b"F":
-            self.note_request(self._syncs_since_run + 1 if kind == b"S" else 0)
-        elif kind == b"c" or kind == b"f":  # during COPY FROM, PostgreSQL ignored these
-            self._awaited = max(self._awaited - self._syncs_since_run, 0)
-            self.unsynced |= self._syncs_since_run > 0
-            self._syncs_since_run = 0
-        elif kind != b"d":
-            self.unsynced = True
-            self._closes_sent += kind == b"C"
-            if kind == b"B" or kind == b"E":
-                self.started = True
-                self._syncs_since_run = 0
-
-    def note_request(self, syncs_since_run: int) -> None:
-        """Account for relayed messages, of which only the last asks for a ReadyForQuery."""
-        self._awaited += 1
-        self._syncs_since_run = syncs_since_run
-        self.unsynced = self.started = False
-        self._closes_sent = 0
+    def to_client(self, data: bytes) -> None:
+        if not self.client.is_closing():
+            self.client.write(data)
 
     def relay(self, message: Message) -> None:
-        self.note(message.kind)
+        self.state.sent(message.kind)
         self.write(message.encode())
 
     async def relay_and_settle(self, message: Message, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
-        """Relay a message and its answer, but for the kinds of message in `hiding`. Says whether it failed."""
-        self.hiding, self.relocate, errors = hiding, relocate, self.errors
+        """Relay a message and its answer, but for the kinds of message in `hiding`. Return whether it failed."""
+        errors = self.state.errors
+        self._hiding = hiding
+        self._relocate = relocate
         try:
             self.relay(message)
             await self.settle()
         finally:
-            self.hiding, self.relocate = b"", None
-        return self.errors > errors
+            self._hiding = b""
+            self._relocate = None
+        return self.state.errors > errors
 
     async def settle(self) -> None:
         """Wait until PostgreSQL has answered all that was relayed, or has failed and will not."""
-        await self._until(lambda: not self._awaited)
-        if self.unsynced and not self.failed:
-            self._barrier = True
+        state = self.state
+        await self._until(lambda: not state.awaited)
+        if state.unsynced and not state.failed:
+            state.sent_barrier()
             self.write(_BARRIER)
-            await self._until(lambda: not self._barrier or self.failed)
-        self._barrier = self.unsynced = False
+            await self._until(lambda: not state.awaits_barrier or state.failed)
+        state.settled()
 
     async def receive(self) -> Message | Rows:
-        """The next captured message, or run of DataRow messages."""
+        """Return the next captured message, or run of DataRow messages."""
         await self._until(lambda: bool(self._inbox))
         return self._inbox.popleft()
 
@@ -171,21 +158,25 @@ class Backend(asyncio.Protocol):
             await self._changed.wait()
 
     def data_received(self, data: bytes) -> None:
-        if self._passing:
-            passed, data = data[: self._passing], data[self._passing :]
-            self._passing -= len(passed)
-            self._send(passed)
-        followed = self._pieces or self.capturing or self.hiding or self.withheld is not None
+        if self._streaming:
+            streamed, data = data[: self._streaming], data[self._streaming :]
+            self._streaming -= len(streamed)
+            self.to_client(streamed)
+        followed = self._pieces or self.capturing or self._hiding or self._withheld is not None
         if not followed and len(data) <= routine.LONGEST_REPLY and routine.is_reply(data):
-            self._ready(data[-1:])
-            self._send(data)
-            return self._changed.set()
+            self.state.received_ready(data[-1:])
+            if self._reports_idle and self.state.status == IDLE:
+                self._on_event("idle")
+            self.to_client(data)
+            self._changed.set()
+            return
         if self._pieces:
             self._pieces.append(data)
             self._missing -= len(data)
             if self._missing > 0:
                 return
-            data, self._pieces = b"".join(self._pieces), []
+            data = b"".join(self._pieces)
+            self._pieces = []
         size = len(data)
         position = unsent = 0
         end = 5
@@ -193,88 +184,79 @@ class Backend(asyncio.Protocol):
             kind = data[position]
             if self.capturing:
                 end = unsent = self._capture(data, position, end)
-            elif kind != 68 and kind != 100:  # neither DataRow nor CopyData
-                replacement = self._observe(kind, data[position + 5 : end])
-                if replacement is not None or kind in self.hiding:
-                    self._send(data[unsent:position] + (b"" if kind in self.hiding else replacement or b""))
+            elif kind != _DATA_ROW and kind != _COPY_DATA:
+                replacement = None
+                if kind in _OBSERVED:
+                    replacement = self._observe(data[position : position + 1], data[position + 5 : end])
+                if kind in self._hiding:
+                    replacement = b""
+                if replacement is not None:
+                    self.to_client(data[unsent:position] + replacement)
                     unsent = end
             position = end
         if position + 5 <= size and end - position > PIECE_BYTES and data[position] in _DATA and not self.capturing:
-            self._passing, position = end - size, size
+            self._streaming = end - size
+            position = size
         if position > unsent:
-            self._send(data[unsent:position])
+            self.to_client(data[unsent:position])
         if position < size:
-            self._pieces, self._missing = [data[position:]], end - size
+            self._pieces = [data[position:]]
+            self._missing = end - size
         self._changed.set()
 
-    def _send(self, data: bytes) -> None:
-        if not self.client.is_closing():
-            self.client.write(data)
-
     def _capture(self, data: bytes, start: int, end: int) -> int:
-        kind = data[start]
-        if kind == 68:
-            ends, size = array("i", [end - start]), len(data)
-            while end + 5 <= size and data[end] == 68 and (after := end + 1 + length_at(data, end + 1)[0]) <= size:
-                ends.append((end := after) - start)
+        if data[start] == _DATA_ROW:
+            ends = array("i", [end - start])
+            size = len(data)
+            while end + 5 <= size and data[end] == _DATA_ROW:
+                after = end + 1 + length_at(data, end + 1)[0]
+                if after > size:
+                    break
+                end = after
+                ends.append(end - start)
             self._inbox.append(Rows(data[start:end], len(ends), ends.tobytes()))
             return end
-        message = Message(bytes([kind]), data[start + 5 : end])
-        if message.kind in b"SKZE":
-            self._observe(kind, message.body)
-        if message.kind in b"SA" and self.key:  # until the key comes, the login relays them in their turn
-            self._send(data[start:end])
+        message = Message(data[start : start + 1], data[start + 5 : end])
+        if message.kind in _OBSERVED_IN_CAPTURE:
+            self._observe(*message)
+        # Until the key comes, the login relays these in their turn.
+        if message.kind in (kinds.PARAMETER_STATUS, kinds.NOTIFICATION) and self.key:
+            self.to_client(data[start:end])
         else:
             self._inbox.append(message)
         return end
 
-    def _ready(self, status: bytes) -> None:
-        self.status, self.failed, self._closes_seen, self.copying = status, False, 0, False
-        if status == b"I":
-            self.endings += 1
-        if not self.capturing:
-            self.readies += 1
-            self._awaited -= self._awaited > 0
-            if status == b"I" and self.tells_idle:
-                self.on_event("idle")
-
-    def _observe(self, kind: int, body: bytes) -> bytes | None:
-        """Follows PostgreSQL's state. Gives what to relay in the message's place, if not itself."""
-        if kind == 90:  # ReadyForQuery
-            self._ready(body)
-        elif kind == 71:  # CopyInResponse
-            self.copying = True
-        elif kind == 67:  # CommandComplete
-            self.just_ended = body in _ENDS
-            if body in _BEGINS:
-                self.status, self.in_gateway_block = b"T", False
-            elif self.just_ended:
-                self.status = b"?"  # it may have been AND CHAIN, or TO SAVEPOINT
-                self.endings += 1
-                if self.in_gateway_block:
-                    self.in_gateway_block = False
-                    return _NO_TRANSACTION + Message(b"C", body).encode()
-            elif body in _FORGETS:
-                self.on_event("forgot")
-            if self.withheld is not None:
-                self.withheld.append(Message(b"C", body).encode())
+    def _observe(self, kind: bytes, body: bytes) -> bytes | None:
+        """Follow PostgreSQL's state. Return what to relay in the message's place, or None to relay it as it is."""
+        state = self.state
+        if kind == kinds.READY:
+            state.received_ready(body, not self.capturing)
+            if self._reports_idle and body == IDLE and not self.capturing:
+                self._on_event("idle")
+        elif kind == kinds.COMMAND_COMPLETE:
+            was_in_gateway_block = state.in_gateway_block
+            state.received(kind, body)
+            if was_in_gateway_block and state.just_ended:
+                return NO_TRANSACTION_WARNING + Message(kind, body).encode()
+            if body in _FORGETS:
+                self._on_event("forgot")
+            if self._withheld is not None:
+                self._withheld.append(Message(kind, body).encode())
                 return b""
-        elif kind == CLOSE_COMPLETE[0]:
-            self._closes_seen += 1
-            if self._barrier and self._closes_seen > self._closes_sent:
-                self._barrier = False
-                self._closes_seen -= 1
-                return b""
-        elif kind == 69 or kind == 78:  # ErrorResponse, NoticeResponse
-            self.failed |= kind == 69
-            self.errors += kind == 69
-            if self.in_gateway_block and kind == 78 and read_report(body).get(b"C") == _IN_TRANSACTION:
+        elif kind == kinds.CLOSE_COMPLETE:
+            return b"" if state.received_close_complete() else None
+        elif kind == kinds.ERROR or kind == kinds.NOTICE:
+            state.received(kind, body)
+            if state.in_gateway_block and kind == kinds.NOTICE and read_report(body).get(b"C") == _IN_TRANSACTION:
                 return b""  # the client's own BEGIN takes the block over
-            if self.relocate and b"P" in (fields := read_report(body)):
-                return write_report(bytes([kind]), fields | {b"P": b"%d" % self.relocate(int(fields[b"P"]))})
-        elif kind == 83:  # ParameterStatus
+            if self._relocate and b"P" in (fields := read_report(body)):
+                return write_report(kind, fields | {b"P": b"%d" % self._relocate(int(fields[b"P"]))})
+        elif kind == kinds.PARAMETER_STATUS:
             name, value, _ = body.decode(errors="replace").split("\0")
             self.parameters[name] = value
-        elif kind == 75:  # BackendKeyData
-            self.key, self.pid = body, int.from_bytes(body[:4])
+        elif kind == kinds.BACKEND_KEY_DATA:
+            self.key = body
+            self.pid = int.from_bytes(body[:4])
+        else:
+            state.received(kind, body)
         return None

@@ -15,6 +15,7 @@ from pgmoor.catalog.pins import Pins
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.reader import clip
 from pgmoor.sql.statements import Statement
+from pgmoor.wire.state import ABORTED, IDLE, IN_BLOCK, UNKNOWN
 
 _IDENTITY_SQL = (
     "SELECT pg_catalog.timestamptz_send(pg_catalog.transaction_timestamp()),"
@@ -24,28 +25,34 @@ _CURSORS_SQL = "SELECT name, is_holdable FROM pg_catalog.pg_cursor() ORDER BY cr
 # These read no table. Asking PostgreSQL anything takes a snapshot, and some of them must come before that.
 _READ_NOTHING = ("set", "reset", "show", "lock", "begin", "start", "savepoint", "release", "rollback", "abort")
 _COMMITS = ("commit", "end")
+ENDS = (*_COMMITS, "rollback", "abort")
 _ON_CURSORS = ("fetch", "move", "close")
 
 
-def _needing_block(statement: Statement, major: int) -> str | None:
-    """PostgreSQL's name for a command that it refuses in the middle of a pipeline's implicit transaction."""
+def control_needing_block(statement: Statement) -> str | None:
+    """Return PostgreSQL's name for a savepoint or chain command, which no implicit transaction allows."""
     keys = statement.keys
-    if major >= 18 and keys[0] in ("declare", "lock"):
-        return None
-    if keys[0] == "declare":
-        options = tuple(takewhile(lambda key: key != "for", keys))
-        return None if options[-2:] == ("with", "hold") else "DECLARE CURSOR"
-    if keys[0] in ("rollback", "abort", *_COMMITS) and keys[-2:] == ("and", "chain"):
+    if keys[0] in ENDS and keys[-2:] == ("and", "chain"):
         return "COMMIT AND CHAIN" if keys[0] in _COMMITS else "ROLLBACK AND CHAIN"
     if keys[0] == "rollback" and "to" in keys:
         return "ROLLBACK TO SAVEPOINT"
-    return {"savepoint": "SAVEPOINT", "release": "RELEASE SAVEPOINT", "lock": "LOCK TABLE"}.get(keys[0])
+    return {"savepoint": "SAVEPOINT", "release": "RELEASE SAVEPOINT"}.get(keys[0])
+
+
+def _needing_block(statement: Statement, major: int) -> str | None:
+    """Return PostgreSQL's name for a command that it refuses in the middle of a pipeline's implicit transaction."""
+    if major < 18 and statement.keys[0] == "lock":
+        return "LOCK TABLE"
+    if major < 18 and statement.keys[0] == "declare":
+        options = tuple(takewhile(lambda key: key != "for", statement.keys))
+        return None if options[-2:] == ("with", "hold") else "DECLARE CURSOR"
+    return control_needing_block(statement)
 
 
 class Transaction:
     def __init__(self, caller: Caller, catalog: Catalog) -> None:
         self._caller = caller
-        self._backend = caller.backend
+        self._state = caller.state
         self._catalog = catalog
         self.portals: dict[bytes, Portal] = {}  # those that the gateway serves
         self._portal_pins: dict[bytes, Pins] = {}  # also of PostgreSQL's own portals and cursors
@@ -57,23 +64,23 @@ class Transaction:
     @property
     def pins(self) -> Pins:
         """Those of the running statement."""
-        return self._catalog.pins(self._backend.pid)
+        return self._catalog.pins(self._caller.pid)
 
     @property
     def holds_pins(self) -> bool:
-        return self._catalog.has_pins(self._backend.pid) or bool(self._portal_pins)
+        return self._catalog.has_pins(self._caller.pid) or bool(self._portal_pins)
 
     @property
     def is_followed(self) -> bool:
         """Whether the router must stop at every statement."""
-        return self.holds_pins or self._backend.in_gateway_block
+        return self.holds_pins or self._state.in_gateway_block
 
     @property
     def is_steady(self) -> bool:
         """Whether `begin_statement` has nothing to do for a query or a write, as far as PostgreSQL has answered."""
-        if self._endings != self._backend.endings or self._backend.status != b"T":
+        if self._endings != self._state.endings or self._state.status != IN_BLOCK:
             return not self.holds_pins
-        return self._repeatable or not self._catalog.has_pins(self._backend.pid)
+        return self._repeatable or not self._catalog.has_pins(self._caller.pid)
 
     def has_pins_for(self, portal: bytes) -> bool:
         return portal in self._portal_pins
@@ -84,15 +91,18 @@ class Transaction:
 
     async def begin_statement(self, statement: Statement | None) -> None:
         """Choose the pins for a statement, which is None if its text is unknown. PostgreSQL must have caught up."""
-        if statement and self._backend.in_gateway_block and (command := _needing_block(statement, self._backend.major)):
-            raise SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, f"{command} can only be used in transaction blocks")
+        if statement and self._state.in_gateway_block:
+            command = _needing_block(statement, self._caller.backend.major)
+            if command:
+                raise SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, f"{command} can only be used in transaction blocks")
         if not self.holds_pins:
             return
         await self._resolve_status()
-        if self._backend.is_outside_transaction:
-            return self.release_pins()
+        if self._state.is_outside_transaction:
+            self.release_pins()
+            return
         verb = statement.keys[0] if statement else ""
-        if verb in _READ_NOTHING or self._backend.status == b"E":
+        if verb in _READ_NOTHING or self._state.status == ABORTED:
             return
         await self.identify()
         if not self._repeatable:
@@ -110,7 +120,7 @@ class Transaction:
         if pins.used and pins is not self._resumed:
             for name, _ in await self._cursors():
                 self._portal_pins.setdefault(name, pins)
-        self._catalog.use_pins(self._backend.pid, None)
+        self._catalog.use_pins(self._caller.pid, None)
 
     async def _cursors(self) -> list[tuple[bytes, bool]]:
         """The client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
@@ -123,19 +133,18 @@ class Transaction:
 
         A command tag does not tell ROLLBACK AND CHAIN from ROLLBACK TO, but the transaction's identity does.
         """
-        backend = self._backend
-        if backend.is_outside_transaction:
+        if self._state.is_outside_transaction:
             return
-        if self._endings != backend.endings:
+        if self._endings != self._state.endings:
             ((self._identity, isolation),) = await self._caller.fetch(_IDENTITY_SQL, keep=True)
             self._repeatable = not (isolation or "").startswith("read")
-            self._endings = backend.endings
+            self._endings = self._state.endings
         own = (None, self._identity)
         self._portal_pins = {name: pins for name, pins in self._portal_pins.items() if pins.transaction in own}
         if self.pins.transaction in own:
             self.pins.transaction = self._identity
         else:
-            self._catalog.release(backend.pid)
+            self._catalog.release(self._caller.pid)
 
     def _on_cursor(self, verb: str, statement: Statement) -> None:
         last = statement.tokens[-1]
@@ -149,7 +158,7 @@ class Transaction:
 
     async def _resolve_status(self) -> None:
         """Right after COMMIT or ROLLBACK there is no implicit transaction that a Sync would end."""
-        if self._backend.status == b"?" and self._backend.just_ended:
+        if self._state.status == UNKNOWN and self._state.just_ended:
             await self._caller.sync()
 
     def keep_pins(self, portal: bytes) -> None:
@@ -158,7 +167,7 @@ class Transaction:
 
     def resume(self, portal: bytes) -> None:
         if pins := self._portal_pins.get(portal):
-            self._catalog.use_pins(self._backend.pid, pins)
+            self._catalog.use_pins(self._caller.pid, pins)
             if portal:
                 self._resumed = pins
 
@@ -174,7 +183,7 @@ class Transaction:
     def release_pins(self) -> None:
         self._portal_pins.clear()
         self._resumed = None
-        self._catalog.release(self._backend.pid)
+        self._catalog.release(self._caller.pid)
 
     async def allow_retreat(self) -> bool:
         """See that a failed attempt at a statement in a pipeline can be undone. False if that cannot be had.
@@ -182,15 +191,15 @@ class Transaction:
         An implicit transaction has no savepoints, so it is made a block, which `end_block` ends at the next Sync.
         """
         await self._resolve_status()
-        if self._backend.status == b"I" and self._backend.started:
+        if self._state.status == IDLE and self._state.started:
             await self._caller.exchange(self._caller.call("BEGIN", keep=True))
-            self._backend.status, self._backend.in_gateway_block = b"T", True
+            self._state.gateway_began_block()
         return self._caller.can_retreat
 
     async def end_block(self) -> None:
         """End the block that `allow_retreat` began, as PostgreSQL would have ended the implicit transaction."""
-        failed = self._backend.failed
-        self._backend.in_gateway_block = False
+        failed = self._state.failed
+        self._state.gateway_left_block()
         if failed:
             await self._caller.sync()
         await self._caller.exchange(self._caller.call("ROLLBACK" if failed else "COMMIT"))

@@ -10,15 +10,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from cachetools import FIFOCache
+
 from pgmoor.backend.caller import Caller
 from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.rewrite.rewriter import Lookup
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import name_character
 
-_KEPT, _LONGEST = 256, 4096  # statements in a session, and characters in each
+_KEPT = 256  # statements in a session
+_LONGEST = 4096  # characters in each
 _NAME = name_character(f"{string.ascii_letters}{string.digits}_.")
 _DATA = re.compile(rf"""("[^"]*"|'[^']*'|(?<!{_NAME})[0-9]+(?!{_NAME}))""")
+_PLACEHOLDERS = {"'": "'", **dict.fromkeys(string.digits, "0")}  # by a literal's first character
 _HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
 
 
@@ -26,42 +30,40 @@ _HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
 class RewriteInputs:
     """All that a rewriting depended on, apart from the text."""
 
-    version: int  # of the triggers
+    version: int  # of the prefilter
     lookups: Sequence[Lookup]
 
 
 class AliasCache:
-    def __init__(self, caller: Caller, triggers: Prefilter) -> None:
+    def __init__(self, caller: Caller, prefilter: Prefilter) -> None:
         self._caller = caller
-        self._triggers = triggers
-        self._by_shape: dict[tuple[str, ...], tuple[RewriteInputs, list[tuple[int, Edit]]]] = {}
+        self._prefilter = prefilter
+        self._by_shape: FIFOCache[tuple[str, ...], tuple[RewriteInputs, list[tuple[int, Edit]]]] = FIFOCache(_KEPT)
 
-    async def holds(self, proof: RewriteInputs | None) -> bool:
-        if proof is None or proof.version != self._triggers.version:
+    async def holds(self, inputs: RewriteInputs | None) -> bool:
+        if inputs is None or inputs.version != self._prefilter.version:
             return False
-        for sql, name, rows in proof.lookups:
+        for sql, name, rows in inputs.lookups:
             if await self._caller.look_up(sql, name) != rows:
                 return False
         return True
 
-    def remember(self, sql: str, proof: RewriteInputs, edits: Sequence[Edit]) -> None:
+    def remember(self, sql: str, inputs: RewriteInputs, edits: Sequence[Edit]) -> None:
         """Each edit is kept with the piece in which it begins, and counts from there."""
         if not (pieces := _pieces(sql)):
             return
         starts = [0, *accumulate(map(len, pieces))]
         places = [bisect_right(starts, edit.start) - 1 for edit in edits]
-        if len(self._by_shape) >= _KEPT:
-            del self._by_shape[next(iter(self._by_shape))]
         anchored = [(place, _moved(edit, -starts[place])) for place, edit in zip(places, edits, strict=True)]
-        self._by_shape[_shape(pieces)] = proof, anchored
+        self._by_shape[_shape(pieces)] = inputs, anchored
 
     async def recall(self, sql: str) -> list[Edit] | None:
         """The edits for a simple Query that differs from an earlier one in no more than its integers and strings."""
         if not self._by_shape:
             return None
         pieces = _pieces(sql)
-        proof, anchored = self._by_shape.get(_shape(pieces), (None, []))
-        if not await self.holds(proof):
+        inputs, anchored = self._by_shape.get(_shape(pieces), (None, []))
+        if not await self.holds(inputs):
             return None
         return [_moved(edit, sum(map(len, pieces[:place]))) for place, edit in anchored]
 
@@ -74,7 +76,7 @@ def _pieces(sql: str) -> list[str]:
 
 
 def _shape(pieces: list[str]) -> tuple[str, ...]:
-    return (*pieces[::2], *[piece if piece[0] == '"' else "'" if piece[0] == "'" else "0" for piece in pieces[1::2]])
+    return (*pieces[::2], *[_PLACEHOLDERS.get(piece[0], piece) for piece in pieces[1::2]])
 
 
 def _moved(edit: Edit, by: int) -> Edit:

@@ -7,12 +7,15 @@ pins. A Bind does not show its statement's text, so every Parse is noted, also b
 import re
 
 from pgmoor.backend.transaction import Transaction
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import PORTAL, STATEMENT
 
 _SPACE = rb"(?:\s|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
 _ORDINARY = re.compile(_SPACE + rb"(?:select|insert|update|delete|merge|with)\b", re.IGNORECASE | re.DOTALL)
 _SEARCHED_BYTES = 4096
+_MAY_STOP = kinds.QUERY + kinds.PARSE + kinds.BIND + kinds.EXECUTE + kinds.CLOSE
+MAY_END_TRANSACTION = kinds.SYNC + kinds.FUNCTION_CALL
 
 
 class Batches:
@@ -31,23 +34,23 @@ class Batches:
     def stops_at(self, message: Message) -> bool:
         """To be asked of each message, in order."""
         kind, body = message
-        if kind == b"P":
+        if kind == kinds.PARSE:
             self.note_parse(body)
-        elif kind == b"C" and body[:1] == STATEMENT:
+        elif kind == kinds.CLOSE and body[:1] == STATEMENT:
             self._others.discard(body[1:-1])
         transaction = self._transaction
-        if not transaction.is_followed or kind in b"SF":  # those may end it
+        if not transaction.is_followed or kind in MAY_END_TRANSACTION:
             self._flowing = False
             return False
-        if kind not in b"QPBEC":
+        if kind not in _MAY_STOP:
             return False
         first, _, rest = body[:_SEARCHED_BYTES].partition(b"\0")
-        if kind == b"P":
+        if kind == kinds.PARSE:
             return first in self._others
-        if kind == b"C":
+        if kind == kinds.CLOSE:
             return first[:1] == PORTAL and transaction.has_pins_for(first[1:])
-        if kind == b"E":
+        if kind == kinds.EXECUTE:
             return not self._flowing or transaction.has_pins_for(first)
         was_flowing = self._flowing
-        self._flowing = kind == b"B" and rest.partition(b"\0")[0] not in self._others
+        self._flowing = kind == kinds.BIND and rest.partition(b"\0")[0] not in self._others
         return not (was_flowing and self._flowing and transaction.is_steady) or transaction.has_pins_for(first)

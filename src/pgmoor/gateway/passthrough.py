@@ -13,6 +13,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.rewrite.long_statements import aside, windows
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.sql.statements import Statement
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import Parse
 
@@ -30,13 +31,12 @@ class Passthrough:
         self._refusal = f"DO {pg_literal(body)}".encode("ascii", "replace")
 
     def wants(self, message: Message) -> bool:
-        return message.kind in b"QP" and bool(_SUSPECT.search(message.body))
+        return message.kind in (kinds.QUERY, kinds.PARSE) and bool(_SUSPECT.search(message.body))
 
     async def handle(self, message: Message) -> None:
-        parse = Parse.decode(message.body) if message.kind == b"P" else None
+        parse = Parse.decode(message.body) if message.kind == kinds.PARSE else None
         sql = parse.sql if parse else message.body[:-1]
-        standard_strings = self._backend.parameters.get("standard_conforming_strings") != "off"
-        if await aside(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), standard_strings)):
+        if await aside(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), self._backend.standard_strings)):
             body = replace(parse, sql=self._refusal).encode()[5:] if parse else self._refusal + b"\0"
             message = Message(message.kind, body)
         self._backend.relay(message)

@@ -6,8 +6,17 @@ from dataclasses import dataclass, field, replace
 from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlState
 from pgmoor.execute.requests import Preparation
-from pgmoor.gateway.dispatch import Action, Dispatcher
+from pgmoor.gateway.actions import (
+    Action,
+    ForwardAliased,
+    PushQuery,
+    ReadyAction,
+    RewriteFirst,
+    RunCommand,
+)
+from pgmoor.gateway.dispatch import Dispatcher
 from pgmoor.rewrite.rewriter import locating
+from pgmoor.wire import kinds
 from pgmoor.wire.backend import Field, write_report
 from pgmoor.wire.framing import Framer
 from pgmoor.wire.frontend import Bind, Parse
@@ -22,7 +31,7 @@ _RESULT_CHANGED = {
 @dataclass
 class Prepared:
     written: Action  # as the client sent it
-    action: Action  # as PostgreSQL has it
+    action: ReadyAction  # as PostgreSQL has it
     types: tuple[int, ...] = ()
     fields: Sequence[Field] = ()
     outlines: Mapping[int, object] = field(default_factory=dict)  # of the tables, when PostgreSQL got it
@@ -30,55 +39,60 @@ class Prepared:
 
 
 class PreparedStatements:
-    def __init__(self, actions: Dispatcher, upcoming: Framer) -> None:
+    def __init__(self, dispatcher: Dispatcher, upcoming: Framer) -> None:
         self._upcoming = upcoming
-        self.actions = actions
-        self.caller = actions.caller
+        self.dispatcher = dispatcher
+        self.caller = dispatcher.caller
         self.by_name: dict[bytes, Prepared] = {}
         # Parse, Describe and Bind that arrive together, before one Sync, look at the sources only once.
         self._fresh: tuple[Prepared, tuple[int, int]] | None = None
 
     @property
     def _batch(self) -> tuple[int, int]:
-        return self.caller.backend.readies, self._upcoming.received
+        return self.caller.state.readies, self._upcoming.received
 
     def forget_named(self) -> None:
         self.by_name = {name: prepared for name, prepared in self.by_name.items() if not name}
 
     async def parse(self, parse: Parse, written: Action | None) -> None:
         caller = self.caller
-        if written is None or written.is_foreign:
-            await caller.exchange([(replace(parse, sql=b"") if written else parse).encode()], own=True)
+        if written is None:
+            await caller.exchange([parse.encode()], own=True)
             self.by_name.pop(parse.name, None)
-            if written:
-                self.by_name[parse.name] = Prepared(written, written)
+            return
+        if isinstance(written, RunCommand) and written.has_own_syntax:
+            await caller.exchange([replace(parse, sql=b"").encode()], own=True)
+            self.by_name[parse.name] = Prepared(written, written)
             return
         batch = self._batch
-        action = await self.actions.ready(written)
+        action = await self.dispatcher.ready(written)
         if action.is_rewritten:
             parse = replace(parse, sql=caller.encode(action.statement.padded))
-        with locating(action.trail.origin):
+        with locating(action.history.origin):
             types, fields = await caller.describe(parse.name, [parse.encode()], quiet=False)
-        prepared = Prepared(written, action, types, fields, self.actions.catalog.outlines(action.sources))
-        if parse.name and action.query:
-            prepared.preparation = await self.actions.pushdown.analyzer.preparation()
+        prepared = Prepared(written, action, types, fields, self.dispatcher.catalog.outlines(action.sources))
+        if parse.name and isinstance(action, PushQuery):
+            prepared.preparation = await self.dispatcher.runner.analyzer.preparation()
         self.by_name[parse.name] = prepared
         self._fresh = prepared, batch
 
-    async def renew(self, name: bytes, bind: Bind | None, described: bool) -> Action:
+    async def renew(self, name: bytes, bind: Bind | None, described: bool) -> ReadyAction:
         """For Bind, or for Describe without `bind`. The columns may change only if they will be `described`."""
-        prepared, batch = self.by_name[name], self._batch
+        prepared = self.by_name[name]
+        batch = self._batch
         fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == batch
         self._fresh = None if bind else (prepared, batch)
-        if fresh and not (bind and bind.values and prepared.written.rewritable):
+        if fresh and not (bind and bind.values and isinstance(prepared.written, RewriteFirst)):
             return prepared.action
-        if await self.actions.shortcuts.holds(prepared.action.proof):
-            await self.actions.transaction.begin_statement(prepared.action.statement)
+        if isinstance(prepared.action, ForwardAliased) and await self.dispatcher.alias_cache.holds(
+            prepared.action.inputs
+        ):
+            await self.dispatcher.transaction.begin_statement(prepared.action.statement)
             return prepared.action
-        action = await self.actions.ready(prepared.written, prepared.types, bind)
-        outlines = self.actions.catalog.outlines(action.sources)
+        action = await self.dispatcher.ready(prepared.written, prepared.types, bind)
+        outlines = self.dispatcher.catalog.outlines(action.sources)
         if action.statement.text != prepared.action.statement.text or (described and outlines != prepared.outlines):
-            with locating(action.trail.origin):
+            with locating(action.history.origin):
                 await self._prepare_again(name, prepared, action.statement.padded, described)
             prepared.outlines = outlines
         prepared.action = action
@@ -89,11 +103,11 @@ class PreparedStatements:
         caller = self.caller
         _, fields = await caller.describe(SCRATCH, caller.parse(SCRATCH, sql, prepared.types))
         if not described and _shape(fields) != _shape(prepared.fields):
-            raise BackendError(write_report(b"E", _RESULT_CHANGED)[5:], own=False)
+            raise BackendError(write_report(kinds.ERROR, _RESULT_CHANGED)[5:], own=False)
         await caller.exchange(caller.parse(name, sql, prepared.types), quiet=True, own=True)
         prepared.fields = fields
         if prepared.preparation:
-            prepared.preparation = await self.actions.pushdown.analyzer.preparation()
+            prepared.preparation = await self.dispatcher.runner.analyzer.preparation()
 
 
 def _shape(fields: Sequence[Field]) -> list[tuple[bytes, int, int]]:

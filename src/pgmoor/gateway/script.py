@@ -5,32 +5,43 @@ from contextlib import closing, suppress
 from functools import partial
 
 from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
-from pgmoor.errors import SqlError, SqlState
-from pgmoor.gateway.dispatch import Action, Dispatcher
+from pgmoor.backend.transaction import ENDS, control_needing_block
+from pgmoor.errors import SqlError
+from pgmoor.gateway.actions import (
+    Action,
+    ForwardAliased,
+    ReadyAction,
+    RewriteFirst,
+    RunCommand,
+)
+from pgmoor.gateway.dispatch import Dispatcher
 from pgmoor.rewrite.long_statements import aside
 from pgmoor.rewrite.rewriter import locating
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import backend as replies
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import Bind
+from pgmoor.wire.state import IDLE, IN_BLOCK, UNKNOWN
 
-_SYNC = Message(b"S", b"")
+_SYNC = Message(kinds.SYNC, b"")
+_HIDDEN = kinds.READY + kinds.PARAMETER_STATUS  # the client gets these once, at the script's end
 _BEGINS = ("begin", "start")
-_ENDS = ("commit", "end", "rollback", "abort")
 
 
 class Script:
     def __init__(
         self,
-        actions: Dispatcher,
+        dispatcher: Dispatcher,
         write: Callable[[bytes], Awaitable[None]],
         report: Callable[[SqlError], Awaitable[None]],
     ) -> None:
-        self.actions = actions
-        self.caller = actions.caller
-        self.backend = actions.caller.backend
+        self.dispatcher = dispatcher
+        self.caller = dispatcher.caller
+        self.backend = dispatcher.caller.backend
         self.write = write
         self.report = report
+        self._completion: list[bytes] | None = None  # holds the last statement's CommandComplete until the commit
 
     async def run(self, actions: list[Action]) -> bool:
         """False if the message should be relayed as it is."""
@@ -38,23 +49,23 @@ class Script:
             await self._check_syntax(actions)
             await self.run_all(actions)
             return True
-        action = await self.actions.ready(actions[0])
+        action = await self.dispatcher.ready(actions[0])
         if await self._answer(action):
             self.backend.relay(_SYNC)
             return True
         if action.is_rewritten:
             await self._forward(action, hiding=b"")
-        if action.proof:  # only now, so that the client does not wait for it
-            edits = [edit for each in action.trail.passes for edit in each]
-            self.actions.shortcuts.remember(actions[0].statement.script, action.proof, edits)
+        if isinstance(action, ForwardAliased):  # only now, so that the client does not wait for it
+            edits = [edit for each in action.history.passes for edit in each]
+            self.dispatcher.alias_cache.remember(actions[0].statement.script, action.inputs, edits)
         return action.is_rewritten
 
-    async def _answer(self, action: Action) -> bool:
-        if action.command:
-            with locating(action.trail.origin):
-                portal = await self.actions.run(action.command, Bind(b"", b""))
+    async def _answer(self, action: ReadyAction) -> bool:
+        if isinstance(action, RunCommand):
+            with locating(action.history.origin):
+                portal = await self.dispatcher.run(action.command, Bind(b"", b""))
         else:
-            portal = await self.actions.open(action, None)
+            portal = await self.dispatcher.open(action, None)
         if portal is None:
             return False
         with closing(portal.source):
@@ -71,7 +82,11 @@ class Script:
             return
         text = await aside(actions[-1].statement.end, partial(_parsable, actions))
         # A function takes a snapshot, and some statements must come before their transaction's first.
-        early = self.backend.status == b"T" and actions[0].statement.tokens[0].key in ("set", "lock", *_BEGINS)
+        early = self.backend.state.status == IN_BLOCK and actions[0].statement.tokens[0].key in (
+            "set",
+            "lock",
+            *_BEGINS,
+        )
         if not text or (not early and await self._is_well_formed(text)):
             return
         mistake = None
@@ -94,72 +109,77 @@ class Script:
     async def run_all(self, actions: list[Action]) -> None:
         """PostgreSQL runs a script in one transaction, unless it has its own BEGIN or COMMIT. So does this."""
         backend = self.backend
-        implicit, failed = backend.in_gateway_block, False
-        backend.in_gateway_block = False
-        completion: list[bytes] = []
+        implicit = backend.state.in_gateway_block
+        backend.state.gateway_left_block()
+        failed = False
         before = dict(backend.parameters)
         for action in actions:
             statement = action.statement
             first = statement.tokens[0].key
-            controls = first in _BEGINS + _ENDS or (statement.begins("prepare", "transaction"))
-            if backend.status in b"I?" and not controls:
+            controls = first in _BEGINS + ENDS or statement.begins("prepare", "transaction")
+            if backend.state.status in (IDLE, UNKNOWN) and not controls:
                 await self._control("BEGIN")
                 implicit = True
             adopts = implicit and first in _BEGINS
             if implicit and _needs_block(statement):
                 await self._control("ROLLBACK")  # so that PostgreSQL refuses it in its own words
                 implicit = False
-            elif implicit and first in _ENDS:
-                warning = SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")
-                await self.write(replies.report(warning, "WARNING", self.caller.codec))
+            elif implicit and first in ENDS:
+                await self.write(replies.NO_TRANSACTION_WARNING)
             implicit = implicit and not controls
             if implicit and action is actions[-1]:  # which is complete only once the commit has succeeded
-                backend.withheld = completion
+                self._completion = []
+                backend.withhold_completions(self._completion)
             try:
-                if not await self._answer(ready := await self.actions.ready(action)):
-                    failed = await self._forward(ready, b"ZS" + b"N" * adopts)
-                elif failed := backend.failed:  # an error that was relayed from a portal of PostgreSQL's
+                ready = await self.dispatcher.ready(action)
+                if not await self._answer(ready):
+                    failed = await self._forward(ready, _HIDDEN + kinds.NOTICE if adopts else _HIDDEN)
+                elif failed := backend.state.failed:  # an error that was relayed from a portal of PostgreSQL's
                     await self.caller.sync()
             except SqlError as error:
                 await self.report(error)
                 await self.caller.sync()
                 failed = True
             finally:
-                backend.withheld = None
+                backend.withhold_completions(None)
             if failed:
                 implicit |= adopts  # a BEGIN that fails opens no block
                 break
         if implicit and not await self._control("ROLLBACK" if failed else "COMMIT") and not failed:
-            await self.write(b"".join(completion))
+            await self.write(b"".join(self._completion or ()))
         for name, value in backend.parameters.items():  # as PostgreSQL does, report only the changes that last
             if value != before.get(name):
                 await self.write(replies.parameter_status(name, value))
         backend.relay(_SYNC)
 
     async def _write_result(self, data: bytes) -> None:
-        if self.backend.withheld is not None and data.startswith(b"C"):
-            self.backend.withheld.append(data)
+        if self._completion is not None and data.startswith(kinds.COMMAND_COMPLETE):
+            self._completion.append(data)
         else:
             await self.write(data)
 
     async def _control(self, sql: str) -> bool:
         """Says whether it failed."""
-        return await self._relay(sql, b"ZSC", None)
+        return await self._relay(sql, _HIDDEN + kinds.COMMAND_COMPLETE, None)
 
     async def _forward(self, action: Action, hiding: bytes) -> bool:
         start = action.statement.start
-        return await self._relay(action.statement.text, hiding, lambda position: action.trail.origin(position + start))
+        return await self._relay(
+            action.statement.text, hiding, lambda position: action.history.origin(position + start)
+        )
 
     async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
         await self.caller.step_aside()
-        return await self.backend.relay_and_settle(Message(b"Q", self.caller.encode(sql) + b"\0"), hiding, relocate)
+        query = Message(kinds.QUERY, self.caller.encode(sql) + b"\0")
+        return await self.backend.relay_and_settle(query, hiding, relocate)
 
 
 def _parsable(actions: list[Action]) -> str:
     """The statements that PostgreSQL can parse as written, each in its place."""
-    pieces, length = [], 0
+    pieces = []
+    length = 0
     for action in actions:
-        if not action.is_foreign and not action.rewritable:
+        if not action.has_own_syntax and not isinstance(action, RewriteFirst):
             pieces += [" " * (action.statement.start - length), action.statement.text, ";"]
             length = action.statement.end + 1
     return "".join(pieces)
@@ -167,5 +187,4 @@ def _parsable(actions: list[Action]) -> str:
 
 def _needs_block(statement: Statement) -> bool:
     """Whether it is an error in a script's own transaction, which has no savepoints and cannot be chained."""
-    keys = [token.key for token in statement.tokens]
-    return keys[0] in ("savepoint", "release") or (keys[0] in _ENDS and ("to" in keys or keys[-2:] == ["and", "chain"]))
+    return bool(control_needing_block(statement)) or (statement.keys[0] in ENDS and "to" in statement.keys)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 
 from pgmoor.auth.admission import Admission
@@ -13,7 +14,7 @@ from pgmoor.auth.login import Login
 from pgmoor.backend.caller import BackendError, Caller
 from pgmoor.backend.cancellation import Interrupts, abandon
 from pgmoor.backend.connect import Upstream
-from pgmoor.backend.relay import Backend
+from pgmoor.backend.relay import Backend, BackendEvent
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.cluster.client import Cluster
 from pgmoor.column_cache.cache import ColumnCache
@@ -27,7 +28,7 @@ from pgmoor.gateway.router import Router
 from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
-from pgmoor.wire import frontend
+from pgmoor.wire import frontend, kinds
 from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ LOGIN_SECONDS = 60
 _LOGIN_BYTES = 65_535
 _READ_AHEAD_OF_LOGIN = 2 * _LOGIN_BYTES
 _READ_AHEAD = 1 << 20
+_DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH + kinds.SYNC
 
 
 @dataclass
@@ -44,10 +46,10 @@ class Shared:
 
     catalog: Catalog
     engine: Engine
-    hot: ColumnCache
+    column_cache: ColumnCache
     upstream: Upstream
-    triggers: Prefilter
-    entrance: Admission
+    prefilter: Prefilter
+    admission: Admission
     cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
 
@@ -60,7 +62,7 @@ class Session(asyncio.Protocol):
         self.backend: Backend | None = None  # only once the client has logged in
         self._certificate: bytes | None = None  # that the client was shown
         self.router: Router | None = None
-        self._elsewhere: Passthrough | None = None  # in place of a router, if the traffic is only relayed
+        self._passthrough: Passthrough | None = None  # in place of a router, if the traffic is only relayed
         self.task: asyncio.Task[None] | None = None  # while the gateway is busy with a message
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
@@ -69,12 +71,12 @@ class Session(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.shared.sessions.add(self)
-        self.shared.entrance.arrive(self, self._turn_away)
+        self.shared.admission.arrive(self, self._turn_away)
         self._begin(self._log_in())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.shared.sessions.discard(self)
-        self.shared.entrance.leave(self)
+        self.shared.admission.leave(self)
         if self.task:
             self.task.cancel()
         if self.backend:
@@ -89,59 +91,60 @@ class Session(asyncio.Protocol):
     @property
     def is_idle(self) -> bool:
         """Logged in, outside any transaction, and with no request under way."""
-        return bool(self.backend and self.backend.is_idle and not self.task and not self.framer.buffer)
+        return bool(self.backend and self.backend.state.is_idle and not self.task and not self.framer.buffer)
 
     def dismiss(self) -> None:
         """A session that is in mid-reply gets no error, which would pass for part of that."""
-        message, hint = "terminating connection due to administrator command", "pgmoor is stopping. Connect again."
-        self._close(SqlError(SqlState.ADMIN_SHUTDOWN, message, hint) if self.is_idle else None)
+        message = "terminating connection due to administrator command"
+        self._close(
+            SqlError(SqlState.ADMIN_SHUTDOWN, message, "pgmoor is stopping. Connect again.") if self.is_idle else None
+        )
 
     def pause_writing(self) -> None:
         self._writable.clear()
-        self._throttle(True)
+        if self.backend:
+            self.backend.throttle(client_paused=True)
 
     def resume_writing(self) -> None:
         self._writable.set()
-        self._throttle(False)
-
-    def _throttle(self, paused: bool) -> None:
         if self.backend:
-            self.backend.client_paused = paused
-            self.backend.throttle()
+            self.backend.throttle(client_paused=False)
 
     def data_received(self, data: bytes) -> None:
         if self.router and not self.task and not self.framer.buffer and self.router.pass_on(data):
             return
         if not self.backend and len(self.framer.buffer) + len(data) > _READ_AHEAD_OF_LOGIN:
             hint = "Wait for the login to end."
-            return self._turn_away(SqlError(SqlState.PROTOCOL_VIOLATION, "too much was sent before the login", hint))
+            self._turn_away(SqlError(SqlState.PROTOCOL_VIOLATION, "too much was sent before the login", hint))
+            return
         self.framer.feed(data)
         self._arrived.set()
         self._pump()
 
     def _pump(self) -> None:
         """Relay the client's messages, up to one that the gateway answers."""
-        backend, router, framer = self.backend, self.router, self.framer
+        backend = self.backend
+        framer = self.framer
         relayed = []
         try:
             # A script's COPY FROM needs its data while the script runs.
-            while backend and (not self.task or (backend.copying and framer.buffer[:1] in b"dcfHS")):
+            while backend and (not self.task or (backend.state.copying_in and framer.buffer[:1] in _DURING_COPY)):
                 if (message := framer.next()) is None:
                     break
-                if router and router.wants(message):
-                    backend.tells_idle = True
+                if self.router and self.router.wants(message):
+                    backend.report_idle(True)
                     self.interrupts.begin()
-                    self._begin(router.handle(message))
-                elif self._elsewhere and not isinstance(message, MessagePart) and self._elsewhere.wants(message):
-                    self._begin(self._elsewhere.handle(message))
+                    self._begin(self.router.handle(message))
+                elif self._passthrough and not isinstance(message, MessagePart) and self._passthrough.wants(message):
+                    self._begin(self._passthrough.handle(message))
                 else:
-                    backend.note(message.kind)
+                    backend.state.sent(message.kind)
                     relayed.append(message.encode())
         except SqlError as error:
             self._close(error)
         if backend and relayed:
             backend.write(b"".join(relayed))
-        is_ahead = self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.copying)
+        is_ahead = self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.state.copying_in)
         if is_ahead and not self.transport.is_closing():
             self.transport.pause_reading()
 
@@ -181,7 +184,8 @@ class Session(asyncio.Protocol):
         await self._writable.wait()
 
     async def _receive(self, startup: bool = False) -> Message:
-        while (message := self.framer.next_startup() if startup else self.framer.next()) is None:
+        cut = self.framer.next_startup if startup else self.framer.next
+        while (message := cut()) is None:
             self._arrived.clear()
             await self._arrived.wait()
         return message
@@ -190,37 +194,43 @@ class Session(asyncio.Protocol):
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
                 startup = await self._negotiate()
-                await (self._cancel if startup.body.startswith(frontend.CANCEL_REQUEST) else self._connect)(startup)
+                if startup.body.startswith(frontend.CANCEL_REQUEST):
+                    await self._cancel(startup)
+                else:
+                    await self._connect(startup)
         except OSError as error:  # it was too slow, or its handshake failed
             log.debug("a client did not log in: %r", error)
             self._turn_away()
 
     async def _negotiate(self) -> Message:
-        """Gives the start-up packet or cancel request, after starting TLS if the client wants it."""
-        identity, unread = self.shared.entrance.identity, self.framer.buffer
-        requests = {frontend.SSL_REQUEST, frontend.GSS_REQUEST}
+        """Return the start-up packet or cancel request, after starting TLS if the client wants it."""
+        identity = self.shared.admission.identity
+        hint = "Connect with a PostgreSQL client."
         await self._arrived.wait()
-        if identity and unread.startswith(tls.HANDSHAKE):  # sslnegotiation=direct
+        if identity and self.framer.buffer.startswith(tls.HANDSHAKE):  # sslnegotiation=direct
             await self._start_tls(identity)
             if self.transport.get_extra_info("ssl_object").selected_alpn_protocol() != tls.ALPN:
                 message = f'a direct TLS connection must ask for the ALPN protocol "{tls.ALPN}"'
-                raise SqlError(SqlState.PROTOCOL_VIOLATION, message, "Connect with a PostgreSQL client.")
-        while (packet := await self._receive(True)).body in (frontend.SSL_REQUEST, frontend.GSS_REQUEST):
-            if packet.body not in requests or self._certificate:
-                hint = "Connect with a PostgreSQL client."
-                raise SqlError(SqlState.PROTOCOL_VIOLATION, "encryption was already negotiated", hint)
-            requests.remove(packet.body)
-            if identity and packet.body == frontend.SSL_REQUEST:
-                tls.refuse_plaintext(self.framer.buffer)
-                self._send(b"S")
-                await self._start_tls(identity)
-            else:
-                self._send(b"N")
-        return packet
+                raise SqlError(SqlState.PROTOCOL_VIOLATION, message, hint)
+
+        async def read() -> bytes:
+            return (await self._receive(startup=True)).body
+
+        accept_tls = partial(self._accept_tls, identity) if identity else None
+        packet = await frontend.negotiate(read, self._write, accept_tls, lambda: self._certificate is not None)
+        if packet in frontend.ENCRYPTION_REQUESTS:
+            raise SqlError(SqlState.PROTOCOL_VIOLATION, "encryption was already negotiated", hint)
+        return Message(b"", packet)
+
+    async def _accept_tls(self, identity: tls.Identity) -> None:
+        tls.refuse_plaintext(self.framer.buffer)
+        self._send(b"S")
+        await self._start_tls(identity)
 
     async def _start_tls(self, identity: tls.Identity) -> None:
         identity.renew()
-        self._certificate, begun = identity.certificate, bytes(self.framer.buffer)
+        self._certificate = identity.certificate
+        begun = bytes(self.framer.buffer)
         self.framer.buffer.clear()
         self.transport = await tls.accept(self.transport, identity.context, begun)
 
@@ -234,17 +244,18 @@ class Session(asyncio.Protocol):
         backend.write(request.encode())
 
     async def _connect(self, startup: Message) -> None:
-        shared, backend = self.shared, Backend(self.transport, self._on_event)
+        shared = self.shared
+        backend = Backend(self.transport, self._on_event)
         parameters = frontend.startup_parameters(startup.body)
         if not (peer := self.transport.get_extra_info("peername")):
             raise ConnectionResetError
-        await shared.entrance.check(address(peer[0]), self._certificate is not None, parameters)
+        await shared.admission.check(address(peer[0]), self._certificate is not None, parameters)
         await shared.upstream.connect(backend)
         try:
-            if not await Login(backend, self._receive, self._certificate, shared.entrance).run(
-                startup, lambda: shared.entrance.admit(self)
-            ):
-                return self._close()
+            login = Login(backend, self._receive, self._certificate, shared.admission)
+            if not await login.run(startup, lambda: shared.admission.admit(self)):
+                self._close()
+                return
             self.backend = backend
         finally:
             if not self.backend:
@@ -252,36 +263,38 @@ class Session(asyncio.Protocol):
         self.framer.limit = MAX_MESSAGE_BYTES
         database = parameters.get("database") or parameters.get("user")
         if database != shared.catalog.database or frontend.is_replication(parameters):
-            self._elsewhere = Passthrough(backend, shared.catalog.database)
-            self.framer.needs_whole = self._elsewhere.wants
+            self._passthrough = Passthrough(backend, shared.catalog.database)
+            self.framer.needs_whole = self._passthrough.wants
             return
         caller = Caller(backend, self._send)
         if shared.catalog.proxied:
             await self._find_backend(caller)
         shared.catalog.session_pids.add(backend.pid)
-        pushdown = QueryRunner(caller, shared.catalog, shared.engine, shared.hot, self.interrupts, shared.cluster)
-        self.router = Router(Dispatcher(caller, shared.catalog, shared.triggers, pushdown), self._write, self.framer)
+        runner = QueryRunner(
+            caller, shared.catalog, shared.engine, shared.column_cache, self.interrupts, shared.cluster
+        )
+        self.router = Router(Dispatcher(caller, shared.catalog, shared.prefilter, runner), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
 
     async def _find_backend(self, caller: Caller) -> None:
         """The scan endpoint knows a backend by its real pid. One from a pool may still be connected to another's."""
         with suppress(BackendError):
             ((pid,),) = await caller.fetch("SELECT pg_catalog.pg_backend_pid()", keep=True)
-            caller.backend.pid = int(pid or 0)
+            caller.backend.found_real_pid(int(pid or 0))
             await caller.fetch(f"SELECT {self.shared.catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
         await caller.sync()
 
-    def _on_event(self, event: str) -> None:
+    def _on_event(self, event: BackendEvent) -> None:
         if not self.router:
             return
-        actions, backend = self.router.actions, self.router.backend
+        backend = self.router.backend
         if event == "forgot":
             self.router.prepared.forget_named()
-            actions.caller.forget()
-            actions.pushdown.analyzer.forget()
+            self.router.caller.forget()
+            self.router.dispatcher.runner.analyzer.forget()
         elif event == "idle":
             self.router.end_transaction()
-            if backend.is_idle:  # otherwise the pins may be those of a later request, which is running already
+            if backend.state.is_idle:  # otherwise the pins may be those of a later request, which is running already
                 self.router.transaction.release_pins()
                 # A forwarded statement's figures are settled by a later end.
-                backend.tells_idle = bool(self.task or self.shared.catalog.statistics.forwarded(backend.pid))
+                backend.report_idle(bool(self.task or self.shared.catalog.statistics.forwarded(backend.pid)))

@@ -77,7 +77,7 @@ class RewriteScope:
 
 class Rewriter(Protocol):
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        """Whether it may have edits. Only statements that gateway.triggers lets through are asked about."""
+        """Whether it may have edits. Only statements that gateway.prefilter lets through are asked about."""
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> Iterable[Edit]:
         """Offsets are those of the statement's tokens. So are the positions of its errors, plus one."""
@@ -86,18 +86,18 @@ class Rewriter(Protocol):
 async def rewrite(
     statement: Statement, rewriters: Sequence[Rewriter], scope: RewriteScope
 ) -> tuple[Statement, EditHistory]:
-    trail, length = EditHistory(), statement.end - statement.start
+    history, length = EditHistory(), statement.end - statement.start
     for rewriter in rewriters:
         if not await aside(length, partial(rewriter.wants, statement, scope.names)):
             continue
-        with locating(trail.origin):
+        with locating(history.origin):
             edits = sorted(await rewriter.edits(statement, scope))
         if edits:
             if statement.start > _LONGEST_PADDING:
                 edits.insert(0, Edit(0, statement.start, ""))
             statement = await aside(length, partial(_edited, statement, edits, scope.caller.standard_strings))
-            trail = EditHistory((*trail.passes, edits))
-    return statement, trail
+            history = EditHistory((*history.passes, edits))
+    return statement, history
 
 
 def _edited(statement: Statement, edits: Sequence[Edit], standard_strings: bool) -> Statement:

@@ -58,14 +58,14 @@ class ScanLogin:
         if self._callers and not await self._callers.include(peer.address):
             message = f"pgmoor's scan endpoint serves only its PostgreSQL, and not {peer.address}"
             raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, "Add it with --scan-allow.")
-        requests, on_tls = {frontend.SSL_REQUEST, frontend.GSS_REQUEST}, False
-        while (packet := await peer.startup()) in requests:
-            requests.remove(packet)
-            if packet == frontend.SSL_REQUEST:
-                await peer.start_tls(self._identity.context)
-                on_tls = True
-            else:
-                await peer.send(b"N")
+        on_tls = False
+
+        async def accept_tls() -> None:
+            nonlocal on_tls
+            await peer.start_tls(self._identity.context)
+            on_tls = True
+
+        packet = await frontend.negotiate(peer.startup, peer.send, accept_tls)
         if packet.startswith(frontend.CANCEL_REQUEST):  # before 17, PostgreSQL sends it in the clear
             return packet
         if self._needs_tls and not on_tls:

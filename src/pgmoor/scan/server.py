@@ -16,8 +16,9 @@ from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.statements import Statements
 from pgmoor.sql.statements import split
-from pgmoor.wire import backend, frontend
+from pgmoor.wire import backend, frontend, kinds
 from pgmoor.wire.framing import Body, Message
+from pgmoor.wire.state import IDLE
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,10 @@ _BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
 
 
 class ScanEndpoint:
-    def __init__(self, catalog: Catalog, engine: Engine, door: ScanLogin | None = None) -> None:
+    def __init__(self, catalog: Catalog, engine: Engine, login: ScanLogin | None = None) -> None:
         self._catalog = catalog
         self._engine = engine
-        self._door = door or ScanLogin(catalog.scan_password)
+        self._login = login or ScanLogin(catalog.scan_password)
         self._server: asyncio.Server | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._sessions: dict[bytes, _Session] = {}  # by cancel key
@@ -72,7 +73,7 @@ class ScanEndpoint:
 
     async def _greet(self, peer: Peer) -> dict[str, str] | None:
         """The start-up parameters of a peer that knows the password. None for a cancel request."""
-        if (packet := await self._door.greet(peer)).startswith(frontend.CANCEL_REQUEST):
+        if (packet := await self._login.greet(peer)).startswith(frontend.CANCEL_REQUEST):
             if session := self._sessions.get(packet[4:]):
                 session.cancel()
             return None
@@ -92,7 +93,7 @@ class ScanEndpoint:
         self._sessions[key] = session = _Session(peer, statements)
         try:
             status = b"".join(backend.parameter_status(*item) for item in reported.items())
-            await peer.send(status + Message(b"K", key).encode() + backend.ready(b"I"))
+            await peer.send(status + Message(kinds.BACKEND_KEY_DATA, key).encode() + backend.ready(IDLE))
             await session.serve()
         finally:
             del self._sessions[key]
@@ -128,16 +129,16 @@ class _Session:
                 raise outcome
 
     async def _listen(self, inbox: asyncio.Queue[Message]) -> None:
-        while (message := await self._peer.message()).kind != b"X":
+        while (message := await self._peer.message()).kind != kinds.TERMINATE:
             await inbox.put(message)
 
     async def _answer(self, inbox: asyncio.Queue[Message]) -> None:
         failed = False
         while True:
             message = await inbox.get()
-            if not failed and message.kind != b"S":
+            if not failed and message.kind != kinds.SYNC:
                 failed = not await self._attempt(self._handle(message))
-            if message.kind in (b"Q", b"S"):
+            if message.kind in (kinds.QUERY, kinds.SYNC):
                 failed = False
                 await self._peer.send(backend.ready(self._statements.status))
 
@@ -163,21 +164,21 @@ class _Session:
 
     async def _handle(self, message: Message) -> None:
         match message.kind:
-            case b"Q":
+            case kinds.QUERY:
                 for statement in split(_decode(Body(message.body).string())):
                     await self._statements.run(statement.text)
-            case b"P":
+            case kinds.PARSE:
                 self._sql = _decode(frontend.Parse.decode(message.body).sql)
                 await self._peer.send(backend.PARSE_COMPLETE)
-            case b"B":
+            case kinds.BIND:
                 bind = frontend.Bind.decode(message.body)
                 if any(bind.formats + bind.result_formats):
                     raise remote.unsupported()
                 self._values = [None if value is None else _decode(value) for value in bind.values]
                 await self._peer.send(backend.BIND_COMPLETE)
-            case b"D":
+            case kinds.DESCRIBE:
                 await self._peer.send(backend.NO_DATA)
-            case b"E" if self._sql.startswith("DECLARE "):
+            case kinds.EXECUTE if self._sql.startswith("DECLARE "):
                 await self._statements.run(self._sql, self._values)
             case _:
                 raise remote.unsupported()

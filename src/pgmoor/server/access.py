@@ -52,7 +52,7 @@ def _remote_rules(settings: Settings, service: Pool, upstream: Upstream) -> Remo
     )
 
 
-def entrance(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Admission:
+def admission(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Admission:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = settings.max_connections * _FILES_PER_CLIENT + _OTHER_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))

@@ -85,16 +85,16 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         stack.enter_context(isolating(engine))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
-        hot = ColumnCache(engine, catalog.service, copy_local=settings.local_copies == "on")
-        await stack.enter_async_context(hot.copies.running())
+        column_cache = ColumnCache(engine, catalog.service, copy_local=settings.local_copies == "on")
+        await stack.enter_async_context(column_cache.copies.running())
         cluster = None
         if settings.ray:
             joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")
             cluster = await stack.enter_async_context(joining)
         async with catalog.service.connection() as connection:
             upstream = await Upstream.of(connection, postgres_url)
-            entrance = access.entrance(settings, identity, catalog.service, upstream)
-            shared = Shared(catalog, engine, hot, upstream, Prefilter(catalog), entrance, cluster)
+            admission = access.admission(settings, identity, catalog.service, upstream)
+            shared = Shared(catalog, engine, column_cache, upstream, Prefilter(catalog), admission, cluster)
             link = await SocketEnds.of(connection)
         route = Route.choose(link, settings.scan_host, settings.scan_address)
         callers = Callers(route, link, settings.scan_allow, catalog.service)

@@ -4,18 +4,20 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgmoor.errors import SqlError
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Body, Message, assemble, pack_values
 from pgmoor.wire.frontend import spread
 
-PARSE_COMPLETE = Message(b"1", b"").encode()
-BIND_COMPLETE = Message(b"2", b"").encode()
-CLOSE_COMPLETE = Message(b"3", b"").encode()
-NO_DATA = Message(b"n", b"").encode()
-PORTAL_SUSPENDED = Message(b"s", b"").encode()
-EMPTY_QUERY = Message(b"I", b"").encode()
+PARSE_COMPLETE = Message(kinds.PARSE_COMPLETE, b"").encode()
+BIND_COMPLETE = Message(kinds.BIND_COMPLETE, b"").encode()
+NO_DATA = Message(kinds.NO_DATA, b"").encode()
+PORTAL_SUSPENDED = Message(kinds.PORTAL_SUSPENDED, b"").encode()
 
-AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL = 0, 10, 11, 12
+AUTHENTICATED = 0
+SASL = 10
+SASL_CONTINUE = 11
+SASL_FINAL = 12
 
 _FIELD = struct.Struct("!IhIhih")
 
@@ -39,7 +41,7 @@ def formatted(fields: Sequence[Field], formats: tuple[int, ...]) -> list[Field]:
 
 def row_description(fields: Sequence[Field]) -> bytes:
     columns = b"".join(field.name + b"\0" + _FIELD.pack(*field[1:]) for field in fields)
-    return Message(b"T", len(fields).to_bytes(2) + columns).encode()
+    return Message(kinds.ROW_DESCRIPTION, len(fields).to_bytes(2) + columns).encode()
 
 
 def read_row_description(data: bytes) -> tuple[Field, ...]:
@@ -48,23 +50,23 @@ def read_row_description(data: bytes) -> tuple[Field, ...]:
 
 
 def data_row(values: Sequence[bytes | None]) -> bytes:
-    return assemble(b"D", pack_values(values))
+    return assemble(kinds.DATA_ROW, pack_values(values))
 
 
 def command_complete(tag: str) -> bytes:
-    return Message(b"C", tag.encode() + b"\0").encode()
+    return Message(kinds.COMMAND_COMPLETE, tag.encode() + b"\0").encode()
 
 
 def ready(status: bytes) -> bytes:
-    return Message(b"Z", status).encode()
+    return Message(kinds.READY, status).encode()
 
 
 def authentication(code: int, data: bytes = b"") -> bytes:
-    return Message(b"R", code.to_bytes(4) + data).encode()
+    return Message(kinds.AUTHENTICATION, code.to_bytes(4) + data).encode()
 
 
 def parameter_status(name: str, value: str) -> bytes:
-    return Message(b"S", f"{name}\0{value}\0".encode()).encode()
+    return Message(kinds.PARAMETER_STATUS, f"{name}\0{value}\0".encode()).encode()
 
 
 def read_report(data: bytes) -> dict[bytes, bytes]:
@@ -82,4 +84,9 @@ def report(error: SqlError, severity: str = "ERROR", codec: str = "utf-8") -> by
     extras = {b"D": error.detail, b"H": error.hint, b"P": error.position}
     fields |= {code: str(value) for code, value in extras.items() if value}
     encoded = {code: text.replace("\0", "\\0").encode(codec, "replace") for code, text in fields.items()}
-    return write_report(b"E" if severity in ("ERROR", "FATAL") else b"N", encoded)
+    return write_report(kinds.ERROR if severity in ("ERROR", "FATAL") else kinds.NOTICE, encoded)
+
+
+NO_TRANSACTION_WARNING = report(
+    SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"), "WARNING"
+)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.wire import kinds
 
 HEADER = struct.Struct("!cI")
 MAX_STARTUP_BYTES = 10_000  # PostgreSQL's own limits
@@ -49,7 +50,7 @@ class Framer:
 
     def next(self) -> Message | None:
         if self._remaining:
-            return self._piece(b"d")
+            return self._piece(kinds.COPY_DATA)
         if (message := self._cut(1, self.limit)) is not None:
             self._held = False
         elif self.needs_whole and not self._held and len(self.buffer) > HEADER.size + PIECE_BYTES:
@@ -58,7 +59,9 @@ class Framer:
 
     def _begin_pieces(self, needs_whole: Callable[[Message], bool]) -> Message | None:
         kind, length = HEADER.unpack_from(self.buffer)
-        if kind == b"d":  # COPY's data may be cut anywhere, and whole messages can be relayed while a script runs
+        if (
+            kind == kinds.COPY_DATA
+        ):  # COPY's data may be cut anywhere, and whole messages can be relayed while a script runs
             message = Message(kind, bytes(self.buffer[HEADER.size :]))
             self.buffer[:] = HEADER.pack(kind, length - len(message.body))
             return message

@@ -1,18 +1,38 @@
 """Messages that a client sends."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from pgmoor.wire import kinds
 from pgmoor.wire.framing import Body, Message, assemble, pack_numbers, pack_values
 
 CANCEL_REQUEST = (80877102).to_bytes(4)
 SSL_REQUEST = (80877103).to_bytes(4)
 GSS_REQUEST = (80877104).to_bytes(4)
+ENCRYPTION_REQUESTS = (SSL_REQUEST, GSS_REQUEST)
 
-SYNC = Message(b"S", b"").encode()
-FLUSH = Message(b"H", b"").encode()
+SYNC = Message(kinds.SYNC, b"").encode()
+FLUSH = Message(kinds.FLUSH, b"").encode()
 STATEMENT = b"S"
 PORTAL = b"P"
+
+
+async def negotiate(
+    read: Callable[[], Awaitable[bytes]],
+    send: Callable[[bytes], Awaitable[None]],
+    accept_tls: Callable[[], Awaitable[None]] | None,
+    is_over: Callable[[], bool] = lambda: False,
+) -> bytes:
+    """Answer each kind of request for encryption once, until `is_over`. Return the first packet left unanswered."""
+    unanswered = set(ENCRYPTION_REQUESTS)
+    while (packet := await read()) in unanswered and not is_over():
+        unanswered.remove(packet)
+        if accept_tls and packet == SSL_REQUEST:
+            await accept_tls()
+        else:
+            await send(b"N")
+    return packet
 
 
 def startup_parameters(body: bytes) -> dict[str, str]:
@@ -20,7 +40,7 @@ def startup_parameters(body: bytes) -> dict[str, str]:
     return {name: value for name, value in zip(fields[::2], fields[1::2], strict=False) if name}
 
 
-def is_replication(parameters: dict[str, str]) -> bool:
+def is_replication(parameters: Mapping[str, str]) -> bool:
     """PostgreSQL takes any unique prefix of a boolean."""
     spelled = parameters.get("replication", "off").lower()
     return spelled not in ("0", "of", "off", "n", "no") and not "false".startswith(spelled)
@@ -38,7 +58,7 @@ class Parse:
         return cls(body.string(), body.string(), body.numbers(4))
 
     def encode(self) -> bytes:
-        return Message(b"P", self.name + b"\0" + self.sql + b"\0" + pack_numbers(self.types, 4)).encode()
+        return Message(kinds.PARSE, self.name + b"\0" + self.sql + b"\0" + pack_numbers(self.types, 4)).encode()
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,7 @@ class Bind:
     def encode(self) -> bytes:
         names = self.portal + b"\0" + self.statement + b"\0"
         rest = [pack_numbers(self.formats, 2), *pack_values(self.values), pack_numbers(self.result_formats, 2)]
-        return assemble(b"B", [names, *rest])
+        return assemble(kinds.BIND, [names, *rest])
 
 
 @dataclass(frozen=True)
@@ -71,19 +91,19 @@ class Execute:
         return cls(body.string(), max(body.number(4, signed=True), 0))
 
     def encode(self) -> bytes:
-        return Message(b"E", self.portal + b"\0" + self.max_rows.to_bytes(4)).encode()
+        return Message(kinds.EXECUTE, self.portal + b"\0" + self.max_rows.to_bytes(4)).encode()
 
 
 def query(sql: bytes) -> bytes:
-    return Message(b"Q", sql + b"\0").encode()
+    return Message(kinds.QUERY, sql + b"\0").encode()
 
 
 def describe(target: bytes, name: bytes) -> bytes:
-    return Message(b"D", target + name + b"\0").encode()
+    return Message(kinds.DESCRIBE, target + name + b"\0").encode()
 
 
 def close(target: bytes, name: bytes) -> bytes:
-    return Message(b"C", target + name + b"\0").encode()
+    return Message(kinds.CLOSE, target + name + b"\0").encode()
 
 
 def spread(formats: tuple[int, ...], count: int) -> tuple[int, ...]:
