@@ -1,1 +1,1 @@
-"""Decides who may connect through the gateway, and relays their logins."""
+"""This package decides who may connect through the gateway, and relays their logins."""

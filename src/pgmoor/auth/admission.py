@@ -1,4 +1,4 @@
-"""Who may connect to the gateway, and how many at once."""
+"""`Admission` decides who may connect to the gateway, and how many at once."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Admission:
         self._strangers[session] = dismiss
 
     async def check(self, client: Address, on_tls: bool, parameters: Mapping[str, str]) -> None:
-        """Before PostgreSQL hears of the client."""
+        """Refuse a client that may not connect, before PostgreSQL hears of it."""
         self._require_room()
         if client.is_loopback:
             return
@@ -38,7 +38,7 @@ class Admission:
             await self.rules.check_address(client, parameters)
 
     def check_password_request(self, client: Address, shown: bytes | None) -> None:
-        """Before the client, who saw the certificate `shown`, is asked for the password itself."""
+        """Call this before a client that saw the certificate `shown` is asked for the password itself."""
         if self.rules and shown and not client.is_loopback:
             self.rules.check_password_request(shown)
 

@@ -1,4 +1,4 @@
-"""Holds a client on another host to the pg_hba.conf line for its own address. PostgreSQL sees only the gateway's."""
+"""A client on another host is held to the pg_hba.conf line for its own address. PostgreSQL sees only the gateway's."""
 
 import ipaddress
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,18 +51,19 @@ class Line(NamedTuple):
     options: Sequence[str]
 
     def covers(self, client: Address | None, tls: bool) -> bool | None:
-        """None if only PostgreSQL can tell, as for samenet or a host's name. No address means a Unix socket."""
+        """Return None if only PostgreSQL can tell, as for samenet or a host's name. No address means a Unix socket."""
         if client is None:
             return self.type == "local"
         if self.type not in ("host", "hostnogssenc", "hostssl" if tls else "hostnossl"):
             return False
         if self.address is None or self.netmask is None:
-            return self.address == "all" or None
-        network, mask = ipaddress.ip_address(self.address.partition("%")[0]), ipaddress.ip_address(self.netmask)
+            return True if self.address == "all" else None
+        network = ipaddress.ip_address(self.address.partition("%")[0])
+        mask = ipaddress.ip_address(self.netmask)
         return network.version == client.version and not (int(network) ^ int(client)) & int(mask)
 
     def is_met_by(self, other: "Line") -> bool:
-        """Whether whoever passes the other line, with no client certificate, would pass this one."""
+        """Say whether whoever passes the other line, with no client certificate, would pass this one."""
         if self.method in _UNRELAYED or any(option.startswith("clientcert=") for option in self.options):
             return False
         if self.method == "trust" or (self.method in _PASSWORDS and other.method in _PASSWORDS):
@@ -71,7 +72,7 @@ class Line(NamedTuple):
 
 
 def _candidates(lines: Sequence[Line], client: Address | None, tls: bool) -> Iterator[Line]:
-    """Those that may be the first to match."""
+    """Yield the lines that may be the first to match."""
     for line in lines:
         if (covers := line.covers(client, tls)) is not False:
             yield line
@@ -80,7 +81,7 @@ def _candidates(lines: Sequence[Line], client: Address | None, tls: bool) -> Ite
 
 
 class Obstacle(NamedTuple):
-    """Why pg_hba.conf cannot be applied."""
+    """An `Obstacle` says why pg_hba.conf cannot be applied."""
 
     cause: str
     cure: str
@@ -99,10 +100,10 @@ async def obstacle(service: Pool) -> Obstacle | None:
 
 
 async def cleartext_method(service: Pool, gateway_tls: bool) -> str | None:
-    """A method by which PostgreSQL may ask some client of the gateway's for the password itself."""
+    """Find a method by which PostgreSQL may ask some client of the gateway's for the password itself."""
     for *fields, gateway, is_for_everyone in await service.fetch(_ALL_LINES):
         line = Line(*fields)
-        covers = line.covers(gateway and address(gateway), gateway_tls)
+        covers = line.covers(address(gateway) if gateway else None, gateway_tls)
         if covers is not False and line.method in _CLEARTEXT:
             return line.method
         if covers and is_for_everyone:
@@ -120,7 +121,8 @@ async def check(service: Pool, client: Address, parameters: Mapping[str, str], g
     own = list(_candidates(lines, client, tls=True))
     if own and own[-1].covers(client, tls=True) and "\ufffd" not in user + database:  # a name that was not UTF-8
         gateway = rows[0][5]
-        applied = [x for x in _candidates(lines, gateway and address(gateway), gateway_tls) if x.method != "trust"]
+        candidates = _candidates(lines, address(gateway) if gateway else None, gateway_tls)
+        applied = [line for line in candidates if line.method != "trust"]
         if all(line.is_met_by(other) for line in own for other in applied or own):
             return
     raise SqlError(

@@ -1,4 +1,4 @@
-"""Whether a client for which PostgreSQL asked no password could have got in the same way without the gateway."""
+"""This module tells whether a client that was asked for no password could have got in so without the gateway."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ def _end(name: tuple[str, int]) -> End:
 
 
 def _sockets() -> Iterator[tuple[End, End, str, int]]:
-    """The two ends, state and user of each that may matter. Only Linux tells."""
+    """Yield the two ends, state and user of each socket that may matter. Only Linux tells."""
     for table in Path("/proc/net").glob("tcp*"):
         for row in map(str.split, table.read_text().splitlines()[1:]):
             if row[3] in (_ESTABLISHED, _LISTENING):

@@ -1,4 +1,4 @@
-"""A client's login. PostgreSQL decides; the gateway relays, and refuses whoever PostgreSQL takes for the gateway."""
+"""PostgreSQL decides a client's login. The gateway relays, and refuses whoever PostgreSQL takes for the gateway."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ class Login:
         self._admission = admission
 
     async def run(self, startup: Message, admit: Callable[[], None]) -> bool:
-        """Up to ReadyForQuery. False if PostgreSQL refused. Once it has agreed, `admit` may still raise."""
+        """Relay up to ReadyForQuery, and return False if PostgreSQL refused. If it agrees, `admit` may raise."""
         backend = self._backend
         challenged = False
         backend.capture(True)
@@ -70,7 +70,7 @@ class Login:
             message = await self._from_server()
 
     async def _after_gss_token(self) -> Message:
-        """What PostgreSQL says next. The last token gets no answer, and only the two ends know which is the last."""
+        """Return PostgreSQL's next message. The last token gets no answer, and only the two ends know which it is."""
         answer = asyncio.create_task(self._relay_answer())
         reply = asyncio.create_task(self._from_server())
         try:
@@ -88,7 +88,7 @@ class Login:
         self._admission.check_password_request(address(peer[0]), self._shown)
 
     async def _stand_in(self, certificate: bytes) -> Message:
-        """Ask for the password and do SCRAM in the client's place. Gives what PostgreSQL says next.
+        """Ask for the password and do SCRAM in the client's place. Return what PostgreSQL says next.
 
         The client's own SCRAM cannot cross two TLS connections with different certificates. Offered channel binding,
         it binds to the wrong one. Not offered it, it says so under its signature, and PostgreSQL sees a downgrade.

@@ -1,4 +1,4 @@
-"""What must hold before clients on other hosts are served. It is checked at the start, and again at each login."""
+"""These rules must hold before clients on other hosts are served. They are checked at the start and at each login."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Statements of the gateway's own on the client's connection, and so in its transaction and with its rights.
+"""A `Caller` runs the gateway's own statements on the client's connection, in its transaction and with its rights.
 
 They use the extended protocol without Sync, so that an implicit transaction goes on, and named statements and portals,
 so that the client's unnamed ones survive.
@@ -30,7 +30,7 @@ _FINAL = ("57", "40", "55P03", "08")
 
 
 class BackendError(SqlError):
-    """PostgreSQL's own error. It has aborted the transaction, and skips messages until the next Sync."""
+    """PostgreSQL raised this error. It has aborted the transaction, and skips messages until the next Sync."""
 
     def __init__(self, body: bytes, own: bool) -> None:
         self.own = own  # raised by the client's own text, so its position means something to the client
@@ -122,7 +122,7 @@ class Caller:
         quiet: bool = False,
         own: bool = False,
     ) -> Replies:
-        """Notices go to the client, unless `quiet`. Rows go to `sink` as they come, if there is one."""
+        """Send messages and await the replies. Notices go to the client unless `quiet`, and rows to `sink` if given."""
         messages = [*self._closing, *messages]
         self._closing = []
         answer = Replies()
@@ -153,7 +153,7 @@ class Caller:
         return [bind.encode(), Execute(bind.portal).encode(), frontend.close(PORTAL, bind.portal)]
 
     def call(self, sql: str, *params: str | None, keep: bool = False) -> list[bytes]:
-        """The messages that run a statement. With `keep` it is prepared once for the session."""
+        """Return the messages that run a statement. With `keep` it is prepared once for the session."""
         name = self._prepared.get(sql)
         messages = []
         if name is None:
@@ -163,7 +163,7 @@ class Caller:
         return [*messages, frontend.close(PORTAL, SCRATCH), *self.execute(Bind(SCRATCH, name, (), values))]
 
     def setting(self, settings: Mapping[str, str]) -> list[bytes]:
-        """Sets them until the transaction ends. The statement's one row has no columns."""
+        """Return the messages that apply settings until the transaction ends. They yield one row of no columns."""
         calls = ", ".join(
             f"pg_catalog.set_config('{name}', {pg_literal(value)}, true)" for name, value in settings.items()
         )
@@ -182,7 +182,7 @@ class Caller:
         return self.values(await self.exchange(self.call(sql, *params, keep=keep)))
 
     async def look_up(self, sql: str, param: str) -> list[tuple[str | None, ...]]:
-        """A kept fetch that needs no transaction. Outside one it brings its own Sync, which spares `step_aside`."""
+        """Fetch with a kept statement. Outside a transaction it brings its own Sync, which spares `step_aside`."""
         name = self._prepared.get(sql)
         if name is None or not self.state.is_outside_transaction or self.state.failed or self._unsynced:
             return await self.fetch(sql, param, keep=True)
@@ -206,22 +206,23 @@ class Caller:
     async def describe(
         self, name: bytes, first: Sequence[bytes] = (), quiet: bool = True
     ) -> tuple[tuple[int, ...], tuple[Field, ...]]:
-        """A prepared statement's parameter types and result columns."""
+        """Return a prepared statement's parameter types and result columns."""
         answer = await self.exchange([*first, frontend.describe(STATEMENT, name)], quiet=quiet, own=True)
         fields = replies.read_row_description(answer.body(kinds.ROW_DESCRIPTION) or b"\0\0")
         return Body(answer.body(kinds.PARAMETER_DESCRIPTION) or b"\0\0").numbers(4), fields
 
     async def sync(self) -> None:
-        """Ends an implicit transaction, or the skipping after an error, without telling the client."""
+        """End an implicit transaction, or the skipping after an error, without telling the client."""
         self._unsynced = False
         self.state.gateway_synced()
         with self._capturing():
             self.backend.write(frontend.SYNC)
-            while not isinstance(reply := await self.backend.receive(), Message) or reply.kind != kinds.READY:
-                pass
+            reply = await self.backend.receive()
+            while isinstance(reply, Rows) or reply.kind != kinds.READY:
+                reply = await self.backend.receive()
 
     async def step_aside(self) -> None:
-        """Before relaying: end the implicit transaction if only the gateway's own statements are in it.
+        """End the implicit transaction before relaying, if only the gateway's own statements are in it.
 
         PostgreSQL would take the client's statement for part of a pipeline, where VACUUM is refused and, from version
         18, a simple Query does not commit.
@@ -230,7 +231,7 @@ class Caller:
             await self.sync()
 
     async def fail(self, error: SqlError) -> SqlError:
-        """Abort the transaction as the error would have if it were PostgreSQL's. Gives the error to report."""
+        """Abort the transaction as the error would have if it were PostgreSQL's. Return the error to report."""
         if not self.state.failed:
             try:
                 await self.fetch("SELECT pgmoor.fail($1, $2)", error.sqlstate, error.message.replace("\0", ""))
@@ -240,12 +241,12 @@ class Caller:
 
     @property
     def can_retreat(self) -> bool:
-        """Not after other statements of an implicit transaction, which has no savepoints."""
+        """A failure cannot be undone after other statements of an implicit transaction, which has no savepoints."""
         return self.state.status == IN_BLOCK or self.state.is_outside_transaction
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[None]:
-        """Turns PostgreSQL's errors into Retreat, and undoes them. It is only for when `can_retreat`."""
+        """Turn PostgreSQL's errors into Retreat, and undo them. This is only for when `can_retreat`."""
         in_block = self.state.status == IN_BLOCK
         if in_block:
             await self.exchange(self.call("SAVEPOINT pgmoor", keep=True))

@@ -1,4 +1,4 @@
-"""Cancel requests, statement_timeout and pg_cancel_backend, for the time that a statement spends outside PostgreSQL."""
+"""Cancel requests, statement_timeout and pg_cancel_backend also reach a statement while it is outside PostgreSQL."""
 
 import asyncio
 import weakref
@@ -25,15 +25,17 @@ class Interrupts:
         self.shown = ""  # for pg_stat_activity: a query that PostgreSQL has seen already, so it holds no secret
 
     def begin(self) -> None:
-        """A new message of the client's, whose task starts next. An earlier cancel request was for something else."""
+        """Call this before starting the task for a client's message. An earlier cancel was for something else."""
         self._cancelled = False
         self.next_statement()
         # Weakly: this is the transport's context, and uvloop never frees a cycle that runs through it.
         waiting.watcher.set(partial(Interrupts.watching, weakref.proxy(self)))
 
     def next_statement(self) -> None:
-        """statement_timeout is for each statement of a script."""
-        self._began, self.timeout, self.shown = self._loop.time(), None, ""
+        """Restart the clock, since statement_timeout applies to each statement of a script."""
+        self._began = self._loop.time()
+        self.timeout = None
+        self.shown = ""
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -42,7 +44,7 @@ class Interrupts:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Not around an exchange with PostgreSQL, which gets the same request and must be heard out."""
+        """Make a wait interruptible. Never wrap an exchange: PostgreSQL gets the same request and must be heard out."""
         if self._waiting:
             yield
             return

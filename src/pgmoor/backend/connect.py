@@ -1,4 +1,4 @@
-"""Opens a client's connection to PostgreSQL, the way that pgmoor's own went, but never with pgmoor's certificate."""
+"""A client's connection to PostgreSQL is opened the way that pgmoor's own was, but never with pgmoor's certificate."""
 
 import asyncio
 import os
@@ -54,7 +54,7 @@ class Upstream:
             raise SqlError(SqlState.CONNECTION_FAILURE, message, hint) from error
 
     async def certificate(self) -> bytes | None:
-        """The one that PostgreSQL shows now, if clients' connections use TLS."""
+        """Return the certificate that PostgreSQL shows now, if clients' connections use TLS."""
         if not self.tls:
             return None
         with closing(await self.connect(asyncio.Protocol())) as transport:
@@ -102,8 +102,9 @@ async def _needs_tls(connection: Connection, sslmode: str | None) -> bool:
 
 
 def _verifying(options: Mapping[str, str]) -> ssl.SSLContext:
-    """As libpq does: in every mode, the certificate is checked if there are roots to check it against."""
-    context, defaults = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), Path("~/.postgresql").expanduser()
+    """As in libpq, the context checks the certificate in every mode if there are roots to check it against."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    defaults = Path("~/.postgresql").expanduser()
     context.check_hostname = options.get("sslmode") == "verify-full"
     if options.get("ssl_min_protocol_version", "").lower() == "tlsv1.3":
         context.minimum_version = ssl.TLSVersion.TLSv1_3
@@ -111,7 +112,8 @@ def _verifying(options: Mapping[str, str]) -> ssl.SSLContext:
         context.load_default_certs()
     elif Path(roots).exists() or options.get("sslmode", "").startswith("verify"):
         context.load_verify_locations(roots)
-        revoked, folder = Path(options.get("sslcrl", defaults / "root.crl")), options.get("sslcrldir")
+        revoked = Path(options.get("sslcrl", defaults / "root.crl"))
+        folder = options.get("sslcrldir")
         if revoked.exists() or folder:
             context.load_verify_locations(revoked if revoked.exists() else None, folder)
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN

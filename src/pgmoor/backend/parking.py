@@ -1,4 +1,4 @@
-"""Has the caller's backend wait while the gateway does.
+"""Parking makes the caller's backend wait while the gateway does.
 
 A backend that waits for its next message ignores pg_cancel_backend, and may count as idle in its transaction. So during
 a long wait it asks for an advisory lock that a service connection holds, and gets it the moment the wait is over.
@@ -70,15 +70,13 @@ _tasks: set[asyncio.Task[None]] = set()
 
 
 def detach(work: Coroutine[None, None, None]) -> None:
-    """Runs it to its end, whatever becomes of the session."""
+    """Run the work to its end, whatever becomes of the session."""
     task = asyncio.create_task(work)
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
 
 
 class Parking:
-    """One session's."""
-
     def __init__(self, caller: Caller, service: Pool) -> None:
         self.caller = caller
         self.service = service
@@ -97,7 +95,7 @@ class Parking:
 
 
 class ParkedWait:
-    """One wait. A short one costs only a timer."""
+    """A `ParkedWait` parks the backend during one wait. A short wait costs only a timer."""
 
     def __init__(self, parking: Parking, shown: str, on_failure: Callable[[], None]) -> None:
         self._parking = parking
@@ -128,7 +126,7 @@ class ParkedWait:
             self._on_failure()
 
     async def end(self) -> None:
-        """Returns when the backend is free. Raises what PostgreSQL raised meanwhile."""
+        """Return when the backend is free, or raise what PostgreSQL raised meanwhile."""
         self._timer.cancel()
         self._over.set()
         if self._parked and self._parking.caller.backend.client.is_closing():

@@ -1,4 +1,4 @@
-"""Results that the gateway serves itself."""
+"""A `Portal` holds a result that the gateway serves itself."""
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,7 +12,7 @@ from pgmoor.wire.backend import Field
 
 class RowSource(Protocol):
     async def read(self) -> Rows | None:
-        """The next DataRow messages, or None at the end."""
+        """Return the next DataRow messages, or None at the end."""
 
     def close(self) -> None: ...
 
@@ -47,14 +47,14 @@ class Portal:
         await write(replies.command_complete(self.tag.format(sent)) if self.at_end else replies.PORTAL_SUSPENDED)
 
     async def advance(self, most: int, write: Callable[[bytes], Awaitable[None]] | None) -> int:
-        """Gives the number of rows that it wrote or, without `write`, passed over."""
+        """Return the number of rows written or, without `write`, passed over."""
         start = self.position
-        while not self.at_end and (wanted := most - (self.position - start)):
+        while not self.at_end and self.position - start != most:
             rows = self._rest if self._rest.count else await self.source.read()
             if rows is None:
                 self.at_end = True
                 break
-            rows, self._rest = rows.split(wanted)
+            rows, self._rest = rows.split(most - (self.position - start))
             self.position += rows.count
             if write:
                 await write(rows.data)

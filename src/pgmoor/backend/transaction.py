@@ -1,4 +1,4 @@
-"""The client's transaction: its identity, its isolation level, its pins and its portals.
+"""A `Transaction` holds the identity, isolation level, pins and portals of the client's transaction.
 
 Under READ COMMITTED each statement gets new pins, and a cursor keeps those of the statement that opened it. At the
 higher levels one set serves the whole transaction. The scan endpoint uses whichever are current, also for statements
@@ -63,7 +63,7 @@ class Transaction:
 
     @property
     def pins(self) -> Pins:
-        """Those of the running statement."""
+        """Return the pins of the running statement."""
         return self._catalog.pins(self._caller.pid)
 
     @property
@@ -72,12 +72,12 @@ class Transaction:
 
     @property
     def is_followed(self) -> bool:
-        """Whether the router must stop at every statement."""
+        """Say whether the router must stop at every statement."""
         return self.holds_pins or self._state.in_gateway_block
 
     @property
     def is_steady(self) -> bool:
-        """Whether `begin_statement` has nothing to do for a query or a write, as far as PostgreSQL has answered."""
+        """Say whether `begin_statement` has nothing to do for a query or a write, going by the replies so far."""
         if self._endings != self._state.endings or self._state.status != IN_BLOCK:
             return not self.holds_pins
         return self._repeatable or not self._catalog.has_pins(self._caller.pid)
@@ -86,7 +86,7 @@ class Transaction:
         return portal in self._portal_pins
 
     def follows(self, statement: Statement) -> bool:
-        """Whether it must know this statement's text when that is run, although it names no attached table."""
+        """Say whether this statement's text must be known when it runs, although it names no attached table."""
         return self.is_followed and statement.keys[0] in (*_READ_NOTHING, *_ON_CURSORS, *_COMMITS, "declare")
 
     async def begin_statement(self, statement: Statement | None) -> None:
@@ -123,7 +123,7 @@ class Transaction:
         self._catalog.use_pins(self._caller.pid, None)
 
     async def _cursors(self) -> list[tuple[bytes, bool]]:
-        """The client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
+        """List the client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
         rows = await self._caller.fetch(_CURSORS_SQL, keep=True)
         cursors = [(self._caller.encode(name or ""), holdable == "t") for name, holdable in rows]
         return [cursor for cursor in cursors if cursor[0] not in (b"", SCRATCH)]
@@ -186,7 +186,7 @@ class Transaction:
         self._catalog.release(self._caller.pid)
 
     async def allow_retreat(self) -> bool:
-        """See that a failed attempt at a statement in a pipeline can be undone. False if that cannot be had.
+        """See that a failed attempt at a statement in a pipeline can be undone. Return False if it cannot.
 
         An implicit transaction has no savepoints, so it is made a block, which `end_block` ends at the next Sync.
         """

@@ -1,1 +1,1 @@
-"""The server that clients connect to. Relays what it does not understand."""
+"""The gateway is the server that clients connect to. It relays what it does not understand."""

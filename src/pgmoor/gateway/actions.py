@@ -77,7 +77,5 @@ class RewriteFirst(_Action):
 
 
 # `Dispatcher.ready` turns any action into one of these.
-ReadyAction = (
-    ForwardStatement | ForwardAliased | RunCommand | PushQuery | PushExecute
-)
+ReadyAction = ForwardStatement | ForwardAliased | RunCommand | PushQuery | PushExecute
 Action = ReadyAction | CheckWrite | RewriteFirst

@@ -1,4 +1,4 @@
-"""Spares the analysis of a statement that has been seen before, and whose only concern to pgmoor is its aliases.
+"""An `AliasCache` spares the analysis of a statement that has been seen before, and needs only its aliases replaced.
 
 The aliases are still looked up at every run. If PostgreSQL answers as it did then, the same edits apply.
 """
@@ -28,7 +28,7 @@ _HIDES_QUOTES = re.compile(r"[$`]|--|/\*")  # which only the lexer can follow
 
 @dataclass(frozen=True)
 class RewriteInputs:
-    """All that a rewriting depended on, apart from the text."""
+    """These are all that a rewriting depended on, apart from the text."""
 
     version: int  # of the prefilter
     lookups: Sequence[Lookup]
@@ -58,7 +58,7 @@ class AliasCache:
         self._by_shape[_shape(pieces)] = inputs, anchored
 
     async def recall(self, sql: str) -> list[Edit] | None:
-        """The edits for a simple Query that differs from an earlier one in no more than its integers and strings."""
+        """Return the edits for a simple Query that differs from an earlier one only in its integers and strings."""
         if not self._by_shape:
             return None
         pieces = _pieces(sql)
@@ -69,7 +69,7 @@ class AliasCache:
 
 
 def _pieces(sql: str) -> list[str]:
-    """Every second one is a literal or a quoted name. What a backslash means depends on a setting."""
+    """Split so that every second piece is a literal or a quoted name. A backslash's meaning depends on a setting."""
     if len(sql) > _LONGEST or "\\" in sql:
         return []
     return [sql] if _HIDES_QUOTES.search(sql) else _DATA.split(sql)

@@ -1,4 +1,4 @@
-"""Lets a batch of queries and writes flow in a transaction that the router follows.
+"""`Batches` lets a batch of queries and writes flow in a transaction that the router follows.
 
 To stop at a message costs a round trip. That is needless for as long as nothing can end the transaction or change its
 pins. A Bind does not show its statement's text, so every Parse is noted, also before the lake is read.
@@ -32,7 +32,7 @@ class Batches:
             self._others.add(name)
 
     def stops_at(self, message: Message) -> bool:
-        """To be asked of each message, in order."""
+        """Say whether the router must stop at this message. It must be asked about each one, in order."""
         kind, body = message
         if kind == kinds.PARSE:
             self.note_parse(body)

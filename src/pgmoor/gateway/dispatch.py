@@ -1,4 +1,4 @@
-"""What the gateway does with a statement, if anything, and the doing of it."""
+"""A `Dispatcher` decides what the gateway does with a statement, if anything, and does it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -72,7 +72,7 @@ class Dispatcher:
         self._preparations: dict[str, Preparation] = {}
 
     def concern(self, sql: bytes) -> bool:
-        """Whether it may. What is too long to search on the event loop is left to `read`."""
+        """Say whether the text may concern pgmoor. What is too long to search on the event loop is left to `read`."""
         return len(sql) > SEARCHED_BYTES or self._mentions(sql)
 
     def _mentions(self, sql: bytes) -> bool:
@@ -82,7 +82,7 @@ class Dispatcher:
         return self.prefilter.matches(sql) or (named and b"execute" in sql.lower())
 
     async def read(self, sql: bytes) -> list[Action]:
-        """One for each statement, or none if the text is only to be relayed."""
+        """Return an action for each statement, or none if the text is only to be relayed."""
         wanted = self.transaction.is_followed or self.concern(sql)
         return await aside(len(sql), partial(self._read, sql)) if wanted else []
 

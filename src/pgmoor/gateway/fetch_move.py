@@ -1,4 +1,4 @@
-"""SQL's FETCH and MOVE on a portal that the gateway serves. Like every portal that Bind makes, it cannot scroll."""
+"""This module runs FETCH and MOVE on a portal that the gateway serves. Like any that Bind makes, it cannot scroll."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -36,12 +36,12 @@ class Move:
         await portal.advance(skipped, None)
         count = await portal.advance(wanted, write if self.fetches else None)
         if self.direction != "absolute" and not self.count:
-            count = int(on_row)
+            count = 1 if on_row else 0
         await write(replies.command_complete(f"{'FETCH' if self.fetches else 'MOVE'} {count}"))
 
     def _distance(self, portal: Portal, on_row: bool) -> tuple[int, int]:
-        """How many rows to pass over, and how many to give after those."""
-        here = portal.position + portal.at_end
+        """Return how many rows to pass over, and how many to give after those."""
+        here = portal.position + 1 if portal.at_end else portal.position
         rewinds = (self.direction, self.count) == ("absolute", 0) or (self.count == -_ALL and not self.fetches)
         if rewinds and not here:
             return 0, 0
@@ -55,7 +55,7 @@ class Move:
 
 
 def parse(statement: Statement) -> Move | None:
-    """None for another statement, and for a malformed one, which is PostgreSQL's to complain about."""
+    """Return None for another statement, and for a malformed one, which is PostgreSQL's to complain about."""
     *clause, last = statement.tokens
     if not clause or clause[0].key not in ("fetch", "move") or last.kind not in (Kind.WORD, Kind.QUOTED):
         return None
@@ -63,7 +63,8 @@ def parse(statement: Statement) -> Move | None:
     reader.index = 1
     with suppress(SqlError):
         direction, count = _direction(reader)
-        reader.accept("from") or reader.accept("in")
+        if not reader.accept("from"):
+            reader.accept("in")
         reader.finish()
         return Move(clip(last.value), clause[0].key == "fetch", direction, count)
     return None

@@ -1,4 +1,4 @@
-"""A connection that pgmoor only relays: to another database, or for replication.
+"""A `Passthrough` serves a connection that pgmoor only relays: one to another database, or for replication.
 
 PostgreSQL would refuse pgmoor's own statements there and log them, keys and all, so each is swapped for its error.
 """

@@ -1,4 +1,4 @@
-"""Tells, without parsing, whether a statement may concern pgmoor. A miss costs speed, never the answer."""
+"""A `Prefilter` tells, without parsing, whether a statement may concern pgmoor. A miss costs speed, not the answer."""
 
 import time
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from pgmoor.commands import dispatch
 from pgmoor.rewrite import aliases, time_travel
 
 _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
+_KEYWORDS = (*dispatch.KEYWORDS, *time_travel.KEYWORDS, *aliases.KEYWORDS)
 _RECENT_SECONDS = 600
 SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
 
@@ -26,13 +27,13 @@ class Prefilter:
 
     @property
     def names(self) -> dict[str, frozenset[int]]:
-        """The bare names of attached tables and of views over them, with their sources."""
+        """Map the bare names of attached tables, and of views over them, to their sources."""
         self._update()
         return self._names
 
     @property
     def version(self) -> int | None:
-        """Changes with the names of tables and of aliases. None while any name may be an alias."""
+        """The version changes with the names of tables and of aliases. It is None while any name may be an alias."""
         self._update()
         return None if self._catalog.aliases.deaf else self._version
 
@@ -59,7 +60,9 @@ class Prefilter:
 
     def _update(self) -> None:
         if (in_order := self._catalog.aliases.in_order) is not self._aliases:
-            self._aliases, self._aliases_seen, self._alias_words = in_order, 0, set()
+            self._aliases = in_order
+            self._aliases_seen = 0
+            self._alias_words = set()
         if news := in_order[self._aliases_seen :]:
             self._alias_words.update(map(_word, news))
             self._aliases_seen += len(news)
@@ -69,12 +72,11 @@ class Prefilter:
             live = frozenset[int]().union(*known.values())  # each dropped source would cost every statement a query
             recent = {name: (ids & live) | known.get(name, frozenset()) for name, (_, ids) in self._recent.items()}
             self._version += 1
-            self._basis, self._names = known, known | recent
-            self._words = frozenset(
-                map(_word, (*self._names, *dispatch.KEYWORDS, *time_travel.KEYWORDS, *aliases.KEYWORDS))
-            )
+            self._basis = known
+            self._names = known | recent
+            self._words = frozenset(map(_word, (*self._names, *_KEYWORDS)))
 
 
 def _word(name: str) -> bytes:
-    """The longest word of a name, which any mention of it contains. Empty if it has none."""
+    """Return the longest word of a name, which any mention of it contains, or nothing if it has no word."""
     return max(name.encode().translate(_WORDS).split(), key=len, default=b"")

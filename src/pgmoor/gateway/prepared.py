@@ -1,4 +1,4 @@
-"""The client's prepared statements that concern pgmoor, kept true to the sources and to what rewriters make of them."""
+"""This module keeps the client's prepared statements true to their sources, and to what rewriters make of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,14 +6,7 @@ from dataclasses import dataclass, field, replace
 from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlState
 from pgmoor.execute.requests import Preparation
-from pgmoor.gateway.actions import (
-    Action,
-    ForwardAliased,
-    PushQuery,
-    ReadyAction,
-    RewriteFirst,
-    RunCommand,
-)
+from pgmoor.gateway.actions import Action, ForwardAliased, PushQuery, ReadyAction, RewriteFirst, RunCommand
 from pgmoor.gateway.dispatch import Dispatcher
 from pgmoor.rewrite.rewriter import locating
 from pgmoor.wire import kinds
@@ -23,8 +16,11 @@ from pgmoor.wire.frontend import Bind, Parse
 
 # Drivers know this error by its routine, and prepare the statement again.
 _RESULT_CHANGED = {
-    **{b"S": b"ERROR", b"V": b"ERROR", b"C": SqlState.FEATURE_NOT_SUPPORTED.encode()},
-    **{b"M": b"cached plan must not change result type", b"R": b"RevalidateCachedQuery"},
+    b"S": b"ERROR",
+    b"V": b"ERROR",
+    b"C": SqlState.FEATURE_NOT_SUPPORTED.encode(),
+    b"M": b"cached plan must not change result type",
+    b"R": b"RevalidateCachedQuery",
 }
 
 
@@ -77,16 +73,15 @@ class PreparedStatements:
         self._fresh = prepared, batch
 
     async def renew(self, name: bytes, bind: Bind | None, described: bool) -> ReadyAction:
-        """For Bind, or for Describe without `bind`. The columns may change only if they will be `described`."""
+        """Ready a statement for Bind, or for Describe without `bind`. Its columns may change only if `described`."""
         prepared = self.by_name[name]
         batch = self._batch
         fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == batch
         self._fresh = None if bind else (prepared, batch)
         if fresh and not (bind and bind.values and isinstance(prepared.written, RewriteFirst)):
             return prepared.action
-        if isinstance(prepared.action, ForwardAliased) and await self.dispatcher.alias_cache.holds(
-            prepared.action.inputs
-        ):
+        inputs = prepared.action.inputs if isinstance(prepared.action, ForwardAliased) else None
+        if await self.dispatcher.alias_cache.holds(inputs):
             await self.dispatcher.transaction.begin_statement(prepared.action.statement)
             return prepared.action
         action = await self.dispatcher.ready(prepared.written, prepared.types, bind)

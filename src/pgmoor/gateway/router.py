@@ -1,4 +1,4 @@
-"""Decides, for each message of a client's, between relaying it and answering it.
+"""A `Router` decides, for each message of a client's, between relaying it and answering it.
 
 PostgreSQL prepares every statement that it can parse, so descriptions and errors are its own. The gateway steps in at
 Bind, which is when a query takes its snapshot.
@@ -11,9 +11,7 @@ from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.commands.base import Command
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import fetch_move
-from pgmoor.gateway.actions import (
-    RunCommand,
-)
+from pgmoor.gateway.actions import RunCommand
 from pgmoor.gateway.batches import MAY_END_TRANSACTION, Batches
 from pgmoor.gateway.dispatch import PLANNED, Dispatcher
 from pgmoor.gateway.prepared import PreparedStatements
@@ -83,7 +81,7 @@ class Router:
         return (self.state.in_gateway_block and message.kind in MAY_END_TRANSACTION) or self.needs(message)
 
     def needs(self, message: Message) -> bool:
-        """Whether it must be read whole, however long it is."""
+        """Say whether the message must be read whole, however long it is."""
         kind, body = message
         if kind == kinds.QUERY:
             return self._wants_query(body)
@@ -190,7 +188,7 @@ class Router:
         return True
 
     async def _move(self, sql: str) -> bool:
-        """Answers a lone FETCH or MOVE on one of the gateway's portals."""
+        """Answer a lone FETCH or MOVE on one of the gateway's portals."""
         statements = split(sql, self.caller.standard_strings) if len(sql) <= _LONGEST_MOVE else ()
         if len(statements) != 1 or self.state.status == ABORTED:
             return False

@@ -1,4 +1,4 @@
-"""A simple Query message, some of whose statements concern pgmoor."""
+"""A `Script` runs a simple Query message, some of whose statements concern pgmoor."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -7,13 +7,7 @@ from functools import partial
 from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
 from pgmoor.backend.transaction import ENDS, control_needing_block
 from pgmoor.errors import SqlError
-from pgmoor.gateway.actions import (
-    Action,
-    ForwardAliased,
-    ReadyAction,
-    RewriteFirst,
-    RunCommand,
-)
+from pgmoor.gateway.actions import Action, ForwardAliased, ReadyAction, RewriteFirst, RunCommand
 from pgmoor.gateway.dispatch import Dispatcher
 from pgmoor.rewrite.long_statements import aside
 from pgmoor.rewrite.rewriter import locating
@@ -44,7 +38,7 @@ class Script:
         self._completion: list[bytes] | None = None  # holds the last statement's CommandComplete until the commit
 
     async def run(self, actions: list[Action]) -> bool:
-        """False if the message should be relayed as it is."""
+        """Return False if the message should be relayed as it is."""
         if len(actions) > 1:
             await self._check_syntax(actions)
             await self.run_all(actions)
@@ -82,11 +76,7 @@ class Script:
             return
         text = await aside(actions[-1].statement.end, partial(_parsable, actions))
         # A function takes a snapshot, and some statements must come before their transaction's first.
-        early = self.backend.state.status == IN_BLOCK and actions[0].statement.tokens[0].key in (
-            "set",
-            "lock",
-            *_BEGINS,
-        )
+        early = self.backend.state.status == IN_BLOCK and actions[0].statement.keys[0] in ("set", "lock", *_BEGINS)
         if not text or (not early and await self._is_well_formed(text)):
             return
         mistake = None
@@ -96,7 +86,8 @@ class Script:
                     # The additions make sure that nothing is analyzed, since it may use what the script creates.
                     await self.caller.exchange(self.caller.parse(SCRATCH, text + "END;END"), quiet=True, own=True)
                 except BackendError as error:
-                    mistake = error if error.fields.get(b"R") != b"exec_parse_message" else None
+                    if error.fields.get(b"R") != b"exec_parse_message":
+                        mistake = error
                     raise
         if mistake:
             raise mistake
@@ -134,7 +125,8 @@ class Script:
                 ready = await self.dispatcher.ready(action)
                 if not await self._answer(ready):
                     failed = await self._forward(ready, _HIDDEN + kinds.NOTICE if adopts else _HIDDEN)
-                elif failed := backend.state.failed:  # an error that was relayed from a portal of PostgreSQL's
+                elif backend.state.failed:  # an error that was relayed from a portal of PostgreSQL's
+                    failed = True
                     await self.caller.sync()
             except SqlError as error:
                 await self.report(error)
@@ -159,7 +151,7 @@ class Script:
             await self.write(data)
 
     async def _control(self, sql: str) -> bool:
-        """Says whether it failed."""
+        """Run a transaction command unseen by the client, and return whether it failed."""
         return await self._relay(sql, _HIDDEN + kinds.COMMAND_COMPLETE, None)
 
     async def _forward(self, action: Action, hiding: bytes) -> bool:
@@ -175,7 +167,7 @@ class Script:
 
 
 def _parsable(actions: list[Action]) -> str:
-    """The statements that PostgreSQL can parse as written, each in its place."""
+    """Return the statements that PostgreSQL can parse as written, each in its place."""
     pieces = []
     length = 0
     for action in actions:
@@ -186,5 +178,5 @@ def _parsable(actions: list[Action]) -> str:
 
 
 def _needs_block(statement: Statement) -> bool:
-    """Whether it is an error in a script's own transaction, which has no savepoints and cannot be chained."""
+    """Say whether it is an error in a script's own transaction, which has no savepoints and cannot be chained."""
     return bool(control_needing_block(statement)) or (statement.keys[0] in ENDS and "to" in statement.keys)

@@ -1,4 +1,4 @@
-"""One client's connection."""
+"""A `Session` serves one client's connection."""
 
 import asyncio
 import hmac
@@ -42,7 +42,7 @@ _DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH
 
 @dataclass
 class Shared:
-    """What all sessions of a gateway use."""
+    """All sessions of a gateway use these parts."""
 
     catalog: Catalog
     engine: Engine
@@ -90,15 +90,14 @@ class Session(asyncio.Protocol):
 
     @property
     def is_idle(self) -> bool:
-        """Logged in, outside any transaction, and with no request under way."""
+        """Say whether the client is logged in, outside any transaction, and has no request under way."""
         return bool(self.backend and self.backend.state.is_idle and not self.task and not self.framer.buffer)
 
     def dismiss(self) -> None:
         """A session that is in mid-reply gets no error, which would pass for part of that."""
         message = "terminating connection due to administrator command"
-        self._close(
-            SqlError(SqlState.ADMIN_SHUTDOWN, message, "pgmoor is stopping. Connect again.") if self.is_idle else None
-        )
+        error = SqlError(SqlState.ADMIN_SHUTDOWN, message, "pgmoor is stopping. Connect again.")
+        self._close(error if self.is_idle else None)
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -171,7 +170,7 @@ class Session(asyncio.Protocol):
         self.transport.close()
 
     def _turn_away(self, error: SqlError | None = None) -> None:
-        """Ends a login. In mid-handshake the transport would not report its end."""
+        """End a login. In mid-handshake the transport would not report its end."""
         self._close(error)
         self.connection_lost(None)
 

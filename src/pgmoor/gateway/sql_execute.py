@@ -1,4 +1,4 @@
-"""EXECUTE of a statement that SQL's PREPARE made, as the query and the parameters that it stands for."""
+"""This module finds the query and the parameters that an EXECUTE stands for, after SQL's PREPARE."""
 
 from contextlib import suppress
 
@@ -20,7 +20,7 @@ async def is_prepared(caller: Caller, name: str) -> bool:
 
 
 async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | None:
-    """`execute` begins at the word EXECUTE."""
+    """Return the request for `execute`, which begins at the word EXECUTE, or None if it must be forwarded."""
     # A function among the arguments would be called twice if the statement were forwarded after all.
     if bind.values or any(token.key == "(" for token in execute.tokens[3:]):
         return None
@@ -28,7 +28,7 @@ async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | 
         async with caller.attempt():
             for text, oids in await caller.fetch(_PREPARED_SQL, execute.tokens[1].value, keep=True):
                 statements = split(text or "", caller.standard_strings)
-                keys = [token.key for token in statements[0].tokens]
+                keys = statements[0].keys
                 first = keys.index("as") + 1 if len(statements) == 1 and keys[0] == "prepare" else len(keys)
                 if is_query(statements[0].tokens[first:]):
                     types = tuple(int(oid) for oid in (oids or "{}")[1:-1].split(",") if oid)

@@ -1,1 +1,1 @@
-"""TLS, SCRAM and addresses, as the gateway and the scan endpoint both need them."""
+"""This package has the TLS, SCRAM and addresses that both the gateway and the scan endpoint need."""

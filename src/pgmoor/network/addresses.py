@@ -1,4 +1,4 @@
-"""Telling hosts apart."""
+"""These functions tell hosts apart."""
 
 import ipaddress
 import socket
@@ -11,9 +11,9 @@ WILDCARDS = ("", "0.0.0.0", "::")
 
 
 def address(text: str | bytes) -> Address:
-    """Without a zone, and an IPv4 address as itself even when an IPv6 socket reports it."""
+    """Parse an address, without its zone. An IPv4 address is itself even when an IPv6 socket reports it."""
     found = ipaddress.ip_address(text.partition("%")[0] if isinstance(text, str) else text)
-    return found.ipv4_mapped or found if isinstance(found, IPv6Address) else found
+    return found.ipv4_mapped if isinstance(found, IPv6Address) and found.ipv4_mapped else found
 
 
 def is_loopback(host: str) -> bool:

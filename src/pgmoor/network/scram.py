@@ -1,6 +1,6 @@
-"""SCRAM-SHA-256 (RFC 5802) as PostgreSQL speaks it: the arithmetic, and the client's side.
+"""This is SCRAM-SHA-256 (RFC 5802) as PostgreSQL speaks it: the arithmetic, and the client's side.
 
-Not scramp's: it rejects the empty user name that libpq sends, and the passwords that SASLprep forbids.
+scramp will not do: it rejects the empty user name that libpq sends, and the passwords that SASLprep forbids.
 """
 
 import hashlib
@@ -36,10 +36,11 @@ def _sign(key: bytes, text: bytes) -> bytes:
 class Keys:
     def __init__(self, password: bytes, salt: bytes, iterations: int) -> None:
         salted = hashlib.pbkdf2_hmac("sha256", _prepared(password), salt, iterations)
-        self._client, self._server = _sign(salted, b"Client Key"), _sign(salted, b"Server Key")
+        self._client = _sign(salted, b"Client Key")
+        self._server = _sign(salted, b"Server Key")
 
     def last_words(self, first: bytes, challenge: bytes, binding: bytes) -> tuple[bytes, bytes]:
-        """The client's final message and the server's. `first` lacks its header, with which `binding` begins."""
+        """Return the client's final message and the server's. `first` lacks its header, with which `binding` begins."""
         final = b"c=%s,%s" % (b64encode(binding), challenge.partition(b",")[0])
         transcript = b",".join([first, challenge, final])
         signature = _sign(hashlib.sha256(self._client).digest(), transcript)
@@ -48,7 +49,7 @@ class Keys:
 
 
 class BoundClient:
-    """One exchange, tied to the TLS connection whose server showed the certificate with this hash."""
+    """A `BoundClient` makes one exchange, tied to the TLS connection whose certificate has this hash."""
 
     def __init__(self, password: bytes, certificate_hash: bytes) -> None:
         self._password = password
@@ -61,7 +62,7 @@ class BoundClient:
         return BOUND + b"\0" + len(BOUND_HEADER + self._first).to_bytes(4) + BOUND_HEADER + self._first
 
     def final(self, challenge: bytes) -> bytes:
-        """Slow on purpose."""
+        """Return the client's final message. Deriving its keys is slow on purpose."""
         if not (found := _CHALLENGE.fullmatch(challenge)) or not found[1].startswith(self._nonce):
             raise _impostor()
         keys = Keys(self._password, b64decode(found[2]), int(found[3]))
@@ -79,12 +80,13 @@ def _impostor() -> SqlError:
 
 
 def _prepared(password: bytes) -> bytes:
-    """SASLprep (RFC 4013). Like PostgreSQL, it checks before it normalizes, and leaves a forbidden password alone."""
+    """Apply SASLprep (RFC 4013). Like PostgreSQL, check before normalizing, and leave a forbidden password alone."""
     try:
         text = password.decode()
     except UnicodeDecodeError:
         return password
-    text = "".join(" " if stringprep.in_table_c12(c) else "" if stringprep.in_table_b1(c) else c for c in text)
+    text = "".join(" " if stringprep.in_table_c12(c) else c for c in text)
+    text = "".join(c for c in text if not stringprep.in_table_b1(c))
     if not text or any(forbids(c) for c in text for forbids in _FORBIDDEN):
         return password
     leftward = [stringprep.in_table_d1(c) for c in text]

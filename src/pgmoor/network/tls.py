@@ -1,4 +1,4 @@
-"""Certificates, and the server's side of TLS."""
+"""This module keeps certificates, and takes the server's side of TLS."""
 
 import asyncio
 import datetime
@@ -29,7 +29,7 @@ _SHUTDOWN_SECONDS = 5
 
 
 class Identity:
-    """A certificate and its key, read again when the files are renewed."""
+    """An `Identity` holds a certificate and its key, and reads them again when the files are renewed."""
 
     def __init__(self, certificate: Path, key: Path) -> None:
         self._paths = certificate, key
@@ -42,7 +42,7 @@ class Identity:
 
     @classmethod
     def kept_in(cls, folder: Path) -> "Identity":
-        """Self-signed, and made the first time. Clients can verify it against the folder's server.crt."""
+        """Load a self-signed identity, made the first time. Clients can verify it against the folder's server.crt."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (both := folder / "server.key").exists():
             with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft, suppress(FileExistsError):
@@ -61,17 +61,17 @@ class Identity:
     def renew(self) -> None:
         """While the files are missing or do not match, as halfway through a renewal, the old pair stays."""
         with suppress(OSError):
-            if self._stamps() != self._read_at:
+            if self._modified_times() != self._read_at:
                 try:
                     self._load()
                 except (OSError, ValueError) as error:
                     log.warning("kept the old TLS certificate: %s", error)
 
-    def _stamps(self) -> list[int]:
+    def _modified_times(self) -> list[int]:
         return [path.stat().st_mtime_ns for path in self._paths]
 
     def _load(self) -> None:
-        self._read_at = self._stamps()
+        self._read_at = self._modified_times()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # TLS 1.2 or later
         context.options |= ssl.OP_NO_RENEGOTIATION | ssl.OP_NO_TICKET
         context.num_tickets = 0  # as in PostgreSQL, whose clients resume no sessions
@@ -82,14 +82,13 @@ class Identity:
 
 
 def binding_hash(certificate: bytes) -> bytes:
-    """RFC 5929's tls-server-end-point."""
+    """Compute RFC 5929's tls-server-end-point."""
     algorithm = x509.load_der_x509_certificate(certificate).signature_hash_algorithm
     name = algorithm.name if algorithm and algorithm.name not in ("md5", "sha1") else "sha256"
     return hashlib.new(name, certificate).digest()
 
 
 def is_self_signed(certificate: bytes) -> bool:
-    """Whether it names no issuer but itself."""
     parsed = x509.load_der_x509_certificate(certificate)
     return parsed.issuer == parsed.subject
 
@@ -102,8 +101,9 @@ def refuse_plaintext(unread: bytes | bytearray) -> None:
 
 
 async def accept(transport: asyncio.Transport, context: ssl.SSLContext, begun: bytes) -> asyncio.Transport:
-    """Moves the transport's protocol onto TLS. `begun` is what has already been read of the handshake."""
-    loop, protocol = asyncio.get_running_loop(), transport.get_protocol()
+    """Move the transport's protocol onto TLS. `begun` is what has already been read of the handshake."""
+    loop = asyncio.get_running_loop()
+    protocol = transport.get_protocol()
 
     def replay() -> None:
         if not transport.is_closing():
@@ -122,7 +122,8 @@ async def accept(transport: asyncio.Transport, context: ssl.SSLContext, begun: b
 
 
 def _self_signed() -> bytes:
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "pgmoor")])
     hosts = [x509.DNSName(host) for host in {"localhost", socket.gethostname()} if host.isascii()]
     names = x509.SubjectAlternativeName([*hosts, *map(x509.IPAddress, own_addresses())])

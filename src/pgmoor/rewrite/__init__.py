@@ -1,1 +1,1 @@
-"""Turns the syntax that pgmoor adds into PostgreSQL's own."""
+"""This package turns the syntax that pgmoor adds into PostgreSQL's own."""

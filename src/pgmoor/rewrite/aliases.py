@@ -1,4 +1,4 @@
-"""Puts targets in place of aliases. They are looked up on the caller's connection, and so in its transaction."""
+"""Aliases are replaced by their targets. They are looked up on the caller's connection, and so in its transaction."""
 
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
@@ -31,20 +31,20 @@ class Aliases:
         return any(self._tables(statement)) or any(self._qualifiers(statement))
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> set[Edit]:
-        tokens, lookup = statement.tokens, _Lookup(scope, self._known)
+        tokens = statement.tokens
+        lookup = _Lookup(scope, self._known)
         tables, schemas, columns = await aside(statement.end - statement.start, partial(self._survey, statement))
         edits: set[Edit] = set()
         for index in schemas - {table.first for table in tables}:
             if schema := await lookup.find("storage", tokens[index].value):
                 edits.update(_requalify(tokens, index, schema))
         for table in tables:
-            first, last = table.parts[0], table.parts[-1]
-            if len(table.parts) > 1 and (schema := await lookup.find("storage", first.value)):
+            if len(table.parts) > 1 and (schema := await lookup.find("storage", table.parts[0].value)):
                 if len(table.parts) == 2 or schema.in_storage:  # otherwise the first part is a database
                     for index in (table.first, *columns.take(table)):
                         edits.update(_requalify(tokens, index, schema))
             elif target := await lookup.table(table):
-                edits.add(Edit(first.start, last.end, target.sql))
+                edits.add(Edit(table.parts[0].start, table.parts[-1].end, target.sql))
                 edits.update(_naming(tokens, table))
                 if len(table.parts) == 1:
                     edits.update(_unticked([tokens[index] for index in columns.take(table)]))
@@ -63,7 +63,7 @@ class Aliases:
 
 
 class _Lookup:
-    """Asks about each name once, so that it means one thing throughout the statement."""
+    """A `_Lookup` asks about each name once, so that it means one thing throughout the statement."""
 
     def __init__(self, scope: RewriteScope, known: Container[str]) -> None:
         self._scope = scope
@@ -102,7 +102,7 @@ def _requalify(tokens: Sequence[Token], index: int, schema: AliasTarget) -> list
 
 
 class _ColumnQualifiers:
-    """Where a table's name comes before a column's."""
+    """This index holds the places where a table's name comes before a column's."""
 
     def __init__(self, tokens: Sequence[Token]) -> None:
         self._places: dict[tuple[str, ...], list[int]] = {}
@@ -116,12 +116,12 @@ class _ColumnQualifiers:
                 self._places.setdefault(_values(tokens[first:index:2]), []).append(first)
 
     def take(self, table: Reference) -> list[int]:
-        """Each is given once, however often the statement names the table."""
+        """Return each place only once, however often the statement names the table."""
         return self._places.pop(_values(table.parts), [])
 
 
 def _naming(tokens: Sequence[Token], table: Reference) -> Iterator[Edit]:
-    """Gives the target the alias as its name, for the columns that are qualified with it."""
+    """Give the target the alias as its name, for the columns that are qualified with it."""
 
     def keys(start: int, count: int) -> list[str]:
         return [token.key for token in tokens[max(start, 0) : start + count]]

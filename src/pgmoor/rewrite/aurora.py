@@ -1,4 +1,4 @@
-"""Lets Aurora's functions be called without a schema. Theirs is pgmoor's, which is on nobody's search_path."""
+"""This rewriter lets Aurora's functions be called without their schema, pgmoor, which is on nobody's search_path."""
 
 from collections.abc import Container, Iterator
 

@@ -1,4 +1,4 @@
-"""Long or deeply nested SQL: it is read away from the event loop, and only skimmed if it is past the limits."""
+"""Long or deeply nested SQL is read away from the event loop, and only skimmed if it is past the limits."""
 
 import asyncio
 from collections.abc import Callable, Container, Iterator
@@ -12,7 +12,8 @@ from pgmoor.sql.reader import clip
 from pgmoor.sql.statements import Statement
 
 INLINE_CHARACTERS = 16 << 10  # reading more on the event loop would hold up other clients
-_WINDOW, _OVERLAP = 10_000, 16  # tokens
+_WINDOW = 10_000  # tokens
+_OVERLAP = 16
 # Its own, so that long statements wait only for each other, and few are in memory as tokens at once.
 _THREADS = ThreadPoolExecutor(2, "lengthy")
 _T = TypeVar("_T")
@@ -30,7 +31,8 @@ def require_relayable(script: str, standard_strings: bool, aliases: Container[st
     for window, opens in windows(script, standard_strings):
         credentials.refuse_strays(window)
         needy = (t for t in window.tokens if t.is_name and (t.kind is Kind.BACKTICK or clip(t.value) in aliases))
-        if token := window.tokens[0] if opens and dispatch.is_own(window) else next(needy, None):
+        token = window.tokens[0] if opens and dispatch.is_own(window) else next(needy, None)
+        if token:
             raise SqlError(
                 SqlState.PROGRAM_LIMIT_EXCEEDED,
                 f"SQL that has {excess} cannot use aliases, backticks or pgmoor's own statements",
@@ -40,7 +42,7 @@ def require_relayable(script: str, standard_strings: bool, aliases: Container[st
 
 
 def windows(script: str, standard_strings: bool) -> Iterator[tuple[Statement, bool]]:
-    """Overlapping stretches of tokens, and whether each opens a statement."""
+    """Yield overlapping stretches of tokens, and whether each opens a statement."""
     tokens: list[Token] = []
     opens = True
     for token in tokenize(script, standard_strings):

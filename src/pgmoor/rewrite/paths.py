@@ -1,4 +1,4 @@
-"""Puts a hidden table in place of storage.`path`."""
+"""This rewriter puts a hidden table in place of storage.`path`."""
 
 import glob
 from collections.abc import Container, Sequence
@@ -24,7 +24,8 @@ class StoragePaths:
         return "`" in statement.script and any(_has_backtick(table.parts) for table in statement.tables)
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
-        tokens, edits = statement.tokens, []
+        tokens = statement.tokens
+        edits = []
         tables = list(table_references(tokens))
         unnamed = [table for table in tables if table.clause in _SOURCES and not has_alias(tokens, table.last)]
         # Who has each name. A file does without one rather than clash with another table.
@@ -33,7 +34,9 @@ class StoragePaths:
         }
         files: dict[tuple[int, str], str] = {}
         for table in (table for table in tables if _has_backtick(table.parts)):
-            start, end, path = table.parts[0].start, table.parts[-1].end, table.parts[-1].value
+            start = table.parts[0].start
+            end = table.parts[-1].end
+            path = table.parts[-1].value
             try:
                 if not (storage := await _storage(scope, table)):
                     edits.append(Edit(start, end, identifier(*(part.value for part in table.parts))))
@@ -44,13 +47,15 @@ class StoragePaths:
             except SqlError as error:
                 error.position = start + 1
                 raise
-            text, label = files[storage.id, path], _label(storage, path)
+            text = files[storage.id, path]
+            label = _label(storage, path)
             if table.clause == "copy":  # which takes no view
                 last = _end_of_columns(tokens, table)
-                columns = (
-                    statement.script[tokens[table.last + 1].end : tokens[last].start] if last > table.last else "*"
-                )
-                text, end = f"(SELECT {columns} FROM {text})", tokens[last].end
+                columns = "*"
+                if last > table.last:
+                    columns = statement.script[tokens[table.last + 1].end : tokens[last].start]
+                text = f"(SELECT {columns} FROM {text})"
+                end = tokens[last].end
             elif table in unnamed and owners.setdefault(label, text) == text:
                 text += f" AS {identifier(label)}"
             edits.append(Edit(start, end, text))
@@ -62,7 +67,7 @@ def _has_backtick(tokens: Sequence[Token]) -> bool:
 
 
 async def _storage(scope: RewriteScope, table: Reference) -> Storage | None:
-    """None if the name is PostgreSQL's to resolve. A real table wins."""
+    """Return None if the name is PostgreSQL's to resolve. A real table wins."""
     *qualifiers, path = (part.value for part in table.parts)
     if table.parts[-1].kind is not Kind.BACKTICK or qualifiers[1:] not in ([], [storages.WORKSPACE]):
         return None
@@ -75,9 +80,10 @@ async def _storage(scope: RewriteScope, table: Reference) -> Storage | None:
 
 
 def _end_of_columns(tokens: Sequence[Token], table: Reference) -> int:
-    """The last token of COPY's `table [(column, ...)]`."""
+    """Return the index of the last token of COPY's `table [(column, ...)]`."""
     listed = any(token.key == "(" for token in tokens[table.last + 1 : table.last + 2])
-    return last if listed and (last := closing(tokens, table.last + 1)) < len(tokens) else table.last
+    last = closing(tokens, table.last + 1) if listed else table.last
+    return last if last < len(tokens) else table.last
 
 
 def _require_plain_read(tokens: Sequence[Token], table: Reference, storage: Storage) -> None:
@@ -101,6 +107,6 @@ async def _hide(scope: RewriteScope, storage: Storage, path: str, tokens: Sequen
 
 
 def _label(storage: Storage, path: str) -> str:
-    """The last part of the path that has no wildcard, up to its first dot."""
+    """Return the last part of the path that has no wildcard, up to its first dot."""
     stems = (part.partition(".")[0] for part in reversed(path.split("/")) if not glob.has_magic(part))
     return clip(next(filter(None, stems), storage.name))

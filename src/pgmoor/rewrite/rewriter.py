@@ -1,4 +1,4 @@
-"""Turns syntax that PostgreSQL lacks into its own, by edits to the statement's text.
+"""A rewriter turns syntax that PostgreSQL lacks into its own, by edits to the statement's text.
 
 Rewriters run one after another, each on the result of the last, and again at every run of a prepared statement.
 """
@@ -25,7 +25,7 @@ Lookup = tuple[str, str, list[tuple[str | None, ...]]]  # a query, its parameter
 
 @dataclass(frozen=True)
 class EditHistory:
-    """The edits that made a statement from the text that the client sent, a list for each rewriter."""
+    """An `EditHistory` holds the edits that made a statement from the client's text, in a list for each rewriter."""
 
     passes: tuple[Sequence[Edit], ...] = ()
 
@@ -35,7 +35,7 @@ class EditHistory:
 
 @contextmanager
 def locating(relocate: Callable[[int], int]) -> Iterator[None]:
-    """Moves the position of an error that is raised inside."""
+    """Move the position of an error that is raised inside."""
     try:
         yield
     except SqlError as error:
@@ -48,7 +48,7 @@ def locating(relocate: Callable[[int], int]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RewriteScope:
-    """What a rewriter may consult."""
+    """A `RewriteScope` holds what a rewriter may consult."""
 
     caller: Caller
     catalog: Catalog
@@ -63,13 +63,15 @@ class RewriteScope:
         return rows
 
     async def evaluate(self, statement: Statement, expression: Sequence[Token], template: str) -> str | None:
-        """Has PostgreSQL compute `template`, with a part of the statement in place of its `{}`."""
+        """Have PostgreSQL compute `template`, with a part of the statement in place of its `{}`."""
         before, after = f"SELECT {template}".split("{}")
         edits = [Edit(0, expression[0].start, before), Edit(expression[-1].end, len(statement.script), after)]
-        types, bind = (self.types, self.bind) if self.bind and has_parameters(expression) else ((), Bind(b"", b""))
+        bind = self.bind if has_parameters(expression) else None
         caller = self.caller
-        messages = caller.parse(SCRATCH, apply(statement.script, edits), types)
-        messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
+        messages = caller.parse(SCRATCH, apply(statement.script, edits), self.types if bind else ())
+        messages += caller.execute(
+            Bind(SCRATCH, SCRATCH, bind.formats, bind.values) if bind else Bind(SCRATCH, SCRATCH)
+        )
         with locating(EditHistory((edits,)).origin):
             rows = caller.values(await caller.exchange(messages, own=True))
         return rows[0][0] if len(rows) == 1 else None
@@ -77,7 +79,7 @@ class RewriteScope:
 
 class Rewriter(Protocol):
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        """Whether it may have edits. Only statements that gateway.prefilter lets through are asked about."""
+        """Say whether it may have edits. Only statements that the prefilter lets through are asked about."""
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> Iterable[Edit]:
         """Offsets are those of the statement's tokens. So are the positions of its errors, plus one."""
@@ -86,7 +88,8 @@ class Rewriter(Protocol):
 async def rewrite(
     statement: Statement, rewriters: Sequence[Rewriter], scope: RewriteScope
 ) -> tuple[Statement, EditHistory]:
-    history, length = EditHistory(), statement.end - statement.start
+    history = EditHistory()
+    length = statement.end - statement.start
     for rewriter in rewriters:
         if not await aside(length, partial(rewriter.wants, statement, scope.names)):
             continue
@@ -101,7 +104,7 @@ async def rewrite(
 
 
 def _edited(statement: Statement, edits: Sequence[Edit], standard_strings: bool) -> Statement:
-    """Without the rest of its script. Spaces stand for what came before, unless an edit removes that."""
+    """Apply edits and drop the rest of the script. Spaces stand for what came before, unless an edit removes that."""
     padding = [Edit(0, statement.start, " " * statement.start)] if statement.start <= _LONGEST_PADDING else []
     script = apply(statement.script, [*padding, *edits, Edit(statement.end, len(statement.script), "")])
     return Statement(script, list(tokenize(script, standard_strings)))

@@ -1,4 +1,4 @@
-"""Keeps what SQL's PREPARE has named true to its aliases, by preparing it again before an EXECUTE."""
+"""What SQL's PREPARE has named is kept true to its aliases, by preparing it again before an EXECUTE."""
 
 from collections.abc import Awaitable, Callable, Container
 
@@ -15,7 +15,7 @@ _BEFORE_EXECUTE = ("explain", "analyze", "analyse", "verbose", ")", "as")
 
 
 class SqlPrepared:
-    """A rewriter that makes no edits. It comes first, to see PREPARE as it was written."""
+    """This rewriter makes no edits. It comes first, to see PREPARE as it was written."""
 
     def __init__(self, aliases: Rewriter, rewritten: Callable[[Statement], Awaitable[Statement]]) -> None:
         self.by_name: dict[str, tuple[Statement, str]] = {}  # as written, and as PostgreSQL has it
@@ -53,7 +53,7 @@ class SqlPrepared:
 
 
 def _executed(statement: Statement) -> str:
-    """The name after EXECUTE, which may follow EXPLAIN or CREATE TABLE ... AS. Empty if there is none."""
+    """Return the name after EXECUTE, which may follow EXPLAIN or CREATE TABLE ... AS, or "" if there is none."""
     tokens = statement.tokens
     if tokens[0].key in ("execute", "explain", "create"):
         for index, token in enumerate(tokens[:-1]):

@@ -1,4 +1,4 @@
-"""Rewriters for a table's history: `table AT (...)` and FUSE_SNAPSHOT."""
+"""These rewriters give access to a table's history, by `table AT (...)` and FUSE_SNAPSHOT."""
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,8 +24,7 @@ _USAGE = (
     " AT (BRANCH => 'name') or AT (TAG => 'name')."
 )
 _POINTS = {  # each gives a snapshot's id, a name, or seconds since 1970
-    "snapshot": "CAST(({}) AS pg_catalog.text)",
-    **dict.fromkeys(("version", "branch", "tag"), "CAST(({}) AS pg_catalog.text)"),
+    **dict.fromkeys(("snapshot", "version", "branch", "tag"), "CAST(({}) AS pg_catalog.text)"),
     "timestamp": "EXTRACT(epoch FROM CAST(({}) AS pg_catalog.timestamptz))",
     "offset": "EXTRACT(epoch FROM pg_catalog.now()) OPERATOR(pg_catalog.+) CAST(({}) AS pg_catalog.numeric)",
 }
@@ -51,7 +50,7 @@ class _Clause:
 
 
 class TimeTravel:
-    """Puts a hidden table in place of `table AT (...)`."""
+    """This rewriter puts a hidden table in place of `table AT (...)`."""
 
     def wants(self, statement: Statement, names: Container[str]) -> bool:
         return "at" in statement.keys and any(_clauses(statement))
@@ -65,22 +64,24 @@ class TimeTravel:
         return [edit for clause in clauses for edit in await self._replace(statement, clause, scope)]
 
     async def _replace(self, statement: Statement, clause: _Clause, scope: RewriteScope) -> list[Edit]:
-        tokens, expression = statement.tokens, clause.expression
-        start, end = clause.table.parts[0].start, tokens[clause.last].end
-        link = await _readable(scope, clause.table)
+        tokens = statement.tokens
+        expression = clause.expression
+        start = clause.table.parts[0].start
+        end = tokens[clause.last].end
+        foreign = await _readable(scope, clause.table)
         parameters = has_parameters(expression)
         if parameters and scope.bind is None:  # the present table stands in until there are values
-            table = identifier(link.schema, link.name)
+            table = identifier(foreign.schema, foreign.name)
         else:
-            table = await _past_table(scope, link, await _version(statement, clause, scope, link))
+            table = await _past_table(scope, foreign, await _version(statement, clause, scope, foreign))
         bare = clause.table.clause == "table" or has_alias(tokens, clause.last)
         alias = "" if bare else f" AS {identifier(clause.table.parts[-1].value)}"
         if not parameters:
             return [Edit(start, end, table + alias)]
         # The expression stays in the statement, to give its parameters their types.
         head, tail = _POINTS[clause.kind].split("{}")
-        before, after = f"(SELECT * FROM {table} WHERE true OR ({head}", f"{tail}) IS NULL){alias}"
-        return [Edit(start, expression[0].start, before), Edit(expression[-1].end, end, after)]
+        before = f"(SELECT * FROM {table} WHERE true OR ({head}"
+        return [Edit(start, expression[0].start, before), Edit(expression[-1].end, end, f"{tail}) IS NULL){alias}")]
 
 
 def _clauses(statement: Statement) -> Iterator[_Clause]:
@@ -92,35 +93,37 @@ def _clauses(statement: Statement) -> Iterator[_Clause]:
             if not (kind := next((kind for kind in _POINTS if reader.accept(kind, "=>")), None)):
                 raise reader.error("SNAPSHOT, VERSION, TIMESTAMP, OFFSET, BRANCH or TAG")
             last = closing(statement.tokens, table.last + 2)
-            if not (expression := statement.tokens[reader.index : last]) or last == len(statement.tokens):
+            expression = statement.tokens[reader.index : last]
+            if not expression or last == len(statement.tokens):
                 raise reader.error("an expression and a closing parenthesis")
             yield _Clause(table, "snapshot" if kind == "version" else kind, expression, last)
 
 
 async def _readable(scope: RewriteScope, table: Reference) -> ForeignTable:
-    name, position = tuple(clip(part.value) for part in table.parts), table.parts[0].start + 1
-    if not (link := await find_link(scope.caller, name)):
+    name = tuple(clip(part.value) for part in table.parts)
+    position = table.parts[0].start + 1
+    if not (foreign := await find_link(scope.caller, name)):
         await scope.caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*name))
         message = f'"{name[-1]}" is not an attached table'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only attached tables have a history.", position=position)
-    await scope.caller.fetch("SELECT pgmoor.require_reader($1)", str(link.source))
-    return link
+    await scope.caller.fetch("SELECT pgmoor.require_reader($1)", str(foreign.source))
+    return foreign
 
 
-async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, link: ForeignTable) -> Version:
+async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, foreign: ForeignTable) -> Version:
     point = await scope.evaluate(statement, clause.expression, _POINTS[clause.kind])
     position = clause.expression[0].start + 1
     if not point:
         message = f"AT ({clause.kind.upper()} => ...) needs one value, which is neither null nor empty"
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, _USAGE, position=position)
-    _, table = await scope.catalog.sources.get(link.source)
+    _, table = await scope.catalog.sources.get(foreign.source)
     if isinstance(table, Branching):
         return await in_thread(table.find, clause.kind, point)
     if clause.kind in ("branch", "tag"):
-        message = f'table "{link.name}" has no branches or tags'
+        message = f'table "{foreign.name}" has no branches or tags'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only Iceberg tables have them.", position=position)
     if not (history := await in_thread(table.history)):
-        message = f'table "{link.name}" has no history'
+        message = f'table "{foreign.name}" has no history'
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Leave out AT.", position=position)
     for version in history:
         if version.answers_to(point) if clause.kind == "snapshot" else _existed(version, float(point)):
@@ -128,7 +131,7 @@ async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, l
     oldest = history[-1]
     raise SqlError(
         SqlState.INVALID_PARAMETER_VALUE,
-        f'no historical data found for table "{link.name}" at the given point',
+        f'no historical data found for table "{foreign.name}" at the given point',
         "pgmoor.snapshots(table) lists the snapshots that remain.",
         f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else "."),
         position,
@@ -139,11 +142,11 @@ def _existed(version: Version, seconds: float) -> bool:
     return version.timestamp is not None and version.timestamp.timestamp() <= seconds
 
 
-async def _past_table(scope: RewriteScope, link: ForeignTable, version: Version) -> str:
-    past, snapshot = await scope.catalog.sources.past(link.source, version.id)
+async def _past_table(scope: RewriteScope, foreign: ForeignTable, version: Version) -> str:
+    past, snapshot = await scope.catalog.sources.past(foreign.source, version.id)
     # A table that is created again may use a version's number again.
     shape = [(column.id, column.name, column.oid, column.typmod) for column in past.columns(snapshot)]
-    name = hidden.name_for(link.name, link.source, version.id, snapshot.table_id, shape)
+    name = hidden.name_for(foreign.name, foreign.source, version.id, snapshot.table_id, shape)
     # As a subquery, the check is a local input of the plan, and does not stand in the way of pushdown.
-    await scope.catalog.hide(name, past, f"(SELECT pgmoor.require_reader({link.source}))", snapshot)
+    await scope.catalog.hide(name, past, f"(SELECT pgmoor.require_reader({foreign.source}))", snapshot)
     return identifier(hidden.SCHEMA, name)

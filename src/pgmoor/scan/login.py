@@ -1,4 +1,4 @@
-"""Who gets into the scan endpoint: PostgreSQL's address, on TLS beyond loopback, with the password by SCRAM.
+"""The scan endpoint admits only PostgreSQL's address, on TLS beyond loopback, with the password by SCRAM.
 
 PostgreSQL has no certificate to check ours against. Channel binding does that: only who knows the password can sign it.
 """
@@ -43,7 +43,7 @@ class ScanLogin:
         return Identity.throwaway()
 
     async def greet(self, peer: Peer) -> bytes:
-        """A cancel request, or the start-up packet of a peer that has logged in."""
+        """Return a cancel request, or the start-up packet of a peer that has logged in."""
         if self._strangers >= MAX_STRANGERS:
             message = "too many connections are logging in to pgmoor's scan endpoint"
             raise SqlError(SqlState.TOO_MANY_CONNECTIONS, message, "Run the statement again.")

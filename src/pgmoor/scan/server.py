@@ -1,4 +1,4 @@
-"""The listener that postgres_fdw takes for a PostgreSQL server."""
+"""The scan endpoint is the listener that postgres_fdw takes for a PostgreSQL server."""
 
 import asyncio
 import itertools
@@ -72,7 +72,7 @@ class ScanEndpoint:
                 await peer.send(backend.report(error, "FATAL"))
 
     async def _greet(self, peer: Peer) -> dict[str, str] | None:
-        """The start-up parameters of a peer that knows the password. None for a cancel request."""
+        """Return the start-up parameters of a peer that knows the password, or None for a cancel request."""
         if (packet := await self._login.greet(peer)).startswith(frontend.CANCEL_REQUEST):
             if session := self._sessions.get(packet[4:]):
                 session.cancel()
@@ -101,7 +101,7 @@ class ScanEndpoint:
 
 
 class _Session:
-    """The simple protocol, and the one use that libpq's PQsendQueryParams makes of the extended one."""
+    """A session speaks the simple protocol, and as much of the extended one as libpq's PQsendQueryParams uses."""
 
     def __init__(self, peer: Peer, statements: Statements) -> None:
         self._peer = peer
@@ -115,7 +115,7 @@ class _Session:
             self._running.reschedule(0)
 
     async def serve(self) -> None:
-        """Reads while it answers, so that a backend's death stops the work done for it."""
+        """Read while answering, so that a backend's death stops the work done for it."""
         inbox: asyncio.Queue[Message] = asyncio.Queue(16)
         tasks = [asyncio.create_task(self._listen(inbox)), asyncio.create_task(self._answer(inbox))]
         try:

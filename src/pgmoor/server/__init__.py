@@ -1,1 +1,1 @@
-"""Running the whole: settings, the home folder, the private PostgreSQL."""
+"""This package runs the whole server, with its settings, its home folder and the private PostgreSQL."""

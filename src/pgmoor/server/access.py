@@ -1,4 +1,4 @@
-"""What the settings mean for clients: which certificate they are shown, and who may come in."""
+"""This module works out from the settings which certificate clients are shown, and who may come in."""
 
 import logging
 import resource
@@ -31,9 +31,11 @@ def given_identity(settings: Settings) -> Identity | None:
 
 
 def identity(settings: Settings) -> Identity | None:
-    if (given := given_identity(settings)) or is_loopback(settings.host):
+    given = given_identity(settings)
+    if given or is_loopback(settings.host):
         return given
-    made = Identity.kept_in(folder := settings.home / "tls")
+    folder = settings.home / "tls"
+    made = Identity.kept_in(folder)
     log.info("clients on other hosts must use TLS, and can verify this server against %s", folder / "server.crt")
     return made
 
@@ -62,7 +64,7 @@ def admission(settings: Settings, identity: Identity | None, service: Pool, upst
 
 @asynccontextmanager
 async def examining(settings: Settings) -> AsyncIterator[RemoteRules]:
-    """The rules for other hosts, on connections of their own, so pgmoor need not be installed."""
+    """Yield the rules for other hosts, on connections of their own, so that pgmoor need not be installed."""
     assert settings.postgres is not None
     conninfo = pool.conninfo(settings.postgres)
     async with administering(conninfo) as connection:
@@ -72,7 +74,7 @@ async def examining(settings: Settings) -> AsyncIterator[RemoteRules]:
 
 
 async def require_safe_start(settings: Settings, identity: Identity | None) -> None:
-    """Before anything is installed or upgraded, so that a refusal leaves the database as it was."""
+    """Call this before anything is installed or upgraded, so that a refusal leaves the database as it was."""
     if not identity or not has_remote_rules(settings):
         return
     async with examining(settings) as rules:

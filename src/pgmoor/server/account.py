@@ -1,4 +1,4 @@
-"""Who PostgreSQL runs as. It refuses root, so root needs another identity."""
+"""An `Account` says who PostgreSQL runs as. It refuses root, so root needs another identity."""
 
 import os
 import pwd
@@ -19,7 +19,7 @@ class Account:
 
 
 def account_for(folder: Path) -> Account:
-    """An identity that may use `folder`, which changes hands if that is the only way."""
+    """Return an identity that may use `folder`, which changes hands if that is the only way."""
     if os.geteuid() != 0:
         return Account()
     if folder.stat().st_uid == 0:

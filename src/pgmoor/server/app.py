@@ -1,4 +1,4 @@
-"""Puts the parts together: catalog, engine, scan endpoint and gateway."""
+"""This module puts the parts together: catalog, engine, scan endpoint and gateway."""
 
 import asyncio
 import logging
@@ -61,9 +61,8 @@ def _listening(host: str, port: int, flag: str) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"could not listen on {host}:{port}: {error.strerror or error}"
-        raise SqlError(
-            SqlState.OBJECT_IN_USE, message, f"Stop what uses that port, or choose another with {flag}."
-        ) from None
+        hint = f"Stop what uses that port, or choose another with {flag}."
+        raise SqlError(SqlState.OBJECT_IN_USE, message, hint) from None
 
 
 @asynccontextmanager
@@ -95,9 +94,9 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
             upstream = await Upstream.of(connection, postgres_url)
             admission = access.admission(settings, identity, catalog.service, upstream)
             shared = Shared(catalog, engine, column_cache, upstream, Prefilter(catalog), admission, cluster)
-            link = await SocketEnds.of(connection)
-        route = Route.choose(link, settings.scan_host, settings.scan_address)
-        callers = Callers(route, link, settings.scan_allow, catalog.service)
+            ends = await SocketEnds.of(connection)
+        route = Route.choose(ends, settings.scan_host, settings.scan_address)
+        callers = Callers(route, ends, settings.scan_allow, catalog.service)
         endpoint = ScanEndpoint(catalog, engine, ScanLogin(catalog.scan_password, callers, route.needs_tls))
         scan_port = await endpoint.start(route.host, settings.scan_port)
         stack.push_async_callback(endpoint.close)
@@ -110,7 +109,8 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         if settings.metrics_port is not None:
             from pgmoor.server.monitoring import Monitor
 
-            monitor, host = Monitor(shared, lambda: gateway.draining), settings.metrics_host
+            monitor = Monitor(shared, lambda: gateway.draining)
+            host = settings.metrics_host
             with _listening(host, settings.metrics_port, "--metrics-port"):
                 gateway.metrics_port = stack.enter_context(monitor.serving(host, settings.metrics_port))
             log.info("metrics and health on port %d", gateway.metrics_port)

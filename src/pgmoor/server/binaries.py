@@ -1,4 +1,4 @@
-"""Finding PostgreSQL's programs: the machine's own, else conda-forge's build in the user's cache."""
+"""This module finds PostgreSQL's programs: the machine's own, else conda-forge's build in the user's cache."""
 
 import asyncio
 import fcntl
@@ -48,7 +48,7 @@ class Binaries:
 
 
 def find(major: int | None = None) -> Binaries:
-    """The programs of any supported version, or of the one that wrote an existing data folder."""
+    """Find the programs of any supported version, or of the one that wrote an existing data folder."""
     if override := os.environ.get(OVERRIDE):
         chosen = _inspect(Path(override).absolute())
         if chosen is None or major not in (None, chosen.major):

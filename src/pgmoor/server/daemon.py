@@ -1,4 +1,4 @@
-"""The on-demand server: `python -m pgmoor.server.daemon HOME`, started by a `Lease`.
+"""A `Lease` starts this on-demand server, as `python -m pgmoor.server.daemon HOME`.
 
 Standard output closes when the server is ready. Before that it may carry one SqlError, as JSON.
 """
@@ -24,7 +24,7 @@ _GRACE_SECONDS: Final = 1.0  # for the connections of clients that have just lef
 
 
 async def _until_unneeded(home: Home, clients: TextIO, gateway: Listening) -> None:
-    """Returns holding the clients' lock alone, so that a newcomer waits for the stop and starts afresh."""
+    """Return holding the clients' lock alone, so that a newcomer waits for the stop and starts afresh."""
     last_client = time.monotonic()
     while True:
         await asyncio.sleep(_POLL_SECONDS)

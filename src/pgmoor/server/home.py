@@ -1,4 +1,4 @@
-"""The home folder, where a server and its clients find each other.
+"""The home folder is where a server and its clients find each other.
 
 Every claim is an flock, which the kernel drops with its process, so nothing here goes stale.
 Clients import this module too: it must stay light.
@@ -53,21 +53,23 @@ class Home:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def open(self, name: str, mode: str = "a") -> TextIO:
-        """A file that only this user can read."""
+        """Open a file that only this user can read."""
         with self._usable():
             flags = os.O_RDWR | os.O_CREAT | (os.O_TRUNC if mode == "w" else os.O_APPEND)
             return os.fdopen(os.open(self.path / name, flags, 0o600), "w")
 
     @contextmanager
     def claim(self) -> Iterator[bool]:
-        """Become this folder's server. False if another one is already up."""
+        """Become this folder's server. Yield False if another one is already up."""
         deadline = time.monotonic() + _CLAIM_SECONDS
         with self.open("server.lock") as lock:
-            while not (owned := try_lock(lock, fcntl.LOCK_EX)) and not self.published():
+            owned = try_lock(lock, fcntl.LOCK_EX)
+            while not owned and not self.published():
                 if time.monotonic() > deadline:
                     message = f'another server holds the home folder "{self.path}" but is not ready'
                     raise SqlError(SqlState.OBJECT_IN_USE, message, "Wait for it, or choose another with --home.")
                 time.sleep(0.02)
+                owned = try_lock(lock, fcntl.LOCK_EX)
             yield owned
 
     @contextmanager

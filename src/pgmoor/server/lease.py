@@ -1,4 +1,4 @@
-"""A client's hold on a home folder's server: a shared flock, for as long as the client needs it."""
+"""A client holds on to a home folder's server by a shared flock, for as long as it needs the server."""
 
 import fcntl
 import json
@@ -15,7 +15,7 @@ CLIENTS_LOCK: Final = "clients.lock"
 
 
 class Lease:
-    """Joins the folder's server, or starts one that lasts until its last lease and connection are gone."""
+    """A `Lease` joins the folder's server, or starts one that lasts until its last lease and connection are gone."""
 
     def __init__(self, home: Home) -> None:
         self.home = home

@@ -1,4 +1,4 @@
-"""The server's log, on standard error: lines of text, or a JSON object for each event."""
+"""The server logs to standard error, in lines of text or a JSON object for each event."""
 
 import json
 import logging

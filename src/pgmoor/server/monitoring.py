@@ -1,8 +1,8 @@
-"""/metrics for Prometheus and /health for load balancers. Neither shows a name, a statement or a value."""
+"""Prometheus reads /metrics, and load balancers /health. Neither shows a name, a statement or a value."""
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -71,15 +71,12 @@ class Monitor(Collector):
 
     @contextmanager
     def serving(self, host: str, port: int) -> Iterator[int]:
-        """In threads, so that a stuck event loop is reported too. Gives the port."""
+        """Serve in threads, so that a stuck event loop is reported too. Yield the port."""
         loop = asyncio.get_running_loop()
         pages = {"/metrics": self._metrics, "/health": self._health}
 
-        def answer(page: Callable[[], Awaitable[Reply]]) -> Reply:
-            async def ask() -> Reply:
-                return await page()
-
-            pending = asyncio.run_coroutine_threadsafe(ask(), loop)
+        def answer(page: Callable[[], Coroutine[None, None, Reply]]) -> Reply:
+            pending = asyncio.run_coroutine_threadsafe(page(), loop)
             try:
                 return pending.result(_PATIENCE_SECONDS)
             except TimeoutError:

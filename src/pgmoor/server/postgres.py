@@ -1,4 +1,4 @@
-"""The private PostgreSQL: one cluster in one folder, on loopback, that never outlives this process.
+"""The private PostgreSQL is one cluster in one folder, on loopback, that never outlives this process.
 
 The caller sees to it that only one process at a time uses the folder.
 """
@@ -58,7 +58,7 @@ def private_postgres(folder: Path, options: Mapping[str, str] | None = None) -> 
 
 
 def free_port(*preferred: int) -> int:
-    """The first of `preferred` that is free on loopback, else any free port."""
+    """Return the first of `preferred` that is free on loopback, else any free port."""
     for port in preferred:
         with suppress(OSError), socket.create_server((LOOPBACK, port)):
             return port
@@ -98,7 +98,7 @@ class _Cluster:
         draft.rename(self.data)
 
     def end_survivors(self) -> None:
-        """Of a killed run: initdb, a server that is stopping, or backends that have not noticed their server's death.
+        """End what a killed run left: initdb, a stopping server, or backends that have not noticed its death.
 
         PostgreSQL would refuse to start beside them, and takes any process with the recorded id for a running server.
         """
@@ -113,7 +113,8 @@ class _Cluster:
         (self.data / "postmaster.pid").unlink(missing_ok=True)
 
     def _processes(self) -> list[psutil.Process]:
-        found, folder = [], self.folder.resolve()
+        found = []
+        folder = self.folder.resolve()
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if (name := process.name()) in ("postgres", "initdb"):
@@ -168,7 +169,7 @@ class _Cluster:
 
 
 def _defaults() -> dict[str, str]:
-    """Written once to postgresql.conf, so that ALTER SYSTEM overrides them."""
+    """These are written once to postgresql.conf, so that ALTER SYSTEM overrides them."""
     memory = psutil.virtual_memory().total // _MB
     return {
         "shared_buffers": f"{min(max(memory // 16, 128), 512)}MB",  # the engine needs the larger share

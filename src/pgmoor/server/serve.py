@@ -1,4 +1,4 @@
-"""The life of a server process: claim the home folder, start the parts, publish the URL, stop in order."""
+"""A server process claims the home folder, starts the parts, publishes the URL, and stops in order."""
 
 import asyncio
 import logging
@@ -51,8 +51,9 @@ def serve(settings: Settings, until: Until | None = None) -> None:
     settings = replace(settings, home=home.path)
     with ExitStack() as stack:
         owned = stack.enter_context(home.claim())
+        postgres = None
         if settings.postgres is not None:
-            postgres, url = None, settings.postgres
+            url = settings.postgres
         elif owned:
             postgres = stack.enter_context(private_postgres(home.postgres))
             url = postgres.url
@@ -90,7 +91,9 @@ async def _run(
         with home.publish(server, gateway.port) if home else nullcontext():
             facts = {"event": "ready", "port": gateway.port, "metrics_port": gateway.metrics_port}
             log.info("ready on %s with home %s", _address(settings.host, gateway.port), settings.home, extra=facts)
-            waits = [*([until(gateway)] if until else []), *([_watch(postgres)] if postgres else [])]
+            waits = [until(gateway)] if until else []
+            if postgres:
+                waits.append(_watch(postgres))
             await _first(told_to_stop(), *waits)
 
 
@@ -110,7 +113,7 @@ async def _watch(postgres: Postgres) -> None:
 
 
 def _login(url: str) -> tuple[str, str]:
-    """The `user:password@` and the database of a connection string, escaped for a URL."""
+    """Return the `user:password@` and the database of a connection string, escaped for a URL."""
     try:
         parts = {name: quote(str(value), safe="") for name, value in conninfo_to_dict(url).items()}
     except psycopg.ProgrammingError:
@@ -118,7 +121,7 @@ def _login(url: str) -> tuple[str, str]:
         hint = "Write it as postgresql://user:password@host:port/database."
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "--postgres is not a valid connection URL", hint) from None
     login = parts.get("user", "") + (f":{parts['password']}" if "password" in parts else "")
-    return login and f"{login}@", parts.get("dbname", "")
+    return f"{login}@" if login else "", parts.get("dbname", "")
 
 
 def _address(host: str, port: int) -> str:

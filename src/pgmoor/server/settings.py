@@ -1,4 +1,4 @@
-"""What the person who starts a server decides. Each field is also a flag, an environment variable and a TOML key."""
+"""Whoever starts a server chooses these settings. Each is also a flag, an environment variable and a TOML key."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def _count(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    """Bytes, with units that count in 1024s as PostgreSQL's do."""
+    """Parse a size into bytes, with units that count in 1024s as PostgreSQL's do."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([mgt])i?b?", text.lower())
     if not match or not float(match[1]):
         raise ValueError(f'"{text}" is not a size such as 512MB or 4GB')
@@ -101,7 +101,8 @@ def load(home: Path, flags: Mapping[str, Any], file: Path | None = None) -> Sett
     path = Path(named or home / FILE_NAME).expanduser()
     chosen = _from_file(path) if named or os.path.exists(path) else {}
     for name, option in OPTIONS.items():
-        if text := os.environ.get(variable := f"PGMOOR_{name.upper()}"):
+        variable = f"PGMOOR_{name.upper()}"
+        if text := os.environ.get(variable):
             chosen[name] = _parsed(option, text.split(",") if option.many else text, variable)
         if flags.get(name) is not None:
             chosen[name] = tuple(flags[name]) if option.many else flags[name]

@@ -1,1 +1,1 @@
-"""PostgreSQL's protocol as bytes and messages. Opens no sockets."""
+"""This package turns PostgreSQL's protocol from bytes into messages and back. It opens no sockets."""

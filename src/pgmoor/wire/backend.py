@@ -1,4 +1,4 @@
-"""Messages that a server sends."""
+"""This module builds and reads the messages that a server sends."""
 
 import struct
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _FIELD = struct.Struct("!IhIhih")
 
 
 class Field(NamedTuple):
-    """One column of a RowDescription."""
+    """A `Field` describes one column of a RowDescription."""
 
     name: bytes
     table: int = 0
@@ -35,7 +35,7 @@ class Field(NamedTuple):
 
 
 def formatted(fields: Sequence[Field], formats: tuple[int, ...]) -> list[Field]:
-    """The columns as a portal has them, given its Bind's result formats."""
+    """Return the columns as a portal has them, given its Bind's result formats."""
     return [field._replace(format=code) for field, code in zip(fields, spread(formats, len(fields)), strict=False)]
 
 
@@ -70,7 +70,7 @@ def parameter_status(name: str, value: str) -> bytes:
 
 
 def read_report(data: bytes) -> dict[bytes, bytes]:
-    """The fields of an ErrorResponse or NoticeResponse, by their one-letter codes."""
+    """Return the fields of an ErrorResponse or NoticeResponse, by their one-letter codes."""
     return {field[:1]: field[1:] for field in data.split(b"\0") if field}
 
 
@@ -79,7 +79,7 @@ def write_report(kind: bytes, fields: dict[bytes, bytes]) -> bytes:
 
 
 def report(error: SqlError, severity: str = "ERROR", codec: str = "utf-8") -> bytes:
-    """An ErrorResponse, or a NoticeResponse for a milder severity."""
+    """Build an ErrorResponse, or a NoticeResponse for a milder severity."""
     fields = {b"S": severity, b"V": severity, b"C": error.sqlstate, b"M": error.message}
     extras = {b"D": error.detail, b"H": error.hint, b"P": error.position}
     fields |= {code: str(value) for code, value in extras.items() if value}

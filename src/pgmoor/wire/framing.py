@@ -1,4 +1,4 @@
-"""Cutting a byte stream into messages."""
+"""This module cuts a byte stream into messages, and a message into its fields."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ class Message(NamedTuple):
 
 
 class MessagePart(Message):
-    """Part of a message. The first has its kind and its body's start. The rest pass for CopyData, which is inert."""
+    """A long message goes in parts. The first has its kind, and the rest pass for CopyData, which is inert."""
 
     header = b""
 
@@ -34,7 +34,7 @@ class MessagePart(Message):
 
 
 class Framer:
-    """Takes bytes split anywhere and gives whole messages, or pieces of a long one that need only be relayed."""
+    """A `Framer` takes bytes split anywhere and gives whole messages, or pieces of a long one that is only relayed."""
 
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
         self.buffer = bytearray()
@@ -78,7 +78,7 @@ class Framer:
         return None
 
     def _piece(self, kind: bytes, header: bytes = b"") -> MessagePart | None:
-        """A byte stays until the message ends, so that an empty buffer always means a boundary."""
+        """Cut the next piece. A byte is kept until the message ends, so an empty buffer always means a boundary."""
         size = self._remaining if self._remaining <= len(self.buffer) else len(self.buffer) - 1
         if size <= 0:
             return None
@@ -111,7 +111,7 @@ class Framer:
 
 
 class Body:
-    """Reads the fields of one message in order."""
+    """A `Body` reads the fields of one message in order."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -130,7 +130,9 @@ class Body:
         return tuple(self.number(size) for _ in range(self.number(2)))
 
     def string(self) -> bytes:
-        return self.take(self.data.find(b"\0", self.offset) + 1 - self.offset or -1)[:-1]
+        value = self.take(self.data.find(b"\0", self.offset) - self.offset)  # a negative count if it has no end
+        self.offset += 1
+        return value
 
     def values(self) -> tuple[bytes | None, ...]:
         sizes = (self.number(4, signed=True) for _ in range(self.number(2)))
@@ -142,7 +144,7 @@ def pack_numbers(numbers: tuple[int, ...], size: int) -> bytes:
 
 
 def pack_values(values: Sequence[bytes | None]) -> list[bytes]:
-    """In pieces, since a value may be too large to copy lightly."""
+    """Return the encoding in pieces, since a value may be too large to duplicate lightly."""
     pieces = [len(values).to_bytes(2)]
     for value in values:
         pieces += (b"\xff\xff\xff\xff",) if value is None else (len(value).to_bytes(4), value)
@@ -150,5 +152,5 @@ def pack_values(values: Sequence[bytes | None]) -> list[bytes]:
 
 
 def assemble(kind: bytes, pieces: Sequence[bytes]) -> bytes:
-    """The encoded message whose body is these pieces."""
+    """Encode the message whose body is these pieces."""
     return b"".join([kind, (sum(map(len, pieces)) + 4).to_bytes(4), *pieces])

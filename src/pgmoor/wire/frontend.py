@@ -1,4 +1,4 @@
-"""Messages that a client sends."""
+"""This module builds and reads the messages that a client sends."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -107,5 +107,5 @@ def close(target: bytes, name: bytes) -> bytes:
 
 
 def spread(formats: tuple[int, ...], count: int) -> tuple[int, ...]:
-    """One format code per value: none means text, and a single one stands for all."""
+    """Return one format code for each value. No code means text, and a single one stands for all."""
     return formats if len(formats) > 1 else (formats or (0,)) * count

@@ -1,4 +1,4 @@
-"""Recognises, in one step, a buffer that is a whole request or reply of the commonest kinds.
+"""These patterns recognise, in one step, a buffer that is a whole request or reply of the commonest kinds.
 
 Taking such a buffer apart in Python would cost more than relaying it. One that is not recognised is only slower.
 """
