@@ -1,10 +1,10 @@
-"""Errors as clients see them: a SQLSTATE, the cause and a next step."""
+"""An error reaches a client as a SQLSTATE, a cause and a next step."""
 
 from enum import StrEnum
 
 
 class SqlState(StrEnum):
-    """The codes that pgmoor raises itself, under PostgreSQL's condition names."""
+    """These are the codes that pgmoor raises itself, under PostgreSQL's condition names."""
 
     SUCCESSFUL_COMPLETION = "00000"
     WARNING = "01000"
@@ -61,7 +61,7 @@ class SqlState(StrEnum):
 
 
 class SqlError(Exception):
-    """Something that the user can act on. Any other exception is our bug."""
+    """A `SqlError` is something that the user can act on. Any other exception is our bug."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""PostgreSQL's built-in types, and the DuckDB type that holds each one without loss."""
+"""This module lists PostgreSQL's built-in types, and the DuckDB type that holds each one without loss."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -73,12 +73,17 @@ STRINGS: Final = frozenset({TEXT, VARCHAR, BPCHAR})
 CLOCKS: Final = frozenset({TIME, TIMESTAMP, TIMESTAMPTZ})  # their modifier counts the digits after the second
 
 
+def element(oid: int) -> int:
+    """Return the type of an array's elements, or the type itself if it is no array."""
+    return ELEMENTS.get(oid, oid)
+
+
 def numeric_typmod(precision: int, scale: int) -> int:
     return (precision << 16 | scale & 0x7FF) + _HEADER
 
 
 def numeric_size(typmod: int) -> tuple[int, int] | None:
-    """Precision and scale; None for an unconstrained numeric."""
+    """Return the precision and scale, or None for an unconstrained numeric."""
     if typmod < _HEADER:
         return None
     return (typmod - _HEADER) >> 16, ((typmod - _HEADER) & 0x7FF ^ 0x400) - 0x400
@@ -89,12 +94,12 @@ def string_typmod(length: int) -> int:
 
 
 def string_length(typmod: int) -> int | None:
-    """The n of char(n) or varchar(n)."""
+    """Return the n of char(n) or varchar(n)."""
     return typmod - _HEADER if typmod >= _HEADER else None
 
 
 def type_sql(oid: int, typmod: int = -1) -> str:
-    """A type of BUILTINS, or an array of one, in PostgreSQL's SQL."""
+    """Spell a type of BUILTINS, or an array of one, in PostgreSQL's SQL."""
     if oid in ELEMENTS:
         return type_sql(ELEMENTS[oid], typmod) + "[]"
     if oid == ANYENUM:
@@ -110,10 +115,10 @@ def type_sql(oid: int, typmod: int = -1) -> str:
 
 
 def engine_type(oid: int, typmod: int = -1) -> str | None:
-    """The DuckDB type for these values. None means that DuckDB can only carry their text, as VARCHAR."""
+    """Return the DuckDB type for these values, or None if DuckDB can only carry their text, as VARCHAR."""
     if oid in ELEMENTS:
-        element = engine_type(ELEMENTS[oid], typmod)
-        return element and f"{element}[]"
+        item = engine_type(ELEMENTS[oid], typmod)
+        return f"{item}[]" if item else None
     if oid == NUMERIC:
         size = numeric_size(typmod)
         return f"DECIMAL({size[0]},{size[1]})" if size and 0 <= size[1] <= size[0] <= MAX_DECIMAL_WIDTH else None

@@ -1,1 +1,1 @@
-"""A statement as relational algebra, built from PostgreSQL's own analysis of it."""
+"""This package turns PostgreSQL's own analysis of a statement into relational algebra."""

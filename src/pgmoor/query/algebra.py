@@ -1,6 +1,6 @@
-"""Typed expressions, and the relational operators over them."""
+"""The algebra consists of typed expressions, and the relational operators over them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -33,6 +33,11 @@ class Ty:
 
 
 BOOLEAN = Ty.of(pg.BOOL)
+INT4 = Ty.of(pg.INT4)
+INT8 = Ty.of(pg.INT8)
+FLOAT8 = Ty.of(pg.FLOAT8)
+NUMERIC = Ty.of(pg.NUMERIC)
+COMPARISONS = ("=", "<", "<=", ">", ">=")
 FROM_TEXT = "a column without equality that depends on a GROUP BY key"  # the Syntax that reads canonical text
 
 
@@ -66,7 +71,7 @@ class Param(Expr):
 
 @dataclass(frozen=True)
 class Slot(Expr):
-    """A value that PostgreSQL works out before each run: a parameter, now(), or any expression without columns."""
+    """PostgreSQL works out a slot's value before each run. It is a parameter, now(), or anything without columns."""
 
     index: int
 
@@ -94,7 +99,7 @@ class Call(Expr):
 
 @dataclass(frozen=True)
 class Cast(Expr):
-    """A cast that calls no function of its own. COLLATE is a relabelling too."""
+    """A `Cast` calls no function of its own. COLLATE is a relabelling too."""
 
     arg: Expr
     method: Literal["relabel", "text", "elements", "domain"]
@@ -103,7 +108,7 @@ class Cast(Expr):
 
 @dataclass(frozen=True)
 class Syntax(Expr):
-    """A construct that is not a call. CASE's args are condition, result, ..., else."""
+    """A `Syntax` is a construct that is not a call. CASE's args are condition, result, ..., else."""
 
     form: str
     args: tuple[Expr, ...]
@@ -112,14 +117,14 @@ class Syntax(Expr):
 
 @dataclass(frozen=True)
 class Compare(Expr):
-    """A construct around comparison operators: IS DISTINCT FROM, ANY or ALL of an array, or a row comparison."""
+    """A `Compare` wraps comparison operators: IS DISTINCT FROM, ANY or ALL of an array, or a row comparison."""
 
     form: Literal["distinct", "any", "all", "row"]
     tests: tuple[Call, ...]
 
     @property
     def has_syntax(self) -> bool:
-        """Whether SQL's own syntax finds these operators again. IS DISTINCT FROM names no schema, a row just one."""
+        """Say whether SQL's syntax finds these operators again. IS DISTINCT FROM names no schema, a row just one."""
         if self.form == "distinct":
             return self.tests[0].routine.builtin and all(arg.ty.type.oid in pg.BUILTINS for arg in self.tests[0].args)
         return one_operator(self.tests)
@@ -135,18 +140,23 @@ class SortKey(Node):
     def direction(self) -> str | None:
         return {"<": "ASC", ">": "DESC"}.get(self.operator.name) if self.operator.builtin else None
 
+    @property
+    def modifiers(self) -> str:
+        return f"{self.direction or 'USING ' + self.operator.sql} NULLS {'FIRST' if self.nulls_first else 'LAST'}"
+
 
 @dataclass(frozen=True)
 class Over(Node):
     partition: tuple[Expr, ...]
     order: tuple[SortKey, ...]
+    unit: str  # that of the frame: ROWS, RANGE or GROUPS
     frame: str  # with {0} and {1} for the offsets
     offsets: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
 class AggCall(Expr):
-    """An aggregate, or with `over` a window function."""
+    """An `AggCall` calls an aggregate, or with `over` a window function."""
 
     call: Call
     distinct: bool = False
@@ -158,7 +168,7 @@ class AggCall(Expr):
 
     def is_itself_repeatable(self) -> bool:
         name = self.call.routine.name
-        if not self.call.routine.builtin or (self.over and self.over.frame.startswith("ROWS")):
+        if not self.call.routine.builtin or (self.over and self.over.unit == "ROWS"):
             return False
         return name in _ORDER_FREE or name in _RANKS or (name in _SUMS and self.ty.oid not in pg.FLOATS)
 
@@ -205,7 +215,7 @@ class Binding(Node):
 
 @dataclass(frozen=True, eq=False)
 class BaseRel(Rel):
-    """A relation whose columns are all new."""
+    """A `BaseRel` is a relation whose columns are all new."""
 
     outputs: tuple[Column, ...]
 
@@ -266,14 +276,14 @@ class CteScan(BaseRel):
 
 @dataclass(frozen=True, eq=False)
 class FragmentScan(BaseRel):
-    """Rows that DuckDB has made, as PostgreSQL's side of a split plan sees them."""
+    """A `FragmentScan` reads rows that DuckDB has made, on PostgreSQL's side of a split plan."""
 
     index: int
 
 
 @dataclass(frozen=True, eq=False)
 class Step(Rel):
-    """A relation with one input."""
+    """A `Step` is a relation with one input."""
 
     input: Rel
 
@@ -284,7 +294,7 @@ class Step(Rel):
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Step):
-    """The rows of all the tasks of an earlier stage. With `keys` a task gets its share of them, by their hash."""
+    """An `Exchange` reads the rows of all an earlier stage's tasks. With `keys` a task gets its share, by hash."""
 
     keys: tuple[Column, ...] | None = None
 
@@ -307,7 +317,7 @@ class Project(Step):
 
     @cached_property
     def row_by_row(self) -> bool:
-        """False if it has window functions or set-returning ones, which see or make other rows."""
+        """Say whether it is free of window functions and set-returning ones, which see or make other rows."""
         return not any(spans_rows(binding.expr) for binding in self.bindings)
 
 
@@ -324,7 +334,7 @@ class Aggregate(Step):
 
 @dataclass(frozen=True, eq=False)
 class Sort(Step):
-    """ORDER BY, with the clauses that pick rows by it."""
+    """A `Sort` is an ORDER BY, with the clauses that pick rows by it."""
 
     keys: tuple[SortKey, ...]
     limit: Expr | None = None
@@ -360,6 +370,10 @@ class Query:
     slots: tuple[Expr, ...] = ()
     borrowed: frozenset[int] = frozenset()  # attached tables' columns that only a view's owner may read
     shown: frozenset[int] = frozenset()  # the columns of the views that the query itself names
+
+    def walk(self) -> Iterator[Node]:
+        for rel in (self.rel, *self.ctes.values()):
+            yield from rel.walk()
 
 
 def builtin_call(name: str, ty: Ty, *args: Expr) -> Call:
@@ -412,13 +426,13 @@ def passing(columns: Iterable[Column]) -> tuple[Binding, ...]:
 
 
 def extended(rel: Rel, bindings: Iterable[Binding]) -> Rel:
-    """The relation with more columns."""
+    """Return the relation with more columns."""
     added = tuple(bindings)
     return Project(rel, passing(rel.columns) + added) if added else rel
 
 
 def equates(condition: Expr, left: frozenset[int], right: frozenset[int]) -> bool:
-    """Whether it is an equality with these columns on one side and those on the other."""
+    """Say whether the condition is an equality with these columns on one side and those on the other."""
     if not isinstance(condition, Call) or condition.routine.name != "=" or len(condition.args) != 2:
         return False
     first, second = (arg.free for arg in condition.args)

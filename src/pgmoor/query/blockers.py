@@ -1,4 +1,4 @@
-"""Why part of a statement stays in PostgreSQL, in the words that EXPLAIN shows."""
+"""A blocker says why part of a statement runs in PostgreSQL, in the words that EXPLAIN shows."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +14,7 @@ class Blocker:
 
 
 class Declined(Exception):
-    """Not an error: whoever catches it runs that part another way."""
+    """This is not an error: whoever catches it runs that part another way."""
 
     def __init__(self, category: Category, description: str, hint: str | None = None) -> None:
         super().__init__(f"{category}: {description}")

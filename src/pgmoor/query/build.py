@@ -1,4 +1,4 @@
-"""A rewritten query tree as algebra: one operator for each clause, in the order that SQL applies them."""
+"""This module builds algebra from a rewritten query tree: an operator for each clause, in SQL's order."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -17,7 +17,7 @@ from pgmoor.query.objects import CANONICAL_TEXT, Objects, builtin_routine, chang
 from pgmoor.query.recursion import check_recursions
 from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
 
-_RELATION, _SUBQUERY, _FUNCTION, _VALUES, _GROUP = "0", "1", "3", "5", "9"
+_RELATION, _SUBQUERY, _FUNCTION, _VALUES, _GROUP = "0", "1", "3", "5", "9"  # members of RTEKind
 _SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
 _MATERIALIZED = "1"
 # Between the types of each, a cast is the function that has the name of its result.
@@ -25,12 +25,12 @@ _FAMILIES = ({*pg.INTEGERS, *pg.FLOATS, pg.NUMERIC}, {pg.DATE, pg.TIMESTAMP, pg.
 
 
 def guard_sql(query: str) -> str:
-    """A statement that PostgreSQL analyses, locks and checks privileges for as it would the query, but never runs."""
+    """Wrap the query so that PostgreSQL analyses it, takes its locks and checks its privileges, but never runs it."""
     return f"SELECT FROM (SELECT FROM ({query}\n) a OFFSET 0) b WHERE false"
 
 
 def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
-    """`source` is the guard's text."""
+    """Return the algebra of the query inside a guard. `source` is the guard's text."""
     tree = guard["rtable"][0]["subquery"]["rtable"][0]["subquery"]
     check_fields(tree)
     lends = any(table.attached and not table.readable for table in objects.tables.values())
@@ -72,7 +72,7 @@ class _Builder:
         return self._finish(rel, dict(zip((entry["resno"] for entry in entries), targets, strict=True)), scope)
 
     def _finish(self, rel: Rel, targets: dict[str, Expr], scope: Scope) -> Rel:
-        """DISTINCT, ORDER BY and LIMIT. What they do not need is computed after them, as PostgreSQL may do too."""
+        """Add DISTINCT, ORDER BY and LIMIT. What they do not need is computed after them, as PostgreSQL may do too."""
         tree = scope.query
         number = {entry["ressortgroupref"]: entry["resno"] for entry in tree.each("targetList")}
         distinct = [number[clause["tleSortGroupRef"]] for clause in tree.each("distinctClause")]
@@ -82,9 +82,10 @@ class _Builder:
         early = [n for n in targets if n in distinct or n in sorted_by or _comes_first(targets[n], scope)]
         rel, columns = computed(rel, (targets[n] for n in early))
         targets = targets | dict(zip(early, columns, strict=True))
-        distinct_columns = tuple(dict.fromkeys(c for n in distinct if isinstance(c := targets[n], Column)))
+        distinct_columns = tuple(dict.fromkeys(columns[early.index(n)] for n in distinct))
         if distinct and not tree["hasDistinctOn"]:
-            rel, distinct_columns = ir.Aggregate(rel, distinct_columns, ()), ()
+            rel = ir.Aggregate(rel, distinct_columns, ())
+            distinct_columns = ()
         keys = tuple(map(self.expressions.sort_key, tree.each("sortClause"), (targets[n] for n in sorted_by)))
         if distinct_columns:
             rel = ir.Sort(rel, keys, distinct_on=distinct_columns)
@@ -113,7 +114,8 @@ class _Builder:
             raise Declined("SQL syntax", "a subquery in GROUP BY")
         if any(Trait.VOLATILE in expr.traits and exprs.count(expr) > 1 for expr in exprs):
             raise Declined("SQL syntax", "a repeated volatile key in GROUP BY")
-        own, unique = rel.columns, list(dict.fromkeys(exprs))
+        own = rel.columns
+        unique = list(dict.fromkeys(exprs))
         rel, columns = computed(rel, unique)
         keys = dict(zip(unique, columns, strict=True))
         calls: dict[Expr, Column] = {}
@@ -149,7 +151,7 @@ class _Builder:
     def _set_operation(self, node: Tree, scope: Scope) -> Rel:
         if node.kind == "RANGETBLREF":
             return self._from(node, scope)
-        operation = _SET_OPERATIONS[node["op"]] + " ALL" * node["all"]
+        operation = _SET_OPERATIONS[node["op"]] + (" ALL" if node["all"] else "")
         outputs = self._columns(node, "colTypes", "colTypmods", "colCollations")
         inputs: list[Rel] = []
         for side in (self._set_operation(node["larg"], scope), self._set_operation(node["rarg"], scope)):
@@ -199,7 +201,9 @@ class _Builder:
             return ir.Values(self._columns(entry, "coltypes", "coltypmods", "colcollations"), rows)
         if kind == _FUNCTION:
             calls = self.expressions.each([function["funcexpr"] for function in entry["functions"]], scope)
-            outputs = [Column(call.ty) for call in calls] + [Column(ir.Ty.of(pg.INT8))] * entry["funcordinality"]
+            outputs = [Column(call.ty) for call in calls]
+            if entry["funcordinality"]:
+                outputs.append(Column(ir.INT8))
             if len(outputs) != len(entry["eref"]["colnames"]) or not all(map(_is_scalar, calls)):
                 raise Declined("SQL syntax", "a function in FROM that returns records")
             return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
@@ -228,7 +232,8 @@ class _Builder:
 
     def _declare(self, cte: Tree, scope: Scope) -> None:
         """Inline a CTE where it is used, unless it must or should run once."""
-        name, number = cte.label("ctename"), next(self.cte_ids)
+        name = cte.label("ctename")
+        number = next(self.cte_ids)
         shared = cte["cterefcount"] != "1"
 
         def reference(body: Rel, recursive: bool = False) -> Rel:
@@ -262,13 +267,15 @@ class _Builder:
         scope.ctes[name] = first_use
 
 
-def _outermost_views(value: Any) -> Iterator[Tree]:
+def _children(value: Tree | list[Any]) -> list[Any]:
+    parts = value.values() if isinstance(value, Tree) else value
+    return [part for part in parts if isinstance(part, Tree | list)]
+
+
+def _outermost_views(value: Tree | list[Any]) -> list[Tree]:
     if isinstance(value, Tree) and value.get("rtekind") == _SUBQUERY and _is_view(value):
-        yield value
-    elif isinstance(value, Tree | list):
-        for part in value.values() if isinstance(value, Tree) else value:
-            if isinstance(part, Tree | list):
-                yield from _outermost_views(part)
+        return [value]
+    return [view for part in _children(value) for view in _outermost_views(part)]
 
 
 def _is_view(entry: Tree) -> bool:
@@ -277,16 +284,13 @@ def _is_view(entry: Tree) -> bool:
     return entry.get("relkind") == "v" or (first.get("rtekind"), first.get("relkind")) == (_RELATION, "v")
 
 
-def _references(value: Any, index: int, depth: int) -> list[Tree]:
-    """The Vars that point at one entry of a query's range table."""
-    if isinstance(value, list):
-        return [var for item in value for var in _references(item, index, depth)]
-    if not isinstance(value, Tree):
-        return []
-    if value.kind == "VAR":
+def _references(value: Tree | list[Any], index: int, depth: int) -> list[Tree]:
+    """Return the Vars that point at one entry of a query's range table."""
+    if isinstance(value, Tree) and value.kind == "VAR":
         return [value] if (value.number("varno"), value.number("varlevelsup")) == (index, depth - 1) else []
-    parts = [part for part in value.values() if isinstance(part, list | Tree)]
-    return _references(parts, index, depth + (value.kind == "QUERY"))
+    if isinstance(value, Tree) and value.kind == "QUERY":
+        depth += 1
+    return [var for part in _children(value) for var in _references(part, index, depth)]
 
 
 def _by_number(columns: tuple[Column, ...]) -> Callable[[int], Expr]:
@@ -306,7 +310,7 @@ def _window(rel: Rel, targets: list[Expr]) -> tuple[Rel, list[Expr]]:
 
 
 def _own_nodes(node: Node) -> Iterator[Node]:
-    """Those outside its subqueries."""
+    """Yield the nodes outside its subqueries."""
     if not isinstance(node, Rel):
         yield node
         for part in node.parts:
@@ -314,7 +318,7 @@ def _own_nodes(node: Node) -> Iterator[Node]:
 
 
 def _comes_first(target: Expr, scope: Scope) -> bool:
-    """Whether PostgreSQL evaluates it before DISTINCT ON and ORDER BY, and that shows. See make_sort_input_target."""
+    """Say whether PostgreSQL visibly evaluates it before DISTINCT ON and ORDER BY. See make_sort_input_target."""
     tree = scope.query
     if not tree["sortClause"]:
         return bool(tree["distinctClause"]) and (ir.returns_set(target) or Trait.VOLATILE in target.traits)
@@ -327,7 +331,7 @@ def _has_children(node: Node) -> bool:
 
 
 def _has_equality(ty: ir.Ty) -> bool:
-    element = pg.ELEMENTS.get(ty.oid, ty.oid)
+    element = pg.element(ty.oid)
     return bool(ty.type.equality or ty.type.labels) or (element in pg.BUILTINS and element != pg.JSON)
 
 

@@ -1,4 +1,4 @@
-"""A constant in a query tree is its in-memory bytes. These give its canonical text.
+"""A constant in a query tree is its in-memory bytes. This module decodes them to canonical text.
 
 Canonical text is what PostgreSQL prints with DateStyle ISO, IntervalStyle postgres and the time zone UTC, or anything
 that it reads as the same value under every setting. Assumes a little-endian server.
@@ -17,7 +17,7 @@ _NAME_BYTES = 64
 
 
 def decode(oid: int, data: bytes) -> str | None:
-    """None if the type, or this value of it, is not one that we can read."""
+    """Return a datum's canonical text, or None if the type, or this value of it, is not one that we can read."""
     try:
         if oid in pg.ELEMENTS:
             return _array(pg.ELEMENTS[oid], data)
@@ -29,8 +29,13 @@ def decode(oid: int, data: bytes) -> str | None:
         return None
 
 
+def array_item(text: str) -> str:
+    """Quote the text as an element of an array."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
 def _payload(data: bytes) -> tuple[bytes, int]:
-    """A variable-length value's content, and its size with the header."""
+    """Return a variable-length value's content, and its size with the header."""
     if data[0] & 1:
         return data[1 : data[0] >> 1], data[0] >> 1
     if data[0] & 2:
@@ -44,7 +49,8 @@ def _integer(data: bytes) -> int:
 
 
 def _instant(data: bytes, show: Callable[[int], str]) -> str:
-    value, limit = _integer(data), 1 << len(data) * 8 - 1
+    value = _integer(data)
+    limit = 1 << len(data) * 8 - 1
     return {limit - 1: "infinity", -limit: "-infinity"}.get(value) or show(value)
 
 
@@ -72,11 +78,17 @@ def _numeric(data: bytes) -> str:
     header = int.from_bytes(data[:2], "little")
     if header & 0xC000 == 0xC000:
         return {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}[header]
-    if header & 0x8000:
-        negative, scale, weight, rest = header & 0x2000, header >> 7 & 0x3F, (header & 0x7F ^ 0x40) - 0x40, data[2:]
+    if header & 0x8000:  # the short format, whose header holds the weight too
+        negative = header & 0x2000
+        scale = header >> 7 & 0x3F
+        weight = (header & 0x7F ^ 0x40) - 0x40
+        groups = data[2:]
     else:
-        negative, scale, weight, rest = header & 0x4000, header & 0x3FFF, _integer(data[2:4]), data[4:]
-    digits = "".join(f"{group:04}" for (group,) in struct.iter_unpack("<H", rest))
+        negative = header & 0x4000
+        scale = header & 0x3FFF
+        weight = _integer(data[2:4])
+        groups = data[4:]
+    digits = "".join(f"{group:04}" for (group,) in struct.iter_unpack("<H", groups))
     value = Decimal(f"{'-' if negative else ''}0{digits}e{(weight + 1) * 4 - len(digits)}")
     return f"{value:.{scale}f}"
 
@@ -97,11 +109,12 @@ def _array(element: int, data: bytes) -> str:
             continue
         if element in _VARIABLE:
             content, size = _payload(body[offset : offset + 4 + (_integer(body[offset : offset + 4]) >> 2)])
-            text, offset = _VARIABLE[element](content), offset + (size + 3) // 4 * 4
+            items.append(array_item(_VARIABLE[element](content)))
+            offset += (size + 3) // 4 * 4
         else:
             size, read = _FIXED[element]
-            text, offset = read(body[offset : offset + size]), offset + size
-        items.append('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"')
+            items.append(array_item(read(body[offset : offset + size])))
+            offset += size
     return "{" + ",".join(items) + "}"
 
 

@@ -1,4 +1,4 @@
-"""Columns that conditions equate, of the types whose values can serve as keys outside one engine."""
+"""This module finds the columns that conditions equate, of the types whose values are keys outside one engine."""
 
 from collections.abc import Iterable, Iterator
 
@@ -28,7 +28,7 @@ def plain_column(expr: Expr) -> Column | None:
 
 
 def equalities(conditions: Iterable[Expr]) -> Iterator[Pair]:
-    """The columns that the conditions equate, both ways round."""
+    """Yield the columns that the conditions equate, both ways round."""
     for term in conditions:
         if isinstance(term, ir.Call) and term.routine.builtin and term.routine.name == "=" and alike(*term.args):
             first, second = map(plain_column, term.args)
@@ -45,7 +45,7 @@ def implied_equalities(conditions: Iterable[Expr]) -> list[Pair]:
 
 
 def row_source(rel: Rel) -> Rel:
-    """What is under the steps that take each row by itself."""
+    """Return what is under the steps that take each row by itself."""
     while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and rel.row_by_row):
         rel = rel.input
     return rel

@@ -1,4 +1,4 @@
-"""Expression nodes of a query tree, as algebra. Assumes that the tree has passed check_fields."""
+"""This module builds algebra from a query tree's expression nodes. The tree must have passed check_fields."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,7 +33,7 @@ _FRAME_EXCLUSIONS = {0x8000: " EXCLUDE CURRENT ROW", 0x10000: " EXCLUDE GROUP", 
 
 @dataclass
 class Scope:
-    """One level of query."""
+    """A `Scope` is one level of query."""
 
     query: Tree
     parent: "Scope | None"
@@ -74,7 +74,7 @@ class ExpressionBuilder:
         return self.read(node, scope) if node else None
 
     def target(self, reference: Any, scope: Scope) -> Expr:
-        """The entry of the target list that a GROUP BY or ORDER BY item refers to."""
+        """Return the entry of the target list that a GROUP BY or ORDER BY item refers to."""
         return self.entry(next(e for e in scope.query["targetList"] if e["ressortgroupref"] == reference), scope)
 
     def entry(self, entry: Tree, scope: Scope) -> Expr:
@@ -90,11 +90,13 @@ class ExpressionBuilder:
         return key
 
     def group_key(self, clause: Tree, expr: Expr) -> Expr:
-        """The expression, if the clause compares it by its type's own equality. ORDER BY ... USING can lend another."""
+        """Return `expr`, if the clause compares it by its type's own equality. ORDER BY ... USING can lend another."""
         oid = clause.number("eqop")
-        operator, own = self.objects.operators[oid], expr.ty.type.equality
+        operator = self.objects.operators[oid]
+        own = expr.ty.type.equality
         # A type with no B-tree class of its own borrows a built-in one, or can only be hashed.
-        if not (oid == own if own else operator.name == "=" and (operator.builtin or not operator.equality)):
+        usual = oid == own if own else operator.name == "=" and (operator.builtin or not operator.equality)
+        if not usual:
             raise Declined("Operator", f"{operator.display} as the equality of {expr.ty.type.name}")
         return expr
 
@@ -204,7 +206,8 @@ class ExpressionBuilder:
 
     def _caseexpr(self, node: Tree, scope: Scope) -> Expr:
         operand = self.optional(node["arg"], scope)
-        self.case_operands += [_repeatable(operand)] if operand else []
+        if operand:
+            self.case_operands.append(_repeatable(operand))
         arms = [self.read(arm[part], scope) for arm in node["args"] for part in ("expr", "result")]
         if operand:
             self.case_operands.pop()
@@ -235,7 +238,8 @@ class ExpressionBuilder:
 
     def _subscriptingref(self, node: Tree, scope: Scope) -> Expr:
         ty = self.ty(node["refrestype"], node["reftypmod"], node["refcollid"])
-        upper, lower = node.each("refupperindexpr"), node.each("reflowerindexpr")
+        upper = node.each("refupperindexpr")
+        lower = node.each("reflowerindexpr")
         bounds = [bound for pair in zip(lower, upper, strict=True) for bound in pair] if lower else upper
         if None in bounds:
             raise Declined("SQL syntax", "an array slice with an open end")
@@ -304,7 +308,7 @@ class ExpressionBuilder:
         return ir.AggCall(ty, call, bool(node["aggdistinct"]), order, self.optional(node["aggfilter"], scope), within)
 
     def _groupingfunc(self, node: Tree, scope: Scope) -> Expr:
-        return ir.Syntax(Ty.of(pg.INT4), "GROUPING", tuple(self.target(ref, scope) for ref in node["refs"]))
+        return ir.Syntax(ir.INT4, "GROUPING", tuple(self.target(ref, scope) for ref in node["refs"]))
 
     def _windowfunc(self, node: Tree, scope: Scope) -> Expr:
         window = next(clause for clause in scope.query["windowClause"] if clause["winref"] == node["winref"])
@@ -318,6 +322,7 @@ class ExpressionBuilder:
         over = ir.Over(
             tuple(self.grouped(key, scope) for key in window.each("partitionClause")),
             tuple(self.sort_key(key, self.target(key["tleSortGroupRef"], scope)) for key in window.each("orderClause")),
+            unit,
             frame,
             offsets,
         )
@@ -342,7 +347,7 @@ def _comparison(compare: ir.Compare) -> Expr:
 
 
 def _repeatable(expr: Expr) -> Expr:
-    """An operand that is written out more than once."""
+    """Check an operand that is written out more than once."""
     if Trait.VOLATILE in expr.traits:
         raise Declined("SQL syntax", "a volatile operand of CASE, NULLIF or a comparison of rows")
     if any(isinstance(node, ir.Sort) and node.drops_rows and Trait.LAKE in node.traits for node in expr.walk()):

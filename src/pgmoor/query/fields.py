@@ -1,6 +1,7 @@
-"""What is known of each node of a query tree, in PostgreSQL 15 to 19. Anything else declines the statement.
+"""This module lists what is known of each node of a query tree, in PostgreSQL 15 to 19.
 
-The names and numbers are those of primnodes.h and parsenodes.h. To take on a new version, list its new fields here.
+Anything else declines the statement. The names and numbers are those of primnodes.h and parsenodes.h. To take on a new
+version, list its new fields here.
 """
 
 from collections.abc import Container, Mapping
@@ -30,18 +31,20 @@ class Fields:
 
 
 class _FrameOptions:
-    """The FRAMEOPTION bits up to EXCLUDE_TIES, less the two that the grammar refuses."""
+    """This set holds the FRAMEOPTION bits up to EXCLUDE_TIES, less the two that the grammar refuses."""
 
     def __contains__(self, value: object) -> bool:
         return not int(str(value)) & ~0x3FF3F
 
 
 def _below(count: int) -> tuple[str, ...]:
-    """The first members of an enum."""
+    """Return the first members of an enum."""
     return tuple(map(str, range(count)))
 
 
-_NULL, _FALSE, _ZERO = (None,), (False,), ("0",)
+_NULL = (None,)
+_FALSE = (False,)
+_ZERO = ("0",)
 _EMPTY: tuple[Any, ...] = (None, [])
 _JOIN_TYPES = _below(4)  # inner, left, full, right
 _COERCION_FORMS = _below(4)
@@ -194,13 +197,12 @@ def untested_version(server_version_num: int) -> Blocker | None:
     major = server_version_num // 10000
     if major <= NEWEST_POSTGRES:
         return None
-    return Blocker(
-        "Setting", f"PostgreSQL {major}, since pgmoor is tested only up to {NEWEST_POSTGRES}", "Upgrade pgmoor."
-    )
+    description = f"PostgreSQL {major}, since pgmoor is tested only up to {NEWEST_POSTGRES}"
+    return Blocker("Setting", description, "Upgrade pgmoor.")
 
 
 def check_fields(query: Tree) -> None:
-    """Raises Declined unless every node, field and value that the query's meaning rests on is in the table."""
+    """Raise Declined unless every node, field and value that the query's meaning rests on is in the table."""
     stack: list[Any] = [query]
     while stack:
         item = stack.pop()

@@ -1,4 +1,4 @@
-"""Statements that tell whether a kept analysis still says what PostgreSQL's parser would say now.
+"""These statements tell whether a kept analysis still says what PostgreSQL's parser would say now.
 
 PostgreSQL renews a prepared statement when an object that it uses changes. It does not when a new object takes over a
 name, or when a type, a label or a collation is renamed. And the parser sees the newest catalog, whereas a query of the
@@ -7,6 +7,7 @@ catalog sees the transaction's snapshot.
 
 from collections.abc import Sequence
 
+from pgmoor.query.datums import array_item
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.reader import clip
 
@@ -65,7 +66,7 @@ VERSIONS_SQL = " UNION ALL ".join(
 
 
 def is_newest(seen: Sequence[Row], committed: Sequence[Row]) -> bool:
-    """Whether a transaction's answer to VERSIONS_SQL has all that is committed now, or its own changes to that."""
+    """Say whether a transaction's answer to VERSIONS_SQL has all that is committed now, or its own changes to that."""
     versions = {row: version for row, version, _ in seen}
     own = {row for row, _, written in seen if written == "1"}
     if len(versions) < len(seen):  # it has changed a row of which it also sees an outdated version
@@ -74,7 +75,6 @@ def is_newest(seen: Sequence[Row], committed: Sequence[Row]) -> bool:
 
 
 def names_in(sql: str, standard_strings: bool) -> str:
-    """An array of every word that may be a name."""
+    """Return an array of every word that may be a name."""
     names = {clip(token.value) for token in tokenize(sql, standard_strings) if token.is_name}
-    quoted = ('"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in sorted(names))
-    return "{" + ",".join(quoted) + "}"
+    return "{" + ",".join(map(array_item, sorted(names))) + "}"

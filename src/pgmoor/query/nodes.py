@@ -1,4 +1,4 @@
-"""What expressions and relations share: traversal, and facts about a whole subtree.
+"""Expressions and relations share their traversal, and facts about a whole subtree.
 
 Every column of a statement has an id of its own, so a subtree means the same wherever it is moved.
 """
@@ -42,7 +42,7 @@ class Node:
         return tuple(node for name in self.__dataclass_fields__ for node in _nodes_in(getattr(self, name)))
 
     def map(self, change: Callable[[Any], Any]) -> Self:
-        """A copy with `change` applied to each direct part."""
+        """Return the node with `change` applied to each direct part."""
         changes = {}
         for name in self.__dataclass_fields__:
             old = getattr(self, name)
@@ -68,7 +68,7 @@ class Node:
 
     @cached_property
     def repeatable(self) -> bool:
-        """Whether evaluating it twice must give the same rows, whatever the order in which its inputs come."""
+        """Say whether evaluating it twice must give the same rows, whatever the order in which its inputs come."""
         return self.is_itself_repeatable() and all(part.repeatable for part in self.parts)
 
     @cached_property
@@ -88,5 +88,5 @@ class Node:
 
     @property
     def free(self) -> frozenset[int]:
-        """The columns that it takes from around it."""
+        """Return the columns that it takes from around it."""
         return self.mentions - self.definitions

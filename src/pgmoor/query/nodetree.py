@@ -1,4 +1,4 @@
-"""Reads the text in which PostgreSQL prints a query tree (debug_print_rewritten)."""
+"""This module reads the text in which PostgreSQL prints a query tree (debug_print_rewritten)."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _LIST_MARKS = ("i", "o", "b", "x")
 
 
 class Tree(dict[str, Any]):
-    """One node. Values are nodes, lists, booleans, None, a datum's bytes, or else the token's text."""
+    """A `Tree` is one node. Its values are nodes, lists, booleans, None, a datum's bytes, or a token's text."""
 
     kind = ""
 

@@ -1,4 +1,4 @@
-"""The catalog entries that a query tree names by OID, and the one query that fetches them."""
+"""This module holds the catalog entries that a query tree names by OID, and the one query that fetches them."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class Type:
 
 @dataclass(frozen=True)
 class Routine:
-    """A function, aggregate or operator."""
+    """A `Routine` is a function, aggregate or operator."""
 
     name: str
     arguments: tuple[str, ...]  # declared types, by pg_type.typname
@@ -46,7 +46,7 @@ class Routine:
 
     @property
     def signature(self) -> str:
-        """The key of the rule table. A user's routine never has one, whatever it is called."""
+        """Return its key in the rule table. A user's routine never has one, whatever it is called."""
         return f"{self.name}({','.join(self.arguments)})" if self.builtin else ""
 
 
@@ -93,11 +93,8 @@ class Table:
     rows: float = 0
     plain: bool = False  # one permanent heap, whose rows are the same for every reader
     inherited: bool = False  # it has children, which its keys do not cover
-
-    @property
-    def hidden(self) -> bool:
-        """A past version or a storage's file. Its view has a condition on the reader, in place of grants."""
-        return self.sql.startswith("pgmoor_hidden.")
+    # It is a past version or a storage's file. Its view has a condition on the reader, in place of grants.
+    hidden: bool = False
 
 
 def builtin_type(oid: int) -> Type:
@@ -115,7 +112,7 @@ CANONICAL_TEXT = Routine("canonical_text", ("anyelement",), "pgmoor.canonical_te
 
 
 def _qualified(sql: str) -> str:
-    """With every cast and every operator between spaces taken from pg_catalog."""
+    """Take every cast, and every operator between spaces, from pg_catalog."""
     return re.sub(r" (=|<>|>=|>|<|\|\||/) ", r" OPERATOR(pg_catalog.\1) ", sql.replace("::", "::pg_catalog."))
 
 
@@ -193,7 +190,7 @@ SELECT pg_catalog.json_build_object(
     CASE WHEN leaves.elsewhere THEN 0 ELSE leaves.pages END, leaves.rows,
     c.oid >= 16384 AND c.relkind = 'r' AND c.relam = 2 AND c.relpersistence = 'p' AND NOT c.relhassubclass
       AND NOT c.relrowsecurity AND NOT leaves.elsewhere,
-    c.relhassubclass AND c.relkind <> 'p'))
+    c.relhassubclass AND c.relkind <> 'p', c.relnamespace::regnamespace::text = 'pgmoor_hidden'))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
@@ -244,7 +241,7 @@ def lookup_parameters(tree: Tree, server_oid: int) -> list[str]:
 
 
 class Found(dict[int, _T]):
-    """Catalog entries by OID. The lookup runs under the caller's snapshot, which may be older than the parser's."""
+    """`Found` holds catalog entries by OID. The lookup's snapshot, the caller's, may be older than the parser's."""
 
     def __missing__(self, oid: int) -> _T:
         raise changed_catalog()
@@ -255,7 +252,7 @@ def changed_catalog() -> Declined:
 
 
 class Objects:
-    """The answer to LOOKUP_SQL."""
+    """`Objects` holds the answer to LOOKUP_SQL."""
 
     def __init__(self, answer: str) -> None:
         rows: dict[str, list[list[Any]]] = {name: found or [] for name, found in json.loads(answer).items()}

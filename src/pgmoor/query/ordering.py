@@ -1,4 +1,4 @@
-"""The order that a relation's rows have from an ORDER BY further down.
+"""This module finds the order that a relation's rows have from an ORDER BY further down.
 
 SQL promises none, but PostgreSQL keeps it through filters and projections, and users count on that.
 """
@@ -9,13 +9,16 @@ from pgmoor.query import algebra as ir
 
 
 def lift_order(rel: ir.Rel) -> tuple[ir.Rel, tuple[ir.SortKey, ...]]:
-    """The relation with its sort columns exposed and no more sorting than picks rows, and the keys to sort it by."""
+    """Return the relation with its sort columns exposed and sorted only where that picks rows, and its sort keys."""
     match rel:
         case ir.Sort() if rel.keys:
-            return rel if rel.drops_rows else rel.input, rel.keys
-        case ir.Sort() | ir.Filter():
+            return (rel if rel.drops_rows else rel.input), rel.keys
+        case ir.Sort():
             inner, keys = lift_order(rel.input)
-            return replace(rel, input=inner, keys=keys) if isinstance(rel, ir.Sort) else replace(rel, input=inner), keys
+            return replace(rel, input=inner, keys=keys), keys
+        case ir.Filter():
+            inner, keys = lift_order(rel.input)
+            return replace(rel, input=inner), keys
         case ir.Project() if rel.row_by_row:
             inner, keys = lift_order(rel.input)
             hidden = {key.expr: None for key in keys if isinstance(key.expr, ir.Column) and key.expr.id not in rel.ids}

@@ -1,4 +1,4 @@
-"""Aggregates in two steps: over parts of the rows first, and then over those results."""
+"""This module splits aggregates into two steps: over parts of the rows first, and then over those results."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import AggCall, Binding, Column, Expr, Rel, Ty, builtin_call
+from pgmoor.query.algebra import FLOAT8, INT8, NUMERIC, AggCall, Binding, Column, Expr, Rel, builtin_call
 from pgmoor.query.objects import builtin_routine
 
-_INT8, _NUMERIC, _FLOAT8 = Ty.of(pg.INT8), Ty.of(pg.NUMERIC), Ty.of(pg.FLOAT8)
 _SELF_COMBINING = ("min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or")
 
 
@@ -19,20 +18,20 @@ class Steps(NamedTuple):
 
 
 def total(call: AggCall, partial: Column) -> tuple[Binding, Expr]:
-    """The aggregate of a call's partial results, and what makes the original's value of it."""
+    """Return the aggregate of a call's partial results, and the expression that makes the call's value of it."""
     name = call.call.routine.name
     if name in _SELF_COMBINING or call.ty.oid not in (pg.INT8, pg.NUMERIC):
         combined = Binding.of(AggCall(call.ty, replace(call.call, args=(partial,))))
         return combined, combined.column
-    combined = Binding.of(AggCall(_NUMERIC, builtin_call("sum", _NUMERIC, partial)))
+    combined = Binding.of(AggCall(NUMERIC, builtin_call("sum", NUMERIC, partial)))
     if call.ty.oid == pg.NUMERIC:
         return combined, combined.column
-    whole = builtin_call("int8", _INT8, combined.column)
-    return combined, ir.Syntax(_INT8, "COALESCE", (whole, ir.Const(_INT8, "0"))) if name == "count" else whole
+    whole = builtin_call("int8", INT8, combined.column)
+    return combined, (ir.Syntax(INT8, "COALESCE", (whole, ir.Const(INT8, "0"))) if name == "count" else whole)
 
 
 def in_two_steps(rel: ir.Aggregate) -> Steps | None:
-    """None if one of its aggregates needs all of a group's rows at once."""
+    """Split the aggregation, or return None if one of its aggregates needs all of a group's rows at once."""
     partials: list[Binding] = []
     totals: list[Binding] = []
 
@@ -44,15 +43,16 @@ def in_two_steps(rel: ir.Aggregate) -> Steps | None:
 
     def float_average(call: AggCall) -> Expr:
         (arg,) = call.call.args
-        wide = arg if arg.ty.oid == pg.FLOAT8 else builtin_call("float8", _FLOAT8, arg)
-        summed = split(replace(call, call=builtin_call("sum", _FLOAT8, wide)))
-        count = split(replace(call, ty=_INT8, call=ir.Call(_INT8, builtin_routine("count", "any"), (arg,))))
+        wide = arg if arg.ty.oid == pg.FLOAT8 else builtin_call("float8", FLOAT8, arg)
+        summed = split(replace(call, call=builtin_call("sum", FLOAT8, wide)))
+        count = split(replace(call, ty=INT8, call=ir.Call(INT8, builtin_routine("count", "any"), (arg,))))
         # Each part's own average is kept for the error that it raises on huge values.
         partials.append(Binding.of(call))
-        totals.append(any_average := Binding.of(AggCall(_FLOAT8, builtin_call("max", _FLOAT8, partials[-1].column))))
+        any_average = Binding.of(AggCall(FLOAT8, builtin_call("max", FLOAT8, partials[-1].column)))
+        totals.append(any_average)
         some = ir.Syntax(ir.BOOLEAN, "IS NOT NULL", (any_average.column,))
-        quotient = builtin_call("/", _FLOAT8, summed, builtin_call("float8", _FLOAT8, count))
-        return ir.Syntax(_FLOAT8, "CASE", (some, quotient, ir.Const(_FLOAT8, None)))
+        quotient = builtin_call("/", FLOAT8, summed, builtin_call("float8", FLOAT8, count))
+        return ir.Syntax(FLOAT8, "CASE", (some, quotient, ir.Const(FLOAT8, None)))
 
     finals = []
     for binding in rel.bindings:

@@ -1,4 +1,4 @@
-"""Algebra as PostgreSQL's SQL, for the parts of a plan that PostgreSQL runs.
+"""This module prints algebra as PostgreSQL's SQL, for the parts of a plan that PostgreSQL runs.
 
 Every name is qualified and every argument has its exact type, so PostgreSQL resolves each call as it did before.
 """
@@ -20,7 +20,7 @@ _TEXT_ARRAY = ir.Ty.of(pg.BUILTINS[pg.TEXT].array)
 
 
 def cast_from_text(sql: str, ty: ir.Ty) -> str:
-    """The value that this text is the printed form of."""
+    """Return the value that this text is the printed form of."""
     value = f"CAST({sql} AS {ty.type.sql})"
     if ty.type.nested:
         value = f"CASE WHEN (SELECT {_ARRAY_NULLS}) THEN {value} ELSE {_with_nulls(sql, ty)} END"
@@ -35,7 +35,7 @@ def _null(domain: ir.Ty) -> str:
 
 
 def _with_nulls(sql: str, ty: ir.Ty) -> str:
-    """Reads an array, or a value with arrays in it, as if array_nulls were on."""
+    """Read an array, or a value with arrays in it, as if array_nulls were on."""
     if ty.type.element or ty.type.oid in pg.ELEMENTS:
         return f"pgmoor.canonical_array({sql}, CAST(NULL AS {ty.type.sql}))"
     return f"(pgmoor.canonical_array(CAST(ARRAY[{sql}] AS pg_catalog.text), CAST(NULL AS {ty.type.sql}[])))[1]"
@@ -52,7 +52,7 @@ class Printer:
         self._used: set[int] = set()
 
     def statement(self, rel: Rel, outputs: Iterable[str] | None = None) -> str:
-        """The relation, with the CTEs that it reads. `outputs` replaces its select list."""
+        """Print the relation, with the CTEs that it reads. `outputs` replaces its select list."""
         self._used = set()
         sql = self.rel(rel) if outputs is None else f"SELECT {', '.join(outputs)} FROM {self._nested(rel)}"
         bodies = []
@@ -67,7 +67,7 @@ class Printer:
         attributes = scan.table.attributes
         columns = (f"{identifier(attributes[scan.numbers[c.id]].name)} AS {c.name}" for c in scan.columns)
         where = f" WHERE {self.restrictions[scan]}" if scan in self.restrictions else ""
-        return f"SELECT {', '.join(columns)} FROM {'ONLY ' * scan.only}{scan.table.sql}{where}"
+        return f"SELECT {', '.join(columns)} FROM {'ONLY ' if scan.only else ''}{scan.table.sql}{where}"
 
     def _nested(self, rel: Rel, alias: str = "t") -> str:
         return f"({self.rel(rel)}) {alias}"
@@ -82,7 +82,7 @@ class Printer:
                 return _renamed(f"(VALUES {', '.join(f'({self.each(row)})' for row in rel.rows)})", rel.columns)
             case ir.FunctionScan():
                 calls = ", ".join(self._in_from(call) for call in rel.calls)
-                return _renamed(f"ROWS FROM ({calls}){' WITH ORDINALITY' * rel.ordinality}", rel.columns)
+                return _renamed(f"ROWS FROM ({calls}){' WITH ORDINALITY' if rel.ordinality else ''}", rel.columns)
             case ir.SetOp():
                 return _renamed(f"({self._set_operation(rel)})", rel.columns)
             case ir.CteScan():
@@ -99,7 +99,7 @@ class Printer:
             case ir.Sort():
                 return self._sort(rel)
             case ir.Join():
-                sides = [f"{'LATERAL ' * bool(r.free)}{self._nested(r, f't{n}')}" for n, r in enumerate(rel.inputs)]
+                sides = [("LATERAL " if r.free else "") + self._nested(r, f"t{n}") for n, r in enumerate(rel.inputs)]
                 if rel.kind == "INNER":
                     return f"SELECT * FROM {', '.join(sides)} WHERE {self._all(rel.conditions)}"
                 return f"SELECT * FROM {f' {rel.kind} JOIN '.join(sides)} ON {self._all(rel.conditions)}"
@@ -157,18 +157,14 @@ class Printer:
         return ", ".join(self.under(expr, expr.ty.collation) for expr in exprs)
 
     def _order(self, keys: Sequence[ir.SortKey]) -> str:
-        terms = (
-            f"{self._keys([key.expr])} {key.direction or 'USING ' + key.operator.sql} "
-            f"NULLS {'FIRST' if key.nulls_first else 'LAST'}"
-            for key in keys
-        )
+        terms = (f"{self._keys([key.expr])} {key.modifiers}" for key in keys)
         return " ORDER BY " + ", ".join(terms) if keys else ""
 
     def each(self, exprs: Iterable[Expr], collation: Collation | None = None) -> str:
         return ", ".join(self.under(expr, collation) for expr in exprs)
 
     def under(self, expr: Expr, collation: Collation | None) -> str:
-        """The expression with the collation that its consumer was resolved to use."""
+        """Print the expression with the collation that its consumer was resolved to use."""
         sql = self.expr(expr)
         if not collation or not expr.ty.collation or (isinstance(expr, ir.Syntax) and expr.form == "=>"):
             return sql
@@ -223,7 +219,8 @@ class Printer:
         return ", ".join(args)
 
     def _cast(self, cast: ir.Cast) -> str:
-        sql, ty = self.expr(cast.arg), cast.ty
+        sql = self.expr(cast.arg)
+        ty = cast.ty
         if cast.method == "relabel" and (ty.type == cast.arg.ty.type or ty.type.pseudo):
             return _collated(sql, ty.collation) if ty.collation != cast.arg.ty.collation else sql
         sized = cast.method == "elements" and ty.typmod >= 0
@@ -278,7 +275,7 @@ class Printer:
         return f"(CASE WHEN {nulls} {equals} 0 THEN NOT {self.expr(test)} ELSE {nulls} {equals} 1 END)"
 
     def _by_columns(self, tests: Sequence[ir.Call]) -> str:
-        """A row comparison, which the first pair that is not equal decides."""
+        """Print a row comparison, which the first pair that is not equal decides."""
         first, *rest = tests
         if not rest:
             return self.expr(first)
@@ -286,8 +283,9 @@ class Printer:
         return f"(CASE WHEN {self.expr(equal)} THEN {self._by_columns(rest)} ELSE {self.expr(first)} END)"
 
     def _aggregate_call(self, expr: ir.AggCall) -> str:
-        call, order = expr.call, self._order(expr.order)
-        arguments = "DISTINCT " * expr.distinct + self._arguments(call)
+        call = expr.call
+        order = self._order(expr.order)
+        arguments = ("DISTINCT " if expr.distinct else "") + self._arguments(call)
         if expr.within_group:
             sql = f"{call.routine.sql}({arguments}) WITHIN GROUP ({order})"
         else:

@@ -1,4 +1,4 @@
-"""Recursions that may never end. PostgreSQL computes only the rows that are read, and DuckDB all of them."""
+"""Some recursions never end. PostgreSQL computes only the rows that are read, and DuckDB all of them."""
 
 from collections.abc import Mapping
 
@@ -8,20 +8,20 @@ from pgmoor.query.nodes import Node
 
 
 def check_recursions(query: ir.Query) -> None:
-    """Raises Declined if stopping early may be all that ends a recursive CTE."""
+    """Raise Declined if stopping early may be all that ends a recursive CTE."""
     recursive = {number for number, body in query.ctes.items() if body.free}
     if not recursive:
         return
     if not all(_has_condition(query.ctes[number]) for number in recursive):
         raise Declined("SQL syntax", "a recursive query without a condition")
-    for node in (node for rel in (query.rel, *query.ctes.values()) for node in rel.walk()):
+    for node in query.walk():
         if _stops_early(node) and not recursive.isdisjoint(ctes_read(node, query.ctes)):
             clause = "LIMIT" if isinstance(node, ir.Sort) else "EXISTS, ANY or ALL"
             raise Declined("SQL syntax", f"{clause} over a recursive query")
 
 
 def ctes_read(node: Node, ctes: Mapping[int, ir.Rel]) -> set[int]:
-    """The CTEs that it reads, directly or through others."""
+    """Return the CTEs that the node reads, directly or through others."""
     found: set[int] = set()
     waiting = [node]
     while waiting:
@@ -33,7 +33,7 @@ def ctes_read(node: Node, ctes: Mapping[int, ir.Rel]) -> set[int]:
 
 
 def _has_condition(body: ir.Rel) -> bool:
-    """Whether anything in the recursive term can drop a row."""
+    """Say whether anything in the recursive term can drop a row."""
     if not isinstance(body, ir.SetOp):
         return True
     steps = body.inputs[-1].walk()
@@ -48,8 +48,5 @@ def _stops_early(node: Node) -> bool:
     # PostgreSQL hashes the whole of a subquery that it can look rows up in.
     if node.form == "any" and not node.rel.free:
         return any(test.routine.name != "=" for test in node.tests)
-    return not any(isinstance(part, ir.Call) and _looks_up(part, node.rel) for part in node.rel.walk())
-
-
-def _looks_up(call: ir.Call, subquery: ir.Rel) -> bool:
-    return ir.equates(call, subquery.definitions, subquery.free)
+    calls = (part for part in node.rel.walk() if isinstance(part, ir.Call))
+    return not any(ir.equates(call, node.rel.definitions, node.rel.free) for call in calls)

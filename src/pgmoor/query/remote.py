@@ -1,4 +1,4 @@
-"""What a foreign table's column tells the scan endpoint about itself."""
+"""A foreign table's column describes itself to the scan endpoint with a `ColumnRef`."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class ColumnRef:
     enum: int = 0  # for ANYENUM, the type. Not part of the option, since a restore gives it another OID.
 
     def option(self) -> str:
-        """The column's column_name option."""
+        """Return the column's column_name option."""
         return f"{self.id}:{self.source}:{self.oid}:{self.typmod}:{self.collation}"
 
     @classmethod

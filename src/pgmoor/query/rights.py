@@ -1,4 +1,4 @@
-"""The privileges that an analysis rests on, as a statement that checks them before each run.
+"""This module writes the statement that checks, before each run, the privileges that an analysis rests on.
 
 The guard checks most of them too, but PostgreSQL looks at schemas only when it parses, at functions only when it calls
 them, and a session can replace any statement that is prepared in it. So this one is parsed anew each time, and names
@@ -17,7 +17,7 @@ _CONDITIONS = ("pgmoor.require_reader", "pgmoor.require_storage")  # of the view
 
 
 def rights_sql(tree: Tree, objects: Objects, query: ir.Query) -> str:
-    """It fails, or gives a row without columns, unless the caller has them all."""
+    """Return a statement that fails, or gives a row without columns, unless the caller has every privilege."""
     functions = {routine.function for routine in (*objects.functions.values(), *objects.operators.values())}
     tests = [
         *(f"pg_catalog.has_function_privilege({_oid(each)}, 'EXECUTE')" for each in sorted(functions)),
@@ -45,13 +45,11 @@ def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
     if not role and table in objects.tables and objects.tables[table].readable:  # the snapshot may predate it
         return
     numbers = [int(bit) - _FIRST_COLUMN_BIT for bit in entry.each("selectedCols")]
-    columns = [
-        f"pg_catalog.has_column_privilege({role}{_oid(table)}, '{number}'::pg_catalog.int2, 'SELECT')"
-        if number
-        else _may_select(table, role)
-        for number in numbers
-    ]
-    yield from columns or [f"pg_catalog.has_any_column_privilege({role}{_oid(table)}, 'SELECT')"]
+    if not numbers:
+        yield f"pg_catalog.has_any_column_privilege({role}{_oid(table)}, 'SELECT')"
+    for number in numbers:
+        column = f"pg_catalog.has_column_privilege({role}{_oid(table)}, '{number}'::pg_catalog.int2, 'SELECT')"
+        yield column if number else _may_select(table, role)
 
 
 def _unchanged_domains(objects: Objects) -> Iterator[str]:
@@ -66,7 +64,8 @@ def _unchanged_domains(objects: Objects) -> Iterator[str]:
 
 def _conditions(query: ir.Query) -> Iterator[str]:
     """The fetch evaluates these too, but a probe comes before it, and EXPLAIN does without it."""
-    for rel in (query.rel, *query.ctes.values()):
-        for call in (node for node in rel.walk() if isinstance(node, ir.Call) and node.routine.sql in _CONDITIONS):
-            if not any(isinstance(part, ir.Column | ir.Param | ir.Subquery) for part in call.walk()):
-                yield Printer({}).expr(call)
+    for call in query.walk():
+        if not isinstance(call, ir.Call) or call.routine.sql not in _CONDITIONS:
+            continue
+        if not any(isinstance(part, ir.Column | ir.Param | ir.Subquery) for part in call.walk()):
+            yield Printer({}).expr(call)

@@ -1,4 +1,4 @@
-"""Takes out of a select list what an earlier step computes: keys, aggregates, windows and set-returning functions."""
+"""This module takes the keys, aggregates, windows and set-returning calls out of a select list, for earlier steps."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -41,7 +41,7 @@ def replaced(expr: Expr, keys: Mapping[Expr, Expr]) -> Expr:
 
 
 def expand_sets(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Expr]]:
-    """The relation with a column for each set-returning call, and the expressions over those columns.
+    """Return the relation with a column for each set-returning call, and the expressions over those columns.
 
     As in PostgreSQL, calls at one depth of nesting run side by side, and the innermost run first. What is around a call
     is then an ordinary expression, which may be repeated or simplified without making or losing rows.
@@ -52,7 +52,8 @@ def expand_sets(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Expr]]:
         if not ir.returns_set(node):
             return node
         if any(map(ir.returns_set, node.parts)):
-            if isinstance(node, ir.Call) and node.routine.strict and any(map(_is_null, node.args)):
+            nulls = (isinstance(part, ir.Const) and part.text is None for part in node.parts)
+            if isinstance(node, ir.Call) and node.routine.strict and any(nulls):
                 # The planner folds the whole call to NULL, and no rows are made.
                 raise Declined("SQL syntax", "a function of NULL and a set-returning function")
             return node.map(visit)
@@ -63,12 +64,8 @@ def expand_sets(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Expr]]:
     return expand_sets(ir.extended(rel, level), rest) if level else (rel, rest)
 
 
-def _is_null(expr: Expr) -> bool:
-    return isinstance(expr, ir.Const) and expr.text is None
-
-
 def computed(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Column]]:
-    """The relation with a column for each of the expressions."""
+    """Return the relation with a column for each of the expressions, and those columns."""
     rel, plain = expand_sets(rel, exprs)
     columns = [expr if isinstance(expr, Column) and expr.id in rel.ids else Column(expr.ty) for expr in plain]
     added = (Binding(column, expr) for column, expr in zip(columns, plain, strict=True) if column is not expr)

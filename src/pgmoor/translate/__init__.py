@@ -1,1 +1,1 @@
-"""Algebra to DuckDB SQL, exactly or not at all. The only place that spells DuckDB expressions."""
+"""This package translates algebra to DuckDB SQL, exactly or not at all. No other spells DuckDB expressions."""

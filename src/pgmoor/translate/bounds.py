@@ -1,4 +1,4 @@
-"""Conditions that let a lake skip files. They never replace the filter itself."""
+"""Bounds are conditions that let a lake skip files. They never replace the filter itself."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,7 +14,7 @@ _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: ExpressionTranslator) -> Iterator[Bound]:
-    """`ids` gives the lake's id of each column of the scan."""
+    """Yield the bounds that the conditions imply. `ids` gives the lake's id of each column of the scan."""
     for condition in conditions:
         match condition:
             case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(ir.Column() as column,)) if column.id in ids:

@@ -1,4 +1,4 @@
-"""Outer columns that a subquery must get as text.
+"""This module finds the outer columns that a subquery must get as text.
 
 DuckDB runs a correlated subquery once for each distinct outer value, and takes 1 month for 30 days, and -0 for 0.
 """
@@ -10,25 +10,21 @@ from pgmoor.query import algebra as ir
 
 
 def ambiguous_columns(parent: ir.Rel, side: ir.Rel) -> list[ir.Column]:
-    """Those of an input that the parent's subqueries or other inputs use, where equal values can give other results."""
-    intervals = [column for column in side.columns if _element(column) == pg.INTERVAL]
-    floats = [column for column in side.columns if _element(column) in pg.FLOATS]
+    """Return the columns of `side` that the rest of `parent` reads, and whose equal values can give other results."""
+    intervals = [column for column in side.columns if pg.element(column.ty.oid) == pg.INTERVAL]
+    floats = [column for column in side.columns if pg.element(column.ty.oid) in pg.FLOATS]
     if not intervals and not floats:
         return []
     found: list[ir.Column] = []
     for rel, returned in _dependents(parent, side):
         # No rule turns the sign of a zero into anything but the sign of another.
-        signed = returned and any(_element(column) in pg.FLOATS for column in rel.columns)
+        signed = returned and any(pg.element(column.ty.oid) in pg.FLOATS for column in rel.columns)
         found += [column for column in (intervals + floats if signed else intervals) if column.id in rel.free]
     return list(dict.fromkeys(found))
 
 
-def _element(column: ir.Column) -> int:
-    return pg.ELEMENTS.get(column.ty.oid, column.ty.oid)
-
-
 def _dependents(parent: ir.Rel, side: ir.Rel) -> Iterator[tuple[ir.Rel, bool]]:
-    """Each with whether its columns' values come out of it."""
+    """Yield the parent's subqueries and other inputs, each with whether its columns' values come out of it."""
     for part in parent.parts:
         if not isinstance(part, ir.Rel):
             yield from ((node.rel, node.form == "scalar") for node in part.walk() if isinstance(node, ir.Subquery))

@@ -1,4 +1,4 @@
-"""One stage of a query that is cut up for a cluster."""
+"""This module describes the stages of a query that is cut up for a cluster."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,9 +26,12 @@ class StageSql:
 
     @classmethod
     def of(cls, name: str, sql: str, reads: Sequence[str], rel: ir.Rel, width: int = 0) -> "StageSql":
-        """`rel` is the exchange that it ends in, or the whole query."""
-        keys = rel.keys if width and isinstance(rel, ir.Exchange) else None
-        nodes = list(_within(rel.input if width and isinstance(rel, ir.Exchange) else rel))
+        """Describe the stage that ends in the exchange `rel`. With no `width`, `rel` is the whole query."""
+        keys = None
+        if width and isinstance(rel, ir.Exchange):
+            keys = rel.keys
+            rel = rel.input
+        nodes = list(_within(rel))
         spread = any(getattr(n, "split", False) or (isinstance(n, ir.Exchange) and n.keys is not None) for n in nodes)
         if keys is None:
             output = "to each reader" if width else ""
@@ -40,7 +43,7 @@ class StageSql:
 
 
 def hash_sql(context: Context, values: Sequence[Value]) -> str:
-    """The same for values that are equal, also if one is of a wider type."""
+    """Return a hash that is the same for equal values, also if one is of a wider type."""
 
     def canonical(value: Value) -> str:
         sql = key(context, value, False)
@@ -53,12 +56,13 @@ def hash_sql(context: Context, values: Sequence[Value]) -> str:
 
 
 def _within(node: Node) -> Iterator[Node]:
-    """Down to its exchanges and to what PostgreSQL runs."""
+    """Yield a stage's nodes, down to its exchanges and to what PostgreSQL runs."""
     if isinstance(node, ir.Rel) and Trait.LAKE not in node.traits and not node.free:
         return
     yield node
-    for part in () if isinstance(node, ir.Exchange) else node.parts:
-        yield from _within(part)
+    if not isinstance(node, ir.Exchange):
+        for part in node.parts:
+            yield from _within(part)
 
 
 def _is_repeatable(node: Node) -> bool:

@@ -1,6 +1,5 @@
-"""Expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
+"""This module writes expressions as DuckDB SQL. One walk both decides and prints, so the two cannot disagree."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.comparisons import EQUALITIES
 from pgmoor.translate.rules.strings import cast_through_text
-from pgmoor.translate.values import Context, Value, either, once, stored, unify
+from pgmoor.translate.values import Context, Uses, Value, either, once, stored, unify
 
 MAX_EXPRESSION_BYTES = 2 << 20
 _MAX_ALTERNATIVES = 100  # of an ANY or ALL that is spelled out as OR or AND
@@ -30,61 +29,66 @@ class ExpressionTranslator:
         self.relation = relation
         self.columns: dict[int, Value] = {}
         self.deferred: set[int] = set()  # columns that may fail, and so are computed only where they are used
-        self._reached: list[str] = []  # the conditions, in order, for PostgreSQL to evaluate the current expression
+        self._reached: list[Value] = []  # the conditions, in order, for PostgreSQL to evaluate the current expression
         self._branch = Branch()  # of the current subquery
         self.early: list[str] = []  # select items that the current relation must compute in a step before its own
         self._early_names: dict[str, str] = {}
 
     def value(self, expr: Expr) -> Value:
+        outer = self.context.uses
+        self.context.uses = Uses.NOTHING
         value = self._value(expr)
-        if len(value.sql) + len(value.shown) > MAX_EXPRESSION_BYTES:
+        if value.uses is not self.context.uses:
+            value = replace(value, uses=self.context.uses)
+        self.context.uses |= outer
+        if len(value.sql) + len(str(value.shown)) > MAX_EXPRESSION_BYTES:
             raise Declined("SQL syntax", "a very long expression")
         return value
 
     def watched(self, expr: Expr) -> tuple[Value, bool]:
-        """With whether it may raise an error."""
+        """Return the expression's value, and whether it may raise an error."""
         before = self.context.raises
         value = self.value(expr)
         return value, self.context.raises > before
 
-    def conditions(self, exprs: Sequence[Expr], inputs: Sequence[Rel]) -> list[str]:
-        terms = [self._term(expr) for expr in exprs]
-        return quals(terms, inputs) if self.context.streaming else [term.sql for term in terms]
-
-    def _term(self, expr: Expr) -> Term:
-        value, raises = self.watched(expr)
-        return Term(expr, value.sql, raises)
+    def conditions(self, exprs: Sequence[Expr], inputs: Sequence[Rel]) -> tuple[list[str], bool]:
+        """Return the conditions of a filter or join, and whether any of them calls error()."""
+        terms = [Term(expr, *self.watched(expr)) for expr in exprs]
+        sql = quals(terms, inputs) if self.context.streaming else [term.value.sql for term in terms]
+        return sql, any(Uses.ERROR in term.value.uses for term in terms)
 
     @contextmanager
-    def _under(self, conditions: Sequence[str]) -> Iterator[list[str]]:
-        """Meanwhile, expressions are reached only under these conditions, and any that are added to the list."""
-        outer, self._reached = self._reached, [*conditions]
+    def _under(self, conditions: Sequence[Value]) -> Iterator[list[Value]]:
+        """In this block, expressions are reached only under these conditions, and any that are added to the list."""
+        outer = self._reached
+        self._reached = list(conditions)
         try:
             yield self._reached
         finally:
             self._reached = outer
 
-    def order(self, keys: Sequence[ir.SortKey], in_window: bool = False) -> str:
-        return " ORDER BY " + ", ".join(self._sort_key(sort, in_window) for sort in keys) if keys else ""
+    def order(self, keys: Sequence[ir.SortKey]) -> str:
+        return _order_by([f"{key(self.context, self._sorted(sort), True)} {sort.modifiers}" for sort in keys])
 
-    def window(self, partition: Sequence[Expr], order: Sequence[ir.SortKey]) -> str:
-        keys = ", ".join(self._computed_early(key(self.context, self.value(expr), False)) for expr in partition)
-        return f"{'PARTITION BY ' * bool(keys)}{keys}{self.order(order, in_window=True)}"
+    def window(self, partition: Sequence[Expr], order: Sequence[ir.SortKey], template: str = "{}") -> str:
+        """Return a window's PARTITION BY and ORDER BY, with each sort key put into `template`."""
+        keys = ", ".join(self._window_key(self.value(expr), False) for expr in partition)
+        sorts = [f"{template.format(self._window_key(self._sorted(sort), True))} {sort.modifiers}" for sort in order]
+        return (f"PARTITION BY {keys}" if keys else "") + _order_by(sorts)
 
-    def _computed_early(self, sql: str) -> str:
+    def _window_key(self, value: Value, ordered: bool) -> str:
         """DuckDB takes no guard in a window's keys, and sorts once only for windows whose keys are the same text."""
-        if sql.isidentifier():
+        sql = key(self.context, value, ordered)
+        if sql == value.column:
             return sql
         name = self._early_names.setdefault(sql, f"k{len(self._early_names)}")
         self.early.append(f"{sql} AS {name}")
         return name
 
-    def _sort_key(self, sort: ir.SortKey, in_window: bool) -> str:
+    def _sorted(self, sort: ir.SortKey) -> Value:
         if not sort.direction:
             raise Declined("Operator", sort.operator.display)
-        sql = key(self.context, self.value(sort.expr), True)
-        sql = self._computed_early(sql) if in_window else sql
-        return f"{sql} {sort.direction} NULLS {'FIRST' if sort.nulls_first else 'LAST'}"
+        return self.value(sort.expr)
 
     def _value(self, expr: Expr) -> Value:
         match expr:
@@ -113,13 +117,9 @@ class ExpressionTranslator:
             raise Declined(category or ("Operator" if call.routine.operator else "Function"), call.routine.display)
         return rule
 
-    def _checked(self, call: ir.Call) -> ir.Call:
-        """Blame a function that has no rule before any of its arguments."""
-        self._rule(call)
-        return call
-
     def _call(self, call: ir.Call) -> Value:
-        args = [self.value(arg) for arg in self._checked(call).args]
+        self._rule(call)  # a function that has no rule is blamed before any of its arguments
+        args = [self.value(arg) for arg in call.args]
         before = self.context.raises
         return self._in_branch(call, self._apply(call, args), before)
 
@@ -127,17 +127,25 @@ class ExpressionTranslator:
         before = self.context.raises
         if column.id in self.deferred:
             self.context.raises += 1
-        return self._in_branch(column, replace(self.columns[column.id], ty=column.ty), before)
+        value = replace(self.columns[column.id], ty=column.ty)
+        self.context.uses |= value.uses
+        return self._in_branch(column, value, before)
 
     def _in_branch(self, expr: Expr, value: Value, before: int) -> Value:
-        """Guarded as the current subquery is, if it has added to the `before` expressions that may raise an error."""
+        """Guard the value as the current subquery is guarded, if it has made `Context.raises` exceed `before`."""
         if self.context.raises == before or expr not in self._branch.exprs:
             return value
         if self.context.streaming:
             self._branch.guarded += self.context.raises - before
         elif expr.free.isdisjoint(self._branch.outer):
             return value  # it fails before the first row or never, and a guard could cost a join its key
-        return _guarded(self._branch.conditions, value)
+        return self._guarded(self._branch.conditions, value)
+
+    def _guarded(self, conditions: Sequence[Value], value: Value) -> Value:
+        tests = [condition.sql for condition in conditions]
+        for condition in conditions:
+            self.context.uses |= condition.uses
+        return value.derive(only_if(tests, value.sql), value.shown_in(lambda shown: only_if(tests, shown)))
 
     def _apply(self, call: ir.Call, args: list[Value], clauses: Clauses | None = None) -> Value:
         rule = self._rule(call)
@@ -192,26 +200,29 @@ class ExpressionTranslator:
         with self._under(self._reached) as reached:
             # PostgreSQL's planner looks at the constants before anything runs.
             for arg in sorted(expr.args, key=lambda arg: not isinstance(arg, ir.Const | ir.Slot)):
-                terms.append(self._term(arg))
-                reached.append(undecided(expr.form, terms[-1].sql))
+                terms.append(Term(arg, *self.watched(arg)))
+                reached.append(terms[-1].value.derive(undecided(expr.form, terms[-1].value.sql)))
         return Value(short_circuit(expr.form, terms), expr.ty)
 
     def _case(self, expr: ir.Syntax) -> Value:
-        conditions, results = [], []
+        conditions = []
+        results = []
         with self._under(self._reached) as reached:
             for condition, result in zip(expr.args[:-1:2], expr.args[1::2], strict=True):
-                conditions.append(self.value(condition).sql)
-                reached.append(conditions[-1])
+                test = self.value(condition)
+                conditions.append(test.sql)
+                reached.append(test)
                 results.append(self.value(result))
-                reached[-1] = f"{conditions[-1]} IS NOT TRUE"
+                reached[-1] = test.derive(f"{test.sql} IS NOT TRUE")
             results.append(self.value(expr.args[-1]))
         return self._choice(conditions, results, expr.ty)
 
     def _coalesce(self, expr: ir.Syntax) -> Value:
-        args, before = [self.value(expr.args[0])], self.context.raises
+        args = [self.value(expr.args[0])]
+        before = self.context.raises
         with self._under(self._reached) as reached:
             for arg in expr.args[1:]:
-                reached.append(f"{args[-1].sql} IS NULL")
+                reached.append(Value(f"{args[-1].sql} IS NULL", ir.BOOLEAN, uses=args[-1].uses))
                 args.append(self.value(arg))
         args = unify(self.context, args)
         chosen = self._choice([f"{arg.sql} IS NOT NULL" for arg in args[:-1]], args, expr.ty)
@@ -244,7 +255,7 @@ class ExpressionTranslator:
     def _compare(self, expr: ir.Compare) -> str:
         test = expr.tests[0]
         if expr.form in ("any", "all"):
-            return self._quantified(expr.form, self._checked(test))
+            return self._quantified(expr.form, test)
         pairs = [self._keys(test, [self.value(arg) for arg in test.args]) for test in expr.tests]
         if expr.form == "distinct":
             return "({} IS DISTINCT FROM {})".format(*pairs[0])
@@ -255,9 +266,11 @@ class ExpressionTranslator:
         return sql
 
     def _quantified(self, form: str, test: ir.Call) -> str:
-        left, items = self.value(test.args[0]), self.items(test.args[1])
+        self._rule(test)  # an operator that has no rule is blamed before its operands
+        left = self.value(test.args[0])
+        items = self.items(test.args[1])
         membership = (form, test.routine.name) in (("any", "="), ("all", "<>"))
-        negation = "NOT " * (form == "all")
+        negation = "NOT " if form == "all" else ""
         if items is None:
             array = self.context.native(self.value(test.args[1]))
             if not membership or pg.ELEMENTS.get(array.oid) != left.oid or left.oid not in PLAIN_ELEMENTS:
@@ -277,7 +290,7 @@ class ExpressionTranslator:
         return f"({(' OR ' if form == 'any' else ' AND ').join(self._apply(test, [left, item]).sql for item in items)})"
 
     def items(self, array: Expr) -> list[Value] | None:
-        """The elements of an array that is a constant or is written out."""
+        """Return the elements of an array that is a constant or is written out."""
         if isinstance(array, ir.Syntax) and array.form == "ARRAY":
             items = [self.value(arg) for arg in array.args]
             return None if any(item.oid == array.ty.oid for item in items) else items
@@ -290,8 +303,9 @@ class ExpressionTranslator:
     def _aggregate(self, expr: ir.AggCall) -> Value:
         call = expr.call
         self._rule(call, "Aggregate")
-        wanted = [self.value(expr.filter).sql] if expr.filter else []
-        outer, self.context.aggregating = self.context.aggregating, not expr.over
+        wanted = [self.value(expr.filter)] if expr.filter else []
+        outer = self.context.aggregating
+        self.context.aggregating = not expr.over
         try:
             with self._under(wanted):
                 args = [self._argument(arg, wanted) for arg in call.args]
@@ -303,29 +317,28 @@ class ExpressionTranslator:
             if key(self.context, args[0], True, call.collation) != args[0].sql:
                 raise Declined("Aggregate", f"{call.routine.display} with DISTINCT under this collation")
             order = order or f" ORDER BY {args[0].sql} NULLS LAST"
-        after = f" FILTER (WHERE {wanted[0]})" if wanted else ""
+        after = f" FILTER (WHERE {wanted[0].sql})" if wanted else ""
         after += self._over(expr.over) if expr.over else ""
         return self._apply(call, args, Clauses(expr.distinct, order, after))
 
-    def _argument(self, expr: Expr, wanted: Sequence[str]) -> Value:
+    def _argument(self, expr: Expr, wanted: Sequence[Value]) -> Value:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
-        return _guarded(wanted, value) if raises else value
+        return self._guarded(wanted, value) if raises else value
 
     def _over(self, over: ir.Over) -> str:
         offsets = [self.value(offset) for offset in over.offsets]
         if not all(offset.oid in pg.INTEGERS and 0 <= int(offset.text or -1) < 2**31 for offset in offsets):
             raise Declined("SQL syntax", "a window frame whose offset is not a constant count")
-        window = self.window(over.partition, over.order)
-        if offsets and over.frame.startswith("RANGE"):  # so that key + offset cannot overflow
-            window = re.sub(r"ORDER BY (\w+)", r"ORDER BY CAST(\1 AS HUGEINT)", window)
+        widened = offsets and over.unit == "RANGE"  # so that key + offset cannot overflow
+        window = self.window(over.partition, over.order, "CAST({} AS HUGEINT)" if widened else "{}")
         return f" OVER ({window} {over.frame.format(*(offset.text for offset in offsets))})"
 
     def _subquery(self, expr: ir.Subquery) -> Value:
-        if expr.form == "array" or len(expr.tests) > 1:
-            raise Declined(
-                "SQL syntax", "ARRAY(subquery)" if expr.form == "array" else "a row compared with a subquery"
-            )
+        if expr.form == "array":
+            raise Declined("SQL syntax", "ARRAY(subquery)")
+        if len(expr.tests) > 1:
+            raise Declined("SQL syntax", "a row compared with a subquery")
         left = [self.watched(test.args[0]) for test in expr.tests]
         rows = self._body(expr)
         if expr.form == "exists":
@@ -335,7 +348,7 @@ class ExpressionTranslator:
             ((operand, raises),) = left
             needle, item = self._keys(expr.tests[0], [operand, inner])
             if raises:  # it becomes the key of a join, which comes before the expression around it
-                needle = only_if(self._reached, needle)
+                needle = self._guarded(self._reached, operand.derive(needle)).sql
             return Value(f"({needle} {expr.tests[0].routine.name} {expr.form} (SELECT {item} {rows}))", expr.ty)
         if inner.varies and any(isinstance(node, ir.Sort) and node.drops_rows for node in expr.rel.walk()):
             # The value and its scale are two reads, which could settle a tie differently.
@@ -344,41 +357,39 @@ class ExpressionTranslator:
             if self._reached:
                 return self._counted(inner, rows)
             self.context.raises += 1  # on a second row
-        shown = f"(SELECT {inner.shown} {rows})" if inner.varies else None
-        return inner.derive(f"(SELECT {inner.sql} {rows})", shown)
+        return inner.derive(f"(SELECT {inner.sql} {rows})", inner.shown_in(lambda shown: f"(SELECT {shown} {rows})"))
 
     def _body(self, expr: ir.Subquery) -> FromClause:
         """DuckDB runs a subquery even where the expression around it would not, so guards have to go inside it."""
         context = self.context
-        before, outer, context.aggregating = context.raises, context.aggregating, False
-        guards = expr.rel.free and self._reached and not self._reads_intervals(self._reached)
+        before = context.raises
+        # Inside the subquery, a condition might get an equal interval instead of its own: see correlation.py.
+        reads_intervals = any(Uses.INTERVAL in condition.uses for condition in self._reached)
+        guards = expr.rel.free and self._reached and not reads_intervals
         branch = Branch.of(expr.rel, self._reached) if guards else Branch()
-        outer_branch, self._branch = self._branch, branch
+        outer = context.aggregating, self._branch
+        context.aggregating = False
+        self._branch = branch
         try:
             # It is the side of a join that is read first, unless it gives a value for each outer row.
             with self._under(()), context.ahead(expr.form != "scalar" or not expr.rel.free):
                 rows = self.relation(expr.rel)
         finally:
-            context.aggregating, self._branch = outer, outer_branch
+            context.aggregating, self._branch = outer
         if context.raises > before + branch.guarded and self._reached and context.streaming:
             raise Declined("SQL syntax", "a subquery that may fail, in a branch that may not be taken")
         return rows
 
-    def _reads_intervals(self, conditions: Sequence[str]) -> bool:
-        """Inside a subquery they might get an equal interval instead: see correlation.py."""
-        names = set(re.findall(r"\w+", " ".join(conditions)))
-        return any(pg.ELEMENTS.get(v.oid, v.oid) == pg.INTERVAL and v.sql in names for v in self.columns.values())
-
     def _counted(self, inner: Value, rows: FromClause) -> Value:
-        """A scalar subquery whose second row is an error only where its value is used."""
+        """Return a scalar subquery whose second row is an error only where its value is used."""
 
         def only(found: str) -> str:
             return self.context.raising(f"{found}['n'] > 1", f"{found}['v']", "More than one row returned")
 
         found = f"(SELECT struct_pack(n := count(*), v := any_value({inner.sql})) {rows})"
-        shown = f"(SELECT any_value({inner.shown}) {rows})" if inner.varies else None
+        shown = inner.shown_in(lambda shown: f"(SELECT any_value({shown}) {rows})")
         return inner.derive(once(only, found, always=True), shown)
 
 
-def _guarded(conditions: Sequence[str], value: Value) -> Value:
-    return value.derive(only_if(conditions, value.sql), only_if(conditions, value.shown) if value.varies else None)
+def _order_by(keys: Sequence[str]) -> str:
+    return " ORDER BY " + ", ".join(keys) if keys else ""

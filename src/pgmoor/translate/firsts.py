@@ -1,4 +1,4 @@
-"""The first row of each group as an aggregate, which takes a third of the time of sorting every group.
+"""This module finds the first row of each group by an aggregate, in a third of the time of sorting every group.
 
 It stands in for DuckDB's top_n_window_elimination, with a key that is never NULL. Only for narrow rows of fixed width:
 each column compares the key again, and DuckDB cannot spill an aggregate's text.
@@ -20,7 +20,7 @@ _FIRST = {("=", "1"), ("<=", "1"), ("<", "2")}
 
 
 def as_distinct_on(rel: ir.Filter, environment: Environment) -> ir.Filter | None:
-    """A filter for the rows that row_number() counts as 1, over DISTINCT ON instead."""
+    """Rewrite a filter for the rows that row_number() counts as 1, so that it reads a DISTINCT ON instead."""
     project = rel.input
     if not isinstance(project, ir.Project):
         return None
@@ -48,7 +48,7 @@ def _keeps_first(condition: ir.Expr, number: ir.Column, environment: Environment
 def first_rows(
     expressions: ExpressionTranslator, rel: ir.Sort, order: Sequence[ir.SortKey], rows: FromClause
 ) -> str | None:
-    """A DISTINCT ON over rows whose columns go by their names, or None if it is better sorted."""
+    """Return a DISTINCT ON over rows whose columns go by their names, or None if it is better sorted."""
     groups = [expressions.value(column) for column in dict.fromkeys(rel.distinct_on)]
     others = [expressions.value(column) for column in dict.fromkeys(rel.columns) if column not in rel.distinct_on]
     if not groups or len(order) > len(groups) + 1 or len(others) > _MAX_COLUMNS or not all(map(_is_fixed, others)):
@@ -56,15 +56,14 @@ def first_rows(
     if any(v.varies or v.oid in pg.FLOATS or key(expressions.context, v, False) != v.sql for v in groups):
         return None  # the group's value might not be that of its first row
     match [sort for sort in order if sort.expr not in rel.distinct_on]:
-        case [ir.SortKey(expr=ir.Column() as column) as sort] if sort.direction and _is_fixed(
-            expressions.value(column)
-        ):
-            modifiers = f"{sort.direction} NULLS {'FIRST' if sort.nulls_first else 'LAST'}"
+        case [ir.SortKey(expr=ir.Column() as column) as sort] if sort.direction:
+            if not _is_fixed(expressions.value(column)):
+                return None
         case _:
             return None
     names = ", ".join(value.sql for value in groups)
     firsts = "".join(f", arg_min_null({value.sql}, place) AS {value.sql}" for value in others)
-    place = f"create_sort_key({column.name}, '{modifiers}') AS place"
+    place = f"create_sort_key({column.name}, '{sort.modifiers}') AS place"
     return f"SELECT {names}{firsts} FROM (SELECT *, {place} {rows}) GROUP BY {names}"
 
 

@@ -1,5 +1,6 @@
-"""The leaves of a DuckDB query: scans of attached tables, and rows that PostgreSQL supplies."""
+"""The leaves of a DuckDB query are scans of attached and cached tables, and rows that PostgreSQL supplies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
@@ -10,11 +11,13 @@ from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Table, Type
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import duck_literal
+from pgmoor.translate.bounds import bounds
+from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.values import Context, Form, Value, stored
 
 _PLAIN_STYLE = "SET DateStyle = ISO and extra_float_digits = 1."
 # Built-in types that hold no float and no timestamptz.
-_STYLE_PROOF = (
+_ANY_STYLE = (
     *("bit", "bool", "bpchar", "bytea", "char", "cidr", "date", "inet", "int2", "int4", "int8", "interval", "json"),
     *("jsonb", "jsonpath", "macaddr", "macaddr8", "money", "name", "numeric", "oid", "pg_lsn", "text", "time"),
     *("timestamp", "timetz", "tsquery", "tsvector", "uuid", "varbit", "varchar", "xml"),
@@ -34,7 +37,7 @@ class LakeRead:
 
 @dataclass(frozen=True)
 class Transfer:
-    """How one column leaves PostgreSQL."""
+    """A `Transfer` says how one column leaves PostgreSQL."""
 
     name: str
     sql: str  # PostgreSQL's, over the columns of the relation
@@ -56,7 +59,7 @@ class CopyRead:
     columns: tuple[Transfer, ...]  # one for each of the scan's
 
 
-def reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
+def _reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
     attribute = scan.table.attributes[scan.numbers[column.id]]
     ref = ColumnRef.parse(attribute.remote or "")
     oid = column.ty.type.oid if column.ty.type.labels is None else pg.ANYENUM
@@ -65,7 +68,14 @@ def reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
     return ref
 
 
-def source_of(table: Table) -> int:
+def lake_read(name: str, scan: ir.Scan, conditions: Sequence[ir.Expr], expressions: ExpressionTranslator) -> LakeRead:
+    refs = {column: _reference(scan, column) for column in scan.columns}
+    limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, expressions))
+    by_name = {column.name: ref for column, ref in refs.items()}
+    return LakeRead(name, scan.table, _source(scan.table), by_name, limits, scan.split)
+
+
+def _source(table: Table) -> int:
     for attribute in table.attributes.values():
         if ref := ColumnRef.parse(attribute.remote or ""):
             return ref.source
@@ -81,7 +91,8 @@ def lake_value(column: ir.Column) -> Value:
 
 def checked_value(scan: ir.Scan, column: ir.Column) -> Value:
     """A scan gives any text for an enum, since only the caller's transaction knows its labels."""
-    value, labels = lake_value(column), column.ty.type.labels
+    value = lake_value(column)
+    labels = column.ty.type.labels
     if labels is None:
         return value
     misfit = Misfit(scan.table.attributes[scan.numbers[column.id]].name, column.ty.type.name, value.sql)
@@ -90,23 +101,24 @@ def checked_value(scan: ir.Scan, column: ir.Column) -> Value:
 
 
 def _reads_back(kind: Type) -> bool:
-    """Whether its text gives the same value again in every style. A zone's abbreviation or a rounded float does not."""
+    """Say whether its text gives the same value in every style. A zone's abbreviation or a rounded float does not."""
     if kind.element:
         return _reads_back(kind.element)
     if kind.base in pg.BUILTINS:
-        return pg.BUILTINS[kind.base].name in _STYLE_PROOF
-    return kind.labels is not None or (kind.oid < pg.FIRST_USER_OID and kind.name in _STYLE_PROOF)
+        return pg.BUILTINS[kind.base].name in _ANY_STYLE
+    return kind.labels is not None or (kind.oid < pg.FIRST_USER_OID and kind.name in _ANY_STYLE)
 
 
 def local_value(context: Context, column: ir.Column) -> tuple[Transfer, Value]:
-    ty, name = column.ty, column.name
+    ty = column.ty
+    name = column.name
     if ty.type.pseudo:
         raise Declined("Type", ty.type.name)
     if ty.oid == pg.BPCHAR and ty.typmod >= 0 and context.environment.unicode:
         return Transfer(name, f"{name}::pg_catalog.text", pg.TEXT), stored(name, ty)
     # A numeric may be NaN, and an array may have several dimensions, whatever the declaration says.
     doubtful = ty.oid == pg.NUMERIC or ty.oid in pg.ELEMENTS
-    native = pg.engine_type(ty.oid, ty.typmod) and pg.ELEMENTS.get(ty.oid, ty.oid) != pg.BPCHAR
+    native = pg.engine_type(ty.oid, ty.typmod) and pg.element(ty.oid) != pg.BPCHAR
     if native and not (doubtful and context.environment.careful):
         context.gambles |= doubtful
         return Transfer(name, f"{name}::{pg.type_sql(ty.oid)}", ty.oid, ty.typmod), stored(name, ty)

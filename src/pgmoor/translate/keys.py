@@ -1,4 +1,4 @@
-"""Keys that DuckDB compares as PostgreSQL compares the values."""
+"""A key is SQL that DuckDB compares as PostgreSQL compares the value."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _USE_C = 'Add COLLATE "C" to the text, if byte order will do.'
 
 
 def key(context: Context, value: Value, ordered: bool, collation: Collation | None = None) -> str:
-    """Equal exactly where the values are, and if `ordered`, in their order too."""
+    """Return a key that is equal exactly where the values are, and if `ordered`, in their order too."""
     collation = collation or value.ty.collation
     if collation and not collation.deterministic:
         raise Declined("Collation", collation.name, _USE_C)
@@ -70,7 +70,7 @@ def interval_micros(sql: str) -> str:
 
 
 def comparable(context: Context, values: Sequence[Value], ordered: bool, collation: Collation | None) -> list[str]:
-    """Keys for values that meet in a comparison, where the types may differ within a family."""
+    """Return keys for values that meet in a comparison, where the types may differ within a family."""
     oids = {value.oid for value in values}
     if pg.NUMERIC in oids:
         values = unify(context, [context.native(value) for value in values])
@@ -84,20 +84,20 @@ def comparable(context: Context, values: Sequence[Value], ordered: bool, collati
 def _instants(context: Context, values: Sequence[Value]) -> list[Value]:
     def as_date(value: Value) -> Value:
         # A date column compared with a date, unlike one cast to a timestamp, skips row groups.
-        midnight = value.oid == pg.TIMESTAMP and value.text and value.text.endswith(" 00:00:00")
-        return literal(value.text[:-9], Ty.of(pg.DATE)) if midnight and value.text else value
+        if value.oid == pg.TIMESTAMP and value.text and value.text.endswith(" 00:00:00"):
+            return literal(value.text.removesuffix(" 00:00:00"), Ty.of(pg.DATE))
+        return value
 
     if all(as_date(value).oid == pg.DATE for value in values):
         return [as_date(value) for value in values]
     zoned = any(value.oid == pg.TIMESTAMPTZ for value in values)
     # Against one finite constant, DuckDB compares the date itself, by which it can skip row groups.
     direct = len(values) == 2 and not zoned and any(value.text and value.text[0].isdigit() for value in values)
-    clamped = [value.oid == pg.DATE and not value.constant and not direct for value in values]
-    local = [
-        f"CAST({once(_WITHIN_TIMESTAMPS.format, value.sql) if clamp else value.sql} AS TIMESTAMP)"
-        for value, clamp in zip(values, clamped, strict=True)
-    ]
-    return [
-        value if value.oid == pg.TIMESTAMPTZ else replace(value, sql=to_instant(context, sql) if zoned else sql)
-        for value, sql in zip(values, local, strict=True)
-    ]
+    instants = []
+    for value in values:
+        if value.oid != pg.TIMESTAMPTZ:
+            clamped = value.oid == pg.DATE and not value.constant and not direct
+            local = f"CAST({once(_WITHIN_TIMESTAMPS.format, value.sql) if clamped else value.sql} AS TIMESTAMP)"
+            value = replace(value, sql=to_instant(context, local) if zoned else local)
+        instants.append(value)
+    return instants

@@ -1,4 +1,4 @@
-"""SQL that fails only on rows on which PostgreSQL evaluates it too.
+"""This module makes SQL fail only on rows on which PostgreSQL evaluates it too.
 
 PostgreSQL goes row by row and stops at the first operand that decides. DuckDB computes each operand for a whole vector,
 and is sure to skip only the arms of a CASE. An error before the first row costs a retreat, but a later one would reach
@@ -10,55 +10,53 @@ from dataclasses import dataclass
 
 from pgmoor.query import algebra as ir
 from pgmoor.query.nodes import Trait
-from pgmoor.translate.values import Environment
-
-_COMPARISONS = ("=", "<", "<=", ">", ">=")
+from pgmoor.translate.values import Environment, Value
 
 
 @dataclass(frozen=True)
 class Term:
-    """An operand of AND or OR."""
+    """A `Term` is an operand of AND or OR."""
 
     expr: ir.Expr
-    sql: str
+    value: Value
     raises: bool
 
 
 @dataclass
 class Branch:
-    """The conditions under which a correlated subquery runs, repeated around what may fail in it."""
+    """A `Branch` holds the conditions under which a correlated subquery runs, to repeat around what may fail in it."""
 
-    conditions: Sequence[str] = ()
+    conditions: Sequence[Value] = ()
     outer: frozenset[int] = frozenset()  # the columns that it takes from the outer query
     exprs: frozenset[ir.Expr] = frozenset()  # those that can see the outer query, unlike a CTE's or another stage's
     guarded: int = 0  # how many of Context.raises have been guarded
 
     @classmethod
-    def of(cls, rel: ir.Rel, conditions: Sequence[str]) -> "Branch":
+    def of(cls, rel: ir.Rel, conditions: Sequence[Value]) -> "Branch":
         elsewhere = {part for node in rel.walk() if isinstance(node, ir.Exchange) for part in node.walk()}
         exprs = frozenset(node for node in rel.walk() if isinstance(node, ir.Expr) and not ir.returns_set(node))
         return cls(tuple(conditions), rel.free, exprs - elsewhere)
 
 
 def only_if(conditions: Sequence[str], sql: str) -> str:
-    """NULL, without evaluating `sql` or the later conditions, unless each condition in turn is true."""
+    """Return SQL that is NULL, without evaluating `sql` or the later conditions, unless each in turn is true."""
     for condition in reversed(conditions):
         sql = f"CASE WHEN {condition} THEN {sql} END"
     return sql
 
 
 def undecided(form: str, sql: str) -> str:
-    """Whether AND or OR goes on past an operand."""
+    """Return the condition under which AND or OR goes on past an operand."""
     return f"({sql} IS NOT {'FALSE' if form == 'AND' else 'TRUE'})"
 
 
 def short_circuit(form: str, terms: Sequence[Term]) -> str:
-    """AND or OR, from left to right."""
+    """Return an AND or OR that is evaluated from left to right."""
     runs: list[list[str]] = [[]]
     for term in terms:
         if term.raises and runs[-1]:
             runs.append([])
-        runs[-1].append(term.sql)
+        runs[-1].append(term.value.sql)
     *firsts, sql = (f"({f' {form} '.join(run)})" for run in runs)
     for first in reversed(firsts):
         sql = f"({first} {form} {only_if([undecided(form, first)], sql)})"
@@ -66,29 +64,29 @@ def short_circuit(form: str, terms: Sequence[Term]) -> str:
 
 
 def quals(terms: Sequence[Term], inputs: Sequence[ir.Rel]) -> list[str]:
-    """The conditions of a filter or join. As in PostgreSQL, the cheaper ones protect the dearer, in whatever order."""
-    safe = [term for term in terms if not term.raises]
-    hashed = any(_link(term.expr, inputs) == "=" for term in safe)
-    checked = frozenset().union(*(term.expr.free for term in safe if not _link(term.expr, inputs)))
-    bare, guarded = [*safe], []
+    """Return a filter's or join's conditions. As in PostgreSQL, the cheaper protect the dearer, in whatever order."""
+    bare = [term for term in terms if not term.raises]
+    hashed = any(_join_operator(term.expr, inputs) == "=" for term in bare)
+    checked = frozenset().union(*(term.expr.free for term in bare if not _join_operator(term.expr, inputs)))
+    guarded = []
     for term in sorted((term for term in terms if term.raises), key=lambda term: _cost(term.expr)):
-        operator = _link(term.expr, inputs)
+        operator = _join_operator(term.expr, inputs)
         # Inside a CASE it could not drive the join, and PostgreSQL computes a join's keys for every row too.
         drives = operator == "=" or (operator and not hashed and checked.isdisjoint(term.expr.free))
         if drives or Trait.SUBQUERY in term.expr.traits:
             bare.append(term)
         else:
-            guarded.append(term.sql)
-    conditions = [term.sql for term in bare]
+            guarded.append(term.value.sql)
+    conditions = [term.value.sql for term in bare]
     if guarded:
-        passed = " AND ".join(term.sql for term in bare if Trait.SUBQUERY not in term.expr.traits)
+        passed = " AND ".join(term.value.sql for term in bare if Trait.SUBQUERY not in term.expr.traits)
         conditions.append(only_if([passed, *guarded[:-1]] if passed else guarded[:-1], guarded[-1]))
     return conditions
 
 
-def _link(expr: ir.Expr, inputs: Sequence[ir.Rel]) -> str | None:
-    """The operator, if it compares one input's columns with another's, or with an outer query's."""
-    if not isinstance(expr, ir.Call) or expr.routine.name not in _COMPARISONS or len(expr.args) != 2:
+def _join_operator(expr: ir.Expr, inputs: Sequence[ir.Rel]) -> str | None:
+    """Return the operator, if it compares one input's columns with another's, or with an outer query's."""
+    if not isinstance(expr, ir.Call) or expr.routine.name not in ir.COMPARISONS or len(expr.args) != 2:
         return None
     left, right = (
         {next((n for n, side in enumerate(inputs) if column in side.ids), None) for column in arg.free}
@@ -102,7 +100,7 @@ def _cost(expr: ir.Expr) -> int:
 
 
 def is_blocking(rel: ir.Rel) -> bool:
-    """Whether it reads all of its input before it gives a row."""
+    """Say whether the relation reads all of its input before it gives a row."""
     return isinstance(rel, ir.Aggregate) or (isinstance(rel, ir.Sort) and bool(rel.keys))
 
 

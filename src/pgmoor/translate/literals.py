@@ -1,4 +1,4 @@
-"""Constants, from PostgreSQL's canonical text."""
+"""This module writes constants as DuckDB SQL, from PostgreSQL's canonical text."""
 
 import re
 from dataclasses import replace
@@ -14,18 +14,19 @@ _INTERVAL = re.compile(
     r"(?:([-+]?\d+) years? ?)?(?:([-+]?\d+) mons? ?)?(?:([-+]?\d+) days? ?)?(?:([-+]?)(\d+):(\d+):(\d+)(?:\.(\d+))?)?"
 )
 _INSTANT = re.compile(r"-?infinity|\d{4}-\d\d-\d\d[-+ :.\d]*")
+_STEADY = ("inet", "cidr", "macaddr", "money", "bit", "varbit", "timetz", "oid", "char")
 _DECIMAL = re.compile(r"-?0*(\d*)(?:\.(\d+))?")
 
 
 def array_items(text: str) -> list[str | None]:
     if not text.startswith("{") or text.startswith("{{"):
         raise Declined("Type", "an array of several dimensions, or that does not start at 1")
-    items = (match.groups() for match in _ITEM.finditer(text[1:-1]))
-    return [re.sub(r"\\(.)", r"\1", quoted) if not bare else None if bare == "NULL" else bare for quoted, bare in items]
+    items = _ITEM.findall(text[1:-1])
+    return [None if bare == "NULL" else bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in items]
 
 
 def interval_parts(text: str) -> tuple[int, int, int]:
-    """Months, days and microseconds."""
+    """Return an interval's months, days and microseconds."""
     if not (match := _INTERVAL.fullmatch(text)):
         raise Declined("Type", f"interval value {text}")
     years, months, days, sign, hours, minutes, seconds, fraction = match.groups("0")
@@ -41,20 +42,17 @@ def literal(text: str | None, ty: Ty) -> Value:
     if engine is None or ty.oid == pg.BUILTINS[pg.BPCHAR].array:
         # Other types' canonical text is not always what this session would print.
         plain = text is None or ty.type.labels or ty.oid in (pg.JSONB, pg.NAME, pg.UNKNOWN)
-        return replace(value, sql=duck_literal(text) if text is not None else value.sql, form=_form(plain, ty))
+        steady = ty.type.name in _STEADY and ty.oid < pg.FIRST_USER_OID
+        sql = value.sql if text is None else duck_literal(text)
+        return replace(value, sql=sql, form=Form.PRINTED if plain or steady else Form.RAW)
     if text is None:
         return replace(value, sql=f"CAST(NULL AS {engine})")
     if ty.oid in pg.ELEMENTS:
         items = (literal(item, Ty.of(pg.ELEMENTS[ty.oid])).sql for item in array_items(text))
         return replace(value, sql=f"CAST([{', '.join(items)}] AS {engine})")
     if ty.oid == pg.BPCHAR:
-        return replace(value, sql=duck_literal(text.rstrip(" ")), shown=str(len(text)))
+        return replace(value, sql=duck_literal(text.rstrip(" ")), shown=len(text))
     return replace(value, sql=_scalar(text, ty.oid, engine))
-
-
-def _form(plain: object, ty: Ty) -> Form:
-    steady = ty.type.name in ("inet", "cidr", "macaddr", "money", "bit", "varbit", "timetz", "oid", "char")
-    return Form.PRINTED if plain or (steady and ty.oid < pg.FIRST_USER_OID) else Form.RAW
 
 
 def _numeric(value: Value) -> Value:
@@ -65,7 +63,7 @@ def _numeric(value: Value) -> Value:
     if not match or scale > MAX_SCALE or whole + scale > pg.MAX_DECIMAL_WIDTH:
         return replace(value, sql=duck_literal(value.text), form=Form.PRINTED)
     sql = f"CAST('{value.text}' AS DECIMAL({whole + scale},{scale}))"
-    return replace(value, sql=sql, width=whole + scale, scale=scale, shown=str(scale))
+    return replace(value, sql=sql, width=whole + scale, scale=scale, shown=scale)
 
 
 def _scalar(text: str, oid: int, engine: str) -> str:

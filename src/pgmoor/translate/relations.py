@@ -1,4 +1,4 @@
-"""Relational operators as DuckDB SQL: a nested SELECT for each that computes something.
+"""This module writes relational operators as DuckDB SQL, with a nested SELECT for each that computes something.
 
 Column cN is selected under that name. If its scale or padding varies by row, that travels beside it as cN_shown.
 While rows stream, a column that may fail is deferred instead: as in PostgreSQL, which flattens subqueries, it is
@@ -17,34 +17,24 @@ from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.sql.ctes import with_ctes
-from pgmoor.translate.bounds import bounds
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.firsts import as_distinct_on, first_rows
-from pgmoor.translate.inputs import (
-    CopyRead,
-    LakeRead,
-    LocalRead,
-    checked_value,
-    lake_value,
-    local_value,
-    reference,
-    source_of,
-)
+from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
-from pgmoor.translate.values import Context, Environment, Form, Value, for_output, unify
+from pgmoor.translate.values import Context, Environment, Form, Uses, Value, for_output, unify
 
 _ORDER_SENSITIVE = ("string_agg", "array_agg")
 
 
 @dataclass(frozen=True)
 class Translation:
-    """Its SQL reads the lake and local inputs by name, and holds for any snapshot of them."""
+    """A translation's SQL reads the lake and local inputs by name, and holds for any snapshot of them."""
 
     sql: str
     ctes: tuple[str, ...]
@@ -59,7 +49,7 @@ class Translation:
 
 
 def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
-    """Raises Declined unless DuckDB gives exactly PostgreSQL's rows, or fails."""
+    """Return SQL on which DuckDB either gives exactly PostgreSQL's rows or fails. Raise Declined if there is none."""
     if not environment.spread or Trait.LAKE not in rel.traits:
         return _translate(rel, ctes, environment)
     with suppress(Declined):
@@ -76,7 +66,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
     limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
-    sql = f"SELECT {outputs} {rows}{relations.expressions.order(keys)}" + f" LIMIT {limit}" * (limit is not None)
+    sql = f"SELECT {outputs} {rows}{relations.expressions.order(keys)}{_limit(limit)}"
     if environment.spread and relations.lake:
         relations.stages.append(StageSql.of("result", with_ctes(relations.definitions, sql), relations.reads, rel))
     return Translation(
@@ -86,7 +76,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
         all(value.form is not Form.RAW for value in values),
         tuple(relations.lake),
         tuple(relations.local),
-        tuple(relations.copies),
+        tuple(relations.cached),
         relations.context,
         _own_names([rel, *ctes.values()]),
         tuple(relations.stages),
@@ -105,11 +95,16 @@ def _own_names(rels: Sequence[Rel]) -> dict[str, str]:
 
 
 def _top_rows(rel: Rel) -> ir.Sort | None:
-    """The LIMIT that the query ends with, if DuckDB keeps the order of its rows from there on."""
+    """Return the LIMIT that the query ends with, if DuckDB keeps the order of its rows from there on."""
     while isinstance(rel, ir.Project) and rel.row_by_row and not _has_subquery(rel.bindings):
         rel = rel.input
-    plain = isinstance(rel, ir.Sort) and rel.limit and not rel.with_ties and not rel.distinct_on
-    return rel if plain and isinstance(rel, ir.Sort) and Trait.LAKE in rel.traits else None
+    if isinstance(rel, ir.Sort) and rel.limit and not (rel.with_ties or rel.distinct_on) and Trait.LAKE in rel.traits:
+        return rel
+    return None
+
+
+def _limit(rows: int | None) -> str:
+    return "" if rows is None else f" LIMIT {rows}"
 
 
 def _has_subquery(nodes: Iterable[Node]) -> bool:
@@ -123,8 +118,8 @@ class RelationTranslator:
         self.expressions = ExpressionTranslator(self.context, self.computed)
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
-        self.copies: list[CopyRead] = []
-        self._on_copies: set[Rel] = set()
+        self.cached: list[CopyRead] = []
+        self._on_cache: set[Rel] = set()
         self.stages: list[StageSql] = []
         self.reads: list[str] = []  # by the current stage
         self._sent: dict[ir.Exchange, str] = {}
@@ -137,10 +132,12 @@ class RelationTranslator:
         return self.rel(rel, lazily=False)
 
     def rel(self, rel: Rel, lazily: bool = True) -> FromClause:
-        """If `lazily`, some of its columns may be left deferred."""
-        context, expressions = self.context, self.expressions
+        """Translate the relation. If `lazily`, some of its columns may be left deferred."""
+        context = self.context
+        expressions = self.expressions
         outer = expressions.early, context.correlated, context.miscounted
-        expressions.early, context.correlated = [], context.correlated or any(n > 0 for n in rel.free)
+        expressions.early = []
+        context.correlated = context.correlated or any(n > 0 for n in rel.free)
         named = {number: expressions.columns[number] for number in rel.free & self._as_text.keys()}
         expressions.columns |= {number: self._as_text[number] for number in named}
         try:
@@ -156,13 +153,15 @@ class RelationTranslator:
         return not rel.ids.isdisjoint(self.expressions.deferred)
 
     def _offered(self, parent: Rel, side: Rel, rows: FromClause) -> FromClause:
-        """An input's rows, with the text of each column that the parent's subqueries must get that way."""
+        """Return an input's rows, with the text of each column that the parent's subqueries must get that way."""
         texts = []
         for column in ambiguous_columns(parent, side):
-            value, name = self.expressions.value(column), f"text{next(self._numbers)}"
+            value = self.expressions.value(column)
+            name = f"text{next(self._numbers)}"
             if value.form is Form.NATIVE:
                 texts.append(f"CAST({value.sql} AS VARCHAR) AS {name}")
-                self._as_text[column.id] = value.derive(f"CAST({name} AS {pg.engine_type(value.oid)})")
+                parsed = value.derive(f"CAST({name} AS {pg.engine_type(value.oid)})")
+                self._as_text[column.id] = replace(parsed, uses=Uses.NOTHING)
         return FromClause.of(f"SELECT *, {', '.join(texts)} {rows}") if texts else rows
 
     def _from(self, rows: FromClause) -> FromClause:
@@ -176,7 +175,7 @@ class RelationTranslator:
             return self._local(rel)
         match rel:
             case ir.Scan():
-                return self._lake(rel, ()) if rel.table.attached else self._copy(rel)
+                return self._lake(rel, ()) if rel.table.attached else self._cached(rel)
             case ir.Filter():
                 rel = as_distinct_on(rel, self.context.environment) or rel
                 scan = rel.input if isinstance(rel.input, ir.Scan) and rel.input.table.attached else None
@@ -211,7 +210,8 @@ class RelationTranslator:
         if any(ir.returns_set(arg) for b in rel.bindings if isinstance(b.expr, ir.Call) for arg in b.expr.args):
             raise Declined("SQL syntax", "a function of a set-returning function")
         self.context.miscounted = not rel.row_by_row and is_miscounted(rel)
-        values, failing = [], []
+        values = []
+        failing = []
         for binding in rel.bindings:
             value, raises = self.expressions.watched(binding.expr)
             values.append((binding.column, value))
@@ -224,7 +224,7 @@ class RelationTranslator:
     def _deferring(
         self, rel: ir.Project, values: list[tuple[Column, Value]], failing: list[int], rows: FromClause
     ) -> FromClause:
-        """The input's columns stay, since the deferred ones will be computed from them."""
+        """Keep the input's columns too, since the deferred ones will be computed from them."""
         computed = [(column, value) for column, value in values if column.id not in (*failing, *rel.input.ids)]
         if computed:
             rows = FromClause.of(f"{self._define(computed)}, * {rows}")
@@ -234,22 +234,22 @@ class RelationTranslator:
 
     def _filter(self, rel: ir.Filter | ir.Join, inputs: Sequence[Rel], rows: FromClause) -> FromClause:
         """DuckDB runs subqueries and guards at the level where they are written, so those keep their own."""
-        conditions = self.expressions.conditions(rel.conditions, inputs)
-        if not _has_subquery(rel.conditions) and not any("error(" in condition for condition in conditions):
+        conditions, calls_error = self.expressions.conditions(rel.conditions, inputs)
+        if not calls_error and not _has_subquery(rel.conditions):
             return rows.where(conditions)
         if isinstance(rel, ir.Filter):
             rows = self._sealed(rel, rows)
         return self._sealed(rel, rows.where(conditions))
 
     def _sealed(self, rel: Rel, rows: FromClause) -> FromClause:
-        return rows if rows.is_table else FromClause.of(f"{self._passing(rel)} {rows}")
+        return rows if rows.is_table else FromClause.of(f"{self._pass_through(rel)} {rows}")
 
-    def _passing(self, rel: Rel) -> str:
-        """A select list that hands the relation's columns on, and computes none."""
+    def _pass_through(self, rel: Rel) -> str:
+        """Return a select list that hands the relation's columns on, and computes none."""
         return "SELECT *" if self._defers(rel) else self._select(rel.columns)
 
     def _table(self, name: str, columns: Sequence[Column], values: Iterable[Value]) -> FromClause:
-        """An input, whose columns have their names already."""
+        """Return an input, whose columns have their names already."""
         self._define(zip(columns, values, strict=True))
         self.reads.append(name)
         return FromClause((name,))
@@ -257,17 +257,22 @@ class RelationTranslator:
     def _exchange(self, rel: ir.Exchange) -> FromClause:
         """Values cross in the form that they have, so the next stage goes on as if it had computed them."""
         if rel not in self._sent:
-            outer = self.definitions, self.cte_values, self.reads, self.context.correlated
-            self.definitions, self.cte_values, self.reads, self.context.correlated = [], {}, [], False
-            rows = self.computed(rel.input)
-            values = {column: self.expressions.value(column) for column in rel.columns}
-            select, width = self._select(values), sum(1 + value.varies for value in values.values()) or 1
-            if rel.keys is not None:
-                select += f", {hash_sql(self.context, list(map(self.expressions.value, rel.keys)))} AS hash"
+            outer = self.definitions, self.cte_values, self.reads
+            self.definitions = []
+            self.cte_values = {}
+            self.reads = []
+            with self.context.apart():
+                rows = self.computed(rel.input)
+                values = {column: self.expressions.value(column) for column in rel.columns}
+                select = self._select(values)
+                width = sum(2 if value.varies else 1 for value in values.values()) or 1
+                if rel.keys is not None:
+                    select += f", {hash_sql(self.context, self._each(rel.keys))} AS hash"
+                    width += 1
             name = self._sent[rel] = f"stage_{len(self.stages) + 1}"
             sql = with_ctes(self.definitions, f"{select} {rows}")
-            self.stages.append(StageSql.of(name, sql, self.reads, rel, width + (rel.keys is not None)))
-            self.definitions, self.cte_values, self.reads, self.context.correlated = outer
+            self.stages.append(StageSql.of(name, sql, self.reads, rel, width))
+            self.definitions, self.cte_values, self.reads = outer
         self.reads.append(self._sent[rel])
         return FromClause((self._sent[rel],))
 
@@ -276,17 +281,17 @@ class RelationTranslator:
         if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
             return False
         local = Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
-        return local and not (self.context.environment.copied and self._runs_on_copies(rel))
+        return local and not (self.context.environment.copied and self._runs_on_cache(rel))
 
-    def _runs_on_copies(self, rel: Rel) -> bool:
-        if rel not in self._on_copies:
+    def _runs_on_cache(self, rel: Rel) -> bool:
+        if rel not in self._on_cache:
             trial = RelationTranslator(self.ctes, self.context.environment)
-            trial._on_copies = {node for node in rel.walk() if isinstance(node, Rel)}
+            trial._on_cache = {node for node in rel.walk() if isinstance(node, Rel)}
             try:
                 trial.rel(rel)
             except Declined:
                 return False
-            self._on_copies |= trial._on_copies
+            self._on_cache |= trial._on_cache
         return True
 
     def _local(self, rel: Rel) -> FromClause:
@@ -294,46 +299,45 @@ class RelationTranslator:
         self.local.append(LocalRead(f"local_{len(self.local)}", rel, tuple(transfer for transfer, _ in pairs)))
         return self._table(self.local[-1].name, rel.columns, (value for _, value in pairs))
 
-    def _copy(self, scan: ir.Scan) -> FromClause:
+    def _cached(self, scan: ir.Scan) -> FromClause:
         pairs = [local_value(self.context, column) for column in scan.columns]
-        # What PostgreSQL prints depends on the session, so no copy can hold it.
+        # What PostgreSQL prints depends on the session, so no cached table can hold it.
         if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
             raise Declined("Type", f"a column of {scan.table.name} that cannot be copied")
-        self.copies.append(CopyRead(name := f"copy_{len(self.copies)}", scan, tuple(transfer for transfer, _ in pairs)))
-        return self._table(name, scan.columns, (value for _, value in pairs))
+        self.cached.append(CopyRead(f"copy_{len(self.cached)}", scan, tuple(transfer for transfer, _ in pairs)))
+        return self._table(self.cached[-1].name, scan.columns, (value for _, value in pairs))
 
     def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> FromClause:
-        refs = {column: reference(scan, column) for column in scan.columns}
-        name = f"lake_{len(self.lake)}"
-        rows = self._table(name, scan.columns, map(lake_value, scan.columns))
+        self.lake.append(lake_read(f"lake_{len(self.lake)}", scan, conditions, self.expressions))
+        rows = self._table(self.lake[-1].name, scan.columns, map(lake_value, scan.columns))
         if any(column.ty.type.labels for column in scan.columns):
-            rows = FromClause.of(
-                f"{self._define((column, checked_value(scan, column)) for column in scan.columns)} {rows}"
-            )
-        limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, self.expressions))
-        by_name = {column.name: ref for column, ref in refs.items()}
-        self.lake.append(LakeRead(name, scan.table, source_of(scan.table), by_name, limits, scan.split))
+            select = self._define((column, checked_value(scan, column)) for column in scan.columns)
+            return FromClause.of(f"{select} {rows}")
         return rows
 
     def _define(self, pairs: Iterable[tuple[Column, Value]]) -> str:
-        """A select list that computes these columns. Above it, they go by their names."""
-        items = []
+        """Return a select list that computes these columns. Above it, they go by their names."""
+        items: list[tuple[str, str]] = []
         for column, value in list(pairs):
-            name = column.name
-            items += [(value.sql, name)] + [(value.shown, f"{name}_shown")] * value.varies
-            self.expressions.columns[column.id] = value.derive(name, f"{name}_shown" if value.varies else None)
+            named = value.named(column, value.varies)
+            items += zip(value.parts, named.parts, strict=True)
+            self.expressions.columns[column.id] = named
             self.expressions.deferred.discard(column.id)
         return "SELECT " + (", ".join(sql if sql == name else f"{sql} AS {name}" for sql, name in items) or "true")
 
     def _select(self, columns: Iterable[Column]) -> str:
         return self._define((column, self.expressions.value(column)) for column in columns)
 
+    def _each(self, exprs: Iterable[ir.Expr]) -> list[Value]:
+        return [self.expressions.value(expr) for expr in exprs]
+
     def _aggregate(self, rel: ir.Aggregate) -> str:
         rows = self._offered(rel, rel.input, self.computed(rel.input))
         calls = [binding.expr for binding in rel.bindings if isinstance(binding.expr, ir.AggCall)]
         if is_ordered(rel.input) and any(c.call.routine.name in _ORDER_SENSITIVE and not c.order for c in calls):
             raise Declined("SQL syntax", "an aggregate that takes its order from a subquery")
-        keys, outputs = {}, []
+        keys = {}
+        outputs = []
         for column in rel.keys:
             value = self.expressions.value(column)
             keys[column] = key(self.context, value, False)
@@ -341,20 +345,21 @@ class RelationTranslator:
                 raise Declined("Type", f"{value.ty.type.name} in grouping sets")
             # Values that are equal may print differently. PostgreSQL shows whichever it met first.
             sql = value.sql if keys[column] == value.sql else f"any_value({value.sql})"
-            outputs.append((column, value.derive(sql, f"any_value({value.shown})" if value.varies else None)))
+            outputs.append((column, value.derive(sql, value.shown_in("any_value({})".format))))
         self.context.miscounted = is_miscounted(rel)
         outputs += [(binding.column, self.expressions.value(binding.expr)) for binding in rel.bindings]
-        sets = ", ".join(f"({', '.join(keys[column] for column in members)})" for members in rel.sets or ())
-        groups = (
-            f" GROUP BY GROUPING SETS ({sets})" if rel.sets else f" GROUP BY {', '.join(keys.values())}" * bool(keys)
-        )
+        groups = f" GROUP BY {', '.join(keys.values())}" if keys else ""
+        if rel.sets:
+            sets = ", ".join(f"({', '.join(keys[column] for column in members)})" for members in rel.sets)
+            groups = f" GROUP BY GROUPING SETS ({sets})"
         return f"{self._define(outputs) if outputs else 'SELECT count(*)'} {rows}{groups}"
 
     def _sort(self, rel: ir.Sort) -> str:
         inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)
         rows = self.computed(inner)
         select = self._select(rel.columns)
-        limit, offset = self.count(rel.limit), self.count(rel.offset)
+        limit = self.count(rel.limit)
+        offset = self.count(rel.offset)
         if rel.distinct_on or (rel.with_ties and limit is not None):
             if offset:
                 raise Declined("SQL syntax", "WITH TIES with an OFFSET")
@@ -363,7 +368,7 @@ class RelationTranslator:
             window = self.expressions.window(rel.distinct_on, keys)
             test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
             return f"{select} {self._from(rows)} QUALIFY {test}"
-        clauses = "" if limit is None else f" LIMIT {limit}"
+        clauses = _limit(limit)
         if offset or (limit and is_miscounted(rel)):  # DuckDB never drops a LIMIT that has an OFFSET
             clauses += f" OFFSET {offset or 0}"
         return f"{select} {rows}{self.expressions.order(keys)}{clauses}"
@@ -378,13 +383,12 @@ class RelationTranslator:
         if rel.kind == "INNER":
             return self._filter(rel, rel.inputs, FromClause.product([self._side(rel, side) for side in rel.inputs]))
         sides = [self._side(rel, side).tables[0] for side in rel.inputs]
-        select = self._passing(rel)
-        condition = " AND ".join(self.expressions.conditions(rel.conditions, rel.inputs)) or "true"
-        if rel.kind == "FULL" and not any(
-            ir.equates(term, *(side.ids for side in rel.inputs)) for term in rel.conditions
-        ):
+        select = self._pass_through(rel)
+        conditions, _ = self.expressions.conditions(rel.conditions, rel.inputs)
+        left, right = rel.inputs
+        if rel.kind == "FULL" and not any(ir.equates(term, left.ids, right.ids) for term in rel.conditions):
             raise Declined("SQL syntax", "FULL JOIN without an equality")  # which PostgreSQL may refuse
-        return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {condition}"
+        return f"{select} FROM {f' {rel.kind} JOIN '.join(sides)} ON {' AND '.join(conditions) or 'true'}"
 
     def _side(self, join: ir.Join, side: Rel) -> FromClause:
         rows = self.rel(side, lazily=not side.free)
@@ -403,35 +407,36 @@ class RelationTranslator:
         return FromClause.of(f"SELECT *, true AS {present} {rows}")
 
     def _stack(self, columns: Sequence[Column], rows: Sequence[Sequence[Value]]) -> list[list[str]]:
-        """Rows, or the select lists of branches, brought to one representation. Defines the columns."""
+        """Bring rows, or the select lists of branches, to one representation, and define the columns."""
         stacked: list[list[str]] = [[] for _ in rows]
         for column, options in zip(columns, zip(*rows, strict=True), strict=True):
             values = unify(self.context, options)
             varies = any(value.varies or value.shown != values[0].shown for value in values)
             for row, value in zip(stacked, values, strict=True):
-                row += [value.sql] + [f"CAST({value.shown} AS INTEGER)"] * varies
-            shown = f"{column.name}_shown" if varies else None
-            self.expressions.columns[column.id] = values[0].derive(column.name, shown)
+                row += [value.sql, f"CAST({value.shown} AS INTEGER)"] if varies else [value.sql]
+            self.expressions.columns[column.id] = values[0].named(column, varies)
         return stacked
 
     def _names(self, columns: Iterable[Column]) -> str:
-        return self._select(columns).removeprefix("SELECT ")
+        """Return the column list of an alias, for columns that go by their names."""
+        return ", ".join(name for value in self._each(columns) for name in value.parts)
 
     def _values(self, rel: ir.Values) -> str:
         if not rel.columns:
             return "SELECT true"
-        rows = self._stack(rel.columns, [[self.expressions.value(expr) for expr in row] for row in rel.rows])
+        rows = self._stack(rel.columns, [self._each(row) for row in rel.rows])
         tuples = ", ".join(f"({', '.join(row)})" for row in rows)
         return f"SELECT * FROM (VALUES {tuples}) t({self._names(rel.columns)})"
 
     def _set_operation(self, rel: ir.SetOp) -> str:
         if not rel.columns and rel.operation != "UNION ALL":
             raise Declined("SQL syntax", "a set operation without columns")
-        outer, self.context.appended = self.context.appended, True
+        outer = self.context.appended
+        self.context.appended = True
         sides = [self.computed(side) for side in rel.inputs]
         self.context.appended = outer
-        lists = self._stack(rel.columns, [[self.expressions.value(c) for c in side.columns] for side in rel.inputs])
-        values = [self.expressions.value(column) for column in rel.columns]
+        lists = self._stack(rel.columns, [self._each(side.columns) for side in rel.inputs])
+        values = self._each(rel.columns)
         grouped = rel.operation == "UNION" and any(value.varies for value in values)
         if rel.operation != "UNION ALL":
             for value in values:
@@ -446,21 +451,22 @@ class RelationTranslator:
         return f"{select} FROM ({' UNION ALL '.join(branches)}){names} GROUP BY {keys}"
 
     def _shown_alike(self, value: Value) -> Value:
-        """A group's value. If 1.0 met 1.00 in it, only PostgreSQL could say which of them stays."""
+        """Return a group's value. If 1.0 met 1.00 in it, only PostgreSQL could say which of them is kept."""
         if not value.varies:
             return value
-        least, alike = f"min({value.shown})", f"{value.sql} IS NULL OR min({value.shown}) = max({value.shown})"
+        least = f"min({value.shown})"
+        alike = f"{value.sql} IS NULL OR {least} = max({value.shown})"
         return value.derive(value.sql, self.context.assuming(alike, least, f"{value.ty.type.name} in UNION"))
 
     def _cte(self, scan: ir.CteScan) -> str:
-        body, name = self.ctes[scan.cte], f"w{scan.cte}"
+        body = self.ctes[scan.cte]
+        name = f"w{scan.cte}"
         if scan.cte not in self.cte_values:
             if scan.recursive:
                 raise Declined("SQL syntax", "a part of a recursive CTE")
-            outer, self.context.correlated = self.context.correlated, False
-            rows = self._recursion(scan.cte, body) if body.free else self._query(body)
-            self.context.correlated = outer
-            self.cte_values[scan.cte] = [self.expressions.value(column) for column in body.columns]
+            with self.context.apart():
+                rows = self._recursion(scan.cte, body) if body.free else self._query(body)
+            self.cte_values[scan.cte] = self._each(body.columns)
             names = f"({self._names(body.columns)})" if body.columns else ""
             self.definitions.append(f"{name}{names} AS {'' if body.free else 'MATERIALIZED '}({rows})")
         return f"{self._define(zip(scan.columns, self.cte_values[scan.cte], strict=True))} FROM {name}"
@@ -475,12 +481,12 @@ class RelationTranslator:
         if not isinstance(body, ir.SetOp) or not body.columns or not all(plain):
             raise Declined("Type", "numeric, char or interval in a recursive CTE")
         self._define((column, Value(column.name, column.ty)) for column in body.columns)
-        self.cte_values[number] = [self.expressions.value(column) for column in body.columns]
+        self.cte_values[number] = self._each(body.columns)
         branches = []
         for side in body.inputs:
             rows = self.computed(side)
             values = [self.context.native(self.expressions.value(column)) for column in side.columns]
             if body.operation != "UNION ALL":
-                values = [replace(value, sql=key(self.context, value, False)) for value in values]
+                values = [value.derive(key(self.context, value, False)) for value in values]
             branches.append(f"SELECT {', '.join(value.sql for value in values)} {rows}")
         return f" {body.operation} ".join(branches)

@@ -1,4 +1,4 @@
-"""A FROM clause with its WHERE, which later operators can add to. Each nested SELECT takes DuckDB time to plan."""
+"""Later operators add to a FROM clause and its WHERE, since each nested SELECT takes DuckDB time to plan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FromClause:
-    """Has a relation's columns under their names, and maybe others."""
+    """A `FromClause` gives a relation's columns under their names, and maybe others."""
 
     tables: tuple[str, ...]
     conditions: tuple[str, ...] = ()
@@ -28,4 +28,5 @@ class FromClause:
         return len(self.tables) == 1 and not self.conditions
 
     def __str__(self) -> str:
-        return f"FROM {', '.join(self.tables)}" + f" WHERE {' AND '.join(self.conditions)}" * bool(self.conditions)
+        tables = f"FROM {', '.join(self.tables)}"
+        return f"{tables} WHERE {' AND '.join(self.conditions)}" if self.conditions else tables

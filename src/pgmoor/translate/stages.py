@@ -1,4 +1,4 @@
-"""Cuts a query into stages for a cluster, by putting exchanges into its algebra.
+"""This module cuts a query into stages for a cluster, by putting exchanges into its algebra.
 
 Before: Aggregate(Join(sale, shop))
 After:  Aggregate(Exchange by the keys(partial Aggregate(Join(split sale, shop))))
@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.equalities import Pair, equalities, is_key, row_source
@@ -49,7 +48,7 @@ def _hashed(part: _Part, keys: Sequence[Column]) -> _Part:
 
 
 def _grouped(part: _Part, columns: Sequence[Any]) -> _Part:
-    """With the rows that agree in all these columns together."""
+    """Bring the rows that agree in all these columns together in one task."""
     if not part.spread or (part.keys and {key.id for key in part.keys} <= {getattr(c, "id", 0) for c in columns}):
         return part
     keys = [column for column in columns if isinstance(column, Column) and column.id in part.rel.ids and is_key(column)]
@@ -64,16 +63,16 @@ class _Stager:
     def __init__(self, ctes: Mapping[int, Rel], environment: Environment) -> None:
         assert environment.spread
         self._ctes = ctes
-        self._values = environment.values
+        self._text_of = environment.text_of
         self._sizes = dict(environment.spread.rows)
         self._broadcast_rows = environment.spread.broadcast_rows
 
     def whole(self, rel: Rel) -> Rel:
-        """For a stage of one task."""
+        """Return the relation for a stage of one task."""
         return _whole(self._part(rel))
 
     def shared(self, rel: Rel) -> Rel:
-        """The same rows in every task of a stage."""
+        """Return a relation that has the same rows in every task of a stage."""
         if Trait.LAKE not in rel.traits or isinstance(rel, ir.CteScan):
             return rel
         if _only_scans(rel) and not self._is_large(row_source(rel)):
@@ -122,7 +121,7 @@ class _Stager:
         return _Part(rel.map(self._inside))
 
     def _inside(self, node: Any, partners: Mapping[Rel, Rel] | None = None) -> Any:
-        """An expression or a correlated relation. `partners` has new inputs for some of its filters."""
+        """Stage an expression or a correlated relation. `partners` has new inputs for some of its filters."""
         if Trait.LAKE not in node.traits:
             return node
         if isinstance(node, Rel) and not node.free:
@@ -153,16 +152,14 @@ class _Stager:
         return _Part(self._over(rel, part.rel, partners), part.spread, kept)
 
     def _lookups(self, rel: ir.Step) -> Iterator[tuple[ir.Filter, dict[Column, Column]]]:
-        for node in (node for part in rel.parts if part is not rel.input for node in part.walk()):
+        inner = [node for part in rel.parts if part is not rel.input for node in part.walk()]
+        for node in inner:
             if isinstance(node, ir.Filter) and self._is_large(node.input):
                 pairs = _between(list(equalities(node.conditions)), rel.input, node.input)
-                if pairs and self._is_reached(rel, node):
+                # A relation that stands alone is a stage of its own, so the filters inside it are out of reach.
+                alone = (other for other in inner if isinstance(other, Rel) and not other.free)
+                if pairs and not any(each is node for other in alone for each in other.walk()):
                     yield node, pairs
-
-    def _is_reached(self, rel: ir.Step, node: Rel) -> bool:
-        """Not inside a relation that stands alone, and so is a stage of its own."""
-        alone = (n for part in rel.parts if part is not rel.input for n in part.walk() if isinstance(n, Rel))
-        return not any(each is node for other in alone if not other.free for each in other.walk())
 
     def _project(self, rel: ir.Project) -> _Part:
         part = self._part(rel.input)
@@ -175,7 +172,8 @@ class _Stager:
     def _aggregate(self, rel: ir.Aggregate) -> _Part:
         part = self._part(rel.input)
         keys = [key for key in rel.keys if all(key in members for members in rel.sets or ())]
-        if (together := _grouped(part, keys)) is not part and (steps := in_two_steps(rel)):
+        together = _grouped(part, keys)
+        if together is not part and (steps := in_two_steps(rel)):
             partial = _grouped(_Part(self._over(steps.first, part.rel), True), keys)
             return partial._replace(rel=steps.second(partial.rel))
         return together._replace(rel=self._over(rel, together.rel))
@@ -187,24 +185,24 @@ class _Stager:
         return _Part(self._over(rel, _whole(part)))
 
     def _top(self, rel: ir.Sort) -> ir.Sort | None:
-        """What picks, of one task's rows, all that may be among those of `rel`."""
-        counts = [expr for expr in (rel.limit, rel.offset) if expr]
-        texts = [self._values[e.index] if isinstance(e, ir.Slot) else getattr(e, "text", None) for e in counts]
-        if any(Trait.SUBQUERY in key.traits for key in rel.keys) or not all(
-            text and text.isdecimal() for text in texts
-        ):
+        """Return a sort that picks, of one task's rows, all that may be among those of `rel`."""
+        counts = [self._text_of(expr) or "" for expr in (rel.limit, rel.offset) if expr]
+        if any(Trait.SUBQUERY in key.traits for key in rel.keys) or not all(map(str.isdecimal, counts)):
             return None
-        limit = ir.Const(ir.Ty.of(pg.INT8), str(sum(int(text or 0) for text in texts))) if rel.limit else None
+        limit = ir.Const(ir.INT8, str(sum(map(int, counts)))) if rel.limit else None
         return replace(rel, limit=limit, offset=None) if limit or rel.distinct_on else None
 
     def _inner_join(self, rel: ir.Join) -> _Part:
-        """The largest input stays where it is, unless it must meet another large one."""
+        """Leave the largest input where it is, unless it must meet another large one."""
         others = list(rel.inputs)
         movable = [side for side in others if Trait.LAKE in side.traits and not side.free]
         if not movable:
             return _Part(rel.map(self._inside))
-        others.remove(joined := max(movable, key=self._rows))
-        part, conditions, pairs = self._part(joined), list(rel.conditions), list(equalities(rel.conditions))
+        joined = max(movable, key=self._rows)
+        others.remove(joined)
+        part = self._part(joined)
+        conditions = list(rel.conditions)
+        pairs = list(equalities(rel.conditions))
         while side := next((s for s in others if self._is_large(s) and _between(pairs, part.rel, s)), None):
             others.remove(side)
             first, second = self._aligned(part, self._part(side), _between(pairs, part.rel, side))

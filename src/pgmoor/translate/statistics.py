@@ -1,4 +1,4 @@
-"""Keeps DuckDB's statistics_propagation from the two conclusions that it draws wrongly.
+"""This module keeps DuckDB's statistics_propagation from the two conclusions that it draws wrongly.
 
 It bounds a join's rows by the product of its inputs' rows, which is too few for an outer join or a subquery that has an
 empty side, and it counts grouping sets as one. From that bound it derives a sum's range, and drops a LIMIT.
@@ -11,7 +11,7 @@ from pgmoor.query import algebra as ir
 
 
 def is_miscounted(rel: ir.Rel) -> bool:
-    """Whether DuckDB's upper bound on its rows, or on those of a part of it, may be too low."""
+    """Say whether DuckDB's upper bound on the relation's rows, or on those of a part of it, may be too low."""
     return any(
         isinstance(node, ir.Subquery | ir.CteScan)
         or (isinstance(node, ir.Join) and (node.kind != "INNER" or any(side.free for side in node.inputs)))
@@ -21,5 +21,5 @@ def is_miscounted(rel: ir.Rel) -> bool:
 
 
 def opaque(sql: str) -> str:
-    """The same value, of which DuckDB has no statistics."""
+    """Return the same value in a form of which DuckDB has no statistics."""
     return f"invoke(lambda opaque: opaque, {sql})"

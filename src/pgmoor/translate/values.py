@@ -1,12 +1,12 @@
-"""A PostgreSQL value as DuckDB holds it, and what a translation has risked so far."""
+"""A `Value` is a PostgreSQL value as DuckDB holds it, and a `Context` records what a translation has risked."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 
 from pgmoor import pgtypes as pg
-from pgmoor.query.algebra import Const, Expr, Slot, Ty
+from pgmoor.query.algebra import Column, Const, Expr, Slot, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.values.zones import UTC, Zone
 
@@ -21,6 +21,14 @@ class Form(Enum):
     RAW = auto()  # text that PostgreSQL reads as it, but would print otherwise
 
 
+class Uses(Flag):
+    """These flags say what a value's SQL contains, where that limits the places in which it may be written."""
+
+    NOTHING = 0
+    ERROR = auto()  # a call of error(), which is volatile
+    INTERVAL = auto()  # the name of a column of intervals
+
+
 @dataclass(frozen=True)
 class Value:
     sql: str
@@ -28,11 +36,14 @@ class Value:
     form: Form = Form.NATIVE
     width: int = 0  # of a DECIMAL
     scale: int = 0
-    # What printing needs besides the value, as SQL: a numeric's digits after the point, or a char's padded length.
-    # PostgreSQL keeps these per value, so 0 and 2.50 can share a column.
-    shown: str = "0"
+    # What printing needs besides the value: a numeric's digits after the point, or a char's padded length. PostgreSQL
+    # keeps these per value, so 0 and 2.50 can share a column. It is a number if all rows have the same, and else SQL.
+    shown: int | str = 0
     constant: bool = False
     text: str | None = None  # of a constant
+    uses: Uses = Uses.NOTHING
+    column: str | None = None  # the name of the column that it is, or is derived from
+    local_date: Callable[[], str] | None = None  # gives the SQL of the date, for an instant that was made from one
 
     @property
     def oid(self) -> int:
@@ -40,27 +51,44 @@ class Value:
 
     @property
     def varies(self) -> bool:
-        return not self.shown.isdigit()
+        return isinstance(self.shown, str)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Return the SQL of each column that it takes in a select list."""
+        return (self.sql, self.shown) if isinstance(self.shown, str) else (self.sql,)
 
     @property
     def is_null(self) -> bool:
         return self.constant and self.text is None
 
-    def derive(self, sql: str, shown: str | None = None) -> "Value":
-        """Another value of the same representation."""
-        return replace(self, sql=sql, shown=shown or self.shown, constant=False, text=None)
+    def shown_in(self, wrap: Callable[[str], str]) -> int | str:
+        """Return `shown`, wrapped in more SQL if it varies by row."""
+        return wrap(self.shown) if isinstance(self.shown, str) else self.shown
+
+    def derive(self, sql: str, shown: int | str | None = None) -> "Value":
+        """Return another value of the same representation."""
+        shown = self.shown if shown is None else shown
+        return replace(self, sql=sql, shown=shown, constant=False, text=None, local_date=None)
+
+    def named(self, column: Column, varies: bool) -> "Value":
+        """Return the value as it is read above the select list that computes it as this column."""
+        uses = Uses.INTERVAL if pg.element(self.oid) == pg.INTERVAL else Uses.NOTHING
+        shown = f"{column.name}_shown" if varies else self.shown
+        return Value(column.name, self.ty, self.form, self.width, self.scale, shown, uses=uses, column=column.name)
 
 
 def stored(sql: str, ty: Ty) -> Value:
-    """A value held as the engine type of its declared type."""
-    if size := pg.numeric_size(ty.typmod) if pg.ELEMENTS.get(ty.oid, ty.oid) == pg.NUMERIC else None:
-        return Value(sql, ty, width=size[0], scale=size[1], shown=str(size[1]))
-    return Value(sql, ty, shown=str(pg.string_length(ty.typmod) or 0) if ty.oid == pg.BPCHAR else "0")
+    """Return a value that is held as the engine type of its declared type."""
+    if pg.element(ty.oid) == pg.NUMERIC and (size := pg.numeric_size(ty.typmod)):
+        return Value(sql, ty, width=size[0], scale=size[1], shown=size[1])
+    length = pg.string_length(ty.typmod) if ty.oid == pg.BPCHAR else None
+    return Value(sql, ty, shown=length or 0)
 
 
 @dataclass(frozen=True)
 class Spread:
-    """How a query is cut up for a cluster."""
+    """A `Spread` says how a query is cut up for a cluster."""
 
     rows: tuple[tuple[int, int], ...]  # of attached tables, by OID
     broadcast_rows: int  # a relation that has more is partitioned for a join
@@ -69,19 +97,19 @@ class Spread:
 
 @dataclass(frozen=True)
 class Environment:
-    """What, besides the statement, a translation depends on."""
+    """An `Environment` holds what a translation depends on, besides the statement."""
 
     values: tuple[str | None, ...] = ()  # by slot
     zone: Zone = UTC
     unicode: bool = True  # the database's encoding is UTF8
     iso: bool = True  # DateStyle prints ISO
-    copied: bool = False  # local tables are read from copies in DuckDB
+    copied: bool = False  # local tables are read from cached tables in DuckDB
     spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
     exact_floats: bool = True  # extra_float_digits prints every digit
 
     def text_of(self, expr: Expr) -> str | None:
-        """None unless it is a constant."""
+        """Return the text of a constant, and None for any other expression."""
         if isinstance(expr, Slot):
             return self.values[expr.index]
         return expr.text if isinstance(expr, Const) else None
@@ -99,15 +127,24 @@ class Context:
     appended: bool = False  # ... and may not even have started, being a branch of a UNION ALL
     miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
     macros: dict[str, str] = field(default_factory=dict)
-    days: dict[str, Callable[[], str]] = field(default_factory=dict)  # an instant's SQL to that of its local date
+    uses: Uses = Uses.NOTHING  # by the SQL written so far for the current expression
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Enclose a CTE or a stage, whose SQL is no part of the expression or subquery that reads it."""
+        outer = self.correlated, self.uses
+        self.correlated = False
+        yield
+        self.correlated, self.uses = outer
 
     @contextmanager
     def ahead(self, blocking: bool) -> Iterator[None]:
-        """Around a part of the query. If `blocking`, it fails before the first row or never, and so needs no guards."""
+        """Enclose a part of the query. If `blocking`, it fails before the first row or never, so needs no guards."""
         if not blocking or self.appended:
             yield
             return
-        outer, self.streaming = (self.streaming, self.raises), False
+        outer = self.streaming, self.raises
+        self.streaming = False
         try:
             yield
         finally:
@@ -119,17 +156,17 @@ class Context:
         self.gambles = self.risks = True
 
     def assuming(self, condition: str, sql: str, description: str) -> str:
-        """SQL that is exact where the condition holds, and elsewhere makes the statement run another way."""
+        """Return SQL that is exact where the condition holds, and elsewhere makes the statement run another way."""
         self.gamble("Type", description)
         return self._unless(f"NOT ({condition})", sql, "not exact")
 
     def failing(self, condition: str, sql: str) -> str:
-        """SQL that fails where PostgreSQL does. PostgreSQL then runs the statement, and words the error."""
+        """Return SQL that fails where PostgreSQL does. PostgreSQL then runs the statement, and words the error."""
         self.risks = True
         return self.raising(condition, sql, "invalid value")
 
     def raising(self, condition: str, sql: str, message: str) -> str:
-        """SQL that fails exactly where PostgreSQL does, with a message from which engine/errors.py tells the code."""
+        """Return SQL that fails exactly where PostgreSQL does. The engine tells the SQLSTATE from `message`."""
         self.raises += 1
         return self._unless(condition, sql, message)
 
@@ -137,10 +174,11 @@ class Context:
         # error() is volatile, so DuckDB would run the subquery for each outer row, not for each distinct one.
         if self.correlated:
             return f"CASE WHEN CASE WHEN {condition} THEN CAST('{message}' AS BOOLEAN) END THEN NULL ELSE {sql} END"
+        self.uses |= Uses.ERROR
         return f"CASE WHEN {condition} THEN error('{message}') ELSE {sql} END"
 
     def native(self, value: Value) -> Value:
-        """The value in a form that DuckDB can compute with."""
+        """Return the value in a form that DuckDB can compute with."""
         if value.form is Form.NATIVE:
             return value
         if value.oid != pg.NUMERIC or value.constant:
@@ -152,7 +190,7 @@ class Context:
 
 
 def once(body: Callable[..., str], *operands: str, always: bool = False) -> str:
-    """`body` applied to the operands, which it may repeat."""
+    """Apply `body`, which may repeat its arguments, to the operands without repeating a long one."""
     if not always and all(len(operand) <= _SHORT for operand in operands):
         return body(*operands)
     name = f"v{sum(map(len, operands))}"
@@ -161,20 +199,20 @@ def once(body: Callable[..., str], *operands: str, always: bool = False) -> str:
 
 
 def decimal(value: Value, width: int, scale: int) -> str:
-    return (
-        value.sql if (value.width, value.scale) == (width, scale) else f"CAST({value.sql} AS DECIMAL({width},{scale}))"
-    )
+    if (value.width, value.scale) == (width, scale):
+        return value.sql
+    return f"CAST({value.sql} AS DECIMAL({width},{scale}))"
 
 
 def with_point(digits: str, width: int, scale: int) -> str:
-    """The DECIMAL that has an integer's digits, the last `scale` of them after the point."""
+    """Return the DECIMAL that has an integer's digits, the last `scale` of them after the point."""
     whole = f"CAST({digits} AS DECIMAL({width},0))"
     unit = f"CAST('0.{'1'.rjust(scale, '0')}' AS DECIMAL({scale + 1},{scale}))"
     return f"CAST({whole} * {unit} AS DECIMAL({width},{scale}))" if scale else whole
 
 
 def fit(context: Context, whole: int, scale: int) -> int:
-    """The width for so many digits before and after the point. DuckDB raises an error if a value exceeds it."""
+    """Return the width for so many digits before and after the point. DuckDB raises an error if a value exceeds it."""
     if scale > MAX_SCALE:
         raise Declined("Type", f"numeric with more than {MAX_SCALE} digits after the point")
     context.risks |= whole + scale > pg.MAX_DECIMAL_WIDTH
@@ -182,7 +220,7 @@ def fit(context: Context, whole: int, scale: int) -> int:
 
 
 def unify(context: Context, values: Sequence[Value]) -> list[Value]:
-    """The values in one representation, as the arms of a CASE or the sides of a UNION need them."""
+    """Bring the values to one representation, as the arms of a CASE or the sides of a UNION need them."""
     present = [value for value in values if not value.is_null] or list(values)
     if len({value.form for value in present}) > 1:
         present = [context.native(value) for value in present]
@@ -201,10 +239,11 @@ def unify(context: Context, values: Sequence[Value]) -> list[Value]:
     return [null if value.is_null else next(remaining) for value in values]
 
 
-def either(values: Sequence[Value], choose: Callable[[list[str]], str]) -> str:
-    """The `shown` of whichever of the values `choose` picks."""
-    options = [value.shown for value in values]
-    return options[0] if len(set(options)) == 1 and not values[0].varies else choose(options)
+def either(values: Sequence[Value], choose: Callable[[list[str]], str]) -> int | str:
+    """Return the `shown` of whichever of the values `choose` picks."""
+    if all(not value.varies and value.shown == values[0].shown for value in values):
+        return values[0].shown
+    return choose([str(value.shown) for value in values])
 
 
 def padded(value: Value) -> str:
@@ -213,19 +252,19 @@ def padded(value: Value) -> str:
 
 def numeric_text(value: Value) -> str:
     text = f"CAST({decimal(value, max(value.width, value.scale + 1), value.scale)} AS VARCHAR)"
-    if value.shown == str(value.scale):
+    if value.shown == value.scale:
         return text
     return once(
         lambda digits, shown: f"rtrim(rpad({digits}, CAST(strpos({digits}, '.') + {shown} AS INTEGER), '0'), '.')",
         text if value.scale else f"({text} || '.')",
-        value.shown,
+        str(value.shown),
     )
 
 
 def for_output(value: Value) -> str:
-    """The value as the engine's encoders take it."""
+    """Return the value as the engine's encoders take it."""
     if value.form is not Form.NATIVE:
         return value.sql
-    if value.oid == pg.NUMERIC and value.shown != str(value.scale):
+    if value.oid == pg.NUMERIC and value.shown != value.scale:
         return numeric_text(value)
     return padded(value)

@@ -1,1 +1,1 @@
-"""Columns of values between Arrow and PostgreSQL's text and binary forms."""
+"""This package converts columns between Arrow and PostgreSQL's text and binary forms."""

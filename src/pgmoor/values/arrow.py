@@ -1,4 +1,4 @@
-"""Columns as the Python library hands them to users.
+"""This module gives columns the types in which the Python library hands them to users.
 
 A column with a value that its Arrow type cannot hold (an infinite date, 24:00:00, a numeric NaN, an array of two
 dimensions) comes whole as PostgreSQL's text. So convert a result's column at once, not batch by batch.
@@ -24,7 +24,7 @@ _MOMENTS: Final = (pgtypes.DATE, pgtypes.TIMESTAMP, pgtypes.TIMESTAMPTZ)
 
 
 def public_column(column: pa.ChunkedArray, oid: int, typmod: int, zone: Zone) -> pa.Array | pa.ChunkedArray:
-    """Like `public`, but a column that needs no change stays in the memory where it arrived."""
+    """Convert as `public` does, but leave a column that needs no change in the memory where it arrived."""
     if column.type == (declared_decimal(typmod) if oid == pgtypes.NUMERIC else ARROW_TYPES.get(oid)):
         return column
     if oid in _MOMENTS and pa.types.is_temporal(column.type):
@@ -35,7 +35,7 @@ def public_column(column: pa.ChunkedArray, oid: int, typmod: int, zone: Zone) ->
 
 
 def public(array: pa.Array | pa.ChunkedArray, oid: int, typmod: int = -1, zone: Zone = UTC) -> pa.Array:
-    """The same type and values from engine values as from PostgreSQL's text. Unknown types stay strings."""
+    """Return the same type and values from engine values as from PostgreSQL's text. Unknown types remain strings."""
     array = plain(array)
     if not is_text(array) and array.null_count == len(array):
         array = pa.nulls(len(array), pa.string())  # DuckDB may give a bare NULL any type
@@ -48,9 +48,9 @@ def _native(array: pa.Array, oid: int, typmod: int, zone: Zone) -> pa.Array | No
         return typed(array, oid)
     if oid in pgtypes.ELEMENTS:
         lists = take_apart(array)
-        return (
-            None if lists.shaped.any() else rebuild(lists, public(lists.elements, pgtypes.ELEMENTS[oid], typmod, zone))
-        )
+        if lists.shaped.any():
+            return None
+        return rebuild(lists, public(lists.elements, pgtypes.ELEMENTS[oid], typmod, zone))
     match oid:
         case pgtypes.NUMERIC:
             return _decimals(array, typmod)
@@ -89,5 +89,7 @@ def _intervals(array: pa.Array) -> pa.Array | None:
     if not is_text(array):
         return array
     values = np.empty(len(array), datetimes.MONTH_DAY_NANO)
-    values["months"], values["days"], values["nanos"] = months, days, micros * 1000
+    values["months"] = months
+    values["days"] = days
+    values["nanos"] = micros * 1000
     return from_numbers(values, pa.month_day_nano_interval(), array)

@@ -1,4 +1,4 @@
-"""Columns as PostgreSQL's send functions encode them."""
+"""This module encodes columns as PostgreSQL's send functions do."""
 
 from typing import Final
 
@@ -13,21 +13,14 @@ from pgmoor.values.buffers import Vector, concat, flags, numbers, packed, plain
 from pgmoor.values.formats import has_binary
 from pgmoor.values.lists import list_binary, take_apart
 from pgmoor.values.numerics import decimal_binary, numeric_binary
-from pgmoor.values.scalars import from_hex, typed
+from pgmoor.values.scalars import ARROW_TYPES, from_hex, typed
 from pgmoor.values.text import to_text
 
 _JSONB_VERSION: Final = b"\x01"
-_NUMBERS: Final = {
-    pgtypes.INT2: "i2",
-    pgtypes.INT4: "i4",
-    pgtypes.INT8: "i8",
-    pgtypes.FLOAT4: "f4",
-    pgtypes.FLOAT8: "f8",
-}
 
 
 def to_binary(array: pa.Array | pa.ChunkedArray, oid: int) -> pa.Array:
-    """A binary array, from engine values or from PostgreSQL's text."""
+    """Return a binary array, from engine values or from PostgreSQL's text."""
     if not has_binary(oid):
         raise SqlError(
             SqlState.FEATURE_NOT_SUPPORTED,
@@ -55,14 +48,14 @@ def to_binary(array: pa.Array | pa.ChunkedArray, oid: int) -> pa.Array:
 
 
 def _fixed_fields(array: pa.Array, oid: int) -> list[Vector]:
-    """The numbers that a type of fixed width is sent as; none for any other type."""
+    """Return the numbers that a type of fixed width is sent as, and none for any other type."""
     match oid:
         case pgtypes.BOOL:
             return [flags(typed(array, oid))]
         case pgtypes.INT2 | pgtypes.INT4 | pgtypes.INT8:
-            return [numbers(typed(array, oid), _NUMBERS[oid])]
+            return [numbers(typed(array, oid), f"i{ARROW_TYPES[oid].byte_width}")]
         case pgtypes.FLOAT4 | pgtypes.FLOAT8:
-            values = numbers(typed(array, oid), _NUMBERS[oid])
+            values = numbers(typed(array, oid), f"f{ARROW_TYPES[oid].byte_width}")
             # PostgreSQL makes only one NaN, but negating it shows in the sign bit.
             return [np.where(np.isnan(values), np.copysign(np.nan, values), values)]
         case pgtypes.DATE:

@@ -1,4 +1,4 @@
-"""Moves between Arrow's buffers and NumPy, and the few string operations that every encoder needs."""
+"""These functions move data between Arrow's buffers and NumPy, and do the string work that every encoder needs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
@@ -23,7 +23,7 @@ _PLAIN_TYPES: Final = {
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One chunk with no dictionary, whose strings have 32-bit offsets."""
+    """Return one chunk with no dictionary, whose strings have 32-bit offsets."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
@@ -36,12 +36,12 @@ def is_text(array: pa.Array) -> bool:
 
 
 def flags(condition: pa.Array) -> Vector:
-    """A boolean array, with NULL as false."""
+    """Return a boolean array as NumPy's, with NULL as false."""
     return np.asarray(condition.fill_null(False))
 
 
 def numbers(array: pa.Array, dtype: DTypeLike) -> Vector:
-    """The memory of a fixed-width array. NULL slots, which may hold anything, read as zero."""
+    """Return the memory of a fixed-width array. NULL slots, which may hold anything, read as zero."""
     if len(array) == 0:
         return np.zeros(0, dtype)
     values: Vector = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
@@ -52,12 +52,12 @@ def numbers(array: pa.Array, dtype: DTypeLike) -> Vector:
 
 
 def from_numbers(values: Vector, arrow_type: pa.DataType, nulls: pa.Array | None = None) -> pa.Array:
-    """The same memory as an Arrow array, NULL wherever `nulls` is."""
+    """Return the same memory as an Arrow array that is NULL wherever `nulls` is."""
     return pa.Array.from_buffers(arrow_type, len(values), [_validity(nulls), pa.py_buffer(values)])
 
 
 def contents(array: pa.Array) -> tuple[Vector, Vector]:
-    """A string or binary array's offsets, counted from zero, and its bytes."""
+    """Return a string or binary array's offsets, counted from zero, and its bytes."""
     if len(array) == 0:
         return np.zeros(1, np.int32), np.zeros(0, np.uint8)
     _, offset_buffer, data = array.buffers()
@@ -66,7 +66,7 @@ def contents(array: pa.Array) -> tuple[Vector, Vector]:
 
 
 def from_contents(offsets: Vector, data: Vector | bytes, nulls: pa.Array | None = None) -> pa.Array:
-    """A binary array, NULL wherever `nulls` is."""
+    """Return a binary array that is NULL wherever `nulls` is."""
     check_size(int(offsets[-1]))
     parts = [_validity(nulls), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, parts)
@@ -82,7 +82,7 @@ def check_size(size: int) -> None:
 
 
 def packed(*fields: tuple[str, Vector | int], count: int, nulls: pa.Array | None = None) -> pa.Array:
-    """A binary array whose values are these fields end to end, each in the given NumPy format."""
+    """Return a binary array whose values are these fields end to end, each in the given NumPy format."""
     records = np.empty(count, [(f"f{index}", layout) for index, (layout, _) in enumerate(fields)])
     for index, (_, values) in enumerate(fields):
         records[f"f{index}"] = values
@@ -92,17 +92,17 @@ def packed(*fields: tuple[str, Vector | int], count: int, nulls: pa.Array | None
 
 
 def sizes(array: pa.Array) -> Vector:
-    """Each value's length in bytes; 0 for NULL."""
+    """Return each value's length in bytes, and 0 for NULL."""
     return numbers(pc.binary_length(array), np.int32)
 
 
 def length_words(array: pa.Array) -> Vector:
-    """Each value's length as the protocol gives it; -1 for NULL."""
+    """Return each value's length as the protocol gives it, and -1 for NULL."""
     return numbers(pc.binary_length(array).fill_null(-1), np.int32)
 
 
 def concat(*pieces: pa.Array | str | bytes, skip_nulls: bool = False) -> pa.Array:
-    """Row by row. A NULL piece makes the row NULL, unless it is skipped."""
+    """Join the pieces row by row. A NULL piece makes the row NULL, unless it is skipped."""
     nothing = "" if isinstance(pieces[0], str) or (isinstance(pieces[0], pa.Array) and is_text(pieces[0])) else b""
     return pc.binary_join_element_wise(*pieces, nothing, null_handling="replace" if skip_nulls else "emit_null")
 
@@ -112,7 +112,7 @@ def choose(choices: Sequence[str], indices: Vector) -> pa.Array:
 
 
 def digits(values: Vector, width: int = 0) -> pa.Array:
-    """Integers as text, padded with zeros."""
+    """Print integers, padded with zeros."""
     text = pa.array(values).cast(pa.string())
     return pc.ascii_lpad(text, width, "0") if width else text
 
@@ -127,7 +127,7 @@ def patch(array: pa.Array, mask: Vector, change: str | Callable[[pa.Array], pa.A
 
 
 def holding(array: pa.Array, characters: bytes) -> Vector:
-    """Which values hold one of these bytes. Far quicker than a regular expression when few do."""
+    """Say which values hold one of these bytes. This is far quicker than a regular expression when few do."""
     offsets, data = contents(array)
     mask = np.zeros(len(array), bool)
     memory = data.tobytes()
@@ -138,7 +138,7 @@ def holding(array: pa.Array, characters: bytes) -> Vector:
 
 
 def keep_nulls(array: pa.Array, nulls: pa.Array) -> pa.Array:
-    """A string or binary array with no NULL of its own, made NULL wherever `nulls` is."""
+    """Make a string or binary array, which has no NULL of its own, NULL wherever `nulls` is."""
     return from_contents(*contents(array), nulls).view(array.type) if nulls.null_count else array
 
 

@@ -1,4 +1,4 @@
-"""Encoded rows, ready for a socket. Light enough for the gateway's process to import."""
+"""These classes hold encoded rows, ready for a socket. The module is light enough for the gateway's process."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -8,14 +8,14 @@ _END_SIZE: Final = 4
 
 @dataclass(frozen=True)
 class Rows:
-    """Protocol messages, one per row."""
+    """`Rows` holds protocol messages, one per row."""
 
     data: bytes
     count: int
     ends: bytes  # native int32, where each message ends; a split keeps the origin, so the last is the end of data
 
     def split(self, count: int) -> tuple["Rows", "Rows"]:
-        """The first `count` rows, or all if there are fewer, and the rest."""
+        """Return the first `count` rows, or all if there are fewer, and the rest."""
         if count <= 0:
             return NO_ROWS, self
         if count >= self.count:
@@ -32,7 +32,7 @@ NO_ROWS: Final = Rows(b"", 0, b"")
 
 
 class Pieces(list[bytes]):
-    """A file that keeps what it is given, so that joining it all is the only copy."""
+    """`Pieces` is a file that keeps what it is given, so that the bytes move only once, when they are joined."""
 
     closed = False
 

@@ -1,4 +1,4 @@
-"""Dates, times and intervals as PostgreSQL prints them under DateStyle ISO and IntervalStyle postgres."""
+"""This module prints dates, times and intervals as PostgreSQL does under DateStyle ISO and IntervalStyle postgres."""
 
 from functools import lru_cache
 from typing import Final
@@ -24,7 +24,7 @@ def date_text(array: pa.Array) -> pa.Array:
 
 
 def timestamp_text(array: pa.Array, zone: Zone | None) -> pa.Array:
-    """With a zone, as timestamptz."""
+    """Print timestamps, or with a zone, timestamptz values."""
     local = values = datetimes.instants(array)
     suffixes = None
     if zone is not None:
@@ -71,7 +71,7 @@ def _trim_fraction(text: pa.Array) -> pa.Array:
 
 
 def _near_days(days: Vector) -> tuple[Vector, Vector | None]:
-    """Move days into the years 1 to 9999, which Arrow prints as PostgreSQL does. Also the cycles taken off, if any."""
+    """Move days into the years 1 to 9999, which Arrow prints as PostgreSQL does. Return any cycles taken off too."""
     far = (days < _YEAR_1) | (days >= _YEAR_10000)
     if not far.any():
         return days, None
@@ -96,7 +96,7 @@ def _restore_years(text: pa.Array, cycles: Vector | None, values: Vector) -> pa.
 
 
 def _offsets(seconds: Vector, zone: Zone) -> tuple[Vector, pa.Array | str]:
-    """The zone's offset at each Unix second, as a number and as text."""
+    """Return the zone's offset at each Unix second, as a number and as text."""
     transitions, offsets, suffixes = _zone_table(zone)
     if not zone.transitions:
         return offsets, suffixes[0].as_py()

@@ -1,4 +1,4 @@
-"""Dates, times and intervals as the numbers that PostgreSQL stores, from engine values or from its text."""
+"""This module gets the numbers that PostgreSQL stores for dates, times and intervals, from engine values or text."""
 
 from typing import Final
 
@@ -38,14 +38,14 @@ def is_infinite(values: Vector) -> Vector:
 
 
 def days(array: pa.Array) -> Vector:
-    """Dates, as days since 2000."""
+    """Return dates as days since 2000."""
     if is_text(array):
         return _with_infinities(_Fields(array, _DATE + _ERA).days().astype(np.int32), array)
     return _from_engine(numbers(array, np.int32), EPOCH_DAYS, _FIRST_DAY, _LAST_DAY, "date")
 
 
 def instants(array: pa.Array) -> Vector:
-    """Timestamps with or without a zone, as microseconds since 2000."""
+    """Return timestamps, with or without a zone, as microseconds since 2000."""
     if is_text(array):
         fields = _Fields(array, f"{_DATE} {_CLOCK}{_OFFSET}{_ERA}")
         offsets = fields.sign() * fields.seconds("zone_") * SECOND
@@ -56,12 +56,12 @@ def instants(array: pa.Array) -> Vector:
 
 
 def times(array: pa.Array) -> Vector:
-    """Times of day, as microseconds up to 24:00:00."""
+    """Return times of day as microseconds, up to 24:00:00."""
     return _Fields(array, _CLOCK).micros() if is_text(array) else numbers(array.cast(pa.time64("us")), np.int64)
 
 
 def intervals(array: pa.Array) -> tuple[Vector, Vector, Vector]:
-    """Months, days and microseconds."""
+    """Return the months, days and microseconds of intervals."""
     if not is_text(array):
         values = numbers(array, MONTH_DAY_NANO)
         # DuckDB lets microseconds * 1000 wrap around, from 292 years on. Dividing modulo 2**64 undoes that for up to
@@ -98,7 +98,7 @@ def _with_infinities(values: Vector, text: pa.Array) -> Vector:
 
 
 class _Fields:
-    """The named groups of a pattern, as numbers. What is absent, NULL or infinite reads as zero."""
+    """`_Fields` reads the named groups of a pattern as numbers. What is absent, NULL or infinite reads as zero."""
 
     def __init__(self, text: pa.Array, pattern: str) -> None:
         self._groups = pc.extract_regex(text, "^" + pattern)

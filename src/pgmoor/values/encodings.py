@@ -1,4 +1,4 @@
-"""PostgreSQL's names for character sets, and Python's codecs for them."""
+"""This module maps PostgreSQL's names for character sets to Python's codecs."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""float4 and float8 as PostgreSQL prints them: the fewest digits that read back as the same value.
+"""This module prints float4 and float8 as PostgreSQL does, in the fewest digits that read back as the same value.
 
 Arrow finds the same digits but lays them out differently, and it accepts a number halfway between two floats.
 """
@@ -84,7 +84,7 @@ def _strictly_inside(values: Vector) -> pa.Array:
 
 
 def _shortest(below: int, value: int, above: int) -> str:
-    """The roundest number that is nearer to the value than to its neighbours; 1e23 is 9.999999999999999e+22."""
+    """Print the roundest number that is nearer to the value than to its neighbours; 1e23 is 9.999999999999999e+22."""
     unit = 10 ** len(str(above - below))
     while True:
         floor = value - value % unit

@@ -1,4 +1,4 @@
-"""PostgreSQL's arrays: their text and binary forms, around elements that the caller encodes."""
+"""This module makes the text and binary forms of PostgreSQL's arrays, around elements that the caller encodes."""
 
 import re
 import struct
@@ -33,7 +33,7 @@ _BOUNDS: Final = r"^\[[^=]*="
 
 @dataclass(frozen=True)
 class Lists:
-    """A column of arrays, taken apart."""
+    """`Lists` holds a column of arrays, taken apart."""
 
     source: pa.Array
     offsets: Vector
@@ -50,14 +50,16 @@ def take_apart(array: pa.Array) -> Lists:
         elements = _unquote(lists.flatten())
         shaped = flags(pc.starts_with(array, "{{")) | flags(pc.starts_with(array, "["))
     else:
-        lists, elements, shaped = array, plain(array.flatten()), np.zeros(len(array), bool)
+        lists = array
+        elements = plain(array.flatten())
+        shaped = np.zeros(len(array), bool)
     offsets = np.zeros(len(array) + 1, np.int32)
     np.cumsum(numbers(pc.list_value_length(lists).cast(pa.int32()), np.int32), out=offsets[1:])
     return Lists(array, offsets, elements, shaped)
 
 
 def rebuild(lists: Lists, elements: pa.Array) -> pa.Array:
-    """An Arrow list array of the same lengths, with other elements."""
+    """Return an Arrow list array of the same lengths, with other elements."""
     return pa.ListArray.from_arrays(pa.array(lists.offsets), elements, mask=lists.source.is_null())
 
 
@@ -68,7 +70,8 @@ def list_text(lists: Lists, elements: pa.Array) -> pa.Array:
 
 
 def list_binary(lists: Lists, elements: pa.Array, element_oid: int) -> pa.Array:
-    count, lengths = len(lists.source), np.diff(lists.offsets)
+    count = len(lists.source)
+    lengths = np.diff(lists.offsets)
     nulls_before = np.concatenate([[0], np.cumsum(flags(elements.is_null()))])
     has_nulls = np.diff(nulls_before[lists.offsets]) > 0
     ranks = (lengths > 0).astype(np.int32)
@@ -96,7 +99,7 @@ def _unquote(text: pa.Array) -> pa.Array:
 
 
 def _shape(text: str) -> bytes:
-    """The length and lower bound of each dimension."""
+    """Encode the length and lower bound of each dimension."""
     if prefix := re.match(_BOUNDS, text):
         bounds = [(int(low), int(high)) for low, high in re.findall(r"(-?\d+):(-?\d+)", prefix[0])]
         return b"".join(struct.pack(">ii", high - low + 1, low) for low, high in bounds)

@@ -1,4 +1,4 @@
-"""Batches for the Python library, with each column of integers, dates or decimals in as few bytes as its values need.
+"""Batches for the Python library hold each column of integers, dates or decimals in as few bytes as its values need.
 
 Moving a byte through two sockets costs several times as much as narrowing and widening it.
 """
@@ -34,7 +34,8 @@ def _narrow(array: pa.Array) -> pa.Array:
         values = numbers(array, f"i{kind.byte_width}")
     else:
         return array
-    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    low = int(values.min(initial=0))
+    high = int(values.max(initial=0))
     limits, narrower = next(width for width in _WIDTHS if width[0].min <= low and high <= width[0].max)
     return from_numbers(values.astype(limits.dtype, copy=False), narrower, array)
 

@@ -1,4 +1,4 @@
-"""numeric: decimals to text, and text to base-10000 digits or back to decimals."""
+"""This module converts numerics: decimals to text, and text to base-10000 digits or back to decimals."""
 
 from typing import Final
 
@@ -30,14 +30,15 @@ _SPECIALS: Final = {"NaN": (0xC000, 0), "Infinity": (0xD000, 32), "-Infinity": (
 
 
 def _unscaled(array: pa.Array) -> tuple[Vector | None, Vector]:
-    """A decimal's digits as int64, if all fit, and which values are negative."""
+    """Return a decimal's digits as int64, if all fit, and which values are negative."""
     words = numbers(array, f"({array.type.byte_width // 8},)i8")
     low = words[:, 0]
-    return low if (words[:, 1:] == (low >> 63)[:, None]).all() else None, words[:, -1] < 0
+    fits = (words[:, 1:] == (low >> 63)[:, None]).all()
+    return (low if fits else None), words[:, -1] < 0
 
 
 def numeric_text(array: pa.Array) -> pa.Array:
-    """From the unscaled integers, because Arrow prints small decimals with an exponent."""
+    """Print decimals from their unscaled integers, because Arrow prints small ones with an exponent."""
     if pa.types.is_integer(array.type):
         return array.cast(pa.string())
     scale = array.type.scale
@@ -53,9 +54,10 @@ def numeric_text(array: pa.Array) -> pa.Array:
 
 
 def decimal_binary(array: pa.Array) -> pa.Array:
-    """By integer arithmetic where the digits fit 64 bits, which is several times faster than by way of text."""
+    """Encode by integer arithmetic where the digits fit 64 bits, which is several times faster than through text."""
     low, negative = _unscaled(array)
-    if low is None or (largest := max(int(low.max(initial=0)), -int(low.min(initial=0)))) >= 10**15:
+    largest = 0 if low is None else max(int(low.max(initial=0)), -int(low.min(initial=0)))
+    if low is None or largest >= 10**15:
         return numeric_binary(numeric_text(array))
     scale = array.type.scale
     shift = 10 ** (-scale % 4)  # so that the point falls between two groups
@@ -63,16 +65,22 @@ def decimal_binary(array: pa.Array) -> pa.Array:
     words = np.empty((len(array), 4 + count), ">u2")
     keep = np.ones(words.shape, np.bool_)
     rest = np.abs(low) * shift
-    above, length = np.zeros(len(array), np.int16), np.zeros(len(array), np.int16)
+    above = np.zeros(len(array), np.int16)
+    length = np.zeros(len(array), np.int16)
     begun = np.zeros(len(array), np.bool_)
     for column in range(3 + count, 3, -1):  # zeros at either end are left out
-        present, quotient = rest > 0, rest // 10_000
+        present = rest > 0
+        quotient = rest // 10_000
         words[:, column] = group = rest - quotient * 10_000
         begun |= group > 0
         keep[:, column] = kept = begun & present
-        above, length, rest = above + present, length + kept, quotient
-    words[:, 0], words[:, 2], words[:, 3] = length, negative * _NEGATIVE, scale
+        above += present
+        length += kept
+        rest = quotient
+    words[:, 0] = length
     words[:, 1] = np.where(begun, above - 1 - (scale + 3) // 4, 0)
+    words[:, 2] = negative * _NEGATIVE
+    words[:, 3] = scale
     offsets = np.concatenate([[0], np.cumsum(8 + 2 * length, dtype=np.int64)])
     return from_contents(offsets, words.ravel().compress(keep.ravel()).view(np.uint8), nulls=array)
 
@@ -92,14 +100,15 @@ def numeric_binary(text: pa.Array) -> pa.Array:
     if special.any():
         for name, (sign, scale) in _SPECIALS.items():
             mask = flags(pc.equal(text, name))
-            signs[mask], scales[mask] = sign, scale
+            signs[mask] = sign
+            scales[mask] = scale
     fields = (">u2", np.diff(offsets) >> 2), (">i2", (whole - 1) >> 2), (">u2", signs), (">u2", scales)
     body = from_contents(offsets >> 1, groups.astype(">u2").view(np.uint8))
     return concat(packed(*fields, count=len(text), nulls=text), body)
 
 
 def declared_decimal(typmod: int) -> pa.DataType | None:
-    """The decimal that holds every finite value of numeric(p, s), if there is one."""
+    """Return the decimal that holds every finite value of numeric(p, s), if there is one."""
     if (size := pgtypes.numeric_size(typmod)) is None:
         return None
     precision, scale = size
@@ -108,7 +117,7 @@ def declared_decimal(typmod: int) -> pa.DataType | None:
 
 
 def to_decimal(text: pa.Array, typmod: int) -> pa.Array | None:
-    """None if some value fits no decimal."""
+    """Read text as decimals, or return None if some value fits no decimal."""
     if holding(text, _SPECIAL_LETTERS).any():
         return None
     if (declared := declared_decimal(typmod)) is not None:

@@ -1,4 +1,4 @@
-"""Encoded columns to protocol messages, a whole batch at a time."""
+"""This module turns encoded columns into protocol messages, a whole batch at a time."""
 
 import struct
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _ESCAPES: Final = {"\\": "\\", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t":
 
 
 def data_rows(columns: Sequence[pa.Array], count: int) -> Rows:
-    """DataRow messages, from the results of to_text and to_binary."""
+    """Return DataRow messages, from the results of to_text and to_binary."""
     return _tuples(_DATA_ROW, columns, count)
 
 
@@ -46,12 +46,13 @@ def copy_rows(
     delimiter: str | None = None,
     null: str | None = None,
 ) -> Rows:
-    """CopyData messages as COPY TO writes them, with its defaults, and without a header or a trailer."""
+    """Return CopyData messages as COPY TO writes them, with its defaults, and without a header or a trailer."""
     if format == "binary":
         return _tuples(_COPY_DATA, columns, count)
     csv = format == "csv"
     delimiter = delimiter or ("," if csv else "\t")
-    null = null if null is not None else "" if csv else "\\N"
+    if null is None:
+        null = "" if csv else "\\N"
     protect = partial(_csv_field, null=null, alone=len(columns) == 1) if csv else _text_field
     fields = [protect(_bytes(column), delimiter).fill_null(null.encode()) for column in columns]
     lengths = sum(map(sizes, fields), np.full(count, 4 + max(len(fields), 1), np.int64))
@@ -60,13 +61,13 @@ def copy_rows(
 
 
 def copy_block(columns: Sequence[pa.Array], count: int) -> Rows:
-    """Rows of a binary COPY in one CopyData message, which PostgreSQL reads faster than many. Not to be split."""
+    """Put rows of a binary COPY in one CopyData message, which PostgreSQL reads faster than many. Never split it."""
     data = _tuples(None, columns, count).data
     return Rows(Message(b"d", data).encode(), count, b"")
 
 
 def array_parameter(text: pa.Array | pa.ChunkedArray) -> bytes:
-    """A whole column as one text[] value, in binary format."""
+    """Encode a whole column as one text[] value, in binary format."""
     values = _bytes(to_text(text, pgtypes.TEXT))
     if len(values) == 0:
         return struct.pack(">iii", 0, 0, pgtypes.TEXT)
@@ -79,7 +80,7 @@ def _bytes(column: pa.Array) -> pa.Array:
 
 
 def _tuples(tag: int | None, columns: Sequence[pa.Array], count: int) -> Rows:
-    """A count of fields, then each with its length: a DataRow and a row of binary COPY are alike."""
+    """Encode a count of fields, then each with its length: a DataRow and a row of binary COPY are alike."""
     columns = [_bytes(column) for column in columns]
     words = [length_words(column) for column in columns]
     lengths = np.full(count, 6 + 4 * len(columns), np.int64)

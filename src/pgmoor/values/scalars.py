@@ -1,4 +1,4 @@
-"""The types whose Arrow values and PostgreSQL's are the same thing: booleans, integers, floats and bytea."""
+"""Booleans, integers, floats and bytea have the same values in Arrow as in PostgreSQL."""
 
 import binascii
 from typing import Final
@@ -22,7 +22,7 @@ ARROW_TYPES: Final = {
 
 
 def typed(array: pa.Array, oid: int) -> pa.Array:
-    """As ARROW_TYPES[oid], from engine values or from PostgreSQL's text."""
+    """Convert engine values or PostgreSQL's text to ARROW_TYPES[oid]."""
     if is_text(array) and oid == pgtypes.BOOL:
         return pc.equal(array, "t")
     if is_text(array) and oid == pgtypes.BYTEA:
@@ -32,13 +32,12 @@ def typed(array: pa.Array, oid: int) -> pa.Array:
 
 def bytea_text(array: pa.Array) -> pa.Array:
     offsets, data = contents(array)
-    return concat(
-        "\\x", from_contents(offsets.astype(np.int64) * 2, binascii.hexlify(data.data), array).view(pa.string())
-    )
+    digits = from_contents(offsets.astype(np.int64) * 2, binascii.hexlify(data.data), array)
+    return concat("\\x", digits.view(pa.string()))
 
 
 def uuid_text(array: pa.Array) -> pa.Array:
-    """From 16 bytes, as PostgreSQL sends them."""
+    """Print UUIDs from the 16 bytes that PostgreSQL sends."""
     digits = bytea_text(array.cast(pa.binary()))
     return pc.replace_substring_regex(digits, "^..(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
 

@@ -1,4 +1,4 @@
-"""Columns as PostgreSQL's output functions print them.
+"""This module prints columns as PostgreSQL's output functions do.
 
 Assumes DateStyle ISO, IntervalStyle postgres, extra_float_digits of 1 or more, bytea_output hex and UTF8.
 """
@@ -18,7 +18,7 @@ from pgmoor.values.zones import UTC, Zone
 
 
 def to_text(array: pa.Array | pa.ChunkedArray, oid: int, zone: Zone = UTC) -> pa.Array:
-    """A string array, from engine values. Strings are taken to be PostgreSQL's text already, whatever the type."""
+    """Print engine values as strings. Strings are taken to be PostgreSQL's text already, whatever the type."""
     array = plain(array)
     if is_text(array):
         if holding(array, b"\0").any():

@@ -1,4 +1,4 @@
-"""A session's time zone as a table of offsets, read from PostgreSQL so that no second tz database can disagree."""
+"""A session's time zone is a table of offsets, read from PostgreSQL so that no second tz database can disagree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,6 +74,6 @@ FROM change WHERE pg_catalog.int8mi(high, low) OPERATOR(pg_catalog.=) 1
 
 
 def parse(row: Sequence[str | bytes | None]) -> Zone:
-    """The zone that the one row of TRANSITIONS_SQL describes."""
+    """Return the zone that the one row of TRANSITIONS_SQL describes."""
     first, transitions, offsets = (tuple(map(int, (column or "").split())) for column in row)
     return Zone(transitions, first + offsets)

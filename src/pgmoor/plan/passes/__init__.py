@@ -1,4 +1,4 @@
-"""Rewrites of a query's algebra. Each keeps its meaning, and none depends on the data."""
+"""A pass rewrites a query's algebra. Each keeps its meaning, and none depends on the data."""
 
 from collections.abc import Callable, Iterator
 
@@ -29,7 +29,7 @@ def apply(query: Query, *passes: Callable[[Rel], Rel]) -> Query:
 
 
 def alternatives(query: Query) -> Iterator[Query]:
-    """Other forms of a normalized query, which leave more to PostgreSQL. Only the data can tell which is best."""
+    """Yield forms of a normalized query that leave more to PostgreSQL. Only the data can tell which is best."""
     joined = apply(query, gather_local_joins)
     forms = {form.rel: form for base in (query, joined) for form in (base, apply(base, aggregate_early))}
     return (apply(form, prune_columns) for rel, form in forms.items() if rel is not query.rel)
@@ -37,7 +37,7 @@ def alternatives(query: Query) -> Iterator[Query]:
 
 def normalize(query: Query) -> Query:
     query = apply(query, *_PASSES)
-    for node in (node for rel in (query.rel, *query.ctes.values()) for node in rel.walk()):
+    for node in query.walk():
         if isinstance(node, Subquery) and node.tests and not one_operator(node.tests):  # SQL can name only one
             raise Declined("SQL syntax", "a row compared with a subquery by operators of several schemas")
     # Constants come last, so that one in an unused column is never evaluated.

@@ -13,11 +13,10 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import Binding, Expr, Ty, builtin_call
+from pgmoor.query.algebra import INT4, INT8, NUMERIC, Binding, Expr, builtin_call
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
 
-_NUMERIC, _INT4, _INT8 = Ty.of(pg.NUMERIC), Ty.of(pg.INT4), Ty.of(pg.INT8)
 _SPREADS = ("variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_pop")
 
 
@@ -35,7 +34,11 @@ def expand_averages(node: Any) -> Any:
 
 
 def _numeric(expr: Expr) -> Expr:
-    return expr if expr.ty.oid == pg.NUMERIC else builtin_call("numeric", _NUMERIC, expr)
+    return expr if expr.ty.oid == pg.NUMERIC else _call("numeric", expr)
+
+
+def _call(name: str, *args: Expr) -> ir.Call:
+    return builtin_call(name, NUMERIC, *args)
 
 
 def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
@@ -49,25 +52,21 @@ def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
     def aggregate(call: ir.Call) -> Expr:
         return _numeric(compute(replace(expr, ty=call.ty, call=call)))
 
-    count = aggregate(ir.Call(_INT8, builtin_routine("count", "any"), (x,)))
-    total = aggregate(builtin_call("sum", _INT8 if x.ty.oid in (pg.INT2, pg.INT4) else _NUMERIC, x))
+    count = aggregate(ir.Call(INT8, builtin_routine("count", "any"), (x,)))
+    total = aggregate(builtin_call("sum", INT8 if x.ty.oid in (pg.INT2, pg.INT4) else NUMERIC, x))
     if name == "avg":
-        return builtin_call("/", _NUMERIC, total, count)
-    squares = aggregate(builtin_call("sum", _NUMERIC, builtin_call("*", _NUMERIC, _numeric(x), _numeric(x))))
-    spread = builtin_call(
-        "-", _NUMERIC, builtin_call("*", _NUMERIC, count, squares), builtin_call("*", _NUMERIC, total, total)
-    )
-    zero, lost = ir.Const(_NUMERIC, "0"), ir.Const(_NUMERIC, "0" if name.endswith("pop") else "1")
-    result: Expr = builtin_call(
-        "/", _NUMERIC, spread, builtin_call("*", _NUMERIC, count, builtin_call("-", _NUMERIC, count, lost))
-    )
+        return _call("/", total, count)
+    squares = aggregate(_call("sum", _call("*", _numeric(x), _numeric(x))))
+    spread = _call("-", _call("*", count, squares), _call("*", total, total))
+    lost = ir.Const(NUMERIC, "0" if name.endswith("pop") else "1")
+    result: Expr = _call("/", spread, _call("*", count, _call("-", count, lost)))
     if name.startswith("stddev"):
         # The root has the variance's scale. With over twice the digits first, rounding twice is rounding once.
-        scale = builtin_call("scale", _INT4, result)
-        ample = builtin_call("+", _INT4, builtin_call("+", _INT4, scale, scale), ir.Const(_INT4, "20"))
-        root = builtin_call(
-            "round", _NUMERIC, builtin_call("sqrt", _NUMERIC, builtin_call("round", _NUMERIC, result, ample)), scale
-        )
-        result = ir.Syntax(_NUMERIC, "COALESCE", (root, spread))  # NaN has no scale, so no root
-    too_few, no_spread = builtin_call("<=", ir.BOOLEAN, count, lost), builtin_call("<=", ir.BOOLEAN, spread, zero)
-    return ir.Syntax(_NUMERIC, "CASE", (too_few, ir.Const(_NUMERIC, None), no_spread, zero, result))
+        scale = builtin_call("scale", INT4, result)
+        ample = builtin_call("+", INT4, builtin_call("+", INT4, scale, scale), ir.Const(INT4, "20"))
+        root = _call("round", _call("sqrt", _call("round", result, ample)), scale)
+        result = ir.Syntax(NUMERIC, "COALESCE", (root, spread))  # NaN has no scale, so no root
+    zero = ir.Const(NUMERIC, "0")
+    too_few = builtin_call("<=", ir.BOOLEAN, count, lost)
+    no_spread = builtin_call("<=", ir.BOOLEAN, spread, zero)
+    return ir.Syntax(NUMERIC, "CASE", (too_few, ir.Const(NUMERIC, None), no_spread, zero, result))

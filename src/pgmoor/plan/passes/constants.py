@@ -21,11 +21,12 @@ def extract_constants(query: ir.Query) -> ir.Query:
             return slots.setdefault(node, ir.Slot(node.ty, len(slots)))
         if isinstance(node, ir.AggCall):  # its call is not an expression of its own
             return node.map(lambda part: part.map(visit) if part is node.call else visit(part))
-        if isinstance(node, ir.Compare | ir.Subquery) and not _is_constant(node):
+        if isinstance(node, ir.Compare | ir.Subquery):
             return node.map(lambda part: part.map(visit) if part in node.tests else visit(part))
         return node.map(visit)
 
-    rel, ctes = visit(query.rel), {number: visit(body) for number, body in query.ctes.items()}
+    rel = visit(query.rel)
+    ctes = {number: visit(body) for number, body in query.ctes.items()}
     return ir.Query(rel, ctes, tuple(slots))
 
 

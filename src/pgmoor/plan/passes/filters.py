@@ -19,7 +19,6 @@ from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
 
 Terms = tuple[Expr, ...]
-_COMPARISONS = ("=", "<", "<=", ">", ">=")
 
 
 def push_filters_down(rel: Rel) -> Rel:
@@ -86,14 +85,16 @@ def _join(rel: ir.Join, terms: Terms) -> Rel:
     if rel.kind == "FULL":
         return ir.filtered(ir.Join("FULL", tuple(_push(side, ()) for side in rel.inputs), own), terms)
     if rel.kind == "LEFT":
-        (left, above), (right, own) = _restrict(rel.inputs[0], terms), _restrict(rel.inputs[1], own)
+        left, above = _restrict(rel.inputs[0], terms)
+        right, own = _restrict(rel.inputs[1], own)
         return ir.filtered(ir.Join("LEFT", (left, right), own), above)
     for position, side in enumerate(rel.inputs):
         inner, extra = (side.input, side.conditions) if isinstance(side, ir.Filter) else (side, ())
         if isinstance(inner, ir.Join) and inner.kind == "INNER" and not any(map(_is_volatile, extra)):
             inputs = (*rel.inputs[:position], *inner.inputs, *rel.inputs[position + 1 :])
             return _join(ir.Join("INNER", inputs, inner.conditions + extra + rel.conditions), terms)
-    inputs, remaining = (), own + terms + _carried(own + terms)
+    inputs = ()
+    remaining = own + terms + _carried(own + terms)
     for side in rel.inputs:
         side, remaining = _restrict(side, remaining)
         inputs += (side,)
@@ -102,18 +103,18 @@ def _join(rel: ir.Join, terms: Terms) -> Rel:
 
 
 def _carried(terms: Terms) -> Terms:
-    """a = b AND a = 7 implies b = 7, by which PostgreSQL can use an index, and the lake can skip files."""
+    """Infer b = 7 from a = b AND a = 7, so that PostgreSQL can use an index, and the lake can skip files."""
     pairs = implied_equalities(terms)
     found = (_for_column(term, *pair) for term in terms if len(term.free) == 1 and not term.traits for pair in pairs)
     return tuple(term for term in dict.fromkeys(found) if term and term not in terms)
 
 
 def _for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
-    """A comparison of one column with a constant, as that of another."""
+    """Turn a comparison of the column `old` with a constant into that of `new`."""
     if isinstance(term, ir.Compare) and term.form == "any":
         test = _for_column(term.tests[0], old, new)
         return replace(term, tests=(test,)) if isinstance(test, ir.Call) else None
-    if not isinstance(term, ir.Call) or not term.routine.builtin or term.routine.name not in _COMPARISONS:
+    if not isinstance(term, ir.Call) or not term.routine.builtin or term.routine.name not in ir.COMPARISONS:
         return None
     if term.collation and term.routine.name != "=":  # DuckDB may not know the order, where PostgreSQL was to apply it
         return None
@@ -124,13 +125,12 @@ def _for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
     if old not in term.args or not {new.ty.type.oid, *(arg.ty.type.oid for arg in term.args)} <= pg.INTEGERS:
         return None
     args = tuple(new if arg == old else arg for arg in term.args)
-    return replace(
-        term, args=args, routine=builtin_routine(term.routine.name, *(pg.BUILTINS[a.ty.oid].name for a in args))
-    )
+    routine = builtin_routine(term.routine.name, *(pg.BUILTINS[arg.ty.oid].name for arg in args))
+    return replace(term, args=args, routine=routine)
 
 
 def _restrict(side: Rel, terms: Terms) -> tuple[Rel, Terms]:
-    """The side under the terms that concern it alone, and the other terms."""
+    """Return the side under the terms that concern it alone, and the other terms."""
 
     def concerns(term: Expr) -> bool:
         # PostgreSQL tests even a volatile condition once for each row of the one table that it names.
@@ -141,22 +141,22 @@ def _restrict(side: Rel, terms: Terms) -> tuple[Rel, Terms]:
         # (a1 AND b1) OR (a2 AND b2) implies a1 OR a2.
         if isinstance(term, ir.Syntax) and term.form == "OR" and not term.traits:
             options = [_partition(ir.conjuncts(arg), concerns)[0] for arg in term.args]
-            own += (ir.combine("OR", (ir.combine("AND", option) for option in options)),) if all(options) else ()
+            if all(options):
+                own += (_any_of(options),)
     return _push(side, own), others
 
 
+def _any_of(options: Iterable[Iterable[Expr]]) -> Expr:
+    return ir.combine("OR", (ir.combine("AND", option) for option in options))
+
+
 def _factored(term: Expr) -> Terms:
-    """(a AND b) OR (a AND c) as a AND (b OR c), which may expose a join key."""
-    if (
-        isinstance(term, ir.Subquery)
-        and term.form == "any"
-        and len(term.tests) > 1
-        and Trait.VOLATILE not in term.traits
-    ):
+    """Rewrite (a AND b) OR (a AND c) as a AND (b OR c), which may expose a join key."""
+    if isinstance(term, ir.Subquery) and term.form == "any" and len(term.tests) > 1 and not _is_volatile(term):
         return (ir.Subquery(term.ty, "exists", ir.Filter(term.rel, term.tests)),)  # in a filter, NULL is false
     if not isinstance(term, ir.Syntax) or term.form != "OR" or term.traits:
         return (term,)
     options = [ir.conjuncts(arg) for arg in term.args]
     common = tuple(part for part in options[0] if all(part in option for option in options[1:]))
     rest = [[part for part in option if part not in common] for option in options]
-    return (*common, ir.combine("OR", (ir.combine("AND", option) for option in rest))) if all(rest) else common
+    return (*common, _any_of(rest)) if all(rest) else common

@@ -50,7 +50,7 @@ def hoist_local_expressions(node: Any) -> Any:
 
 
 def _operand(expr: Expr) -> Column | None:
-    """The one carried column, if the expression is a chain of total functions of it and of constants."""
+    """Return the one carried column, if the expression is a chain of total functions of it and of constants."""
     match expr:
         case ir.Cast(method="relabel"):
             return _operand(expr.arg)
@@ -79,7 +79,7 @@ def _compares(routine: Routine) -> bool:
 
 
 def _provide(rel: Rel, column: Column, binding: Binding) -> Rel | None:
-    """The relation with the binding's column too, if `column` comes unchanged from a local part of it."""
+    """Add the binding's column to the relation, if `column` comes unchanged from a local part of it."""
     if Trait.LAKE not in rel.traits:
         return ir.extended(rel, [binding]) if Trait.LOCAL in rel.traits and not rel.free else None
     if isinstance(rel, ir.Join):
@@ -87,10 +87,10 @@ def _provide(rel: Rel, column: Column, binding: Binding) -> Rel | None:
         return replace(rel, inputs=tuple(filter(None, inputs))) if all(inputs) else None
     if isinstance(rel, ir.Filter | ir.Sort):
         inner = _provide(rel.input, column, binding)
-        return inner and replace(rel, input=inner)
+        return replace(rel, input=inner) if inner else None
     if isinstance(rel, ir.Project):
         source = next(b.expr for b in rel.bindings if b.column.id == column.id)
         if isinstance(source, Column) and source.id in rel.input.ids:
             inner = _provide(rel.input, source, replace(binding, expr=ir.substitute(binding.expr, {column.id: source})))
-            return inner and ir.Project(inner, rel.bindings + ir.passing([binding.column]))
+            return ir.Project(inner, rel.bindings + ir.passing([binding.column])) if inner else None
     return None

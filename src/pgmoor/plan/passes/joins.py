@@ -23,7 +23,8 @@ def gather_local_joins(node: Any) -> Any:
     node = node.map(gather_local_joins)
     if not isinstance(node, ir.Join) or node.kind != "INNER" or any(side.free for side in node.inputs):
         return node
-    inputs, conditions = list(node.inputs), list(node.conditions)
+    inputs = list(node.inputs)
+    conditions = list(node.conditions)
     for first, second in equalities(node.conditions):
         pair = tuple(side for side in inputs if side.ids & {first.id, second.id})
         if len(pair) == 2 and all(map(is_local, pair)):

@@ -32,12 +32,14 @@ def aggregate_early(node: Any) -> Any:
     steps: list[ir.Project] = []
     join = node.input
     while isinstance(join, ir.Project) and join.row_by_row:
-        steps, join = [join, *steps], join.input
+        steps.insert(0, join)
+        join = join.input
     if not isinstance(join, ir.Join) or join.kind != "INNER":
         return node
-    for side in sorted(filter(is_local, join.inputs), key=_size, reverse=True)[:1]:
-        return _split(node, steps, join, side) or node
-    return node
+    side = max(filter(is_local, join.inputs), key=_size, default=None)
+    if side is None:
+        return node
+    return _split(node, steps, join, side) or node
 
 
 def _size(rel: Rel) -> float:
@@ -51,7 +53,9 @@ def _is_plain(column: Column) -> bool:
 
 
 def _split(top: ir.Aggregate, steps: list[ir.Project], join: ir.Join, side: Rel) -> Rel | None:
-    partials, totals, finals = [], [], []
+    partials = []
+    totals = []
+    finals = []
     for binding in top.bindings:
         if not isinstance(binding.expr, AggCall) or not (partial := _partial(binding.expr, side)):
             return None
@@ -74,8 +78,9 @@ def _split(top: ir.Aggregate, steps: list[ir.Project], join: ir.Join, side: Rel)
 
 
 def _partial(call: AggCall, side: Rel) -> Binding | None:
-    """The same aggregate over the side's own groups, with a type that DuckDB can hold."""
-    routine, args = call.call.routine, call.call.args
+    """Return the same aggregate over the side's own groups, with a type that DuckDB can hold."""
+    routine = call.call.routine
+    args = call.call.args
     if call.distinct or call.order or call.filter or not routine.builtin:
         return None
     if not all(column and column.id in side.ids and _is_plain(column) for column in map(plain_column, args)):

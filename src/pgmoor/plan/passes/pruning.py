@@ -38,7 +38,7 @@ def _in_subqueries(node: Any) -> Any:
 
 
 def _prune(rel: Rel, needed: frozenset[int]) -> Rel:
-    """Keeps at least the needed columns."""
+    """Return the relation with at least the needed columns."""
     match rel:
         case ir.Scan():
             return replace(rel, outputs=tuple(column for column in rel.outputs if column.id in needed))

@@ -1,4 +1,4 @@
-"""The one table of rules. It feeds the translator, available_features() and the differential tests."""
+"""RULES is the one table of rules. It feeds the translator, available_features() and the differential tests."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ def restriction(rule: Rule) -> str | None:
 
 
 def features() -> Iterator[tuple[str, str, str | None]]:
-    """The kind, name and restriction of each. Names are as to_regprocedure, to_regoperator and to_regtype take them."""
+    """Yield each feature's kind, name and restriction. Names suit to_regprocedure, to_regoperator and to_regtype."""
     for oid, builtin in pg.BUILTINS.items():
         yield "type", builtin.name, _TYPE_NOTES.get(oid)
     for signature, rule in RULES.items():

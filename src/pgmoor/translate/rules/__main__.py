@@ -1,4 +1,4 @@
-"""Prints docs/rules.md."""
+"""This module prints docs/rules.md."""
 
 from collections import defaultdict
 from collections.abc import Iterator

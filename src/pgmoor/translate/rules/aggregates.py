@@ -1,4 +1,4 @@
-"""Aggregates and window functions. avg and variance of exact types arrive as sums: see plan/passes/averages.py."""
+"""These rules cover aggregates and window functions. plan/passes/averages.py turns exact avg and variance into sums."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ _ORDERED = "int2 int4 int8 float4 float8 numeric text bpchar date time timestamp
 def _count(site: Site) -> str:
     if site.clauses.distinct:
         return site.aggregate("count", key(site.context, site.args[0], False, site.call.collation))
-    return site.aggregate("count", *site.sql or ["*"])
+    return site.aggregate("count", *site.sql) if site.args else site.aggregate("count", "*")
 
 
 def _sum(site: Site, sql: str) -> str:
@@ -27,9 +27,7 @@ def _sum(site: Site, sql: str) -> str:
 def _sum_exactly(site: Site) -> Value:
     value = site.args[0]
     site.context.risks |= value.width > 19
-    shown = value.shown
-    if value.varies:
-        shown = site.aggregate("max", f"CASE WHEN {value.sql} IS NOT NULL THEN {value.shown} END")
+    shown = value.shown_in(lambda sql: site.aggregate("max", f"CASE WHEN {value.sql} IS NOT NULL THEN {sql} END"))
     sql = f"CAST({_sum(site, value.sql)} AS DECIMAL(38,{value.scale}))"
     return Value(sql, site.call.ty, width=38, scale=value.scale, shown=shown)
 
@@ -39,7 +37,8 @@ def _sum_intervals(site: Site) -> str:
         site.decline("with DISTINCT")
     span = site.sql[0]
     months = _sum(site, f"datepart('year', {span}) * 12 + datepart('month', {span})")
-    days, micros = _sum(site, f"datepart('day', {span})"), _sum(site, interval_micros(span))
+    days = _sum(site, f"datepart('day', {span})")
+    micros = _sum(site, interval_micros(span))
     total = "to_months({0}::INTEGER) + to_days({1}::INTEGER) + to_microseconds({2}::BIGINT)"
     return interval_in_range(site.context, total, months, days, micros)
 
@@ -48,29 +47,34 @@ def _float_aggregate(site: Site) -> str:
     """PostgreSQL raises an error on overflow, and for avg even if only the squares overflow."""
     if site.clauses.order:
         site.decline("with ORDER BY, which fixes the last bits")
-    value, name = f"CAST({site.sql[0]} AS DOUBLE)", site.call.routine.name
+    value = f"CAST({site.sql[0]} AS DOUBLE)"
     largest = site.aggregate("max", f"CASE WHEN isfinite({value}) THEN abs({value}) END")
-    total, negative = site.aggregate("sum", value), site.aggregate("bool_and", f"signbit({value})")
-    if name == "avg":
-        total = f"({total} / {site.aggregate('count', value)})"
-    else:  # DuckDB starts from 0, which would lose the sign of a sum of negative zeros
-        total = f"CASE WHEN {negative} THEN -abs({total}) ELSE {total} END"
-    return site.context.assuming(f"{largest} < {'1e140' if name == 'avg' else '1e290'}", total, "huge floats")
+    total = site.aggregate("sum", value)
+    if site.name == "avg":
+        average = f"({total} / {site.aggregate('count', value)})"
+        return site.context.assuming(f"{largest} < 1e140", average, "huge floats")
+    # DuckDB starts from 0, which would lose the sign of a sum of negative zeros.
+    negative = site.aggregate("bool_and", f"signbit({value})")
+    signed = f"CASE WHEN {negative} THEN -abs({total}) ELSE {total} END"
+    return site.context.assuming(f"{largest} < 1e290", signed, "huge floats")
 
 
 def _extreme(site: Site) -> Value:
-    name, value = site.call.routine.name, site.args[0]
+    value = site.args[0]
     value = site.context.native(value) if value.oid == pg.NUMERIC else value
     value = value.derive(opaque(value.sql)) if value.oid in pg.FLOATS else value
     order = key(site.context, value, True, site.call.collation)
     site = replace(site, clauses=replace(site.clauses, distinct=False))
-    shown = site.aggregate(f"arg_{name}", value.shown, order) if value.varies else None
-    sql = site.aggregate(name, order) if order == value.sql else site.aggregate(f"arg_{name}", value.sql, order)
-    return replace(value.derive(sql, shown), ty=site.call.ty)
+
+    def pick(sql: str) -> str:
+        return site.aggregate(f"arg_{site.name}", sql, order)
+
+    sql = site.aggregate(site.name, order) if order == value.sql else pick(value.sql)
+    return value.derive(sql, value.shown_in(pick))
 
 
 def _simply(name: str | None = None, cast: str = "{}") -> Emit:
-    return lambda site: cast.format(site.aggregate(name or site.call.routine.name, *site.sql))
+    return lambda site: cast.format(site.aggregate(name or site.name, *site.sql))
 
 
 def _string_agg(site: Site) -> str:
@@ -91,13 +95,13 @@ def _ntile(site: Site) -> str:
 
 
 def _other_row(site: Site) -> Value:
-    name = site.call.routine.name
-    if len(site.args) > 1 and int(site.constant(1)) < (name == "nth_value"):
+    least = 1 if site.name == "nth_value" else 0
+    if len(site.args) > 1 and int(site.constant(1)) < least:
         site.decline("with this offset")
     values = unify(site.context, site.args[::2])
 
     def pick(operands: list[str]) -> str:
-        return site.aggregate(name, operands[0], *site.sql[1:2], *operands[1:])
+        return site.aggregate(site.name, operands[0], *site.sql[1:2], *operands[1:])
 
     if len(values) > 1 and not values[1].constant:
         site.decline("with a default that is not a constant")
@@ -132,11 +136,10 @@ def _window_rules() -> Iterator[Rule]:
         yield Rule(f"{name}()", _simply())
     yield Rule("ntile(int4)", _ntile, "a constant number of buckets", samples={0: ("1", "3", "100")})
     offsets = {1: ("1", "2"), 2: ("NULL", "7")}
+    note = "a constant offset and default"
     for name in ("lag", "lead"):
         for arguments in ("anyelement", "anyelement,int4", "anycompatible,int4,anycompatible"):
-            yield Rule(
-                f"{name}({arguments})", _other_row, "a constant offset and default", samples=offsets, any_form=True
-            )
+            yield Rule(f"{name}({arguments})", _other_row, note, samples=offsets, any_form=True)
     for signature in ("first_value(anyelement)", "last_value(anyelement)", "nth_value(anyelement,int4)"):
         yield Rule(signature, _other_row, samples=offsets, any_form=True)
 

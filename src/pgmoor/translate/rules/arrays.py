@@ -1,4 +1,4 @@
-"""Arrays. DuckDB only ever holds those of one dimension that start at 1."""
+"""These rules cover arrays. DuckDB only ever holds those of one dimension that start at 1."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What a rule is, and what it is given."""
+"""This module defines what a rule is, and what it is given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import NoReturn
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Call
 from pgmoor.query.blockers import Declined
+from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.values import Context, Value, once
 
 TYPE_OIDS = {builtin.name: oid for oid, builtin in pg.BUILTINS.items()}
@@ -18,7 +19,7 @@ def engine(name: str) -> str:
 
 @dataclass(frozen=True)
 class Clauses:
-    """What goes with an aggregate or window function, in DuckDB's SQL."""
+    """`Clauses` holds what goes with an aggregate or window function, in DuckDB's SQL."""
 
     distinct: bool = False
     order: str = ""
@@ -27,12 +28,16 @@ class Clauses:
 
 @dataclass(frozen=True)
 class Site:
-    """One call, with its arguments translated."""
+    """A `Site` is one call, with its arguments translated."""
 
     context: Context
     call: Call
     args: list[Value]
     clauses: Clauses = field(default_factory=Clauses)
+
+    @property
+    def name(self) -> str:
+        return self.call.routine.name
 
     @property
     def sql(self) -> list[str]:
@@ -49,11 +54,12 @@ class Site:
         return text
 
     def aggregate(self, name: str, *args: str, ordered: bool = False) -> str:
-        clauses = self.clauses
-        return f"{name}({'DISTINCT ' * clauses.distinct}{', '.join(args)}{clauses.order * ordered}){clauses.after}"
+        distinct = "DISTINCT " if self.clauses.distinct else ""
+        order = self.clauses.order if ordered else ""
+        return f"{name}({distinct}{', '.join(args)}{order}){self.clauses.after}"
 
     def fill(self, template: str, fails: str | None = None, assumes: tuple[str, str] | None = None) -> str:
-        """`fails` is where PostgreSQL raises an error. `assumes` is where the template is exact, and what is not."""
+        """Fill in the template. PostgreSQL raises where `fails`; `assumes` says where it is exact, and what is not."""
         if fails:
             template = self.context.failing(fails, template)
         if assumes:
@@ -67,7 +73,7 @@ Emit = Callable[[Site], Value | str]
 
 @dataclass(frozen=True)
 class Rule:
-    """An exact DuckDB equivalent of one PostgreSQL function, operator or aggregate.
+    """A `Rule` is an exact DuckDB equivalent of one PostgreSQL function, operator or aggregate.
 
     The signature names argument types as pg_type does; a prefix operator has one. Tests run each rule on edge values
     of its argument types, or for the argument numbers in `samples`, on those SQL expressions.
@@ -94,4 +100,4 @@ class Rule:
 
 
 def quoted(*texts: str) -> tuple[str, ...]:
-    return tuple("'" + text.replace("'", "''") + "'" for text in texts)
+    return tuple(map(duck_literal, texts))

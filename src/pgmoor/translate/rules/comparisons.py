@@ -1,4 +1,4 @@
-"""The six comparisons, for every type that has a key."""
+"""These rules cover the six comparisons, for every type that has a key."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -8,31 +8,17 @@ from pgmoor.translate.rules.base import Rule, Site
 
 EQUALITIES = ("=", "<>")
 _FAMILIES = [("int2", "int4", "int8"), ("float4", "float8"), ("date", "timestamp", "timestamptz")]
-_ORDERED = (
-    "bool",
-    "bytea",
-    "numeric",
-    "text",
-    "bpchar",
-    "time",
-    "interval",
-    "uuid",
-    "bit",
-    "varbit",
-    "anyenum",
-    "anyarray",
-)
+_ORDERED = "bool bytea numeric text bpchar time interval uuid bit varbit anyenum anyarray"
 _UNORDERED = ("inet", "macaddr", "money", "timetz")
 
 
 def _compare(site: Site) -> str:
-    operator = site.call.routine.name
-    left, right = comparable(site.context, site.args, operator not in EQUALITIES, site.call.collation)
-    return f"({left} {operator} {right})"
+    left, right = comparable(site.context, site.args, site.name not in EQUALITIES, site.call.collation)
+    return f"({left} {site.name} {right})"
 
 
 def rules() -> Iterator[Rule]:
-    for family in _FAMILIES + [(name,) for name in _ORDERED + _UNORDERED]:
+    for family in _FAMILIES + [(name,) for name in (*_ORDERED.split(), *_UNORDERED)]:
         operators = EQUALITIES if family[0] in _UNORDERED else (*EQUALITIES, "<", "<=", ">", ">=")
         for operator, left, right in product(operators, family, family):
             yield Rule(f"{operator}({left},{right})", _compare, any_form=True, compares=True)

@@ -1,4 +1,4 @@
-"""numeric division, on the operands' digits as 128-bit integers. An overflow makes the statement run another way.
+"""This module divides numerics by their digits, as 128-bit integers. An overflow makes the statement run another way.
 
 PostgreSQL picks the quotient's scale from the leading base-10000 digit of each operand, aiming at 16 significant
 digits: see select_div_scale in its numeric.c.
@@ -30,7 +30,7 @@ _MACROS = {
 
 
 def divide(site: Site, widest: str) -> Value:
-    """`widest` is the larger of the operands' printed scales, below which the quotient's never is."""
+    """Divide the two arguments. `widest` is the larger of their printed scales, and the quotient's is never less."""
     left, right = site.args
     context = site.context
     if context.environment.careful:
@@ -52,8 +52,9 @@ def divide(site: Site, widest: str) -> Value:
         return f"invoke(lambda p: {exact}, {places})"
 
     operands = [_digits(left), _digits(right), widest]
-    scales = [f"least({side.shown}, {side.scale})" for side in site.args if right.scale > _SHORT_DIVISOR_SCALE]
-    sql = with_point(once(quotient, *operands, *scales, always=True), 38, scale)
+    if right.scale > _SHORT_DIVISOR_SCALE:
+        operands += [f"least({side.shown}, {side.scale})" for side in site.args]
+    sql = with_point(once(quotient, *operands, always=True), 38, scale)
     return Value(sql, site.call.ty, width=38, scale=scale, shown=shown)
 
 
@@ -62,7 +63,8 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
     if not right.text or not (divisor := Fraction(right.text)):
         return None
     for extra in range(1, _MAX_UNROUNDED_SCALE - left.scale + 1):
-        if (factor := 10**extra / divisor).denominator == 1 and abs(factor) < 10**18:
+        factor = 10**extra / divisor
+        if factor.denominator == 1 and abs(factor) < 10**18:
             scale = left.scale + extra
             width = scale + 4 * ((16 - scale) // 4 + 1)  # a larger quotient might keep fewer places
             product = f"{decimal(left, 38, left.scale)} * {with_point(str(factor), 19, extra)}"
@@ -71,19 +73,19 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
 
 
 def _digits(value: Value) -> str:
-    """The value as an integer, without its point."""
+    """Return the value as an integer, without its point."""
     if not value.scale:
         return f"CAST({value.sql} AS HUGEINT)"
     return f"CAST(replace(CAST({value.sql} AS VARCHAR), '.', '') AS HUGEINT)"
 
 
 def _text(value: Value) -> str:
-    """The digits as text, from the first that is not 0."""
+    """Return the digits as text, from the first that is not 0."""
     return f"ltrim(replace(CAST({value.sql} AS VARCHAR), '.', ''), '-0')"
 
 
 def _places(a: str, left: Value, b: str, right: Value, least: str) -> str:
-    """The quotient's scale. The million keeps the difference positive, where integer division rounds down."""
+    """Return the quotient's scale. The million keeps the difference positive, where integer division rounds down."""
     return f"greatest(416 - 4 * (({_leading(a, left)} - {_leading(b, right)} + 999999) // 10000), {least})"
 
 
@@ -94,15 +96,16 @@ def _leading(text: str, value: Value) -> str:
 
 
 def _short(a: str, left: Value, b: str, right: Value) -> str:
-    """The quotient's digits, to `p` places."""
+    """Return the quotient's digits, to `p` places."""
     shift = f"p + {right.scale - left.scale}"
-    if right.scale >= left.scale or left.shown == str(left.scale):  # then the shift is never negative
+    if right.scale >= left.scale or left.shown == left.scale:  # then the shift is never negative
         return f"rounded_quotient({a}, ten_to({shift}), {b})"
     divisor = f"{b} * ten_to(greatest(-({shift}), 0))"
     return f"invoke(lambda d: rounded_quotient({a}, ten_to(greatest({shift}, 0)), d), {divisor})"
 
 
 def _long(a: str, left: Value, b: str, right: Value, left_scale: str, right_scale: str) -> str:
-    """The same, without the zeros that the operands are held with but do not print."""
-    dividend, divisor = f"{a} // ten_to({left.scale} - {left_scale})", f"{b} // ten_to({right.scale} - {right_scale})"
+    """Return the quotient's digits, leaving out the zeros that the operands are held with but do not print."""
+    dividend = f"{a} // ten_to({left.scale} - {left_scale})"
+    divisor = f"{b} // ten_to({right.scale} - {right_scale})"
     return f"long_quotient({dividend}, p + {right_scale} - {left_scale}, {divisor})"

@@ -1,4 +1,4 @@
-"""Access to jsonb. DuckDB reads numbers as floats and keeps the first of two equal keys, so it gambles on neither."""
+"""These rules read jsonb. DuckDB reads numbers as floats and keeps the first of equal keys, so both are checked for."""
 
 import re
 from collections.abc import Iterator
@@ -25,8 +25,9 @@ def _step(context: Context, document: str, step: str | int) -> str:
 
 
 def _access(site: Site) -> Value | str:
-    operator, key, context = site.call.routine.name, site.constant(1), site.context
-    steps: list[str | int | None] = [*array_items(key)] if "#" in operator else [key]
+    key = site.constant(1)
+    context = site.context
+    steps: list[str | int | None] = [*array_items(key)] if "#" in site.name else [key]
     if site.call.routine.arguments[1] == "int4" and int(key) >= 0:
         steps = [int(key)]
     sql = site.sql[0]
@@ -34,7 +35,7 @@ def _access(site: Site) -> Value | str:
         if step is None or (isinstance(step, str) and not _PLAIN_KEY.fullmatch(step)):
             site.decline("with this key")
         sql = _step(context, sql, step)
-    if operator.endswith(">>"):
+    if site.name.endswith(">>"):
         simple = "json_type({0}) IN ('VARCHAR', 'BOOLEAN', 'NULL') OR regexp_full_match({0}, '0|-?[1-9][0-9]*')"
         return once(context.assuming(simple, "json_extract_string({0}, '$')", _UNUSUAL).format, sql)
     whole = context.assuming("NOT regexp_matches({0}, '[0-9][.eE]')", "CAST({0} AS VARCHAR)", _UNUSUAL)

@@ -1,4 +1,4 @@
-"""Integers and floats. Functions whose last bit depends on the machine's libm (ln, exp, sin) stay in PostgreSQL."""
+"""These rules cover integers and floats. PostgreSQL keeps ln, exp and sin, whose last bit depends on the libm."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -13,7 +13,7 @@ _RINT = "CASE WHEN abs({0} - trunc({0})) = 0.5 THEN 2 * round({0} / 2) ELSE roun
 
 
 def raising(template: str) -> Emit:
-    """For SQL that DuckDB itself fails on where PostgreSQL does: overflow and division by zero."""
+    """Emit SQL on which DuckDB itself fails where PostgreSQL does: overflow and division by zero."""
 
     def emit(site: Site) -> str:
         site.context.raises += 1
@@ -47,11 +47,12 @@ def _float_arithmetic(operator: str, left: str, right: str) -> Rule:
     kind = engine(max(left, right))
     result = f"(CAST({{0}} AS {kind}) {operator} CAST({{1}} AS {kind}))"
     # DuckDB follows IEEE 754; PostgreSQL raises on overflow, underflow and division by zero.
+    overflows = f"isinf({result}) AND isfinite({{0}})"
+    underflows = f"{result} = 0 AND {{0}} <> 0"
     fails = {
-        "*": f"isinf({result}) AND isfinite({{0}}) AND isfinite({{1}}) OR {result} = 0 AND {{0}} <> 0 AND {{1}} <> 0",
-        "/": f"{{1}} = 0 AND NOT isnan({{0}}) OR isinf({result}) AND isfinite({{0}}) "
-        f"OR {result} = 0 AND {{0}} <> 0 AND isfinite({{1}})",
-    }.get(operator, f"isinf({result}) AND isfinite({{0}}) AND isfinite({{1}})")
+        "*": f"{overflows} AND isfinite({{1}}) OR {underflows} AND {{1}} <> 0",
+        "/": f"{{1}} = 0 AND NOT isnan({{0}}) OR {overflows} OR {underflows} AND isfinite({{1}})",
+    }.get(operator, f"{overflows} AND isfinite({{1}})")
     return Rule(f"{operator}({left},{right})", result, fails=fails)
 
 
@@ -85,7 +86,7 @@ def _float_rules() -> Iterator[Rule]:
         yield Rule(f"abs({name})", "abs({0})")
         for integer in INTEGERS:
             yield Rule(f"{name}({integer})", f"CAST({{0}} AS {engine(name)})")
-            rounded = _RINT.replace("{0}", "CAST({0} AS DOUBLE)")
+            rounded = _RINT.format("CAST({0} AS DOUBLE)")
             yield Rule(f"{integer}({name})", raising(f"CAST({rounded} AS {engine(integer)})"))
     yield Rule("float8(float4)", "CAST({0} AS DOUBLE)")
     yield Rule("float4(float8)", "CAST({0} AS FLOAT)", fails="{0} <> 0 AND CAST({0} AS FLOAT) = 0")

@@ -1,12 +1,11 @@
-"""LIKE, and the regular expressions that mean the same to PostgreSQL and to RE2."""
+"""These rules cover LIKE, and the regular expressions that mean the same to PostgreSQL and to RE2."""
 
 import re
 from collections.abc import Iterator
 
-from pgmoor.query.blockers import Declined
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Rule, Site, quoted
-from pgmoor.translate.rules.strings import recased
+from pgmoor.translate.rules.strings import recased, require_bytewise
 from pgmoor.translate.values import once, padded
 
 _CLASS = r"\\[dwDW]"
@@ -19,34 +18,34 @@ _REGEX_SAMPLES = {1: quoted("^a.c", "b+|^$", "[0-9]{2}", "(?:y.)", "\\d%", "[^a-
 
 
 def _operands(site: Site) -> tuple[str, str]:
-    if site.call.collation and not site.call.collation.deterministic:
-        raise Declined("Collation", site.call.collation.name)
-    return padded(site.args[0]), "NOT " if site.call.routine.name.startswith("!") else ""
+    require_bytewise(site)
+    return padded(site.args[0]), "NOT " if site.name.startswith("!") else ""
 
 
 def _like(site: Site) -> str:
     text, negation = _operands(site)
-    context, pattern = site.context, site.args[1]
+    pattern = site.args[1]
+    folding = site.name.endswith("*")
     if pattern.text is not None and pattern.text.endswith("\\"):
         site.decline("with a pattern that ends in a backslash")
 
     def like(text: str, sql: str) -> str:
         operands = [text, sql]
-        if site.call.routine.name.endswith("*"):
-            operands = [recased(context, "lower", operand, site.call.collation) for operand in operands]
+        if folding:
+            operands = [recased(site.context, "lower", operand, site.call.collation) for operand in operands]
         escape = "" if pattern.constant and "\\" not in (pattern.text or "") else " ESCAPE '\\'"
         test = f"({operands[0]} {negation}LIKE {operands[1]}{escape})"
         if pattern.constant:
             return test
-        return context.assuming(f"NOT suffix({sql}, '\\')", test, "a pattern that ends in a backslash")
+        return site.context.assuming(f"NOT suffix({sql}, '\\')", test, "a pattern that ends in a backslash")
 
-    plain = pattern.constant and not site.call.routine.name.endswith("*")
-    return like(text, pattern.sql) if plain else once(like, text, pattern.sql)
+    return like(text, pattern.sql) if pattern.constant and not folding else once(like, text, pattern.sql)
 
 
 def _matches(site: Site) -> str:
     text, negation = _operands(site)
-    pattern, folding = site.constant(1), site.call.routine.name.endswith("*")
+    pattern = site.constant(1)
+    folding = site.name.endswith("*")
     if not _SAFE.fullmatch(pattern) or not _compiles(pattern):
         site.decline("with this pattern")
     if folding and (not pattern.isascii() or not site.call.collation or site.call.collation.ctype[:2] in ("tr", "az")):

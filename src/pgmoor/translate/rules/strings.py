@@ -1,4 +1,4 @@
-"""text, varchar, char and bytea, and casts that go through text."""
+"""These rules cover text, varchar, char and bytea, and the casts that go through text."""
 
 from collections.abc import Iterator
 
@@ -21,9 +21,11 @@ _PARSED = {  # the plainest spellings, which both sides read alike under every s
 
 
 def printed(context: Context, value: Value) -> str:
-    """What the type's output function gives."""
-    if value.form is Form.PRINTED or (value.form is Form.NATIVE and value.oid in (*pg.STRINGS, pg.JSON)):
-        return padded(value) if value.form is Form.NATIVE else value.sql
+    """Return the text that the type's output function gives."""
+    if value.form is Form.PRINTED:
+        return value.sql
+    if value.form is Form.NATIVE and value.oid in (*pg.STRINGS, pg.JSON):
+        return padded(value)
     value = context.native(value)
     if value.oid == pg.NUMERIC:
         return numeric_text(value)
@@ -50,7 +52,7 @@ def cast_through_text(context: Context, value: Value, ty: Ty) -> Value:
 
 
 def recased(context: Context, name: str, text: str, collation: Collation | None) -> str:
-    """upper or lower. Beyond ASCII, case depends on the locale and on the version of its library."""
+    """Translate upper or lower. Beyond ASCII, case depends on the locale and on the version of its library."""
     if collation is None or collation.ctype[:2] in ("tr", "az"):
         raise Declined("Collation", collation.name if collation else "none")
     ascii_only = f"strlen({text}) = length({text})"
@@ -61,15 +63,18 @@ def recased(context: Context, name: str, text: str, collation: Collation | None)
 
 
 def _recase(site: Site) -> str:
-    return once(lambda text: recased(site.context, site.call.routine.name, text, site.call.collation), site.sql[0])
+    return once(lambda text: recased(site.context, site.name, text, site.call.collation), site.sql[0])
 
 
-def searching(template: str, fails: str | None = None) -> Emit:
-    """For functions that match text against text, which under a nondeterministic collation is not bytewise."""
+def require_bytewise(site: Site) -> None:
+    """Decline to match text against text under a nondeterministic collation, where that is not bytewise."""
+    if site.call.collation and not site.call.collation.deterministic:
+        raise Declined("Collation", site.call.collation.name)
 
+
+def _searching(template: str, fails: str | None = None) -> Emit:
     def emit(site: Site) -> str:
-        if site.call.collation and not site.call.collation.deterministic:
-            raise Declined("Collation", site.call.collation.name)
+        require_bytewise(site)
         return site.fill(template, fails)
 
     return emit
@@ -90,7 +95,7 @@ def _concatenate(site: Site) -> str:
 def _concat(site: Site) -> str:
     if site.call.variadic:
         site.decline("with VARIADIC")
-    return f"{site.call.routine.name}({', '.join(printed(site.context, arg) for arg in site.args)})"
+    return f"{site.name}({', '.join(printed(site.context, arg) for arg in site.args)})"
 
 
 def _resize(site: Site) -> Value:
@@ -99,7 +104,7 @@ def _resize(site: Site) -> Value:
         site.decline("that is not an explicit cast")
     if site.call.ty.oid == pg.VARCHAR:
         return Value(f"left({site.sql[0]}, {length})", site.call.ty)
-    return Value(f"rtrim(left({site.sql[0]}, {length}), ' ')", site.call.ty, shown=str(length))
+    return Value(f"rtrim(left({site.sql[0]}, {length}), ' ')", site.call.ty, shown=length)
 
 
 def _character_rules() -> Iterator[tuple[str, str | Emit, dict[int, tuple[str, ...]]]]:
@@ -116,8 +121,8 @@ def _character_rules() -> Iterator[tuple[str, str | Emit, dict[int, tuple[str, .
         yield f"{name}(text,int4)", f"substring({{0}}, {start})", {1: _COUNTS}
         count = "CASE WHEN {1} < 1 THEN greatest(CAST({1} AS BIGINT) + {2} - 1, {2} - {2}) ELSE {2} END"
         yield f"{name}(text,int4,int4)", _substring(f"substring({{0}}, {start}, {count})"), {1: _COUNTS, 2: _COUNTS}
-    yield "strpos(text,text)", searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
-    yield "position(text,text)", searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
+    for name in ("strpos", "position"):
+        yield f"{name}(text,text)", _searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
     for name, duck in (("btrim", "trim"), ("ltrim", "ltrim"), ("rtrim", "rtrim")):
         yield f"{name}(text)", duck + "({0}, ' ')", {}
         yield f"{name}(text,text)", duck + "({0}, {1})", {}
@@ -148,7 +153,8 @@ def _pad(site: Site) -> str:
     length = int(site.constant(1))
     if length > 10_000 or (len(site.args) > 2 and not site.constant(2)):
         site.decline("with an empty fill or a very great length")
-    return f"{site.call.routine.name}({site.sql[0]}, {max(length, 0)}, {site.sql[2] if site.sql[2:] else repr(' ')})"
+    fill = site.sql[2] if len(site.args) > 2 else "' '"
+    return f"{site.name}({site.sql[0]}, {max(length, 0)}, {fill})"
 
 
 def rules() -> Iterator[Rule]:
@@ -171,12 +177,12 @@ def rules() -> Iterator[Rule]:
     yield Rule("encode(bytea,text)", _hex, "the format hex", samples={1: quoted("hex")})
     yield Rule("md5(text)", "md5({0})")
     yield Rule("md5(bytea)", "md5({0})")
-    yield Rule("replace(text,text,text)", searching("replace({0}, {1}, {2})"), samples={2: quoted("", "é")})
-    yield Rule("starts_with(text,text)", searching("starts_with({0}, {1})"))
+    yield Rule("replace(text,text,text)", _searching("replace({0}, {1}, {2})"), samples={2: quoted("", "é")})
+    yield Rule("starts_with(text,text)", _searching("starts_with({0}, {1})"))
     # With no separator PostgreSQL has one field, and DuckDB one for each character.
     part = (
         "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "
         "WHEN {2} IN (1, -1) THEN {0} ELSE '' END"
     )
     fails = "{2} = 0 AND {0} IS NOT NULL AND {1} IS NOT NULL"
-    yield Rule("split_part(text,text,int4)", searching(part, fails), samples={2: _COUNTS})
+    yield Rule("split_part(text,text,int4)", _searching(part, fails), samples={2: _COUNTS})

@@ -1,4 +1,4 @@
-"""Dates, times and intervals. The two calendars agree from the year 1 to 9999; other values go to PostgreSQL."""
+"""These rules cover dates, times and intervals. The calendars agree from the year 1 to 9999; PostgreSQL does others."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from pgmoor.translate.literals import interval_parts
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
 from pgmoor.translate.rules.numbers import raising
 from pgmoor.translate.values import Context, Value, once, with_point
-from pgmoor.translate.zones import day_of, from_utc, midnight, to_instant, to_local, to_utc
+from pgmoor.translate.zones import from_utc, midnight, to_instant, to_local, to_utc
 
 _UNUSUAL = "a date that is infinite, or outside the years 1 to 9999"
 _CALENDAR = ("year", "quarter", "month", "week", "day", "dow", "isodow", "doy", "isoyear", "decade")
@@ -30,7 +30,7 @@ def ordinary(context: Context, instant: str, sql: str) -> str:
 
 
 def _checked(context: Context, result: str) -> str:
-    """A computed date or timestamp. DuckDB's range is wider than PostgreSQL's."""
+    """Check the range of a computed date or timestamp, since DuckDB's is wider than PostgreSQL's."""
     return once(lambda r: f"CASE WHEN isinf({r}) THEN {r} ELSE {ordinary(context, r, r)} END", result)
 
 
@@ -59,36 +59,38 @@ def _shift(template: str) -> Emit:
 
 def _shift_instant(site: Site) -> str:
     """Months, then days, move the local clock, each with its own way back to an instant. The rest is elapsed time."""
-    context, sign = site.context, site.call.routine.name
     instant = site.sql[0]
     months, days, micros = interval_parts(site.constant(1))
-    for step in [f"to_months({months})"] * bool(months) + [f"to_days({days})"] * bool(days):
-        instant = to_instant(context, f"({to_local(context, instant)} {sign} {step})")
-    moved = _checked(context, f"({to_utc(instant)} {sign} to_microseconds({micros}))")
-    return from_utc(moved)
+    for unit, count in (("months", months), ("days", days)):
+        if count:
+            instant = to_instant(site.context, f"({to_local(site.context, instant)} {site.name} to_{unit}({count}))")
+    return from_utc(_checked(site.context, f"({to_utc(instant)} {site.name} to_microseconds({micros}))"))
 
 
 def _extract(site: Site) -> Value | str:
-    field, value, context = site.constant(0).lower(), site.args[1], site.context
+    field = site.constant(0).lower()
+    value = site.args[1]
     if field not in (*_CALENDAR, "epoch", *(_CLOCK if value.oid != pg.DATE else ())):
         site.decline(f"of the field {field}")
     scale = _CLOCK.get(field, 0)
     template = f"datepart('{'microseconds' if scale else field}', {{0}})"
-    instant = (field in _CALENDAR and day_of(context, value.sql)) or _local(context, value)
+    instant = value.local_date() if field in _CALENDAR and value.local_date else _local(site.context, value)
     if field == "epoch":
         instant = to_utc(value.sql) if value.oid == pg.TIMESTAMPTZ else f"CAST({value.sql} AS TIMESTAMP)"
         template, scale = ("(epoch_us({0}) // 1000000)", 0) if value.oid == pg.DATE else ("epoch_us({0})", 6)
-    whole = once(lambda t: ordinary(context, t, template.format(t)), instant)
+    whole = once(lambda t: ordinary(site.context, t, template.format(t)), instant)
     if site.call.ty.oid == pg.FLOAT8:
         if field in ("second", "milliseconds"):  # PostgreSQL adds the fraction to whole seconds, rounding twice
             return once(lambda us: f"({us} // 1000000 * {10 ** (6 - scale)} + {us} % 1000000 / {10**scale})", whole)
         return f"(CAST({whole} AS DOUBLE) / {10**scale})"
     width = 18 if field == "epoch" else 8
-    return Value(with_point(whole, width, scale), site.call.ty, width=width, scale=scale, shown=str(scale))
+    return Value(with_point(whole, width, scale), site.call.ty, width=width, scale=scale, shown=scale)
 
 
-def _truncate(site: Site) -> str:
-    unit, value, context = site.constant(0).lower(), site.args[1], site.context
+def _truncate(site: Site) -> Value | str:
+    unit = site.constant(0).lower()
+    value = site.args[1]
+    context = site.context
     if unit not in _UNITS:
         site.decline(f"to the unit {unit}")
 
@@ -104,16 +106,15 @@ def _truncate(site: Site) -> str:
         return once(truncated, value.sql)
     if unit in _CLOCK:
         return once(keeping_offset, value.sql, _local(context, value))
-    if day := day_of(context, value.sql):
-        first = f"CAST(date_trunc('{unit}', {day}) AS DATE)"
-        instant = to_instant(context, f"CAST({first} AS TIMESTAMP)")
-        context.days[instant] = lambda: first
-        return instant
+    if value.local_date:
+        first = f"CAST(date_trunc('{unit}', {value.local_date()}) AS DATE)"
+        return Value(to_instant(context, f"CAST({first} AS TIMESTAMP)"), site.call.ty, local_date=lambda: first)
     return to_instant(context, once(truncated, _local(context, value)))
 
 
 def _date(site: Site) -> str:
-    return day_of(site.context, site.sql[0]) or f"CAST({to_local(site.context, site.sql[0])} AS DATE)"
+    (value,) = site.args
+    return value.local_date() if value.local_date else f"CAST({to_local(site.context, value.sql)} AS DATE)"
 
 
 def _to_char(site: Site) -> str:
@@ -121,8 +122,7 @@ def _to_char(site: Site) -> str:
     if not pattern or _FORMAT.sub("", pattern):
         site.decline("with this format")
     translated = duck_literal(_FORMAT.sub(lambda match: _FORMATS.get(match[0], match[0]), pattern))
-    context = site.context
-    return once(lambda t: ordinary(context, t, f"strftime({t}, {translated})"), _local(context, site.args[0]))
+    return once(lambda t: ordinary(site.context, t, f"strftime({t}, {translated})"), _local(site.context, site.args[0]))
 
 
 def _at_utc(site: Site) -> str:
@@ -138,7 +138,7 @@ def _conversion_rules() -> Iterator[Rule]:
     yield Rule("timestamp(timestamptz)", lambda site: to_local(site.context, site.sql[0]))
     yield Rule("date(timestamptz)", _date)
     yield Rule("timestamptz(timestamp)", lambda site: to_instant(site.context, site.sql[0]))
-    yield Rule("timestamptz(date)", lambda site: midnight(site.context, site.sql[0]))
+    yield Rule("timestamptz(date)", lambda site: midnight(site.context, site.sql[0], site.call.ty))
     for name in ("timestamp", "timestamptz"):
         yield Rule(f"timezone(text,{name})", _at_utc, "the zone UTC", samples={0: quoted("UTC")})
     for name in ("timestamp", "timestamptz", "time", "timetz"):
@@ -152,9 +152,8 @@ def _full_precision(typmod: str) -> Emit:
 
 
 def _arithmetic_rules() -> Iterator[Rule]:
-    steps = {
-        1: tuple(f"interval '{text}'" for text in ("1 month", "-2 months 75 days 50 hours", "1 day", "90 minutes"))
-    }
+    spans = ("1 month", "-2 months 75 days 50 hours", "1 day", "90 minutes")
+    steps = {1: tuple(f"interval '{span}'" for span in spans)}
     for sign in "+-":
         yield Rule(f"{sign}(date,int4)", _shift(f"{{0}} {sign} {{1}}"))
         yield Rule(f"{sign}(date,interval)", _shift(f"CAST({{0}} AS TIMESTAMP) {sign} {{1}}"))
@@ -163,34 +162,30 @@ def _arithmetic_rules() -> Iterator[Rule]:
         yield Rule(f"{sign}(interval,interval)", _interval_arithmetic(f"{{0}} {sign} {{1}}"))
     yield Rule("+(int4,date)", _shift("{1} + {0}"))
     yield Rule("-(interval)", _interval_arithmetic("- {0}"))
-    yield Rule(
-        "-(date,date)", "CAST({0} - {1} AS INTEGER)", fails="(isinf({0}) OR isinf({1})) AND {0} <> {1} IS NOT NULL"
-    )
+    infinite = "(isinf({0}) OR isinf({1})) AND {0} <> {1} IS NOT NULL"
+    yield Rule("-(date,date)", "CAST({0} - {1} AS INTEGER)", fails=infinite)
     finite = ("isfinite({0}) AND isfinite({1})", "infinite values")
     for name in ("timestamp", "timestamptz"):
         difference = "make_timestamp(epoch_us({0})) - make_timestamp(epoch_us({1}))"
         yield Rule(f"-({name},{name})", difference, assumes=finite)
-    whole = "{%d} = trunc({%d}) AND abs({%d}) < 1e6 AND abs(epoch({%d})) < 1e9 AND datepart('us', {%d}) %% 1000000 = 0"
-    for signature, factor, span in (("*(interval,float8)", 1, 0), ("*(float8,interval)", 0, 1)):
-        assumes = (whole % (factor, factor, factor, span, span), "a fractional or huge factor or interval")
-        yield Rule(signature, f"{{{span}}} * CAST({{{factor}}} AS BIGINT)", assumes=assumes)
+    whole = "{f} = trunc({f}) AND abs({f}) < 1e6 AND abs(epoch({s})) < 1e9 AND datepart('us', {s}) % 1000000 = 0"
+    for signature, factor, span in (("*(interval,float8)", "{1}", "{0}"), ("*(float8,interval)", "{0}", "{1}")):
+        assumes = (whole.format(f=factor, s=span), "a fractional or huge factor or interval")
+        yield Rule(signature, f"{span} * CAST({factor} AS BIGINT)", assumes=assumes)
 
 
 def rules() -> Iterator[Rule]:
     yield from _conversion_rules()
     yield from _arithmetic_rules()
-    fields = (*_CALENDAR, "epoch", *_CLOCK)
     for name in ("date", "timestamp", "timestamptz"):
-        known = fields[: len(_CALENDAR) + 1] if name == "date" else fields
+        known = (*_CALENDAR, "epoch") if name == "date" else (*_CALENDAR, "epoch", *_CLOCK)
+        note = "the fields " + ", ".join(known)
         yield Rule(f"isfinite({name})", "isfinite({0})")
         for function in ("extract", "date_part"):
-            yield Rule(
-                f"{function}(text,{name})", _extract, "the fields " + ", ".join(known), samples={0: quoted(*known)}
-            )
+            yield Rule(f"{function}(text,{name})", _extract, note, samples={0: quoted(*known)})
     formats = quoted("YYYY-MM-DD HH24:MI:SS.US", "YYYYMMDD", "Dy, DD Mon HH12 AM", "IYYY/IW DDD MS", "FMDay FMMonth")
     formats += quoted("dddd", "DDDD", "ddd", "ddddd", "yyyymmdd")
+    units = "the units " + ", ".join(_UNITS)
     for name in ("timestamp", "timestamptz"):
-        yield Rule(
-            f"date_trunc(text,{name})", _truncate, "the units " + ", ".join(_UNITS), samples={0: quoted(*_UNITS)}
-        )
+        yield Rule(f"date_trunc(text,{name})", _truncate, units, samples={0: quoted(*_UNITS)})
         yield Rule(f"to_char({name},text)", _to_char, "the fields " + ", ".join(_FORMATS), samples={1: formats})
