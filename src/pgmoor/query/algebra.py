@@ -426,7 +426,6 @@ def passing(columns: Iterable[Column]) -> tuple[Binding, ...]:
 
 
 def extended(rel: Rel, bindings: Iterable[Binding]) -> Rel:
-    """Return the relation with more columns."""
     added = tuple(bindings)
     return Project(rel, passing(rel.columns) + added) if added else rel
 

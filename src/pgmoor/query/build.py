@@ -17,7 +17,11 @@ from pgmoor.query.objects import CANONICAL_TEXT, Objects, builtin_routine, chang
 from pgmoor.query.recursion import check_recursions
 from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
 
-_RELATION, _SUBQUERY, _FUNCTION, _VALUES, _GROUP = "0", "1", "3", "5", "9"  # members of RTEKind
+_RELATION = "0"
+_SUBQUERY = "1"
+_FUNCTION = "3"
+_VALUES = "5"
+_GROUP = "9"
 _SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
 _MATERIALIZED = "1"
 # Between the types of each, a cast is the function that has the name of its result.

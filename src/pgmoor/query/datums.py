@@ -30,7 +30,6 @@ def decode(oid: int, data: bytes) -> str | None:
 
 
 def array_item(text: str) -> str:
-    """Quote the text as an element of an array."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 

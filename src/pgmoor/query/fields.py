@@ -5,8 +5,6 @@ version, list its new fields here.
 """
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Final
 
 from pgmoor.query.blockers import Blocker, Declined
@@ -15,19 +13,11 @@ from pgmoor.query.nodetree import Tree
 NEWEST_POSTGRES: Final = 19
 
 
-@dataclass(frozen=True)
 class Fields:
-    read: str  # the builder takes their meaning, and the nodes in them are checked in turn
-    harmless: str = ""  # they repeat what is read, or serve only to print the query or to plan it
-    only: Mapping[str, Container[Any]] = field(default_factory=dict)  # understood at these values alone
-
-    @cached_property
-    def read_names(self) -> frozenset[str]:
-        return frozenset(self.read.split())
-
-    @cached_property
-    def harmless_names(self) -> frozenset[str]:
-        return frozenset([*self.harmless.split(), "location"])
+    def __init__(self, read: str, harmless: str = "", only: Mapping[str, Container[Any]] | None = None) -> None:
+        self.read = set(read.split())  # the builder takes their meaning, and the nodes in them are checked in turn
+        self.harmless = {*harmless.split(), "location"}  # they repeat what is read, or serve only printing or planning
+        self.only = only or {}  # understood at these values alone
 
 
 class _FrameOptions:
@@ -217,8 +207,8 @@ def _checked_parts(node: Tree) -> list[Any]:
         raise Declined("SQL syntax", node.kind)
     parts = []
     for name, value in node.items():
-        if name in fields.read_names:
+        if name in fields.read:
             parts.append(value)
-        elif name not in fields.harmless_names and value not in fields.only.get(name, ()):
+        elif name not in fields.harmless and value not in fields.only.get(name, ()):
             raise Declined("SQL syntax", _CONSTRUCTS.get(name, f"{node.kind} with an unknown {name}"))
     return parts

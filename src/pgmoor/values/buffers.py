@@ -112,7 +112,6 @@ def choose(choices: Sequence[str], indices: Vector) -> pa.Array:
 
 
 def digits(values: Vector, width: int = 0) -> pa.Array:
-    """Print integers, padded with zeros."""
     text = pa.array(values).cast(pa.string())
     return pc.ascii_lpad(text, width, "0") if width else text
 

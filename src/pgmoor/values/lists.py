@@ -33,8 +33,6 @@ _BOUNDS: Final = r"^\[[^=]*="
 
 @dataclass(frozen=True)
 class Lists:
-    """`Lists` holds a column of arrays, taken apart."""
-
     source: pa.Array
     offsets: Vector
     elements: pa.Array  # engine values or PostgreSQL's text, as the source is

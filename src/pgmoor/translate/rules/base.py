@@ -86,6 +86,8 @@ class Rule:
     assumes: tuple[str, str] | None = None
     samples: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     counts_characters: bool = False  # so needs a UTF8 database
+    bytewise: bool = False  # matches text against text, so needs a deterministic collation
+    raises: bool = False  # DuckDB itself fails where PostgreSQL does: on overflow or division by zero
     any_form: bool = False  # takes arguments that DuckDB holds as text
     compares: bool = False
     aggregates: bool = False
@@ -95,6 +97,10 @@ class Rule:
     def apply(self, site: Site) -> Value:
         if self.counts_characters and not site.context.environment.unicode:
             site.decline("in a database that is not UTF8")
+        if self.bytewise and site.call.collation and not site.call.collation.deterministic:
+            raise Declined("Collation", site.call.collation.name)
+        if self.raises:
+            site.context.raises += 1
         result = site.fill(self.emit, self.fails, self.assumes) if isinstance(self.emit, str) else self.emit(site)
         return Value(result, site.call.ty) if isinstance(result, str) else result
 

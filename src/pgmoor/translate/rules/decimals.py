@@ -6,7 +6,6 @@ from dataclasses import replace
 from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine
 from pgmoor.translate.rules.division import divide
-from pgmoor.translate.rules.numbers import raising
 from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, unify
 
 _NARROW = 18  # digits that DuckDB keeps in 64 bits, where it is several times faster
@@ -53,7 +52,6 @@ def _arithmetic(site: Site) -> Value:
 
 def _modulo(site: Site) -> Value:
     left, right = unify(site.context, site.args)
-    site.context.raises += 1
     return left.derive(f"({left.sql} % {right.sql})", _widest(left, right))
 
 
@@ -86,12 +84,12 @@ def _resize(site: Site) -> Value:
     if scale < value.scale:
         roomy = decimal(value, fit(site.context, value.width - value.scale + 1, value.scale), value.scale)
         value = replace(value, sql=f"round({roomy}, {scale})", width=0)
-    site.context.raises += 1
     return _number(site, decimal(value, width, scale), width, scale)
 
 
-def _from_integer(width: int) -> Emit:
-    return lambda site: _number(site, f"CAST({site.sql[0]} AS DECIMAL({width},0))", width, 0)
+def _from_integer(site: Site) -> Value:
+    width = _INTEGER_WIDTHS[site.call.routine.arguments[0]]
+    return _number(site, f"CAST({site.sql[0]} AS DECIMAL({width},0))", width, 0)
 
 
 def _to_float(site: Site) -> str:
@@ -105,8 +103,8 @@ def rules() -> Iterator[Rule]:
         yield Rule(f"{operator}(numeric,numeric)", _arithmetic)
     quotients = "quotients between 1e-8 and 1e14, or 1e12 for some constant divisors"
     yield Rule("/(numeric,numeric)", lambda site: divide(site, str(_widest(*site.args))), quotients)
-    yield Rule("%(numeric,numeric)", _modulo)
-    yield Rule("mod(numeric,numeric)", _modulo)
+    yield Rule("%(numeric,numeric)", _modulo, raises=True)
+    yield Rule("mod(numeric,numeric)", _modulo, raises=True)
     yield Rule("-(numeric)", _same_scale("- {0}"))
     yield Rule("abs(numeric)", _same_scale("abs({0})"))
     yield Rule("sign(numeric)", lambda site: _number(site, site.fill("CAST(sign({0}) AS DECIMAL(1,0))"), 1, 0))
@@ -115,9 +113,9 @@ def rules() -> Iterator[Rule]:
     for name in ("round", "trunc"):
         yield Rule(f"{name}(numeric,int4)", _rounded, "a constant number of places", samples=_PLACES)
     sizes = tuple(str(pg.numeric_typmod(*size)) for size in ((30, 1), (30, 6), (4, 0)))
-    yield Rule("numeric(numeric,int4)", _resize, "up to 38 digits", samples={1: sizes})
-    for name, width in _INTEGER_WIDTHS.items():
-        yield Rule(f"numeric({name})", _from_integer(width))
-        yield Rule(f"{name}(numeric)", raising(f"CAST(CAST({{0}} AS HUGEINT) AS {engine(name)})"))
+    yield Rule("numeric(numeric,int4)", _resize, "up to 38 digits", samples={1: sizes}, raises=True)
+    for name in _INTEGER_WIDTHS:
+        yield Rule(f"numeric({name})", _from_integer)
+        yield Rule(f"{name}(numeric)", f"CAST(CAST({{0}} AS HUGEINT) AS {engine(name)})", raises=True)
     yield Rule("float8(numeric)", _to_float)
     yield Rule("float4(numeric)", _to_float)

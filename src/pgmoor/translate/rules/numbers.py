@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from pgmoor.translate.rules.base import Emit, Rule, Site, engine
+from pgmoor.translate.rules.base import Rule, Site, engine
 
 INTEGERS = ("int2", "int4", "int8")
 FLOATS = ("float4", "float8")
@@ -12,35 +12,19 @@ _WIDER = {"SMALLINT": "INTEGER", "INTEGER": "BIGINT", "BIGINT": "HUGEINT"}
 _RINT = "CASE WHEN abs({0} - trunc({0})) = 0.5 THEN 2 * round({0} / 2) ELSE round({0}) END"
 
 
-def raising(template: str) -> Emit:
-    """Emit SQL on which DuckDB itself fails where PostgreSQL does: overflow and division by zero."""
+def _integer_arithmetic(site: Site) -> str:
+    result = engine(max(site.call.routine.arguments))
+    # DuckDB rewrites x + 1 > 5 as x > 4, and sum(x + 1) as sum(x) + count(x), which would lose the overflow.
+    working = _WIDER[result] if any(arg.constant for arg in site.args) else result
+    left, right = (f"CAST({sql} AS {working})" for sql in site.sql)
+    return f"CAST({left} {site.name} {right} AS {result})"
 
-    def emit(site: Site) -> str:
+
+def _integer_division(site: Site) -> str:
+    if site.args[1].text in (None, "0", "-1"):
         site.context.raises += 1
-        return site.fill(template)
-
-    return emit
-
-
-def _integer_arithmetic(operator: str, result: str) -> Emit:
-    def emit(site: Site) -> str:
-        site.context.raises += 1
-        # DuckDB rewrites x + 1 > 5 as x > 4, and sum(x + 1) as sum(x) + count(x), which would lose the overflow.
-        working = _WIDER[result] if any(arg.constant for arg in site.args) else result
-        left, right = (f"CAST({sql} AS {working})" for sql in site.sql)
-        return f"CAST({left} {operator} {right} AS {result})"
-
-    return emit
-
-
-def _integer_division(operator: str, result: str) -> Emit:
-    def emit(site: Site) -> str:
-        if site.args[1].text in (None, "0", "-1"):
-            site.context.raises += 1
-        left, right = (f"CAST({sql} AS {result})" for sql in site.sql)
-        return f"({left} {operator} {right})"
-
-    return emit
+    left, right = (f"CAST({sql} AS {engine(max(site.call.routine.arguments))})" for sql in site.sql)
+    return f"({left} {'//' if site.name == '/' else '%'} {right})"
 
 
 def _float_arithmetic(operator: str, left: str, right: str) -> Rule:
@@ -56,20 +40,18 @@ def _float_arithmetic(operator: str, left: str, right: str) -> Rule:
     return Rule(f"{operator}({left},{right})", result, fails=fails)
 
 
-def _integer_rules() -> Iterator[Rule]:
+def rules() -> Iterator[Rule]:
     for left, right in product(INTEGERS, repeat=2):
-        result = engine(max(left, right))
         for operator in "+-*":
-            yield Rule(f"{operator}({left},{right})", _integer_arithmetic(operator, result))
-        yield Rule(f"/({left},{right})", _integer_division("//", result))
+            yield Rule(f"{operator}({left},{right})", _integer_arithmetic, raises=True)
+        yield Rule(f"/({left},{right})", _integer_division)
         if left != right:
-            cast = f"CAST({{0}} AS {engine(left)})"
-            yield Rule(f"{left}({right})", cast if left > right else raising(cast))
+            yield Rule(f"{left}({right})", f"CAST({{0}} AS {engine(left)})", raises=left < right)
     for name in INTEGERS:
         for signature in (f"%({name},{name})", f"mod({name},{name})"):
-            yield Rule(signature, _integer_division("%", engine(name)))
-        yield Rule(f"-({name})", raising(f"CAST(-CAST({{0}} AS {_WIDER[engine(name)]}) AS {engine(name)})"))
-        yield Rule(f"abs({name})", raising(f"CAST(abs(CAST({{0}} AS {_WIDER[engine(name)]})) AS {engine(name)})"))
+            yield Rule(signature, _integer_division)
+        yield Rule(f"-({name})", f"CAST(-CAST({{0}} AS {_WIDER[engine(name)]}) AS {engine(name)})", raises=True)
+        yield Rule(f"abs({name})", f"CAST(abs(CAST({{0}} AS {_WIDER[engine(name)]})) AS {engine(name)})", raises=True)
         yield Rule(f"&({name},{name})", "{0} & {1}")
         yield Rule(f"|({name},{name})", "{0} | {1}")
         yield Rule(f"#({name},{name})", "xor({0}, {1})")
@@ -77,8 +59,6 @@ def _integer_rules() -> Iterator[Rule]:
     yield Rule("int4(bool)", "CAST({0} AS INTEGER)")
     yield Rule("bool(int4)", "{0} <> 0")
 
-
-def _float_rules() -> Iterator[Rule]:
     for operator, left, right in product("+-*/", FLOATS, FLOATS):
         yield _float_arithmetic(operator, left, right)
     for name in FLOATS:
@@ -87,7 +67,7 @@ def _float_rules() -> Iterator[Rule]:
         for integer in INTEGERS:
             yield Rule(f"{name}({integer})", f"CAST({{0}} AS {engine(name)})")
             rounded = _RINT.format("CAST({0} AS DOUBLE)")
-            yield Rule(f"{integer}({name})", raising(f"CAST({rounded} AS {engine(integer)})"))
+            yield Rule(f"{integer}({name})", f"CAST({rounded} AS {engine(integer)})", raises=True)
     yield Rule("float8(float4)", "CAST({0} AS DOUBLE)")
     yield Rule("float4(float8)", "CAST({0} AS FLOAT)", fails="{0} <> 0 AND CAST({0} AS FLOAT) = 0")
     for name in ("floor", "ceil", "ceiling", "trunc"):
@@ -95,8 +75,3 @@ def _float_rules() -> Iterator[Rule]:
     yield Rule("round(float8)", _RINT)
     yield Rule("sqrt(float8)", "sqrt({0})", fails="{0} < 0")
     yield Rule("sign(float8)", "CAST(CASE WHEN isnan({0}) THEN 0 ELSE sign({0}) END AS DOUBLE)")
-
-
-def rules() -> Iterator[Rule]:
-    yield from _integer_rules()
-    yield from _float_rules()

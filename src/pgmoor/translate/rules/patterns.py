@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Rule, Site, quoted
-from pgmoor.translate.rules.strings import recased, require_bytewise
+from pgmoor.translate.rules.strings import recased
 from pgmoor.translate.values import once, padded
 
 _CLASS = r"\\[dwDW]"
@@ -17,13 +18,9 @@ _LIKE_SAMPLES = {1: quoted("a%", "%B_", "%\\_%", "", "_", "%é%")}
 _REGEX_SAMPLES = {1: quoted("^a.c", "b+|^$", "[0-9]{2}", "(?:y.)", "\\d%", "[^a-z]$", "")}
 
 
-def _operands(site: Site) -> tuple[str, str]:
-    require_bytewise(site)
-    return padded(site.args[0]), "NOT " if site.name.startswith("!") else ""
-
-
 def _like(site: Site) -> str:
-    text, negation = _operands(site)
+    text = padded(site.args[0])
+    negation = "NOT " if site.name.startswith("!") else ""
     pattern = site.args[1]
     folding = site.name.endswith("*")
     if pattern.text is not None and pattern.text.endswith("\\"):
@@ -43,7 +40,8 @@ def _like(site: Site) -> str:
 
 
 def _matches(site: Site) -> str:
-    text, negation = _operands(site)
+    text = padded(site.args[0])
+    negation = "NOT " if site.name.startswith("!") else ""
     pattern = site.constant(1)
     folding = site.name.endswith("*")
     if not _SAFE.fullmatch(pattern) or not _compiles(pattern):
@@ -70,8 +68,9 @@ def _compiles(pattern: str) -> bool:
 
 def rules() -> Iterator[Rule]:
     safe = "a constant pattern of characters, classes, groups, anchors and greedy repeats"
+    rule = partial(Rule, counts_characters=True, bytewise=True)
     for operand in ("text", "bpchar"):
         for operator in ("~~", "!~~", "~~*", "!~~*"):
-            yield Rule(f"{operator}({operand},text)", _like, samples=_LIKE_SAMPLES, counts_characters=True)
+            yield rule(f"{operator}({operand},text)", _like, samples=_LIKE_SAMPLES)
         for operator in ("~", "!~", "~*", "!~*"):
-            yield Rule(f"{operator}({operand},text)", _matches, safe, samples=_REGEX_SAMPLES, counts_characters=True)
+            yield rule(f"{operator}({operand},text)", _matches, safe, samples=_REGEX_SAMPLES)

@@ -1,17 +1,19 @@
 """These rules cover text, varchar, char and bytea, and the casts that go through text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Collation
-from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
+from pgmoor.translate.rules.base import Rule, Site, quoted
 from pgmoor.translate.rules.times import ordinary
 from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
 
 _LOWER = "abcdefghijklmnopqrstuvwxyz"
 _COUNTS = ("-2", "0", "1", "3", "100")
+_START = "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"  # DuckDB counts a negative start from the end
 _SIZES = {1: ("5", "7", "24"), 2: ("true",)}
 _PARSED = {  # the plainest spellings, which both sides read alike under every setting
     **dict.fromkeys(pg.INTEGERS, "-?[0-9]+"),
@@ -66,20 +68,6 @@ def _recase(site: Site) -> str:
     return once(lambda text: recased(site.context, site.name, text, site.call.collation), site.sql[0])
 
 
-def require_bytewise(site: Site) -> None:
-    """Decline to match text against text under a nondeterministic collation, where that is not bytewise."""
-    if site.call.collation and not site.call.collation.deterministic:
-        raise Declined("Collation", site.call.collation.name)
-
-
-def _searching(template: str, fails: str | None = None) -> Emit:
-    def emit(site: Site) -> str:
-        require_bytewise(site)
-        return site.fill(template, fails)
-
-    return emit
-
-
 def _concatenate(site: Site) -> str:
     # The operator casts its other side to text, which for these differs from printing it.
     parts = [
@@ -107,42 +95,38 @@ def _resize(site: Site) -> Value:
     return Value(f"rtrim(left({site.sql[0]}, {length}), ' ')", site.call.ty, shown=length)
 
 
-def _character_rules() -> Iterator[tuple[str, str | Emit, dict[int, tuple[str, ...]]]]:
+def _character_rules() -> Iterator[Rule]:
     for name in ("length", "char_length", "character_length"):
-        yield f"{name}(text)", "CAST(length({0}) AS INTEGER)", {}
-        yield f"{name}(bpchar)", "CAST(length({0}) AS INTEGER)", {}
+        yield Rule(f"{name}(text)", "CAST(length({0}) AS INTEGER)")
+        yield Rule(f"{name}(bpchar)", "CAST(length({0}) AS INTEGER)")
     for name in ("upper", "lower"):
-        yield f"{name}(text)", _recase, {}
+        yield Rule(f"{name}(text)", _recase)
     for name in ("left", "right"):
-        yield f"{name}(text,int4)", name + "({0}, {1})", {1: _COUNTS}
+        yield Rule(f"{name}(text,int4)", name + "({0}, {1})", samples={1: _COUNTS})
     for name in ("substr", "substring"):
-        # DuckDB counts a negative start from the end.
-        start = "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"
-        yield f"{name}(text,int4)", f"substring({{0}}, {start})", {1: _COUNTS}
-        count = "CASE WHEN {1} < 1 THEN greatest(CAST({1} AS BIGINT) + {2} - 1, {2} - {2}) ELSE {2} END"
-        yield f"{name}(text,int4,int4)", _substring(f"substring({{0}}, {start}, {count})"), {1: _COUNTS, 2: _COUNTS}
+        yield Rule(f"{name}(text,int4)", f"substring({{0}}, {_START})", samples={1: _COUNTS})
+        yield Rule(f"{name}(text,int4,int4)", _substring, samples={1: _COUNTS, 2: _COUNTS})
     for name in ("strpos", "position"):
-        yield f"{name}(text,text)", _searching("CAST(strpos({0}, {1}) AS INTEGER)"), {}
+        yield Rule(f"{name}(text,text)", "CAST(strpos({0}, {1}) AS INTEGER)", bytewise=True)
     for name, duck in (("btrim", "trim"), ("ltrim", "ltrim"), ("rtrim", "rtrim")):
-        yield f"{name}(text)", duck + "({0}, ' ')", {}
-        yield f"{name}(text,text)", duck + "({0}, {1})", {}
+        yield Rule(f"{name}(text)", duck + "({0}, ' ')")
+        yield Rule(f"{name}(text,text)", duck + "({0}, {1})")
     for name in ("lpad", "rpad"):
-        yield f"{name}(text,int4)", _pad, {1: _COUNTS}
-        yield f"{name}(text,int4,text)", _pad, {1: _COUNTS, 2: quoted("xé", "0")}
-    yield "translate(text,text,text)", "translate({0}, {1}, {2})", {1: quoted("abé", "aa"), 2: quoted("X", "", "xyz")}
-    yield "ascii(text)", "CASE WHEN {0} = '' THEN 0 ELSE unicode({0}) END", {}
-    yield "varchar(varchar,int4,bool)", _resize, _SIZES
-    yield "bpchar(bpchar,int4,bool)", _resize, _SIZES
+        yield Rule(f"{name}(text,int4)", _pad, samples={1: _COUNTS})
+        yield Rule(f"{name}(text,int4,text)", _pad, samples={1: _COUNTS, 2: quoted("xé", "0")})
+    alphabets = {1: quoted("abé", "aa"), 2: quoted("X", "", "xyz")}
+    yield Rule("translate(text,text,text)", "translate({0}, {1}, {2})", samples=alphabets)
+    yield Rule("ascii(text)", "CASE WHEN {0} = '' THEN 0 ELSE unicode({0}) END")
+    yield Rule("varchar(varchar,int4,bool)", _resize, samples=_SIZES)
+    yield Rule("bpchar(bpchar,int4,bool)", _resize, samples=_SIZES)
 
 
-def _substring(general: str) -> Emit:
-    def emit(site: Site) -> str:
-        start, count = site.args[1].text, site.args[2].text
-        if start and count and int(start) > 0 and int(count) >= 0:
-            return site.fill("substring({0}, {1}, {2})")
-        return site.fill(general, fails="{2} < 0 AND {0} IS NOT NULL AND {1} IS NOT NULL")
-
-    return emit
+def _substring(site: Site) -> str:
+    _, start, count = site.args
+    if start.text and count.text and int(start.text) > 0 and int(count.text) >= 0:
+        return site.fill("substring({0}, {1}, {2})")
+    rest = "CASE WHEN {1} < 1 THEN greatest(CAST({1} AS BIGINT) + {2} - 1, {2} - {2}) ELSE {2} END"
+    return site.fill(f"substring({{0}}, {_START}, {rest})", fails="{2} < 0 AND {0} IS NOT NULL AND {1} IS NOT NULL")
 
 
 def _hex(site: Site) -> str:
@@ -158,8 +142,7 @@ def _pad(site: Site) -> str:
 
 
 def rules() -> Iterator[Rule]:
-    for signature, emit, samples in _character_rules():
-        yield Rule(signature, emit, samples=samples, counts_characters=True)
+    yield from (replace(rule, counts_characters=True) for rule in _character_rules())
     yield Rule("||(text,text)", "{0} || {1}")
     yield Rule("||(bytea,bytea)", "{0} || {1}")
     yield Rule("||(text,anynonarray)", _concatenate, any_form=True)
@@ -177,12 +160,12 @@ def rules() -> Iterator[Rule]:
     yield Rule("encode(bytea,text)", _hex, "the format hex", samples={1: quoted("hex")})
     yield Rule("md5(text)", "md5({0})")
     yield Rule("md5(bytea)", "md5({0})")
-    yield Rule("replace(text,text,text)", _searching("replace({0}, {1}, {2})"), samples={2: quoted("", "é")})
-    yield Rule("starts_with(text,text)", _searching("starts_with({0}, {1})"))
+    yield Rule("replace(text,text,text)", "replace({0}, {1}, {2})", bytewise=True, samples={2: quoted("", "é")})
+    yield Rule("starts_with(text,text)", "starts_with({0}, {1})", bytewise=True)
     # With no separator PostgreSQL has one field, and DuckDB one for each character.
     part = (
         "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "
         "WHEN {2} IN (1, -1) THEN {0} ELSE '' END"
     )
     fails = "{2} = 0 AND {0} IS NOT NULL AND {1} IS NOT NULL"
-    yield Rule("split_part(text,text,int4)", _searching(part, fails), samples={2: _COUNTS})
+    yield Rule("split_part(text,text,int4)", part, fails=fails, bytewise=True, samples={2: _COUNTS})

@@ -7,7 +7,6 @@ from pgmoor import pgtypes as pg
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.literals import interval_parts
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
-from pgmoor.translate.rules.numbers import raising
 from pgmoor.translate.values import Context, Value, once, with_point
 from pgmoor.translate.zones import from_utc, midnight, to_instant, to_local, to_utc
 
@@ -132,7 +131,7 @@ def _at_utc(site: Site) -> str:
 
 
 def _conversion_rules() -> Iterator[Rule]:
-    yield Rule("timestamp(date)", raising("CAST({0} AS TIMESTAMP)"))
+    yield Rule("timestamp(date)", "CAST({0} AS TIMESTAMP)", raises=True)
     yield Rule("date(timestamp)", "CAST({0} AS DATE)")
     yield Rule("time(timestamp)", "CASE WHEN isfinite({0}) THEN CAST({0} AS TIME) END")
     yield Rule("timestamp(timestamptz)", lambda site: to_local(site.context, site.sql[0]))
