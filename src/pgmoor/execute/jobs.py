@@ -12,7 +12,8 @@ from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.execute.analyzer import Run
 from pgmoor.execute.cluster_jobs import ClusterJobs
-from pgmoor.execute.estimates import Estimator, scans
+from pgmoor.plan.strategy import Estimator
+from pgmoor.plan.strategy import scans
 from pgmoor.execute.local_fetch import fetched
 from pgmoor.execute.semijoin import Narrowing, SemiJoins, Start
 from pgmoor.lake.reads import plan_scan

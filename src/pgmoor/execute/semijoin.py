@@ -20,7 +20,8 @@ from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import Encoding, Job, LocalInput
 from pgmoor.engine.pool import ResultStream
 from pgmoor.execute.analyzer import Run
-from pgmoor.execute.estimates import Strategy, scans
+from pgmoor.plan.strategy import Strategy
+from pgmoor.plan.strategy import scans
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
