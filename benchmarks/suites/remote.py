@@ -16,7 +16,7 @@ from benchmarks.report import table
 from benchmarks.timing import Run, race, timed
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.storage.locations import parse
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 
 DELAY = 0.02
 BLOCKS = 16
@@ -42,7 +42,7 @@ def run(bench: Bench) -> Iterator[str]:
 
     with bench.measuring("remote"), running_s3(bench.scratch) as s3, bench.connect(bench.gateway.url) as db:
         url = s3.upload(folder, "1/2/")
-        store = Store.open(parse(url, s3.options, True))
+        store = store_for(parse(url, s3.options, True))
         counts = []
 
         def query(name: str) -> Any:

@@ -12,7 +12,7 @@ from support.s3 import Server
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, clients
 from pgmoor.storage.locations import parse
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 
 STRANGER = parse("s3://bucket/", {}, False)
 
@@ -76,9 +76,9 @@ def test_no_rule_allows_a_metadata_address(mock, monkeypatch):
     addresses.configure(["*"])
     monkeypatch.setattr(addresses, "_METADATA_NETWORKS", ["127.0.0.0/8"])
     with pytest.raises(SqlError, match="only an administrator"):
-        Store.open(parse(mock.endpoint, {}, False)).get("a")
+        store_for(parse(mock.endpoint, {}, False)).get("a")
     assert not mock.heard
-    assert Store.open(parse(mock.endpoint, {}, True)).get("a") == b"content"
+    assert store_for(parse(mock.endpoint, {}, True)).get("a") == b"content"
 
 
 @pytest.mark.parametrize("scheme", ["http", "s3", "gcs", "azblob"])
@@ -96,13 +96,13 @@ def test_a_redirect_stays_on_its_host(mock, scheme):
         addresses.configure([front.endpoint])
         options = {"endpoint_url": front.endpoint} | ({"account_name": "a"} if scheme == "azblob" else {})
         place = (front.endpoint, {}) if scheme == "http" else (f"{scheme}://bucket/", options)
-        store = Store.open(parse(*place, False))
+        store = store_for(parse(*place, False))
         assert store.get("near") == b"near"
         with pytest.raises(SqlError, match="could not be reached"):
             store.get("far")
         assert not mock.heard
         if scheme == "http":
-            assert Store.open(parse(*place, True)).get("far") == b"content"
+            assert store_for(parse(*place, True)).get("far") == b"content"
 
 
 def test_every_statement_keeps_to_the_list(start_moor, s3, mock):

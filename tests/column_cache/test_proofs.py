@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.servers import Cluster
 
-from pgmoor.column_cache.snapshots import SIGHT_SQL, TableSnapshot
+from pgmoor.column_cache.snapshots import SNAPSHOT_SQL, TableSnapshot
 from pgmoor.column_cache.visibility import VisibilityMaps
 from pgmoor.server.postgres import private_postgres
 
@@ -19,10 +19,10 @@ def run(url, *statements):
             connection.execute(statement)
 
 
-def sight(url):
+def snapshot(url):
     with psycopg.connect(url, cursor_factory=psycopg.RawCursor) as connection:
         [(oid,)] = connection.execute("SELECT 'item'::regclass::oid")
-        return TableSnapshot.of(connection.execute(SIGHT_SQL, [[oid]]).fetchone())
+        return TableSnapshot.of(connection.execute(SNAPSHOT_SQL, [[oid]]).fetchone())
 
 
 def test_a_database_made_anew_is_another_even_with_the_same_oid(cluster):
@@ -30,25 +30,25 @@ def test_a_database_made_anew_is_another_even_with_the_same_oid(cluster):
     run(url, "CREATE TABLE item AS SELECT 1 AS id")
     with psycopg.connect(url) as connection:
         [(name, oid)] = connection.execute("SELECT datname, oid FROM pg_database WHERE datname = current_database()")
-    before = sight(url)
+    before = snapshot(url)
     run(cluster.url, f"CREATE DATABASE {name}_saved TEMPLATE {name}")
-    assert sight(url).follows(before)
+    assert snapshot(url).follows(before)
     run(cluster.url, f"DROP DATABASE {name}", f"CREATE DATABASE {name} TEMPLATE {name}_saved OID {oid}")
-    assert sight(url).filenode == before.filenode
-    assert not sight(url).is_of(before)
+    assert snapshot(url).filenode == before.filenode
+    assert not snapshot(url).is_of(before)
 
 
 def test_a_restarted_server_may_have_been_restored(tmp_path):
-    sights = []
+    snapshots = []
     for _ in range(2):
         with private_postgres(tmp_path / "postgres", {"fsync": "off"}) as postgres:
             run(Cluster(postgres).url, "CREATE TABLE IF NOT EXISTS item AS SELECT 1 AS id")
-            sights.append(sight(postgres.url))
-    assert not sights[1].is_of(sights[0])
+            snapshots.append(snapshot(postgres.url))
+    assert not snapshots[1].is_of(snapshots[0])
 
 
 def test_two_snapshots_are_equal_if_they_differ_only_in_aborted_transactions(pg):
-    base = TableSnapshot.of(pg.execute(SIGHT_SQL.replace("$1", "'{1259}'")).fetchone())
+    base = TableSnapshot.of(pg.execute(SNAPSHOT_SQL.replace("$1", "'{1259}'")).fetchone())
     xids = st.frozensets(st.integers(0, 5))
 
     def seeing(ended):

@@ -8,7 +8,7 @@ import pytest
 
 from pgmoor import pgtypes
 from pgmoor.engine.budget import Budget
-from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.jobs import ArrowChunks, Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError
 
@@ -17,7 +17,7 @@ ENDLESS = Job("SELECT max(i) FROM range(1000000000000000) t(i)", (), threads=1)
 
 
 async def value(engine, sql):
-    stream = await engine.run(Job(sql, (OutputColumn(pgtypes.INT8),), Encoding.ARROW), hold_back=True)
+    stream = await engine.run(Job(sql, (OutputColumn(pgtypes.INT8),), ArrowChunks()), hold_back=True)
     return pa.ipc.open_stream((await stream.read()).data).read_all()[0][0].as_py()
 
 

@@ -11,7 +11,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError
 from pgmoor.lake.isolation import isolated
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.waiting import in_thread
 
 
@@ -41,7 +41,7 @@ def test_it_runs_in_another_process_and_raises_the_functions_own_error(run):
 
 def test_a_store_works_there(run, tmp_path):
     (tmp_path / "a").write_bytes(b"bytes")
-    assert call(run, Store.open(Location(str(tmp_path))).get, "a") == b"bytes"
+    assert call(run, store_for(Location(str(tmp_path))).get, "a") == b"bytes"
 
 
 def test_a_crash_fails_that_call_alone(run):

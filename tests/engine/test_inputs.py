@@ -8,7 +8,7 @@ from psycopg import sql
 from pgmoor import pgtypes
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.inputs import fetch_sql
-from pgmoor.engine.jobs import InputColumn, Job, LocalInput, OutputColumn
+from pgmoor.engine.jobs import InputColumn, Job, LocalInput, OutputColumn, Spool
 from pgmoor.wire.backend import data_row
 
 SAMPLES = {
@@ -52,7 +52,8 @@ def through(pg, finish, tmp_path):
     def through(query, outputs, *inputs):
         (tmp_path / "spool").write_bytes(rows_of(pg, fetch_sql(inputs)))
         outputs = tuple(OutputColumn(oid, binary=True) for oid in outputs)
-        chunks, _ = finish(Job(query, outputs, inputs=inputs, spool=str(tmp_path / "spool")))
+        spool = Spool(str(tmp_path / "spool"), {local.name: position for position, local in enumerate(inputs)})
+        chunks, _ = finish(Job(query, outputs, inputs=inputs, local_rows=spool))
         return b"".join(rows.data for rows in chunks)
 
     return through

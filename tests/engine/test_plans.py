@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import Encoding, InputColumn, Job, LocalInput
+from pgmoor.engine.jobs import Explanation, InputColumn, Job, LocalInput
 
 
 def leaves(operator):
@@ -24,13 +24,13 @@ def scans(tmp_path):
 def test_empty_inputs_do_not_collapse_the_plan(finish, scans):
     local = LocalInput("i 1", (InputColumn("k", pgtypes.INT8),), ())
     query = f'SELECT k FROM {scans[0]} JOIN "i 1" ON k = id WHERE k > 3'
-    chunks, summary = finish(Job(query, (), Encoding.PLAN, inputs=(local,), tables={"l1": "sale", "i 1": "shop"}))
+    chunks, summary = finish(Job(query, (), Explanation(), inputs=(local,), tables={"l1": "sale", "i 1": "shop"}))
     found = {(leaf.name, next(iter(leaf.details.items()))) for leaf in leaves(summary.plan)}
     assert found == {("READ_PARQUET", ("Table", "sale")), ("POSTGRES_SCAN", ("Table", "shop"))}
     assert not chunks
 
 
-@pytest.mark.parametrize("encoding", [Encoding.PLAN, Encoding.PROFILE])
+@pytest.mark.parametrize("output", [Explanation(), Explanation(analyze=True)])
 @pytest.mark.parametrize(
     "query",
     [
@@ -39,14 +39,14 @@ def test_empty_inputs_do_not_collapse_the_plan(finish, scans):
         "SELECT 1 FROM {1}, {0}",
     ],
 )
-def test_leaves_name_their_tables(finish, scans, tmp_path, query, encoding):
-    plan = finish(Job(query.format(*scans), (), encoding, tables={"l1": "small", "l2": "large"}))[1].plan
+def test_leaves_name_their_tables(finish, scans, tmp_path, query, output):
+    plan = finish(Job(query.format(*scans), (), output, tables={"l1": "small", "l2": "large"}))[1].plan
     assert {leaf.details["Table"]: leaf.estimated_rows for leaf in leaves(plan)} == {"small": 10, "large": 1000}
     for noise in (str(tmp_path), "pgmoor_scan", "EXPLAIN_ANALYZE", "RESULT_COLLECTOR"):
         assert noise not in repr(plan)
 
 
 def test_a_profile_counts_rows(finish, scans):
-    summary = finish(Job(f"SELECT x FROM {scans[1]} WHERE y < 7", (), Encoding.PROFILE, tables={"l2": "t"}))[1]
+    summary = finish(Job(f"SELECT x FROM {scans[1]} WHERE y < 7", (), Explanation(analyze=True), tables={"l2": "t"}))[1]
     assert (summary.rows, summary.plan.actual_rows) == (7, 7)
     assert summary.plan.seconds > 0

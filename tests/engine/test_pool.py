@@ -11,7 +11,7 @@ import pytest
 from pgmoor import pgtypes
 from pgmoor.engine.backlog import MEMORY_BYTES
 from pgmoor.engine.errors import EngineError
-from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, Job, OutputColumn
 from pgmoor.engine.pool import Engine
 from pgmoor.engine.worker.output import CHUNK_BYTES
 from pgmoor.errors import SqlError
@@ -24,8 +24,8 @@ ENDLESS = Job("SELECT max(i) FROM range(1000000000000000) t(i)", INT8)
 LATE_ERROR = Job("SELECT i // (2000000 - i) FROM range(3000000) t(i)", INT8)
 
 
-def numbers(count, encoding=Encoding.DATA_ROWS):
-    return Job(f"FROM range({count})", INT8, encoding)
+def numbers(count, output=None):
+    return Job(f"FROM range({count})", INT8, output or DataRows())
 
 
 def table(chunks):
@@ -46,16 +46,14 @@ def test_rows_in_text_and_binary(finish):
 
 def test_rows_without_columns(finish):
     assert finish(Job("FROM range(3)", ()))[0][0].data == data_row([]) * 3
-    (rows,), _ = finish(Job("FROM range(3)", (), Encoding.ARROW))
+    (rows,), _ = finish(Job("FROM range(3)", (), ArrowChunks()))
     assert pa.ipc.open_stream(rows.data).read_all().shape == (3, 0)
 
 
-@pytest.mark.parametrize(("encoding", "kind"), [(Encoding.ARROW, pa.int64()), (Encoding.ARROW_TEXT, pa.string())])
+@pytest.mark.parametrize(("output", "kind"), [(ArrowChunks(), pa.int64()), (ArrowChunks(ArrowForm.TEXT), pa.string())])
 @pytest.mark.parametrize("count", [0, 100_000])
-def test_arrow_always_has_a_schema(finish, encoding, kind, count):
-    assert (
-        table(finish(numbers(count, encoding))[0]).column(0).to_pylist() == pa.array(range(count)).cast(kind).tolist()
-    )
+def test_arrow_always_has_a_schema(finish, output, kind, count):
+    assert table(finish(numbers(count, output))[0]).column(0).to_pylist() == pa.array(range(count)).cast(kind).tolist()
 
 
 def test_chunks_are_bounded_in_bytes(finish):
@@ -122,13 +120,13 @@ def test_hold_back_raises_a_late_error_first(run, engine):
 
 
 def test_hold_back_keeps_order_through_the_disk(finish):
-    chunks, _ = finish(numbers(2_000_000, Encoding.ARROW), hold_back=True)
+    chunks, _ = finish(numbers(2_000_000, ArrowChunks()), hold_back=True)
     assert table(chunks).column(0).combine_chunks() == pa.arange(0, 2_000_000)
 
 
 def test_idle_streams_pause_and_then_give_way(run, engine):
     async def scenario():
-        idle = [await engine.run(numbers(3_000_000, Encoding.ARROW)) for _ in range(2)]
+        idle = [await engine.run(numbers(3_000_000, ArrowChunks())) for _ in range(2)]
         await asyncio.sleep(0.3)
         assert all(len(stream._backlog) * 32_768 * 8 < 1.2 * MEMORY_BYTES for stream in idle)
         assert (await (await engine.run(ONE)).read()).count == 1
@@ -204,7 +202,7 @@ def test_out_of_memory(finish, sql):
 
 def test_a_job_can_only_lower_the_memory_limit(finish):
     def limit(requested):
-        job = Job("SELECT current_setting('memory_limit')", TEXT, Encoding.ARROW, memory_limit=requested)
+        job = Job("SELECT current_setting('memory_limit')", TEXT, ArrowChunks(), memory_limit=requested)
         return table(finish(job)[0])[0][0].as_py()
 
     assert [limit(64 << 20), limit(None), limit(1 << 40)] == ["64.0 MiB", "204.7 MiB", "204.7 MiB"]
@@ -212,7 +210,7 @@ def test_a_job_can_only_lower_the_memory_limit(finish):
 
 def test_a_job_can_only_lower_the_threads(finish):
     def threads(requested):
-        job = Job("SELECT current_setting('threads')", INT8, Encoding.ARROW, threads=requested)
+        job = Job("SELECT current_setting('threads')", INT8, ArrowChunks(), threads=requested)
         return table(finish(job)[0])[0][0].as_py()
 
     usual = threads(None)

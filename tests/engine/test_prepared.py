@@ -1,5 +1,6 @@
-"""Kept plans: a repeated job over copies reuses one, and nothing that can change ever does."""
+"""Kept plans: a repeated job over cached tables reuses one, and nothing that can change ever does."""
 
+import re
 from dataclasses import replace
 
 import duckdb
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.jobs import ArrowChunks, CacheFile, Job, OutputColumn
 from pgmoor.engine.worker import prepared
 from pgmoor.engine.worker.database import DuckDatabase
 
@@ -21,9 +22,9 @@ def database(tmp_path):
 
 
 @pytest.fixture
-def copies(database, tmp_path):
+def cached(database, tmp_path):
     sql = f"SELECT i AS id_1, i * 7919 % 1000 AS g_2, 'c' || i % 50 AS s_3 FROM range({ROWS}) t(i)"
-    rows(database, Job(sql, (), store=("one", str(tmp_path / "one"))))
+    rows(database, Job(sql, (), CacheFile("one", str(tmp_path / "one"))))
     return {"one": str(tmp_path / "one")}
 
 
@@ -35,8 +36,10 @@ def made(monkeypatch):
     return made
 
 
-def job(sql, copies, **options):
-    return Job(sql, (OutputColumn(pgtypes.INT8),), Encoding.ARROW, copies=copies, **options)
+def job(sql, cached, **options):
+    limit = re.search(r" LIMIT (\d+)$", sql)
+    facts = {"most_rows": limit and int(limit[1]), "reads_files": "read_parquet" in sql}
+    return Job(sql, (OutputColumn(pgtypes.INT8),), ArrowChunks(), cached=cached, **facts, **options)
 
 
 def rows(database, job):
@@ -63,17 +66,17 @@ def rows(database, job):
         "SELECT g_2 FROM one.one WHERE id_1 < 90 EXCEPT SELECT id_1 FROM one.one WHERE s_3 = 'c1' ORDER BY 1",
     ],
 )
-def test_a_kept_plan_gives_the_same_rows_each_time(database, copies, made, sql):
+def test_a_kept_plan_gives_the_same_rows_each_time(database, cached, made, sql):
     with duckdb.connect(config={"memory_limit": "256MB"}) as plain:
-        expected = [value for (value,) in plain.execute(f"ATTACH '{copies['one']}' (READ_ONLY); {sql}").fetchall()]
+        expected = [value for (value,) in plain.execute(f"ATTACH '{cached['one']}' (READ_ONLY); {sql}").fetchall()]
     assert expected
     for threads in (None, None, None, 1, None):
-        assert rows(database, job(sql, copies, threads=threads)) == expected
+        assert rows(database, job(sql, cached, threads=threads)) == expected
     assert made == [sql]
 
 
 def test_duckdb_does_not_plan_a_kept_plan_again():
-    """Its statistics go stale, which is why only copies may be read."""
+    """Its statistics go stale, which is why only cached tables may be read."""
     with duckdb.connect(config={"memory_limit": "64MB"}) as connection:
         connection.execute("CREATE TABLE t AS FROM range(100) t(x)")
         prepared.prepare(connection, "SELECT x FROM t WHERE x = 200")
@@ -81,44 +84,44 @@ def test_duckdb_does_not_plan_a_kept_plan_again():
         assert prepared.execute(connection).fetchall() == []
 
 
-def test_sessions_share_a_plan_whatever_their_aliases(database, copies, made):
+def test_sessions_share_a_plan_whatever_their_aliases(database, cached, made):
     sql = """SELECT "c{0}" FROM (SELECT id_1 c{0}, g_2 c{1} FROM one.one WHERE s_3 = '{2}') ORDER BY c{3} LIMIT 1"""
-    assert rows(database, job(sql.format(1, 2, "c1", 1), copies)) == [1]
-    assert rows(database, job(sql.format(70, 9, "c1", 70), copies)) == [1]
+    assert rows(database, job(sql.format(1, 2, "c1", 1), cached)) == [1]
+    assert rows(database, job(sql.format(70, 9, "c1", 70), cached)) == [1]
     assert len(made) == 1
-    assert rows(database, job(sql.format(2, 3, "c2", 2), copies)) == [2]
-    assert rows(database, job(sql.format(1, 2, "c1", 2), copies)) != [1]
+    assert rows(database, job(sql.format(2, 3, "c2", 2), cached)) == [2]
+    assert rows(database, job(sql.format(1, 2, "c1", 2), cached)) != [1]
 
 
-def test_a_file_that_is_replaced_is_planned_again(database, copies, tmp_path):
+def test_a_file_that_is_replaced_is_planned_again(database, cached, tmp_path):
     sql = f"SELECT max(x) FROM read_parquet(['{tmp_path / 'f'}']) f, one.one WHERE x = id_1 LIMIT 1"
     for value in (1, 500, 7):
         pq.write_table(pa.table({"x": [value]}), tmp_path / "f")
-        assert rows(database, job(sql, copies)) == [value]
+        assert rows(database, job(sql, cached)) == [value]
 
 
-def test_a_large_result_is_streamed(database, copies, made):
+def test_a_large_result_is_streamed(database, cached, made):
     for _ in range(3):
-        assert len(rows(database, job(f"SELECT id_1 FROM one.one LIMIT {ROWS}", copies))) == ROWS
+        assert len(rows(database, job(f"SELECT id_1 FROM one.one LIMIT {ROWS}", cached))) == ROWS
     assert not made
 
 
-def test_a_failed_run_leaves_no_plan(database, copies):
+def test_a_failed_run_leaves_no_plan(database, cached):
     for _ in range(2):
         with pytest.raises(duckdb.Error, match="zero"):
-            rows(database, job("SELECT sum(id_1 // g_2) FROM one.one LIMIT 1", copies))
+            rows(database, job("SELECT sum(id_1 // g_2) FROM one.one LIMIT 1", cached))
     assert len(database._plans) == 0
 
 
-def test_plans_are_bounded_and_go_with_their_copies(database, copies, tmp_path, monkeypatch):
+def test_plans_are_bounded_and_go_with_their_copies(database, cached, tmp_path, monkeypatch):
     monkeypatch.setattr(prepared, "MAX_PLANS", 3)
     sorting = job(
-        "SELECT id_1 FROM one.one QUALIFY lag(s_3) OVER (ORDER BY g_2, id_1) < s_3 ORDER BY 1 LIMIT 1", copies
+        "SELECT id_1 FROM one.one QUALIFY lag(s_3) OVER (ORDER BY g_2, id_1) < s_3 ORDER BY 1 LIMIT 1", cached
     )
     rows(database, replace(sorting, memory_limit=64 << 20))
     assert len(database._plans) == 0, "its sorted rows are too large a part of that memory"
     for limit in range(1, 6):
-        rows(database, job(f"SELECT id_1 FROM one.one LIMIT {limit}", copies))
+        rows(database, job(f"SELECT id_1 FROM one.one LIMIT {limit}", cached))
     assert len(database._plans) == 3
     (tmp_path / "one").unlink()
     rows(database, job("SELECT 1", {}))

@@ -14,7 +14,7 @@ from support.servers import fresh_name, wait_until
 from pgmoor.export.destination import Destination
 from pgmoor.storage import clients
 from pgmoor.storage.locations import parse
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 
 TABLES = ["iceberg", "delta"]
 FORMATS = ["parquet", *TABLES]
@@ -167,7 +167,7 @@ def bucket(s3):
 
 
 def download(location, folder):
-    store = Store.open(location)
+    store = store_for(location)
     for each in (each for each in store.list() if each.size):
         (folder / each.path).parent.mkdir(parents=True, exist_ok=True)
         (folder / each.path).write_bytes(store.get(each.path))
@@ -187,7 +187,7 @@ def test_folder_markers_are_no_files(copy, bucket, format):
         bucket.put(f"{bucket.prefix}/{marker}", b"")
     for mode in (None, "append", "overwrite"):
         copy("SELECT 1 a, 1 k", format, mode, ("k",), to=bucket.at("t"))
-    files = [each for each in Store.open(bucket.at("t")).list() if each.path.endswith(".parquet")]
+    files = [each for each in store_for(bucket.at("t")).list() if each.path.endswith(".parquet")]
     assert len(files) == (1 if format == "parquet" else 3)
 
 
@@ -216,7 +216,7 @@ def few_retries(monkeypatch):
 
 
 def versions(location):
-    return len([each for each in Store.open(location).list() if re.search(COMMITS, each.path)])
+    return len([each for each in store_for(location).list() if re.search(COMMITS, each.path)])
 
 
 COMMITS = r"(\d{20}|\.metadata)\.json$"
@@ -234,7 +234,7 @@ def test_a_commit_whose_answer_is_lost_is_read_back(copy, bucket, few_retries, f
     with losing(bucket, COMMITS, then=500):
         refused("40003", "(?s)may or may not(?!.*again)", copy, "SELECT 1 a", format, "append", to=table)
     assert versions(table) == 4
-    assert len([each for each in Store.open(table).list() if each.path.endswith(".parquet")]) == 5
+    assert len([each for each in store_for(table).list() if each.path.endswith(".parquet")]) == 5
 
 
 def test_plain_files_whose_answers_are_lost_are_read_back(copy, bucket, few_retries, out):

@@ -16,7 +16,7 @@ from pgmoor.lake.iceberg.catalogs import leases, vending
 from pgmoor.lake.iceberg.catalogs.places import reach_of
 from pgmoor.lake.iceberg.table import IcebergTable
 from pgmoor.storage.locations import parse
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 
 DATA = pa.table({"id": [1, 2]}, pa.schema([arrow_field(1, "id", pa.int64())]))
 
@@ -79,7 +79,7 @@ def mock(tmp_path, monkeypatch):
 
 
 def touch(snapshot):
-    assert Store.open(snapshot.location).get("t/metadata/v2.metadata.json")
+    assert store_for(snapshot.location).get("t/metadata/v2.metadata.json")
 
 
 def test_a_real_catalog_vends_keys_to_the_gateway_and_its_workers(db, direct, rest):

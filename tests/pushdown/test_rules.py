@@ -155,7 +155,7 @@ class Bench:
         expected = [FAILED if n in sqlstates else row[0] for n, row in enumerate(verdicts)]
 
         for macro in relations.context.macros.values():
-            self.duck.execute(macro)
+            self.duck.execute(macro.definition)
         rows = ", ".join(f"({n}, {', '.join(map(self.stored, case, held))})" for n, case in enumerate(cases))
         names = ", ".join(column.name for column in inputs)
         self.duck.execute(f"CREATE OR REPLACE TEMP TABLE cases AS FROM (VALUES {rows}) t(n, {names})")

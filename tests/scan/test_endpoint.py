@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.servers import wait_until
 
 from pgmoor.engine.errors import EngineError
-from pgmoor.engine.jobs import Encoding
+from pgmoor.engine.jobs import DataRows
 from pgmoor.scan import explain, pushdown, query
 from pgmoor.scan.explain import pushdown_sql
 
@@ -130,9 +130,9 @@ def test_postgres_takes_over_where_duckdb_fails(site, lake, monkeypatch, pushed,
 
     async def fail_late(job, *_, run=site.engine.run, **__):
         """A real failure would overtake its rows, since DuckDB runs ahead of the reader."""
-        if job.encoding is not Encoding.DATA_ROWS:
+        if job.output != DataRows():
             return await run(job)
-        stream = await run(replace(job, sql=job.sql + " LIMIT 70000"), hold_back=True)
+        stream = await run(replace(job, query=job.query + " LIMIT 70000"), hold_back=True)
         stream._outcome = EngineError("22000", "no")
         return stream
 

@@ -8,7 +8,7 @@ from pgmoor.errors import SqlError
 from pgmoor.export.destination import Destination
 from pgmoor.storage.clients import connect
 from pgmoor.storage.locations import parse
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 
 PRINCIPAL = {"tenant_id": "t", "client_id": "c", "client_secret": "hush"}
 
@@ -68,7 +68,7 @@ def test_a_listing_holds_no_folder_markers(bucket):
     for key in ("", "a=1/", "a=1/b=2/", "a=2/", "a=3_$folder$", "a=1/_SUCCESS", "empty.csv"):
         bucket.put(f"{name}/{key}", b"")
     bucket.put(f"{name}/a=1/b=2/x.parquet", b"rows")
-    store = Store.open(parse(bucket.url(name), bucket.options, False))
+    store = store_for(parse(bucket.url(name), bucket.options, False))
     assert [each.path for each in store.list()] == ["a=1/_SUCCESS", "a=1/b=2/x.parquet", "empty.csv"]
     bucket.requests.clear()
     store.list()

@@ -24,7 +24,7 @@ from obstore.store import AzureStore
 from support.s3 import Server
 from support.servers import fresh_name, wait_until
 
-from pgmoor.engine.jobs import Encoding, Job, OutputColumn
+from pgmoor.engine.jobs import ArrowChunks, Job, OutputColumn
 from pgmoor.engine.worker.database import DuckDatabase
 from pgmoor.errors import SqlError
 from pgmoor.lake.plain.parquet import ParquetTable
@@ -69,7 +69,7 @@ def values(tmp_path_factory):
     def read(url, options):
         snapshot, wanted, chunks = ParquetTable(parse(url, options, False)).snapshot(), [Wanted("x", "x", INT8)], []
         found = scan(snapshot, wanted, [], "t")
-        job = Job(found.sql, (OutputColumn(INT8),), Encoding.ARROW, reads=remote_reads(snapshot, wanted, []))
+        job = Job(found.sql, (OutputColumn(INT8),), ArrowChunks(), reads=remote_reads(snapshot, wanted, []))
         database.run(job, chunks.append)
         return sorted(x for rows in chunks for x in pa.ipc.open_stream(rows.data).read_all()["x"].to_pylist())
 

@@ -13,8 +13,8 @@ from support.servers import fresh_name
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache, clients
 from pgmoor.storage.locations import parse
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.options import check_options
-from pgmoor.storage.store import Store
 
 DATA = random.Random(0).randbytes(300_000)
 
@@ -33,7 +33,7 @@ def name(bucket):
 
 
 def open_store(bucket, name, ambient=False, **changes):
-    return Store.open(parse(bucket.url(name), bucket.options | changes, ambient))
+    return store_for(parse(bucket.url(name), bucket.options | changes, ambient))
 
 
 def test_options_take_databends_names():
@@ -62,7 +62,7 @@ def test_what_needs_the_servers_rights():
 
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "/x", "a//b", "a\0"])
 def test_paths_cannot_leave_the_location(bucket, name, tmp_path, path):
-    for store in (open_store(bucket, name), Store.open(parse(str(tmp_path), {}, True))):
+    for store in (open_store(bucket, name), store_for(parse(str(tmp_path), {}, True))):
         assert refusal(store.get, path).sqlstate == refusal(store.engine_path, path, 1, "").sqlstate == "42501"
     assert not bucket.requests
 
@@ -73,9 +73,9 @@ def test_reading_and_listing(bucket, tmp_path, where):
     (tmp_path / "k=v/a b%20é#.bin").write_bytes(DATA)
     (tmp_path / "top").write_bytes(b"top")
     if where == "s3":
-        store = Store.open(parse(bucket.upload(tmp_path, fresh_name("list")), bucket.options, False))
+        store = store_for(parse(bucket.upload(tmp_path, fresh_name("list")), bucket.options, False))
     else:
-        store = Store.open(parse(f"fs://{tmp_path}", {}, True))
+        store = store_for(parse(f"fs://{tmp_path}", {}, True))
     deep, top = store.list()
     assert (deep.path, deep.size, store.list("", False), store.list("k=v/")) == (
         "k=v/a b%20é#.bin",
@@ -156,7 +156,7 @@ def test_wrong_keys_get_nothing_from_the_cache_and_stay_secret(bucket, name):
 
 
 def test_a_missing_bucket_is_named(bucket):
-    store = Store.open(parse("s3://absent/x", bucket.options, False))
+    store = store_for(parse("s3://absent/x", bucket.options, False))
     for error in (refusal(store.get, "a"), refusal(store.list)):
         assert 'the bucket "absent" does not exist' in error.message
 

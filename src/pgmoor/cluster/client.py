@@ -1,4 +1,4 @@
-"""The gateway's side of the cluster. Imports no Ray."""
+"""Sends jobs from the gateway to the cluster's driver process. It imports no Ray."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from pathlib import Path
 from pgmoor.cluster.reports import described
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError
-from pgmoor.engine.jobs import ClusterSize, Encoding, Job, Summary
+from pgmoor.engine.jobs import ClusterJob, ClusterSize, DataRows, Explanation, Summary
 from pgmoor.engine.pool import ResultStream
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import cache
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 2
 _START_SECONDS = 20  # that the server waits for the cluster, before it begins without
-_SHAPE_SECONDS = 1
+_SIZE_SECONDS = 1
 _BUFFER_BYTES = 1 << 20
 
 
@@ -37,9 +37,9 @@ class _Request:
         self._socket = socket
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self._bytes = 0
-        self._job: Job | None = None
+        self._job: ClusterJob | None = None
 
-    async def send(self, request: Job | ClusterSize) -> None:
+    async def send(self, request: ClusterJob | ClusterSize) -> None:
         self._streams = await asyncio.open_unix_connection(self._socket, limit=_BUFFER_BYTES)
         self._streams[1].write(frame(request))
 
@@ -49,20 +49,24 @@ class _Request:
         self._bytes += len(pickled)
         return pickle.loads(pickled)
 
-    async def start(self, job: Job) -> None:
+    async def start(self, job: ClusterJob) -> None:
         self._job = job
-        if job.encoding is not Encoding.PLAN:
-            with suppress(OSError):
-                await self.send(replace(job, encoding=Encoding.DATA_ROWS) if job.encoding is Encoding.PROFILE else job)
+        if job.result.output == Explanation(analyze=False):
+            return
+        if job.result.output == Explanation(analyze=True):
+            job = job.with_result(replace(job.result, output=DataRows()))
+        with suppress(OSError):
+            await self.send(job)
 
     async def receive(self) -> Rows | End:
         assert self._job
-        if self._job.encoding is Encoding.PLAN:
+        output = self._job.result.output
+        if output == Explanation(analyze=False):
             return End(Summary(0, described(self._job)))
         message = None
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             message = self._streams and await self.read()
-            while isinstance(message, Rows) and self._job.encoding is Encoding.PROFILE:
+            while isinstance(message, Rows) and isinstance(output, Explanation):
                 message = await self.read()
         if isinstance(message, End) and isinstance(summary := message.outcome, Summary):
             return End(replace(summary, plan=described(self._job, summary.plan, self._bytes)))
@@ -96,9 +100,9 @@ class Cluster:
             keeper = asyncio.create_task(cluster._keep_driver(address))
             try:
                 deadline = time.monotonic() + _START_SECONDS
-                while not (shape := await cluster.shape()).nodes and time.monotonic() < deadline:
+                while not (size := await cluster.size()).nodes and time.monotonic() < deadline:
                     await asyncio.sleep(0.1)
-                log.log(logging.INFO if shape.nodes else logging.WARNING, "the Ray cluster has %d nodes", shape.nodes)
+                log.log(logging.INFO if size.nodes else logging.WARNING, "the Ray cluster has %d nodes", size.nodes)
                 yield cluster
             finally:
                 keeper.cancel()
@@ -121,25 +125,26 @@ class Cluster:
                     driver.kill()
             await asyncio.sleep(_RESTART_SECONDS)
 
-    async def shape(self) -> ClusterSize:
-        """No nodes, if the cluster cannot be reached."""
+    async def size(self) -> ClusterSize:
+        """Ask the cluster for its size. It has no nodes if it cannot be reached."""
         with closing(_Request(self._socket)) as request, suppress(OSError, asyncio.IncompleteReadError):
-            async with asyncio.timeout(_SHAPE_SECONDS):
+            async with asyncio.timeout(_SIZE_SECONDS):
                 await request.send(ClusterSize())
-                shape = await request.read()
-                assert isinstance(shape, ClusterSize)
-                return shape
+                size = await request.read()
+                assert isinstance(size, ClusterSize)
+                return size
         return ClusterSize()
 
-    async def run(self, job: Job, backend_pid: int) -> ResultStream:
-        """Like Engine.run. The job has ended before its first row comes."""
+    async def run(self, job: ClusterJob, backend_pid: int) -> ResultStream:
+        """Run the job as Engine.run would. It has ended before its first row comes."""
         stream = ResultStream(self._temp_dir, lambda: False, backend_pid)
 
         async def pump() -> None:
             with closing(_Request(self._socket)) as request:
                 await stream.pump(request, job)
 
-        self._tasks.add(task := asyncio.create_task(pump()))
+        task = asyncio.create_task(pump())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         await stream.started()
         return stream

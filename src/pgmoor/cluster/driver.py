@@ -1,4 +1,4 @@
-"""The Ray driver: `python -m pgmoor.cluster.driver ADDRESS SOCKET FOLDER CACHE_BYTES`. It ends with its standard input.
+"""The Ray driver runs as `python -m pgmoor.cluster.driver ADDRESS SOCKET FOLDER CACHE_BYTES`, until its input ends.
 
 Ray ends a driver's process when its node or the head is lost, so this is not the gateway's process. Each connection to
 the socket brings one request, and gets a worker's kind of answer. Closing it cancels the work.
@@ -27,7 +27,7 @@ from pgmoor.cluster.stopping import Board
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError, convert
-from pgmoor.engine.jobs import ClusterSize, Job, Operator, Stage, Summary
+from pgmoor.engine.jobs import ClusterJob, ClusterSize, Operator, Spool, Stage, Summary
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses
 from pgmoor.storage.reading import Traffic
@@ -49,7 +49,7 @@ class Driver:
         self._board: Any = ray.remote(Board).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
 
     async def nodes(self) -> dict[str, int]:
-        """The CPUs of each, in a lasting order."""
+        """Return the CPUs of each node, in a lasting order."""
         if time.monotonic() > self._nodes_until:
             found = sorted(await asyncio.to_thread(ray.nodes), key=lambda node: node["NodeID"])
             cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in found if node["Alive"]}
@@ -62,7 +62,8 @@ class Driver:
             request = pickle.loads(await read_frame(reader))
             if isinstance(request, ClusterSize):
                 nodes = await self.nodes()
-                return writer.write(frame(ClusterSize(len(nodes), min(nodes.values(), default=0))))
+                writer.write(frame(ClusterSize(len(nodes), min(nodes.values(), default=0))))
+                return
             racers = [*map(asyncio.create_task, [self._answer(request, writer), reader.read(), self._until_empty()])]
             await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
             for racer in racers:
@@ -74,7 +75,7 @@ class Driver:
         while await self.nodes():
             await asyncio.sleep(_NODES_SECONDS)
 
-    async def _answer(self, work: Job, writer: asyncio.StreamWriter) -> None:
+    async def _answer(self, work: ClusterJob, writer: asyncio.StreamWriter) -> None:
         """No row is handed on before the last has come, so the query can always start again."""
         backlog = Backlog(self._folder)
         try:
@@ -88,33 +89,36 @@ class Driver:
         finally:
             backlog.clear()
 
-    async def _persist(self, work: Job, backlog: Backlog) -> Summary:
-        spool = ray.put(np.fromfile(work.spool, np.uint8)) if work.spool else None
+    async def _persist(self, work: ClusterJob, backlog: Backlog) -> Summary:
+        local_rows = work.result.local_rows  # the same for every task
+        spool = ray.put(np.fromfile(local_rows.path, np.uint8)) if isinstance(local_rows, Spool) else None
         for _ in range(ATTEMPTS):
             try:
                 return await self._run(work, spool, backlog)
             except RayError as error:
                 backlog.clear()
-                self._nodes_until, lost = 0, type(getattr(error, "cause", error)).__name__
+                self._nodes_until = 0
+                lost = type(getattr(error, "cause", error)).__name__
         raise ClusterError(f"the cluster lost this query's work {ATTEMPTS} times: {lost}")
 
-    async def _run(self, work: Job, spool: Any, backlog: Backlog) -> Summary:
+    async def _run(self, work: ClusterJob, spool: Any, backlog: Backlog) -> Summary:
         if not (nodes := await self.nodes()):
             raise ClusterError("the cluster has no node with a CPU")
         stages = {stage.name: stage for stage in work.stages}
         outputs: dict[str, list[list[Any]]] = {}  # by stage and task: a summary, then the partitions
-        last, query = work.last_stage, uuid.uuid4().hex
+        *earlier, last = work.stages
+        query = uuid.uuid4().hex
+        cpus = min(nodes.values())
+        settings = tasks.versions(), self._cache_bytes, addresses.configuration()
 
         def submit(function: Any, stage: Stage, number: int, **options: object) -> Any:
             sources = [
                 (name, refs[1 + number if stages[name].partitions else 1])
-                for name in stage.tasks[number].sources
+                for name in stage.sources
                 for refs in outputs[name]
             ]
-            cpus = min(nodes.values())
             job = replace(stage.tasks[number], threads=cpus)
             names = tuple(name for name, _ in sources)
-            settings = tasks.versions(), self._cache_bytes, addresses.configuration()
             task = tasks.Task(job, names, stage.partitions, query, self._board, *settings)
             if len(stage.tasks) > 1:
                 node = list(nodes)[number % len(nodes)]
@@ -124,8 +128,9 @@ class Driver:
 
         waits: dict[str, list[asyncio.Task[Any]]] = {}
         try:
-            for stage in work.stages:
-                options = {"num_returns": 1 + (stage.partitions or 1), "max_retries": ATTEMPTS * stage.repeatable}
+            for stage in earlier:
+                retries = ATTEMPTS if stage.repeatable else 0
+                options = {"num_returns": 1 + (stage.partitions or 1), "max_retries": retries}
                 outputs[stage.name] = [submit(_exchange, stage, n, **options) for n in range(len(stage.tasks))]
                 waits[stage.name] = [asyncio.create_task(_checked(refs[0])) for refs in outputs[stage.name]]
             chunks = submit(_result, last, 0, max_retries=0)
@@ -149,7 +154,7 @@ async def _checked(ref: Any) -> Any:
 
 
 def _summed(summaries: dict[str, list[Summary]]) -> Summary:
-    """Its plan has only the stages' row counts."""
+    """Add up the summaries. The result's plan has only the stages' row counts."""
     traffic = Traffic()
     for summary in (summary for each in summaries.values() for summary in each):
         traffic.add(summary.traffic)

@@ -1,4 +1,4 @@
-"""How a query's tasks learn that it is over. They ask, since ray.cancel can miss a task or crash the driver."""
+"""A query's tasks ask whether it is over, since ray.cancel can miss a task or crash the driver."""
 
 import threading
 from collections import deque
@@ -14,7 +14,7 @@ _REMEMBERED = 10_000
 
 
 class Board:
-    """An actor on the driver's node."""
+    """This actor, on the driver's node, knows which queries have been stopped."""
 
     def __init__(self) -> None:
         self._stopped: deque[str] = deque(maxlen=_REMEMBERED)

@@ -1,4 +1,4 @@
-"""What runs on the cluster's nodes: the engine's own jobs, one at a time in each Ray worker."""
+"""The cluster's nodes run the engine's own jobs, one at a time in each Ray worker."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ from pgmoor.engine import scratch
 from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import default_memory_limit
 from pgmoor.engine.errors import SPOILERS, ClusterError, convert
-from pgmoor.engine.jobs import Job, Summary
+from pgmoor.engine.jobs import Job, Spool, Summary
 from pgmoor.engine.worker import exchanges
 from pgmoor.engine.worker.database import DuckDatabase
 from pgmoor.engine.worker.replaced import run_checked
@@ -76,9 +76,12 @@ def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Em
     outcome: Summary | SqlError
     try:
         with tempfile.NamedTemporaryFile(dir=_own_folder()) as file:
-            file.writelines([] if spool is None else [spool])
-            file.flush()
-            job = replace(task.job, spool=None if spool is None else file.name, received=received)
+            stages = [exchanges.Received(name, parts) for name, parts in received.items()]
+            job = replace(task.job, side_tables=(*task.job.side_tables, *stages))
+            if spool is not None and isinstance(job.local_rows, Spool):
+                file.write(spool)
+                file.flush()
+                job = replace(job, local_rows=replace(job.local_rows, path=file.name))
             with heeding(task.board, task.query, database.interrupt):
                 outcome = run_checked(database.run, job, emit)
     except Exception as failure:
@@ -90,7 +93,7 @@ def _run(task: Task, spool: Any, tables: Sequence[pa.Table | SqlError], emit: Em
 
 
 def exchange(task: Task, spool: Any, *tables: pa.Table | SqlError) -> list[Summary | pa.Table | SqlError]:
-    """The summary, then the rows: whole, or each partition."""
+    """Return the summary, then the rows: whole, or each partition."""
     chunks: list[Rows] = []
     outcome = _run(task, spool, tables, chunks.append)
     if isinstance(outcome, SqlError):

@@ -1,1 +1,1 @@
-"""Decoded copies of the columns that queries keep reading, in DuckDB's own format."""
+"""Caches the columns that queries keep reading, decoded in DuckDB's own format."""

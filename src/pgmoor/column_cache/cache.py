@@ -1,4 +1,4 @@
-"""The copies of one server."""
+"""One server has one column cache, for both lake and local tables."""
 
 from pgmoor.catalog.pool import Pool
 from pgmoor.column_cache.lake import LakeCache
@@ -8,7 +8,7 @@ from pgmoor.engine.pool import Engine
 
 
 class ColumnCache:
-    def __init__(self, engine: Engine, service: Pool, copy_local: bool) -> None:
-        self.copies = CachedTables(engine)
-        self.lake = LakeCache(self.copies)
-        self.local = LocalCache(self.copies, service, engine.temp_dir) if copy_local else None
+    def __init__(self, engine: Engine, service: Pool, caches_local: bool) -> None:
+        self.tables = CachedTables(engine)
+        self.lake = LakeCache(self.tables)
+        self.local = LocalCache(self.tables, service, engine.temp_dir) if caches_local else None

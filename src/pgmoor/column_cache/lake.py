@@ -1,4 +1,4 @@
-"""Copies of an attached table's columns. One serves every snapshot that has all its files, and reads them alike."""
+"""Caches attached tables' columns. A cached table serves every snapshot that has all its files and reads them alike."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -14,20 +14,20 @@ from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Read
 
-MIN_ROWS = 1000  # a copy pays even for so few: a job that reads any other file cannot keep its plan
-# Files that came after the copy are read beside it, until they are so many or hold this share of its rows.
+MIN_ROWS = 1000  # caching pays even for so few: a job that reads any other file cannot keep its plan
+# Files that came later are read beside the cached table, until they are so many or hold this share of its rows.
 _MAX_LATER_FILES = 16
 _MAX_LATER_SHARE = 0.1
 
 
-class Planned(NamedTuple):
+class PlannedScan(NamedTuple):
     scan: LakeScan
     reads: tuple[Read, ...]
-    copy: CachedTable | None = None
+    cached: dict[str, str]  # as in a job
 
 
 def _marks(snapshot: Snapshot) -> list[Hashable]:
-    """For each file, what decides the rows that it gives."""
+    """List, for each file, what decides the rows that it gives."""
 
     @cache
     def described(layout: Layout) -> str:
@@ -40,14 +40,15 @@ def _marks(snapshot: Snapshot) -> list[Hashable]:
     ]
 
 
-class _Stamp:
+class _Files:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._marks = frozenset(marks := _marks(snapshot))
+        marks = _marks(snapshot)
+        self._marks = frozenset(marks)
         self._count = len(marks)
         self._last: tuple[str, Snapshot | None] = snapshot.version, replace(snapshot, files=())
 
     def later(self, snapshot: Snapshot) -> Snapshot | None:
-        """The snapshot without the copy's files. None unless it has them all."""
+        """Return the snapshot without the cached files, or None unless it has them all."""
         if self._last[0] != snapshot.version:
             marks = _marks(snapshot)
             files = tuple(file for file, mark in zip(snapshot.files, marks, strict=True) if mark not in self._marks)
@@ -76,21 +77,19 @@ class _Origin:
         return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
 
     async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
-        later = old and old.stamp.later(self.snapshot)
+        later = old and old.validity.later(self.snapshot)
         if old and later and not later.files:
             return old
         names = {key: f"{column.id}_{number}" for number, (key, column) in enumerate(columns.items())}
         wanted = [replace(column, alias=names[key]) for key, column in columns.items()]
-        found, reads, copy = await _plan(later or self.snapshot, wanted, (), "files", old if later else None)
-        copies = {copy.name: str(copy.path)} if copy else {}
-        return await store(
-            Job(found.sql, (), reads=reads, masks=found.masks, copies=copies), names, _Stamp(self.snapshot)
-        )
+        scan, reads, cached = await _plan(later or self.snapshot, wanted, (), "files", old if later else None)
+        job = Job(scan.sql, (), reads=reads, side_tables=scan.masks, cached=cached)
+        return await store(job, names, _Files(self.snapshot))
 
 
 class LakeCache:
-    def __init__(self, copies: CachedTables) -> None:
-        self._copies = copies
+    def __init__(self, tables: CachedTables) -> None:
+        self._tables = tables
 
     async def plan(
         self,
@@ -100,34 +99,35 @@ class LakeCache:
         bounds: Sequence[Bound],
         alias: str,
         again: bool,
-    ) -> Planned:
-        """A scan that reads what it can from a copy. `again` is for a query's further scans of the same table."""
-        origin, columns = _Origin(source, snapshot), {_key(column): column for column in wanted}
-        copy = self._copies.find(origin, columns) if wanted else None
-        later = copy and copy.stamp.later(snapshot)
-        planned = await _plan(later or snapshot, wanted, bounds, alias, copy if later else None)
+    ) -> PlannedScan:
+        """Plan a scan that reads what it can from the cache. `again` is for a query's further scans of the table."""
+        origin = _Origin(source, snapshot)
+        columns = {_key(column): column for column in wanted}
+        cached = self._tables.find(origin, columns) if wanted else None
+        later = cached and cached.validity.later(snapshot)
+        planned = await _plan(later or snapshot, wanted, bounds, alias, cached if later else None)
         if later:
             wants = len(later.files) > _MAX_LATER_FILES or later.rows > snapshot.rows * _MAX_LATER_SHARE
-        else:  # a scan that skipped most files would gain little from a copy of all
+        else:  # a scan that skipped most files would gain little from caching all
             wants = snapshot.rows >= MIN_ROWS and planned.scan.files_pruned <= planned.scan.files_read
         if wanted and wants:
-            self._copies.miss(origin, columns, again)
+            self._tables.miss(origin, columns, again)
         return planned
 
 
 async def _plan(
-    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, copy: CachedTable | None
-) -> Planned:
-    """The rows of the copy and of these files."""
-    if not copy:
-        return Planned(*await plan_scan(files, wanted, bounds, alias))
-    targets = (f"{identifier(copy.columns[_key(column)])} AS {identifier(column.alias)}" for column in wanted)
-    sql = f"SELECT {', '.join(targets)} FROM {copy.name}.{copy.name}"
+    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, cached: CachedTable | None
+) -> PlannedScan:
+    """Plan a scan of the cached rows and of these files."""
+    if not cached:
+        return PlannedScan(*await plan_scan(files, wanted, bounds, alias), {})
+    targets = (f"{identifier(cached.columns[_key(column)])} AS {identifier(column.alias)}" for column in wanted)
+    sql = f"SELECT {', '.join(targets)} FROM {cached.name}.{cached.name}"
     if not files.files:
-        return Planned(LakeScan(sql, sql, 0, 0), (), copy)
+        return PlannedScan(LakeScan(sql, sql, 0, 0), (), cached.file)
     rest, reads = await plan_scan(files, wanted, bounds, alias)
     both = replace(rest, sql=f"{sql} UNION ALL {rest.sql}", display_sql=f"{sql} UNION ALL {rest.display_sql}")
-    return Planned(both if rest.files_read else replace(rest, sql=sql, display_sql=sql), reads, copy)
+    return PlannedScan(both if rest.files_read else replace(rest, sql=sql, display_sql=sql), reads, cached.file)
 
 
 def _key(column: Wanted) -> Hashable:

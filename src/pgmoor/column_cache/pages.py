@@ -1,7 +1,7 @@
-"""The queries that read a local table by page: all pages for a new copy, or those that differ from an old one.
+"""Writes the queries that read a local table by page: all pages, or those that differ from the cached ones.
 
-A row that a later snapshot sees, and whose inserter had ended before the copy's snapshot began, is in the copy, on the
-same page. So a page that has only such rows, and as many as the copy, has not changed.
+A row that a later snapshot sees, and whose inserter had ended before the cached snapshot began, is in the cache, on the
+same page. So a page that has only such rows, and as many as the cache, has not changed.
 """
 
 from collections.abc import Hashable, Mapping
@@ -31,7 +31,7 @@ _ON_PAGE = (
 
 @dataclass(frozen=True)
 class Part:
-    """One column of a table, as some query read it."""
+    """A part is one column of a table, as some query read it."""
 
     number: int
     column: ir.Column
@@ -46,7 +46,7 @@ class Pages:
 
     @cached_property
     def names(self) -> dict[Hashable, str]:
-        """Of the columns, in a copy and in these inputs."""
+        """Name the columns, for the cached table and for these inputs."""
         return {key: f"{self.table.attributes[part.number].name}_{part.number}" for key, part in self.parts.items()}
 
     @cached_property
@@ -56,11 +56,11 @@ class Pages:
 
     @property
     def _from(self) -> str:
-        """With an alias, since the table's own name could hide `p`."""
+        """The table gets an alias, since its own name could hide `p`."""
         return f"FROM ONLY {self.view or self.table.sql} heap WHERE {_ON_PAGE}"
 
     def _rows(self, *first: str) -> str:
-        """Those on page p.page. OFFSET keeps the scan inside the loop over pages."""
+        """Select the rows on page p.page. OFFSET keeps the scan inside the loop over pages."""
         parts = self.parts.values()
         columns = (f"{identifier(self.table.attributes[p.number].name)} AS {p.column.name}" for p in parts)
         outputs = ", ".join([*first, *(p.transfer.sql for p in parts)])
@@ -76,11 +76,11 @@ class Pages:
 
     @property
     def setting(self) -> str:
-        """Holds `suspects_text`. A setting, unlike a parameter, can be given after the statement takes its snapshot."""
+        """It holds `suspects_text`. Unlike a parameter, it can be given after the statement takes its snapshot."""
         return f"pgmoor.pages_{self.table.oid}"
 
-    def changed(self, stamp: CacheValidity) -> LocalInput:
-        """The rows of each suspect page that differs, or one that is not `present`. It stops past `max_changed`."""
+    def changed(self, validity: CacheValidity) -> LocalInput:
+        """Select the rows of each suspect page that differs, or one that is not `present`, up to `max_changed`."""
         suspects = (
             f"SELECT pg_catalog.int8div(s, {_MAX_ROWS_ON_PAGE})::pg_catalog.int4 AS page, "
             f"pg_catalog.int8mod(s, {_MAX_ROWS_ON_PAGE}) AS count "
@@ -89,34 +89,34 @@ class Pages:
         differs = (
             "SELECT pg_catalog.count(*) OPERATOR(pg_catalog.<>) p.count "
             "OR pg_catalog.min(pg_catalog.age(xmin)) OPERATOR(pg_catalog.<=) "
-            f"pg_catalog.age('{stamp.sight.xmin % 2**32}'::pg_catalog.xid) {self._from}"
+            f"pg_catalog.age('{validity.snapshot.xmin % 2**32}'::pg_catalog.xid) {self._from}"
         )
         select = (
             f"SELECT p.page, r.* FROM (SELECT page FROM ({suspects}) p WHERE ({differs}) OFFSET 0) p "
-            f"LEFT JOIN {self._rows('true')} ON true LIMIT {max_changed(stamp) + 1}"
+            f"LEFT JOIN {self._rows('true')} ON true LIMIT {max_changed(validity) + 1}"
         )
         return LocalInput(f"changed_{self.table.oid}", (_PAGE, _PRESENT, *self._columns), (select,))
 
-    def patched(self, copy: str, pages: NDArray[np.int64], *first: str) -> str:
-        """DuckDB's query for the copy with these pages replaced by those of `changed`."""
+    def patched(self, cached: str, pages: NDArray[np.int64], *first: str) -> str:
+        """Write DuckDB's query of the cached table, with these pages replaced by those of `changed`."""
         names = ", ".join([*first, *map(identifier, self.names.values())]) or "true"
         if not len(pages):
-            return f"SELECT {names} FROM {copy}.{copy}"
+            return f"SELECT {names} FROM {cached}.{cached}"
         changed = f"changed_{self.table.oid}"
         return (
-            f"SELECT {names} FROM {copy}.{copy} WHERE page NOT IN (SELECT page FROM {changed}) "
+            f"SELECT {names} FROM {cached}.{cached} WHERE page NOT IN (SELECT page FROM {changed}) "
             f"UNION ALL SELECT {names} FROM {changed} WHERE present"
         )
 
 
-def max_changed(stamp: CacheValidity) -> int:
-    return CHUNK_PAGES * max(int(stamp.counts.sum()) // max(len(stamp.counts), 1), 8)
+def max_changed(validity: CacheValidity) -> int:
+    return CHUNK_PAGES * max(int(validity.counts.sum()) // max(len(validity.counts), 1), 8)
 
 
-def suspects_text(stamp: CacheValidity, pages: NDArray[np.int64]) -> str:
-    return "{" + str((pages * _MAX_ROWS_ON_PAGE + stamp.rows_on(pages)).tolist())[1:-1] + "}"
+def suspects_text(validity: CacheValidity, pages: NDArray[np.int64]) -> str:
+    return "{" + str((pages * _MAX_ROWS_ON_PAGE + validity.rows_on(pages)).tolist())[1:-1] + "}"
 
 
 def pages_in(packed: bytes | None) -> NDArray[np.int64]:
-    """The page of each row, from an input's first packed column."""
+    """Read the page of each row, from an input's first packed column."""
     return np.frombuffer(packed or b"", ">i4").astype(np.int64)

@@ -1,4 +1,4 @@
-"""Makes a local table's copy, or brings it up to date from the changed pages."""
+"""Caches a local table, or brings its cached form up to date from the changed pages."""
 
 import asyncio
 import tempfile
@@ -15,16 +15,16 @@ from psycopg import AsyncRawCursor
 from pgmoor.catalog.pool import Connection, Pool, rows, sql_errors
 from pgmoor.column_cache.pages import Pages, max_changed, pages_in, suspects_text
 from pgmoor.column_cache.sandbox import VIEW, Sandbox, sandbox
-from pgmoor.column_cache.snapshots import SIGHT_SQL, CacheValidity, TableSnapshot
+from pgmoor.column_cache.snapshots import SNAPSHOT_SQL, CacheValidity, TableSnapshot
 from pgmoor.column_cache.tables import CachedTable, Columns, Store
 from pgmoor.column_cache.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.engine.inputs import fetch_sql
-from pgmoor.engine.jobs import Job, LocalInput
+from pgmoor.engine.jobs import Job, LocalInput, Spool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.objects import Table
 from pgmoor.wire.backend import data_row
 
-ROW_SECONDS = 7e-7  # to fetch a row, or to write it to a copy
+ROW_SECONDS = 7e-7  # to fetch a row, or to write it to the cache
 _QUIET_SECONDS = 0.2
 _SHAPE_SQL = """
 SELECT concat_ws(' ', attnum, attname, atttypid, atttypmod) FROM pg_attribute
@@ -58,59 +58,62 @@ class LocalOrigin:
         with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
             made = await self._read(pages, old, spool) or await self._read(pages, None, spool)
             assert made
-            job, stamp = made
+            job, validity = made
             if job:
-                return await store(replace(job, spool=spool.name), pages.names, stamp)
+                return await store(
+                    replace(job, local_rows=Spool(spool.name, {job.inputs[0].name: 0})), pages.names, validity
+                )
         assert old
-        return replace(old, stamp=stamp, lost_seconds=0)
+        return replace(old, validity=validity, lost_seconds=0)
 
     async def _is_worth_renewing(self, old: CachedTable) -> bool:
-        """Under steady writes, only once queries have lost about as much to the old copy as a new one costs."""
-        if old.lost_seconds >= old.stamp.counts.sum() * ROW_SECONDS:
+        """Under steady writes, renew only once queries have lost about as much to the old file as a new one costs."""
+        if old.lost_seconds >= old.validity.counts.sum() * ROW_SECONDS:
             return True
         before = await self.service.fetch("SELECT pg_current_snapshot()::text")
         await asyncio.sleep(_QUIET_SECONDS)
         return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
 
-    async def _sight(self, connection: Connection, pages: Pages) -> TableSnapshot:
-        """Takes the snapshot."""
+    async def _snapshot(self, connection: Connection, pages: Pages) -> TableSnapshot:
+        """Take the snapshot, and check that the table is as the query saw it."""
         table = self.table
-        sights = await (await AsyncRawCursor(connection).execute(SIGHT_SQL, [[table.oid]])).fetchall()
+        snapshots = await (await AsyncRawCursor(connection).execute(SNAPSHOT_SQL, [[table.oid]])).fetchall()
         shape = await rows(connection, _SHAPE_SQL, table.sql, table.oid)
         expected = {
             (f"{p.number} {table.attributes[p.number].name} {p.column.ty.type.oid} {p.column.ty.typmod}",)
             for p in pages.parts.values()
         }
-        if not sights or not shape or not expected <= set(shape):
+        if not snapshots or not shape or not expected <= set(shape):
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
-        return TableSnapshot.of(sights[0])
+        return TableSnapshot.of(snapshots[0])
 
     async def _read(
         self, pages: Pages, old: CachedTable | None, spool: IO[bytes]
     ) -> tuple[Job | None, CacheValidity] | None:
-        """No job if nothing has changed since `old`. None if too much has."""
+        """Read the table. The result has no job if nothing has changed since `old`, and is None if too much has."""
         oid = self.table.oid
         with sql_errors():
             async with self.service.connection() as service:
                 before = (await self.maps.read(service, [oid]))[oid]
                 async with sandbox(service, self.table) as box:
-                    sight = await self._sight(box.connection, pages)
-                    if old and sight.follows(old.stamp.sight):
+                    snapshot = await self._snapshot(box.connection, pages)
+                    if old and snapshot.follows(old.validity.snapshot):
                         after = (await self.maps.read(service, [oid]))[oid]
-                        made = await self._update(box, pages, old, sight, after, spool)
+                        made = await self._update(box, pages, old, snapshot, after, spool)
                     else:
-                        made = await self._whole(box, pages, sight, spool)
+                        made = await self._whole(box, pages, snapshot, spool)
         if not made:
             return None
         job, counts = made
-        return job, CacheValidity(sight, before, counts, self.aborted)
+        return job, CacheValidity(snapshot, before, counts, self.aborted)
 
     async def _whole(
-        self, box: Sandbox, pages: Pages, sight: TableSnapshot, spool: IO[bytes]
+        self, box: Sandbox, pages: Pages, snapshot: TableSnapshot, spool: IO[bytes]
     ) -> tuple[Job, NDArray[np.int64]]:
-        source, counts = pages.whole(sight.pages), np.zeros(sight.pages, np.int64)
-        async for found, *_ in self._spooled(box, pages, sight, source, spool):
-            counts += np.bincount(pages_in(found), minlength=sight.pages)
+        source = pages.whole(snapshot.pages)
+        counts = np.zeros(snapshot.pages, np.int64)
+        async for found, *_ in self._spooled(box, pages, snapshot, source, spool):
+            counts += np.bincount(pages_in(found), minlength=snapshot.pages)
         return Job(f"FROM {source.name}", (), inputs=(source,)), counts
 
     async def _update(
@@ -118,19 +121,19 @@ class LocalOrigin:
         box: Sandbox,
         pages: Pages,
         old: CachedTable,
-        sight: TableSnapshot,
+        snapshot: TableSnapshot,
         visibility: VisibilityMap,
         spool: IO[bytes],
     ) -> tuple[Job | None, NDArray[np.int64]] | None:
-        stamp: CacheValidity = old.stamp
-        counts = stamp.rows_on(np.arange(max(sight.pages, len(stamp.counts))))
-        if not len(suspects := stamp.suspects(sight, visibility)):
+        validity: CacheValidity = old.validity
+        counts = validity.rows_on(np.arange(max(snapshot.pages, len(validity.counts))))
+        if not len(suspects := validity.suspects(snapshot, visibility)):
             return None, counts
-        await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(stamp, suspects))
-        source = pages.changed(stamp)
-        ((packed, presence, *_),) = [each async for each in self._spooled(box, pages, sight, source, spool)]
+        await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(validity, suspects))
+        source = pages.changed(validity)
+        ((packed, presence, *_),) = [each async for each in self._spooled(box, pages, snapshot, source, spool)]
         found = pages_in(packed)
-        if len(found) > max_changed(stamp):
+        if len(found) > max_changed(validity):
             spool.seek(0)
             spool.truncate()
             return None
@@ -139,14 +142,14 @@ class LocalOrigin:
         counts[found] = 0
         counts += np.bincount(found[np.frombuffer(presence, np.uint8, len(found)) == ord("1")], minlength=len(counts))
         sql = pages.patched(old.name, np.unique(found), "page")
-        return Job(sql, (), inputs=(source,), copies={old.name: str(old.path)}), counts
+        return Job(sql, (), inputs=(source,), cached=old.file), counts
 
     async def _spooled(
-        self, box: Sandbox, pages: Pages, sight: TableSnapshot, source: LocalInput, spool: IO[bytes]
+        self, box: Sandbox, pages: Pages, snapshot: TableSnapshot, source: LocalInput, spool: IO[bytes]
     ) -> AsyncIterator[list[bytes]]:
-        """Writes each chunk to the spool, and gives its packed columns."""
+        """Write each chunk to the spool, and yield its packed columns."""
         xid = await box.lend(self.table.attributes[part.number].name for part in pages.parts.values())
-        self.aborted.append((sight.life, xid))
+        self.aborted.append((snapshot.life, xid))
         chunks = [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
         async for position, count, *packed in box.run(chunks):
             await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])

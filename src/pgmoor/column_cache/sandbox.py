@@ -3,7 +3,7 @@
 To plan a scan, PostgreSQL evaluates the constant parts of the table's index predicates and of its index and statistics
 expressions. Those may call any function, and our lock does not keep a new index out. So the scan is planned and run
 inside a SECURITY DEFINER function of a role that has no rights, where PostgreSQL refuses every change of role. A view
-lends that role the columns to be copied. Such a function can still leave settings, prepared statements, locks and
+lends that role the columns to be cached. Such a function can still leave settings, prepared statements, locks and
 deferred triggers behind, so the scan is the last statement of a connection that never commits.
 """
 
@@ -47,7 +47,7 @@ class Sandbox:
         self._service = service
 
     async def lend(self, columns: Iterable[str]) -> int:
-        """Makes VIEW, with ctid, xmin and these columns. Gives the id that the transaction has taken for that."""
+        """Make VIEW, with ctid, xmin and these columns. Return the id that the transaction has taken for that."""
         names = ", ".join(["ctid", "xmin", *map(identifier, columns)])
         await self.connection.execute(
             f"CREATE VIEW {VIEW} AS SELECT {names} FROM ONLY {self._table.sql};"
@@ -59,12 +59,13 @@ class Sandbox:
         return int(xid)
 
     async def run(self, selects: Sequence[str]) -> AsyncIterator[TupleRow]:
-        """The one row of each select. Nothing can be done in the sandbox after this."""
+        """Yield the one row of each select. Nothing can be done in the sandbox after this."""
         connection = self.connection
         is_superuser = connection.info.parameter_status("is_superuser") == "on"
         identity = "SESSION AUTHORIZATION" if is_superuser else "ROLE"
         await connection.execute(f"SET TRANSACTION READ ONLY; SET {identity} pgmoor_nobody")
-        stream, pid = connection.cursor().stream(_RUN, [list(selects)], binary=True), connection.info.backend_pid
+        stream = connection.cursor().stream(_RUN, [list(selects)], binary=True)
+        pid = connection.info.backend_pid
         for _ in selects:
             reading = asyncio.ensure_future(anext(stream))
             try:
@@ -79,7 +80,7 @@ class Sandbox:
 
 @asynccontextmanager
 async def sandbox(service: Connection, table: Table) -> AsyncIterator[Sandbox]:
-    """Logs in as `service` did. Its transaction has the table's lock, and has yet to take its one snapshot."""
+    """Log in as `service` did. Its transaction has the table's lock, and has yet to take its one snapshot."""
     connection = await psycopg.AsyncConnection.connect(
         service.info.dsn, password=service.info.password, autocommit=True, prepare_threshold=None
     )

@@ -1,6 +1,6 @@
-"""Which copies there are, which are wanted, and the background task that makes them.
+"""Knows which tables are cached and which are wanted, and caches those in the background.
 
-Copies are files in the cache's folder, so they share its budget, and can be evicted or cleared at any time.
+Cached tables are files in the cache's folder, so they share its budget, and can be evicted or cleared at any time.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from pgmoor.engine.jobs import Job
+from pgmoor.engine.jobs import CacheFile, Job
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache
@@ -27,12 +27,12 @@ log = logging.getLogger(__name__)
 
 USES_UNTIL_HOT = 2
 _TICK_SECONDS = 0.2
-_PATIENCE_SECONDS = 10  # how long a copy waits for the engine to fall idle
+_PATIENCE_SECONDS = 10  # how long caching waits for the engine to fall idle
 _RETRY_SECONDS = 600
 _UNUSED_SECONDS = 3600
-_LINGER_SECONDS = 5  # of a replaced copy, for the queries that are about to open it
-_REST = 4  # times as long as a renewal took, before the next of the same copy
-_SHARE = 4  # one copy may take a quarter of the cache
+_LINGER_SECONDS = 5  # of a replaced file, for the queries that are about to open it
+_REST = 4  # times as long as a renewal took, before the next of the same table
+_SHARE = 4  # one table may take a quarter of the cache
 
 Columns = Mapping[Hashable, Any]  # whatever the origin needs to read each, by what makes it the same column
 
@@ -42,16 +42,21 @@ class CachedTable:
     name: str  # of its database, and of the one table in that
     path: Path
     columns: dict[Hashable, str]
-    stamp: Any = None  # what its origin tells its currency by
+    validity: Any = None  # what its origin tells its currency by
     lost_seconds: float = 0  # by queries, to its being out of date
 
+    @property
+    def file(self) -> dict[str, str]:
+        """Name the file as `Job.cached` does."""
+        return {self.name: str(self.path)}
 
-# Makes a copy from the job that gives its rows, its columns' names and its stamp.
+
+# Caches a table from the job that gives its rows, its columns' names and its validity.
 Store = Callable[[Job, dict[Hashable, str], Any], Awaitable[CachedTable]]
 
 
 class Origin(Protocol):
-    """A table that can be copied."""
+    """An origin is a table that can be cached."""
 
     @property
     def kind(self) -> str: ...
@@ -61,18 +66,18 @@ class Origin(Protocol):
 
     @property
     def version(self) -> object:
-        """When this changes, the copy is of no further use."""
+        """When this changes, what was cached is of no further use."""
 
     def estimated_bytes(self, columns: Columns) -> float: ...
 
     async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
-        """The copy to use from now on. `old` has the same columns."""
+        """Return the cached table to use from now on. `old` has the same columns."""
 
 
 @dataclass
 class _Entry:
     origin: Origin
-    copy: CachedTable | None = None
+    cached: CachedTable | None = None
     wanted: dict[Hashable, Any] = field(default_factory=dict)
     misses: int = 0
     used: float = 0
@@ -101,17 +106,17 @@ class CachedTables:
 
     def find(self, origin: Origin, columns: Columns) -> CachedTable | None:
         entry = self._entries.get(origin.key)
-        if not entry or not entry.copy or entry.origin.version != origin.version:
+        if not entry or not entry.cached or entry.origin.version != origin.version:
             return None
-        if not columns.keys() <= entry.copy.columns.keys():
+        if not columns.keys() <= entry.cached.columns.keys():
             return None
         try:
-            os.utime(entry.copy.path)  # the cache evicts by this
+            os.utime(entry.cached.path)  # the cache evicts by this
         except OSError:
             del self._entries[origin.key]
             return None
         entry.used = time.monotonic()
-        return entry.copy
+        return entry.cached
 
     def miss(self, origin: Origin, columns: Columns, again: bool = False) -> None:
         """A query had to read the origin. `again` is for its further reads of the same table."""
@@ -119,9 +124,11 @@ class CachedTables:
         if (old := self._entries.get(origin.key)) and old.origin.version != origin.version:
             self._forget(origin.key)
         entry = self._entries.setdefault(origin.key, _Entry(origin))
-        entry.origin, entry.used = origin, time.monotonic()
+        entry.origin = origin
+        entry.used = time.monotonic()
         entry.wanted |= columns
-        entry.misses += not again
+        if not again:
+            entry.misses += 1
 
     def _notice_clearing(self) -> None:
         """Clearing the cache removes the folder. Nothing is hot after that."""
@@ -131,8 +138,8 @@ class CachedTables:
                 self._folder.mkdir(mode=0o700, parents=True)
 
     def _forget(self, key: Hashable) -> None:
-        if (entry := self._entries.pop(key, None)) and entry.copy:
-            entry.copy.path.unlink(missing_ok=True)
+        if (entry := self._entries.pop(key, None)) and entry.cached:
+            entry.cached.path.unlink(missing_ok=True)
 
     async def _keep_up(self) -> None:
         waited = 0.0
@@ -156,13 +163,13 @@ class CachedTables:
                     log.info("made no copy of hot columns: %s", error, exc_info=not isinstance(error, SqlError))
 
     async def _refresh(self, entry: _Entry) -> None:
-        origin, old, columns = entry.origin, entry.copy, dict(entry.wanted)
+        origin, old, columns = entry.origin, entry.cached, dict(entry.wanted)
         entry.misses = 0
         if origin.estimated_bytes(columns) > cache.configuration()[1] / _SHARE:
             return
         fits = old and old.path.exists() and columns.keys() == old.columns.keys()
         began = time.monotonic()
-        entry.copy = new = await origin.refresh(columns, old if fits else None, partial(self._store, origin.kind))
+        entry.cached = new = await origin.refresh(columns, old if fits else None, partial(self._store, origin.kind))
         if fits and new is not old:
             entry.not_before = time.monotonic() + (time.monotonic() - began) * _REST
         if old and old.path != new.path:
@@ -170,15 +177,15 @@ class CachedTables:
         if self._entries.get(origin.key) is not entry:  # outdated while it was being made
             new.path.unlink(missing_ok=True)
 
-    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], stamp: Any) -> CachedTable:
+    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], validity: Any) -> CachedTable:
         name = f"{kind}_copy_{uuid.uuid4().hex[:12]}"
         draft, path = self._engine.temp_dir / f"{name}.draft", self._folder / name
         try:
-            with closing(await self._engine.run(replace(job, store=(name, str(draft))), hold_back=True)):
+            with closing(await self._engine.run(replace(job, output=CacheFile(name, str(draft))), hold_back=True)):
                 self._notice_clearing()
                 draft.rename(path)
         finally:
             for leftover in draft.parent.glob(f"{draft.name}*"):
                 leftover.unlink()
         await asyncio.to_thread(cache.trim)
-        return CachedTable(name, path, names, stamp)
+        return CachedTable(name, path, names, validity)

@@ -1,4 +1,4 @@
-"""PostgreSQL's visibility maps, which show without reading a table which of its pages cannot have changed.
+"""PostgreSQL's visibility maps show without reading a table which of its pages cannot have changed.
 
 Any write clears the page's all-visible bit. Only vacuuming sets one, or from PostgreSQL 19 the pruning that a scan
 does, and either moves the LSN of the map's page. So a bit that is set in two readings with the same LSN was set all the
@@ -41,12 +41,11 @@ class VisibilityMap:
     pages: Sequence[bytes] = ()
 
     def unchanged_until(self, later: "VisibilityMap", count: int) -> NDArray[np.bool_]:
-        """For each of the table's first `count` pages, whether it was all-visible from this reading to that one."""
+        """Say for each of the first `count` pages whether it was all-visible from this reading to that one."""
         flags = [np.zeros(0, np.bool_)]
         for old, new in zip(self.pages, later.pages if later.filenode == self.filenode else (), strict=False):
-            before, after = (
-                np.frombuffer(page, np.uint8, offset=_HEADER_BYTES)[: count // 4 + 1] for page in (old, new)
-            )
+            before = np.frombuffer(old, np.uint8, offset=_HEADER_BYTES)[: count // 4 + 1]
+            after = np.frombuffer(new, np.uint8, offset=_HEADER_BYTES)[: count // 4 + 1]
             visible = np.unpackbits(before & after, bitorder="little")[::2]  # the other bits say all-frozen
             flags.append(visible.astype(np.bool_) & (old[:8] == new[:8]))
         known = np.concatenate(flags)[:count]

@@ -13,9 +13,9 @@ from pgmoor.commands.base import Command, CommandContext, Outcome
 from pgmoor.commands.connections import locate
 from pgmoor.commands.declarations import Definition, find_column, read_definition, with_columns
 from pgmoor.commands.drop import check_rights
-from pgmoor.commands.session import Attacher, ForeignTable, Name, current_xid, find_link, perform, read_name
+from pgmoor.commands.session import Attacher, ForeignTable, Name, current_xid, find_foreign_table, perform, read_name
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.plain.written import as_written
+from pgmoor.lake.plain.options import as_written
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
@@ -57,14 +57,14 @@ class AlterForeignTable(Command):
     mistake: SqlError | None = None  # which counts only if the table turns out to be an attached one
 
     async def run(self, context: CommandContext) -> Outcome | None:
-        if not (attached := await find_link(context.caller, self.name)):
+        if not (attached := await find_foreign_table(context.caller, self.name)):
             return None
         if self.mistake:
             raise SqlError(*self.mistake.args)
         await check_rights(context, attached, "alter")
         attacher = await session.require_attacher(context.caller, _TAG)
         await perform(context, foreign_tables.change(attached.table, "lock"))
-        if await find_link(context.caller, self.name) != attached:
+        if await find_foreign_table(context.caller, self.name) != attached:
             message = f'table "{attached.name}" was altered by another transaction'
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
         if self.new_name or self.new_schema:

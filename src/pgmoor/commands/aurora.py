@@ -11,8 +11,8 @@ from pgmoor.commands.base import Command, CommandCaller, CommandContext, Outcome
 from pgmoor.commands.declarations import Definition, read_definition
 from pgmoor.commands.session import fetch_value, read_name
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.plain.written import READING_OPTIONS
-from pgmoor.lake.snapshot import Branching, LakeTable, Snapshot
+from pgmoor.lake.plain.options import READING_OPTIONS
+from pgmoor.lake.snapshot import Branching, LakeTable, Snapshot, find_in_history
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
@@ -73,22 +73,19 @@ async def read_source(context: CommandContext, source: Source, given: Mapping[st
 
 
 async def _version(caller: CommandCaller, table: LakeTable, given: Mapping[str, str]) -> str:
-    seconds = 0.0
     if point := given.get("timestamp"):
         seconds = float(point) / 1000 if point.isdecimal() else float(await fetch_value(caller, _EPOCH, point))
+        kind, point = "timestamp", str(seconds)
+    else:
+        kind, point = "snapshot", given["snapshot"]
     if isinstance(table, Branching):
-        kind, point = ("timestamp", str(seconds)) if point else ("snapshot", given["snapshot"])
         return (await in_thread(table.find, kind, point)).id
     history = await in_thread(table.history)
-    if point:
-        found = [each for each in history if each.timestamp and each.timestamp.timestamp() <= seconds]
-    else:
-        found = [each for each in history if each.answers_to(given["snapshot"])]
-    if not found:
+    if not (found := find_in_history(history, kind, point)):
         message = "no historical data found at the given snapshot or timestamp"
         detail = f"The oldest snapshot is {history[-1].id}, of {history[-1].timestamp}." if history else None
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "FUSE_SNAPSHOT lists those that remain.", detail)
-    return found[0].id
+    return found.id
 
 
 def read_options(reader: TokenReader, altering: bool = False) -> OptionsClause:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pgmoor.catalog import foreign_tables
 from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.commands.base import Command, CommandContext, Outcome
-from pgmoor.commands.session import ForeignTable, Name, find_link, is_true, perform, read_cascade, read_name
+from pgmoor.commands.session import ForeignTable, Name, find_foreign_table, is_true, perform, read_cascade, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader
@@ -26,7 +26,7 @@ class DropTable(Command):
     cascade: bool
 
     async def run(self, context: CommandContext) -> Outcome | None:
-        found = {name: await find_link(context.caller, name) for name in self.names}
+        found = {name: await find_foreign_table(context.caller, name) for name in self.names}
         attached = [each for each in found.values() if each]
         if not attached:
             return None

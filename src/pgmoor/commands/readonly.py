@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pgmoor.commands.base import Command, CommandContext
-from pgmoor.commands.session import Name, find_link, read_name
+from pgmoor.commands.session import Name, find_foreign_table, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader
@@ -24,7 +24,7 @@ class Write(Command):
 
     async def run(self, context: CommandContext) -> None:
         for target in self.targets:
-            if attached := await find_link(context.caller, target):
+            if attached := await find_foreign_table(context.caller, target):
                 message = f'attached table "{attached.name}" is read-only'
                 hint = f"To change its rows, copy them: CREATE TABLE ... AS SELECT * FROM {identifier(*target)}."
                 raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, message, hint)

@@ -81,7 +81,7 @@ async def current_xid(caller: CommandCaller) -> int:
     return int(await fetch_value(caller, "SELECT pg_catalog.pg_current_xact_id()"))
 
 
-async def find_link(caller: CommandCaller, name: Name) -> ForeignTable | None:
+async def find_foreign_table(caller: CommandCaller, name: Name) -> ForeignTable | None:
     """Return the attached table that this name means to the caller, if it means one."""
     rows = await caller.fetch("SELECT * FROM pgmoor.link(pg_catalog.to_regclass($1))", identifier(*name))
     if not rows:

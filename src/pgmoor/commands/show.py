@@ -8,10 +8,10 @@ from pgmoor import pgtypes
 from pgmoor.catalog.sources import Source
 from pgmoor.commands.aurora import SERVER
 from pgmoor.commands.base import Columns, Command, CommandContext, Outcome
-from pgmoor.commands.session import Name, find_link, read_name
+from pgmoor.commands.session import Name, find_foreign_table, read_name
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.plain.formats import by_name
-from pgmoor.lake.plain.written import as_written
+from pgmoor.lake.plain.options import as_written
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import TokenReader
@@ -36,7 +36,7 @@ class ShowCreate(Command):
 
     async def run(self, context: CommandContext) -> Outcome:
         caller = context.caller
-        if not (attached := await find_link(caller, self.name)):
+        if not (attached := await find_foreign_table(caller, self.name)):
             await caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*self.name))
             message = f'"{self.name[-1]}" is not an attached table'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "For other tables, use pg_dump --schema-only.")

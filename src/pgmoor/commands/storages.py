@@ -30,7 +30,7 @@ from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Store
+from pgmoor.storage.opening import store_for
 from pgmoor.storage.waiting import in_thread
 
 WORKSPACE = "default"  # Drill's name for a storage's root
@@ -208,7 +208,7 @@ class ShowFiles(Command):
         if not name:
             hint = "Write SHOW FILES FROM storage, or run USE storage first."
             raise SqlError(SqlState.INVALID_SCHEMA_NAME, "no storage has been selected", hint)
-        store = Store.open((await require(context, name)).locate(path))
+        store = store_for((await require(context, name)).locate(path))
         single = await in_thread(store.head, "")
         files, folders = ([single], []) if single else await in_thread(store.children)
         if path.strip("/.") and not (files or folders or (store.location.is_local and os.path.isdir(store.url("")))):

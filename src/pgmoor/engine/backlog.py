@@ -1,4 +1,4 @@
-"""Chunks that a worker has made and their reader has not yet taken."""
+"""A backlog holds the chunks that a worker has made and their reader has not yet taken."""
 
 import os
 import pickle
@@ -16,7 +16,7 @@ MEMORY_BYTES = 4 << 20
 
 
 class Backlog:
-    """First in, first out. What does not fit in memory goes to a file that has no name."""
+    """Chunks leave in the order in which they came. What does not fit in memory goes to a file that has no name."""
 
     def __init__(self, temp_dir: Path) -> None:
         self._temp_dir = temp_dir
@@ -29,7 +29,7 @@ class Backlog:
 
     @property
     def full(self) -> bool:
-        """Whether the worker should pause, if it may."""
+        """Say whether the worker should pause, if it may."""
         return self._held >= MEMORY_BYTES or (bool(self._entries) and isinstance(self._entries[0], int))
 
     def push(self, rows: Rows) -> None:

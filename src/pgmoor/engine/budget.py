@@ -1,4 +1,4 @@
-"""Which job runs next, with how much memory and how many threads, and which gives way. Pure: pool.py acts on it.
+"""Decides which job runs next, with how much memory and how many threads, and which gives way. pool.py acts on it.
 
 A job's limits are fixed when it starts, and most jobs use a small part of theirs. So each starts with an even share
 among the jobs there are at that moment, which may add up to more than the budget, and what the workers really hold is
@@ -21,7 +21,7 @@ _TIGHT = 0.9
 
 
 def default_memory_limit() -> int:
-    """Half of what the machine or its container has: PostgreSQL may be running there too."""
+    """Return half of what the machine or its container has: PostgreSQL may be running there too."""
     total = int(psutil.virtual_memory().total)
     with contextlib.suppress(OSError, ValueError):
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -30,7 +30,7 @@ def default_memory_limit() -> int:
 
 @dataclass(eq=False)
 class Claim:
-    """A job's standing, which lasts through its restarts."""
+    """A claim is a job's standing, which lasts through its restarts."""
 
     session: int
     asked: int  # the most memory that it may have
@@ -63,7 +63,7 @@ class Budget:
         return Claim(session, min(memory_limit or self._counted, self._counted))
 
     def ready(self) -> list[Claim]:
-        """Who may start now: first come first served, but sessions with the fewest jobs running go first.
+        """List who may start now: first come first served, but sessions with the fewest jobs running go first.
 
         More short jobs than cores would only slow each other. Long ones, and those that a reader paces, do not count.
         """
@@ -96,7 +96,7 @@ class Budget:
             claim.long |= time.monotonic() - claim.started > LONG_SECONDS
 
     def blocking(self) -> Claim | None:
-        """When long jobs hold every worker and another job waits, the one with the least work to lose."""
+        """When long jobs hold every worker and another job waits, return the one with the least work to lose."""
         if self.workers < 2 or sum(claim.long for claim in self.running) < self.workers:
             return None
         overdue = time.monotonic() - LONG_SECONDS  # by then a paused stream has mostly drained and freed its worker
@@ -105,7 +105,7 @@ class Budget:
         return max((claim for claim in self.running if claim.movable), key=lambda c: c.started, default=None)
 
     def outgrown(self, resident: Mapping[Claim, int]) -> Claim | None:
-        """For running jobs that together hold more than the budget: the one that must start again, on new terms."""
+        """Pick the job that must start again on new terms, since those running hold more than the budget."""
         share = self._counted // max(2, len(resident))
         large = [claim for claim, size in resident.items() if claim.movable and size > WORKER_BYTES]
         if greedy := [claim for claim in large if claim.memory > share and resident[claim] > share]:
@@ -119,6 +119,6 @@ class Budget:
         return None
 
     def enlarge(self, claim: Claim) -> bool:
-        """For a job that ran out of memory: whether it can have more."""
+        """Give more to a job that ran out of memory, and say whether there was any."""
         claim.whole = claim.memory < claim.asked
         return claim.whole

@@ -1,6 +1,6 @@
-"""What the pool and a worker say to each other: pickles, each after its length.
+"""The pool and a worker exchange pickles, each after its length.
 
-The pool sends a Job or a Call, and may send None to interrupt it.
+The pool sends a Job or a DecodeRequest, and may send None to interrupt it.
 The worker answers with any number of Rows, then one End.
 """
 
@@ -25,10 +25,11 @@ class End:
 
 
 def frame(message: object) -> bytes:
-    pickle.dump(message, pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
+    pieces = Pieces()
+    pickle.dump(message, pieces, pickle.HIGHEST_PROTOCOL)
     return b"".join([sum(map(len, pieces)).to_bytes(LENGTH_BYTES), *pieces])
 
 
 async def read_frame(reader: "asyncio.StreamReader") -> bytes:
-    """The pickle of one message."""
+    """Read the pickle of one message."""
     return await reader.readexactly(int.from_bytes(await reader.readexactly(LENGTH_BYTES)))

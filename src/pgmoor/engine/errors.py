@@ -1,6 +1,6 @@
-"""DuckDB's failures as PostgreSQL's errors.
+"""Turns DuckDB's failures into PostgreSQL's errors.
 
-Told apart by their text: an error that is raised while rows stream reaches Python as a bare OSError.
+They are told apart by their text: an error that is raised while rows stream reaches Python as a bare OSError.
 """
 
 import re
@@ -101,15 +101,13 @@ def _recoverable(kind: str, message: str) -> EngineError:
     if message.startswith("Division by zero"):
         return EngineError(SqlState.DIVISION_BY_ZERO, "division by zero")
     if "More than one row returned" in message:
-        return EngineError(
-            SqlState.CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression"
-        )
+        words = "more than one row returned by a subquery used as an expression"
+        return EngineError(SqlState.CARDINALITY_VIOLATION, words)
     for pattern, sqlstate, words in _OVERFLOWS:
         if re.search(pattern, message):
             return EngineError(sqlstate, words)
     if kind == "Out of Range" or _OUT_OF_RANGE.search(message):
-        temporal = _TEMPORAL.search(message)
-        return EngineError(
-            SqlState.DATETIME_FIELD_OVERFLOW if temporal else SqlState.NUMERIC_VALUE_OUT_OF_RANGE, message
-        )
+        if _TEMPORAL.search(message):
+            return EngineError(SqlState.DATETIME_FIELD_OVERFLOW, message)
+        return EngineError(SqlState.NUMERIC_VALUE_OUT_OF_RANGE, message)
     return EngineError(SqlState.DATA_EXCEPTION, message)

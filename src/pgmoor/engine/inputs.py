@@ -1,4 +1,4 @@
-"""The statement that packs local rows inside PostgreSQL. unpack.py reads what it gives.
+"""Writes the statement that packs local rows inside PostgreSQL. worker/unpack.py reads what it gives.
 
 Each select becomes one row: the input's position (int4), the row count (int8), then a bytea per column. A row per
 value would cost a protocol message each. A column's bytea has these sections, back to back:
@@ -39,7 +39,7 @@ _Gather = Callable[[str, str], str]
 
 
 def fetch_sql(inputs: Sequence[LocalInput]) -> str:
-    """One statement, so one snapshot. Run it with binary results and no row limit, which allows Parallel Append."""
+    """Write one statement, for one snapshot. Run it with binary results and no row limit, to allow Parallel Append."""
     width = max(len(local.columns) for local in inputs)
     branches = []
     for position, local in enumerate(inputs):

@@ -1,19 +1,18 @@
-"""What the engine is asked to do. Plain data, sent to a worker process."""
+"""A job is what the engine is asked to do. It is plain data, sent to a worker process."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from pgmoor.lake.parquet.fallback import ArrowScan
-from pgmoor.lake.position_deletes import Mask
+from pgmoor.sql.ctes import with_ctes
+from pgmoor.sql.macros import Macro
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
 
 
 @dataclass(frozen=True)
 class InputColumn:
-    """Loaded as pgtypes.engine_type(oid, typmod), which must exist."""
+    """The column is loaded as pgtypes.engine_type(oid, typmod), which must exist."""
 
     name: str
     oid: int
@@ -23,7 +22,7 @@ class InputColumn:
 
 @dataclass(frozen=True)
 class LocalInput:
-    """Rows from PostgreSQL, which the job's SQL finds in a table of this name."""
+    """The job's SQL finds these rows from PostgreSQL in a table of this name."""
 
     name: str
     columns: tuple[InputColumn, ...]
@@ -39,57 +38,109 @@ class OutputColumn:
 
 
 @dataclass(frozen=True)
+class Spool:
+    """The local rows are in a file, as the DataRow messages that `inputs.fetch_sql` produced."""
+
+    path: str
+    positions: dict[str, int]  # of each input in that statement, by name
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """No local rows have been fetched. An input that is listed here can be planned, and any other is empty."""
+
+    rows: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DataRows:
+    """The rows become DataRow messages."""
+
+
+@dataclass(frozen=True)
 class CopyFormat:
+    """The rows become CopyData messages, without a header or a trailer."""
+
     name: Literal["text", "csv", "binary"] = "text"
     delimiter: str | None = None
     null: str | None = None
     blocks: bool = False  # for PostgreSQL rather than a client: a binary chunk is one message
 
 
-class Encoding(Enum):
-    DATA_ROWS = auto()  # DataRow messages
-    COPY = auto()  # CopyData messages, without a header or a trailer
-    ARROW = auto()  # each chunk an Arrow IPC stream of the engine's own values
-    NARROW_ARROW = auto()  # the same, through values/narrowing.py
-    ARROW_TEXT = auto()  # the same, with every column as PostgreSQL's text
-    PLAN = auto()  # no rows; Summary.plan is set, and nothing runs
-    PROFILE = auto()  # no rows; Summary.plan is set, with what the run measured
+class ArrowForm(Enum):
+    ENGINE = auto()  # the engine's own values
+    NARROW = auto()  # the same, through values/narrowing.py
+    TEXT = auto()  # every column as PostgreSQL's text
+
+
+@dataclass(frozen=True)
+class ArrowChunks:
+    """Each chunk of rows becomes an Arrow IPC stream."""
+
+    form: ArrowForm = ArrowForm.ENGINE
+    metadata: dict[str, str] = field(default_factory=dict)  # of the schema
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The job gives no rows, and Summary.plan is set. It runs only to `analyze`."""
+
+    analyze: bool = False
+
+
+@dataclass(frozen=True)
+class CacheFile:
+    """The rows go to a new database file, as a table of this name."""
+
+    name: str
+    path: str
+
+
+RowOutput = DataRows | CopyFormat | ArrowChunks
+Output = RowOutput | Explanation | CacheFile
+
+
+class SideTable(Protocol):
+    """The SQL names it, so the worker creates it first: deleted rows, a scan by PyArrow, an earlier stage's rows."""
+
+    @property
+    def name(self) -> str: ...
+
+    def create(self, connection: Any) -> None: ...
 
 
 @dataclass(frozen=True)
 class Job:
-    sql: str
-    outputs: tuple[OutputColumn, ...]  # may be empty: the SQL then gives one column, which is ignored
-    encoding: Encoding = Encoding.DATA_ROWS
+    query: str  # without its WITH clause
+    columns: tuple[OutputColumn, ...]  # may be empty: the SQL then gives one column, which is ignored
+    output: Output = field(default_factory=DataRows)
     zone: Zone = UTC
-    copy: CopyFormat = field(default_factory=CopyFormat)
+    ctes: tuple[str, ...] = ()
+    most_rows: int | None = None  # the LIMIT that the SQL ends with
+    # What the SQL reads.
     inputs: tuple[LocalInput, ...] = ()
-    spool: str | None = None  # a file of the DataRow messages that inputs.fetch_sql(inputs) produced
-    estimates: dict[str, int] = field(default_factory=dict)  # for a plan without a spool: each input's rows
-    positions: tuple[int, ...] = ()  # of its inputs among those in the spool, if jobs share that
-    metadata: dict[str, str] = field(default_factory=dict)  # of the schema, for the Arrow encodings
-    tables: dict[str, str] = field(default_factory=dict)  # for plans: input name or lake scan alias to table name
-    copies: dict[str, str] = field(default_factory=dict)  # database files that the SQL reads, by name
-    store: tuple[str, str] | None = None  # a name and a path: the rows go to such a file instead
-    setup: tuple[str, ...] = ()  # definitions of macros; one that is not TEMP is defined again only if it changes
-    reads: tuple[Read, ...] = ()  # the files that the SQL names, with their credentials
-    masks: tuple[Mask | ArrowScan, ...] = ()  # the deleted rows and PyArrow's streams that the SQL names
+    local_rows: Spool | Estimates = field(default_factory=Estimates)
+    cached: dict[str, str] = field(default_factory=dict)  # the paths of cached tables, by name
+    reads: tuple[Read, ...] = ()  # files, with their credentials
+    reads_files: bool = True  # False only if it is known to read none
+    side_tables: tuple[SideTable, ...] = ()
+    macros: tuple[Macro, ...] = ()
+    setup: tuple[str, ...] = ()  # statements that make temporary tables
+    tables: dict[str, str] = field(default_factory=dict)  # for EXPLAIN: the user's name for each input and scan
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
-    # The rest is for a cluster.
-    stages: tuple["Stage", ...] = ()  # which come before it
-    sources: tuple[str, ...] = ()  # the stages that it reads
-    received: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # their rows, as Arrow tables
-    details: dict[str, str] | None = None  # for EXPLAIN; None for a job that is not for a cluster
 
     @property
-    def last_stage(self) -> "Stage":
-        return Stage("result", (replace(self, stages=()),), details=self.details or {})
+    def sql(self) -> str:
+        return with_ctes(self.ctes, self.query)
+
+    def without_rows(self) -> "Job":
+        return replace(self, query=f"FROM ({self.query}) LIMIT 0", most_rows=0)
 
 
 @dataclass(frozen=True)
 class DecodeRequest:
-    """A request of `lake.isolation`. The worker gives no rows, and puts its answer in the Summary."""
+    """It comes from `lake.isolation`. The worker gives no rows, and puts its answer in the Summary."""
 
     request: bytes
     memory_limit: int | None = None
@@ -100,22 +151,36 @@ class DecodeRequest:
 class Stage:
     name: str  # of the table in which later stages find its rows
     tasks: tuple[Job, ...]
+    sources: tuple[str, ...]  # the stages that it reads
+    details: dict[str, str]  # for EXPLAIN
     partitions: int | None = None  # one for each task of its reader; None if each gets all the rows
     repeatable: bool = False  # a task that runs again gives the same rows
-    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClusterJob:
+    stages: tuple[Stage, ...]  # each after those that it reads. The last has one task, which gives the result
+
+    @property
+    def result(self) -> Job:
+        return self.stages[-1].tasks[0]
+
+    def with_result(self, job: Job) -> "ClusterJob":
+        return ClusterJob((*self.stages[:-1], replace(self.stages[-1], tasks=(job,))))
+
+    def without_rows(self) -> "ClusterJob":
+        return self.with_result(self.result.without_rows())
 
 
 @dataclass(frozen=True)
 class ClusterSize:
-    """A cluster's nodes that have CPUs."""
-
-    nodes: int = 0
+    nodes: int = 0  # that have CPUs
     cpus: int = 0  # of the smallest
 
 
 @dataclass(frozen=True)
 class Operator:
-    """A node of DuckDB's plan."""
+    """An operator is a node of DuckDB's plan."""
 
     name: str
     details: dict[str, str]
@@ -131,4 +196,4 @@ class Summary:
     plan: Operator | None = None
     traffic: Traffic = field(default_factory=Traffic)
     types: tuple[str, ...] = ()  # DuckDB's, of the columns
-    answer: bytes = b""  # to a Call
+    answer: bytes = b""  # to a DecodeRequest

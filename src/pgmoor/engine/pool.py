@@ -1,4 +1,4 @@
-"""A pool of worker processes under one memory budget, one job in each. Imports neither DuckDB nor PyArrow."""
+"""Runs jobs in a pool of worker processes under one memory budget. It imports neither DuckDB nor PyArrow."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ class Worker(Protocol[Work]):
 
 
 class ResultStream:
-    """One job's result. Read it to the end or close it."""
+    """A stream holds one job's result. Read it to the end or close it."""
 
     def __init__(self, temp_dir: Path, must_drain: Callable[[], bool], backend_pid: int) -> None:
         self.backend_pid = backend_pid
@@ -54,11 +54,11 @@ class ResultStream:
 
     @property
     def traffic(self) -> Traffic:
-        """Nothing for a job that was cut short."""
+        """Say what the job has read, which is unknown if it was cut short."""
         return self._outcome.traffic if isinstance(self._outcome, Summary) else Traffic()
 
     async def read(self) -> Rows | None:
-        """The next chunk, or None at the end. A failure is raised after the chunks that came before it."""
+        """Return the next chunk, or None at the end. A failure is raised after the chunks that came before it."""
         await self._wait(lambda: bool(self._backlog))
         if self._backlog:
             self._changed.set()
@@ -68,7 +68,7 @@ class ResultStream:
         return None
 
     async def started(self) -> None:
-        """Waits for the first chunk or the end, and raises what has failed by then."""
+        """Wait for the first chunk or the end, and raise what has failed by then."""
         await self._wait(lambda: bool(self._backlog))
         if isinstance(self._outcome, SqlError):
             raise self._outcome
@@ -94,7 +94,7 @@ class ResultStream:
             raise
 
     async def pump(self, worker: Worker[Work], job: Work) -> bool:
-        """Run the job to its End, even once nobody wants its rows. Says whether the worker can be used again."""
+        """Run the job to its End, even once nobody wants its rows. Say whether the worker can be used again."""
         await worker.start(job)
         self._worker = worker
         if isinstance(self._outcome, SqlError):
@@ -113,7 +113,7 @@ class ResultStream:
 
 
 @dataclass
-class _Attempt:
+class _Run:
     job: Job | DecodeRequest
     stream: ResultStream
     task: asyncio.Task[None] | None = None
@@ -128,7 +128,7 @@ class Engine:
         self.tallies: dict[int, Traffic] = {}  # by backend pid, while EXPLAIN ANALYZE counts its table scans
         self._budget = Budget(self.memory_limit, os.cpu_count() or 1, max_workers)
         self._scratch = ExitStack()
-        self._attempts: dict[Claim, _Attempt] = {}
+        self._runs: dict[Claim, _Run] = {}
         self._busy: dict[Claim, WorkerProcess] = {}
         self._last_end = 0.0
         self._watchdog: asyncio.TimerHandle | None = None
@@ -143,78 +143,78 @@ class Engine:
     async def __aexit__(self, *_: object) -> None:
         self._closed = SqlError(SqlState.ADMIN_SHUTDOWN, "pgmoor is shutting down", "Connect again later.")
         self._budget.waiting.clear()
-        for attempt in self._attempts.values():
-            attempt.stream._abort(self._closed)
+        for run in self._runs.values():
+            run.stream._abort(self._closed)
         for worker in self._busy.values():
             worker.kill(self._closed)
         with self._scratch:
             await self._spare.close(self._closed)
 
     async def run(self, job: Job | DecodeRequest, hold_back: bool = False, backend_pid: int = 0) -> ResultStream:
-        """Returns at the first chunk or the end; with `hold_back`, at the end. Raises what has failed by then."""
+        """Return at the first chunk or the end; with `hold_back`, at the end. Raise what has failed by then."""
         claim = self._budget.claim(backend_pid, job.memory_limit)
         while not self._closed:
-            attempt = _Attempt(
-                job, ResultStream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid)
-            )
-            await self._try(claim, attempt, hold_back)
-            if not isinstance(error := attempt.stream._outcome, SqlError):
+            stream = ResultStream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid)
+            run = _Run(job, stream)
+            await self._try(claim, run, hold_back)
+            error = stream._outcome
+            if not isinstance(error, SqlError):
                 claim.delivered = True
                 self._dispatch()
-                return attempt.stream
-            attempt.stream.close()
-            if error is not _GIVE_WAY and not (
-                error.sqlstate == SqlState.OUT_OF_MEMORY and self._budget.enlarge(claim)
-            ):
+                return stream
+            stream.close()
+            enlarged = error.sqlstate == SqlState.OUT_OF_MEMORY and self._budget.enlarge(claim)
+            if error is not _GIVE_WAY and not enlarged:
                 raise error
-            assert attempt.task
-            await asyncio.wait([attempt.task])  # two attempts must not write the same file
+            assert run.task
+            await asyncio.wait([run.task])  # two runs must not write the same file
         raise self._closed
 
     @property
     def idle_seconds(self) -> float:
-        return 0 if self._attempts else time.monotonic() - self._last_end
+        return 0 if self._runs else time.monotonic() - self._last_end
 
     @property
     def load(self) -> tuple[int, int]:
-        """How many jobs are running, and how many waiting."""
+        """Count the jobs that are running, and those that are waiting."""
         return len(self._budget.running), len(self._budget.waiting)
 
     def resident(self) -> int:
         return sum(worker.resident() for worker in (*self._busy.values(), *self._spare.idle))
 
     def memory(self, backend_pid: int) -> int:
-        """The resident bytes of the workers that are running this backend's jobs."""
+        """Add up the resident bytes of the workers that are running this backend's jobs."""
         return sum(worker.resident() for claim, worker in self._busy.items() if claim.session == backend_pid)
 
     @property
     def _short_of_workers(self) -> bool:
         return len(self._budget.waiting) > len(self._spare.starting)
 
-    async def _try(self, claim: Claim, attempt: _Attempt, hold_back: bool) -> None:
-        self._attempts[claim] = attempt
+    async def _try(self, claim: Claim, run: _Run, hold_back: bool) -> None:
+        self._runs[claim] = run
         self._budget.waiting.append(claim)
         try:
             self._dispatch()
-            await attempt.stream._wait(lambda: not hold_back and bool(attempt.stream._backlog))
+            await run.stream._wait(lambda: not hold_back and bool(run.stream._backlog))
         finally:
             if claim in self._budget.waiting:
                 self._budget.waiting.remove(claim)
-            if not attempt.task:
-                del self._attempts[claim]
+            if not run.task:
+                del self._runs[claim]
 
     def _dispatch(self) -> None:
         if self._closed:
             return
         while (ready := self._budget.ready()) and (worker := self._spare.take()):
-            self._budget.start(claim := ready[0])
+            claim = ready[0]
+            self._budget.start(claim)
             self._busy[claim] = worker
-            self._attempts[claim].task = self._spare.launch(self._serve(claim, worker))
+            self._runs[claim].task = self._spare.launch(self._serve(claim, worker))
         self._keep_spare(len(ready))
         if self._short_of_workers:  # paused streams now drain to disk, which frees their workers
             for claim in self._busy:
-                self._attempts[claim].stream._changed.set()
-        if self._attempts and not self._watchdog:
+                self._runs[claim].stream._changed.set()
+        if self._runs and not self._watchdog:
             self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
 
     def _keep_spare(self, count: int) -> None:
@@ -228,18 +228,19 @@ class Engine:
         """A worker that cannot start fails one job, or the pool would try for ever."""
         if error and (ready := self._budget.ready()):
             self._budget.waiting.remove(ready[0])
-            self._attempts[ready[0]].stream._abort(error)
+            self._runs[ready[0]].stream._abort(error)
         asyncio.get_running_loop().call_soon(self._dispatch)
 
     async def _serve(self, claim: Claim, worker: WorkerProcess) -> None:
-        job, stream, reusable = self._attempts[claim].job, self._attempts[claim].stream, False
+        job, stream = self._runs[claim].job, self._runs[claim].stream
+        reusable = False
         try:
             threads = min(job.threads or claim.threads, claim.threads)
             reusable = await stream.pump(worker, replace(job, memory_limit=claim.memory, threads=threads))
         except Exception as error:
             stream._abort(convert(error))
         finally:
-            del self._attempts[claim], self._busy[claim]
+            del self._runs[claim], self._busy[claim]
             self._budget.running.remove(claim)
             self._last_end = time.monotonic()
             self._spare.give_back(worker, reusable)
@@ -249,18 +250,19 @@ class Engine:
         self._watchdog = None
         if self._closed:
             return
-        budget, settled = self._budget, time.monotonic() - _SPARE_SECONDS
+        budget = self._budget
+        settled = time.monotonic() - _SPARE_SECONDS
         budget.age()
         resident = {claim: worker.resident() for claim, worker in self._busy.items()}
         held = sum(resident.values())
         held += self._spare.fit(budget.tight - held)
-        if any(self._attempts[claim].stream._outcome for claim in self._busy):
+        if any(self._runs[claim].stream._outcome for claim in self._busy):
             pass  # a job is ending, which may be enough
         elif held > budget.limit and (claim := budget.outgrown(resident)):
-            self._attempts[claim].stream._abort(_GIVE_WAY)
+            self._runs[claim].stream._abort(_GIVE_WAY)
             self._busy[claim].kill(_GIVE_WAY)  # a live process would be slow to give its memory back
         elif claim := budget.blocking():
-            self._attempts[claim].stream._abort(_GIVE_WAY)
+            self._runs[claim].stream._abort(_GIVE_WAY)
         elif all(claim.started < settled for claim in resident) and held + WORKER_BYTES < budget.tight:
             self._keep_spare(1)  # for the next job, which would otherwise wait for a process to start
         self._dispatch()

@@ -1,4 +1,4 @@
-"""The pool's handle on one worker process."""
+"""Starts, feeds and watches one worker process for the pool."""
 
 import asyncio
 import pickle

@@ -1,4 +1,4 @@
-"""The folder for spills, spools and drafts, which the servers of one home share."""
+"""Spills, spools and drafts go in a folder that the servers of one home share."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 def claim(parent: Path, stack: ExitStack) -> Path:
-    """A folder for as long as `stack` is open. Those that killed servers left, which nobody has locked, are removed."""
+    """Make a folder that lasts while `stack` is open, and remove those of killed servers, which nobody has locked."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _locked(parent):
         for left in parent.glob("server-*"):

@@ -1,4 +1,4 @@
-"""The workers that have no job. One is offered only once it has started, so a job takes whichever is free first."""
+"""Keeps the workers that have no job. One is offered once it has started, so a job takes whichever is free first."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -51,7 +51,7 @@ class Workers:
         self._on_start(error)
 
     def take(self) -> WorkerProcess | None:
-        """The most recently used, which is the likeliest to hold the blocks that a job needs."""
+        """Take the most recently used, which is the likeliest to hold the blocks that a job needs."""
         while self.idle:
             worker, timer = self.idle.popitem()
             timer.cancel()
@@ -67,7 +67,7 @@ class Workers:
             self.launch(worker.close())
 
     def fit(self, room: int) -> int:
-        """Ends idle workers, the largest first, until the rest hold at most `room` bytes. Says how many they hold."""
+        """End idle workers, the largest first, until the rest hold at most `room` bytes. Return what they hold."""
         sizes = {worker: worker.resident() for worker in [*self.idle, *self.starting]}
         for worker in sorted(self.idle, key=sizes.__getitem__, reverse=True):
             if sum(sizes.values()) > room:

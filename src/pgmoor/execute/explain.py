@@ -1,4 +1,4 @@
-"""EXPLAIN of a query over attached tables: the plan that would run, its level, and what kept it from a higher one."""
+"""EXPLAIN shows the plan that would run, its level, and what kept it from a higher one."""
 
 import json
 import time
@@ -8,18 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmoor.backend.caller import SCRATCH, Replies
-from pgmoor.engine.jobs import Encoding
-from pgmoor.execute.analyzer import Run
+from pgmoor.engine.jobs import Explanation
+from pgmoor.execute.analyzer import Forward
 from pgmoor.execute.explain_format import Node, Options, Report, annotate_json, annotate_text, custom_scan
 from pgmoor.execute.into_statement import Consumer
-from pgmoor.execute.jobs import FragmentJob
-from pgmoor.execute.remainder import Frame
+from pgmoor.execute.remainder import Frame, FromPostgres, open_remainder, snapshot_to_keep
 from pgmoor.execute.requests import Request
-from pgmoor.execute.runner import Forward, QueryRunner
-from pgmoor.plan.split import Level, Plan
+from pgmoor.execute.results import Executor, FragmentJob, FromEngine
+from pgmoor.execute.runner import QueryRunner
+from pgmoor.plan.planner import PlannedQuery
+from pgmoor.plan.split import Level
 from pgmoor.scan import remote
 from pgmoor.scan.explain import pushdown_sql
 from pgmoor.sql.embedding import Embedding
+from pgmoor.sql.quoting import integer_array
 from pgmoor.storage.reading import Traffic
 from pgmoor.wire.frontend import Bind
 
@@ -30,78 +32,84 @@ SELECT FROM pgmoor.links WHERE source OPERATOR(pg_catalog.=) ANY ($1::pg_catalog
 
 @dataclass(frozen=True)
 class Explain:
-    pushdown: QueryRunner
+    runner: QueryRunner
     options: Options
     request: Request
     embedding: Embedding | None = None
 
     async def lines(self) -> list[str] | None:
-        """None if the query reads no attached table after all."""
-        report = await self.pushdown.attempt(self.request, self._pushed, one_read=bool(self.embedding))
-        if isinstance(report, Forward):
-            if not report.attached:
-                return None
-            caller, bind = self.pushdown.caller, self.request.bind
-            before, after = (self.embedding.before, self.embedding.after) if self.embedding else ("", "")
-            sql = f"{self.options.prefix()}{before} {self.request.sql} {after}"
-            messages = caller.parse(SCRATCH, sql, self.request.types)
-            messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
-            with self._counting_scans() as traffic:
-                answer = await caller.exchange(messages)
-            report = Report(Level.SCAN, report.blockers, await self._annotated(answer, report.attached), (), traffic)
-        return report.render(self.options)
+        """Explain the query, or return None if it reads no attached table after all."""
+        attempts = self.runner.attempts(one_read=bool(self.embedding))
+        while not attempts.forward:
+            async with attempts.next():
+                if planned := await self.runner.plan(self.request, attempts):
+                    return (await self._pushed(planned, attempts.executor)).render(self.options)
+        if not attempts.forward.attached:
+            return None
+        return (await self._forwarded(attempts.forward)).render(self.options)
+
+    async def _forwarded(self, forward: Forward) -> Report:
+        caller, bind = self.runner.caller, self.request.bind
+        before, after = (self.embedding.before, self.embedding.after) if self.embedding else ("", "")
+        sql = f"{self.options.prefix()}{before} {self.request.sql} {after}"
+        messages = caller.parse(SCRATCH, sql, self.request.types)
+        messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
+        with self._counting_scans() as traffic:
+            answer = await caller.exchange(messages)
+        return Report(Level.SCAN, forward.blockers, await self._annotated(answer, forward.attached), (), traffic)
 
     @contextmanager
     def _counting_scans(self) -> Iterator[Traffic]:
-        tallies, pid = self.pushdown.engine.tallies, self.pushdown.caller.pid
+        tallies, pid = self.runner.engine.tallies, self.runner.caller.pid
         tallies[pid] = Traffic()
         try:
             yield tallies[pid]
         finally:
             del tallies[pid]
 
-    async def _pushed(self, run: Run, plan: Plan) -> Report:
-        frame = (
-            await Consumer(self.pushdown, self.embedding, self.request).frame(run, plan) if self.embedding else Frame()
-        )
-        frame = replace(frame, before=self.options.prefix() + frame.before)
-        assert run.analysis
-        began, veiled = time.perf_counter(), bool(run.analysis.veiled)
-        async with self.pushdown.fragments(run).prepare(plan, fetch=self.options.analyze) as fragments:
+    async def _pushed(self, planned: PlannedQuery, executor: Executor) -> Report:
+        plan, analysis, analyze = planned.plan, planned.query.analysis, self.options.analyze
+        frame = Frame()
+        if self.embedding:
+            frame = await Consumer(self.runner, self.embedding, self.request).frame(planned)
+        began = time.perf_counter()
+        async with self.runner.jobs(planned, executor, fetch=analyze) as jobs:
             fetching = time.perf_counter() - began
-            scans = [await self._custom_scan(fragment, began, veiled) for fragment in fragments]
+            scans = [await self._custom_scan(executor, job, began, bool(analysis.hidden)) for job in jobs]
         if plan.level is Level.FULL and not self.embedding:
             spans = {"Fetch Time": fetching} if plan.fragments[0].local else {}
             spans["Execution Time"] = time.perf_counter() - began
             timing = {label: round(seconds * 1000, 3) for label, seconds in spans.items() if self.options.timed}
             return Report(plan.level, plan.blockers, {"Plan": scans[0], **timing})
+        delivery = FromPostgres((), replace(frame, before=self.options.prefix() + frame.before), rows=analyze)
         answer = Replies()
-        with (
-            self._counting_scans() as traffic,
-            closing(await self.pushdown.finish(run, plan, (), frame, self.options.analyze)) as rows,
-        ):
-            while chunk := await rows.read():
-                answer.rows.append(chunk)
-        body = await self._annotated(answer, run.analysis.attached)
+        with self._counting_scans() as traffic:
+            snapshot = await snapshot_to_keep(executor.caller, planned)
+            async with self.runner.jobs(planned, executor, fetch=analyze) as jobs:
+                remainder = await open_remainder(executor, planned, jobs, delivery, snapshot)
+            with closing(remainder):
+                while chunk := await remainder.read():
+                    answer.rows.append(chunk)
+        body = await self._annotated(answer, analysis.attached)
         return Report(plan.level, plan.blockers, body, tuple(scans), traffic)
 
-    async def _custom_scan(self, fragment: FragmentJob, began: float, veiled: bool) -> Node:
-        job = replace(fragment.job, encoding=Encoding.PROFILE if self.options.analyze else Encoding.PLAN)
-        with closing(await self.pushdown.start(job, hold_back=True)) as stream:
+    async def _custom_scan(self, executor: Executor, fragment: FragmentJob, began: float, hidden: bool) -> Node:
+        job = fragment.giving(FromEngine(Explanation(self.options.analyze)))
+        with closing(await executor.start(job, hold_back=True)) as stream:
             summary = stream.summary
         assert summary.plan
-        return custom_scan(summary.plan, summary.traffic, fragment, self.options, time.perf_counter() - began, veiled)
+        return custom_scan(summary.plan, summary.traffic, fragment, self.options, time.perf_counter() - began, hidden)
 
     async def _annotated(self, answer: Replies, attached: frozenset[str]) -> Any:
-        """PostgreSQL's own plan, with what DuckDB does under each scan of an attached table."""
-        caller = self.pushdown.caller
+        """Add to PostgreSQL's own plan what DuckDB does under each scan of an attached table."""
+        caller = self.runner.caller
         lines = [row[0] or "" for row in caller.values(answer)]
 
         async def translate(remote_sql: str) -> str:
-            sources = f"{{{','.join(map(str, remote.parse(remote_sql).sources))}}}"
+            sources = integer_array(remote.parse(remote_sql).sources)
             if await caller.fetch(_UNREADABLE_SQL, sources):  # DuckDB's SQL can hold partition values
                 return remote_sql
-            return await pushdown_sql(self.pushdown.catalog, caller.pid, remote_sql)
+            return await pushdown_sql(self.runner.catalog, caller.pid, remote_sql)
 
         if self.options.format == "text":
             return await annotate_text(lines, attached, translate)

@@ -1,4 +1,4 @@
-"""EXPLAIN's options and its output, in PostgreSQL's four formats."""
+"""Reads EXPLAIN's options, and prints its output in PostgreSQL's four formats."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from pgmoor.engine.jobs import Operator
-from pgmoor.execute.jobs import FragmentJob
+from pgmoor.execute.results import FragmentJob
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
 from pgmoor.sql.lexer import tokenize
@@ -22,6 +22,7 @@ Translate = Callable[[str], Awaitable[str]]
 _OFF = ("false", "off", "0")
 _MEASURES = ("Node Type", "Plans", "Plan Rows", "Actual Rows", "Actual Total Time", "Custom Plan Provider")
 _NAMING = ("Table", "Source")
+_NAME = re.compile(r"\bc[0-9]+\b")
 _FOREIGN_SCAN = re.compile(r"( *(?:->  )?)Foreign Scan on (.*)")
 _LONG_ARRAY = re.compile(r"'\{(?:[^']|''){200,}+'(?=::text\[\])")  # a fragment's rows, as a parameter
 
@@ -32,16 +33,18 @@ class Options:
 
     @classmethod
     def read(cls, reader: TokenReader) -> "Options":
-        """Reads up to the query. PostgreSQL checks the options when it parses the statement."""
+        """Read up to the query. PostgreSQL checks the options when it parses the statement."""
         given = {}
         following = reader.peek(1)
         if following and following.key not in ("select", "with", "values", "table", "(") and reader.accept("("):
             while not reader.accept(")"):
-                name, value = reader.name(), reader.peek()
+                name = reader.name()
+                value = reader.peek()
                 given[name] = "on" if not value or value.key in (",", ")") else reader.take("a value", value.kind).value
                 reader.accept(",")
         for name in ("analyze", "analyse", "verbose"):
-            given |= {name: "on"} if reader.accept(name) else {}
+            if reader.accept(name):
+                given[name] = "on"
         return cls({name.replace("analyse", "analyze"): value.lower() for name, value in given.items()})
 
     def on(self, name: str, default: bool = False) -> bool:
@@ -60,7 +63,7 @@ class Options:
         return self.given.get("format", "text")
 
     def prefix(self) -> str:
-        """The same EXPLAIN for PostgreSQL, in a format that is easy to read back."""
+        """Write the same EXPLAIN for PostgreSQL, in a format that is easy to read back."""
         given = self.given | {"format": "text" if self.format == "text" else "json"}
         return f"EXPLAIN ({', '.join(f'{name} {pg_literal(value)}' for name, value in given.items())}) "
 
@@ -72,9 +75,9 @@ def _counters(traffic: Traffic) -> Node:
 
 
 def custom_scan(
-    root: Operator, traffic: Traffic, fragment: FragmentJob, options: Options, seconds: float, veiled: bool
+    root: Operator, traffic: Traffic, fragment: FragmentJob, options: Options, seconds: float, hidden: bool
 ) -> Node:
-    """If `veiled`, it has no expressions: they can hold the files' statistics and partition values."""
+    """Describe a fragment. With `hidden` columns it shows no expressions, which can hold values of the files."""
 
     def describe(operator: Operator) -> Node:
         node: Node = {"Node Type": operator.name}
@@ -84,21 +87,20 @@ def custom_scan(
             node["Actual Total Time"] = round(operator.seconds * 1000, 3)
         if operator.actual_rows is not None:
             node["Actual Rows"] = operator.actual_rows
-        details = {label: _NAME.sub(rename, text) for label, text in operator.details.items()}
-        details = {label: text for label, text in details.items() if not veiled or label in _NAMING}
-        return (
-            node | details | ({"Plans": [describe(child) for child in operator.children]} if operator.children else {})
-        )
+        for label, text in operator.details.items():
+            if not hidden or label in _NAMING:
+                node[label] = _NAME.sub(rename, text)
+        if operator.children:
+            node["Plans"] = [describe(child) for child in operator.children]
+        return node
 
     def rename(match: re.Match[str]) -> str:
         return fragment.translation.names.get(match[0], match[0])
 
-    top = describe(
-        Operator("Custom Scan", {}, (root,), root.estimated_rows, root.actual_rows, root.seconds and seconds)
-    )
+    top = describe(replace(root, name="Custom Scan", details={}, children=(root,), seconds=root.seconds and seconds))
     plans = top.pop("Plans")
-    top |= dict(fragment.notes)
-    if options.on("verbose") and not veiled:
+    top |= fragment.notes
+    if options.on("verbose") and not hidden:
         top["Pushdown SQL"] = fragment.display_sql
     if options.analyze:
         traffic = replace(traffic)
@@ -106,9 +108,6 @@ def custom_scan(
         read = sum(scan.files_read for scan in fragment.scans)
         top |= _counters(replace(traffic, files_read=read, files_pruned=sum(s.files_pruned for s in fragment.scans)))
     return top | {"Custom Plan Provider": "pgmoor", "Plans": plans}
-
-
-_NAME = re.compile(r"\bc[0-9]+\b")
 
 
 def _attached_name(target: str, attached: frozenset[str]) -> str | None:
@@ -124,9 +123,11 @@ async def annotate_text(lines: list[str], attached: frozenset[str], translate: T
     for line in lines:
         text = line.lstrip(" ")
         if leaf and (len(line) - len(text) <= depth or text.startswith(("->", "SubPlan", "InitPlan"))):
-            result, leaf = result + leaf, []
+            result += leaf
+            leaf = []
         if (scan := _FOREIGN_SCAN.fullmatch(line)) and (name := _attached_name(scan[2], attached)):
-            line, depth = f"{scan[1]}Custom Scan on {scan[2]}", len(scan[1])
+            line = f"{scan[1]}Custom Scan on {scan[2]}"
+            depth = len(scan[1])
             leaf = [f"{' ' * depth}  ->  READ_PARQUET", f"{' ' * depth}        Table: {name}"]
         elif text.startswith("Remote SQL: ") and 'pgmoor."' in text:
             line = f"{line[: -len(text)]}Pushdown SQL: {await translate(text.removeprefix('Remote SQL: '))}"
@@ -189,14 +190,15 @@ class Report:
             yield from (f"{label}: {ms:.3f} ms" for label, ms in self.body.items() if label.endswith(" Time"))
         yield from (f"{label}: {count}" for label, count in self._totals.items())
         yield f"Pushdown: {self.level.value}"
-        yield from ["Unsupported Pushdown Expressions:"] * bool(blockers)
+        if blockers:
+            yield "Unsupported Pushdown Expressions:"
         for number, blocker in enumerate(blockers, 1):
             yield f"{number}: {blocker['Category']}"
             yield from (f"   {label}: {text}" for label, text in blocker.items() if label != "Category")
 
 
 def _tree(node: Node, column: int) -> Iterator[str]:
-    """PostgreSQL's layout, with the node's name at this column."""
+    """Print the node in PostgreSQL's layout, with its name at this column."""
     estimate = f"  (rows={node['Plan Rows']})" if "Plan Rows" in node else ""
     clock = f"time={node['Actual Total Time']:.3f} " if "Actual Total Time" in node else ""
     actual = f" (actual {clock}rows={node['Actual Rows']})" if "Actual Rows" in node else ""
@@ -208,7 +210,8 @@ def _tree(node: Node, column: int) -> Iterator[str]:
 
 def _xml(element: ElementTree.Element, value: Any, item: str) -> ElementTree.Element:
     if isinstance(value, dict | list):
-        for key, part in value.items() if isinstance(value, dict) else ((item, part) for part in value):
+        parts = value.items() if isinstance(value, dict) else [(item, part) for part in value]
+        for key, part in parts:
             _xml(ElementTree.SubElement(element, re.sub(r"\W", "-", key)), part, "Plan" if key == "Plans" else "Item")
     else:
         element.text = value if isinstance(value, str) else json.dumps(value)

@@ -1,10 +1,10 @@
-"""One session's guards: prepared statements that have PostgreSQL analyse a query without running it.
+"""A guard is a prepared statement that has PostgreSQL analyse a query without running it.
 
 Running a guard takes the query's locks and checks its privileges, and prints a new tree if the old one is stale.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -16,15 +16,16 @@ from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import SCRATCH, Caller
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
-from pgmoor.execute.requests import PARSING_SETTINGS, Preparation, Request, is_repeatable
-from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, Analysis, beside, find_tree
+from pgmoor.execute.requests import Preparation, Request
+from pgmoor.offloading import offload
+from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, TREE_BYTES_PER_CHARACTER, Analysis, find_tree
+from pgmoor.plan.settings import PARSING_SETTINGS, SessionSettings
 from pgmoor.query import freshness
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.build import guard_sql
 from pgmoor.query.freshness import Row
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
-from pgmoor.rewrite.long_statements import aside
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.wire.backend import read_report
 from pgmoor.wire.framing import Message
@@ -45,9 +46,7 @@ _PREPARED_AT_SQL = (
 class Guard:
     name: bytes
     names: str  # those in the query, as an array
-    analysis: Analysis | None = None
-    blocker: Blocker | None = None
-    size: int = 0  # of the printed tree
+    analysis: Analysis | Blocker | None = None  # None until a tree has come
     styled_constants: bool = False  # what some literal means depends on the settings that it was parsed under
     # The rest is what shows whether the analysis still holds.
     types: str = "{}"
@@ -78,17 +77,16 @@ class Guards:
         while self._guards:
             self._caller.discard(self._guards.popitem()[1].name)
 
-    async def run(self, request: Request, settings: Mapping[str, str]) -> Guard:
-        """The query's guard, with an analysis that holds for this run."""
-        repeatable = is_repeatable(settings)
+    async def run(self, request: Request, settings: SessionSettings) -> Guard:
+        """Run the query's guard, and return it with an analysis that holds for this run."""
         parsing = tuple(settings[name] for name in (*PARSING_SETTINGS, "role", "session_authorization"))
-        key = request.sql, request.types, repeatable, parsing
+        key = request.sql, request.types, settings.keeps_snapshot, parsing
         try:
             guard = await self._kept(key, request, settings) or await self._new(key, request, settings)
         except _Outdated:
             self._caller.discard(self._guards.pop(key).name)
             blocker = Blocker("SQL syntax", "an object that was altered after the transaction took its snapshot")
-            return Guard(b"", "", blocker=blocker)
+            return Guard(b"", "", blocker)
         except BaseException:
             self.forget()
             raise
@@ -98,8 +96,8 @@ class Guards:
             self._caller.discard(self._guards.popitem(last=False)[1].name)
         return guard
 
-    async def _kept(self, key: Hashable, request: Request, settings: Mapping[str, str]) -> Guard | None:
-        """None unless there is a guard that means what a new one would."""
+    async def _kept(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard | None:
+        """Run the guard that this query already has, unless a new one would mean something else."""
         if not (guard := self._guards.get(key)):
             return None
         self._guards.move_to_end(key)
@@ -114,9 +112,9 @@ class Guards:
         self._caller.discard(self._guards.pop(key).name)
         return None
 
-    async def _new(self, key: Hashable, request: Request, settings: Mapping[str, str]) -> Guard:
+    async def _new(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard:
         caller = self._caller
-        names = await aside(len(request.sql), partial(freshness.names_in, request.sql, caller.standard_strings))
+        names = await offload(len(request.sql), partial(freshness.names_in, request.sql, caller.standard_strings))
         guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers), names)
         guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
         parse = caller.parse(guard.name, guard_sql(request.sql), request.types)
@@ -124,9 +122,9 @@ class Guards:
         return guard
 
     async def _execute(
-        self, guard: Guard, request: Request, settings: Mapping[str, str], first: list[bytes]
+        self, guard: Guard, request: Request, settings: SessionSettings, first: list[bytes]
     ) -> list[Message]:
-        """Gives the notices, among which a tree may be."""
+        """Execute the guard, and return the notices, among which a tree may be."""
         caller = self._caller
         messages = [*caller.setting(PRINT_TREES), *first]
         messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
@@ -134,43 +132,38 @@ class Guards:
         answer = await caller.exchange(messages, quiet=True)
         return [message for message in answer.messages if message.kind == b"N"]
 
-    async def _analyse(
-        self, guard: Guard, notices: list[Message], request: Request, settings: Mapping[str, str]
-    ) -> None:
+    async def _analyse(self, guard: Guard, notices: list[Message], request: Request, settings: SessionSettings) -> None:
         """With no tree among the notices, the guard's old analysis stands."""
         caller = self._caller
-        size = sum(len(notice.body) for notice in notices)
+        size = sum(len(notice.body) for notice in notices) // TREE_BYTES_PER_CHARACTER
         reports = (read_report(notice.body) for notice in notices)
         reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
         printed = ((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
         try:
-            tree = await beside(size, partial(find_tree, printed))
+            tree = await offload(size, partial(find_tree, printed))
         except Declined as declined:
-            guard.analysis, guard.blocker = None, declined.blocker
+            guard.analysis = declined.blocker
             return
         if not tree:
             return
-        wanted = await beside(size, partial(lookup_parameters, tree, self._catalog.server_oid))
-        if is_repeatable(settings):
+        wanted = await offload(size, partial(lookup_parameters, tree, self._catalog.server_oid))
+        if settings.keeps_snapshot:
             await self._require_newest(wanted[:5])
         if (guard.types, guard.collations) != (wanted[0], wanted[3]):
             guard.types, guard.collations = wanted[0], wanted[3]
             _, guard.type_versions = await self._fingerprint(guard, settings)
         ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
         source = guard_sql(request.sql).encode(errors="surrogateescape")
-        guard.analysis = await beside(size, partial(Analysis, tree, Objects(objects or ""), source))
-        guard.blocker, guard.size = None, size
-        guard.styled_constants, has_views = await beside(size, partial(_survey, tree))
+        guard.analysis = await offload(size, partial(Analysis, tree, Objects(objects or ""), source, size))
+        guard.styled_constants, has_views = await offload(size, partial(_survey, tree))
         if has_views and guard.prepared_at is None:
             guard.prepared_at = await caller.fetch(_PREPARED_AT_SQL, guard.name.decode())
 
-    async def _fingerprint(
-        self, guard: Guard, settings: Mapping[str, str]
-    ) -> tuple[list[str | None], list[str | None]]:
-        """Of the names' meanings, and of the types. An old snapshot misses changes, so a new one is asked too."""
+    async def _fingerprint(self, guard: Guard, settings: SessionSettings) -> tuple[list[str | None], list[str | None]]:
+        """Fingerprint the names' meanings and the types. An old snapshot misses changes, so a new one is asked too."""
         parameters = guard.names, guard.types, guard.collations
         rows = await self._caller.fetch(freshness.FINGERPRINT_SQL, *parameters, keep=True)
-        if is_repeatable(settings):
+        if settings.keeps_snapshot:
             rows += await self._newest(freshness.FINGERPRINT_SQL, parameters)
         return [row[0] for row in rows], [row[1] for row in rows]
 
@@ -180,7 +173,7 @@ class Guards:
             raise _Outdated
 
     async def _newest(self, sql: str, parameters: Sequence[str]) -> list[Row]:
-        """What a query of the catalog gives outside the caller's transaction."""
+        """Run a query of the catalog outside the caller's transaction."""
         texts = [parameter.encode(errors="replace").decode() for parameter in parameters]
         with sql_errors():
             async with self._catalog.service.connection() as connection:
@@ -195,7 +188,7 @@ class Guards:
 
 
 def _survey(tree: Tree) -> tuple[bool, bool]:
-    """Whether the tree has a constant that is read by the session's settings, and whether it has a view."""
+    """Say whether the tree has a constant that is read by the session's settings, and whether it has a view."""
     styled = views = False
     for node in tree.walk():
         styled = styled or (node.kind == "CONST" and node.number("consttype") not in _UNSTYLED)

@@ -3,26 +3,27 @@
 import tempfile
 from collections import deque
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import SCRATCH, Caller
 from pgmoor.backend.portals import RowSource
-from pgmoor.engine.jobs import Encoding, OutputColumn
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm, OutputColumn
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.execute.analyzer import Run
+from pgmoor.execute.analyzer import Forward
 from pgmoor.execute.overwriting import require_current
+from pgmoor.execute.remainder import FromPostgres
 from pgmoor.execute.requests import Request
-from pgmoor.execute.results import EngineRows
-from pgmoor.execute.runner import Forward, QueryRunner
+from pgmoor.execute.results import FromEngine, watching
+from pgmoor.execute.runner import Delivery, QueryRunner
 from pgmoor.export.job import ExportColumn, ExportJob, ExportOptions, check_columns
 from pgmoor.export.process import COMMIT, running_writer
-from pgmoor.plan.split import Level, Plan
+from pgmoor.plan.planner import PlannedQuery
+from pgmoor.plan.settings import SessionSettings
 from pgmoor.rewrite.rewriter import EditHistory, locating
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.locations import Location
-from pgmoor.translate.values import Environment
 from pgmoor.values.chunks import Rows
 from pgmoor.wire import frontend
 from pgmoor.wire.backend import Field
@@ -31,13 +32,11 @@ from pgmoor.wire.frontend import Bind, Execute
 _PORTAL = b"pgmoor export"
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 32_768
-_SETTINGS = ("statement_timeout", "DateStyle", "IntervalStyle", "bytea_output", "extra_float_digits")
-_SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}')" for name in _SETTINGS)
 _STYLED = (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.BYTEA, *pg.FLOATS)
 
 
 class _BackendRows:
-    """PostgreSQL's own portal. Nothing says how wide rows are until they come, so batches start small."""
+    """Reads PostgreSQL's own portal. Nothing says how wide rows are until they come, so batches start small."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -57,33 +56,49 @@ class _BackendRows:
         self.caller.discard(_PORTAL)
 
 
+@dataclass
+class _Lake:
+    fields: Sequence[Field]
+    options: ExportOptions
+    one_read: bool = False
+
+    @property
+    def formats(self) -> tuple[int, ...]:
+        return tuple(int(self.options.is_binary(field.oid)) for field in self.fields)
+
+    async def delivery(self, planned: PlannedQuery) -> Delivery:
+        if not planned.plan.is_printable or not planned.query.settings.prints_plainly:
+            return FromPostgres(self.formats)
+        form = ArrowForm.TEXT if self.options.format == "csv" else ArrowForm.ENGINE
+        return FromEngine(ArrowChunks(form), tuple(OutputColumn(field.oid) for field in self.fields))
+
+
 class Exporter:
-    def __init__(self, pushdown: QueryRunner, statement: Statement, trail: EditHistory, pushable: bool) -> None:
+    def __init__(self, runner: QueryRunner, statement: Statement, edits: EditHistory, pushable: bool) -> None:
         """The statement has been rewritten, and its tables are pinned."""
-        self.pushdown = pushdown
-        self.caller = pushdown.caller
+        self.runner = runner
+        self.caller = runner.caller
         self.statement = statement
-        self.trail = trail
+        self.edits = edits
         self.pushable = pushable
 
-    async def run(self, location: Location, layout: ExportOptions) -> int:
-        """Gives the number of rows."""
-        caller, interrupts = self.caller, self.pushdown.interrupts
+    async def run(self, location: Location, options: ExportOptions) -> int:
+        """Write the rows, and return their number."""
+        caller, interrupts = self.caller, self.runner.interrupts
         fields = await self._describe(SCRATCH)
         columns = tuple(ExportColumn(caller.decode(field.name), field.oid, field.typmod) for field in fields)
-        check_columns(columns, layout)
-        await self._check_session(columns, layout)
-        count, pins = 0, self.pushdown.transaction.pins
-        with tempfile.TemporaryDirectory(
-            ".export", dir=self.pushdown.engine.temp_dir, ignore_cleanup_errors=True
-        ) as spool:
+        check_columns(columns, options)
+        await self._check_session(columns, options)
+        pins, folder = self.runner.transaction.pins, self.runner.engine.temp_dir
+        count = 0
+        with tempfile.TemporaryDirectory(".export", dir=folder, ignore_cleanup_errors=True) as spool:
             async with running_writer() as writer:
                 async with interrupts.watching():
-                    place = await writer.begin(ExportJob(location, layout, columns, caller.codec, spool))
-                    if layout.overwrites:
-                        await require_current(self.pushdown.catalog.sources, pins, location, place)
-                with closing(await self._open(fields, layout)) as source:
-                    async with source.watching() if isinstance(source, EngineRows) else nullcontext():
+                    place = await writer.begin(ExportJob(location, options, columns, caller.codec, spool))
+                    if options.overwrites:
+                        await require_current(self.runner.catalog.sources, pins, location, place)
+                with closing(await self._open(fields, options)) as source:
+                    async with watching(source):
                         while rows := await source.read():
                             count += rows.count
                             async with interrupts.watching():
@@ -94,39 +109,29 @@ class Exporter:
         return count
 
     async def _describe(self, name: bytes) -> Sequence[Field]:
-        with locating(self.trail.origin):
+        with locating(self.edits.origin):
             return (await self.caller.describe(name, self.caller.parse(name, self.statement.padded)))[1]
 
-    async def _check_session(self, columns: Sequence[ExportColumn], layout: ExportOptions) -> None:
-        (row,) = await self.caller.fetch(_SETTINGS_SQL, keep=True)
-        settings = {name: value or "" for name, value in zip(_SETTINGS, row, strict=True)}
-        session = Run(None, settings, Environment(iso="ISO" in settings["DateStyle"]))
-        self.pushdown.interrupts.timeout = session.timeout
-        for column in () if session.prints_plainly or layout.format == "csv" else columns:
+    async def _check_session(self, columns: Sequence[ExportColumn], options: ExportOptions) -> None:
+        settings = await SessionSettings.read(self.caller)
+        self.runner.interrupts.timeout = settings.timeout
+        if settings.prints_plainly or options.format == "csv":
+            return
+        for column in columns:
             if pg.ELEMENTS.get(column.oid) in _STYLED:  # arrays come as text
                 message = f'cannot write the array column "{column.name}" in this session\'s output style'
                 hint = "SET DateStyle = ISO, IntervalStyle = postgres, bytea_output = hex and extra_float_digits = 1."
                 raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
 
-    async def _open(self, fields: Sequence[Field], layout: ExportOptions) -> RowSource:
-        pushdown = self.pushdown
-        formats = tuple(int(layout.is_binary(field.oid)) for field in fields)
-
-        async def use(run: Run, plan: Plan) -> RowSource:
-            if plan.level is not Level.FULL or not plan.fragments[0].printable or not run.prints_plainly:
-                return await pushdown.finish(run, plan, formats)
-            encoding = Encoding.ARROW_TEXT if layout.format == "csv" else Encoding.ARROW
-            async with pushdown.fragments(run).prepare(plan) as (fragment,):
-                job = replace(fragment.job, outputs=tuple(OutputColumn(f.oid) for f in fields), encoding=encoding)
-                stream = await pushdown.start(job, fragment.translation.context.risks)
-            return EngineRows(stream, pushdown.interrupts)
-
-        source = await pushdown.attempt(Request(self.statement.text), use) if self.pushable else Forward()
-        if not isinstance(source, Forward):
-            return source
+    async def _open(self, fields: Sequence[Field], options: ExportOptions) -> RowSource:
+        lake = _Lake(fields, options)
+        if self.pushable:
+            source = await self.runner.run(Request(self.statement.text), lake)
+            if not isinstance(source, Forward):
+                return source
         if await self._describe(_PORTAL) != fields:  # a retreat lets go of the locks
             message = "the query's columns changed while COPY was starting"
             raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the statement again.")
-        bind = Bind(_PORTAL, _PORTAL, (), (), formats)
+        bind = Bind(_PORTAL, _PORTAL, (), (), lake.formats)
         await self.caller.exchange([frontend.close(frontend.PORTAL, _PORTAL), bind.encode()])
         return _BackendRows(self.caller)

@@ -1,4 +1,4 @@
-"""Statements that consume a pushed-down query: INSERT, CREATE TABLE AS, MERGE, DECLARE and COPY.
+"""Sends a query's rows into the statement around it: INSERT, CREATE TABLE AS, MERGE, DECLARE and COPY.
 
 PostgreSQL runs the statement with the remainder in the query's place. Bulk copies stream in COPY's format.
 """
@@ -6,22 +6,21 @@ PostgreSQL runs the statement with the remainder in the query's place. Bulk copi
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import SCRATCH, BackendError, Caller, Retreat
 from pgmoor.backend.portals import Portal
-from pgmoor.engine.jobs import CopyFormat, Encoding, OutputColumn
-from pgmoor.execute.analyzer import Run
-from pgmoor.execute.counting import CountedRows
-from pgmoor.execute.remainder import Frame, Remainder
+from pgmoor.engine.jobs import CopyFormat, OutputColumn
+from pgmoor.execute.remainder import Frame, FromPostgres, Remainder
 from pgmoor.execute.requests import Request
-from pgmoor.execute.results import EngineRows
-from pgmoor.execute.runner import Forward, QueryRunner
-from pgmoor.plan.split import Level, Plan, only_scans
+from pgmoor.execute.results import CountedRows, FromEngine, watching
+from pgmoor.execute.runner import Delivery, QueryRunner
+from pgmoor.plan.planner import PlannedQuery
+from pgmoor.plan.split import only_scans
 from pgmoor.sql.embedding import Embedding
-from pgmoor.sql.quoting import identifier
+from pgmoor.sql.quoting import identifier, integer_array
 from pgmoor.values.formats import has_binary
 from pgmoor.wire import backend as replies
 from pgmoor.wire.backend import Field
@@ -47,34 +46,36 @@ WHERE c.oid = pg_catalog.to_regclass($1) AND relkind IN ('r', 'p') AND NOT relha
 
 @dataclass(kw_only=True)
 class _Relayed(Portal):
-    """PostgreSQL's portal under another name."""
+    """Stands for PostgreSQL's portal of the remainder, under the client's name."""
 
     movable = False
-    remainder: Remainder
+    source: CountedRows
 
     async def execute(self, max_rows: int, write: Write) -> None:
-        remainder = self.remainder
+        remainder = self.source.source
+        assert isinstance(remainder, Remainder)
         execute = Message(b"E", Execute(remainder.name, max_rows).encode()[5:])
         await remainder.caller.backend.relay_and_settle(execute, b"", None)
-        if isinstance(self.source, CountedRows):
-            self.source.finish()
+        self.source.finish()
 
 
 @dataclass(kw_only=True)
 class _CopyOut(Portal):
-    rows: EngineRows
-    opening: bytes = b""
-    binary: bool = False
+    source: CountedRows
+    opening: bytes
+    binary: bool
 
     async def execute(self, max_rows: int, write: Write) -> None:
         await write(self.opening)
-        count, signature = 0, _SIGNATURE * self.binary
-        async with self.rows.watching():
+        count = 0
+        signature = _SIGNATURE if self.binary else b""
+        async with watching(self.source.source):
             while rows := await self.source.read():
                 if rows.count:
                     await write(_prefixed(signature, rows.data))
-                    count, signature = count + rows.count, b""
-        ending = _prefixed(signature, _BINARY_TRAILER) * self.binary
+                    count += rows.count
+                    signature = b""
+        ending = _prefixed(signature, _BINARY_TRAILER) if self.binary else b""
         await write(ending + _COPY_DONE + replies.command_complete(f"COPY {count}"))
 
 
@@ -98,7 +99,7 @@ class _CopyIn(Portal):
         copying = asyncio.ensure_future(caller.exchange(start))
         try:
             await asyncio.sleep(0)  # the statement goes first
-            backend.write(_BINARY_HEADER * self.binary)
+            backend.write(_BINARY_HEADER if self.binary else b"")
             while not copying.done() and (rows := await self.source.read()):
                 backend.write(rows.data)
                 await backend.drain()
@@ -110,107 +111,112 @@ class _CopyIn(Portal):
         except asyncio.CancelledError:
             copying.cancel()
             raise
-        backend.write(_BINARY_TRAILER * self.binary + _COPY_DONE + FLUSH)
+        backend.write((_BINARY_TRAILER if self.binary else b"") + _COPY_DONE + FLUSH)
         tag = (await copying).body(b"C") or b""  # its count leaves out the rows that a trigger skipped
         caller.discard(SCRATCH)
         await write(Message(b"C", tag.replace(b"COPY", b"INSERT 0")).encode())
 
 
 class Consumer:
-    def __init__(self, pushdown: QueryRunner, embedding: Embedding, request: Request) -> None:
-        self.pushdown = pushdown
-        self.caller = pushdown.caller
-        self.embedding = embedding
-        self.request = request
+    """A consumer is the destination of a query that stands inside another statement."""
+
+    one_read = True
+
+    def __init__(self, runner: QueryRunner, embedding: Embedding, request: Request) -> None:
+        self._runner = runner
+        self._caller = runner.caller
+        self._embedding = embedding
+        self._request = request
+        # The latest delivery sets these.
+        self._fields: Sequence[Field] = ()
+        self._format = CopyFormat()
+        self._copy_in_sql = ""
 
     async def open(self, results: Sequence[Field]) -> Portal | None:
-        """`results` are the statement's own: those of RETURNING."""
+        """Start the statement, whose own `results` are those of RETURNING. None means to forward it."""
+        shown = " ".join([self._embedding.before, self._request.sql, self._embedding.after])
+        rows = await self._runner.run_counted(shown, self._request, self)
+        if not rows:
+            return None
+        if isinstance(rows.source, Remainder):
+            return _Relayed(replies.formatted(results, self._request.bind.result_formats) or None, source=rows)
+        binary = self._format.name == "binary"
+        if self._embedding.target:
+            return _CopyIn(None, rows, caller=self._caller, sql=self._copy_in_sql, binary=binary)
+        opening = Message(b"H", bytes([binary]) + pack_numbers((int(binary),) * len(self._fields), 2)).encode()
+        if (self._embedding.options or {}).get("header") in ("true", "on"):
+            with ExitStack() as on_failure:
+                on_failure.callback(rows.close)
+                opening += await asyncio.to_thread(_header, self._fields, self._format)
+                on_failure.pop_all()
+        return _CopyOut(None, source=rows, opening=opening, binary=binary)
 
-        async def use(run: Run, plan: Plan) -> Portal:
-            fields = await self._fields()
-            direct = plan.level is Level.FULL and plan.fragments[0].printable and bool(fields)
-            if direct and (portal := await self._copy_in(run, plan, fields) or await self._copy_out(run, plan, fields)):
-                return portal
-            formats = self.request.bind.result_formats
-            remainder = await self.pushdown.finish(run, plan, formats, await self.frame(run, plan, fields))
-            return _Relayed(replies.formatted(results, formats) or None, remainder, remainder=remainder)
+    async def delivery(self, planned: PlannedQuery) -> Delivery:
+        self._fields = await self._describe()
+        if planned.plan.is_printable and self._fields:
+            plainly = planned.query.settings.prints_plainly
+            format = await self._copy_in_format(plainly) if self._embedding.target else self._copy_out_format(plainly)
+            if format:
+                self._format = format
+                return FromEngine(format, tuple(OutputColumn(f.oid, format.name == "binary") for f in self._fields))
+        return FromPostgres(self._request.bind.result_formats, await self.frame(planned, self._fields))
 
-        whole = self.embedding.before, self.request.sql, self.embedding.after
-        portal = await self.pushdown.counted(" ".join(whole), self.request, use, one_read=True)
-        return None if isinstance(portal, Forward) else portal
+    async def _describe(self) -> Sequence[Field]:
+        caller = self._caller
+        return (await caller.describe(SCRATCH, caller.parse(SCRATCH, self._request.sql, self._request.types)))[1]
 
-    async def _fields(self) -> Sequence[Field]:
-        caller = self.caller
-        return (await caller.describe(SCRATCH, caller.parse(SCRATCH, self.request.sql, self.request.types)))[1]
-
-    async def frame(self, run: Run, plan: Plan, fields: Sequence[Field] | None = None) -> Frame:
-        """The statement around the remainder, whose columns get the names and declared sizes of the query's."""
-        embedding = self.embedding
-        assert run.analysis
-        if embedding.rereads and not run.repeatable and plan.reads_local:
+    async def frame(self, planned: PlannedQuery, fields: Sequence[Field] | None = None) -> Frame:
+        """Write the statement around the remainder, whose columns get the names and declared sizes of the query's."""
+        embedding, settings = self._embedding, planned.query.settings
+        if embedding.rereads and not settings.keeps_snapshot and planned.plan.reads_local:
             raise Retreat("the statement and its query would read local tables under two snapshots")
-        if only_scans(run.analysis.query.rel) and not embedding.target:
+        if only_scans(planned.query.analysis.query.rel) and not embedding.target:
             raise Retreat("the query only scans, which postgres_fdw streams")
         inline = embedding.consumer == "copy"  # which takes no parameters
-        if inline and run.settings["array_nulls"] != "on":
+        if inline and settings["array_nulls"] != "on":
             raise Retreat("array_nulls is off, so an array literal cannot hold a NULL")
-        fields = await self._fields() if fields is None else fields
-        arrays = (f"{{{','.join(str(each[place]) for each in fields)}}}" for place in (3, 5))
+        if fields is None:
+            fields = await self._describe()
+        oids = integer_array(field.oid for field in fields)
+        type_names = await self._caller.fetch(_TYPE_NAMES_SQL, oids, integer_array(field.typmod for field in fields))
         outputs = []
-        for column, field, (name,) in zip(
-            plan.remainder.columns, fields, await self.caller.fetch(_TYPE_NAMES_SQL, *arrays), strict=True
-        ):
+        for column, field, (name,) in zip(planned.plan.remainder.columns, fields, type_names, strict=True):
             sized = field.typmod >= 0 and field.oid == column.ty.type.oid
             value = f"CAST({column.name} AS {name})" if sized else column.name
-            outputs.append(f"{value} AS {identifier(self.caller.decode(field.name))}")
-        return Frame(embedding.before + " ", " " + embedding.after, outputs, self.request, inline)
+            outputs.append(f"{value} AS {identifier(self._caller.decode(field.name))}")
+        return Frame(embedding.before + " ", " " + embedding.after, outputs, self._request, inline)
 
-    async def _stream(self, run: Run, plan: Plan, fields: Sequence[Field], format: CopyFormat) -> EngineRows:
-        outputs = tuple(OutputColumn(field.oid, format.name == "binary") for field in fields)
-        async with self.pushdown.fragments(run).prepare(plan) as (fragment,):
-            job = replace(fragment.job, outputs=outputs, encoding=Encoding.COPY, copy=format)
-            stream = await self.pushdown.start(job, fragment.translation.context.risks)
-        return EngineRows(stream, self.pushdown.interrupts)
-
-    async def _copy_in(self, run: Run, plan: Plan, fields: Sequence[Field]) -> Portal | None:
-        embedding = self.embedding
-        if not embedding.target:
-            return None
-        table = identifier(*embedding.target)
-        types = {name or "": int(oid or 0) for name, oid in await self.caller.fetch(_TARGET_SQL, table, keep=True)}
-        names = embedding.columns or list(types)[: len(fields)]
-        pairs = [(field.oid, types.get(name)) for field, name in zip(fields, names, strict=False)]
+    async def _copy_in_format(self, prints_plainly: bool) -> CopyFormat | None:
+        """Choose the format in which COPY FROM does what the INSERT would, if there is one."""
+        assert self._embedding.target
+        table = identifier(*self._embedding.target)
+        types = {name or "": int(oid or 0) for name, oid in await self._caller.fetch(_TARGET_SQL, table, keep=True)}
+        names = self._embedding.columns or list(types)[: len(self._fields)]
+        pairs = [(field.oid, types.get(name)) for field, name in zip(self._fields, names, strict=False)]
         binary = all(old == new and has_binary(old) for old, new in pairs)
-        if len(pairs) != len(fields) or not (binary or (run.prints_plainly and all(_reads_alike(*p) for p in pairs))):
+        textual = prints_plainly and all(_reads_alike(old, new) for old, new in pairs)
+        if len(pairs) != len(self._fields) or not (binary or textual):
             return None
         format = CopyFormat("binary" if binary else "text", blocks=binary)
-        sql = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT {format.name})"
-        return _CopyIn(None, await self._stream(run, plan, fields, format), caller=self.caller, sql=sql, binary=binary)
+        self._copy_in_sql = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT {format.name})"
+        return format
 
-    async def _copy_out(self, run: Run, plan: Plan, fields: Sequence[Field]) -> Portal | None:
-        options = self.embedding.options
-        if options is None or not (format := _copy_format(options)):
-            return None
-        binary = format.name == "binary"
-        if not (all(has_binary(field.oid) for field in fields) if binary else run.prints_plainly):
-            return None
-        opening = Message(b"H", bytes([binary]) + pack_numbers((int(binary),) * len(fields), 2)).encode()
-        with ExitStack() as undo:
-            source = undo.enter_context(closing(await self._stream(run, plan, fields, format)))
-            if options.get("header") in ("true", "on"):
-                opening += await asyncio.to_thread(_header, fields, format)
-            undo.pop_all()
-        return _CopyOut(None, source, rows=source, opening=opening, binary=binary)
+    def _copy_out_format(self, prints_plainly: bool) -> CopyFormat | None:
+        options = self._embedding.options
+        format = None if options is None else _copy_format(options)
+        if format and format.name == "binary":
+            return format if all(has_binary(field.oid) for field in self._fields) else None
+        return format if prints_plainly else None
 
 
 def _reads_alike(old: int, new: int | None) -> bool:
-    """Whether reading a value's text as the new type is the same as assigning it."""
+    """Say whether reading a value's text as the new type is the same as assigning it."""
     widens = old in pg.INTEGERS and (new in pg.INTEGERS or new == pg.NUMERIC)
     return old == new or widens or (old in (pg.TEXT, pg.VARCHAR) and new in pg.STRINGS)
 
 
 def _copy_format(options: dict[str, str]) -> CopyFormat | None:
-    """None for rare options, and for any that PostgreSQL might refuse."""
+    """Read COPY's options. Return None for rare ones, and for any that PostgreSQL might refuse."""
     name, delimiter, null = options.get("format", "text"), options.get("delimiter"), options.get("null")
     known = options.keys() <= ({"format"} if name == "binary" else {"format", "delimiter", "null", "header"})
     plain = delimiter in (None, ",", ";", "|", "\t") and re.fullmatch(r"\w*|\\N", null or "", re.ASCII)

@@ -1,135 +1,147 @@
-"""Turns a plan's fragments into engine jobs: passes keys between the two sides, and spools the local rows."""
+"""Turns a plan's fragments into the engine's jobs: it runs the probes, fetches the local rows and lists the files."""
 
+import asyncio
+import logging
+import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
 
-from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
-from pgmoor.column_cache.lake import LakeCache
-from pgmoor.commands.settings import read_settings
-from pgmoor.engine.jobs import Job, OutputColumn
-from pgmoor.engine.pool import Engine
-from pgmoor.execute.analyzer import Run
+from pgmoor.column_cache.lake import LakeCache, PlannedScan
+from pgmoor.engine.errors import EngineError
+from pgmoor.engine.jobs import ArrowChunks, Estimates, Job, OutputColumn
 from pgmoor.execute.cluster_jobs import ClusterJobs
-from pgmoor.plan.strategy import Estimator
-from pgmoor.plan.strategy import scans
 from pgmoor.execute.local_fetch import fetched
-from pgmoor.execute.semijoin import Narrowing, SemiJoins, Start
+from pgmoor.execute.results import Executor, FragmentJob, FromEngine
+from pgmoor.execute.semijoin import LakeFilter, Probed, SemiJoins
 from pgmoor.lake.reads import plan_scan
-from pgmoor.lake.scanner import LakeScan, Wanted
-from pgmoor.plan.split import Plan
+from pgmoor.plan.planner import PlannedQuery
+from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
+from pgmoor.plan.strategy import Estimator, Strategy, scans
+from pgmoor.query.blockers import Declined
 from pgmoor.sql.ctes import with_ctes
-from pgmoor.storage.reading import Read, Traffic
+from pgmoor.storage.reading import Traffic
+from pgmoor.translate.inputs import LakeRead
 from pgmoor.translate.relations import Translation
+from pgmoor.values.chunks import Rows
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class FragmentJob:
-    job: Job
-    translation: Translation
-    scans: tuple[LakeScan, ...]
-    display_sql: str
-    notes: tuple[tuple[str, str | int], ...]  # for EXPLAIN
-    probed: Traffic  # before the job
-
-
-class FragmentJobs:
-    def __init__(self, caller: Caller, engine: Engine, hot: LakeCache, pins: Pins, run: Run, start: Start) -> None:
-        self.hot = hot
-        self.caller = caller
-        self.engine = engine
-        self.pins = pins
-        self.run = run
-        self._start = start
-        self._noted: set[int] = set()
-
-    async def fetch_seconds(self, plan: Plan) -> float:
-        """The estimated cost of getting the plan's local rows into DuckDB in the best way."""
-        return (await Estimator(self.caller, self.pins, self.run).strategy(plan)).seconds
+class JobBuilder:
+    def __init__(self, executor: Executor, cache: LakeCache, pins: Pins, planned: PlannedQuery) -> None:
+        self._executor = executor
+        self._cache = cache
+        self._pins = pins
+        self._planned = planned
+        self._query = planned.query
+        self._scanned: set[int] = set()  # the sources that the cache has been told of
 
     @asynccontextmanager
-    async def prepare(self, plan: Plan, fetch: bool = True) -> AsyncIterator[list[FragmentJob]]:
-        """The spool lasts as long as the context, by when each job must have started."""
-        strategy = await Estimator(self.caller, self.pins, self.run).strategy(plan)
-        plan = strategy.plan
+    async def prepare(self, fetch: bool) -> AsyncIterator[list[FragmentJob]]:
+        """Give a job for each fragment. Each must start within the context, which keeps its temporary files.
+
+        Without `fetch` nothing is read, and the jobs can only be explained.
+        """
+        caller, folder = self._executor.caller, self._executor.engine.temp_dir
+        estimator = Estimator(caller, self._pins, self._query.analysis, self._query.environment)
+        strategy = await estimator.strategy(self._planned.plan)
+        fragments = strategy.plan.fragments
         with ExitStack() as files:
-            passing = SemiJoins(strategy, self.run, self.pins, self.engine.temp_dir, files)
-            await passing.probe(self._probe_job, self._start if fetch else None)
-            given = [(self._job(each, passing, fetch), each.copies) for each in plan.fragments]
-            async with fetched(self.caller, self.engine.temp_dir, self.run, given, fetch) as jobs:
+            probed = None
+            if fetch:
+                probed = {probe: await self._probe(strategy, probe, files) for probe in list(strategy.probes)}
+            semijoins = SemiJoins(strategy, probed, self._pins)
+            unfetched = [(self._with_inputs(each, semijoins, fetch), each.cached) for each in fragments]
+            async with fetched(caller, folder, self._planned, unfetched, fetch) as jobs:
                 # The lake comes last, since the fetched keys may rule out most of its files.
-                fragments = []
-                for translation, job in zip(plan.fragments, jobs, strict=True):
-                    narrowings = await passing.narrow(translation, job)
-                    if translation.stages:
-                        fragments.append(await self._staged(translation, job, narrowings, passing, fetch))
-                    else:
-                        fragments.append(await self._with_lake(translation, job, narrowings, passing))
-                yield fragments
+                pairs = zip(fragments, jobs, strict=True)
+                yield [await self._finished(fragment, job, semijoins, fetch) for fragment, job in pairs]
 
-    async def _staged(
-        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: SemiJoins, rows: bool
-    ) -> FragmentJob:
-        spreader = ClusterJobs(translation, job, narrowings, self.pins)
-        job = await spreader.job(rows)
-        shown = "; ".join(f"{stage.name}: {stage.sql}" for stage in translation.stages)
-        return FragmentJob(job, translation, tuple(spreader.scans), shown, passing.notes(translation), Traffic())
+    async def _probe(self, strategy: Strategy, probe: Probe, files: ExitStack) -> Probed | Traffic:
+        """Run a probe. It gives way if it finds too much, or fails: the main job may skip the row that it fails on."""
+        from pgmoor.execute.semijoin_keys import ProbeRows
 
-    async def _probe_job(self, translation: Translation) -> tuple[Job, Sequence[LakeScan]]:
-        fragment = await self._with_lake(translation, self._job(translation), [Narrowing() for _ in translation.lake])
-        return fragment.job, fragment.scans
+        traffic = Traffic()
+        chunks: list[Rows] = []
+        try:
+            translation = strategy.translation(probe)
+            fragment = await self._with_lake(translation, self._job(translation), [LakeFilter()])
+            with closing(await self._executor.start(fragment.giving(FromEngine(ArrowChunks())), True)) as stream:
+                traffic = stream.traffic
+                while chunk := await stream.read():
+                    chunks.append(chunk)
+                    if sum(len(each.data) for each in chunks) > MAX_PROBE_BYTES:
+                        return traffic
+            if sum(chunk.count for chunk in chunks) > MAX_KEYS:
+                return traffic
+            folder = self._executor.engine.temp_dir
+            file = files.enter_context(tempfile.NamedTemporaryFile(dir=folder, suffix=".parquet"))  # noqa: SIM115
+            rows = await asyncio.to_thread(ProbeRows, chunks, probe.columns, Path(file.name))
+        except (Declined, EngineError, OSError) as failure:
+            log.debug("a probe gave way: %s", failure)
+            return traffic
+        return Probed(rows, fragment.scans[0], traffic)
 
-    def _job(self, translation: Translation, passing: SemiJoins | None = None, fetch: bool = True) -> Job:
-        """As yet without its scans of the lake."""
-        local = translation.local
-        tables = {read.name: ", ".join({scan.table.name: 0 for scan in scans(read.rel)}) for read in local}
+    def _job(self, translation: Translation) -> Job:
+        """Make the fragment's job, as yet with neither its local inputs nor its scans of the lake."""
+        tables = {}
+        for read in translation.local:
+            tables[read.name] = ", ".join(dict.fromkeys(scan.table.name for scan in scans(read.rel))) or "(subquery)"
         return Job(
-            with_ctes(translation.ctes, translation.sql),
+            translation.sql,
             tuple(OutputColumn(column.ty.oid) for column in translation.columns),
-            zone=self.run.environment.zone,
-            inputs=tuple(map(passing.input, local)) if passing else (),
-            estimates={read.name: passing.rows(read) for read in local} if passing and not fetch else {},
-            tables={name: shown or "(subquery)" for name, shown in tables.items()},
-            memory_limit=read_settings(self.run.settings).memory,
-            setup=tuple(translation.context.macros.values()),
+            zone=self._query.environment.zone,
+            ctes=translation.ctes,
+            most_rows=translation.limit,
+            tables=tables,
+            macros=tuple(translation.context.macros.values()),
+            memory_limit=self._query.settings.pgmoor.memory,
         )
 
-    async def _with_lake(
-        self, translation: Translation, job: Job, narrowings: Sequence[Narrowing], passing: SemiJoins | None = None
-    ) -> FragmentJob:
-        counted: list[LakeScan] = []
-        remote: list[Read] = []
-        definitions, displayed, setup, masks = [], [], [*job.setup], [*job.masks]
-        tables, files, copies = dict(job.tables), dict(job.copies), self.run.copies
-        for read, narrowing in zip(translation.lake, narrowings, strict=True):
-            wanted = [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in read.columns.items()]
-            snapshot = await self.pins.snapshot(read.source)
-            tables |= dict.fromkeys(narrowing.tables, read.table.name)
-            setup += narrowing.setup
-            alias, bounds, copy = f"{read.name}_files", (*read.bounds, *narrowing.bounds), None
-            if narrowing.instead:
-                found, reads = narrowing.instead, tuple[Read, ...]()
-            elif copies is None:
-                found, reads = await plan_scan(snapshot, wanted, bounds, alias)
-            else:
-                again = read.source in self._noted
-                found, reads, copy = await self.hot.plan(read.source, snapshot, wanted, bounds, alias, again)
-                self._noted.add(read.source)
-            if copy and copies is not None:
-                copies[copy.name], tables[copy.name], files[copy.name] = copy, read.table.name, str(copy.path)
-            remote += reads
-            tables[alias] = read.table.name
-            counted.append(found)
-            masks += found.masks
-            definitions.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.sql)})")
-            displayed.append(f"{read.name} AS NOT MATERIALIZED ({narrowing.around(found.display_sql)})")
-        job = replace(job, tables=tables, copies=files, reads=tuple(remote), masks=tuple(masks), setup=tuple(setup))
-        return FragmentJob(
-            replace(job, sql=with_ctes(definitions, job.sql)),
-            translation,
-            tuple(counted),
-            with_ctes([*displayed, *translation.ctes], translation.sql),
-            passing.notes(translation) if passing else (),
-            passing.traffic(translation) if passing else Traffic(),
-        )
+    def _with_inputs(self, translation: Translation, semijoins: SemiJoins, fetch: bool) -> Job:
+        job = replace(self._job(translation), inputs=tuple(map(semijoins.input, translation.local)))
+        if fetch:
+            return job
+        return replace(job, local_rows=Estimates({read.name: semijoins.rows(read) for read in translation.local}))
+
+    async def _finished(self, translation: Translation, job: Job, semijoins: SemiJoins, fetch: bool) -> FragmentJob:
+        filters = await semijoins.lake_filters(translation, job)
+        if translation.stages:
+            fragment = await ClusterJobs(translation, job, filters, self._pins).fragment(fetch)
+        else:
+            fragment = await self._with_lake(translation, job, filters)
+        return replace(fragment, notes=semijoins.notes(translation), probed=semijoins.traffic(translation))
+
+    async def _with_lake(self, translation: Translation, job: Job, filters: Sequence[LakeFilter]) -> FragmentJob:
+        """Give the job a CTE for each of its reads of the lake."""
+        lake, definitions, displayed = [], [], []
+        for read, keys in zip(translation.lake, filters, strict=True):
+            scan, reads, cached = await self._scan(read, keys)
+            tables = dict.fromkeys((read.files_alias, *keys.tables, *cached), read.table.name)
+            job = replace(
+                job,
+                tables=job.tables | tables,
+                cached=job.cached | cached,
+                setup=(*job.setup, *keys.setup),
+                reads=(*job.reads, *reads),
+                side_tables=(*job.side_tables, *scan.masks),
+            )
+            lake.append(scan)
+            definitions.append(keys.definition(read.name, scan.sql))
+            displayed.append(keys.definition(read.name, scan.display_sql))
+        job = replace(job, ctes=(*definitions, *job.ctes), reads_files=any(scan.files_read for scan in lake))
+        return FragmentJob(job, translation, with_ctes([*displayed, *translation.ctes], translation.sql), lake)
+
+    async def _scan(self, read: LakeRead, keys: LakeFilter) -> PlannedScan:
+        snapshot = await self._pins.snapshot(read.source)
+        if keys.instead:
+            return PlannedScan(keys.instead, (), {})
+        bounds = (*read.bounds, *keys.bounds)
+        if not self._planned.lake_cache:
+            return PlannedScan(*await plan_scan(snapshot, read.wanted, bounds, read.files_alias), {})
+        again = read.source in self._scanned
+        self._scanned.add(read.source)
+        return await self._cache.plan(read.source, snapshot, read.wanted, bounds, read.files_alias, again)

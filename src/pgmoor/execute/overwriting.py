@@ -18,7 +18,7 @@ _CATALOG_KEYS = ("uri", "catalog_name")
 
 
 async def require_current(sources: Sources, pins: Pins, target: Location, place: str | None) -> None:
-    """`place` is the URL of the target's folder or file."""
+    """Raise 40001 if a pin of the target is out of date. `place` is the URL of the target's folder or file."""
     for source_id, pinned in pins.held().items():
         # Tables are pinned by their bare names, so a namesake that was never read or locked may have been dropped.
         if (found := await sources.find(source_id)) is None:
@@ -33,14 +33,14 @@ async def require_current(sources: Sources, pins: Pins, target: Location, place:
 
 
 def _is_same_entry(source: Location, target: Location) -> bool:
-    """Of a catalog."""
+    """Say whether both are the same table of one Iceberg catalog."""
     if source.scheme != "iceberg" or source.url.rstrip("/") != target.url.rstrip("/"):
         return False
     return all(dict(source.options).get(key) == dict(target.options).get(key) for key in _CATALOG_KEYS)
 
 
 def _sample(snapshot: Snapshot | None) -> list[str]:
-    """The URL of a data file, which shows where a catalog's table is."""
+    """Return the URL of a data file, which shows where a catalog's table is."""
     if snapshot is None or not snapshot.files:
         return []
     if not ENGINE_PATH.fullmatch(path := snapshot.files[0].path):
@@ -50,7 +50,7 @@ def _sample(snapshot: Snapshot | None) -> list[str]:
 
 
 def _overlap(url: str, place: str) -> bool:
-    """Whether one lies in the other. A glob stands for the last folder that it spells out."""
+    """Say whether one lies in the other. A glob stands for the last folder that it spells out."""
     source, target = _folder(re.sub(r"[^/]*[*?[].*", "", url)), _folder(place)
     return source.startswith(target) or target.startswith(source)
 

@@ -1,34 +1,37 @@
-"""PostgreSQL's part of a plan, run over the rows of DuckDB's fragments."""
+"""The remainder is PostgreSQL's part of a plan, which runs over the rows of DuckDB's fragments."""
 
 import asyncio
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from itertools import count
 
-from pgmoor import pgtypes
 from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.backend.portals import RowSource
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm
 from pgmoor.execute.requests import Request
+from pgmoor.execute.results import Executor, FragmentJob, FromEngine
+from pgmoor.plan.planner import PlannedQuery
 from pgmoor.query.algebra import Rel
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.values.chunks import Rows
 from pgmoor.values.encodings import UNCONVERTED
-from pgmoor.values.zones import UTC
 from pgmoor.wire import frontend
 from pgmoor.wire.frontend import PORTAL, Bind, Execute, spread
 
 MAX_FRAGMENT_BYTES = 128 << 20  # PostgreSQL holds the parameters in memory, several times over
 _BATCH_ROWS = 10_000
-_TEXT_ARRAY = pgtypes.BUILTINS[pgtypes.TEXT].array
+_SNAPSHOT_SQL = "SELECT CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_snapshot() END"
+_AS_TEXT = FromEngine(ArrowChunks(ArrowForm.TEXT))
 # Without the clause it would take on "C", the collation of its second argument.
 _FROM_UTF8 = """(pg_catalog.convert_from({}, 'UTF8') COLLATE pg_catalog."default")"""
 _names = count()
 
 
-async def gather(source: RowSource, budget: int) -> list[Rows]:
-    """All of a fragment's chunks. Past the budget, postgres_fdw's streaming is the better way."""
+async def _gather(source: RowSource, budget: int) -> list[Rows]:
+    """Read all of a fragment's chunks. Past the budget, postgres_fdw's streaming is the better way."""
     chunks = []
     while chunk := await source.read():
         chunks.append(chunk)
@@ -40,7 +43,7 @@ async def gather(source: RowSource, budget: int) -> list[Rows]:
 
 @dataclass(frozen=True)
 class Frame:
-    """The statement around a remainder."""
+    """A frame is the statement around a remainder."""
 
     before: str = ""
     after: str = ""
@@ -49,24 +52,75 @@ class Frame:
     inline: bool = False  # the fragments' rows are literals instead
 
 
+@dataclass(frozen=True)
+class FromPostgres:
+    """PostgreSQL runs the remainder, and encodes its rows in these formats."""
+
+    formats: tuple[int, ...]
+    frame: Frame | None = None
+    rows: bool = True  # False to run it over no rows, for its plan
+
+
+class SnapshotMoved(Retreat):
+    """The fetch and the remainder may have seen different local rows."""
+
+
+async def snapshot_to_keep(caller: Caller, planned: PlannedQuery) -> list[tuple[str | None, ...]] | None:
+    """Read the current snapshot, if the plan is right only as long as that does not move."""
+    if planned.plan.reads_twice and not planned.query.settings.keeps_snapshot:
+        return await caller.fetch(_SNAPSHOT_SQL, keep=True)
+    return None
+
+
+async def open_remainder(
+    executor: Executor,
+    planned: PlannedQuery,
+    fragments: Sequence[FragmentJob],
+    delivery: FromPostgres,
+    snapshot: list[tuple[str | None, ...]] | None,
+) -> "Remainder":
+    """Run the fragments, and start the remainder on their rows."""
+    plan, caller = planned.plan, executor.caller
+    printer = Printer(plan.ctes, planned.query.environment.values)
+    remainder = Remainder(caller, delivery.formats, delivery.frame or Frame(), printer, plan.remainder)
+    if not delivery.rows:
+        fragments = [replace(fragment, job=fragment.job.without_rows()) for fragment in fragments]
+    with ExitStack() as on_failure:
+        on_failure.callback(remainder.close)
+        batches: list[list[Rows]] = []
+        if plan.streams and not delivery.frame:
+            remainder.source = await executor.rows(fragments[0], _AS_TEXT)
+            first = await remainder.source.read()
+            batches.append([first] if first else [])
+        else:
+            for index in printer.fragments:
+                used = sum(len(chunk.data) for chunks in batches for chunk in chunks)
+                with closing(await executor.rows(fragments[index], _AS_TEXT)) as source:
+                    batches.append(await _gather(source, MAX_FRAGMENT_BYTES - used))
+        await remainder.start(batches)
+        if snapshot and (snapshot == [(None,)] or snapshot != await caller.fetch(_SNAPSHOT_SQL, keep=True)):
+            raise SnapshotMoved
+        on_failure.pop_all()
+    return remainder
+
+
 def _arrays(fragments: Sequence[Sequence[Rows]], as_text: bool) -> tuple[bytes, ...]:
-    """A text[] for each column of each fragment, in binary format unless `as_text`."""
+    """Make a text[] for each column of each fragment, in binary format unless `as_text`."""
     import pyarrow as pa  # slow to import, and not needed until now
 
+    from pgmoor.execute.semijoin_keys import array_text
     from pgmoor.values.rows import array_parameter
-    from pgmoor.values.text import to_text
 
     arrays = []
     for chunks in fragments:
         table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
         for column in table.columns or [pa.chunked_array([pa.nulls(sum(c.count for c in chunks), pa.string())])]:
-            whole = pa.ListArray.from_arrays([0, len(column)], column.combine_chunks()) if as_text else None
-            arrays.append(to_text(whole, _TEXT_ARRAY, UTC)[0].as_py().encode() if as_text else array_parameter(column))
+            arrays.append(array_text(column.combine_chunks()).encode() if as_text else array_parameter(column))
     return tuple(arrays)
 
 
 class Remainder:
-    """A portal of PostgreSQL's for each batch of parameters in turn."""
+    """Reads from a portal of PostgreSQL's, bound to each batch of parameters in turn."""
 
     def __init__(self, caller: Caller, formats: tuple[int, ...], frame: Frame, printer: Printer, rel: Rel) -> None:
         self.caller = caller
@@ -89,10 +143,11 @@ class Remainder:
         return self.frame.before + self.printer.statement(self.rel, self.frame.outputs) + self.frame.after
 
     async def start(self, fragments: Sequence[Sequence[Rows]]) -> None:
-        """The fragments come in the order of `printer.fragments`."""
+        """Bind the first batch. The fragments come in the order of `printer.fragments`."""
         arrays = await asyncio.to_thread(_arrays, fragments, self.frame.inline or self._as_bytes)
         if self.frame.inline:
-            literals, arrays = list(map(self._literal, arrays)), ()
+            literals = list(map(self._literal, arrays))
+            arrays = ()
             self.printer.array = lambda number: literals[number - 1 - len(self.frame.request.types)]
             self._sql = self._print()
         await self._bind(arrays, self.caller.parse(self.name, self._sql, self.frame.request.types))

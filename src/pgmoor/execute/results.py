@@ -1,30 +1,59 @@
-"""The engine's results on their way to a client, who may cancel them."""
+"""Starts a query's jobs, and hands on their rows. The client may cancel either."""
 
-from array import array
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 
+from pgmoor.backend.caller import Caller
 from pgmoor.backend.cancellation import Interrupts
-from pgmoor.backend.portals import Portal
-from pgmoor.engine.pool import ResultStream
+from pgmoor.backend.portals import RowSource
+from pgmoor.catalog.statistics import Execution, StatementStatistics
+from pgmoor.cluster.client import Cluster
+from pgmoor.engine.jobs import ClusterJob, Job, Output, OutputColumn
+from pgmoor.engine.pool import Engine, ResultStream
+from pgmoor.lake.scanner import LakeScan
+from pgmoor.storage.reading import Traffic
+from pgmoor.translate.relations import Translation
 from pgmoor.values.chunks import Rows
-from pgmoor.wire.backend import data_row
+
+
+@dataclass(frozen=True)
+class FromEngine:
+    """The whole query is one fragment, and the worker encodes its rows for their destination."""
+
+    output: Output
+    columns: tuple[OutputColumn, ...] | None = None  # None for the fragment's own, in text format
+
+
+@dataclass(frozen=True)
+class FragmentJob:
+    job: Job | ClusterJob
+    translation: Translation
+    # The rest is for EXPLAIN.
+    display_sql: str
+    scans: list[LakeScan]
+    notes: dict[str, str | int] = field(default_factory=dict)
+    probed: Traffic = field(default_factory=Traffic)
+
+    def giving(self, delivery: FromEngine) -> Job | ClusterJob:
+        last = self.job.result if isinstance(self.job, ClusterJob) else self.job
+        columns = last.columns if delivery.columns is None else delivery.columns
+        last = replace(last, output=delivery.output, columns=columns)
+        return self.job.with_result(last) if isinstance(self.job, ClusterJob) else last
 
 
 class EngineRows:
-    def __init__(self, stream: ResultStream, interrupts: Interrupts, as_bytea: bool = False) -> None:
-        self.stream = stream
-        self.interrupts = interrupts
-        self.as_bytea = as_bytea
+    def __init__(self, stream: ResultStream, interrupts: Interrupts) -> None:
+        self._stream = stream
+        self._interrupts = interrupts
         self._timeout = interrupts.timeout  # for each later Execute too
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Around many reads, it also covers a quick stream, none of whose waits is long."""
-        self.interrupts.timeout = self._timeout
+        """Heed cancels and timeouts. Around many reads it also covers a quick stream, none of whose waits is long."""
+        self._interrupts.timeout = self._timeout
         try:
-            async with self.interrupts.watching():
+            async with self._interrupts.watching():
                 yield
         except BaseException:
             self.close()
@@ -32,20 +61,69 @@ class EngineRows:
 
     async def read(self) -> Rows | None:
         async with self.watching():
-            rows = await self.stream.read()
-        if not rows or not self.as_bytea:
-            return rows
-        message = data_row([rows.data])  # one message, but the command tag counts the rows inside it
-        return Rows(message, rows.count, array("i", [len(message)]).tobytes() * rows.count)
+            return await self._stream.read()
 
     def close(self) -> None:
-        self.stream.close()
+        self._stream.close()
 
 
-@dataclass(kw_only=True)
-class EnginePortal(Portal):
-    rows: EngineRows
+def watching(source: RowSource) -> AbstractAsyncContextManager[None]:
+    """Heed cancels around many reads of the engine's rows. PostgreSQL heeds them itself for its own."""
+    return source.watching() if isinstance(source, EngineRows) else nullcontext()
 
-    async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
-        async with self.rows.watching():
-            await super().execute(max_rows, write)
+
+@dataclass
+class CountedRows:
+    """Feeds a result that the gateway serves into pgmoor.stat_statements."""
+
+    source: RowSource
+    statistics: StatementStatistics
+    execution: Execution
+
+    async def read(self) -> Rows | None:
+        rows = await self.source.read()
+        if rows is None:
+            self.execution.sent(0, 0)
+            self.finish()
+        else:
+            self.execution.sent(rows.count, len(rows.data))
+        return rows
+
+    def finish(self) -> None:
+        self.statistics.end(self.execution)
+
+    def close(self) -> None:
+        self.finish()
+        self.source.close()
+
+
+@dataclass
+class Executor:
+    """Starts the jobs of one query, in a worker or on the cluster."""
+
+    caller: Caller
+    engine: Engine
+    cluster: Cluster | None
+    interrupts: Interrupts
+    execution: Execution | None
+    has_read_cache: bool = False
+
+    async def start(self, job: Job | ClusterJob, hold_back: bool) -> ResultStream:
+        with ExitStack() as on_failure:
+            async with self.interrupts.watching():
+                if isinstance(job, ClusterJob):
+                    assert self.cluster
+                    stream = await self.cluster.run(job, self.caller.pid)
+                else:
+                    self.has_read_cache |= bool(job.cached)
+                    stream = await self.engine.run(job, hold_back, self.caller.pid)
+                on_failure.callback(stream.close)
+            on_failure.pop_all()
+        if self.execution:
+            self.execution.streams.append(stream)
+        return stream
+
+    async def rows(self, fragment: FragmentJob, delivery: FromEngine) -> EngineRows:
+        """Run the fragment. If it may fail where PostgreSQL would not, its rows are held back until it has ended."""
+        stream = await self.start(fragment.giving(delivery), hold_back=fragment.translation.context.risks)
+        return EngineRows(stream, self.interrupts)

@@ -1,50 +1,35 @@
-"""Carries out a strategy: probes the lake, restricts the local reads, and narrows the lake's by the fetched keys.
+"""Carries out a strategy's semi-joins: the probes' keys restrict the local reads, and the fetched keys the lake's.
 
 Keys from the lake come from the pinned snapshot. Keys from local tables never leave the one statement that fetches the
 rows: it applies them to its other reads itself, and the lake gets them from its result.
 """
 
 import asyncio
-import logging
 import math
-import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pgmoor import pgtypes
 from pgmoor.catalog.pins import Pins
-from pgmoor.engine.errors import EngineError
-from pgmoor.engine.jobs import Encoding, Job, LocalInput
-from pgmoor.engine.pool import ResultStream
-from pgmoor.execute.analyzer import Run
-from pgmoor.plan.strategy import Strategy
-from pgmoor.plan.strategy import scans
+from pgmoor.engine.jobs import Job, LocalInput, Spool
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
 from pgmoor.plan.join_keys import JoinKey
 from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
-from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
+from pgmoor.plan.probes import MAX_KEYS, Probe
+from pgmoor.plan.strategy import Strategy, scans
 from pgmoor.query import algebra as ir
-from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Trait
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.storage.reading import Traffic
 from pgmoor.translate.inputs import LakeRead, LocalRead
-from pgmoor.translate.relations import Translation, translate
-from pgmoor.values.chunks import Rows
+from pgmoor.translate.relations import Translation
 
 if TYPE_CHECKING:
-    from pgmoor.execute.semijoin_keys import Probed
-
-log = logging.getLogger(__name__)
-
-Start = Callable[[Job, bool], Awaitable[ResultStream]]
-MakeJob = Callable[[Translation], Awaitable[tuple[Job, Sequence[LakeScan]]]]
+    from pgmoor.execute.semijoin_keys import ProbeRows
 
 _PRUNING_KEYS = 5000  # more would hit nearly every file, and take long to compare with their bounds
 _SELECTIVE = 0.2  # a filter that keeps more of a lake's rows costs more than it saves
@@ -52,8 +37,8 @@ _WORTH_FILTERING = 10_000  # rows of the lake
 
 
 @dataclass
-class Narrowing:
-    """What keys do to one read of the lake."""
+class LakeFilter:
+    """Holds what the keys of other tables do to one read of the lake."""
 
     bounds: list[Bound] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
@@ -62,72 +47,46 @@ class Narrowing:
     setup: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # those that `setup` makes
 
-    def around(self, sql: str) -> str:
-        return f"SELECT * FROM ({sql}) t WHERE {' AND '.join(self.conditions)}" if self.conditions else sql
+    def definition(self, name: str, sql: str) -> str:
+        """Write the CTE that gives the rows of this scan which pass the filter."""
+        if self.conditions:
+            sql = f"SELECT * FROM ({sql}) t WHERE {' AND '.join(self.conditions)}"
+        return f"{name} AS NOT MATERIALIZED ({sql})"
+
+
+@dataclass(frozen=True)
+class Probed:
+    rows: "ProbeRows"
+    scan: LakeScan
+    traffic: Traffic
 
 
 class SemiJoins:
-    def __init__(self, strategy: Strategy, run: Run, pins: Pins, folder: Path, files: ExitStack) -> None:
+    def __init__(self, strategy: Strategy, probed: Mapping[Probe, Probed | Traffic] | None, pins: Pins) -> None:
+        """A probe that gave way has only its traffic. If none has run, `probed` is None and the estimates stand."""
         self._strategy = strategy
-        self._run = run
         self._pins = pins
-        self._folder = folder
-        self._files = files
-        self._probed: dict[ir.Scan, tuple[Probe, Probed, LakeScan]] = {}
-        self._accesses: dict[ir.Scan, Access] = {}
+        self._probed: dict[ir.Scan, tuple[Probe, Probed]] = {}
+        self._traffic: dict[ir.Scan, Traffic] = {}
         self._keys: dict[JoinKey, Sequence[str]] = {}
         self._counts: dict[JoinKey, int] = {}
-        self._traffic: dict[ir.Scan, Traffic] = {}
         self._to_lake: dict[int, list[JoinKey]] = {}  # by the id of the translation
-
-    async def probe(self, make_job: MakeJob, start: Start | None) -> None:
-        """Settles how each local table is read. Without `start` nothing runs, and the estimates stand."""
-        strategy = self._strategy
-        counts = dict(strategy.probes)
-        for probe in list(counts) if start else ():
-            assert start
-            found = await self._run_probe(probe, make_job, start)
-            counts[probe] = found.rows if found else math.inf
-        if start and counts:
+        counts = dict(strategy.probes) if probed is None else {}
+        for probe, outcome in (probed or {}).items():
+            if isinstance(outcome, Probed):
+                self._probed[probe.scan] = probe, outcome
+                self._traffic[probe.scan], counts[probe] = outcome.traffic, outcome.rows.count
+            else:
+                self._traffic[probe.scan], counts[probe] = outcome, math.inf
+        if probed:
             strategy.learn(counts)
         self._accesses = strategy.choice({probe: n for probe, n in counts.items() if n <= MAX_KEYS}).accesses
-        for link in {link for access in self._accesses.values() for link in access.links()}:
-            if link.source in self._probed:
-                self._counts[link], self._keys[link] = self._probed[link.source][1].keys(link.keys)
-            elif link.source.table.attached:
-                expected = next(count for probe, count in counts.items() if probe.scan is link.source)
-                self._counts[link], self._keys[link] = round(expected), ["{}"] * len(link.keys)
-
-    async def _run_probe(self, probe: Probe, make_job: MakeJob, start: Start) -> "Probed | None":
-        """None if it gives too much, or fails: the main job may well skip the row that it fails on."""
-        from pgmoor.execute.semijoin_keys import Probed
-
-        chunks: list[Rows] = []
-        try:
-            job, (scan,) = await make_job(self._translation(probe))
-            with closing(await start(replace(job, encoding=Encoding.ARROW), True)) as stream:
-                self._traffic[probe.scan] = stream.traffic
-                while chunk := await stream.read():
-                    chunks.append(chunk)
-                    if sum(len(each.data) for each in chunks) > MAX_PROBE_BYTES:
-                        return None
-            if sum(chunk.count for chunk in chunks) > MAX_KEYS:
-                return None
-            file = self._files.enter_context(tempfile.NamedTemporaryFile(dir=self._folder, suffix=".parquet"))  # noqa: SIM115
-            found = await asyncio.to_thread(Probed, chunks, probe.columns, Path(file.name))
-        except (Declined, EngineError, OSError) as failure:
-            log.debug("a probe gave way: %s", failure)
-            return None
-        self._probed[probe.scan] = probe, found, scan
-        return found
-
-    def _translation(self, probe: Probe) -> Translation:
-        known = self._strategy.translations
-        if probe not in known:
-            known[probe] = translate(
-                probe.bounded(MAX_KEYS + 1), {}, self._strategy.plan.fragments[0].context.environment
-            )
-        return known[probe]
+        for key in {key for access in self._accesses.values() for key in access.join_keys()}:
+            if key.source in self._probed:
+                self._counts[key], self._keys[key] = self._probed[key.source][1].rows.keys(key.keys)
+            elif key.source.table.attached:
+                self._counts[key] = round(next(n for probe, n in counts.items() if probe.scan is key.source))
+                self._keys[key] = ["{}"] * len(key.keys)
 
     def _restricted(self, read: LocalRead) -> list[Access]:
         return [access for scan in scans(read.rel) if (access := self._accesses.get(scan)) and access.steps]
@@ -139,9 +98,10 @@ class SemiJoins:
         return max(round(self._strategy.reads[read.rel].rows * self._share(read)), 1)
 
     def input(self, read: LocalRead) -> LocalInput:
-        values, links = self._run.environment.values, self._strategy.links
-        restrictions = {a.scan: restriction(a, links, values, self._keys) for a in self._restricted(read)}
-        return local_input(read, Printer(self._strategy.links.query.ctes, values), self._chunks(read), restrictions)
+        join_keys = self._strategy.join_keys
+        values = self._strategy.plan.fragments[0].context.environment.values
+        restrictions = {a.scan: restriction(a, join_keys, values, self._keys) for a in self._restricted(read)}
+        return local_input(read, Printer(join_keys.query.ctes, values), self._chunks(read), restrictions)
 
     def _chunks(self, read: LocalRead) -> int:
         """Page ranges bound PostgreSQL's memory and let it pack in parallel, but keep it from using an index."""
@@ -152,77 +112,86 @@ class SemiJoins:
             return min(rows * max(estimate.width, 1) // CHUNK_BYTES + (1 if alone else 2), MAX_CHUNKS)
         return 1 if rows < FEW_ROWS and any(isinstance(node, ir.Filter) for node in read.rel.walk()) else MAX_CHUNKS
 
-    async def narrow(self, translation: Translation, job: Job) -> list[Narrowing]:
-        """One for each of its reads of the lake. The job has its local rows, unless it is only to be explained."""
-        narrowings = {id(read): Narrowing() for read in translation.lake}
+    async def lake_filters(self, translation: Translation, job: Job) -> list[LakeFilter]:
+        """Make a filter for each read of the lake. The job has its local rows, unless it is only to be explained."""
+        filters = {id(read): LakeFilter() for read in translation.lake}
         used = self._to_lake[id(translation)] = []
         for scan, read in self._strategy.lake.items():
-            if not (narrowing := narrowings.get(id(read))):
+            if not (into := filters.get(id(read))):
                 continue
             if scan in self._probed:
-                _keep_to(*self._probed[scan], f"{read.name}_probed", narrowing)
-            if not narrowing.instead:
-                for link, local, carriers in self._local_sources(scan, translation):
-                    used += [link] * await self._send(link, local, carriers, read, job, narrowing)
-        return list(narrowings.values())
+                _keep_to(*self._probed[scan], f"{read.name}_probed", into)
+            if not into.instead:
+                for key, local, carriers in self._local_sources(scan, translation):
+                    if await self._send(key, local, carriers, read, job, into):
+                        used.append(key)
+        return list(filters.values())
 
     def _local_sources(self, scan: ir.Scan, translation: Translation) -> Iterator[tuple[JoinKey, LocalRead, list[str]]]:
-        """Links from rows that the job has, with the names of their keys there."""
-        for link in self._strategy.links.into.get(scan, ()):
-            homes = [read for read in translation.local if link.source in scans(read.rel)]
-            for local in homes if len(homes) == 1 else ():
+        """Yield the join keys whose source the job fetches, with their columns' names there."""
+        for key in self._strategy.join_keys.into.get(scan, ()):
+            homes = [read for read in translation.local if key.source in scans(read.rel)]
+            if len(homes) == 1:
+                (local,) = homes
                 native = [c for c, sent in zip(local.rel.columns, local.columns, strict=True) if c.ty.oid == sent.oid]
-                names = [next((c.name for c in native if c.id in way), "") for way in link.carriers]
+                names = [next((c.name for c in native if c.id in way), "") for way in key.carriers]
                 if all(names):
-                    yield link, local, names
+                    yield key, local, names
 
     async def _send(
-        self, link: JoinKey, local: LocalRead, names: list[str], read: LakeRead, job: Job, narrowing: Narrowing
+        self, key: JoinKey, local: LocalRead, names: list[str], read: LakeRead, job: Job, into: LakeFilter
     ) -> bool:
-        snapshot, rows = await self._pins.snapshot(read.source), self.rows(local)
+        snapshot = await self._pins.snapshot(read.source)
+        rows = self.rows(local)
         prunes = len(snapshot.files) > 1 and rows <= _PRUNING_KEYS
-        if prunes and job.spool:
+        if prunes and isinstance(job.local_rows, Spool):
             from pgmoor.execute.semijoin_keys import fetched_keys
 
-            found = await asyncio.to_thread(fetched_keys, job, local.name, names, _PRUNING_KEYS)
+            fetched = next(each for each in job.inputs if each.name == local.name)
+            found = await asyncio.to_thread(fetched_keys, job.local_rows, fetched, names, _PRUNING_KEYS)
             prunes = found is not None
-            for column, keys in zip(link.columns, found or (), strict=False):
-                narrowing.bounds.append(Bound(read.columns[column.name].id, "=", keys))
-        filters = not link.direct and snapshot.rows >= _WORTH_FILTERING and rows <= _SELECTIVE * link.source.table.rows
-        if filters:
-            narrowing.conditions.append(_among(link.columns, local.name, names, "="))
-            narrowing.inputs.append(local.name)
-        return prunes or filters
+            for column, keys in zip(key.columns, found or (), strict=False):
+                into.bounds.append(Bound(read.columns[column.name].id, "=", keys))
+        is_selective = (
+            not key.direct and snapshot.rows >= _WORTH_FILTERING and rows <= _SELECTIVE * key.source.table.rows
+        )
+        if is_selective:
+            into.conditions.append(_among(key.columns, local.name, names, "="))
+            into.inputs.append(local.name)
+        return prunes or is_selective
 
     def traffic(self, translation: Translation) -> Traffic:
-        """What the probes of its reads took from object storage."""
+        """Add up what the probes of its reads took from object storage."""
         total = Traffic()
         for scan, traffic in self._traffic.items():
             if any(read is self._strategy.lake[scan] for read in translation.lake):
                 total.add(traffic)
         return total
 
-    def notes(self, translation: Translation) -> tuple[tuple[str, str | int], ...]:
-        links = dict.fromkeys(link for read in translation.local for a in self._restricted(read) for link in a.links())
-        sent = {(link.source, link.keys): self._counts[link] for link in links if link in self._counts}
-        notes: dict[str, str | int] = {
-            "Keys Sent to PostgreSQL" if self._probed else "Keys Expected for PostgreSQL": sum(sent.values())
-        }
-        shown = {"Key Filters in PostgreSQL": links, "Key Filters in the Lake": self._to_lake[id(translation)]}
-        lists = {label: ", ".join(dict.fromkeys(map(_describe, each))) for label, each in shown.items() if each}
-        return tuple(((notes if sent else {}) | lists).items())
+    def notes(self, translation: Translation) -> dict[str, str | int]:
+        join_keys = dict.fromkeys(
+            key for read in translation.local for a in self._restricted(read) for key in a.join_keys()
+        )
+        sent = {(key.source, key.keys): self._counts[key] for key in join_keys if key in self._counts}
+        notes: dict[str, str | int] = {}
+        if sent:
+            notes["Keys Sent to PostgreSQL" if self._probed else "Keys Expected for PostgreSQL"] = sum(sent.values())
+        shown = {"Key Filters in PostgreSQL": join_keys, "Key Filters in the Lake": self._to_lake[id(translation)]}
+        return notes | {label: ", ".join(dict.fromkeys(map(_describe, each))) for label, each in shown.items() if each}
 
 
-def _keep_to(probe: Probe, found: "Probed", scan: LakeScan, name: str, narrowing: Narrowing) -> None:
+def _keep_to(probe: Probe, probed: Probed, name: str, into: LakeFilter) -> None:
+    """Restrict a read of the lake to the rows that its probe has found."""
+    found, scan = probed.rows, probed.scan
     casts = (f"CAST({c.name} AS {pgtypes.engine_type(c.ty.oid, c.ty.typmod)}) AS {c.name}" for c in probe.columns)
     source = f"read_parquet({duck_literal(found.pattern)}, hive_partitioning = false)"
-    narrowing.setup.append(f"CREATE TEMP TABLE {name} AS SELECT {', '.join(casts)} FROM {source}")
-    narrowing.tables.append(name)
+    into.setup.append(f"CREATE TEMP TABLE {name} AS SELECT {', '.join(casts)} FROM {source}")
+    into.tables.append(name)
     if probe.replaces_scan:
-        narrowing.instead = LakeScan(f"FROM {name}", scan.display_sql, scan.files_read, scan.files_pruned)
+        into.instead = LakeScan(f"FROM {name}", scan.display_sql, scan.files_read, scan.files_pruned)
     else:
         operator = "IS NOT DISTINCT FROM" if found.has_nulls else "="
-        narrowing.conditions.append(_among(probe.columns, name, [column.name for column in probe.columns], operator))
+        into.conditions.append(_among(probe.columns, name, [column.name for column in probe.columns], operator))
 
 
 def _among(columns: Sequence[ir.Column], table: str, keys: Sequence[str], operator: str) -> str:
@@ -232,6 +201,6 @@ def _among(columns: Sequence[ir.Column], table: str, keys: Sequence[str], operat
     return f"EXISTS (FROM {table} k WHERE {' AND '.join(tests)})"
 
 
-def _describe(link: JoinKey) -> str:
-    sides = ((link.target, link.columns), (link.source, link.keys))
+def _describe(key: JoinKey) -> str:
+    sides = ((key.target, key.columns), (key.source, key.keys))
     return " from ".join(f"{scan.table.name} ({', '.join(column_name(scan, c) for c in own)})" for scan, own in sides)

@@ -1,4 +1,4 @@
-"""Keys on their way between the engines: from a probe's rows to PostgreSQL, and from fetched rows to the lake.
+"""Carries keys between the engines: from a probe's rows to PostgreSQL, and from fetched rows to the lake.
 
 PyArrow is slow to import, so this module is imported only when first needed.
 """
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import Job
+from pgmoor.engine.jobs import LocalInput, Spool
 from pgmoor.engine.worker.unpack import read_spool
 from pgmoor.query.algebra import Column
 from pgmoor.values.chunks import Rows
@@ -22,34 +22,38 @@ from pgmoor.values.zones import UTC
 _TEXT_ARRAY = pgtypes.BUILTINS[pgtypes.TEXT].array
 
 
-class Probed:
-    """A probe's rows. They are also in a Parquet file, for the main job."""
+class ProbeRows:
+    """Holds a probe's rows, and writes them to a Parquet file for the main job."""
 
     def __init__(self, chunks: Sequence[Rows], columns: Sequence[Column], path: Path) -> None:
         table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
         self._table = table.rename_columns([column.name for column in columns])
         self.pattern = glob.escape(str(path))
-        self.rows: int = table.num_rows
+        self.count: int = table.num_rows
         self.has_nulls = any(column.null_count for column in table.columns)
         pq.write_table(self._table, path, compression="none", use_dictionary=False, write_statistics=False)
 
     def keys(self, columns: Sequence[Column]) -> tuple[int, list[str]]:
-        """The number of distinct keys, and an array's text for each column. Sorted, they visit an index in order."""
+        """Count the distinct keys, and print an array for each column. Sorted, they visit an index in order."""
         names = list(dict.fromkeys(column.name for column in columns))
         distinct = self._table.select(names).drop_null().group_by(names, use_threads=False).aggregate([])
         distinct = distinct.sort_by([(name, "ascending") for name in names])
         texts = (to_text(distinct[column.name].combine_chunks(), column.ty.oid, UTC) for column in columns)
-        lists = (pa.ListArray.from_arrays([0, len(text)], text) for text in texts)
-        return distinct.num_rows, [to_text(whole, _TEXT_ARRAY, UTC)[0].as_py() for whole in lists]
+        return distinct.num_rows, list(map(array_text, texts))
 
 
-def fetched_keys(job: Job, name: str, columns: Sequence[str], most: int) -> list[tuple[str, ...]] | None:
-    """The distinct values that were fetched of each of these columns of an input. None if it has too many rows."""
-    assert job.spool
-    position, local = next((p, each) for p, each in zip(job.positions, job.inputs, strict=True) if each.name == name)
+def array_text(texts: pa.Array) -> str:
+    """Print the values as one text[]."""
+    whole = pa.ListArray.from_arrays([0, len(texts)], texts)
+    return str(to_text(whole, _TEXT_ARRAY, UTC)[0].as_py())
+
+
+def fetched_keys(spool: Spool, local: LocalInput, columns: Sequence[str], most: int) -> list[tuple[str, ...]] | None:
+    """List the distinct values that were fetched of each of these columns, unless the input has too many rows."""
     found: dict[str, list[str]] = {column: [] for column in columns}
-    for _, batch in read_spool(job.spool, {position: local}):
-        if (most := most - batch.num_rows) < 0:
+    for _, batch in read_spool(spool, [local]):
+        most -= batch.num_rows
+        if most < 0:
             return None
         for column, values in zip(local.columns, batch.columns, strict=True):
             if column.name in found:

@@ -16,7 +16,8 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.clients import connect, connect_to_delete
 from pgmoor.storage.failures import explained
 from pgmoor.storage.locations import Location
-from pgmoor.storage.store import Object, Store
+from pgmoor.storage.opening import store_for
+from pgmoor.storage.store import Object
 
 _CONDITIONAL_BYTES: Final = 64 << 20  # a conditional upload is one request, held in memory
 _OS_STATES: Final = {
@@ -46,7 +47,7 @@ def is_unanswered(error: Exception) -> bool:
 class Destination:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self.store = Store.open(location)
+        self.store = store_for(location)
         self.uncommitted: list[str] = []
 
     def paths(self, folder: str = "") -> list[str]:

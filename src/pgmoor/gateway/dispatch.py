@@ -15,6 +15,7 @@ from pgmoor.commands.readonly import Write
 from pgmoor.errors import SqlError
 from pgmoor.execute.explain import Explain
 from pgmoor.execute.explain_format import Options
+from pgmoor.execute.into_client import open_portal
 from pgmoor.execute.into_lake import Exporter
 from pgmoor.execute.into_statement import Consumer
 from pgmoor.execute.requests import Preparation, Request
@@ -34,9 +35,10 @@ from pgmoor.gateway.actions import (
 from pgmoor.gateway.alias_cache import AliasCache, RewriteInputs
 from pgmoor.gateway.prefilter import SEARCHED_BYTES, Prefilter
 from pgmoor.gateway.sql_execute import executed, is_prepared
+from pgmoor.offloading import offload
 from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
-from pgmoor.rewrite.long_statements import aside, require_relayable
+from pgmoor.rewrite.long_statements import require_relayable
 from pgmoor.rewrite.paths import StoragePaths
 from pgmoor.rewrite.rewriter import Rewriter, RewriteScope, has_parameters, locating, rewrite
 from pgmoor.rewrite.sql_prepare import SqlPrepared
@@ -84,7 +86,7 @@ class Dispatcher:
     async def read(self, sql: bytes) -> list[Action]:
         """Return an action for each statement, or none if the text is only to be relayed."""
         wanted = self.transaction.is_followed or self.concern(sql)
-        return await aside(len(sql), partial(self._read, sql)) if wanted else []
+        return await offload(len(sql), partial(self._read, sql)) if wanted else []
 
     def _read(self, sql: bytes) -> list[Action]:
         if len(sql) > SEARCHED_BYTES and not self._mentions(sql):
@@ -173,8 +175,8 @@ class Dispatcher:
         scope = RewriteScope(self.caller, self.catalog, self.prefilter.names, types, bind)
         statement, history = await rewrite(written, self._rewriters, scope)
         length = statement.end - statement.start
-        action = await aside(length, partial(self._classify_rewritten, statement))
-        only_aliases = len(history.passes) < 2 and not await aside(
+        action = await offload(length, partial(self._classify_rewritten, statement))
+        only_aliases = len(history.passes) < 2 and not await offload(
             length, lambda: any(each.wants(written, scope.names) for each in REWRITERS)
         )
         if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
@@ -240,8 +242,7 @@ class Dispatcher:
             return None if lines is None else self._fixed(fields, request.bind, [(line,) for line in lines], "EXPLAIN")
         if around:
             return await Consumer(self.runner, around, request).open(fields)
-        portal = await self.runner.open(request, fields, extended=bind is not None)
-        return portal if isinstance(portal, Portal) else None
+        return await open_portal(self.runner, request, fields, extended=bind is not None)
 
     async def run(self, command: Command, bind: Bind) -> Portal | None:
         outcome = await command.run(CommandContext(self.caller, self.catalog, self._export))

@@ -10,7 +10,8 @@ from functools import partial
 from pgmoor.backend.relay import Backend
 from pgmoor.commands import aurora, credentials, dispatch
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.rewrite.long_statements import aside, windows
+from pgmoor.offloading import offload
+from pgmoor.rewrite.long_statements import windows
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import kinds
@@ -36,7 +37,7 @@ class Passthrough:
     async def handle(self, message: Message) -> None:
         parse = Parse.decode(message.body) if message.kind == kinds.PARSE else None
         sql = parse.sql if parse else message.body[:-1]
-        if await aside(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), self._backend.standard_strings)):
+        if await offload(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), self._backend.standard_strings)):
             body = replace(parse, sql=self._refusal).encode()[5:] if parse else self._refusal + b"\0"
             message = Message(message.kind, body)
         self._backend.relay(message)

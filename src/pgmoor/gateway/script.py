@@ -9,7 +9,7 @@ from pgmoor.backend.transaction import ENDS, control_needing_block
 from pgmoor.errors import SqlError
 from pgmoor.gateway.actions import Action, ForwardAliased, ReadyAction, RewriteFirst, RunCommand
 from pgmoor.gateway.dispatch import Dispatcher
-from pgmoor.rewrite.long_statements import aside
+from pgmoor.offloading import offload
 from pgmoor.rewrite.rewriter import locating
 from pgmoor.sql.statements import Statement
 from pgmoor.wire import backend as replies
@@ -74,7 +74,7 @@ class Script:
         """
         if not self.caller.can_retreat:
             return
-        text = await aside(actions[-1].statement.end, partial(_parsable, actions))
+        text = await offload(actions[-1].statement.end, partial(_parsable, actions))
         # A function takes a snapshot, and some statements must come before their transaction's first.
         early = self.backend.state.status == IN_BLOCK and actions[0].statement.keys[0] in ("set", "lock", *_BEGINS)
         if not text or (not early and await self._is_well_formed(text)):

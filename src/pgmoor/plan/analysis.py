@@ -1,15 +1,15 @@
-"""What is known of a statement once PostgreSQL has analysed it, and its plans for each set of constants."""
+"""An analysis holds a statement's normalized algebra, and its plans for each set of constants."""
 
-import asyncio
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+
+from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
-from pgmoor.plan.hidden_columns import veiled_columns
+from pgmoor.plan.hidden_columns import hidden_columns
 from pgmoor.plan.passes import normalize
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
@@ -35,36 +35,29 @@ MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 _PLAIN = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.DATE, pg.TIMESTAMP, pg.INTERVAL}
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
-_VEILED = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
+_HIDDEN = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
 _MAX_PLANS = 16
-_LARGE_TREE = 256 << 10  # as printed; working through more on the event loop would hold up other clients
-_T = TypeVar("_T")
-
-
-async def beside(size: int, work: Callable[[], _T]) -> _T:
-    """Does work on a tree of this size."""
-    return await asyncio.to_thread(work) if size > _LARGE_TREE else work()
+TREE_BYTES_PER_CHARACTER = 16  # a printed tree is about so much longer than SQL that takes as long to work through
 
 
 def find_tree(notices: Iterable[tuple[str | None, str | None]]) -> Tree | None:
-    """The guard's tree among notices, each given as the function that raised it and its detail."""
+    """Find the guard's tree among notices, each given as the function that raised it and its detail."""
     details = [detail for function, detail in notices if function == "elog_node_display" and detail]
     return next((tree for tree in map(nodetree.parse, details) if tree.get("rtable")), None)
 
 
 def slots_sql(slots: Sequence[ir.Expr], parameters: int = 0) -> str:
-    """A row for each slot. Mentioning every parameter gives even an unused one a type."""
+    """Make the query that gives a row for each slot. Mentioning every parameter gives even an unused one a type."""
     printer = Printer({})
     texts = ", ".join(f"pgmoor.canonical_text({printer.expr(slot)})" for slot in slots)
-    unused = set(range(1, parameters + 1)) - {
-        n.number for slot in slots for n in slot.walk() if isinstance(n, ir.Param)
-    }
+    used = {node.number for slot in slots for node in slot.walk() if isinstance(node, ir.Param)}
+    unused = set(range(1, parameters + 1)) - used
     mentions = "".join(f" OR ${number}::pg_catalog.text IS NULL" for number in unused)
     return f"SELECT pg_catalog.unnest(ARRAY[{texts}]) WHERE true{mentions}"
 
 
 def _is_immutable(node: Node) -> bool:
-    """Given that its parts are. Another type's text, such as a regclass's or an enum's, can change."""
+    """Say whether the node is immutable if its parts are. The text of a regclass or an enum can change."""
     if not isinstance(node, ir.Expr) or pg.ELEMENTS.get(node.ty.type.oid, node.ty.type.oid) not in _PLAIN:
         return False
     if isinstance(node, ir.Call):
@@ -75,20 +68,21 @@ def _is_immutable(node: Node) -> bool:
 
 
 class Analysis:
-    def __init__(self, tree: Tree, objects: Objects, source: bytes) -> None:
+    def __init__(self, tree: Tree, objects: Objects, source: bytes, characters: int = 0) -> None:
+        self.characters = characters  # a measure of the work that planning it takes
         self.attached = frozenset(table.name for table in objects.tables.values() if table.attached)
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.constants: tuple[str | None, ...] | None = None  # the slots' values, if every run has the same
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
-        self.veiled: frozenset[int] = frozenset()
-        self._plans: dict[tuple[Environment, Level, bool], Plan] = {}
+        self.hidden: frozenset[int] = frozenset()
+        self._plans: LRUCache[tuple[Environment, Level, bool, bool], Plan] = LRUCache(_MAX_PLANS)
         try:
             if self.attached:
                 self.original = build(tree, objects, source)
                 self.query = normalize(self.original)
-                self.veiled = veiled_columns(self.original, self.query)
+                self.hidden = hidden_columns(self.original, self.query)
         except Declined as declined:
             self.blocker = declined.blocker
         except RecursionError:
@@ -96,7 +90,7 @@ class Analysis:
         self.rights_sql = rights_sql(tree, objects, self.original)
 
     def slot_values(self, fetched: tuple[str | None, ...]) -> tuple[str | None, ...]:
-        """`fetched` is empty once `constants` is known."""
+        """Return this run's values of the slots. `fetched` is empty once `constants` is known."""
         if self.constants is None and self._slots_are_fixed:
             self.constants = fetched
         return fetched if self.constants is None else self.constants
@@ -105,27 +99,28 @@ class Analysis:
     def _slots_are_fixed(self) -> bool:
         return all(_is_immutable(node) for slot in self.query.slots for node in slot.walk())
 
-    def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool = False) -> Plan:
+    def plan(self, environment: Environment, cap: Level, implicit_casts: bool, one_read: bool, converts: bool) -> Plan:
         if cap is Level.SCAN:
             return Plan(Level.SCAN, (Blocker("Setting", "pgmoor.pushdown = scan", "RESET pgmoor.pushdown"),))
         if self.blocker or Trait.LAKE not in self.query.rel.traits:
             return Plan(Level.SCAN, (self.blocker,) if self.blocker else ())
         if not implicit_casts and (blockers := aurora.blockers(self.original)):
             return Plan(Level.SCAN, tuple(blockers))
-        key = (environment, cap, one_read)
+        key = (environment, cap, one_read, converts)
         if key not in self._plans:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            try:
-                plan = split.plan(self.query, environment, cap, one_read)
-            except RecursionError:
-                plan = Plan(Level.SCAN, (_TOO_DEEP,))
-            passed = (column.id for fragment in plan.fragments for column in fragment.columns)
-            if plan.level is Level.PARTIAL and not self.veiled.isdisjoint(passed):
-                plan = Plan(Level.SCAN, (*plan.blockers, _VEILED))
-            if cap is Level.PARTIAL and not plan.blockers:
-                plan = replace(
-                    plan, blockers=(Blocker("Setting", "pgmoor.pushdown = partial", "RESET pgmoor.pushdown"),)
-                )
-            self._plans[key] = plan
+            self._plans[key] = self._split(*key)
         return self._plans[key]
+
+    def _split(self, environment: Environment, cap: Level, one_read: bool, converts: bool) -> Plan:
+        try:
+            plan = split.plan(self.query, environment, cap, one_read)
+        except RecursionError:
+            return Plan(Level.SCAN, (_TOO_DEEP,))
+        passed = (column.id for fragment in plan.fragments for column in fragment.columns)
+        if plan.level is Level.PARTIAL and not self.hidden.isdisjoint(passed):
+            return Plan(Level.SCAN, (*plan.blockers, _HIDDEN))
+        if cap is Level.PARTIAL and not plan.blockers:
+            plan = replace(plan, blockers=(Blocker("Setting", "pgmoor.pushdown = partial", "RESET pgmoor.pushdown"),))
+        if converts:
+            plan = replace(plan, fragments=tuple(replace(fragment, printable=False) for fragment in plan.fragments))
+        return plan

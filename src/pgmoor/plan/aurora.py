@@ -1,4 +1,4 @@
-"""Aurora's rules for local columns, which apply under pgmoor.enable_implicit_casts = off."""
+"""Aurora's rules for local columns apply under pgmoor.enable_implicit_casts = off."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ def blockers(query: ir.Query) -> list[Blocker]:
 
 
 def _uses(node: Node) -> Iterator[tuple[ir.Column, ir.Ty]]:
-    """Each column that the query does more with than pass on, and its type after the casts written around it."""
+    """Yield each column that the query does more with than pass on, and its type after the casts around it."""
     if isinstance(node, ir.Expr) and isinstance(column := _uncast(node), ir.Column):
         yield column, node.ty
         return

@@ -1,4 +1,4 @@
-"""Chooses, for each local scan, the links that PostgreSQL should apply before the rows move.
+"""Chooses, for each local scan, the semi-joins that PostgreSQL should apply before the rows move.
 
 Costs are seconds on two cores. They need only be right in proportion, since every choice gives the same answer.
 """
@@ -35,7 +35,7 @@ class Estimate:
 
     @classmethod
     def of(cls, top: dict[str, Any]) -> "Estimate":
-        """From the top node of EXPLAIN's JSON."""
+        """Read the top node of EXPLAIN's JSON."""
         nodes = [top]
         for node in nodes:
             nodes += node.get("Plans", ())
@@ -48,13 +48,13 @@ class Estimate:
         seconds = min(cost, top["Total Cost"]) * _PLANNER_UNIT + hashing
         return cls(max(top["Plan Rows"], 1), seconds, top["Plan Width"], any("Index Cond" in node for node in nodes))
 
-    def moving(self, columns: int) -> float:
+    def transfer_seconds(self, columns: int) -> float:
         return self.rows * (columns * _VALUE + self.width * _BYTE)
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What PostgreSQL's planner expects of one scan."""
+    """These are what PostgreSQL's planner expects of one scan."""
 
     total: float  # rows in the table
     filtered: Estimate  # under its own conditions
@@ -67,7 +67,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Access:
-    """A way to read a scan. Each step has the way to read its source, or None if the keys come from a probe."""
+    """An access is a way to read a scan. Each step has the access to its source, or None for a probe's keys."""
 
     scan: Scan
     seconds: float
@@ -78,27 +78,28 @@ class Access:
     def total(self, onward: float) -> float:
         return self.seconds + self.share * onward
 
-    def links(self) -> Iterator[JoinKey]:
-        for link, source in self.steps:
-            yield link
-            yield from source.links() if source else ()
+    def join_keys(self) -> Iterator[JoinKey]:
+        for key, source in self.steps:
+            yield key
+            if source:
+                yield from source.join_keys()
 
 
 def probe_seconds(probe: Probe, scanned: float, rows: float) -> float:
-    """What it adds to the query, if it reads so many rows of the lake and gives so many."""
-    scan = scanned * (len(probe.scan.columns) * _LAKE_VALUE + probe.grouped * _LAKE_GROUPING)
-    return (
-        _JOB + scan * (_WASTE if probe.replaces_scan or probe.grouped else 1) + rows * len(probe.columns) * _KEPT_VALUE
-    )
+    """Estimate what a probe adds to the query, if it reads so many rows of the lake and gives so many."""
+    seconds = scanned * (len(probe.scan.columns) * _LAKE_VALUE + (_LAKE_GROUPING if probe.grouped else 0))
+    if probe.replaces_scan or probe.grouped:
+        seconds *= _WASTE
+    return _JOB + seconds + rows * len(probe.columns) * _KEPT_VALUE
 
 
 class AccessChooser:
-    """`keys` says how many each probe gives."""
+    """Finds the cheapest access to each scan. `keys` says how many keys each probe gives."""
 
     def __init__(
-        self, links: Mapping[Scan, list[JoinKey]], facts: Mapping[Scan, Facts], keys: Mapping[Probe, float]
+        self, join_keys: Mapping[Scan, list[JoinKey]], facts: Mapping[Scan, Facts], keys: Mapping[Probe, float]
     ) -> None:
-        self._links = links
+        self._join_keys = join_keys
         self._facts = facts
         self._probes = {probe.scan: (probe, count) for probe, count in keys.items()}
         self._offers = 0
@@ -127,34 +128,34 @@ class AccessChooser:
     def _offered(
         self, scan: Scan, stake: float, path: tuple[Scan, ...]
     ) -> Iterator[tuple[JoinKey, Access | None, float, float]]:
-        """Each link with the way to its keys, their number, and the share of the scan's rows that have one."""
-        for link in self._links.get(scan, ()):
+        """Yield each join key with the way to its keys, their number, and the share of rows that have one."""
+        for key in self._join_keys.get(scan, ()):
             self._offers += 1
-            distinct = self._facts[scan].distinct(link.columns)
-            if link.source in self._probes:
-                probe, count = self._probes[link.source]
-                if set(link.keys) <= set(probe.columns):
-                    yield link, None, count, min(count / distinct, 1)
-            elif link.source in self._facts and link.source not in path and self._offers < _MAX_OFFERS:
-                facts = self._facts[link.source]
-                own = facts.distinct(link.keys)
-                passing = min(facts.filtered.rows / max(facts.total, 1), 1)
-                source = self._best(link.source, stake * passing, path)
-                count = own * (1 - (1 - passing * source.share) ** max(facts.total / own, 1))
-                yield link, source, count, count / max(own, distinct)
+            distinct = self._facts[scan].distinct(key.columns)
+            if key.source in self._probes:
+                probe, count = self._probes[key.source]
+                if set(key.keys) <= set(probe.columns):
+                    yield key, None, count, min(count / distinct, 1)
+            elif key.source in self._facts and key.source not in path and self._offers < _MAX_OFFERS:
+                facts = self._facts[key.source]
+                own = facts.distinct(key.keys)
+                kept = min(facts.filtered.rows / max(facts.total, 1), 1)
+                source = self._best(key.source, stake * kept, path)
+                count = own * (1 - (1 - kept * source.share) ** max(facts.total / own, 1))
+                yield key, source, count, count / max(own, distinct)
 
-    def _step(self, access: Access, link: JoinKey, source: Access | None, count: float, share: float) -> Access:
+    def _step(self, access: Access, key: JoinKey, source: Access | None, count: float, share: float) -> Access:
         facts = self._facts[access.scan]
         seconds = access.seconds + count * _HASH_BUILD + facts.filtered.rows * access.share * _HASH_PROBE
-        lookup = facts.lookups.get(link.columns)
+        lookup = facts.lookups.get(key.columns)
         indexed = access.indexed
         if lookup and lookup.indexed and not access.steps:
             looking = count * (_DESCENT + lookup.rows * _HEAP_FETCH)
             seconds, indexed = min(seconds, looking), looking < seconds
-        seconds += _STEP + (source.seconds if source else count * len(link.keys) * _SENT_KEY)
-        return Access(access.scan, seconds, access.share * share, (*access.steps, (link, source)), indexed)
+        seconds += _STEP + (source.seconds if source else count * len(key.keys) * _SENT_KEY)
+        return Access(access.scan, seconds, access.share * share, (*access.steps, (key, source)), indexed)
 
 
 def spreading_pays(values: float, cpus: float) -> bool:
-    """Whether a cluster with so many CPUs would read so many of the lake's values sooner than this machine."""
+    """Say whether a cluster with so many CPUs would read so many of the lake's values sooner than this machine."""
     return values * _LAKE_VALUE * 2 * (1 / (os.cpu_count() or 1) - 1 / cpus) > _CLUSTER

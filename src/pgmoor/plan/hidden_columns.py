@@ -1,4 +1,4 @@
-"""The lake's values that a view reads with its owner's rights, and does not show.
+"""Finds the lake's values that a view reads with its owner's rights, and does not show.
 
 They must stay out of the caller's session, which can read whatever the gateway sends there: parameters through EXPLAIN
 or debug_print_plan, and the text of a fetch through pg_prepared_statements.
@@ -11,13 +11,13 @@ from pgmoor.query import algebra as ir
 _Flow = tuple[int, frozenset[int]]  # a column, and those that it is made from
 
 
-def veiled_columns(original: ir.Query, normalized: ir.Query) -> frozenset[int]:
-    """The borrowed columns, and all that is made from them short of the view's own outputs."""
-    veiled = original.borrowed
-    flows = [flow for flow in _flows(normalized) if flow[0] not in original.shown] if veiled else []
-    while more := {column for column, sources in flows if not veiled.isdisjoint(sources)} - veiled:
-        veiled |= more
-    return veiled
+def hidden_columns(original: ir.Query, normalized: ir.Query) -> frozenset[int]:
+    """Return the borrowed columns, and all that is made from them short of the view's own outputs."""
+    hidden = original.borrowed
+    flows = [flow for flow in _flows(normalized) if flow[0] not in original.shown] if hidden else []
+    while more := {column for column, sources in flows if not hidden.isdisjoint(sources)} - hidden:
+        hidden |= more
+    return hidden
 
 
 def _flows(query: ir.Query) -> Iterator[_Flow]:

@@ -1,7 +1,7 @@
-"""Which rows of a scan cannot change the answer, because their keys are missing from another scan.
+"""Finds the rows of a scan that cannot change the answer, because their keys are missing from another scan.
 
-A link holds for any data, so the rows that it rules out may be dropped or kept at will, and links may be chained. None
-leads into the preserved side of an outer join, below LIMIT, a window or a volatile function, or out of NOT EXISTS.
+A join key holds for any data, so the rows that it rules out may be dropped or kept at will, and keys may be chained.
+None leads into the preserved side of an outer join, below LIMIT, a window or a volatile function, or out of NOT EXISTS.
 """
 
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ class JoinKey:
 
 
 def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Column, bool]]:
-    """The scans that a filter on this column can move down to."""
+    """Yield the scans that a filter on this column can move down to."""
     if column.id not in rel.ids or Trait.VOLATILE in rel.traits:
         return
     match rel:
@@ -43,7 +43,8 @@ def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Col
         case ir.Aggregate() if not rel.sets:
             yield from _reached(rel.input, column, False)
         case ir.Join() if rel.kind != "FULL":
-            for side in rel.inputs if rel.kind == "INNER" else rel.inputs[:1]:
+            sides = rel.inputs if rel.kind == "INNER" else rel.inputs[:1]
+            for side in sides:
                 yield from _reached(side, column, direct)
         case ir.SetOp(operation="UNION ALL") if not rel.free:
             position = [own.id for own in rel.columns].index(column.id)
@@ -53,7 +54,7 @@ def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Col
 
 
 def _demands(rel: Rel) -> Iterator[tuple[Rel, list[Pair], bool]]:
-    """Relations whose rows pass only if the first column of each pair equals the second."""
+    """Yield relations whose rows pass only if the first column of each pair equals the second."""
     if isinstance(rel, ir.Join) and rel.kind == "INNER":
         yield rel, implied_equalities(rel.conditions), True
     elif isinstance(rel, ir.Join) and rel.kind == "LEFT":
@@ -69,9 +70,10 @@ def _demands(rel: Rel) -> Iterator[tuple[Rel, list[Pair], bool]]:
 
 
 def _conditions(rel: Rel) -> Iterator[Expr]:
-    """Those that each of its rows has met."""
+    """Yield the conditions that each of the relation's rows has met."""
     while isinstance(rel, ir.Filter | ir.Project):
-        yield from rel.conditions if isinstance(rel, ir.Filter) else ()
+        if isinstance(rel, ir.Filter):
+            yield from rel.conditions
         rel = rel.input
     if isinstance(rel, ir.Join) and rel.kind == "INNER":
         yield from rel.conditions
@@ -93,21 +95,21 @@ class JoinKeys:
                 below = row_source(rel)
                 self._filters[below] += [c for c in rel.conditions if not c.traits and c.free <= below.ids]
             for demand in _demands(rel):
-                self._link(*demand)
+                self._add(*demand)
 
     def filtered(self, scan: Scan) -> Rel:
-        """The scan under the conditions that concern it alone. It gives the same rows each time that it is read."""
+        """Put the scan under the conditions that concern it alone. It gives the same rows each time."""
         return ir.filtered(scan, self._filters[scan])
 
     def origin(self, column: Column) -> tuple[Scan, Column, frozenset[int]] | None:
-        """The scan and the column of it that all this column's values come from, and the columns on the way."""
+        """Trace a column to the scan and the column that its values come from, with the columns on the way."""
         way = {column.id}
         while renamed := self._renames.get(column.id):
             column = renamed
             way.add(column.id)
         return (*self._owners[column.id], frozenset(way)) if column.id in self._owners else None
 
-    def _link(self, rel: Rel, pairs: list[Pair], direct: bool) -> None:
+    def _add(self, rel: Rel, pairs: list[Pair], direct: bool) -> None:
         found: dict[tuple[Scan, Scan, bool], dict[Column, tuple[Column, frozenset[int]]]] = defaultdict(dict)
         for column, other in pairs:
             if origin := self.origin(other):

@@ -1,4 +1,4 @@
-"""The queries by which PostgreSQL supplies a fragment's local rows."""
+"""Writes the queries by which PostgreSQL supplies a fragment's local rows."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -22,7 +22,7 @@ _EQUALS = "OPERATOR(pg_catalog.=)"
 
 
 def chunked_scan(rel: ir.Rel) -> ir.Scan | None:
-    """The scan of a large table that the relation only filters and projects, so that it can be read in page ranges."""
+    """Find a large table that the relation only filters and projects, so that it can be read in page ranges."""
     rel = row_source(rel)
     return rel if isinstance(rel, ir.Scan) and rel.table.pages >= 2 * _SHARED_PAGES and rel.table.readable else None
 
@@ -30,13 +30,14 @@ def chunked_scan(rel: ir.Rel) -> ir.Scan | None:
 def local_input(
     read: LocalRead, printer: Printer, chunks: int, restrictions: Mapping[ir.Scan, str] | None = None
 ) -> LocalInput:
-    """In at most so many chunks, and no more than the table's size calls for."""
+    """Write the read in at most so many chunks, and no more than the table's size calls for."""
     present = _never_null(read.rel)
     columns = tuple(InputColumn(c.name, c.oid, c.typmod, c.name not in present) for c in read.columns)
     outputs = [column.sql for column in read.columns]
     selects = []
     scan = chunked_scan(read.rel) if chunks > 1 else None
-    for pages in _page_ranges(scan.table.pages, chunks) if scan else [""]:
+    ranges = _page_ranges(scan.table.pages, chunks) if scan else [""]
+    for pages in ranges:
         printer.restrictions = {**(restrictions or {})}
         if scan:
             printer.restrictions[scan] = " AND ".join(filter(None, [pages, printer.restrictions.get(scan)]))
@@ -50,7 +51,7 @@ def column_name(scan: ir.Scan, column: ir.Column) -> str:
 
 
 def lookup_sql(scan: ir.Scan, columns: Sequence[ir.Column]) -> str:
-    """For the planner only: the table's rows that have one key, whose value it cannot see."""
+    """Write a query of the rows that have one key, for the planner to estimate without seeing its value."""
     printer = Printer({})
     printer.restrictions[scan] = " AND ".join(
         f"{identifier(column_name(scan, c))} {_EQUALS} (SELECT NULL::{pg.type_sql(c.ty.oid)})" for c in columns
@@ -59,23 +60,23 @@ def lookup_sql(scan: ir.Scan, columns: Sequence[ir.Column]) -> str:
 
 
 def restriction(
-    access: Access, links: JoinKeys, values: Sequence[str | None], keys: Mapping[JoinKey, Sequence[str]]
+    access: Access, join_keys: JoinKeys, values: Sequence[str | None], keys: Mapping[JoinKey, Sequence[str]]
 ) -> str:
-    """The access as a condition on its table's own columns. `keys` has the lake's, as an array for each column."""
+    """Write the access as a condition on its table's columns. `keys` has the lake's, an array for each column."""
     terms = []
-    for link, source in access.steps:
+    for join_key, source in access.steps:
         if source:
             printer = Printer({}, values)
-            printer.restrictions = {source.scan: restriction(source, links, values, keys)} if source.steps else {}
-            outputs = [printer.under(key, own.ty.collation) for key, own in zip(link.keys, link.columns, strict=True)]
-            rows = printer.statement(links.filtered(source.scan), outputs)
+            printer.restrictions = {source.scan: restriction(source, join_keys, values, keys)} if source.steps else {}
+            pairs = zip(join_key.keys, join_key.columns, strict=True)
+            outputs = [printer.under(key, own.ty.collation) for key, own in pairs]
+            rows = printer.statement(join_keys.filtered(source.scan), outputs)
         else:
-            texts = zip(keys[link], link.keys, strict=True)
+            texts = zip(keys[join_key], join_key.keys, strict=True)
             arrays = [f"{pg_literal(text)}::{pg.type_sql(key.ty.oid)}[]" for text, key in texts]
-            rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if arrays[1:] else arrays[0]
-        terms.append(
-            f"({', '.join(identifier(column_name(access.scan, c)) for c in link.columns)}) {_EQUALS} ANY ({rows})"
-        )
+            rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if len(arrays) > 1 else arrays[0]
+        names = ", ".join(identifier(column_name(access.scan, column)) for column in join_key.columns)
+        terms.append(f"({names}) {_EQUALS} ANY ({rows})")
     return " AND ".join(terms)
 
 

@@ -11,6 +11,7 @@ from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.recursion import ctes_read
+from pgmoor.translate.inputs import LakeRead
 from pgmoor.translate.relations import RelationTranslator, Translation, translate
 from pgmoor.translate.values import Environment
 
@@ -21,7 +22,7 @@ class Level(StrEnum):
     SCAN = "table-scan"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """DuckDB runs the fragments, and PostgreSQL the remainder over their rows. At table-scan level there are none."""
 
@@ -32,21 +33,34 @@ class Plan:
     ctes: dict[int, Rel] = field(default_factory=dict)  # those of the remainder
 
     @property
+    def lake(self) -> list[LakeRead]:
+        return [read for fragment in self.fragments for read in fragment.lake]
+
+    @property
+    def sources(self) -> frozenset[int]:
+        return frozenset(read.source for read in self.lake)
+
+    @property
+    def is_printable(self) -> bool:
+        """Say whether DuckDB gives the final rows, and the worker can print every column."""
+        return self.level is Level.FULL and self.fragments[0].printable
+
+    @property
     def gambles(self) -> bool:
         return any(fragment.context.gambles for fragment in self.fragments)
 
     @property
     def reads_local(self) -> bool:
-        return any(fragment.local or fragment.copies for fragment in self.fragments)
+        return any(fragment.local or fragment.cached for fragment in self.fragments)
 
     @property
     def reads_twice(self) -> bool:
-        """Whether local rows are read by two statements, which may not share a snapshot."""
+        """Say whether local rows are read by two statements, which may not share a snapshot."""
         return Trait.LOCAL in self.remainder.traits and self.reads_local
 
     @property
     def streams(self) -> bool:
-        """Whether the remainder can run on each batch of one fragment in turn."""
+        """Say whether the remainder can run on each batch of one fragment in turn."""
         rel = self.remainder
         while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and not _has_window(rel)):
             rel = rel.input
@@ -100,7 +114,7 @@ class _Splitter:
         self._tried: dict[Rel, Translation | None] = {}
 
     def repeated_ctes(self) -> set[int]:
-        """Those that are computed in several places, and may come out differently: by a float sum, say, or by ties."""
+        """Find the CTEs that are computed in several places and may come out differently, as by a float sum or ties."""
         places = self.reads + Counter(self.remaining.keys())
         return {number for number, count in places.items() if count > 1 and not self.ctes[number].repeatable}
 
@@ -118,7 +132,7 @@ class _Splitter:
         return self._tried[rel]
 
     def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> dict[Expr, bool]:
-        """Those that DuckDB can compute over inputs that it can, and whether each may raise an error."""
+        """Map each expression that DuckDB can compute over these inputs to whether it may raise an error."""
         relations = RelationTranslator(self.ctes, self.environment)
         try:
             for rel in inputs:
@@ -135,7 +149,7 @@ class _Splitter:
         return found
 
     def _early_conditions(self, conditions: Sequence[Expr], inputs: Sequence[Rel]) -> list[Expr]:
-        """Those that DuckDB can test first. One that may fail stays behind any that may be there to protect it."""
+        """Pick the conditions that DuckDB can test first. One that may fail stays behind any that may protect it."""
         pushable = self._pushable(conditions, inputs)
         guarded = frozenset().union(*(condition.free for condition in conditions if condition not in pushable))
 
@@ -166,7 +180,7 @@ class _Splitter:
         return replace(scan, body_traits=self.remaining[scan.cte].traits)
 
     def _regroup(self, rel: ir.Step | ir.Join) -> Rel:
-        """The same relation, with as much as possible gathered into inputs that DuckDB can run."""
+        """Gather as much of the relation as possible into inputs that DuckDB can run."""
         if isinstance(rel, ir.Join):
             return self._regroup_join(rel) if rel.kind == "INNER" else rel
         if not self._translate(rel.input):
@@ -192,14 +206,14 @@ class _Splitter:
         def ids(group: list[Rel]) -> frozenset[int]:
             return frozenset().union(*(side.ids for side in group))
 
-        # Only inputs that a condition links are joined early: a cross product would be larger than its parts.
+        # Only inputs that a condition connects are joined early: a cross product would be larger than its parts.
         for condition in good:
-            linked = [group for group in groups if condition.free & ids(group)]
-            groups = [group for group in groups if group not in linked] + [[s for group in linked for s in group]]
+            connected = [group for group in groups if condition.free & ids(group)]
+            groups = [group for group in groups if group not in connected] + [[s for group in connected for s in group]]
         inputs, used = [], []
         for group in filter(None, groups):
             own = [condition for condition in good if condition.free and condition.free <= ids(group)]
-            inputs.append(ir.Join("INNER", tuple(group), tuple(own)) if group[1:] else ir.filtered(group[0], own))
+            inputs.append(ir.Join("INNER", tuple(group), tuple(own)) if len(group) > 1 else ir.filtered(group[0], own))
             used += own
         inputs += [side for side in rel.inputs if not self._translate(side)]
         rest = tuple(condition for condition in rel.conditions if condition not in used)
@@ -216,5 +230,5 @@ def _returnable(rel: Rel) -> Rel:
 
 
 def _is_readable(rel: Rel) -> bool:
-    """Whether PostgreSQL can scan it as the caller, who may have been granted only a view."""
+    """Say whether PostgreSQL can scan it as the caller, who may have been granted only a view."""
     return all(node.table.readable for node in rel.walk() if isinstance(node, ir.Scan))

@@ -1,4 +1,4 @@
-"""What PostgreSQL's planner and the lake's metadata expect of a plan's reads, and the cheapest way that follows."""
+"""Finds the cheapest way to fetch a plan's local rows, from PostgreSQL's estimates and the lake's metadata."""
 
 import json
 import time
@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
+
 from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
-from pgmoor.execute.analyzer import Run
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import AccessChooser, Estimate, Facts, probe_seconds
@@ -25,6 +26,7 @@ from pgmoor.query.equalities import row_source
 from pgmoor.query.printer import Printer
 from pgmoor.translate.inputs import LakeRead, LocalRead
 from pgmoor.translate.relations import Translation, translate
+from pgmoor.translate.values import Environment
 
 _FRESH_SECONDS = 60
 _WORTH_REPLANNING = 0.04  # seconds
@@ -37,10 +39,10 @@ _GROUPS_AFTER_HAVING = 1000  # a hopeful guess, which the first run corrects
 
 @dataclass
 class Strategy:
-    """How a plan's local rows are best fetched. It learns from each run how many rows its probes really give."""
+    """A strategy says how local rows are best fetched. It learns from each run how many rows its probes give."""
 
     plan: Plan
-    links: JoinKeys
+    join_keys: JoinKeys
     reads: dict[ir.Rel, Estimate]
     facts: dict[ir.Scan, Facts] = field(default_factory=dict)
     usable: dict[ir.Scan, list[JoinKey]] = field(default_factory=dict)
@@ -49,8 +51,14 @@ class Strategy:
     counts: dict[Probe, float] = field(default_factory=dict)
     probes: dict[Probe, float] = field(default_factory=dict)  # those worth running, with their counts
     seconds: float = 0
-    translations: dict[Probe, Translation] = field(default_factory=dict)
+    _translations: dict[Probe, Translation] = field(default_factory=dict)
     _choices: dict[frozenset[tuple[Probe, float]], AccessChooser] = field(default_factory=dict)
+
+    def translation(self, probe: Probe) -> Translation:
+        if probe not in self._translations:
+            environment = self.plan.fragments[0].context.environment
+            self._translations[probe] = translate(probe.bounded(MAX_KEYS + 1), {}, environment)
+        return self._translations[probe]
 
     def choice(self, keys: Mapping[Probe, float]) -> AccessChooser:
         if (known := frozenset(keys.items())) not in self._choices:
@@ -73,29 +81,29 @@ class Strategy:
         self.seconds = max(sum(map(self.fetch_seconds, reads)) + cost(self.probes), 0)
 
     def fetch_seconds(self, read: LocalRead) -> float:
-        return self.reads[read.rel].seconds + self.reads[read.rel].moving(len(read.columns))
+        return self.reads[read.rel].seconds + self.reads[read.rel].transfer_seconds(len(read.columns))
 
 
 class _Form:
-    """One form of a query."""
+    """A form is one of several ways to write the same query."""
 
     def __init__(self, query: ir.Query) -> None:
-        self.links = JoinKeys(query)
-        self.probes = list(find_probes(self.links))
+        self.join_keys = JoinKeys(query)
+        self.probes = list(find_probes(self.join_keys))
 
 
 class _Statement:
-    """What outlasts a change of constants."""
+    """Holds what outlasts a change of constants."""
 
     def __init__(self, query: ir.Query) -> None:
         self.form = _Form(query)
         self.since = time.monotonic()
         self.estimates: dict[str, Estimate] = {}  # by SQL
-        self.strategies: dict[int, tuple[Plan, list[Strategy]]] = {}  # by the id of the plan
+        self.strategies: LRUCache[Plan, list[Strategy]] = LRUCache(_MAX_PLANS)
 
     @cached_property
     def other_forms(self) -> list[_Form]:
-        return [_Form(query) for query in alternatives(self.form.links.query)]
+        return [_Form(query) for query in alternatives(self.form.join_keys.query)]
 
 
 _statements: WeakKeyDictionary[Analysis, _Statement] = WeakKeyDictionary()
@@ -107,57 +115,53 @@ def scans(rel: ir.Rel) -> list[ir.Scan]:
 
 def _is_tiny(rel: ir.Rel) -> bool:
     scan = row_source(rel)
-    return (
-        isinstance(scan, ir.Scan)
-        and scan.table.plain
-        and scan.table.pages < _TINY_PAGES
-        and scan.table.rows < _TINY_ROWS
-    )
+    if not isinstance(scan, ir.Scan):
+        return False
+    return scan.table.plain and scan.table.pages < _TINY_PAGES and scan.table.rows < _TINY_ROWS
 
 
 def _other_plans(plan: Plan, statement: _Statement) -> Iterator[tuple[Plan, _Form]]:
     given = plan.fragments[0]
-    for form in statement.other_forms if plan.level is Level.FULL and not given.copies else ():
-        query = form.links.query
+    if plan.level is not Level.FULL or given.cached:
+        return
+    for form in statement.other_forms:
+        query = form.join_keys.query
         with suppress(Declined):
             other = translate(query.rel, query.ctes, given.context.environment)
-            if other.printable == given.printable and not other.copies:
+            if other.printable == given.printable and not other.cached:
                 yield replace(plan, fragments=(other,)), form
 
 
 class Estimator:
-    def __init__(self, caller: Caller, pins: Pins, run: Run) -> None:
-        assert run.analysis
+    def __init__(self, caller: Caller, pins: Pins, analysis: Analysis, environment: Environment) -> None:
         self._caller = caller
         self._pins = pins
-        self._values = run.environment.values
-        self._veiled = run.analysis.veiled
-        known = _statements.get(run.analysis)
+        self._values = environment.values
+        self._hidden = analysis.hidden
+        known = _statements.get(analysis)
         if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
-            known = _statements[run.analysis] = _Statement(run.analysis.query)
+            known = _statements[analysis] = _Statement(analysis.query)
         self._statement = known
 
     async def strategy(self, plan: Plan) -> Strategy:
-        """Its plan may be another that gives the same rows."""
+        """Return the cheapest strategy. Its plan may be another that gives the same rows."""
         known = self._statement.strategies
-        if id(plan) not in known:
-            if len(known) >= _MAX_PLANS:
-                known.clear()
-            given = await self._work_out(plan, self._statement.form)
-            others = _other_plans(plan, self._statement) if given.seconds > _WORTH_REPLANNING else ()
-            known[id(plan)] = plan, [given, *[await self._work_out(*other) for other in others]]
-        return min(known[id(plan)][1], key=lambda each: each.seconds * (1 if each.plan is plan else _DOUBT))
+        if plan not in known:
+            strategies = [await self._work_out(plan, self._statement.form)]
+            if strategies[0].seconds > _WORTH_REPLANNING:
+                strategies += [await self._work_out(*other) for other in _other_plans(plan, self._statement)]
+            known[plan] = strategies
+        return min(known[plan], key=lambda each: each.seconds * (1 if each.plan is plan else _DOUBT))
 
     async def _work_out(self, plan: Plan, form: _Form) -> Strategy:
-        links = form.links
-        printer = Printer(links.query.ctes, self._values)
+        join_keys = form.join_keys
+        printer = Printer(join_keys.query.ctes, self._values)
         reads = [read for fragment in plan.fragments for read in fragment.local]
-        strategy = Strategy(plan, links, {})
+        strategy = Strategy(plan, join_keys, {})
         if not reads:
             return strategy
-        lake = [read for fragment in plan.fragments for read in fragment.lake]
-        for scan in (rel for rel in links.rels if isinstance(rel, ir.Scan) and rel.table.attached and rel.columns):
-            if len(found := [read for read in lake if scan.columns[0].name in read.columns]) == 1:
+        for scan in (rel for rel in join_keys.rels if isinstance(rel, ir.Scan) and rel.table.attached and rel.columns):
+            if len(found := [read for read in plan.lake if scan.columns[0].name in read.columns]) == 1:
                 strategy.lake[scan] = found[0]
         if all(_is_tiny(read.rel) for read in reads):
             strategy.reads = {read.rel: Estimate(max(scans(read.rel)[0].table.rows, 1)) for read in reads}
@@ -166,22 +170,22 @@ class Estimator:
 
         # Only a heap that the caller may read whole is sure to give the same rows twice in a statement.
         homes = {scan: read for read in reads for scan in scans(read.rel)}
-        sources = {scan for scan in strategy.lake if self._veiled.isdisjoint(scan.ids)}
+        sources = {scan for scan in strategy.lake if self._hidden.isdisjoint(scan.ids)}
         sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
         wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
         for scan, home in homes.items():
-            for link in links.into.get(scan, ()):
-                if link.source in sources and homes.get(link.source) is not home:
-                    strategy.usable.setdefault(scan, []).append(link)
-                    wanted.setdefault(scan, set()).add(link.columns)
-                    if link.source in homes:
-                        wanted.setdefault(link.source, set()).add(link.keys)
+            for key in join_keys.into.get(scan, ()):
+                if key.source in sources and homes.get(key.source) is not home:
+                    strategy.usable.setdefault(scan, []).append(key)
+                    wanted.setdefault(scan, set()).add(key.columns)
+                    if key.source in homes:
+                        wanted.setdefault(key.source, set()).add(key.keys)
         whole = {read.rel: printer.statement(read.rel) for read in reads}
         bare = {scan: printer.statement(scan) for scan in wanted}
-        filtered = {scan: printer.statement(links.filtered(scan)) for scan in wanted}
+        filtered = {scan: printer.statement(join_keys.filtered(scan)) for scan in wanted}
         lookups = {scan: {key: lookup_sql(scan, key) for key in keys} for scan, keys in wanted.items()}
         keyed = (sql for each in lookups.values() for sql in each.values())
-        known = await self.ask([*whole.values(), *bare.values(), *filtered.values(), *keyed])
+        known = await self._explain([*whole.values(), *bare.values(), *filtered.values(), *keyed])
         strategy.reads = {rel: known[sql] for rel, sql in whole.items()}
         for scan in wanted:
             own, home = known[filtered[scan]], homes[scan]
@@ -199,7 +203,7 @@ class Estimator:
         strategy.learn(counts)
         return strategy
 
-    async def ask(self, statements: Iterable[str]) -> Mapping[str, Estimate]:
+    async def _explain(self, statements: Iterable[str]) -> Mapping[str, Estimate]:
         known, caller = self._statement.estimates, self._caller
         if missing := [sql for sql in dict.fromkeys(statements) if sql not in known]:
             messages = [message for sql in missing for message in caller.call(f"EXPLAIN (FORMAT JSON) {sql}")]
@@ -208,12 +212,12 @@ class Estimator:
         return known
 
     async def _lake_rows(self, probe: Probe, strategy: Strategy) -> tuple[float, float]:
-        """How many the probe reads, and how many it gives."""
+        """Estimate how many rows the probe reads, and how many it gives."""
         read = strategy.lake[probe.scan]
         snapshot = await self._pins.snapshot(read.source)
         files = prune(snapshot, read.bounds)
         scanned = sum(file.rows for file in files)
-        own = strategy.links.filtered(probe.scan)
+        own = strategy.join_keys.filtered(probe.scan)
         unknown = max(len(own.conditions) - len(read.bounds), 0) if isinstance(own, ir.Filter) else 0
         rows = scanned * expected_share(snapshot, files, read.bounds) * UNKNOWN_SHARE**unknown
         if isinstance(probe.limit, ir.Const | ir.Slot):

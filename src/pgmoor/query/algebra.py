@@ -421,13 +421,13 @@ def filtered(rel: Rel, conditions: Iterable[Expr]) -> Rel:
     return Filter(rel, terms) if terms else rel
 
 
-def passing(columns: Iterable[Column]) -> tuple[Binding, ...]:
+def pass_through(columns: Iterable[Column]) -> tuple[Binding, ...]:
     return tuple(Binding(column, column) for column in columns)
 
 
 def extended(rel: Rel, bindings: Iterable[Binding]) -> Rel:
     added = tuple(bindings)
-    return Project(rel, passing(rel.columns) + added) if added else rel
+    return Project(rel, pass_through(rel.columns) + added) if added else rel
 
 
 def equates(condition: Expr, left: frozenset[int], right: frozenset[int]) -> bool:

@@ -22,7 +22,7 @@ def lift_order(rel: ir.Rel) -> tuple[ir.Rel, tuple[ir.SortKey, ...]]:
         case ir.Project() if rel.row_by_row:
             inner, keys = lift_order(rel.input)
             hidden = {key.expr: None for key in keys if isinstance(key.expr, ir.Column) and key.expr.id not in rel.ids}
-            return ir.Project(inner, rel.bindings + ir.passing(hidden)), keys
+            return ir.Project(inner, rel.bindings + ir.pass_through(hidden)), keys
     return rel, ()
 
 

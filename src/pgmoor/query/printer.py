@@ -136,7 +136,7 @@ class Printer:
     def _aggregate(self, rel: ir.Aggregate) -> str:
         sets = ", ".join(f"({_names(keys)})" for keys in rel.sets or [rel.keys])
         groups = f"GROUPING SETS ({sets})" if rel.sets else _names(rel.keys) or "()"
-        outputs = self._bindings(ir.passing(rel.keys) + rel.bindings)
+        outputs = self._bindings(ir.pass_through(rel.keys) + rel.bindings)
         return f"SELECT {outputs} FROM {self._nested(rel.input)} GROUP BY {groups}"
 
     def _sort(self, rel: ir.Sort) -> str:

@@ -11,6 +11,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects
 from pgmoor.query.printer import Printer
+from pgmoor.sql.quoting import integer_array
 
 _FIRST_COLUMN_BIT = 7  # in selectedCols, that of column 0, the whole row
 _CONDITIONS = ("pgmoor.require_reader", "pgmoor.require_storage")  # of the views over hidden tables
@@ -55,7 +56,7 @@ def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
 def _unchanged_domains(objects: Objects) -> Iterator[str]:
     """PostgreSQL does not renew a tree when one of its columns' domains gains a constraint."""
     for domain, constraints in objects.domains.items():
-        known = f"'{{{','.join(map(str, constraints))}}}'::pg_catalog.oid[]"
+        known = f"'{integer_array(constraints)}'::pg_catalog.oid[]"
         yield (
             f"NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE contypid OPERATOR(pg_catalog.=) {_oid(domain)} "
             f"AND oid OPERATOR(pg_catalog.<>) ALL ({known}))"

@@ -4,14 +4,15 @@ from collections.abc import Container, Iterator, Sequence
 from functools import partial
 
 from pgmoor.commands.targets import EQ, LOOKUP, AliasTarget
-from pgmoor.rewrite.long_statements import aside
+from pgmoor.offloading import offload
 from pgmoor.rewrite.rewriter import RewriteScope
+from pgmoor.sql.brackets import closing
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.qualifiers import qualifiers
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
-from pgmoor.sql.references import Reference, closing, has_alias
+from pgmoor.sql.references import Reference, has_alias
 from pgmoor.sql.statements import Statement
 
 KEYWORDS = frozenset({"sys"})
@@ -33,7 +34,7 @@ class Aliases:
     async def edits(self, statement: Statement, scope: RewriteScope) -> set[Edit]:
         tokens = statement.tokens
         lookup = _Lookup(scope, self._known)
-        tables, schemas, columns = await aside(statement.end - statement.start, partial(self._survey, statement))
+        tables, schemas, columns = await offload(statement.end - statement.start, partial(self._survey, statement))
         edits: set[Edit] = set()
         for index in schemas - {table.first for table in tables}:
             if schema := await lookup.find("storage", tokens[index].value):

@@ -1,9 +1,6 @@
 """Long or deeply nested SQL is read away from the event loop, and only skimmed if it is past the limits."""
 
-import asyncio
-from collections.abc import Callable, Container, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Container, Iterator
 
 from pgmoor.commands import credentials, dispatch
 from pgmoor.errors import SqlError, SqlState
@@ -11,19 +8,7 @@ from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.reader import clip
 from pgmoor.sql.statements import Statement
 
-INLINE_CHARACTERS = 16 << 10  # reading more on the event loop would hold up other clients
-_WINDOW = 10_000  # tokens
-_OVERLAP = 16
-# Its own, so that long statements wait only for each other, and few are in memory as tokens at once.
-_THREADS = ThreadPoolExecutor(2, "lengthy")
-_T = TypeVar("_T")
-
-
-async def aside(characters: int, work: Callable[[], _T]) -> _T:
-    """Does work whose time grows with a text of this length."""
-    if characters <= INLINE_CHARACTERS:
-        return work()
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+_WINDOW, _OVERLAP = 10_000, 16  # tokens
 
 
 def require_relayable(script: str, standard_strings: bool, aliases: Container[str], excess: str) -> None:

@@ -9,11 +9,12 @@ from pgmoor.commands import storages
 from pgmoor.commands.base import CommandContext
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.rewrite.rewriter import RewriteScope
+from pgmoor.sql.brackets import closing
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import clip
-from pgmoor.sql.references import Reference, closing, has_alias, table_references
+from pgmoor.sql.references import Reference, has_alias, table_references
 from pgmoor.sql.statements import Statement
 
 _SOURCES = ("from", "join", "using")  # where a table may be given a name

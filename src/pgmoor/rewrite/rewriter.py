@@ -12,7 +12,7 @@ from typing import Protocol
 from pgmoor.backend.caller import SCRATCH, BackendError, Caller
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.errors import SqlError
-from pgmoor.rewrite.long_statements import aside
+from pgmoor.offloading import offload
 from pgmoor.sql.edits import Edit, apply, origin
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.statements import Statement
@@ -91,14 +91,14 @@ async def rewrite(
     history = EditHistory()
     length = statement.end - statement.start
     for rewriter in rewriters:
-        if not await aside(length, partial(rewriter.wants, statement, scope.names)):
+        if not await offload(length, partial(rewriter.wants, statement, scope.names)):
             continue
         with locating(history.origin):
             edits = sorted(await rewriter.edits(statement, scope))
         if edits:
             if statement.start > _LONGEST_PADDING:
                 edits.insert(0, Edit(0, statement.start, ""))
-            statement = await aside(length, partial(_edited, statement, edits, scope.caller.standard_strings))
+            statement = await offload(length, partial(_edited, statement, edits, scope.caller.standard_strings))
             history = EditHistory((*history.passes, edits))
     return statement, history
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pgmoor.catalog import hidden
-from pgmoor.commands.session import ForeignTable, find_link
+from pgmoor.commands.session import ForeignTable, find_foreign_table
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.snapshot import Branching, Version
+from pgmoor.lake.snapshot import Branching, Version, find_in_history
 from pgmoor.rewrite.rewriter import RewriteScope, has_parameters
+from pgmoor.sql.brackets import closing
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.lexer import Token
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader, clip
-from pgmoor.sql.references import Reference, closing, has_alias, table_functions, table_references
+from pgmoor.sql.references import Reference, has_alias, table_functions, table_references
 from pgmoor.sql.statements import Statement
 from pgmoor.storage.waiting import in_thread
 
@@ -102,7 +103,7 @@ def _clauses(statement: Statement) -> Iterator[_Clause]:
 async def _readable(scope: RewriteScope, table: Reference) -> ForeignTable:
     name = tuple(clip(part.value) for part in table.parts)
     position = table.parts[0].start + 1
-    if not (foreign := await find_link(scope.caller, name)):
+    if not (foreign := await find_foreign_table(scope.caller, name)):
         await scope.caller.fetch("SELECT $1::pg_catalog.text::pg_catalog.regclass", identifier(*name))
         message = f'"{name[-1]}" is not an attached table'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, "Only attached tables have a history.", position=position)
@@ -125,9 +126,8 @@ async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, f
     if not (history := await in_thread(table.history)):
         message = f'table "{foreign.name}" has no history'
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Leave out AT.", position=position)
-    for version in history:
-        if version.answers_to(point) if clause.kind == "snapshot" else _existed(version, float(point)):
-            return version
+    if version := find_in_history(history, clause.kind, point):
+        return version
     oldest = history[-1]
     raise SqlError(
         SqlState.INVALID_PARAMETER_VALUE,
@@ -136,10 +136,6 @@ async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, f
         f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else "."),
         position,
     )
-
-
-def _existed(version: Version, seconds: float) -> bool:
-    return version.timestamp is not None and version.timestamp.timestamp() <= seconds
 
 
 async def _past_table(scope: RewriteScope, foreign: ForeignTable, version: Version) -> str:

@@ -53,7 +53,7 @@ class _Query:
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
 
 
-async def passing(
+async def matching_rows(
     catalog: Catalog, table: pa.Table, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Values
 ) -> pa.Table:
     """Return the rows that meet every condition, in their order."""

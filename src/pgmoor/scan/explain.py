@@ -1,4 +1,4 @@
-"""Estimates for PostgreSQL's planner, and the DuckDB SQL behind a `Remote SQL:` line."""
+"""Gives estimates to PostgreSQL's planner, and finds the DuckDB SQL behind a `Remote SQL:` line."""
 
 import math
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ _SELECTIVITIES = (
 
 
 def estimate(select: Select, snapshots: Mapping[int, Snapshot]) -> str:
-    """The one line of EXPLAIN that postgres_fdw reads. It believes the row count even of a join that it rejects."""
+    """Write the one line of EXPLAIN that postgres_fdw reads. It believes the row count even of a rejected join."""
     stored = max(snapshot.rows for snapshot in snapshots.values())
     rows = stored * math.prod(map(_selectivity, select.conditions))
     width = sum(
@@ -47,7 +47,8 @@ def estimate(select: Select, snapshots: Mapping[int, Snapshot]) -> str:
     if isinstance(select, TableScan):
         start = _START_COST + (stored * _READ_COST if select.conditions else 0)
         if (limit := select.limit.removesuffix("::bigint")).isdecimal():
-            start, rows = start * _LIMIT_DISCOUNT, min(rows, int(limit))
+            start *= _LIMIT_DISCOUNT
+            rows = min(rows, int(limit))
         total = start + rows * _SEND_COST
     return f"Scan  (cost={start:.2f}..{total:.2f} rows={max(rows, 1):.0f} width={width or _OTHER_WIDTH})"
 
@@ -58,7 +59,7 @@ def _selectivity(condition: str) -> float:
 
 
 async def pushdown_sql(catalog: Catalog, backend_pid: int, remote_sql: str) -> str:
-    """What DuckDB would run, without file paths. A comment gives whatever else decides the rows."""
+    """Return what DuckDB would run, without file paths. A comment gives whatever else decides the rows."""
     select = remote.parse(remote_sql)
     pins = catalog.pins(backend_pid)
     if not isinstance(select, TableScan):

@@ -11,7 +11,8 @@ from cachetools import LRUCache
 from pgmoor import pgtypes as pg
 from pgmoor.catalog.pool import Connection
 from pgmoor.lake.snapshot import Bound
-from pgmoor.plan.analysis import PRINT_TREES, beside, find_tree, slots_sql
+from pgmoor.offloading import offload
+from pgmoor.plan.analysis import PRINT_TREES, TREE_BYTES_PER_CHARACTER, find_tree, slots_sql
 from pgmoor.plan.passes.constants import extract_constants
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
@@ -24,7 +25,6 @@ from pgmoor.translate.inputs import lake_value
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.values import Environment
 
-_PRINTED = 16  # about how many characters of a tree take as long as one of SQL
 _analysed: LRUCache[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = LRUCache(256)  # used only on the event loop
 
 
@@ -73,7 +73,7 @@ async def push_filters(
                     pushed.sql.append(condition)
                     pushed.residual.remove(index)
 
-    await beside(_PRINTED * (len(sql) + sum(len(row[0] or "") for row in constants)), translate)
+    await offload(len(sql) + sum(len(row[0] or "") for row in constants), translate)
     return pushed
 
 
@@ -102,11 +102,11 @@ async def analyse_expressions(
     finally:
         connection.remove_notice_handler(collect)
     with suppress(Declined, RecursionError):
-        size = sum(len(detail or "") for _, detail in reports)
-        if tree := await beside(size, partial(find_tree, reports)):
-            wanted = await beside(size, partial(lookup_parameters, tree, 0))
+        size = sum(len(detail or "") for _, detail in reports) // TREE_BYTES_PER_CHARACTER
+        if tree := await offload(size, partial(find_tree, reports)):
+            wanted = await offload(size, partial(lookup_parameters, tree, 0))
             answer = await (await cursor.execute(LOOKUP_SQL, wanted)).fetchall()
-            query = await beside(size, partial(build, tree, Objects(answer[0][0] or ""), guard.encode()))
+            query = await offload(size, partial(build, tree, Objects(answer[0][0] or ""), guard.encode()))
             if isinstance(query.rel, ir.Project):
-                return await beside(size, partial(extract_constants, query)), query.rel.input.columns
+                return await offload(size, partial(extract_constants, query)), query.rel.input.columns
     return None

@@ -1,4 +1,4 @@
-"""Which part of a table scan DuckDB does, and which part is left to PostgreSQL."""
+"""Decides which part of a table scan DuckDB does, and which part is left to PostgreSQL."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
-from pgmoor.engine.jobs import OutputColumn
-from pgmoor.lake.parquet.fallback import ArrowScan
-from pgmoor.lake.position_deletes import Mask
+from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound, Snapshot
@@ -17,7 +15,7 @@ from pgmoor.scan.filters import push_filters
 from pgmoor.scan.remote import TableScan, Values
 from pgmoor.scan.screen import screened
 from pgmoor.sql.quoting import identifier
-from pgmoor.storage.reading import Read, Traffic
+from pgmoor.storage.reading import Traffic
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,10 @@ class Filters:
 class PushedScan:
     """The query gives the scan's targets, then any other columns that the residual conditions need."""
 
-    sql: str
+    job: Job
     display_sql: str
     names: tuple[str, ...]
-    outputs: tuple[OutputColumn, ...]
-    reads: tuple[Read, ...]
     files: Traffic
-    masks: tuple[Mask | ArrowScan, ...]
 
 
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
@@ -67,15 +62,17 @@ async def pushdown(
     if select.sample is not None:
         conditions.append(f"random() < {select.sample!r}")
     tail = f") AS {identifier(alias)}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
+    most_rows = None
     if not filters.residual:
         tail += (f" LIMIT {limit}" if limit else "") + (f" OFFSET {offset}" if offset != "0" else "")
+        most_rows = int(limit) if limit and limit.isdecimal() and offset == "0" else None
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
-    files = Traffic(source.files_read, source.files_pruned)
-    return PushedScan(sql, display_sql, names, tuple(outputs), reads, files, source.masks)
+    job = Job(sql, tuple(outputs), most_rows=most_rows, reads=reads, side_tables=source.masks)
+    return PushedScan(job, display_sql, names, Traffic(source.files_read, source.files_pruned))
 
 
 def whole_columns(select: remote.Select, source: int) -> TableScan:
-    """The scan that gives everything a statement needs from one of its tables."""
+    """Make the scan that gives everything a statement needs from one of its tables."""
     columns = {alias: column for alias, column in select.columns.items() if column.source == source}
     return TableScan("", (source,), columns, tuple(columns) or ("NULL",), (), None, "", "")

@@ -1,4 +1,4 @@
-"""The rows of one remote SELECT, as DataRow messages."""
+"""Gives the rows of one remote SELECT, as DataRow messages."""
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, closing
@@ -9,7 +9,7 @@ import pyarrow as pa
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pins import Pins
 from pgmoor.engine.backlog import Backlog
-from pgmoor.engine.jobs import Encoding, Job
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, Output
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
@@ -43,10 +43,10 @@ class ScanQuery:
     async def repinned(self) -> "ScanQuery":
         return replace(self, snapshots={source: await self.pins.snapshot(source) for source in self.snapshots})
 
-    async def _run(self, plan: PushedScan, encoding: Encoding) -> AsyncGenerator[Rows]:
+    async def _run(self, plan: PushedScan, output: Output) -> AsyncGenerator[Rows]:
         tally = self.engine.tallies.get(self.pid) or Traffic()
         tally.add(plan.files)
-        job = Job(plan.sql, plan.outputs, encoding, reads=plan.reads, masks=plan.masks)
+        job = replace(plan.job, output=output)
         async with barriers.discreet(self.catalog.service, self.snapshots):
             with closing(await self.engine.run(job, backend_pid=self.pid)) as stream:
                 while rows := await stream.read():
@@ -65,15 +65,19 @@ class ScanQuery:
             filters = await split_filters(self.catalog, select, select.conditions, self.values)
         limit, offset = select.window(self.values)
         plan = await self._plan(select, filters, None if limit is None else str(limit), str(offset))
-        encoding = Encoding.ARROW_TEXT if filters.residual else Encoding.DATA_ROWS
-        async with aclosing(self._run(plan, encoding)) as chunks:
+        output = ArrowChunks(ArrowForm.TEXT) if filters.residual else DataRows()
+        async with aclosing(self._run(plan, output)) as chunks:
             while limit != 0 and (rows := await anext(chunks, None)):
                 if filters.residual:
                     table = _table(rows, plan.names)
-                    table = await evaluate.passing(self.catalog, table, select.columns, filters.residual, self.values)
+                    table = await evaluate.matching_rows(
+                        self.catalog, table, select.columns, filters.residual, self.values
+                    )
                     skipped = min(offset, table.num_rows)
                     table = table.slice(skipped, limit)
-                    offset, limit = offset - skipped, limit and limit - table.num_rows
+                    offset -= skipped
+                    if limit:
+                        limit -= table.num_rows
                     if not table.num_rows:
                         continue
                     rows = data_rows(table.columns[: len(select.targets)], table.num_rows)
@@ -85,9 +89,10 @@ class ScanQuery:
         for source in self.snapshots:
             plan = await self._plan(whole_columns(self.select, source), Filters((), (), ()), None, "0")
             parts = []
-            async with aclosing(self._run(plan, Encoding.ARROW_TEXT)) as chunks:
+            async with aclosing(self._run(plan, ArrowChunks(ArrowForm.TEXT))) as chunks:
                 async for rows in chunks:
-                    if (size := size + len(rows.data)) > MAX_WHOLE_BYTES:
+                    size += len(rows.data)
+                    if size > MAX_WHOLE_BYTES:
                         raise _too_large()
                     parts.append(_table(rows, plan.names))
             tables[source] = pa.concat_tables(parts)

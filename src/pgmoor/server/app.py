@@ -84,8 +84,8 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         engine = await stack.enter_async_context(Engine(settings.home / "tmp", settings.memory_limit))
         stack.enter_context(isolating(engine))
         catalog = await stack.enter_async_context(Catalog.open(postgres_url))
-        column_cache = ColumnCache(engine, catalog.service, copy_local=settings.local_copies == "on")
-        await stack.enter_async_context(column_cache.copies.running())
+        column_cache = ColumnCache(engine, catalog.service, caches_local=settings.local_copies == "on")
+        await stack.enter_async_context(column_cache.tables.running())
         cluster = None
         if settings.ray:
             joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")

@@ -1,5 +1,11 @@
 """This module quotes names and text. PostgreSQL and DuckDB quote names alike, but not strings."""
 
+from collections.abc import Iterable
+
+
+def integer_array(numbers: Iterable[int]) -> str:
+    return "{" + ",".join(map(str, numbers)) + "}"
+
 
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

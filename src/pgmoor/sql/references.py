@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pgmoor.sql.brackets import closing as closing
 from pgmoor.sql.lexer import Kind, Token
 
 _ENDS_FROM = frozenset(

@@ -37,12 +37,6 @@ class Store(ABC):
         return shared_store, (type(self), self.location)
 
     @staticmethod
-    def open(location: Location) -> "Store":
-        from pgmoor.storage.opening import store_for
-
-        return store_for(location)
-
-    @staticmethod
     def opened(digest: str) -> "Store":
         """Return the store of that location, which the caller holds open."""
         return _open[digest]

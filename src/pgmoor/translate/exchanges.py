@@ -16,6 +16,7 @@ _EXACT = ("count", "sum", "min", "max")
 class StageSql:
     name: str
     sql: str
+    ctes: tuple[str, ...]
     reads: tuple[str, ...]  # the names of its inputs: of the lake, of PostgreSQL and of earlier stages
     width: int  # in columns, with the hash
     partitioned: bool
@@ -25,7 +26,9 @@ class StageSql:
     output: str
 
     @classmethod
-    def of(cls, name: str, sql: str, reads: Sequence[str], rel: ir.Rel, width: int = 0) -> "StageSql":
+    def of(
+        cls, name: str, sql: str, ctes: Sequence[str], reads: Sequence[str], rel: ir.Rel, width: int = 0
+    ) -> "StageSql":
         """Describe the stage that ends in the exchange `rel`. With no `width`, `rel` is the whole query."""
         keys = None
         if width and isinstance(rel, ir.Exchange):
@@ -39,7 +42,8 @@ class StageSql:
             output = f"partitioned by {', '.join(column.name for column in keys)}" if keys else "to one task"
         steps = tuple(dict.fromkeys(filter(None, map(_step, reversed(nodes)))))
         repeatable = all(map(_is_repeatable, nodes))
-        return cls(name, sql, tuple(dict.fromkeys(reads)), width, keys is not None, spread, repeatable, steps, output)
+        inputs = tuple(dict.fromkeys(reads))
+        return cls(name, sql, tuple(ctes), inputs, width, keys is not None, spread, repeatable, steps, output)
 
 
 def hash_sql(context: Context, values: Sequence[Value]) -> str:

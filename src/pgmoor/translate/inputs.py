@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.declared.misfits import Misfit
+from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
@@ -34,6 +35,14 @@ class LakeRead:
     bounds: tuple[Bound, ...]
     split: bool = False
 
+    @property
+    def wanted(self) -> list[Wanted]:
+        return [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in self.columns.items()]
+
+    @property
+    def files_alias(self) -> str:
+        return f"{self.name}_files"
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -53,7 +62,7 @@ class LocalRead:
 
 
 @dataclass(frozen=True)
-class CopyRead:
+class CachedRead:
     name: str
     scan: ir.Scan
     columns: tuple[Transfer, ...]  # one for each of the scan's

@@ -16,12 +16,11 @@ from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
-from pgmoor.sql.ctes import with_ctes
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.firsts import as_distinct_on, first_rows
-from pgmoor.translate.inputs import CopyRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
+from pgmoor.translate.inputs import CachedRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.rows import FromClause
@@ -42,9 +41,10 @@ class Translation:
     printable: bool  # no column needs PostgreSQL to print it
     lake: tuple[LakeRead, ...]
     local: tuple[LocalRead, ...]
-    copies: tuple[CopyRead, ...]
+    cached: tuple[CachedRead, ...]
     context: Context
     names: dict[str, str]  # the tables' own names for columns, for plans
+    limit: int | None  # that `sql` ends with
     stages: tuple[StageSql, ...] = ()  # for a cluster. The last is `sql` with `ctes`
 
 
@@ -68,7 +68,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
     sql = f"SELECT {outputs} {rows}{relations.expressions.order(keys)}{_limit(limit)}"
     if environment.spread and relations.lake:
-        relations.stages.append(StageSql.of("result", with_ctes(relations.definitions, sql), relations.reads, rel))
+        relations.stages.append(StageSql.of("result", sql, relations.definitions, relations.reads, rel))
     return Translation(
         sql,
         tuple(relations.definitions),
@@ -79,6 +79,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
         tuple(relations.cached),
         relations.context,
         _own_names([rel, *ctes.values()]),
+        limit,
         tuple(relations.stages),
     )
 
@@ -118,7 +119,7 @@ class RelationTranslator:
         self.expressions = ExpressionTranslator(self.context, self.computed)
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
-        self.cached: list[CopyRead] = []
+        self.cached: list[CachedRead] = []
         self._on_cache: set[Rel] = set()
         self.stages: list[StageSql] = []
         self.reads: list[str] = []  # by the current stage
@@ -270,8 +271,7 @@ class RelationTranslator:
                     select += f", {hash_sql(self.context, self._each(rel.keys))} AS hash"
                     width += 1
             name = self._sent[rel] = f"stage_{len(self.stages) + 1}"
-            sql = with_ctes(self.definitions, f"{select} {rows}")
-            self.stages.append(StageSql.of(name, sql, self.reads, rel, width))
+            self.stages.append(StageSql.of(name, f"{select} {rows}", self.definitions, self.reads, rel, width))
             self.definitions, self.cte_values, self.reads = outer
         self.reads.append(self._sent[rel])
         return FromClause((self._sent[rel],))
@@ -281,7 +281,7 @@ class RelationTranslator:
         if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
             return False
         local = Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
-        return local and not (self.context.environment.copied and self._runs_on_cache(rel))
+        return local and not (self.context.environment.cached and self._runs_on_cache(rel))
 
     def _runs_on_cache(self, rel: Rel) -> bool:
         if rel not in self._on_cache:
@@ -304,7 +304,7 @@ class RelationTranslator:
         # What PostgreSQL prints depends on the session, so no cached table can hold it.
         if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
             raise Declined("Type", f"a column of {scan.table.name} that cannot be copied")
-        self.cached.append(CopyRead(f"copy_{len(self.cached)}", scan, tuple(transfer for transfer, _ in pairs)))
+        self.cached.append(CachedRead(f"copy_{len(self.cached)}", scan, tuple(transfer for transfer, _ in pairs)))
         return self._table(self.cached[-1].name, scan.columns, (value for _, value in pairs))
 
     def _lake(self, scan: ir.Scan, conditions: Sequence[ir.Expr]) -> FromClause:

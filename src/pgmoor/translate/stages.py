@@ -210,7 +210,7 @@ class _Stager:
             part = first._replace(rel=ir.Join("INNER", (first.rel, second.rel), tuple(own)))
             conditions = [condition for condition in conditions if condition not in own]
         joined = ir.Join("INNER", (part.rel, *map(self._inside, others)), tuple(map(self._inside, conditions)))
-        return part._replace(rel=ir.Project(joined, ir.passing(rel.columns)))
+        return part._replace(rel=ir.Project(joined, ir.pass_through(rel.columns)))
 
     def _aligned(self, first: _Part, second: _Part, pairs: Mapping[Column, Column]) -> tuple[_Part, _Part]:
         keys = first.keys if first.keys and set(first.keys) <= pairs.keys() else tuple(pairs)

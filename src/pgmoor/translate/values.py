@@ -8,6 +8,7 @@ from enum import Enum, Flag, auto
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Column, Const, Expr, Slot, Ty
 from pgmoor.query.blockers import Category, Declined
+from pgmoor.sql.macros import Macro
 from pgmoor.values.zones import UTC, Zone
 
 MAX_SCALE = 36
@@ -103,7 +104,7 @@ class Environment:
     zone: Zone = UTC
     unicode: bool = True  # the database's encoding is UTF8
     iso: bool = True  # DateStyle prints ISO
-    copied: bool = False  # local tables are read from cached tables in DuckDB
+    cached: bool = False  # local tables are read from cached tables in DuckDB
     spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
     exact_floats: bool = True  # extra_float_digits prints every digit
@@ -126,7 +127,7 @@ class Context:
     streaming: bool = True  # the current relation may still be running when the first row is sent
     appended: bool = False  # ... and may not even have started, being a branch of a UNION ALL
     miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
-    macros: dict[str, str] = field(default_factory=dict)
+    macros: dict[str, Macro] = field(default_factory=dict)
     uses: Uses = Uses.NOTHING  # by the SQL written so far for the current expression
 
     @contextmanager

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from pgmoor.query.algebra import Ty
+from pgmoor.sql.macros import Macro
 from pgmoor.translate.values import Context, Value, once
 from pgmoor.values.zones import Zone
 
@@ -52,11 +53,11 @@ def _shifted(context: Context, timestamp: str, local: bool) -> str:
     sign = "-" if local else "+"
     if not zone.transitions:
         return f"({timestamp} {sign} to_seconds({zone.offsets[0]}))" if zone.offsets[0] else timestamp
-    name, definition = _macro(zone, local)
-    context.macros[name] = definition
+    macro = _macro(zone, local)
+    context.macros[macro.name] = macro
 
     def shift(t: str) -> str:
-        exact = f"{t} {sign} to_seconds({name}((epoch_us({t}) - ({_START}000000)) // 1000000))"
+        exact = f"{t} {sign} to_seconds({macro.name}((epoch_us({t}) - ({_START}000000)) // 1000000))"
         known = f"{t} >= TIMESTAMP '1900-01-01' AND {t} < TIMESTAMP '2100-01-01'"
         inside = context.assuming(known, exact, "a time zone's offset outside the years 1900 to 2099")
         return f"CASE WHEN isinf({t}) THEN {t} ELSE {inside} END"
@@ -65,7 +66,7 @@ def _shifted(context: Context, timestamp: str, local: bool) -> str:
 
 
 @lru_cache(maxsize=64)
-def _macro(zone: Zone, local: bool) -> tuple[str, str]:
+def _macro(zone: Zone, local: bool) -> Macro:
     """Define the offset at so many seconds past _START: that of the bucket's start, plus each change passed since.
 
     On the local clock a change applies from its instant in the new offset. That gives a skipped time the offset
@@ -86,5 +87,4 @@ def _macro(zone: Zone, local: bool) -> tuple[str, str]:
         by = [zone.offsets[first + k + 1] - zone.offsets[first + k] if first + k < end else 0 for first, end in spans]
         terms.append(f"CAST(s >= {pick(at)} AS BIGINT) * {pick(by)}")
     body = " + ".join(terms)
-    name = f"zone_offset_{zlib.crc32(body.encode()):x}"
-    return name, f"CREATE OR REPLACE TEMP MACRO {name}(s) AS {body}"
+    return Macro(f"zone_offset_{zlib.crc32(body.encode()):x}", f"(s) AS {body}")

@@ -1,4 +1,4 @@
-"""A worker process: `python -m pgmoor.engine.worker SOCKET_FD SPILL_FOLDER MEMORY_LIMIT CACHE_FOLDER CACHE_BYTES`."""
+"""A worker runs as `python -m pgmoor.engine.worker SOCKET_FD SPILL_FOLDER MEMORY_LIMIT CACHE_FOLDER CACHE_BYTES`."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""A worker's side of the decoded copies: database files that it writes once, and then keeps attached to read."""
+"""A cached table is a database file, which a worker writes once and then keeps attached to read."""
 
 import os
 from contextlib import suppress
@@ -15,17 +15,17 @@ class Attachments:
         self._root = root
         self._paths: dict[str, str] = {}
 
-    def attach(self, copies: dict[str, str]) -> None:
-        for name in [name for name, path in self._paths.items() if name not in copies and not os.path.exists(path)]:
+    def attach(self, cached: dict[str, str]) -> None:
+        for name in [name for name, path in self._paths.items() if name not in cached and not os.path.exists(path)]:
             self._root.execute(f"DETACH {name}")
             del self._paths[name]
-        for name in copies.keys() - self._paths.keys():
-            self._root.execute(f"ATTACH {duck_literal(copies[name])} AS {name} (TYPE duckdb, READ_ONLY)")
-            self._paths[name] = copies[name]
+        for name in cached.keys() - self._paths.keys():
+            self._root.execute(f"ATTACH {duck_literal(cached[name])} AS {name} (TYPE duckdb, READ_ONLY)")
+            self._paths[name] = cached[name]
 
-    def discard(self, copies: dict[str, str]) -> EngineError:
-        """For a job that failed to read a file. The statement can do without its copies."""
-        for path in copies.values():
+    def discard(self, cached: dict[str, str]) -> EngineError:
+        """Delete the files of a job that failed to read one. The statement can do without them."""
+        for path in cached.values():
             with suppress(OSError):
                 os.unlink(path)
         return EngineError(SqlState.DATA_CORRUPTED, "a cached copy is missing or damaged", "Run the statement again.")

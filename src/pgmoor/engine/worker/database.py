@@ -1,20 +1,32 @@
-"""A worker's DuckDB, and one job's run in it."""
+"""Holds a worker's DuckDB, and runs one job at a time in it."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import assert_never
 
 import duckdb
 
 from pgmoor.engine.errors import convert
-from pgmoor.engine.jobs import Encoding, Job, Summary
-from pgmoor.engine.worker import exchanges, explain, optimizers, output, prepared
+from pgmoor.engine.jobs import (
+    ArrowChunks,
+    CacheFile,
+    CopyFormat,
+    DataRows,
+    Estimates,
+    Explanation,
+    Job,
+    RowOutput,
+    Summary,
+)
+from pgmoor.engine.worker import explain, optimizers, output, prepared
 from pgmoor.engine.worker.cached_tables import Attachments, store
 from pgmoor.engine.worker.filesystem import RemoteFiles
 from pgmoor.engine.worker.loading import load
 from pgmoor.lake import functions
+from pgmoor.sql.macros import Macro
 from pgmoor.storage.files import shown
 from pgmoor.storage.reader import FileReader
 from pgmoor.storage.remote import SCHEME
@@ -26,7 +38,6 @@ from pgmoor.values.chunks import Rows
 PARQUET_SETTINGS = """
 SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_use_page_index = false;
 SET GLOBAL enable_geoparquet_conversion = false"""
-_LASTING = "CREATE OR REPLACE MACRO"
 # No user's text becomes DuckDB's SQL. Should some, it can load no extension and change no other setting than these.
 _ADJUSTABLE = (
     *("memory_limit", "threads", "disabled_optimizers", "preserve_insertion_order", "parquet_prefetch_column_gap"),
@@ -35,7 +46,6 @@ _ADJUSTABLE = (
 _LOCK = f"""
 SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories = ['/', '{SCHEME}://', 'pgmoor-text://'];
 SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"""
-_EXPLAINING = (Encoding.PLAN, Encoding.PROFILE)
 
 
 class DuckDatabase:
@@ -65,7 +75,7 @@ class DuckDatabase:
         self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
         self._restore: dict[str, str] = {}  # settings that the current job changed
         self._lock = threading.Lock()  # keeps an interrupt off a connection that is being closed
-        self._macros: dict[str, str] = {}  # the definitions of those that outlast a connection, by name
+        self._macros: dict[str, Macro] = {}  # those that outlast a connection, by name
         self._plans = prepared.PreparedPlans(self._root)
         self._plan: prepared.PreparedPlan | None = None  # the last job's, if it ran well
         self._connection = self._fresh = self._connect()
@@ -84,8 +94,8 @@ class DuckDatabase:
             if used is self._fresh:
                 self._fresh = self._connect()
             self._connection = self._fresh
-        plan, self._plan = self._plan, None
-        if plan:
+        if plan := self._plan:
+            self._plan = None
             self._plans.keep(plan)
         else:
             used.close()
@@ -103,11 +113,11 @@ class DuckDatabase:
         self._limit("memory_limit", f"{memory_limit}B")
         self._limit("threads", str(min(job.threads or self._threads, self._threads)))
         try:
-            self._attachments.attach(job.copies)
+            self._attachments.attach(job.cached)
             return self._run_remote(job, emit)
         except Exception as failure:
-            if job.copies and convert(failure).sqlstate.startswith(("58", "XX")):
-                raise self._attachments.discard(job.copies) from failure
+            if job.cached and convert(failure).sqlstate.startswith(("58", "XX")):
+                raise self._attachments.discard(job.cached) from failure
             raise
 
     def _run_remote(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
@@ -125,46 +135,52 @@ class DuckDatabase:
                 raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
 
     def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
-        key = None if job.store or job.encoding in _EXPLAINING else prepared.key_of(job)
+        match job.output:
+            case CacheFile(name, path):
+                self._set_up(job)
+                store(self._connection, job.sql, name, path)
+                return Summary(0)
+            case Explanation(analyze):
+                self._set_up(job)
+                if job.inputs and isinstance(job.local_rows, Estimates) and not analyze:
+                    # From empty tables' statistics the optimizer would prove the whole plan empty.
+                    self._override("disabled_optimizers", f"{self._unvetted},statistics_propagation", self._unvetted)
+                plan = explain.explain(self._connection, job, analyze)
+                return Summary(plan.actual_rows or 0, plan)
+            case DataRows() | CopyFormat() | ArrowChunks():
+                return self._query(job, job.output, emit)
+            case _:
+                assert_never(job.output)
+
+    def _set_up(self, job: Job) -> None:
+        for macro in job.macros:
+            if self._macros.get(macro.name) != macro:
+                self._connection.execute(macro.definition)
+                if macro.lasting:
+                    self._macros[macro.name] = macro
+        for statement in job.setup:
+            self._connection.execute(statement)
+        for table in job.side_tables:
+            table.create(self._connection)
+        load(self._connection, job, self._unordered)
+
+    def _query(self, job: Job, wanted: RowOutput, emit: Callable[[Rows], None]) -> Summary:
+        key = prepared.key_of(job)
         if key and (kept := self._plans.take(key)):
             with self._lock:
                 self._connection = kept.connection
-            summary = _send(prepared.execute(kept.connection), job, emit)
+            summary = output.send(prepared.execute(kept.connection), job, wanted, emit)
             self._plan = kept
             return summary
-        for statement in job.setup:
-            self._define(statement)
-        for mask in job.masks:
-            mask.create(self._connection)
-        for name, parts in job.received.items():
-            exchanges.receive(self._connection, name, parts)
-        load(self._connection, job, self._unordered)
-        if job.spool is None and job.inputs and job.encoding is Encoding.PLAN:
-            # From empty tables' statistics the optimizer would prove the whole plan empty.
-            self._override("disabled_optimizers", f"{self._unvetted},statistics_propagation", self._unvetted)
-        if job.store:
-            store(self._connection, job.sql, *job.store)
-            return Summary(0)
-        if job.encoding in _EXPLAINING:
-            plan = explain.explain(self._connection, job)
-            return Summary(plan.actual_rows or 0, plan)
-        return self._query(job, key, emit)
-
-    def _define(self, macro: str) -> None:
-        name = macro.partition("(")[0]
-        if self._macros.get(name) != macro:
-            self._connection.execute(macro)
-            if macro.startswith(_LASTING):
-                self._macros[name] = macro
-
-    def _query(self, job: Job, key: prepared.Key | None, emit: Callable[[Rows], None]) -> Summary:
-        """Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan."""
-        if prepared.is_limited(job.sql) or (key and self._plans.is_brief(key)):
+        self._set_up(job)
+        # Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan.
+        is_limited = job.most_rows is not None and job.most_rows <= prepared.FEW_ROWS
+        if is_limited or (key and self._plans.is_brief(key)):
             prepared.prepare(self._connection, job.sql)
-            summary = _send(prepared.execute(self._connection), job, emit)
+            summary = output.send(prepared.execute(self._connection), job, wanted, emit)
             self._plan = prepared.PreparedPlan.of(key, job, self._connection) if key else None
             return summary
-        summary = _send(self._connection.sql(job.sql), job, emit)
+        summary = output.send(self._connection.sql(job.sql), job, wanted, emit)
         if key:
             self._plans.note(key, summary.rows)
         return summary
@@ -187,11 +203,3 @@ class DuckDatabase:
         self._override("preserve_insertion_order", "false", "true")
         yield
         self._set("preserve_insertion_order", self._restore.pop("preserve_insertion_order"))
-
-
-def _send(relation: duckdb.DuckDBPyRelation, job: Job, emit: Callable[[Rows], None]) -> Summary:
-    count = 0
-    for rows in output.chunks(relation, job):
-        count += rows.count
-        emit(rows)
-    return Summary(count, types=tuple(map(str, relation.types)))

@@ -1,4 +1,4 @@
-"""DuckDB's plan as a tree of Operators whose leaves name their tables.
+"""Reads DuckDB's plan as a tree of Operators whose leaves name their tables.
 
 DuckDB prints neither alias nor file for a Parquet scan, but it does print column aliases. So where a job reads several
 attached tables, each scan's columns are aliased with a tag, which is read off the plan and then removed.
@@ -12,8 +12,9 @@ from typing import Any
 
 import duckdb
 
-from pgmoor.engine.jobs import Encoding, Job, Operator
+from pgmoor.engine.jobs import Job, Operator
 from pgmoor.engine.worker.loading import STAND_IN, stand_in_sizes
+from pgmoor.sql.brackets import closing
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.quoting import identifier
 
@@ -28,7 +29,7 @@ _VIRTUAL_COLUMNS = ("file_row_number", "file_index", "filename")
 
 @dataclass(frozen=True)
 class _Scan:
-    """One `read_parquet(...) AS alias [(columns)]` of the job's SQL."""
+    """A scan is one `read_parquet(...) AS alias [(columns)]` of the job's SQL."""
 
     call: str
     alias: str
@@ -36,8 +37,8 @@ class _Scan:
     end: int
 
 
-def explain(connection: duckdb.DuckDBPyConnection, job: Job) -> Operator:
-    return _Explainer(connection, job).plan()
+def explain(connection: duckdb.DuckDBPyConnection, job: Job, analyze: bool) -> Operator:
+    return _Explainer(connection, job).plan(analyze)
 
 
 class _Explainer:
@@ -49,9 +50,9 @@ class _Explainer:
         self.unseen = list(self.scans)
         self.stand_ins = {str(rows): name for name, rows in stand_in_sizes(job).items()}
 
-    def plan(self) -> Operator:
+    def plan(self, analyze: bool) -> Operator:
         sql = self._tagged_sql() if self.ambiguous else self.job.sql
-        root = self._root(sql, self.job.encoding is Encoding.PROFILE)
+        root = self._root(sql, analyze)
         seen = {int(number) for number in _TAG.findall(json.dumps(root))}
         self.unseen = [scan for number, scan in enumerate(self.scans) if number not in seen]
         return self._operator(root)
@@ -90,12 +91,12 @@ class _Explainer:
             return self._operator(node["children"][0])
         elif name == "SEQ_SCAN":
             local = next(token.value for token in reversed(list(tokenize(details["Table"]))))
-            if any(mask.name == local for mask in self.job.masks):
+            if any(side.name == local for side in self.job.side_tables):
                 name = "DELETED_ROWS"
             else:
                 name, table = "POSTGRES_SCAN", self.job.tables.get(local, local)
             details.pop("Type", None)
-            if local in self.job.copies:
+            if local in self.job.cached:
                 name = "READ_PARQUET" if local.startswith("lake") else name
                 details["Source"] = "cached columns"
             elif local.startswith("lake") and local in self.job.tables:
@@ -129,13 +130,7 @@ def _find_scans(sql: str) -> Iterator[_Scan]:
     tokens = list(tokenize(sql))
     keys = [*(token.key for token in tokens), "", "", ""]
 
-    def closing(index: int) -> int:
-        depth = 0
-        while depth := depth + (keys[index] == "(") - (keys[index] == ")"):
-            index += 1
-        return index
-
     for index, token in enumerate(tokens):
-        if keys[index : index + 2] == ["read_parquet", "("] and keys[(close := closing(index + 1)) + 1] == "as":
-            last = closing(close + 3) if keys[close + 3] == "(" else close + 2
+        if keys[index : index + 2] == ["read_parquet", "("] and keys[(close := closing(tokens, index + 1)) + 1] == "as":
+            last = closing(tokens, close + 3) if keys[close + 3] == "(" else close + 2
             yield _Scan(sql[token.start : tokens[close].end], tokens[close + 2].value, token.start, tokens[last].end)

@@ -1,4 +1,4 @@
-"""The filesystem through which DuckDB reads remote files."""
+"""DuckDB reads remote files through this filesystem."""
 
 from pgmoor.storage.files import RangeFile
 from pgmoor.storage.filesystem import EnginePaths

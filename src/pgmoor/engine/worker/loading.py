@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import Job, LocalInput
+from pgmoor.engine.jobs import Estimates, Job, LocalInput
 from pgmoor.engine.worker import unpack
 from pgmoor.sql.quoting import identifier
 
@@ -17,9 +17,10 @@ _LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
 
 
 def stand_in_sizes(job: Job) -> dict[str, int]:
-    """The estimates, made distinct: in a plan, nothing else tells one stand-in from another."""
+    """Make the estimates distinct: in a plan, nothing else tells one stand-in from another."""
     sizes: dict[str, int] = {}
-    for name, rows in job.estimates.items():
+    estimates = job.local_rows.rows if isinstance(job.local_rows, Estimates) else {}
+    for name, rows in estimates.items():
         while rows in sizes.values():
             rows += 1
         sizes[name] = rows
@@ -27,7 +28,7 @@ def stand_in_sizes(job: Job) -> dict[str, int]:
 
 
 def _stand_in(local: LocalInput, rows: int) -> str:
-    """A view that can be planned but not read. The optimizer knows its size, and nothing of its values."""
+    """Define a view that can be planned but not read. The optimizer knows its size, and nothing of its values."""
     types = ((identifier(c.name), pgtypes.engine_type(c.oid, c.typmod)) for c in local.columns)
     columns = ", ".join(f"CAST(hex({STAND_IN}) AS {kind}) AS {name}" for name, kind in types) or "true"
     return f"CREATE TEMP VIEW {identifier(local.name)} AS SELECT {columns} FROM range({rows}) t({STAND_IN})"
@@ -36,14 +37,15 @@ def _stand_in(local: LocalInput, rows: int) -> str:
 def load(
     connection: duckdb.DuckDBPyConnection, job: Job, unordered: Callable[[], AbstractContextManager[None]]
 ) -> None:
-    """Into tables, not views of Arrow: they can spill, and the optimizer gets their statistics."""
+    """Load into tables, not views of Arrow: tables can spill, and the optimizer gets their statistics."""
+    stand_ins = stand_in_sizes(job)
     for local in job.inputs:
-        if local.name in job.estimates:
-            connection.execute(_stand_in(local, stand_in_sizes(job)[local.name]))
+        if local.name in stand_ins:
+            connection.execute(_stand_in(local, stand_ins[local.name]))
             continue
         columns = ", ".join(f"{identifier(c.name)} {pgtypes.engine_type(c.oid, c.typmod)}" for c in local.columns)
         connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
-    if job.spool is None:
+    if isinstance(job.local_rows, Estimates) or not job.inputs:
         return
     pending: dict[str, list[pa.RecordBatch]] = defaultdict(list)
 
@@ -56,8 +58,7 @@ def load(
                 connection.execute(f'INSERT INTO {identifier(name)} FROM "pgmoor chunks"')
 
     size = 0
-    positions = job.positions or range(len(job.inputs))
-    for local, batch in unpack.read_spool(job.spool, dict(zip(positions, job.inputs, strict=True))):
+    for local, batch in unpack.read_spool(job.local_rows, job.inputs):
         pending[local.name].append(batch)
         size += batch.get_total_buffer_size()
         if size >= _LOAD_BYTES:

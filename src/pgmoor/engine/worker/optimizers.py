@@ -57,6 +57,6 @@ VETTED = frozenset(
 
 
 def unvetted(connection: duckdb.DuckDBPyConnection) -> str:
-    """The value for the setting disabled_optimizers."""
+    """Return the value for the setting disabled_optimizers."""
     names = connection.execute("SELECT name FROM duckdb_optimizers()").fetchall()
     return ",".join(name for (name,) in names if name not in VETTED)

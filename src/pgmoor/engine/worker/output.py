@@ -1,18 +1,17 @@
-"""A query's result as encoded chunks of bounded size."""
+"""Encodes a query's result in chunks of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import duckdb
 import pyarrow as pa
 
-from pgmoor.engine.jobs import Encoding, Job
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm, CopyFormat, Job, RowOutput, Summary
 from pgmoor.values.binary import to_binary
 from pgmoor.values.chunks import Pieces, Rows
 from pgmoor.values.narrowing import narrow
 from pgmoor.values.rows import copy_block, copy_rows, data_rows
 from pgmoor.values.text import to_text
 
-_MESSAGES = (Encoding.DATA_ROWS, Encoding.COPY)
 CHUNK_ROWS = 32_768
 CHUNK_BYTES = 2 << 20  # of Arrow data; a chunk stays under twice this, unless it is a single row
 _READ_ROWS = 8192  # small, because nothing says how wide rows are until they have been read
@@ -25,19 +24,21 @@ _ARROW_HOURS = 2**63 // 3_600_000_000_000
 _ENCODED_HOURS = 2**60 // 3_600_000_000
 
 
-def chunks(relation: duckdb.DuckDBPyRelation, job: Job) -> Iterator[Rows]:
+def send(relation: duckdb.DuckDBPyRelation, job: Job, output: RowOutput, emit: Callable[[Rows], None]) -> Summary:
     names = relation.columns
-    if any(str(kind).startswith("INTERVAL") for kind in relation.types):
-        hours = _ARROW_HOURS if job.encoding in (Encoding.ARROW, Encoding.NARROW_ARROW) else _ENCODED_HOURS
-        checks = (_checked(f"#{n}", str(kind), hours) for n, kind in enumerate(relation.types, 1))
-        relation = relation.project(", ".join(checks))
-    reader = relation.to_arrow_reader(_rows_per_read(relation, job))
-    empty = True
+    types = tuple(map(str, relation.types))
+    form = output.form if isinstance(output, ArrowChunks) else None
+    if any(kind.startswith("INTERVAL") for kind in types):
+        hours = _ARROW_HOURS if form in (ArrowForm.ENGINE, ArrowForm.NARROW) else _ENCODED_HOURS
+        relation = relation.project(", ".join(_checked(f"#{n}", kind, hours) for n, kind in enumerate(types, 1)))
+    reader = relation.to_arrow_reader(_whole_chunk_rows(relation) if form is ArrowForm.NARROW else _READ_ROWS)
+    count = 0
     for batch in _gather(reader):
-        empty = False
-        yield _encode(batch, names, job)
-    if empty and job.encoding not in _MESSAGES:  # the receiver still needs the schema
-        yield _encode(pa.RecordBatch.from_pylist([], reader.schema), names, job)
+        count += batch.num_rows
+        emit(_encode(batch, names, job, output))
+    if form and not count:  # the receiver still needs the schema
+        emit(_encode(pa.RecordBatch.from_pylist([], reader.schema), names, job, output))
+    return Summary(count, types=types)
 
 
 def _checked(sql: str, kind: str, hours: int) -> str:
@@ -48,10 +49,8 @@ def _checked(sql: str, kind: str, hours: int) -> str:
     return sql
 
 
-def _rows_per_read(relation: duckdb.DuckDBPyRelation, job: Job) -> int:
+def _whole_chunk_rows(relation: duckdb.DuckDBPyRelation) -> int:
     """Rows of a known width that will not grow by encoding are read a whole chunk at a time."""
-    if job.encoding is not Encoding.NARROW_ARROW:
-        return _READ_ROWS
     width = sum(_WIDTHS.get(kind.id, CHUNK_BYTES) + 1 for kind in relation.types)  # one more for the NULL bit
     return max(CHUNK_BYTES // width, _READ_ROWS)
 
@@ -66,7 +65,8 @@ def _gather(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
             size += piece_size
             if size >= CHUNK_BYTES or rows > CHUNK_ROWS - _READ_ROWS:
                 yield pa.concat_batches(pending) if len(pending) > 1 or piece is not batch else piece
-                pending, rows, size = [], 0, 0
+                pending = []
+                rows = size = 0
     if rows:
         yield pa.concat_batches(pending)
 
@@ -81,25 +81,23 @@ def _cut(batch: pa.RecordBatch, sliced: bool = False) -> Iterator[tuple[pa.Recor
         yield from _cut(batch.slice(batch.num_rows // 2), True)
 
 
-def _encode(batch: pa.RecordBatch, names: list[str], job: Job) -> Rows:
-    columns = list(zip(batch.columns if job.outputs else (), job.outputs, strict=True))
-    if job.encoding in _MESSAGES:
-        cells = [
-            to_binary(array, out.oid) if out.binary else to_text(array, out.oid, job.zone) for array, out in columns
-        ]
-        if job.encoding is Encoding.COPY and job.copy.blocks:
+def _encode(batch: pa.RecordBatch, names: list[str], job: Job, output: RowOutput) -> Rows:
+    columns = list(zip(batch.columns if job.columns else (), job.columns, strict=True))
+    if not isinstance(output, ArrowChunks):
+        cells = [to_binary(data, out.oid) if out.binary else to_text(data, out.oid, job.zone) for data, out in columns]
+        if not isinstance(output, CopyFormat):
+            return data_rows(cells, batch.num_rows)
+        if output.blocks:
             return copy_block(cells, batch.num_rows)
-        if job.encoding is Encoding.COPY:
-            return copy_rows(cells, batch.num_rows, job.copy.name, job.copy.delimiter, job.copy.null)
-        return data_rows(cells, batch.num_rows)
+        return copy_rows(cells, batch.num_rows, output.name, output.delimiter, output.null)
     if not columns:
         batch = batch.select([])
-    elif job.encoding is Encoding.ARROW_TEXT:
-        batch = pa.record_batch([to_text(array, out.oid, job.zone) for array, out in columns], names=names)
+    elif output.form is ArrowForm.TEXT:
+        batch = pa.record_batch([to_text(data, out.oid, job.zone) for data, out in columns], names=names)
     else:
         batch = batch.rename_columns(names)
-    batch = batch.replace_schema_metadata(job.metadata)
-    if job.encoding is Encoding.NARROW_ARROW:
+    batch = batch.replace_schema_metadata(output.metadata)
+    if output.form is ArrowForm.NARROW:
         batch = narrow(batch)
     sink = Pieces()
     with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -1,7 +1,7 @@
-"""Plans that a worker keeps, so that a repeated job is not parsed, bound and optimized again. It keeps no rows.
+"""A worker keeps plans, so that a repeated job is not parsed, bound and optimized again. It keeps no rows.
 
-DuckDB folds its tables' statistics into a plan, so only a job that reads nothing but copies may reuse one: a copy never
-changes, and its name is never used again. A plan lives in a connection of its own, with the macros that it calls.
+DuckDB folds its tables' statistics into a plan, so only a job that reads nothing but cached tables may reuse one. Such
+a table never changes, and its name is never used again. A plan has a connection of its own, with the macros it calls.
 """
 
 import hashlib
@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import duckdb
+from cachetools import LRUCache
 
 from pgmoor.engine.jobs import Job
+from pgmoor.sql.macros import Macro
 
 FEW_ROWS = 8192  # a prepared plan's result is held whole, so a larger one is streamed instead
 MAX_PLANS = 128
@@ -23,15 +25,13 @@ _MAX_SQL = 256 << 10
 _MAX_SEEN = 4096
 _BYTES_PER_CHARACTER = 256  # of SQL, for the plan itself, which DuckDB does not count
 
-_LIMIT = re.compile(r" LIMIT (\d+)$")
-_FILE_READ = re.compile(r"\bread_\w+\(")
 _ALIAS = re.compile(r"""(?P<quote>"|\b)c(?P<id>\d+)(?:_shown)?\b(?P=quote)|'[^']*'|"[^"]*["]""")
 # A plan holds on to the hash tables and sorted rows of its last run, though no later run reads them.
 _HELD_SQL = """
 SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()
 WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS', 'METADATA', 'EXTERNAL_FILE_CACHE', 'OBJECT_CACHE')"""
 
-Key = tuple[bytes, tuple[str, ...], frozenset[tuple[str, str]]]  # the SQL, its macros, and its copies with their paths
+Key = tuple[bytes, tuple[Macro, ...], frozenset[tuple[str, str]]]  # the SQL, its macros and its cached tables
 
 
 def prepare(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
@@ -43,24 +43,16 @@ def execute(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
     return connection.sql("EXECUTE job")
 
 
-def is_limited(sql: str) -> bool:
-    limit = _LIMIT.search(sql[-32:])
-    return bool(limit and int(limit[1]) <= FEW_ROWS)
-
-
 def key_of(job: Job) -> Key | None:
-    """None for a job that reads anything that can change."""
-    if not job.copies or job.inputs or job.reads or job.masks or job.received or len(job.sql) > _MAX_SQL:
+    """Return None for a job that reads anything that can change."""
+    if not job.cached or job.reads_files or job.inputs or job.side_tables or job.setup or len(job.sql) > _MAX_SQL:
         return None
-    digest = _digest(job.sql)
-    return (digest, job.setup, frozenset(job.copies.items())) if digest else None
+    return _digest(job.sql), job.macros, frozenset(job.cached.items())
 
 
 @lru_cache(maxsize=MAX_PLANS)
-def _digest(sql: str) -> bytes | None:
+def _digest(sql: str) -> bytes:
     """Each session's analysis numbers the aliases cN afresh. No stored column has such a name."""
-    if _FILE_READ.search(sql):
-        return None
     numbers: dict[str, str] = {}
 
     def renumbered(match: re.Match[str]) -> str:
@@ -80,14 +72,14 @@ class PreparedPlan:
 
     @classmethod
     def of(cls, key: Key, job: Job, connection: duckdb.DuckDBPyConnection) -> "PreparedPlan":
-        return cls(key, connection, frozenset(job.copies.values()), len(job.sql) * _BYTES_PER_CHARACTER)
+        return cls(key, connection, frozenset(job.cached.values()), len(job.sql) * _BYTES_PER_CHARACTER)
 
 
 class PreparedPlans:
     def __init__(self, root: duckdb.DuckDBPyConnection) -> None:
         self._root = root
         self._plans: OrderedDict[Key, PreparedPlan] = OrderedDict()  # the most recently used comes last
-        self._brief: dict[Key, None] = {}  # jobs that have given few rows, and so always will
+        self._brief: LRUCache[Key, None] = LRUCache(_MAX_SEEN)  # jobs that have given few rows, and so always will
         self._budget = 0
 
     def __len__(self) -> int:
@@ -112,13 +104,11 @@ class PreparedPlans:
         return key in self._brief
 
     def note(self, key: Key, rows: int) -> None:
-        if len(self._brief) >= _MAX_SEEN:
-            del self._brief[next(iter(self._brief))]
         if rows <= FEW_ROWS:
             self._brief[key] = None
 
     def trim(self, memory_limit: int) -> None:
-        """Make room for a job, and drop the plans of copies that are about to be detached."""
+        """Make room for a job, and drop the plans of cached tables that are about to be detached."""
         self._budget = min(memory_limit // _SHARE, _MAX_BYTES)
         paths = {path for plan in self._plans.values() for path in plan.paths}
         if gone := {path for path in paths if not os.path.exists(path)}:

@@ -1,6 +1,6 @@
-"""Packed local rows as Arrow. inputs.py describes the format."""
+"""Unpacks local rows into Arrow. inputs.py describes the format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pgmoor import pgtypes
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.inputs import IRREGULAR, SEPARATOR
-from pgmoor.engine.jobs import LocalInput
+from pgmoor.engine.jobs import LocalInput, Spool
 from pgmoor.errors import SqlState
 from pgmoor.wire.framing import HEADER
 
@@ -35,11 +35,12 @@ _ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i8")])
 _MAX_INTERVAL_MICROS = np.iinfo(np.int64).max // 1000
 
 
-def read_spool(path: str, inputs: Mapping[int, LocalInput]) -> Iterator[tuple[LocalInput, pa.RecordBatch]]:
-    """Each chunk of the inputs at these positions. An input without columns gets one of NULLs."""
-    with open(path, "rb") as spool:
-        while header := spool.read(HEADER.size):
-            fields = _fields(memoryview(spool.read(HEADER.unpack(header)[1] - 4)))
+def read_spool(spool: Spool, wanted: Sequence[LocalInput]) -> Iterator[tuple[LocalInput, pa.RecordBatch]]:
+    """Yield each chunk of these inputs. An input without columns gets one of NULLs."""
+    inputs = {spool.positions[local.name]: local for local in wanted}
+    with open(spool.path, "rb") as file:
+        while header := file.read(HEADER.size):
+            fields = _fields(memoryview(file.read(HEADER.unpack(header)[1] - 4)))
             position, count = int.from_bytes(next(fields)), int.from_bytes(next(fields))
             if count and position in inputs:
                 columns = zip(inputs[position].columns, fields, strict=False)
@@ -62,7 +63,8 @@ def _cannot_hold(what: str) -> EngineError:
 def _column(data: memoryview, count: int, oid: int, typmod: int, nullable: bool) -> pa.Array:
     present = count
     if nullable:
-        valid, data = np.frombuffer(data, np.uint8, count) == ord("1"), data[count:]
+        valid = np.frombuffer(data, np.uint8, count) == ord("1")
+        data = data[count:]
         present = int(np.count_nonzero(valid))
     values = _values(data, present, oid, typmod)
     if len(values) != present:

@@ -86,6 +86,16 @@ def with_options(name: str, given: Mapping[str, str | tuple[str, ...]]) -> str:
     return pack(name, options)
 
 
+def as_written(format: str) -> tuple[str, dict[str, str | tuple[str, ...]]]:
+    """Return its name and the options that were set. `with_options` makes the format of them again."""
+    name, options = unpack(format)
+    written: dict[str, str | tuple[str, ...]] = {}
+    for key in READING_OPTIONS:
+        if (value := getattr(options, key)) != getattr(DEFAULTS, key):
+            written[key] = value if isinstance(value, str | tuple) else str(value).lower()
+    return name, written
+
+
 def _several(given: str | list[str] | tuple[str, ...]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 

@@ -46,7 +46,7 @@ def hoist_local_expressions(node: Any) -> Any:
     if changed is node:
         return node
     changed = replace(changed, inputs=tuple(inputs)) if isinstance(node, ir.Join) else replace(changed, input=inputs[0])
-    return ir.Project(changed, ir.passing(node.columns))
+    return ir.Project(changed, ir.pass_through(node.columns))
 
 
 def _operand(expr: Expr) -> Column | None:
@@ -92,5 +92,5 @@ def _provide(rel: Rel, column: Column, binding: Binding) -> Rel | None:
         source = next(b.expr for b in rel.bindings if b.column.id == column.id)
         if isinstance(source, Column) and source.id in rel.input.ids:
             inner = _provide(rel.input, source, replace(binding, expr=ir.substitute(binding.expr, {column.id: source})))
-            return ir.Project(inner, rel.bindings + ir.passing([binding.column])) if inner else None
+            return ir.Project(inner, rel.bindings + ir.pass_through([binding.column])) if inner else None
     return None

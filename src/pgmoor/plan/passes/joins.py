@@ -33,4 +33,4 @@ def gather_local_joins(node: Any) -> Any:
             conditions = [term for term in conditions if term not in own]
     if len(inputs) == len(node.inputs):
         return node
-    return ir.Project(ir.Join("INNER", tuple(inputs), tuple(conditions)), ir.passing(node.columns))
+    return ir.Project(ir.Join("INNER", tuple(inputs), tuple(conditions)), ir.pass_through(node.columns))

@@ -73,8 +73,8 @@ def _split(top: ir.Aggregate, steps: list[ir.Project], join: ir.Join, side: Rel)
     rel: Rel = replace(join, inputs=tuple(grouped if each is side else each for each in join.inputs))
     for step in steps:
         kept = tuple(b for b in step.bindings if not b.passes or b.column.id in rel.ids or b.column.id not in side.ids)
-        rel = ir.Project(rel, kept + ir.passing(partial.column for partial in partials))
-    return ir.Project(ir.Aggregate(rel, top.keys, tuple(totals)), ir.passing(top.keys) + tuple(finals))
+        rel = ir.Project(rel, kept + ir.pass_through(partial.column for partial in partials))
+    return ir.Project(ir.Aggregate(rel, top.keys, tuple(totals)), ir.pass_through(top.keys) + tuple(finals))
 
 
 def _partial(call: AggCall, side: Rel) -> Binding | None:

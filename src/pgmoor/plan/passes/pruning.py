@@ -23,7 +23,7 @@ def prune_columns(rel: Rel) -> Rel:
 
 def _exactly(rel: Rel, columns: tuple[Column, ...]) -> Rel:
     pruned = _prune(rel, frozenset(column.id for column in columns))
-    return pruned if pruned.columns == columns else ir.Project(pruned, ir.passing(columns))
+    return pruned if pruned.columns == columns else ir.Project(pruned, ir.pass_through(columns))
 
 
 def _narrowed(rel: Rel, needed: frozenset[int]) -> Rel:

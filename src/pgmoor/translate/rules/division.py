@@ -7,6 +7,7 @@ digits: see select_div_scale in its numeric.c.
 from dataclasses import replace
 from fractions import Fraction
 
+from pgmoor.sql.macros import Macro
 from pgmoor.translate.rules.base import Site
 from pgmoor.translate.values import Value, decimal, once, with_point
 
@@ -36,7 +37,7 @@ def divide(site: Site, widest: str) -> Value:
     if context.environment.careful:
         site.decline("of very large or very small values")
     context.gamble("Operator", "numeric division")
-    context.macros |= {name: f"CREATE OR REPLACE MACRO {name}{body}" for name, body in _MACROS.items()}
+    context.macros |= {name: Macro(name, body, lasting=True) for name, body in _MACROS.items()}
     shown = _places(_text(left), left, _text(right), right, widest)
     if unrounded := _by_reciprocal(left, right):
         return replace(unrounded, shown=shown)

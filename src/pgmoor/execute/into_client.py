@@ -1,0 +1,92 @@
+"""Sends a query's rows to the client, through a portal that the gateway serves."""
+
+import json
+from array import array
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from pgmoor import pgtypes
+from pgmoor.backend.caller import Caller, Retreat
+from pgmoor.backend.portals import Portal, RowSource
+from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, OutputColumn
+from pgmoor.execute.remainder import FromPostgres
+from pgmoor.execute.requests import Request
+from pgmoor.execute.results import CountedRows, FromEngine, watching
+from pgmoor.execute.runner import Delivery, QueryRunner
+from pgmoor.plan.planner import PlannedQuery
+from pgmoor.values.chunks import Rows
+from pgmoor.values.formats import has_binary
+from pgmoor.wire.backend import Field, data_row, formatted
+from pgmoor.wire.frontend import spread
+
+_ARROW_FORMS = {"arrow": ArrowForm.ENGINE, "narrow_arrow": ArrowForm.NARROW}
+_ARROW_FIELD = Field(b"pgmoor.arrow", oid=pgtypes.BYTEA)
+
+
+async def open_portal(runner: QueryRunner, request: Request, fields: Sequence[Field], extended: bool) -> Portal | None:
+    """Start the query, which PostgreSQL has described with these fields. None means to forward it."""
+    formats = spread(request.bind.result_formats, len(fields))
+    if len(formats) != len(fields) or not set(formats) <= {0, 1}:
+        return None
+    client = _Client(runner.caller, formatted(fields, formats), extended)
+    rows = await runner.run_counted(request.sql, request, client)
+    if not rows:
+        return None
+    if client.gets_arrow:
+        return _WatchedPortal([_ARROW_FIELD], _AsBytea(rows), watched=rows.source)
+    return _WatchedPortal(client.fields, rows, watched=rows.source)
+
+
+@dataclass
+class _Client:
+    caller: Caller
+    fields: Sequence[Field]
+    extended: bool
+    one_read: bool = False
+    gets_arrow: bool = False  # by the latest delivery
+
+    async def delivery(self, planned: PlannedQuery) -> Delivery:
+        settings, fields = planned.query.settings, self.fields
+        if [column.ty.oid for column in planned.plan.remainder.columns] != [field.oid for field in fields]:
+            raise Retreat("a name means something else than when the statement was prepared")
+        self.gets_arrow = False
+        formats = tuple(field.format for field in fields)
+        encodable = all(has_binary(field.oid) if field.format else settings.prints_plainly for field in fields)
+        if not planned.plan.is_printable or not encodable:
+            return FromPostgres(formats)
+        columns = tuple(OutputColumn(field.oid, bool(field.format)) for field in fields)
+        form = _ARROW_FORMS.get(settings.pgmoor.result_format)
+        if not form or not self.extended or not fields or any(formats):
+            return FromEngine(DataRows(), columns)
+        self.gets_arrow = True
+        zone = planned.query.environment.zone
+        metadata = {
+            "pgmoor.fields": json.dumps([(self.caller.decode(f.name), f.oid, f.typmod) for f in fields]),
+            "pgmoor.zone": json.dumps([zone.transitions, zone.offsets]),
+        }
+        return FromEngine(ArrowChunks(form, metadata), columns)
+
+
+@dataclass
+class _AsBytea:
+    """Sends each Arrow chunk as one row with one value. The command tag still counts the rows inside it."""
+
+    chunks: CountedRows
+
+    async def read(self) -> Rows | None:
+        if not (rows := await self.chunks.read()):
+            return None
+        message = data_row([rows.data])
+        return Rows(message, rows.count, array("i", [len(message)]).tobytes() * rows.count)
+
+    def close(self) -> None:
+        self.chunks.close()
+
+
+@dataclass(kw_only=True)
+class _WatchedPortal(Portal):
+    watched: RowSource
+
+    async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
+        async with watching(self.watched):
+            await super().execute(max_rows, write)

@@ -1,0 +1,128 @@
+"""Chooses the plan for one attempt at a query: on the cluster, over cached local tables, or with a fetch."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pgmoor.backend.caller import Caller
+from pgmoor.catalog.pins import Pins
+from pgmoor.cluster.client import Cluster
+from pgmoor.column_cache.lake import MIN_ROWS
+from pgmoor.column_cache.local import MIN_PAGES, CacheUses, LocalCache
+from pgmoor.lake.pruning import prune
+from pgmoor.offloading import offload
+from pgmoor.plan.analysis import Analysis
+from pgmoor.plan.costs import spreading_pays
+from pgmoor.plan.settings import SessionSettings
+from pgmoor.plan.split import Level, Plan
+from pgmoor.plan.strategy import Estimator
+from pgmoor.translate.values import Environment, Spread
+
+BROADCAST_ROWS = 2_000_000
+_TASK_ROWS = 30_000_000  # a task may have to hold as many in memory, on their way to the next stage
+_MAX_TASKS = 512  # a shuffle makes an object for each pair
+_WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An attempt says what the planner may use. Whatever fails is taken away before the next one."""
+
+    one_read: bool = False  # a single statement must read all local rows
+    careful: bool = False  # no gambles and no column cache
+    local_cache: bool = True
+    cluster: bool = True
+    repins: int = 0  # how often files have vanished under the query so far
+
+
+@dataclass(frozen=True)
+class AnalysedQuery:
+    """An analysed query has this run's settings and constants, and the caller's right to run it has been checked."""
+
+    analysis: Analysis
+    settings: SessionSettings
+    environment: Environment
+    converts: bool = False  # PostgreSQL must print the rows, to convert them to the client's encoding
+
+
+@dataclass(frozen=True)
+class PlannedQuery:
+    query: AnalysedQuery
+    plan: Plan
+    lake_cache: bool = False  # its scans of the lake may read cached tables
+    local_cache: CacheUses | None = None
+
+
+@dataclass(frozen=True)
+class Planner:
+    caller: Caller
+    pins: Pins
+    cache: LocalCache | None
+    cluster: Cluster | None
+    attempt: Attempt
+
+    async def plan(self, query: AnalysedQuery) -> PlannedQuery:
+        if spread := await self._spread(query):
+            query = replace(query, environment=replace(query.environment, spread=spread))
+        elif not self.attempt.careful:
+            return await self._over_cache(query) or PlannedQuery(query, await self._split(query), lake_cache=True)
+        return PlannedQuery(query, await self._split(query))
+
+    async def _split(self, query: AnalysedQuery, cached: bool = False) -> Plan:
+        """Split the query between DuckDB and PostgreSQL. The analysis remembers each result."""
+        chosen = query.settings.pgmoor
+        cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
+        environment = replace(query.environment, careful=self.attempt.careful, cached=cached)
+        options = environment, cap, chosen.implicit_casts, self.attempt.one_read, query.converts
+        return await offload(query.analysis.characters, partial(query.analysis.plan, *options))
+
+    async def _over_cache(self, query: AnalysedQuery) -> PlannedQuery | None:
+        """Plan to read local tables from the cache, unless fetching them is the better way."""
+        if not self.cache or not self.attempt.local_cache or not await self._cache_may_pay(query):
+            return None
+        plan = await self._split(query, cached=True)
+        if plan.reads_twice and not query.settings.keeps_snapshot:
+            return None
+        uses = await self.cache.find([read for each in plan.fragments for read in each.cached], self.caller.fetch)
+        if not uses or (plan.level is not Level.FULL and (await self._split(query)).level is Level.FULL):
+            return None
+        if uses.check_seconds > _WORTH_WEIGHING and (fetching := await self._split(query)).level is plan.level:
+            strategy = await Estimator(self.caller, self.pins, query.analysis, query.environment).strategy(fetching)
+            if strategy.seconds < uses.check_seconds:
+                uses.decline(strategy.seconds)
+                return None
+        return PlannedQuery(query, plan, lake_cache=True, local_cache=uses)
+
+    async def _cache_may_pay(self, query: AnalysedQuery) -> bool:
+        """Small tables are fetched quickly, but only a job that reads nothing but the cache can keep its plan."""
+        if query.settings["transaction_isolation"] == "serializable":  # which must see the reads
+            return False
+        if query.analysis.local_pages >= MIN_PAGES:
+            return True
+        if not query.analysis.local_pages:
+            return False
+        sizes = [(await self.pins.snapshot(source)).rows for source in (await self._split(query)).sources]
+        return min(sizes, default=0) >= MIN_ROWS
+
+    async def _spread(self, query: AnalysedQuery) -> Spread | None:
+        """Decide how the cluster shares the work, or return None if the query should run here."""
+        distribute = query.settings.pgmoor.distribute
+        if not self.cluster or not self.attempt.cluster or distribute == "never":
+            return None
+        plan = await self._split(query)
+        reads = [(read, await self.pins.snapshot(read.source)) for read in plan.lake]
+        has_local_files = any(not snapshot.location or snapshot.location.is_local for _, snapshot in reads)
+        # Another machine may have another file at the same path.
+        if not reads or (has_local_files and not self.cluster.shared_disk):
+            return None
+        scanned = [sum(file.rows for file in prune(snapshot, read.bounds)) for read, snapshot in reads]
+        values = sum(rows * len(read.columns) for rows, read in zip(scanned, plan.lake, strict=True))
+        if distribute == "auto" and not spreading_pays(values, math.inf):  # spares a small query the question
+            return None
+        size = await self.cluster.size()
+        if not size.nodes or (distribute == "auto" and not spreading_pays(values, size.nodes * size.cpus)):
+            return None
+        waves = max(math.ceil(max(scanned) / _TASK_ROWS / size.nodes), 1)
+        # Rounded, so that a growing table keeps its plans.
+        rows = tuple(sorted({read.table.oid: 1 << snapshot.rows.bit_length() for read, snapshot in reads}.items()))
+        return Spread(rows, 0 if distribute == "shuffle" else BROADCAST_ROWS, min(size.nodes * waves, _MAX_TASKS))

@@ -1,0 +1,59 @@
+"""The settings of the client's session, as PostgreSQL reports them before each run of a query."""
+
+import re
+from functools import cached_property
+
+from pgmoor.backend.caller import Caller
+from pgmoor.commands.settings import SETTINGS, Chosen, read_settings
+from pgmoor.plan.analysis import PRINT_TREES
+
+# PostgreSQL renews a prepared statement when the catalog or the search_path changes, but not when one of these does.
+SYNTAX_SETTINGS = ("client_encoding", "standard_conforming_strings", "transform_null_equals")
+LITERAL_SETTINGS = ("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "array_nulls", "lc_monetary")
+PARSING_SETTINGS = (*SYNTAX_SETTINGS, *LITERAL_SETTINGS)
+_RUNNING_SETTINGS = (
+    *("role", "session_authorization", "server_version_num", "statement_timeout", "transaction_isolation"),
+    *("extra_float_digits", "bytea_output", "jit", "enable_tidscan", "parallel_leader_participation"),
+)
+_NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *PRINT_TREES, *SETTINGS)
+_SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
+_SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
+_SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
+class SessionSettings(dict[str, str]):
+    @classmethod
+    async def read(cls, caller: Caller) -> "SessionSettings":
+        (row,) = await caller.fetch(_SETTINGS_SQL, keep=True)
+        return cls((name, value or "") for name, value in zip((*_NAMES, "role_oid"), row, strict=True))
+
+    @cached_property
+    def pgmoor(self) -> Chosen:
+        """Parse pgmoor's own settings, and raise an error for an invalid one."""
+        return read_settings(self)
+
+    @property
+    def keeps_snapshot(self) -> bool:
+        """Say whether the transaction has one snapshot throughout."""
+        return not self["transaction_isolation"].startswith("read")
+
+    @property
+    def timeout(self) -> float | None:
+        match = re.fullmatch(r"(\d+)(\D*)", self["statement_timeout"])
+        if not match or not int(match[1]):
+            return None
+        return int(match[1]) * _SECONDS[match[2]]
+
+    @property
+    def iso_dates(self) -> bool:
+        return "ISO" in self["DateStyle"]
+
+    @property
+    def exact_floats(self) -> bool:
+        return int(self["extra_float_digits"]) > 0
+
+    @property
+    def prints_plainly(self) -> bool:
+        """Say whether the session prints values as the engine's encoders do."""
+        styles = (self["IntervalStyle"], self["bytea_output"])
+        return self.iso_dates and self.exact_floats and styles == ("postgres", "hex")
