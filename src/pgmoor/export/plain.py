@@ -128,8 +128,7 @@ class PlainFolder(ExportTarget):
             message = f'column "{missing[0]}" is not in the query'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, "Select it: the existing files are partitioned by it.")
         store = self.destination.store
-        if (found := store.head(path)) is None:
-            raise store.missing(path)
+        found = store.require_head(path)
         if self.job.options.format == "csv":
             header = csv_header([name for name in ours.names if name not in self.key_columns], self.job.options)
             if header and store.read_range(found, 0, len(header)).replace(b"\r", b"\n") != header.replace(b"\r", b"\n"):

@@ -6,7 +6,6 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Final, NamedTuple
 
 import pyarrow as pa
@@ -98,9 +97,6 @@ class VersionedTarget(ExportTarget):
 
     def file_name(self, number: int) -> str:
         return f"{self.job.options.format}-{self.id}-{number:05}.parquet"
-
-    def store(self, file: Path, path: str) -> None:
-        self.destination.add(file, path)
 
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         self._state = self.load()

@@ -102,9 +102,9 @@ class ExportTarget(ABC):
     def path(self, key: Key, number: int) -> str:
         """Return the path of a new file, or refuse a key that the format cannot hold."""
 
-    @abstractmethod
     def store(self, file: Path, path: str) -> None:
         """Take a finished file, which no reader may see yet."""
+        self.destination.add(file, path)
 
     @abstractmethod
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None: ...

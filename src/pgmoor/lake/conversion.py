@@ -4,10 +4,13 @@ import json
 from typing import NamedTuple
 
 from pgmoor import pgtypes
-from pgmoor.lake import variants
 from pgmoor.lake.snapshot import Value
 from pgmoor.lake.types import Encoded, List, Map, Null, PgType, Scalar, Stored, Struct, element_of
 from pgmoor.sql.quoting import duck_literal, identifier
+
+_VARIANT_TIMESTAMP = r'"(\d{4,}-\d\d-\d\d) (\d\d:\d\d:\d\d(?:\.\d{1,6})?)\d{0,3}(\+00)?"'
+_SUSPECT = r"\d \d\d:\d\d:\d\d|NaN|Infinity"
+_TOKEN = r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^"]+'  # a key with its colon, a string, or what lies between them
 
 
 class Place(NamedTuple):
@@ -128,7 +131,22 @@ def _json(value: str, stored: Stored, place: Place) -> str:
         case Null():
             return "CAST(NULL AS VARCHAR)"
         case _:
-            return variants.as_json(value)
+            return _json_variant(value)
+
+
+def _json_variant(value: str) -> str:
+    """DuckDB's own JSON has a space where ISO 8601 has a T, and bare NaN and Infinity, which are not JSON."""
+    text = f"CAST(CAST({value} AS JSON) AS VARCHAR)"
+    # In JSON a timestamp looks like a string. In the binary encoding only a string is text, after its length.
+    encoded = f"hex(CAST(variant_to_parquet_variant({value}) AS STRUCT(metadata BLOB, value BLOB)).value)"
+    as_string = "lpad(hex((strlen(token) - 2) * 4 + 1), 2, '0') || hex(token[2:-2])"
+    iso = rf"""replace(regexp_replace(token, '{_VARIANT_TIMESTAMP}', '"\1T\2\3"'), '+00', '+00:00')"""
+    numbers = r"""WHEN NOT starts_with(token, '"') THEN regexp_replace(token, '(NaN|-?Infinity)', '"\1"', 'g')"""
+    is_string = f"NOT regexp_full_match(token, '{_VARIANT_TIMESTAMP}') OR contains(encoded, {as_string})"
+    mended = f"CASE {numbers} WHEN {is_string} THEN token ELSE {iso} END"
+    tokens = f"list_transform(regexp_extract_all({text}, '{_TOKEN}'), lambda token: {mended})"
+    joined = f"invoke(lambda encoded: array_to_string({tokens}, ''), {encoded})"
+    return f"CASE WHEN regexp_matches({text}, '{_SUSPECT}') THEN {joined} ELSE {text} END"
 
 
 def _json_scalar(value: str, oid: int) -> str:
@@ -139,11 +157,9 @@ def _json_scalar(value: str, oid: int) -> str:
         case pgtypes.NUMERIC:  # DuckDB prints a DECIMAL(2,2) as .05
             return rf"regexp_replace({text}, '^(-?)[.]', '\10.')"
         case pgtypes.FLOAT4 | pgtypes.FLOAT8:
-            return (
-                f"CASE WHEN isfinite({value}) THEN regexp_replace({text}, '[.]0$', '')"
-                f""" WHEN isnan({value}) THEN '"NaN"' WHEN {value} > 0 THEN '"Infinity"'"""
-                f""" WHEN {value} < 0 THEN '"-Infinity"' END"""
-            )
+            finite = f"WHEN isfinite({value}) THEN regexp_replace({text}, '[.]0$', '')"
+            nan_or_above = f"""WHEN isnan({value}) THEN '"NaN"' WHEN {value} > 0 THEN '"Infinity"'"""
+            return f"""CASE {finite} {nan_or_above} WHEN {value} < 0 THEN '"-Infinity"' END"""
         case pgtypes.BYTEA:
             text = f"'\\x' || lower(hex({value}))"
         case pgtypes.INTERVAL:

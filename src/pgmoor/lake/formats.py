@@ -30,12 +30,9 @@ def detect(location: Location) -> str:
     if found == ["Delta"] or ("Delta" in found and DeltaTable(location).is_mirrored()):
         return "delta"
     if len(found) > 1 and (readable := [name.lower() for name in found if name in READABLE]):
-        raise SqlError(
-            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
-            f'"{location.url}" holds the metadata of several formats, and does not show which is kept up to date',
-            f"Say which to read, with {' or '.join(f'FORMAT = {name}' for name in readable)} in ATTACH TABLE.",
-            f"They are {' and '.join(found)}.",
-        )
+        message = f'"{location.url}" holds the metadata of several formats, and does not show which is kept up to date'
+        hint = f"Say which to read, with {' or '.join(f'FORMAT = {name}' for name in readable)} in ATTACH TABLE."
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint, f"They are {' and '.join(found)}.")
     return "iceberg" if "Iceberg" in found or has_hint(location) else formats.by_listing(location)
 
 

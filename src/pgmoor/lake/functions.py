@@ -1,14 +1,21 @@
-"""This module gives DuckDB the functions that `Encoded` types call, and the filesystem for text files."""
+"""This module gives DuckDB the functions that decoders and casts call, and the filesystem for text files."""
 
 from collections.abc import Callable
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
-from pgmoor.lake.declared import printing
+from pgmoor import pgtypes
 from pgmoor.lake.fuse import decoders
 from pgmoor.lake.parquet.decimals import WideDecimals
 from pgmoor.lake.text.filesystem import TidyFiles
+from pgmoor.values.text import to_text
+
+
+def _printer(oid: int) -> Callable[[pa.ChunkedArray], pa.Array]:
+    """Print as PostgreSQL does where DuckDB differs, for a column that was given a text type."""
+    return lambda values: to_text(values, oid)
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
@@ -20,8 +27,9 @@ def register(connection: duckdb.DuckDBPyConnection) -> Callable[[], None]:
         "pgmoor_fuse_variant": (decoders.variants, ["BLOB"], "VARCHAR"),
         "pgmoor_fuse_bitmap": (decoders.bitmaps, ["BLOB"], "UBIGINT[]"),
         "pgmoor_fuse_geography": (decoders.geographies, ["BLOB"], "BLOB"),
-        **printing.FUNCTIONS,
     }
+    for oid in (*pgtypes.FLOATS, *pgtypes.CLOCKS, pgtypes.DATE, pgtypes.INTERVAL):
+        functions[f"pgmoor_{pgtypes.BUILTINS[oid].name}_text"] = _printer(oid), [pgtypes.engine_type(oid)], "VARCHAR"
     options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
     for name, (function, parameters, result) in functions.items():
         connection.create_function(name, function, parameters, result, **options)

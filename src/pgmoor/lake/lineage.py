@@ -129,10 +129,8 @@ def _renumbered(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
         return [*map(new_layout, snapshot.inspect([originals[file.path, file.layout] for file in files]))]
 
     may_equal = snapshot.may_equal
-    return replace(
-        snapshot,
-        columns=new_columns(snapshot.columns),
-        files=tuple(map(new_file, snapshot.files)),
-        inspect=inspect if snapshot.inspect else None,
-        may_equal=(lambda id, keys: may_equal(own_ids[id], keys)) if may_equal else None,
-    )
+    columns = new_columns(snapshot.columns)
+    files = tuple(map(new_file, snapshot.files))
+    new_inspect = inspect if snapshot.inspect else None
+    new_may_equal = (lambda id, keys: may_equal(own_ids[id], keys)) if may_equal else None
+    return replace(snapshot, columns=columns, files=files, inspect=new_inspect, may_equal=new_may_equal)

@@ -62,12 +62,10 @@ class Owner(NamedTuple):
             cure = "Attach the table's own folder, with no FORMAT, and filter its rows."
         else:
             cure = "pgmoor does not read that format. Have the table's writer copy it to Iceberg, Delta or Parquet."
-        return SqlError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f'"{url}" cannot be read as plain files: they belong to a table in the {self.format} format',
-            f"{cure} To read the files anyway, name them with a glob.",
-            f'The table is at "{self.url}". Its files may hold rows that were deleted, or never committed.',
-        )
+        message = f'"{url}" cannot be read as plain files: they belong to a table in the {self.format} format'
+        hint = f"{cure} To read the files anyway, name them with a glob."
+        detail = f'The table is at "{self.url}". Its files may hold rows that were deleted, or never committed.'
+        return SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint, detail)
 
 
 def owner_of(location: Location) -> Owner | None:
@@ -92,12 +90,9 @@ def owner_above(location: Location) -> Owner | None:
     """
     root = _root(location)
     by_name = owner_among(root, [f"{location.url.rstrip('/')}/".removeprefix(root)])
-    candidates = [
-        Owner(format, folder)
-        for folder, child in _folders_above(location)
-        for format in _PROBES
-        if format != "Fuse" or child.startswith("_")  # Fuse keeps all its files in such folders
-    ]
+    candidates = []
+    for folder, child in _folders_above(location):  # Fuse keeps all its files in folders that begin with _
+        candidates += [Owner(format, folder) for format in _PROBES if format != "Fuse" or child.startswith("_")]
     return by_name or next(iter(_existing(location, candidates)), None)
 
 

@@ -30,10 +30,8 @@ class Mask:
         """Return the SQL that follows the call, to leave only the rows that remain."""
         file, row = identifier(alias, "file_index"), identifier(alias, "file_row_number")
         key, word = identifier(self.name, "key"), identifier(self.name, "word")
-        return (
-            f" ANTI JOIN {identifier(self.name)} ON {key} = CAST({file} AS BIGINT) * {1 << _FILE_SHIFT} + ({row} >> 6)"
-            f" AND (({word} >> ({row} & 63)) & 1) = 1"
-        )
+        same_word = f"{key} = CAST({file} AS BIGINT) * {1 << _FILE_SHIFT} + ({row} >> 6)"
+        return f" ANTI JOIN {identifier(self.name)} ON {same_word} AND (({word} >> ({row} & 63)) & 1) = 1"
 
     def create(self, connection: "DuckDBPyConnection") -> None:
         import pyarrow as pa

@@ -13,6 +13,7 @@ from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import equality_deletes, position_deletes
 from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.declared import casts, given
+from pgmoor.lake.equality_deletes import Tags, Text
 from pgmoor.lake.parquet.fallback import ArrowScan
 from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.pruning import prune
@@ -24,6 +25,7 @@ from pgmoor.storage.locations import Location
 # PostgreSQL's -infinity is the lowest integer, one below DuckDB's. Their +infinity is the same.
 _LOWEST = {pgtypes.DATE: -(2**31), pgtypes.TIMESTAMP: -(2**63), pgtypes.TIMESTAMPTZ: -(2**63)}
 _VIRTUAL = {"filename", "file_row_number", "file_index"}
+_Created = Mask | ArrowScan  # in the engine, for the SQL to read
 _NULL = Constant(Null(), None)
 _STALE = "The source's columns have changed. Run the statement in a new transaction, or recreate the view it reads."
 
@@ -46,7 +48,7 @@ class LakeScan:
     files_read: int
     files_pruned: int
     locations: tuple[Location, ...] = ()  # what the engine needs access to
-    masks: tuple[Mask | ArrowScan, ...] = ()  # what the engine must create for the SQL
+    masks: tuple[_Created, ...] = ()
 
 
 def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str) -> LakeScan:
@@ -59,11 +61,9 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
         for file in files:
             snapshot.location.confine(file.path)
     position_deletes.load(files)
-    used: list[Mask | ArrowScan] = []
+    used: list[_Created] = []
 
-    def read(
-        some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: equality_deletes.Tags
-    ) -> equality_deletes.Text:
+    def read(some: Sequence[DataFile], with_wanted: bool, keys: Sequence[Column], tags: Tags) -> Text:
         compared = [Wanted(equality_deletes.key_name(key), key.id, key.oid, key.typmod) for key in keys]
         return _read(snapshot, [*some], [*(wanted if with_wanted else ()), *compared], tags, alias, used)
 
@@ -80,13 +80,8 @@ def scan(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], 
 
 
 def _read(
-    snapshot: Snapshot,
-    files: list[DataFile],
-    wanted: Sequence[Wanted],
-    tags: equality_deletes.Tags,
-    alias: str,
-    used: list[Mask | ArrowScan],
-) -> equality_deletes.Text:
+    snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted], tags: Tags, alias: str, used: list[_Created]
+) -> Text:
     """Return the query for these files, and add the masks and streams that it names to `used`."""
     queries, displays = [], []
     for group, layouts in _calls(files, _layouts(snapshot, files, wanted)):
@@ -96,7 +91,14 @@ def _read(
         stream = _stream(layouts[0], group, wanted, f"{alias}_decoded_{len(used)}")
         if stream:
             used.append(stream)
-        before, after = _select(layouts, group, wanted, alias, mask, stream)
+        before, after = _select(layouts, group, wanted, alias, stream)
+        if mask:
+            after += mask.join(alias)
+        if span := group[0].span:
+            row = identifier(alias, "file_row_number")
+            after += f" WHERE {row} >= {span[0]}"
+            if span[1] is not None:
+                after += f" AND {row} < {span[1]}"
         for name, tag in tags.items():
             numbers = f"CAST({[*map(tag, group)]} AS BIGINT[])[CAST({identifier(alias, 'file_index')} AS BIGINT) + 1]"
             before = f"SELECT {numbers} AS {identifier(name)}, {before.removeprefix('SELECT ')}"
@@ -148,10 +150,9 @@ def _layouts(snapshot: Snapshot, files: list[DataFile], wanted: Sequence[Wanted]
 
 def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[list[DataFile], list[Layout]]]:
     kinds: dict[object, list[DataFile]] = {}
-    groups = {
-        each: kinds.setdefault((each.fields, each.reader, *each.positions.items()), [])
-        for each in dict.fromkeys(layouts)
-    }
+    groups = {}
+    for each in dict.fromkeys(layouts):
+        groups[each] = kinds.setdefault((each.fields, each.reader, *each.positions.items()), [])
     by_file = {}
     for file, layout in zip(files, layouts, strict=True):
         groups[layout].append(file)
@@ -176,12 +177,7 @@ def _stream(layout: Layout, files: list[DataFile], wanted: Sequence[Wanted], nam
 
 
 def _select(
-    layouts: list[Layout],
-    files: list[DataFile],
-    wanted: Sequence[Wanted],
-    alias: str,
-    mask: Mask | None,
-    stream: ArrowScan | None,
+    layouts: list[Layout], files: list[DataFile], wanted: Sequence[Wanted], alias: str, stream: ArrowScan | None
 ) -> tuple[str, str]:
     """Return the query's text before and after its list of files, or its stream."""
     layout = layouts[0]
@@ -220,13 +216,6 @@ def _select(
         before, after = "", f" AS {identifier(alias)}"
     else:
         before, after = "read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
-    if mask:
-        after += mask.join(alias)
-    if span := files[0].span:
-        row = identifier(alias, "file_row_number")
-        after += f" WHERE {row} >= {span[0]}"
-        if span[1] is not None:
-            after += f" AND {row} < {span[1]}"
     return f"SELECT {_targets(wanted, values)} FROM {before}", after
 
 

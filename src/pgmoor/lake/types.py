@@ -114,13 +114,6 @@ def decimal(precision: int, scale: int) -> Scalar:
     return scalar_of(NUMERIC, pgtypes.numeric_typmod(precision, scale))
 
 
-def parquet_decimal(precision: int, scale: int, leaf: int) -> Stored:
-    """DuckDB would round a wide one to a double, so its value is fetched again, by position in the file."""
-    if precision <= pgtypes.MAX_DECIMAL_WIDTH:
-        return decimal(precision, scale)
-    return Encoded(f"pgmoor_decimal({{file}}, {leaf}, {{row}}, {{subscripts}})", decimal(precision, scale))
-
-
 def leaves(stored: Stored) -> Iterator[Stored]:
     """Yield the leaves depth first, as Parquet numbers them."""
     match stored:

@@ -82,9 +82,8 @@ def credentials(location: Location, region: str, endpoint: str) -> Provider | No
 
     def assume() -> dict[str, Any]:
         issued = sts.assume_role(RoleArn=options["role_arn"], RoleSessionName="pgmoor", **external)["Credentials"]
-        return _credential(
-            issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"], issued["Expiration"]
-        )
+        keys = issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"]
+        return _credential(*keys, issued["Expiration"])
 
     return assume
 

@@ -3,19 +3,21 @@
 import base64
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.storage import aws
+from pgmoor.storage import aws, failures
 from pgmoor.storage.addresses import check_address, confinement
-from pgmoor.storage.borrowing import BorrowingClient
 from pgmoor.storage.environment import cloud_variables
-from pgmoor.storage.locations import Location
+from pgmoor.storage.locations import Lender, Location
 
 RETRIES = 5
 _COMMON: dict[str, Any] = {
@@ -29,6 +31,33 @@ _COMMON: dict[str, Any] = {
 _AZURE_AUTHORITY = "https://login.microsoftonline.com"
 _GCS_ENDPOINT = "https://storage.googleapis.com"
 _REGION_IN_HOST = re.compile(r"(?:^|\.)(?:s3\.dualstack|s3|oss|cos|obs)[.-]([a-z]{2}-[a-z0-9-]+?)(?:-internal)?\.")
+
+
+class BorrowingClient:
+    """This client's keys are lent for a while, and may differ from one folder to the next.
+
+    It has the methods of obstore's clients that take an object's key first.
+    """
+
+    def __init__(self, location: Location, lender: Lender, connect: Callable[[Location], Any]) -> None:
+        self._bucket = replace(location, url=f"{location.scheme}://{location.bucket}/", lender=None)
+        self._lender = lender
+        self._connect = lru_cache(maxsize=8)(connect)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
+
+    def _call(self, method: str, key: str, *arguments: object, **keywords: object) -> Any:
+        lent = self._lender.lend(self._bucket, key)
+        try:
+            return getattr(self._connect(lent), method)(key, *arguments, **keywords)
+        except Exception as error:  # keys may be revoked, or end without notice
+            if not failures.is_refusal(error):
+                raise
+            fresh = self._lender.lend(self._bucket, key, lent)
+            if fresh == lent:
+                raise
+        return getattr(self._connect(fresh), method)(key, *arguments, **keywords)
 
 
 def connect(location: Location) -> Any:

@@ -18,11 +18,9 @@ def file_errors() -> Iterator[None]:
         yield
     except OSError as error:
         states = {FileNotFoundError: SqlState.UNDEFINED_FILE, PermissionError: SqlState.INSUFFICIENT_PRIVILEGE}
-        raise SqlError(
-            states.get(type(error), SqlState.IO_ERROR),
-            f'could not read "{error.filename}": {error.strerror}',
-            "It must exist, and the operating-system user that runs pgmoor must be able to read it.",
-        ) from error
+        message = f'could not read "{error.filename}": {error.strerror}'
+        hint = "It must exist, and the operating-system user that runs pgmoor must be able to read it."
+        raise SqlError(states.get(type(error), SqlState.IO_ERROR), message, hint) from error
 
 
 def describe(file: str, path: str) -> Object | None:

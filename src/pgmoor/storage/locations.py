@@ -87,11 +87,9 @@ class Location:
     def check(self, relative: str) -> None:
         """Refuse a path that could lead anywhere but below this location."""
         if relative and not _stays_inside(relative):
-            raise SqlError(
-                SqlState.INSUFFICIENT_PRIVILEGE,
-                f'the path {relative!r} leads out of "{self.url}"',
-                "A table may only name files below its own location. Check its metadata.",
-            )
+            message = f'the path {relative!r} leads out of "{self.url}"'
+            hint = "A table may only name files below its own location. Check its metadata."
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)
 
     def encloses(self, file: str) -> bool:
         """Return whether a local path ends up inside the fence. It blocks, if there is one."""

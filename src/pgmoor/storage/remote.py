@@ -32,7 +32,7 @@ class RemoteStore(Store):
         super().__init__(location)
         self._lock = threading.Lock()
         self._client: Any = None
-        self._is_marker = lru_cache(maxsize=1 << 16)(self._ask_if_marker)
+        self._is_marker = lru_cache(maxsize=1 << 16)(lambda object: self.head(object.path) is None)
 
     @contextmanager
     def _request(self, path: str) -> Iterator[tuple[Any, str]]:
@@ -164,9 +164,6 @@ class RemoteStore(Store):
         unsure = [each for each in empty if each not in markers and not re.search(r"(^|/)[._][^/]*$", each.path)]
         markers.update(compress(unsure, in_parallel(self._is_marker, unsure)))
         return [each for each in objects if each not in markers]
-
-    def _ask_if_marker(self, object: Object) -> bool:
-        return self.head(object.path) is None
 
 
 def _is_hadoop_marker(object: Object) -> bool:

@@ -22,11 +22,8 @@ _JSONB_VERSION: Final = b"\x01"
 def to_binary(array: pa.Array | pa.ChunkedArray, oid: int) -> pa.Array:
     """Return a binary array, from engine values or from PostgreSQL's text."""
     if not has_binary(oid):
-        raise SqlError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f"cannot send the type with OID {oid} in binary format",
-            hint="Ask for the column in text format.",
-        )
+        message = f"cannot send the type with OID {oid} in binary format"
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Ask for the column in text format.")
     array = plain(array)
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.binary())

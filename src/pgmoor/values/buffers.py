@@ -74,11 +74,8 @@ def from_contents(offsets: Vector, data: Vector | bytes, nulls: pa.Array | None 
 
 def check_size(size: int) -> None:
     if size > _MAX_BYTES:
-        raise SqlError(
-            SqlState.PROGRAM_LIMIT_EXCEEDED,
-            "a batch of rows takes more than 2 GB",
-            hint="Select fewer or shorter values.",
-        )
+        message = "a batch of rows takes more than 2 GB"
+        raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Select fewer or shorter values.")
 
 
 def packed(*fields: tuple[str, Vector | int], count: int, nulls: pa.Array | None = None) -> pa.Array:

@@ -22,10 +22,8 @@ class Rows:
             return self, NO_ROWS
         ends = memoryview(self.ends).cast("i")
         cut = len(self.data) - (ends[-1] - ends[count - 1])
-        return (
-            Rows(self.data[:cut], count, self.ends[: count * _END_SIZE]),
-            Rows(self.data[cut:], self.count - count, self.ends[count * _END_SIZE :]),
-        )
+        first = Rows(self.data[:cut], count, self.ends[: count * _END_SIZE])
+        return first, Rows(self.data[cut:], self.count - count, self.ends[count * _END_SIZE :])
 
 
 NO_ROWS: Final = Rows(b"", 0, b"")

@@ -68,11 +68,10 @@ def intervals(array: pa.Array) -> tuple[Vector, Vector, Vector]:
         # 2**60 microseconds, or 36,000 years; past that, the top bits are lost before the value gets here.
         return values["months"], values["days"], (values["nanos"] * _INVERSE_OF_125) >> 3
     fields = _Fields(array, _INTERVAL)
-    return (
-        _with_infinities((fields.number("years") * 12 + fields.number("months")).astype(np.int32), array),
-        _with_infinities(fields.number("days").astype(np.int32), array),
-        _with_infinities(fields.sign() * fields.micros(), array),
-    )
+    months = (fields.number("years") * 12 + fields.number("months")).astype(np.int32)
+    days = fields.number("days").astype(np.int32)
+    micros = fields.sign() * fields.micros()
+    return _with_infinities(months, array), _with_infinities(days, array), _with_infinities(micros, array)
 
 
 def _from_engine(values: Vector, epoch: int, first: int, last: int, name: str) -> Vector:
@@ -81,11 +80,9 @@ def _from_engine(values: Vector, epoch: int, first: int, last: int, name: str) -
     odd = (values < first + epoch) | (values > min(last + epoch, limits.max - 1))
     if odd.any():
         if (np.abs(values[odd]) != limits.max).any():  # DuckDB's infinities are the maximum and its negation
-            raise SqlError(
-                SqlState.DATETIME_FIELD_OVERFLOW,
-                f"{name} out of range",
-                hint=f"PostgreSQL has no such {name}. Filter the row out, or correct it at its source.",
-            )
+            message = f"{name} out of range"
+            hint = f"PostgreSQL has no such {name}. Filter the row out, or correct it at its source."
+            raise SqlError(SqlState.DATETIME_FIELD_OVERFLOW, message, hint)
         shifted[odd] = np.where(values[odd] > 0, limits.max, limits.min)
     return shifted
 
@@ -104,11 +101,9 @@ class _Fields:
         self._groups = pc.extract_regex(text, "^" + pattern)
         unread = text.filter(self._groups.is_null()).drop_null()
         if not flags(pc.ends_with(unread, "infinity")).all():
-            raise SqlError(
-                SqlState.FEATURE_NOT_SUPPORTED,
-                "cannot read a date, time or interval in this session's style",
-                hint="SET DateStyle = ISO and SET IntervalStyle = postgres.",
-            )
+            message = "cannot read a date, time or interval in this session's style"
+            hint = "SET DateStyle = ISO and SET IntervalStyle = postgres."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
 
     def _group(self, name: str) -> pa.Array:
         return pc.struct_field(self._groups, name)

@@ -10,21 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgmoor.values.buffers import (
-    Vector,
-    concat,
-    contents,
-    flags,
-    from_contents,
-    holding,
-    is_text,
-    length_words,
-    numbers,
-    packed,
-    patch,
-    plain,
-    sizes,
-)
+from pgmoor.values import buffers
+from pgmoor.values.buffers import Vector, concat, flags, holding, is_text, numbers, packed, patch, plain, sizes
 
 _NEEDS_QUOTES: Final = b'{},"\\ \t\n\r\v\f'
 _ELEMENT: Final = r'"(?:[^"\\]|\\.)*"|[^{},"]+'
@@ -79,9 +66,9 @@ def list_binary(lists: Lists, elements: pa.Array, element_oid: int) -> pa.Array:
         bounds = pc.replace_with_mask(bounds, pa.array(lists.shaped), shapes)
         ranks[lists.shaped] = sizes(shapes) // 8
     headers = packed((">i4", ranks), (">i4", has_nulls), (">i4", element_oid), count=count, nulls=lists.source)
-    words = packed((">i4", length_words(elements)), count=len(elements))
-    offsets, data = contents(concat(words, elements, skip_nulls=True))
-    return concat(headers, bounds, from_contents(offsets[lists.offsets], data))
+    words = packed((">i4", buffers.length_words(elements)), count=len(elements))
+    offsets, data = buffers.contents(concat(words, elements, skip_nulls=True))
+    return concat(headers, bounds, buffers.from_contents(offsets[lists.offsets], data))
 
 
 def _quote(text: pa.Array) -> pa.Array:

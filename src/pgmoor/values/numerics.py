@@ -7,20 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmoor import pgtypes
-from pgmoor.values.buffers import (
-    Vector,
-    choose,
-    concat,
-    contents,
-    flags,
-    from_contents,
-    from_numbers,
-    holding,
-    numbers,
-    packed,
-    patch,
-    sizes,
-)
+from pgmoor.values import buffers
+from pgmoor.values.buffers import Vector, choose, concat, flags, holding, numbers, packed, patch, sizes
 
 _WIDEST_DECIMAL: Final = 76
 _ZEROS: Final = ["", "0", "00", "000"]
@@ -44,7 +32,7 @@ def numeric_text(array: pa.Array) -> pa.Array:
     scale = array.type.scale
     low, negative = _unscaled(array)
     if low is not None:
-        figures = from_numbers(np.abs(low), pa.uint64(), array).cast(pa.string())
+        figures = buffers.from_numbers(np.abs(low), pa.uint64(), array).cast(pa.string())
     else:
         unscaled = array.view(_decimal(array.type.precision, 0))
         figures = pc.ascii_ltrim(unscaled.cast(pa.string()), "-")
@@ -82,7 +70,7 @@ def decimal_binary(array: pa.Array) -> pa.Array:
     words[:, 2] = negative * _NEGATIVE
     words[:, 3] = scale
     offsets = np.concatenate([[0], np.cumsum(8 + 2 * length, dtype=np.int64)])
-    return from_contents(offsets, words.ravel().compress(keep.ravel()).view(np.uint8), nulls=array)
+    return buffers.from_contents(offsets, words.ravel().compress(keep.ravel()).view(np.uint8), nulls=array)
 
 
 def numeric_binary(text: pa.Array) -> pa.Array:
@@ -94,7 +82,8 @@ def numeric_binary(text: pa.Array) -> pa.Array:
     whole = np.where(sizes(figures) > 0, sizes(figures) - scales, 4)  # figures before the point; 4 gives zero weight 0
     figures = pc.ascii_rtrim(figures, "0")
     before = -whole & 3
-    offsets, data = contents(concat(choose(_ZEROS, before), figures, choose(_ZEROS, -(before + sizes(figures)) & 3)))
+    after = -(before + sizes(figures)) & 3
+    offsets, data = buffers.contents(concat(choose(_ZEROS, before), figures, choose(_ZEROS, after)))
     quads = (data - ord("0")).reshape(-1, 4)
     groups = (quads[:, 0] * 10 + quads[:, 1]).astype(np.uint16) * 100 + (quads[:, 2] * 10 + quads[:, 3])
     if special.any():
@@ -103,7 +92,7 @@ def numeric_binary(text: pa.Array) -> pa.Array:
             signs[mask] = sign
             scales[mask] = scale
     fields = (">u2", np.diff(offsets) >> 2), (">i2", (whole - 1) >> 2), (">u2", signs), (">u2", scales)
-    body = from_contents(offsets >> 1, groups.astype(">u2").view(np.uint8))
+    body = buffers.from_contents(offsets >> 1, groups.astype(">u2").view(np.uint8))
     return concat(packed(*fields, count=len(text), nulls=text), body)
 
 
@@ -137,9 +126,9 @@ def _decimal(precision: int, scale: int) -> pa.DataType:
 
 
 def _without_point(text: pa.Array, scales: Vector) -> pa.Array:
-    offsets, data = contents(text)
+    offsets, data = buffers.contents(text)
     offsets[1:] -= np.cumsum(scales > 0, dtype=np.int32)
-    return from_contents(offsets, data[data != ord(".")]).view(pa.string())
+    return buffers.from_contents(offsets, data[data != ord(".")]).view(pa.string())
 
 
 def _scales(text: pa.Array) -> Vector:

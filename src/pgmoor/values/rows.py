@@ -10,19 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmoor import pgtypes
-from pgmoor.values.buffers import (
-    Vector,
-    check_size,
-    concat,
-    contents,
-    flags,
-    holding,
-    length_words,
-    packed,
-    patch,
-    plain,
-    sizes,
-)
+from pgmoor.values import buffers
+from pgmoor.values.buffers import Vector, concat, contents, flags, holding, packed, patch, plain, sizes
 from pgmoor.values.chunks import Rows
 from pgmoor.values.text import to_text
 from pgmoor.wire.framing import Message
@@ -71,7 +60,8 @@ def array_parameter(text: pa.Array | pa.ChunkedArray) -> bytes:
     values = _bytes(to_text(text, pgtypes.TEXT))
     if len(values) == 0:
         return struct.pack(">iii", 0, 0, pgtypes.TEXT)
-    _, data = contents(concat(packed((">i4", length_words(values)), count=len(values)), values, skip_nulls=True))
+    words = packed((">i4", buffers.length_words(values)), count=len(values))
+    _, data = contents(concat(words, values, skip_nulls=True))
     return struct.pack(">iiiii", 1, values.null_count > 0, pgtypes.TEXT, len(values), 1) + data.data
 
 
@@ -82,7 +72,7 @@ def _bytes(column: pa.Array) -> pa.Array:
 def _tuples(tag: int | None, columns: Sequence[pa.Array], count: int) -> Rows:
     """Encode a count of fields, then each with its length: a DataRow and a row of binary COPY are alike."""
     columns = [_bytes(column) for column in columns]
-    words = [length_words(column) for column in columns]
+    words = [buffers.length_words(column) for column in columns]
     lengths = np.full(count, 6 + 4 * len(columns), np.int64)
     for word in words:
         lengths += np.maximum(word, 0)
@@ -102,7 +92,7 @@ def _tuples(tag: int | None, columns: Sequence[pa.Array], count: int) -> Rows:
 
 
 def _messages(lengths: Vector, pieces: Sequence[pa.Array | bytes]) -> Rows:
-    check_size(int(lengths.sum()) + len(lengths))
+    buffers.check_size(int(lengths.sum()) + len(lengths))
     offsets, data = contents(concat(*pieces, skip_nulls=True) if len(pieces) > 1 else pieces[0])
     return Rows(data.tobytes(), len(lengths), offsets[1:].tobytes())
 

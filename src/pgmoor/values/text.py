@@ -22,11 +22,9 @@ def to_text(array: pa.Array | pa.ChunkedArray, oid: int, zone: Zone = UTC) -> pa
     array = plain(array)
     if is_text(array):
         if holding(array, b"\0").any():
-            raise SqlError(
-                SqlState.CHARACTER_NOT_IN_REPERTOIRE,
-                'invalid byte sequence for encoding "UTF8": 0x00',
-                hint="PostgreSQL's text cannot hold a NUL character. Read the column as bytea.",
-            )
+            message = 'invalid byte sequence for encoding "UTF8": 0x00'
+            hint = "PostgreSQL's text cannot hold a NUL character. Read the column as bytea."
+            raise SqlError(SqlState.CHARACTER_NOT_IN_REPERTOIRE, message, hint)
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.string())

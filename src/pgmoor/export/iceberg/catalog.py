@@ -76,9 +76,8 @@ class InCatalog(Iceberg):
     def _stage(self, schema: Schema, spec: PartitionSpec, folder: str | None) -> TableMetadata:
         with self._explained():
             try:
-                staged = self._catalog.create_table_transaction(
-                    self._name, schema, folder, spec, properties={"format-version": "2"}
-                )
+                properties = {"format-version": "2"}
+                staged = self._catalog.create_table_transaction(self._name, schema, folder, spec, properties=properties)
                 metadata = staged.table_metadata
             except exceptions.TableAlreadyExistsError:
                 raise conflict(self.url) from None

@@ -48,9 +48,7 @@ class _File(InputFile, OutputFile):
         return self.destination.store.head(self.path) is not None
 
     def open(self, seekable: bool = True) -> Any:
-        if (data := self.destination.store.get(self.path)) is None:
-            raise self.destination.store.missing(self.path)
-        return io.BytesIO(data)
+        return io.BytesIO(self.destination.store.require(self.path))
 
     def create(self, overwrite: bool = False) -> Any:
         return _Upload(self)

@@ -111,15 +111,14 @@ def _direct(value: str, source: PgType, target: PgType, misfit: Misfit) -> str |
         error = misfit.out_of_range()
         return f"CASE WHEN {converted} {test} THEN {converted} WHEN {value} IS NOT NULL THEN {error} END"
 
-    if source.oid in pgtypes.INTEGERS and target.oid in pgtypes.FLOATS:
+    widens = source.oid in pgtypes.INTEGERS and target.oid in pgtypes.FLOATS
+    if widens or (source.oid == pgtypes.BOOL and target.oid in pgtypes.INTEGERS):
         return f"CAST({value} AS {engine})"
     if source.oid in pgtypes.INTEGERS and target.oid in _NUMBERS and engine != "VARCHAR":
         return checked("IS NOT NULL")
     if source.oid == pgtypes.FLOAT8 and target.oid == pgtypes.FLOAT4:
         fits = f"NOT isfinite({value}) OR {value} = 0"
         return f"CASE WHEN {fits} THEN CAST({value} AS FLOAT) ELSE {checked('<> 0')} END"
-    if source.oid == pgtypes.BOOL and target.oid in pgtypes.INTEGERS:
-        return f"CAST({value} AS {engine})"
     if source.oid in _MOMENTS and target.oid in _MOMENTS:
         if source.oid == pgtypes.TIMESTAMPTZ:
             local = f"CASE WHEN isfinite({value}) THEN make_timestamp(epoch_us({value}))"

@@ -78,11 +78,9 @@ def array_items(text: str, misfit: Misfit) -> str:
     unquoted = "CASE WHEN starts_with(entry, '\"') THEN entry[2:-2] ELSE entry END"
     entry = rf"CASE WHEN lower(entry) <> 'null' THEN regexp_replace({unquoted}, '(?s)\\(.)', '\1', 'g') END"
     entries = f"regexp_extract_all({text}, {duck_literal('(?s)' + _ITEM)})"
-    return (
-        f"CASE WHEN {matches(text, literal)} THEN list_transform({entries}, lambda entry: {entry})"
-        f" WHEN {_spells(text, '(?s)[[].*')} AND json_valid({text}) THEN {_json_items(text)}"
-        f" WHEN {text} IS NOT NULL THEN {misfit.invalid()} END"
-    )
+    from_literal = f"WHEN {matches(text, literal)} THEN list_transform({entries}, lambda entry: {entry})"
+    from_json = f"WHEN {_spells(text, '(?s)[[].*')} AND json_valid({text}) THEN {_json_items(text)}"
+    return f"CASE {from_literal} {from_json} WHEN {text} IS NOT NULL THEN {misfit.invalid()} END"
 
 
 def _json_items(text: str) -> str:
@@ -99,38 +97,30 @@ def _integer(text: str, target: PgType, misfit: Misfit) -> str:
     engine = pgtypes.engine_type(*target)
     overflow = misfit.out_of_range()
     start = f"regexp_extract({text}, '^{_SPACE}[+-]?[0-9]+')"
-    return (
-        f"CASE WHEN {_spells(text, '[+-]?[0-9]+')} THEN coalesce(TRY_CAST({text} AS {engine}), {overflow})"
-        f" WHEN {start} <> '' AND TRY_CAST({start} AS {engine}) IS NULL THEN {overflow} ELSE {misfit.invalid()} END"
-    )
+    whole = f"WHEN {_spells(text, '[+-]?[0-9]+')} THEN coalesce(TRY_CAST({text} AS {engine}), {overflow})"
+    too_long = f"WHEN {start} <> '' AND TRY_CAST({start} AS {engine}) IS NULL THEN {overflow}"
+    return f"CASE {whole} {too_long} ELSE {misfit.invalid()} END"
 
 
 def _float(text: str, target: PgType, misfit: Misfit) -> str:
     value = f"TRY_CAST({text} AS {pgtypes.engine_type(*target)})"
     is_zero = f"NOT regexp_matches({text}, '^[^eE]*[1-9]')"
     fitting = f"CASE WHEN isfinite(number) AND (number <> 0 OR {is_zero}) THEN number ELSE {misfit.out_of_range()} END"
-    return (
-        f"CASE WHEN {_spells(text, _NUMBER)} THEN invoke(lambda number: {fitting}, {value})"
-        f" WHEN {_spells(text, f'{_INFINITY}|[+-]?nan')} THEN {value} ELSE {misfit.invalid()} END"
-    )
+    finite = f"WHEN {_spells(text, _NUMBER)} THEN invoke(lambda number: {fitting}, {value})"
+    return f"CASE {finite} WHEN {_spells(text, f'{_INFINITY}|[+-]?nan')} THEN {value} ELSE {misfit.invalid()} END"
 
 
 def _numeric(text: str, target: PgType, misfit: Misfit) -> str:
-    plain = (
-        f"CASE WHEN {matches(text, _PLAIN_NUMBER)} THEN {text}"
-        f" WHEN {_spells(text, _NUMBER)} THEN {_without_exponent(text, misfit)}"
-    )
+    rewritten = f"WHEN {_spells(text, _NUMBER)} THEN {_without_exponent(text, misfit)}"
+    plain = f"CASE WHEN {matches(text, _PLAIN_NUMBER)} THEN {text} {rewritten}"
     if engine := pgtypes.engine_type(*target):
         nan = misfit.error(SqlState.FEATURE_NOT_SUPPORTED, "needs plain numeric rather than")
-        digits = (
-            f"{plain} WHEN {_spells(text, 'nan')} THEN {nan}"
-            f" WHEN {_spells(text, _INFINITY)} THEN {misfit.out_of_range()} ELSE {misfit.invalid()} END"
-        )
+        infinite = f"WHEN {_spells(text, _INFINITY)} THEN {misfit.out_of_range()}"
+        digits = f"{plain} WHEN {_spells(text, 'nan')} THEN {nan} {infinite} ELSE {misfit.invalid()} END"
         return f"coalesce({_rounded(digits, target, engine)}, {misfit.out_of_range()})"
-    digits = (
-        f"{plain} WHEN {_spells(text, 'nan')} THEN 'NaN' WHEN {_spells(text, _INFINITY)}"
-        f" THEN CASE WHEN contains({text}, '-') THEN '-Infinity' ELSE 'Infinity' END ELSE {misfit.invalid()} END"
-    )
+    signed = f"CASE WHEN contains({text}, '-') THEN '-Infinity' ELSE 'Infinity' END"
+    infinite = f"WHEN {_spells(text, _INFINITY)} THEN {signed}"
+    digits = f"{plain} WHEN {_spells(text, 'nan')} THEN 'NaN' {infinite} ELSE {misfit.invalid()} END"
     return rf"regexp_replace({digits}, '^-?0*(0(?:[.]0*)?)$|^(-?)0+([0-9])', '\1\2\3')"  # as PostgreSQL prints it
 
 
@@ -155,10 +145,9 @@ def _without_exponent(text: str, misfit: Misfit) -> str:
 
 
 def _boolean(text: str, target: PgType, misfit: Misfit) -> str:
-    return (
-        f"CASE WHEN {_spells(text, 't|tr|tru|true|y|ye|yes|on|1')} THEN true"
-        f" WHEN {_spells(text, 'f|fa|fal|fals|false|n|no|of|off|0')} THEN false ELSE {misfit.invalid()} END"
-    )
+    true = _spells(text, "t|tr|tru|true|y|ye|yes|on|1")
+    false = _spells(text, "f|fa|fal|fals|false|n|no|of|off|0")
+    return f"CASE WHEN {true} THEN true WHEN {false} THEN false ELSE {misfit.invalid()} END"
 
 
 def _string(text: str, target: PgType, misfit: Misfit) -> str:
@@ -213,12 +202,10 @@ def _clock_micros() -> str:
 
 def _clock_checks(misfit: Misfit) -> str:
     """Return WHEN clauses that check a time. A leap second and 24:00:00 are valid."""
-    return (
-        f"WHEN {_count('minutes')} > 59 OR {_count('seconds')} > 60 OR {_clock_micros()} > {DAY_MICROS}"
-        f" THEN {misfit.out_of_range(misfits.DATETIME_OVERFLOW)}"
-        f" WHEN {_count('zone_hours')} > 15 OR {_count('zone_minutes')} > 59"
-        f" THEN {misfit.out_of_range(misfits.INVALID_ZONE)}"
-    )
+    bad_clock = f"{_count('minutes')} > 59 OR {_count('seconds')} > 60 OR {_clock_micros()} > {DAY_MICROS}"
+    bad_zone = f"{_count('zone_hours')} > 15 OR {_count('zone_minutes')} > 59"
+    overflow = misfit.out_of_range(misfits.DATETIME_OVERFLOW)
+    return f"WHEN {bad_clock} THEN {overflow} WHEN {bad_zone} THEN {misfit.out_of_range(misfits.INVALID_ZONE)}"
 
 
 def _moment(text: str, target: PgType, misfit: Misfit) -> str:
@@ -232,10 +219,8 @@ def _moment(text: str, target: PgType, misfit: Misfit) -> str:
         micros = f"{micros} + CASE part.sign WHEN '-' THEN {offset} ELSE -{offset} END"
     engine = "DATE" if target.oid == pgtypes.DATE else "TIMESTAMP"
     value = day if engine == "DATE" else f"TRY(CAST({day} AS TIMESTAMP) + to_microseconds({micros}))"
-    body = (
-        f"CASE {_clock_checks(misfit)} WHEN regexp_matches({dashed}, '^0+-') OR {day} < DATE '4714-11-24 (BC)'"
-        f" THEN NULL ELSE {value} END"
-    )
+    too_early = f"regexp_matches({dashed}, '^0+-') OR {day} < DATE '4714-11-24 (BC)'"
+    body = f"CASE {_clock_checks(misfit)} WHEN {too_early} THEN NULL ELSE {value} END"
     pattern = f"{_DAY}(?:(?:t| +){_CLOCK}{_ZONE})?( bc)?"
     # Taking a text apart is slow, so the commonest spellings are left to DuckDB's cast.
     shifted = f"TRY_CAST({text}[:-7] AS {engine})"
@@ -274,10 +259,8 @@ def _to_precision(micros: str, target: PgType) -> str:
 
 def _time(text: str, target: PgType, misfit: Misfit) -> str:
     micros = _to_precision(_clock_micros(), target)
-    body = (
-        f"CASE {_clock_checks(misfit)} WHEN {micros} = {DAY_MICROS} THEN TIME '24:00:00'"
-        f" ELSE TIME '00:00:00' + to_microseconds({micros}) END"
-    )
+    end_of_day = f"WHEN {micros} = {DAY_MICROS} THEN TIME '24:00:00'"
+    body = f"CASE {_clock_checks(misfit)} {end_of_day} ELSE TIME '00:00:00' + to_microseconds({micros}) END"
     pattern = f"(?:{_ISO_DAY} )?{_CLOCK}{_ZONE}"
     invalid = misfit.error(misfits.INVALID_DATETIME, "is not in ISO 8601 form for")
     return f"CASE WHEN {_spells(text, pattern)} THEN {_parts(text, pattern, _CLOCK_PARTS, body)} ELSE {invalid} END"

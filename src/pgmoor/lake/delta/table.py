@@ -114,18 +114,12 @@ class DeltaTable:
             files = earlier.files if earlier and alike else AddedFiles(self._store, members, table_id)
             columns = tuple(member.column for member in members)
             found = files.describe(state.adds)
-            comment = state.metadata.get("description")
+            comment = str(state.metadata["description"]) if state.metadata.get("description") else None
         witness = listing.witness(version)
         definition = digest([member.node for member in members])
+        label = f"{version}+{digest(table_id, definition, witness.size, witness.identity)}"
         snapshot = Snapshot(
-            columns,
-            found,
-            f"{version}+{digest(table_id, definition, witness.size, witness.identity)}",
-            self.location,
-            str(comment) if comment else None,
-            files.inspect,
-            table_id=table_id,
-            definition=definition,
+            columns, found, label, self.location, comment, files.inspect, table_id=table_id, definition=definition
         )
         self._witnesses[snapshot] = witness
         return _Loaded(witness, state, files, snapshot)

@@ -59,26 +59,24 @@ def _fetch(store: Store, vector: Action) -> _Stored:
 
 
 def _decode(vectors: Sequence[_Stored]) -> list["BitMap"]:
-    bitmaps = []
-    for each in vectors:
-        with log.parsing(each.url):
-            bitmaps.append(_bitmap(each.data, each.cardinality))
-    return bitmaps
+    return [*map(_bitmap, vectors)]
 
 
 def _z85(text: str) -> bytes:
     return base64.b85decode(text.encode("ascii").translate(_FROM_Z85))
 
 
-def _bitmap(data: bytes, cardinality: int) -> "BitMap":
+def _bitmap(vector: _Stored) -> "BitMap":
     from pyroaring import BitMap, BitMap64
 
-    if not data.startswith(_PORTABLE):
-        raise ValueError("a deletion vector is not in Roaring's portable format")
-    wide = BitMap64.deserialize(data[4:])
-    if len(wide) != cardinality:
-        raise ValueError(f"a deletion vector has {len(wide)} rows, and the log says {cardinality}")
-    if wide and wide.max() >> 32:
-        raise ValueError("a deletion vector names a row past the end of its file")
-    # With one bucket, its bitmap follows the count of buckets and its key.
-    return BitMap.deserialize(data[16:]) if data[4:16] == struct.pack("<QI", 1, 0) else BitMap(wide)
+    url, data, cardinality = vector
+    with log.parsing(url):
+        if not data.startswith(_PORTABLE):
+            raise ValueError("a deletion vector is not in Roaring's portable format")
+        wide = BitMap64.deserialize(data[4:])
+        if len(wide) != cardinality:
+            raise ValueError(f"a deletion vector has {len(wide)} rows, and the log says {cardinality}")
+        if wide and wide.max() >> 32:
+            raise ValueError("a deletion vector names a row past the end of its file")
+        # With one bucket, its bitmap follows the count of buckets and its key.
+        return BitMap.deserialize(data[16:]) if data[4:16] == struct.pack("<QI", 1, 0) else BitMap(wide)

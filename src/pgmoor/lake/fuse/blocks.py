@@ -72,11 +72,10 @@ class Blocks:
         if block.leaves not in self._listed:
             stored = set(block.leaves)
             held = [member for member in self._members if member.id in stored]
-            self._listed[block.leaves] = Layout(
-                tuple(FileField(member.column.id, member.type) for member in held),
-                {member.column.id: position for position, member in enumerate(held)},
-                {member.column.id: member.default for member in self._members if member.id not in stored},
-            )
+            fields = tuple(FileField(member.column.id, member.type) for member in held)
+            positions = {member.column.id: position for position, member in enumerate(held)}
+            defaults = {member.column.id: member.default for member in self._members if member.id not in stored}
+            self._listed[block.leaves] = Layout(fields, positions, defaults)
         path = self._store.engine_path(block.path, block.size, "fuse")  # a name is never used twice
         return DataFile(path, "fuse", block.size, block.rows, self._listed[block.leaves], block.statistics)
 

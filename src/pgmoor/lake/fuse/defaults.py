@@ -35,13 +35,11 @@ def default(name: str, data_type: Any, expression: str | None) -> Constant:
         value = _zero(data_type) if expression is None else _Parser(expression).whole()
         return Constant(decoded(stored), _cast(value, stored))
     except (ValueError, LookupError, ArithmeticError, RecursionError):
-        problem = SqlError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f'column "{name}" is missing from older blocks, and its default is not a constant that pgmoor can read',
-            "Store its values in Databend with UPDATE ... SET column = column, or leave the column out.",
-            expression and f"The default is {expression[:200]!r}.",
-        )
-        return Constant(decoded(stored), None, problem)
+        problem = "is missing from older blocks, and its default is not a constant that pgmoor can read"
+        hint = "Store its values in Databend with UPDATE ... SET column = column, or leave the column out."
+        detail = expression and f"The default is {expression[:200]!r}."
+        error = SqlError(SqlState.FEATURE_NOT_SUPPORTED, f'column "{name}" {problem}', hint, detail)
+        return Constant(decoded(stored), None, error)
 
 
 def _zero(data_type: Any) -> Value:

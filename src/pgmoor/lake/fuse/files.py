@@ -39,11 +39,9 @@ def parsing(path: str) -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, OSError) as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        raise SqlError(
-            SqlState.DATA_CORRUPTED,
-            f'the Fuse file "{path}" is damaged: {cause[:200]}',
-            "If the table was copied, copy it again. Otherwise check that Databend can still read it.",
-        ) from error
+        message = f'the Fuse file "{path}" is damaged: {cause[:200]}'
+        hint = "If the table was copied, copy it again. Otherwise check that Databend can still read it."
+        raise SqlError(SqlState.DATA_CORRUPTED, message, hint) from error
 
 
 def expect(value: object, kind: type[_T]) -> _T:

@@ -60,13 +60,9 @@ def parse_snapshot(path: str, data: bytes, location: str) -> SnapshotFile:
             **{name: None if size is None else count(size) for name, size in sizes.items()},
         }
         timestamp = datetime.fromisoformat(body["timestamp"]).astimezone(UTC) if body.get("timestamp") else None
-        return SnapshotFile(
-            Version(_id(body["snapshot_id"]), parent, timestamp, details),
-            files.snapshot_path(parent) if parent and parent_version == files.VERSION else None,
-            members,
-            repr(fields),
-            segments,
-        )
+        version = Version(_id(body["snapshot_id"]), parent, timestamp, details)
+        parent_path = files.snapshot_path(parent) if parent and parent_version == files.VERSION else None
+        return SnapshotFile(version, parent_path, members, repr(fields), segments)
 
 
 def _id(uuid: object) -> str:

@@ -117,13 +117,10 @@ class FuseTable:
         self._old_hint = new is None
         data = old if new is None else new
         if data is None:
-            raise SqlError(
-                SqlState.UNDEFINED_FILE,
-                f'there is no snapshot hint file in "{self.location.url}"',
-                "Check the path. Databend writes the hint with a table's first rows, and on later changes"
-                " while enable_last_snapshot_location_hint is 1.",
-                f"Neither {HINT} nor {OLD_HINT} exists.",
-            )
+            message = f'there is no snapshot hint file in "{self.location.url}"'
+            hint = "Check the path. Databend writes the hint with a table's first rows, and on later changes"
+            hint += " while enable_last_snapshot_location_hint is 1."
+            raise SqlError(SqlState.UNDEFINED_FILE, message, hint, f"Neither {HINT} nor {OLD_HINT} exists.")
         return files.parse_hint(self._store.url(OLD_HINT if new is None else HINT), data)
 
     def _current_snapshot(self, hint: Hint) -> Snapshot:
@@ -142,12 +139,9 @@ class FuseTable:
                 self._past[version] = self._load(Hint(files.snapshot_path(version)))
             return self._past[version].snapshot
 
-    def _read(self, path: str) -> SnapshotFile:
-        (data,) = self._store.get_immutable([path])
-        return isolated(parse_snapshot, self._store.url(path), data, self._folder + path)
-
     def _load(self, hint: Hint) -> _Loaded:
-        file = self._read(hint.snapshot)
+        (data,) = self._store.get_immutable([hint.snapshot])
+        file = isolated(parse_snapshot, self._store.url(hint.snapshot), data, self._folder + hint.snapshot)
         earlier = self._current
         if earlier and earlier.file.schema == file.schema:
             file = replace(file, members=earlier.file.members)
@@ -157,15 +151,9 @@ class FuseTable:
         found = blocks.load([path for path, _ in file.segments])
         comments = dict(enumerate(hint.field_comments))
         columns = tuple(replace(each.column, comment=comments.get(n) or None) for n, each in enumerate(file.members))
-        snapshot = Snapshot(
-            columns,
-            found,
-            file.version.id,
-            self.location,
-            hint.comment or None,
-            blocks.inspect,
-            definition=digest(file.schema),
-        )
+        comment = hint.comment or None
+        schema = digest(file.schema)
+        snapshot = Snapshot(columns, found, file.version.id, self.location, comment, blocks.inspect, definition=schema)
         return _Loaded(hint, file, blocks, snapshot)
 
 

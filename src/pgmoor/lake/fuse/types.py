@@ -3,22 +3,9 @@
 from typing import Any
 
 from pgmoor import pgtypes as pg
+from pgmoor.lake import types
 from pgmoor.lake.fuse.files import choice, count, expect
-from pgmoor.lake.types import (
-    INTEGERS,
-    TEXT_SCALAR,
-    Encoded,
-    List,
-    Map,
-    PgType,
-    Scalar,
-    Stored,
-    Struct,
-    Unreadable,
-    common_type,
-    decimal,
-    scalar_of,
-)
+from pgmoor.lake.types import Encoded, List, Map, PgType, Scalar, Stored, Struct, Unreadable, decimal, scalar_of
 
 MAX_DEPTH = 16
 
@@ -31,7 +18,7 @@ def _signed(bits: int, shift: int) -> str:
 
 BINARY = scalar_of(pg.BYTEA)
 VARIANT = Encoded("pgmoor_fuse_variant({value})", Scalar(PgType(pg.JSONB), "VARCHAR"))
-BITMAP = Encoded("pgmoor_fuse_bitmap({value})", List(INTEGERS[64, False]))
+BITMAP = Encoded("pgmoor_fuse_bitmap({value})", List(types.INTEGERS[64, False]))
 GEOMETRY = Encoded("{value}", BINARY)
 GEOGRAPHY = Encoded("pgmoor_fuse_geography({value})", BINARY)
 INTERVAL = Encoded(
@@ -41,13 +28,13 @@ INTERVAL = Encoded(
 TIMESTAMPTZ = Encoded(f"make_timestamptz({_signed(64, 0)})", scalar_of(pg.TIMESTAMPTZ))
 
 _NUMBERS = {
-    **{f"{'Int' if is_signed else 'UInt'}{bits}": scalar for (bits, is_signed), scalar in INTEGERS.items()},
+    **{f"{'Int' if is_signed else 'UInt'}{bits}": scalar for (bits, is_signed), scalar in types.INTEGERS.items()},
     "Float32": scalar_of(pg.FLOAT4),
     "Float64": scalar_of(pg.FLOAT8),
 }
 _PLAIN: dict[str, Stored] = {
     "Boolean": scalar_of(pg.BOOL),
-    "String": TEXT_SCALAR,
+    "String": types.TEXT_SCALAR,
     "Binary": BINARY,
     "Date": scalar_of(pg.DATE),
     "Timestamp": scalar_of(pg.TIMESTAMP),
@@ -100,8 +87,8 @@ def as_written(meant: Stored, found: Stored) -> Stored:
             return found
         case Encoded(), Scalar() if found == (decimal(38, 0) if meant in (INTERVAL, TIMESTAMPTZ) else BINARY):
             return meant
-        case Scalar(), Scalar() if (meant, found) == (BINARY, TEXT_SCALAR):  # the only change that rewrites no block
-            return Encoded("encode({value})", BINARY)
-        case Scalar(wanted), Scalar(shown) | Encoded(_, Scalar(shown)) if common_type(wanted, shown) == wanted:
+        case Scalar(), Scalar() if (meant, found) == (BINARY, types.TEXT_SCALAR):
+            return Encoded("encode({value})", BINARY)  # the only change that rewrites no block
+        case Scalar(wanted), Scalar(shown) | Encoded(_, Scalar(shown)) if types.common_type(wanted, shown) == wanted:
             return found
     raise ValueError("a column's type is not the one in the table's schema")

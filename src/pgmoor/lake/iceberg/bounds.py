@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -19,14 +20,12 @@ _TRUNCATE = re.compile(r"truncate\[(\d{1,10})\]")
 _Range = tuple[Key | None, Key | None]
 
 
+@dataclass(eq=False, slots=True)
 class FileStatistics(Sequence[Statistics]):
     """These are decoded on demand, since few of a table's columns are ever filtered on."""
 
-    __slots__ = ("_entry", "_nodes")
-
-    def __init__(self, entry: ManifestEntry, nodes: Sequence[IcebergField]) -> None:
-        self._entry = entry
-        self._nodes = nodes
+    _entry: ManifestEntry
+    _nodes: Sequence[IcebergField]
 
     def __len__(self) -> int:
         return len(self._nodes)

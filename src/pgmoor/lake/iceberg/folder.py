@@ -83,13 +83,10 @@ class TableFolder:
         if latest and latest[0][0] == seen[0] and (not others or latest[0][1] == others):
             return latest[1]
         url = self._location.url
-        metadata = versions.newest(url, [self._read(file.path) for file in last])
+        metadata = versions.newest(url, [self._parse(file.path, self._store.require(file.path)) for file in last])
         # Only files that the newest does not name as its forerunners can be another table's.
-        strays = {
-            name: (listed or {})[name] or self._store.head(self._path(name))
-            for name in others
-            if name not in metadata.earlier
-        }
+        unnamed = [name for name in others if name not in metadata.earlier]
+        strays = {name: (listed or {})[name] or self._store.head(self._path(name)) for name in unnamed}
         for name in versions.suspects({name: file.mtime for name, file in strays.items() if file}):
             if data := self._store.get(path := self._path(name)):  # it may just have been cleaned up
                 versions.check_stray(url, metadata, self._parse(path, data))
@@ -99,9 +96,6 @@ class TableFolder:
 
     def _path(self, name: str) -> str:
         return self._reach.path((*self._parts, name))
-
-    def _read(self, path: str) -> Metadata:
-        return self._parse(path, self._store.require(path))
 
     def _parse(self, path: str, data: bytes) -> Metadata:
         url = self._store.url(path)

@@ -64,12 +64,10 @@ class Metadata:
         self.schemas = {int(each.get("schema-id", 0)): parse_fields(each) for each in schemas}
         self.schema_id = int(document.get("current-schema-id", max(self.schemas)))
         specs = document.get("partition-specs") or [{"spec-id": 0, "fields": document["partition-spec"]}]
-        self.specs = {
-            int(spec["spec-id"]): tuple(
-                PartitionField(each.get("source-id"), str(each["transform"]).lower()) for each in spec["fields"]
-            )
-            for spec in specs
-        }
+        self.specs: dict[int, tuple[PartitionField, ...]] = {}
+        for spec in specs:
+            fields = (PartitionField(each.get("source-id"), str(each["transform"]).lower()) for each in spec["fields"])
+            self.specs[int(spec["spec-id"])] = tuple(fields)
 
     def _read_history(self, document: Any) -> None:
         self.commits = {each.version.id: each for each in map(self._commit, document.get("snapshots") or ())}
@@ -83,9 +81,8 @@ class Metadata:
     def _commit(self, snapshot: Mapping[str, Any]) -> Commit:
         parent = snapshot.get("parent-snapshot-id")
         summary = snapshot.get("summary") or {}
-        details = {"sequence_number": snapshot.get("sequence-number", 0)} | {
-            str(key).replace("-", "_"): clean(str(value)) for key, value in summary.items()
-        }
+        details = {"sequence_number": snapshot.get("sequence-number", 0)}
+        details |= {str(key).replace("-", "_"): clean(str(value)) for key, value in summary.items()}
         time = _EPOCH + timedelta(milliseconds=snapshot["timestamp-ms"])
         version = Version(str(int(snapshot["snapshot-id"])), None if parent is None else str(parent), time, details)
         schema = snapshot.get("schema-id")

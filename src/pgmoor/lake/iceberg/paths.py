@@ -59,11 +59,10 @@ class Reach:
 
     def path(self, parts: Parts) -> str:
         if parts[: len(self._limit)] != self._limit or ".." in parts:
-            raise SqlError(
-                SqlState.INSUFFICIENT_PRIVILEGE,
-                f'the Iceberg table names the file {"/".join(parts)!r}, which is outside "{"/".join(self._limit)}/"',
-                "Copy the file into the table's folder, or rewrite the table so that it holds all its files.",
-            )
+            limit = "/".join(self._limit)
+            message = f'the Iceberg table names the file {"/".join(parts)!r}, which is outside "{limit}/"'
+            hint = "Copy the file into the table's folder, or rewrite the table so that it holds all its files."
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)
         return "/".join(parts[1:])
 
 
@@ -93,9 +92,7 @@ class Paths:
         """Hadoop stores a//b as a/b. Other writers keep the key as it is, and obstore cannot ask for that."""
         folder = recorded.rpartition("//")[0]
         if folder not in self._tidied and self.store.head(path) is None:
-            raise SqlError(
-                SqlState.FEATURE_NOT_SUPPORTED,
-                f'the Iceberg table names the file {recorded!r}, and a key that holds "//" cannot be read',
-                "Remove the slash at the end of the table's location, and have its writer rewrite the files.",
-            )
+            message = f'the Iceberg table names the file {recorded!r}, and a key that holds "//" cannot be read'
+            hint = "Remove the slash at the end of the table's location, and have its writer rewrite the files."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
         self._tidied.add(folder)

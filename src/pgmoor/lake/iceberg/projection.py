@@ -39,10 +39,9 @@ class Projection:
         names = column_names([node.name for node in own]) + [node.name for node in dropped]
         self.by_id = {node.id: _column(node, name) for node, name in zip(self.nodes, names, strict=True)}
         self.columns = tuple(self.by_id[node.id] for node in own)
-        self.listed = Layout(  # for pruning, every file has every column
-            tuple(FileField(node.name, node.type) for node in self.nodes),
-            {str(node.id): position for position, node in enumerate(self.nodes)},
-        )
+        fields = tuple(FileField(node.name, node.type) for node in self.nodes)
+        positions = {str(node.id): position for position, node in enumerate(self.nodes)}
+        self.listed = Layout(fields, positions)  # for pruning, every file has every column
         self._inspected: dict[tuple[str, str], Layout] = {}
         self._layouts: dict[tuple[FileSchema, tuple[tuple[int, Any], ...]], Layout] = {}
 
@@ -71,11 +70,9 @@ class Projection:
             held = set(_all_ids(ids))
             if not held.issuperset(entry.keys):
                 raise damaged(url, "it lacks a column that it deletes by")
-            partition = {
-                field.source: value
-                for field, value in zip(entry.spec, entry.partition[1:], strict=True)
-                if field.transform == "identity" and field.source is not None and field.source not in held
-            }
+            values = zip(entry.spec, entry.partition[1:], strict=True)
+            identities = {field.source: value for field, value in values if field.transform == "identity"}
+            partition = {id: value for id, value in identities.items() if id is not None and id not in held}
             key = FileSchema(fields, ids), tuple(partition.items())
             return self._layouts.get(key) or self._layouts.setdefault(key, self._match(url, fields, ids, partition))
 

@@ -119,15 +119,18 @@ class IcebergTable:
             projection = Projection(store, *definition)
 
         def describe(entry: ManifestEntry, deletes: Deletes | None = None) -> DataFile:
+            statistics = FileStatistics(entry, projection.nodes)
+            deleted = deletes.by_position(entry) if deletes else None
+            superseded = deletes.by_key(entry) if deletes else None
             return DataFile(
                 entry.engine_path,
                 entry.identity,
                 entry.size,
                 entry.rows,
                 projection.listed,
-                FileStatistics(entry, projection.nodes),
-                deleted=deletes.by_position(entry) if deletes else None,
-                superseded=deletes.by_key(entry) if deletes else None,
+                statistics,
+                deleted,
+                superseded,
             )
 
         data = [entry for entry in entries if entry.content == DATA]

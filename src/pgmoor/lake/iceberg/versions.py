@@ -82,9 +82,6 @@ def _name(metadata: Metadata) -> str:
 
 
 def _in_doubt(url: str, detail: str) -> SqlError:
-    return SqlError(
-        SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
-        f'only a catalog can tell which metadata of "{url}" is current',
-        "Attach the table through its catalog, name the metadata file, or remove the files that are left over.",
-        detail,
-    )
+    message = f'only a catalog can tell which metadata of "{url}" is current'
+    hint = "Attach the table through its catalog, name the metadata file, or remove the files that are left over."
+    return SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint, detail)

@@ -26,6 +26,7 @@ _LAST_ORDERS = re.compile(rb"(?:[\x1c\x2c\x3c]\0\0)+\0")
 _WRITER = re.compile(r"(parquet-mr|parquet-cpp)(?: version (\d+)\.(\d+))?(?![\w-])")
 _UNSIGNED_SINCE = {"parquet-mr": (1, 10), "parquet-cpp": (1, 3)}
 _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 1}
+_annotation = lru_cache(maxsize=256)(json.loads)
 
 
 class Chunks:
@@ -48,7 +49,7 @@ class Chunks:
 
     @cached_property
     def _parsed(self) -> dict[int, Any]:
-        return thrift.parse(self._footer)
+        return thrift.Parser(self._footer).struct()
 
     def leaf(self, number: int) -> "Leaf":
         return Leaf(self, self._schema.column(number), number)
@@ -72,11 +73,7 @@ class Leaf:
         self._file = file
         self.number = number
         self.physical: str = column.physical_type
-        self.annotation = _annotation(column.logical_type.to_json())
-
-    @property
-    def is_encrypted(self) -> bool:
-        return self._file.is_encrypted(self.number)
+        self.annotation: dict[str, Any] = _annotation(column.logical_type.to_json())
 
     @property
     def is_undecodable(self) -> bool:
@@ -130,11 +127,8 @@ class Leaf:
     @cached_property
     def _filled(self) -> list[Any]:
         """Return the statistics of the chunks that may hold a value."""
-        return [
-            each
-            for each, chunk in zip(self._statistics, self._chunks, strict=True)
-            if each is None or not each.has_null_count or each.null_count < chunk.num_values
-        ]
+        chunks = zip(self._statistics, [chunk.num_values for chunk in self._chunks], strict=True)
+        return [each for each, count in chunks if each is None or not each.has_null_count or each.null_count < count]
 
     @cached_property
     def _bounded(self) -> list[Any]:
@@ -151,12 +145,6 @@ class Leaf:
             nanoseconds = raw * _NANOSECONDS[annotation["timeUnit"]]
             return (nanoseconds + 999) // 1000 if upper else nanoseconds // 1000
         return raw if annotation.get("isSigned", True) else raw % (1 << annotation["bitWidth"])
-
-
-@lru_cache(maxsize=256)
-def _annotation(text: str) -> dict[str, Any]:
-    annotation: dict[str, Any] = json.loads(text)
-    return annotation
 
 
 def _writer(created_by: str) -> tuple[str, bool]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pgmoor.storage.files import open_input
+from pgmoor.values.numerics import numeric_text
 
 
 class _Chunk(NamedTuple):
@@ -39,7 +40,7 @@ class WideDecimals:
             first = pending.argmax()
             _, start, values = self._chunk(files[first].as_py(), leaf, numbers[first])
             here = np.flatnonzero((codes == codes[first]) & (numbers >= start) & (numbers < start + len(values)))
-            texts.append(_text(_descend(values, numbers[here] - start, steps[here])))
+            texts.append(numeric_text(_descend(values, numbers[here] - start, steps[here])))
             places.append(here)
             pending[here] = False
         return pa.concat_arrays(texts).take(np.argsort(np.concatenate(places)))
@@ -70,14 +71,3 @@ def _descend(values: pa.Array, positions: Any, steps: Any) -> pa.Array:
         values = values.values
         positions, steps = starts + steps[:, 0], steps[:, 1:]
     return values.take(positions)
-
-
-def _text(values: pa.Array) -> pa.Array:
-    """Arrow's own cast would write small values with an exponent."""
-    scale = values.type.scale
-    whole = values.view(pa.decimal256(values.type.precision, 0))
-    if not scale:
-        return whole.cast(pa.string())
-    digits = pc.utf8_lpad(pc.abs(whole).cast(pa.string()), scale + 1, "0")
-    sign = pc.if_else(pc.less(pc.sign(whole), 0), "-", "")
-    return pc.binary_join_element_wise(sign, pc.binary_replace_slice(digits, -scale, -scale, "."), "")

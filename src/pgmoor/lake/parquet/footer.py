@@ -156,7 +156,7 @@ class _Schema:
         self._has_bare_keys = False
         stored, own = self._stored(field)
         leaves = self._leaves[first:]
-        if any(leaf.is_encrypted for leaf in leaves):
+        if any(self._chunks.is_encrypted(leaf.number) for leaf in leaves):
             return FileField(name, Unreadable(f'column "{name}" is encrypted', "Select only the other columns."))
         quirks = types.Quirks(
             misleading=any(leaf.misleads for leaf in leaves),
@@ -220,7 +220,11 @@ def _leaf(leaf: Leaf) -> Stored:
         case "Int":
             return types.INTEGERS[annotation["bitWidth"], annotation["isSigned"]]
         case "Decimal":
-            return types.parquet_decimal(annotation["precision"], annotation["scale"], leaf.number)
+            decimal = types.decimal(annotation["precision"], annotation["scale"])
+            if annotation["precision"] <= pg.MAX_DECIMAL_WIDTH:
+                return decimal
+            # DuckDB would round a wide one to a double, so its value is fetched again, by position in the file.
+            return Encoded(f"pgmoor_decimal({{file}}, {leaf.number}, {{row}}, {{subscripts}})", decimal)
         case "Time" | "Timestamp":
             # The older annotations cannot say "no zone", and PyArrow reports them all as adjusted to UTC.
             zoned = annotation["isAdjustedToUTC"] and not annotation.get("is_from_converted_type")

@@ -9,17 +9,13 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _ST
 _WIDTHS = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8, _UUID: 16}
 
 
-def parse(data: bytes) -> dict[int, Any]:
-    """Return a struct as its fields by number. Bytes after its end are ignored."""
-    return _Parser(data).struct()
-
-
-class _Parser:
+class Parser:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._position = 0
 
     def struct(self) -> dict[int, Any]:
+        """Return a struct as its fields by number. Bytes after its end are ignored."""
         fields: dict[int, Any] = {}
         number = 0
         while header := self._byte():

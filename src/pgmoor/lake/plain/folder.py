@@ -5,7 +5,6 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from pgmoor.errors import SqlError, SqlState
@@ -116,21 +115,16 @@ def _united(stored: Fields, from_path: Fields) -> Fields:
 def _layout(whole: Layout, contents: Contents, constants: Constants) -> Layout:
     count = len(contents.fields)
     values = dict(constants)
-    return replace(
-        whole,
-        fields=whole.fields[:count] if constants else whole.fields,
-        positions={column: at for column, at in whole.positions.items() if at < count},
-        constants={column: values[whole.fields[at].name] for column, at in whole.positions.items() if at >= count},
-        reader=contents.reader,
-    )
+    fields = whole.fields[:count] if constants else whole.fields
+    positions = {column: at for column, at in whole.positions.items() if at < count}
+    from_path = {column: values[whole.fields[at].name] for column, at in whole.positions.items() if at >= count}
+    return Layout(fields, positions, from_path, contents.reader)
 
 
 def check_name(path: str) -> None:
     """DuckDB takes UTF-8 only, and splits a pattern at backslashes."""
     printable = os.fsencode(path).decode(errors="replace")
     if printable != path or ("\\" in path and any(character in path for character in "*?[")):
-        raise SqlError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f'"{printable}" cannot be read under that name',
-            "Rename it. A path must be UTF-8, and cannot hold both a backslash and one of * ? [.",
-        )
+        message = f'"{printable}" cannot be read under that name'
+        hint = "Rename it. A path must be UTF-8, and cannot hold both a backslash and one of * ? [."
+        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)

@@ -18,7 +18,6 @@ from pgmoor.storage.locations import Location
 from pgmoor.storage.opening import store_for
 from pgmoor.storage.remote import resolve
 
-_MAGIC = re.compile(r"[*?[]")
 _RECHECK_SECONDS = 60
 
 
@@ -38,7 +37,7 @@ class Listing:
         self.location = self.root = location  # the root is what has to be readable
         self._pattern: list[str] = []
         parts = location.path.split("/")
-        first = next((index for index, part in enumerate(parts) if _MAGIC.search(part)), None)
+        first = next((index for index, part in enumerate(parts) if glob.has_magic(part)), None)
         if first is not None and location.scheme not in ("fs", "http", "https"):
             self._pattern = parts[first:]
             self.root = replace(location, url=f"{location.scheme}://{location.bucket}/{'/'.join(parts[:first])}")
@@ -154,7 +153,7 @@ def _matched(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
 
 def _matches(location: Location) -> list[str]:
     url = location.confine(location.url)
-    if os.path.exists(url) or not _MAGIC.search(url):
+    if os.path.exists(url) or not glob.has_magic(url):
         return [url]
     root = next(parent for parent in PurePath(url).parents if os.path.isdir(parent))
     pattern = PurePath(url).relative_to(root)
@@ -164,11 +163,10 @@ def _matches(location: Location) -> list[str]:
             for folder in glob.iglob(os.path.join(*pattern.parts[:depth], ""), root_dir=root, recursive=True):
                 location.confine(os.path.join(root, folder))
     spelled_out = {part for part in pattern.parts if part[0] in "._"}
-    return [
-        os.path.join(root, match)
-        for match in glob.iglob(str(pattern), root_dir=root, recursive=True)
-        if pattern.name.startswith("_") or not any(map(_is_marker, set(PurePath(match).parts) - spelled_out))
-    ]
+    matches = glob.glob(str(pattern), root_dir=root, recursive=True)
+    if not pattern.name.startswith("_"):
+        matches = [match for match in matches if not any(map(_is_marker, set(PurePath(match).parts) - spelled_out))]
+    return [os.path.join(root, match) for match in matches]
 
 
 def _is_marker(name: str) -> bool:

@@ -1,6 +1,7 @@
 """This module reads a Parquet file, folder or glob as a table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.isolation import isolated
@@ -14,7 +15,7 @@ SUFFIXES = (".parquet", ".parq", ".pq")
 
 _FILES_AT_ONCE = 512
 # These come from the file's content, so reading it again is of no use until it changes.
-_LASTING = (SqlState.DATA_CORRUPTED, SqlState.PROGRAM_LIMIT_EXCEEDED, SqlState.FEATURE_NOT_SUPPORTED)
+FILE_FAULTS = (SqlState.DATA_CORRUPTED, SqlState.PROGRAM_LIMIT_EXCEEDED, SqlState.FEATURE_NOT_SUPPORTED)
 
 _Outcome = Footer | SqlError | None
 
@@ -29,7 +30,7 @@ class ParquetTable(FolderTable[Footer | BadFile]):
             for entry, outcome in zip(batch, outcomes, strict=True):
                 if not isinstance(outcome, SqlError):
                     found.append(outcome)
-                elif outcome.sqlstate in _LASTING:
+                elif outcome.sqlstate in FILE_FAULTS:
                     found.append(BadFile(outcome, is_partitioned="/" in self._listing.relative(entry)))
                 else:
                     raise outcome
@@ -73,10 +74,7 @@ def _read_all(paths: list[str], url: str) -> list[_Outcome]:
     outcomes = in_parallel(read, paths) if is_remote(paths[0]) else [*map(read, paths)]
     # Files that are alike share their fields, which are then pickled once.
     shared = {each.fields: each.fields for each in outcomes if isinstance(each, Footer)}
-    return [
-        Footer(each.rows, shared[each.fields], each.statistics) if isinstance(each, Footer) else each
-        for each in outcomes
-    ]
+    return [replace(each, fields=shared[each.fields]) if isinstance(each, Footer) else each for each in outcomes]
 
 
 def _read(path: str, url: str) -> Footer | None:

@@ -39,10 +39,9 @@ def path_columns(paths: Sequence[str], named: str | None) -> list[Constants]:
         for key, value in found.items():
             values.setdefault(key, set()).update(() if value is None else [value])
     types = {key: _type(found) for key, found in values.items()}
-    hive = {
-        folder: tuple((key, FromPath(types[key], value)) for key, value in found.items())
-        for folder, found in keys.items()
-    }
+    hive = {}
+    for folder, found in keys.items():
+        hive[folder] = tuple((key, FromPath(types[key], value)) for key, value in found.items())
     if named is None:
         return [hive[folder] for folder in folders]
     levels = {level for folder in keys for level, part in enumerate(folder.split("/")) if part and "=" not in part}

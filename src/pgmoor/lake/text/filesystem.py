@@ -22,7 +22,11 @@ from pgmoor.storage.remote import cover, resolve
 class _Tidy:
     def __init__(self, tidy_path: str) -> None:
         self._recipe, self._source = tidying.parse(tidy_path)
-        self._identity = self._identify()
+        self._identity: str | None = ""  # a remote file's is in its path
+        if not is_remote(self._source):
+            with file_errors():
+                found = describe(self._source, self._source)
+            self._identity = found.identity if found else None
         self._key = hashlib.sha256(ascii((self._recipe, self._source, self._identity)).encode()).hexdigest()
         self._lock = threading.Lock()
         self._pieces = cache.pieces(self._key)
@@ -73,13 +77,6 @@ class _Tidy:
             cache.write(self._key, start, data)
             start += len(data)
             yield data
-
-    def _identify(self) -> str | None:
-        if is_remote(self._source):  # its path has it
-            return ""
-        with file_errors():
-            found = describe(self._source, self._source)
-        return found.identity if found else None
 
 
 class _Files(EnginePaths):

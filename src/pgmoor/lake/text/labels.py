@@ -43,8 +43,7 @@ def _is_underline(row: Row) -> bool:
 
 
 def _doubt(file: TextFile, heading: Heading, row: Row, reason: str) -> SqlError:
-    hint = (
-        f"Add HEADER_ROWS = {row.number - heading.number + 1} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to"
-        f" keep it. If it is the header, add SKIP = {row.number - 1}."
-    )
+    rows = row.number - heading.number + 1
+    hint = f"Add HEADER_ROWS = {rows} to ATTACH TABLE to leave it out, or HEADER_ROWS = 1 to keep it."
+    hint += f" If it is the header, add SKIP = {row.number - 1}."
     return file.error(row.line, f"may be data or more of the header, {reason}", hint)

@@ -25,10 +25,8 @@ def examine(file: TextFile, delimiter: str, options: ReadOptions) -> Lines:
         are_rows = are_rows and has_plain_quotes(piece, delimiter, options)
         if filled := piece.rstrip(f" \t\r\n{delimiter}"):
             last = filled[max(filled.rfind("\n"), filled.rfind("\r")) + 1 :]
-    if not returns:
-        return Lines("\n", are_rows, last)
-    if not feeds:
-        return Lines("\r", are_rows, last)
+    if not returns or not feeds:
+        return Lines("\r" if returns else "\n", are_rows, last)
     return Lines("\r\n" if feeds == returns == both else None, are_rows, last)
 
 

@@ -7,17 +7,13 @@ a string that begins with NUL, which PostgreSQL's own strings cannot hold.
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import MAX_ROW_BYTES, TextFile, excerpt, line_of
 from pgmoor.lake.text.spellings import date_kind, plain_kind
-from pgmoor.lake.text.survey import VALUE, ReaderCall, Reading, Survey, check_width, tally
+from pgmoor.lake.text.survey import VALUE, Connection, ReaderCall, Reading, Survey, check_width, tally
 from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _MARK = r'"\u0000'
 # Each match runs from one number to the next. A last one is added, so that none can start inside a string.
@@ -49,10 +45,8 @@ class Records:
         keys = [self.keys[at].replace("~", "~0").replace("/", "~1") for at, _, _ in readings]
         pointers = ", ".join(duck_literal(f"{root}/{key}") for key in keys)
         members = f", json_extract({record}, [{pointers}]) AS members" if readings else ""
-        targets = "".join(
-            f", {each.template.replace(VALUE, f'members[{number}]')} AS c{name}"
-            for number, (_, each, name) in enumerate(readings, 1)
-        )
+        values = (each.template.replace(VALUE, f"members[{number}]") for number, (_, each, _) in enumerate(readings, 1))
+        targets = "".join(f", {value} AS c{name}" for value, (_, _, name) in zip(values, readings, strict=True))
         before, after = self.call.around()
         return f"(SELECT file_index{targets} FROM (SELECT file_index{members} FROM {before}", f"{after}))"
 
@@ -69,7 +63,7 @@ def _call(file: TextFile, options: ReadOptions) -> ReaderCall:
     return ReaderCall("read_json_objects", None, f"format = 'auto', compression = '{compression}', {limit}")
 
 
-def survey(connection: "DuckDBPyConnection", file: TextFile, options: ReadOptions) -> Survey | None:
+def survey(connection: Connection, file: TextFile, options: ReadOptions) -> Survey | None:
     for _ in file.pieces():  # DuckDB would not say which line is in another encoding, or that it is no text at all
         pass
     call = _call(file, options)

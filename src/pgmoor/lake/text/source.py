@@ -19,10 +19,7 @@ MAX_ROW_BYTES = 16 << 20  # of JSON
 LINE_END = re.compile(r"\r*+\n|\r")  # CR CR LF is what Windows makes of CRLF in text mode
 _PIECE_BYTES = 1 << 20
 _SIGNATURES = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d1AY", "xz": rb"\xfd7zXZ"}
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 
 
 def _open_zstd(file: Any) -> Any:

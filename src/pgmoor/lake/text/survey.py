@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from pgmoor.errors import SqlState
 from pgmoor.lake.text import spellings
@@ -14,6 +14,7 @@ from pgmoor.sql.quoting import duck_literal
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+Connection: TypeAlias = "DuckDBPyConnection"  # by name, since the gateway never imports DuckDB
 MAX_COLUMNS = 1600  # PostgreSQL's
 
 
@@ -75,15 +76,12 @@ class Survey:
     decimal_mark: str | None  # the one that goes without saying in this file
 
 
-def tally(connection: "DuckDBPyConnection", cells: str, first: str = "0") -> dict[Any, tuple[Seen, ...]]:
+def tally(connection: Connection, cells: str, first: str = "0") -> dict[Any, tuple[Seen, ...]]:
     """`cells` is a query of key, value and kind. Keys come in order of their least `first`, up to a few too many."""
     number = f"kind IN {tuple(sorted(spellings.NUMBERS))}"
     uncommon = f"kind <> 'integer' AND {number}"
-    sizes = ", ".join(
-        f"max(CASE WHEN {number} THEN strlen(split_part(value, '{mark}', {part})) ELSE 0 END)"
-        for mark in ".,"
-        for part in (1, 2)
-    )
+    parts = [f"split_part(value, '{mark}', {part})" for mark in ".," for part in (1, 2)]
+    sizes = ", ".join(f"max(CASE WHEN {number} THEN strlen({part}) ELSE 0 END)" for part in parts)
     fits = f"""CASE WHEN kind = 'float' OR {number} AND strlen(value) > 15 THEN {spellings.survives_float("value")}
         ELSE true END"""
     flags = f"""CASE WHEN {uncommon} THEN {spellings.is_listed("value")} ELSE false END AS listed,

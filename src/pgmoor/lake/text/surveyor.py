@@ -7,6 +7,7 @@ from typing import Any
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import isolation
 from pgmoor.lake.plain.options import ReadOptions
+from pgmoor.lake.plain.parquet import FILE_FAULTS
 from pgmoor.lake.text import delimited, records
 from pgmoor.lake.text.source import TextFile
 from pgmoor.lake.text.survey import Survey
@@ -21,14 +22,7 @@ _CONFIG: dict[str, Any] = {
 _MAX_THREADS = 4
 _THREAD_BYTES = 128 << 20
 # The file's own faults, which reading it again would only repeat.
-_LASTING = (
-    SqlState.DATA_EXCEPTION,
-    SqlState.CHARACTER_NOT_IN_REPERTOIRE,
-    SqlState.PROGRAM_LIMIT_EXCEEDED,
-    SqlState.FEATURE_NOT_SUPPORTED,
-    SqlState.WRONG_OBJECT_TYPE,
-    SqlState.DATA_CORRUPTED,
-)
+_LASTING = (*FILE_FAULTS, SqlState.DATA_EXCEPTION, SqlState.CHARACTER_NOT_IN_REPERTOIRE, SqlState.WRONG_OBJECT_TYPE)
 
 Outcome = Survey | SqlError | None  # None for a file with nothing in it
 

@@ -56,18 +56,15 @@ class TextTable(FolderTable[Survey]):
         outcomes = self._survey([entry for entry in entries if entry in members or self._is_stranger(entry)])
         for entry, outcome in outcomes.items():
             if isinstance(outcome, SqlError) and entry in members:
-                raise self._refusal(entry, outcome)
+                if self._is_named(entry.path):
+                    raise SqlError(outcome.sqlstate, outcome.message, outcome.hint)
+                hint = f"{outcome.hint} If it does not belong to the table, name the other files with a glob."
+                raise SqlError(outcome.sqlstate, outcome.message, hint)
             if outcome is None and shown(entry.path) == self.location.url:
                 raise self._file(entry).error(None, "has no rows", "Its columns cannot be known.")
         surveys = {entry: outcome for entry, outcome in outcomes.items() if isinstance(outcome, Survey)}
         self._strangers |= {entry: survey for entry, survey in surveys.items() if entry not in members}
         return [surveys.get(entry) if entry in members else None for entry in entries]
-
-    def _refusal(self, entry: ListedFile, fault: SqlError) -> SqlError:
-        hint = fault.hint
-        if not self._is_named(entry.path):
-            hint = f"{hint} If it does not belong to the table, name the other files with a glob."
-        return SqlError(fault.sqlstate, fault.message, hint)
 
     def _survey(self, entries: list[ListedFile]) -> dict[ListedFile, Outcome]:
         # Without those that matter only afterwards, so that following a hint does not read the files again.

@@ -3,13 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from pgmoor.lake.text import spellings
-from pgmoor.lake.text.survey import Seen
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from pgmoor.lake.text.survey import Connection, Seen
 
 _WORD = (
     "(?:(?:grand |sub[- ]?)?totals?|sum|(?:gesamt|zwischen)?summe|gesamt(?:ergebnis)?|totale|totaal|итого|合計|合计)"
@@ -41,7 +37,7 @@ def are_only_text(labels: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
     return any(each.kind == "text" and each.total == labels for each in seen.get(0, ()))
 
 
-def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mapping[int, Sequence[Seen]]) -> bool:
+def add_up(connection: Connection, rows: str, total: str, seen: Mapping[int, Sequence[Seen]]) -> bool:
     """Return whether in some column, those of the rows that meet the condition `total` hold the sum of the rest."""
     if not (values := _values(seen)):
         return False
@@ -50,12 +46,11 @@ def add_up(connection: "DuckDBPyConnection", rows: str, total: str, seen: Mappin
     if len(groups) < 2:
         return False
     pairs = zip(groups[0][1], groups[1][1], strict=True)
-    return any(
-        parts and math.isclose(parts * level, whole, rel_tol=1e-5) for parts, whole in pairs for level in _LEVELS
-    )
+    expected = [(parts * level, whole) for parts, whole in pairs if parts for level in _LEVELS]
+    return any(math.isclose(summed, whole, rel_tol=1e-5) for summed, whole in expected)
 
 
-def is_ordinary(connection: "DuckDBPyConnection", rows: str, width: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
+def is_ordinary(connection: Connection, rows: str, width: int, seen: Mapping[int, Sequence[Seen]]) -> bool:
     """Return whether the one row with a plain label has numbers too small for a total, and only shares its name.
 
     Some other row must exceed each of them. If it has more words than the label, the others' sum need only do so.

@@ -3,14 +3,15 @@
 A catalog says which bucket a table is in. It may choose that bucket's server only for keys that it vends itself.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 from urllib.parse import quote, unquote
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.catalogs.glue import GlueCatalog
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
 from pgmoor.lake.iceberg.catalogs.places import lender_of, reach_of
 from pgmoor.lake.iceberg.catalogs.rest import RestCatalog
+from pgmoor.lake.iceberg.catalogs.service import Loaded
 from pgmoor.lake.iceberg.catalogs.sql import SqlCatalog
 from pgmoor.lake.iceberg.folder import Current
 from pgmoor.lake.iceberg.metadata import Metadata, load_json
@@ -32,13 +33,12 @@ class IcebergCatalog(Protocol):
 
 def open_catalog(location: Location) -> IcebergCatalog:
     """Open the catalog without sending a request."""
-    match dict(location.options)["catalog_type"]:
-        case "rest":
-            return RestCatalog(location)
-        case "glue":
-            return GlueCatalog(location)
-        case _:
-            return SqlCatalog(location)
+    kinds: dict[str, Callable[[Location], IcebergCatalog]] = {
+        "rest": RestCatalog,
+        "glue": GlueCatalog,
+        "sql": SqlCatalog,
+    }
+    return kinds[dict(location.options)["catalog_type"]](location)
 
 
 def url_of(*names: str) -> str:

@@ -4,8 +4,7 @@ import json
 import os
 from typing import Any
 
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
-from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Service, region_of
+from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Loaded, Service, region_of
 from pgmoor.storage import aws
 from pgmoor.storage.addresses import check_address
 from pgmoor.storage.environment import cloud_variables

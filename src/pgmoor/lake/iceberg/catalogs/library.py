@@ -9,38 +9,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from pyiceberg import exceptions
+from pyiceberg import table as tables
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.catalog.rest import CreateTableRequest
-from pyiceberg.exceptions import (
-    CommitFailedException,
-    CommitStateUnknownException,
-    NoSuchNamespaceError,
-    NoSuchTableError,
-    TableAlreadyExistsError,
-)
 from pyiceberg.io import PY_IO_IMPL, FileIO, InputFile, OutputFile
 from pyiceberg.io.pyarrow import pyarrow_to_schema
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC, PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.table import (
-    CommitTableRequest,
-    CommitTableResponse,
-    CreateTableTransaction,
-    StagedTable,
-    Table,
-    TableIdentifier,
-    TableProperties,
-)
+from pyiceberg.table import CommitTableResponse, CreateTableTransaction, Table
 from pyiceberg.table.metadata import TableMetadataUtil, new_table_metadata
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER, SortOrder
 from pyiceberg.typedef import EMPTY_DICT, Identifier, Properties
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.catalogs.glue import GlueCatalog
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
 from pgmoor.lake.iceberg.catalogs.places import lender_of, locate
 from pgmoor.lake.iceberg.catalogs.rest import RestCatalog
+from pgmoor.lake.iceberg.catalogs.service import Loaded
 from pgmoor.lake.iceberg.catalogs.sql import SqlCatalog
 from pgmoor.lake.iceberg.failures import parsing, unsupported
 from pgmoor.lake.iceberg.metadata import load_json
@@ -49,7 +36,7 @@ from pgmoor.storage.locations import Location
 MakeIO = Callable[[Callable[[str], Location]], FileIO]  # given the way from a file's URL to its location
 
 _FILES = "pgmoor.files"
-_PROVIDER = TableProperties.WRITE_PY_LOCATION_PROVIDER_IMPL
+_PROVIDER = tables.TableProperties.WRITE_PY_LOCATION_PROVIDER_IMPL
 
 
 def open_library(location: Location, make_io: MakeIO) -> Catalog:
@@ -124,7 +111,7 @@ class _Rest(NoopCatalog):
     def load_table(self, identifier: str | Identifier) -> Table:
         names = self.identifier_to_tuple(identifier)
         if (loaded := self._client.load(names[:-1], names[-1], fresh=True)) is None:
-            raise NoSuchTableError(".".join(names))
+            raise exceptions.NoSuchTableError(".".join(names))
         return Table(names, *self._parts(names, loaded), self)
 
     def create_table_transaction(
@@ -140,47 +127,46 @@ class _Rest(NoopCatalog):
         if not isinstance(schema, Schema):
             schema = pyarrow_to_schema(schema)  # its fields must have ids
         numbered = new_table_metadata(schema, partition_spec, sort_order, "", {})
-        request = CreateTableRequest.model_validate(
-            {
-                "name": names[-1],
-                "location": location,
-                "schema": numbered.schema(),
-                "partition-spec": numbered.spec(),
-                "write-order": numbered.sort_orders[0],
-                "stage-create": True,
-                "properties": dict(properties),
-            }
-        )
+        fields = {
+            "name": names[-1],
+            "location": location,
+            "schema": numbered.schema(),
+            "partition-spec": numbered.spec(),
+            "write-order": numbered.sort_orders[0],
+            "stage-create": True,
+            "properties": dict(properties),
+        }
+        request = CreateTableRequest.model_validate(fields)
         response = self._client.post(names[:-1], None, request.model_dump_json())
         if response.status == 404:
-            raise NoSuchNamespaceError(".".join(names[:-1]))
+            raise exceptions.NoSuchNamespaceError(".".join(names[:-1]))
         if response.status == 409:
-            raise TableAlreadyExistsError(".".join(names))
+            raise exceptions.TableAlreadyExistsError(".".join(names))
         loaded = self._client.read_table(response)
-        return CreateTableTransaction(StagedTable(names, *self._parts(names, loaded), self))
+        return CreateTableTransaction(tables.StagedTable(names, *self._parts(names, loaded), self))
 
     def commit_table(
         self, table: Table, requirements: tuple[Any, ...], updates: tuple[Any, ...]
     ) -> CommitTableResponse:
         names = table.name()
-        identifier = TableIdentifier.model_validate({"namespace": names[:-1], "name": names[-1]})
-        request = CommitTableRequest(identifier=identifier, requirements=requirements, updates=updates)
+        identifier = tables.TableIdentifier.model_validate({"namespace": names[:-1], "name": names[-1]})
+        request = tables.CommitTableRequest(identifier=identifier, requirements=requirements, updates=updates)
         try:
             response = self._client.post(names[:-1], names[-1], request.model_dump_json())
         except SqlError as error:
             if error.sqlstate != SqlState.IO_ERROR:
                 raise
-            raise CommitStateUnknownException(error.message) from None
+            raise exceptions.CommitStateUnknownException(error.message) from None
         if response.status == 404:
-            raise NoSuchTableError(".".join(names))
+            raise exceptions.NoSuchTableError(".".join(names))
         if response.status == 409:
-            raise CommitFailedException("the table has changed")
+            raise exceptions.CommitFailedException("the table has changed")
         if 400 <= response.status < 500 and response.status != 408:
             raise self._client.refusal(response)
         try:
             committed = CommitTableResponse.model_validate(response.body)
         except Exception:  # pyiceberg's validators have classes of their own
-            raise CommitStateUnknownException(self._client.refusal(response).message) from None
+            raise exceptions.CommitStateUnknownException(self._client.refusal(response).message) from None
         committed.metadata.properties.pop(_PROVIDER, None)
         return committed
 

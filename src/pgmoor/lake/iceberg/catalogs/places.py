@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.catalogs.leases import CatalogLender
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
+from pgmoor.lake.iceberg.catalogs.service import Loaded
 from pgmoor.lake.iceberg.paths import Reach, split
 from pgmoor.storage.locations import Lender, Location, storage_of
 
@@ -29,11 +29,9 @@ def reach_of(catalog: Location, url: str, lender: Lender | None) -> Reach:
         message = f"the catalog gives the relative path {url!r}"
         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Attach the table's folder instead.")
     if not parts[0] and not (catalog.ambient and warehouse[:1] == ("",)):
-        raise SqlError(
-            SqlState.INSUFFICIENT_PRIVILEGE,
-            f"the catalog names the file {url!r} on the server's own disk",
-            "An administrator can allow a folder by giving it as WAREHOUSE in the connection.",
-        )
+        message = f"the catalog names the file {url!r} on the server's own disk"
+        hint = "An administrator can allow a folder by giving it as WAREHOUSE in the connection."
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message, hint)
     if azure := _AZURE.match(url):
         named = {"account_name": azure[1]}
         if azure[2] == "core.windows.net":  # any other host is for the attacher to name

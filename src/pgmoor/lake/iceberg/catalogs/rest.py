@@ -5,8 +5,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from pgmoor.errors import SqlError
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
-from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Response, Service
+from pgmoor.lake.iceberg.catalogs.service import MAX_PAGES, Loaded, Response, Service
 from pgmoor.lake.iceberg.catalogs.vending import read_grant
 from pgmoor.lake.iceberg.failures import unsupported
 from pgmoor.storage.locations import Location

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake.iceberg.catalogs.vending import VendedKeys
 from pgmoor.storage import aws
 from pgmoor.storage.addresses import check_address
 from pgmoor.storage.locations import Location, storage_of
@@ -21,6 +23,19 @@ class Response(NamedTuple):
     status: int
     body: Any  # None unless it is JSON
     etag: str | None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """This is what a catalog says of a table. Two of one version are equal, whichever keys came with them."""
+
+    url: str  # of the metadata file
+    document: Any = None  # its content, if the catalog sends that
+    grant: VendedKeys | None = field(default=None, compare=False)
+
+    @property
+    def uuid(self) -> str:
+        return str((self.document or {}).get("table-uuid", ""))
 
 
 def region_of(location: Location) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.lake.iceberg.catalogs.loaded import Loaded
+from pgmoor.lake.iceberg.catalogs.service import Loaded
 from pgmoor.storage.locations import Location
 
 _URI = re.compile(r"(?:jdbc:)?(sqlite|postgres(?:ql)?)(?:\+\w+)?:(.+)", re.DOTALL)

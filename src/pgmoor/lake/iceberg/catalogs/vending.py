@@ -59,11 +59,9 @@ class VendedKeys:
         is_beside = urlsplit(vended.get("endpoint_url", "")).hostname == urlsplit(catalog_uri).hostname
         if bucket.finds_region and "region" in vended:
             own["region"] = vended["region"]
-        return replace(
-            bucket,
-            options=tuple(sorted(check_options(bucket.scheme, vended | own).items())),
-            ambient=bucket.ambient and (is_named or is_beside),  # an administrator vouches only for hosts named
-        )
+        options = tuple(sorted(check_options(bucket.scheme, vended | own).items()))
+        ambient = bucket.ambient and (is_named or is_beside)  # an administrator vouches only for hosts named
+        return replace(bucket, options=options, ambient=ambient)
 
 
 def read_grant(shared: Settings, answer: Any) -> VendedKeys:
