@@ -62,7 +62,9 @@ class Catalog:
             Pool(conninfo, pool.UNPRIVILEGED, size=8) as unprivileged,
         ):
             catalog = cls(installation, service, unprivileged)
-            await catalog._look_for_proxy()
+            async with service.borrow() as connection:
+                [(pid, catalog.fdw_schema)] = await pool.rows(connection, _PROXY)
+                catalog.proxied = pid != connection.info.backend_pid
             await catalog.refresh_names()
             await catalog.aliases.tidy()
             upkeep = asyncio.create_task(catalog._keep_fresh())
@@ -73,11 +75,6 @@ class Catalog:
                 upkeep.cancel()
                 listener.cancel()
                 await asyncio.wait([upkeep, listener])
-
-    async def _look_for_proxy(self) -> None:
-        async with self.service.borrow() as connection:
-            [(pid, self.fdw_schema)] = await pool.rows(connection, _PROXY)
-            self.proxied = pid != connection.info.backend_pid
 
     def unprivileged(self) -> AbstractAsyncContextManager[Connection]:
         """Lend a connection for immutable expressions that postgres_fdw ships. Its role is set, not logged in as."""
@@ -94,7 +91,7 @@ class Catalog:
     async def register(self, name: str, source: Source, outline: Outline, xid: int) -> int:
         """Store a source that transaction `xid` is about to attach under this name."""
         source_id = await self.sources.add(source, outline.columns, xid)
-        self._names.announce(name, source_id, xid)
+        self.announce(name, source_id, xid)
         self._follower.start(source_id, outline)
         return source_id
 

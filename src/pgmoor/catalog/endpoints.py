@@ -69,11 +69,8 @@ async def update(connection: Connection, own: Endpoint, first: bool = False, lea
             hosts, ports, tls = zip(*wanted, strict=True)
             options = callback_options(",".join(hosts), ",".join(ports), any(tls))
             options["target_session_attrs"] = "prefer-standby" if len(wanted) > 1 else "any"
-            changes = [
-                f"{'SET' if name in old else 'ADD'} {name} {pg_literal(value)}"
-                for name, value in options.items()
-                if old.get(name) != value
-            ]
+            changed = [name for name, value in options.items() if old.get(name) != value]
+            changes = [f"{'SET' if name in old else 'ADD'} {name} {pg_literal(options[name])}" for name in changed]
             if changes:
                 await connection.execute(f"ALTER SERVER pgmoor OPTIONS ({', '.join(changes)})")
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -39,11 +40,8 @@ class Follower:
     def __init__(self, service: Pool, sources: Sources) -> None:
         self._service = service
         self._sources = sources
-        self._states: dict[int, _State] = {}
+        self._states: defaultdict[int, _State] = defaultdict(_State)
         self._polling: set[int] = set()
-
-    def _state(self, source_id: int) -> _State:
-        return self._states.get(source_id) or self._states.setdefault(source_id, _State())
 
     def start(self, source_id: int, outline: Outline) -> None:
         self._states[source_id] = _State(outline, outline)
@@ -54,13 +52,13 @@ class Follower:
             state.table = state.source = None
 
     def outline(self, source_id: int) -> Outline | None:
-        return self._state(source_id).table
+        return self._states[source_id].table
 
     def idle_seconds(self, source_id: int) -> float:
-        return time.monotonic() - self._state(source_id).used
+        return time.monotonic() - self._states[source_id].used
 
     def touch(self, source_id: int) -> None:
-        self._state(source_id).used = time.monotonic()
+        self._states[source_id].used = time.monotonic()
 
     async def read(self, source_id: int) -> Snapshot:
         """Read the source as it is now, for a query. That saves a poll."""
@@ -71,13 +69,13 @@ class Follower:
         snapshot = await self._sources.read(source_id)
         source, _ = await self._sources.get(source_id)
         if source.is_followed:
-            state = self._state(source_id)
+            state = self._states[source_id]
             state.source = Outline.of(source, snapshot)
             state.checked = time.monotonic()
         return snapshot
 
     async def align(self, source_id: int, outline: Outline, backend_pid: int = 0) -> None:
-        state = self._state(source_id)
+        state = self._states[source_id]
         if state.table != outline:
             async with self._service.borrow() as connection:
                 if await reshape(connection, source_id, outline, backend_pid):
@@ -85,7 +83,7 @@ class Follower:
 
     def poll(self, live: Set[int], tasks: asyncio.TaskGroup) -> None:
         """Start on the sources that are due, and on those whose foreign tables a scan has found to be behind."""
-        self._states = {source_id: self._state(source_id) for source_id in live}
+        self._states = defaultdict(_State, {source_id: self._states[source_id] for source_id in live})
         now = time.monotonic()
         due = [key for key, state in self._states.items() if state.due <= now or state.table != state.source]
         queue = sorted(set(due) - self._polling, key=lambda key: self._states[key].due)[::-1]

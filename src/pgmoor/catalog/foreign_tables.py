@@ -8,6 +8,7 @@ from pgmoor import pgtypes
 from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.operations import Operation, operation
 from pgmoor.catalog.sources import Source
+from pgmoor.lake.plain.formats import is_plain
 from pgmoor.lake.snapshot import Column, Snapshot
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import identifier, pg_literal
@@ -35,9 +36,10 @@ class Outline:
     @classmethod
     def of(cls, source: Source, snapshot: Snapshot) -> "Outline":
         columns = source.columns(snapshot)
+        if is_plain(source.format):  # it has no comments, so the table's are a superuser's
+            return cls(columns, {})
         comments = [(None, snapshot.comment), *((column.name, column.comment) for column in columns)]
-        storable = {name: (text or "").replace("\0", "") or None for name, text in comments}
-        return cls(columns, storable if source.has_comments else {})
+        return cls(columns, {name: (text or "").replace("\0", "") or None for name, text in comments})
 
 
 def shape_of(source: int, columns: Sequence[Column], present: Shape | None = None) -> Shape:
@@ -117,10 +119,5 @@ def alter(table: TableName, old: Shape, new: Shape) -> list[Operation]:
 
 
 def _described(name: str, column: ColumnRef) -> dict[str, object]:
-    return {
-        "name": name,
-        "type": column.enum or column.oid,
-        "typmod": column.typmod,
-        "collation": column.collation,
-        "option": column.option(),
-    }
+    data_type = {"type": column.enum or column.oid, "typmod": column.typmod, "collation": column.collation}
+    return {"name": name, **data_type, "option": column.option()}

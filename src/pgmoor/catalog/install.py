@@ -119,7 +119,11 @@ async def _install(connection: Connection) -> Installation:
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
     if version < _newest():
         await _run(connection, "privileges.sql")  # a migration must fire no user's trigger either
-        await _migrate(connection, version)
+        for step in range(version + 1, _newest() + 1):
+            for script in sorted((MIGRATIONS / str(step)).glob("*.sql")):
+                await connection.execute(script.read_bytes())
+        await _run(connection, "operations.sql")
+        await connection.execute("UPDATE pgmoor.installation SET version = %s", [_newest()])
     await _run(connection, "privileges.sql")
     return Installation(*installation)
 
@@ -131,11 +135,3 @@ def _newest() -> int:
 async def _run(connection: Connection, *scripts: str) -> None:
     for script in scripts:
         await connection.execute(files(__package__).joinpath(script).read_bytes())
-
-
-async def _migrate(connection: Connection, version: int) -> None:
-    for step in range(version + 1, _newest() + 1):
-        for script in sorted((MIGRATIONS / str(step)).glob("*.sql")):
-            await connection.execute(script.read_bytes())
-    await _run(connection, "operations.sql")
-    await connection.execute("UPDATE pgmoor.installation SET version = %s", [_newest()])

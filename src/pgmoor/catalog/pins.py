@@ -31,8 +31,7 @@ class Pins:
         self.used = True
         if source_id in self._overwritten:
             message = "files of an attached table were overwritten or removed after this transaction read them"
-            hint = "Run the transaction again."
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint)
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the transaction again.")
         if source_id not in self._snapshots:
             self._snapshots.setdefault(source_id, await self._read(source_id))
             self._checked[source_id] = time.monotonic()

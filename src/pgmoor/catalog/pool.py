@@ -54,12 +54,9 @@ def sql_errors() -> Iterator[None]:
 def conninfo(url: str) -> str:
     try:
         given = conninfo_to_dict(url)
-    except psycopg.ProgrammingError:
-        raise SqlError(  # libpq's own message quotes the URL, password and all
-            SqlState.INVALID_PARAMETER_VALUE,
-            "the PostgreSQL URL is malformed",
-            "Write postgresql://user:password@host:port/database, with special characters percent-encoded.",
-        ) from None
+    except psycopg.ProgrammingError:  # libpq's own message quotes the URL, password and all
+        hint = "Write postgresql://user:password@host:port/database, with special characters percent-encoded."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the PostgreSQL URL is malformed", hint) from None
     defaults = {"connect_timeout": "10", "application_name": APPLICATION}
     return make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
 

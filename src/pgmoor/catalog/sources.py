@@ -1,19 +1,19 @@
 """This module keeps what attached tables point at."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from pgmoor.catalog import declared, lineages, secrets, storages
+from pgmoor.catalog import declared, secrets, storages
 from pgmoor.catalog.declared import Declared
 from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.declared.given import retyped
 from pgmoor.lake.formats import open_table
 from pgmoor.lake.lineage import Lineage
-from pgmoor.lake.plain.formats import is_plain
 from pgmoor.lake.snapshot import Column, LakeTable, Renaming, Snapshot
+from pgmoor.query.remote import ColumnRef
 from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import Lanes
 
@@ -28,6 +28,14 @@ WHERE pg_visible_in_snapshot(attach_xid::text::xid8, pg_current_snapshot())
 _SOURCE = """
 SELECT format, location, options, ambient, fence, declared, column_ids, attacher, attacher_oid, base, version, storage
 FROM pgmoor.sources WHERE id = %s
+"""
+# A lineage is kept in PostgreSQL, as a table may be created again while no gateway runs.
+_LINEAGE = "SELECT lineage, column_ids FROM pgmoor.sources WHERE id = %s"
+_ADVANCE = "UPDATE pgmoor.sources SET lineage = %s WHERE id = %s AND lineage IS NOT DISTINCT FROM %s RETURNING id"
+_COLUMNS = """
+SELECT retired, attname, option_value
+FROM pgmoor.links JOIN pg_attribute ON attrelid = relation, pg_options_to_table(attfdwoptions)
+WHERE source = %s AND NOT attisdropped AND option_name = 'column_name' ORDER BY relation, attnum
 """
 
 
@@ -47,11 +55,6 @@ class Source:
     def is_followed(self) -> bool:
         """Return whether its foreign table takes on the source's columns. A hidden table's never change."""
         return self.version is None and self.storage is None
-
-    @property
-    def has_comments(self) -> bool:
-        """Return whether the source has comments. If not, the table's are a superuser's, and are left alone."""
-        return not is_plain(self.format)
 
     def columns(self, snapshot: Snapshot) -> tuple[Column, ...]:
         if self.column_ids is None:
@@ -173,7 +176,7 @@ class Sources:
         if seen and seen.lineage.describes(snapshot):
             lineage = seen.lineage
         else:
-            lineage = await lineages.advance(self._service, source_id, follow)
+            lineage = await _advance_lineage(self._service, source_id, follow)
         renumbered = await self._ask(table, lineage.renumber, snapshot)
         if renumbered is not snapshot:
             self._originals[renumbered] = snapshot
@@ -209,3 +212,24 @@ class Sources:
         self._seen = {source_id: seen for source_id, seen in self._seen.items() if source_id in live}
         self._retyped = {source_id: each for source_id, each in self._retyped.items() if source_id in live}
         await self._service.fetch(_COLLECT)
+
+
+async def _advance_lineage(service: Pool, source_id: int, step: Callable[[Lineage], Awaitable[Lineage]]) -> Lineage:
+    """Take one step from the stored lineage, and store the result. Another gateway may have got there first."""
+    while True:
+        rows = await service.fetch(_LINEAGE, source_id)
+        stored, listed = rows[0] if rows else (None, None)
+        old = Lineage.unpack(stored) if stored else await _from_foreign_tables(service, source_id, listed or ())
+        new = await step(old)
+        if not rows or new.pack() == stored or await service.fetch(_ADVANCE, new.pack(), source_id, stored):
+            return new
+
+
+async def _from_foreign_tables(service: Pool, source_id: int, listed: Sequence[str]) -> Lineage:
+    """Work out the lineage of a source from schema version 2. Its column list may hold ids whose names are lost."""
+    present: dict[str, str] = {}
+    former = dict.fromkeys(listed, "")
+    for retired, name, option in await service.fetch(_COLUMNS, source_id):
+        if column := ColumnRef.parse(option):
+            (former if retired else present)[column.id] = name
+    return Lineage.of(present, former)

@@ -25,7 +25,7 @@ def sql(arguments: Namespace) -> None:
 
     from_stdin = arguments.sql is None and arguments.file in (None, "-")
     script = _read(None if from_stdin else arguments.file) if arguments.sql is None else arguments.sql
-    with closing(Runner(_target(arguments), arguments.format)) as runner:
+    with closing(Runner(arguments.url or _home(arguments), arguments.format)) as runner:
         runner.run(script, copy_source=None if from_stdin or not sys.stdin else sys.stdin.buffer)
 
 
@@ -37,7 +37,7 @@ def shell(arguments: Namespace) -> None:
     from pgmoor.cli.runner import Runner
     from pgmoor.cli.shell import Shell
 
-    with closing(Runner(_target(arguments), arguments.format)) as runner:
+    with closing(Runner(arguments.url or _home(arguments), arguments.format)) as runner:
         Shell(runner, Home(_home(arguments))).loop()
 
 
@@ -96,10 +96,6 @@ def demo(arguments: Namespace) -> None:
 
 def _home(arguments: Namespace) -> Path:
     return arguments.home or default_home()
-
-
-def _target(arguments: Namespace) -> str | Path:
-    return arguments.url or _home(arguments)
 
 
 def _read(file: str | None) -> str:

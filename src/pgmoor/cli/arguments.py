@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -12,21 +13,20 @@ _CONFIG: Final = f"a TOML file of these settings (default: $PGMOOR_CONFIG, else 
 _HOME: Final = "the folder for data and caches (default: $PGMOOR_HOME, else pgmoor in your data folder)"
 
 
+def _checked(option: Option, text: str) -> object:
+    try:
+        return option.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
 def _add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = OPTIONS) -> None:
-    def checked(option: Option) -> Callable[[str], object]:
-        def parse(text: str) -> object:
-            try:
-                return option.parse(text)
-            except ValueError as error:
-                raise argparse.ArgumentTypeError(error) from None
-
-        return parse
-
     parser.add_argument("--config", type=Path, metavar="FILE", help=_CONFIG)
     for name in only:
         option = OPTIONS[name]
         action = "append" if option.many else "store"
-        parser.add_argument(flag(name), type=checked(option), action=action, metavar=option.metavar, help=option.help)
+        parse = partial(_checked, option)
+        parser.add_argument(flag(name), type=parse, action=action, metavar=option.metavar, help=option.help)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -35,9 +35,8 @@ def parser() -> argparse.ArgumentParser:
     subcommands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(run: Callable[[argparse.Namespace], None], example: str, home: str = _HOME) -> argparse.ArgumentParser:
-        sub = subcommands.add_parser(
-            run.__name__, help=run.__doc__, description=run.__doc__, epilog=f"example: {example}"
-        )
+        summary = run.__doc__
+        sub = subcommands.add_parser(run.__name__, help=summary, description=summary, epilog=f"example: {example}")
         sub.add_argument("--home", type=Path, metavar="DIR", help=home)
         sub.set_defaults(run=run)
         return sub

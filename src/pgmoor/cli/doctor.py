@@ -51,8 +51,7 @@ _OPTIONS = "SELECT srvoptions FROM pg_foreign_server WHERE srvname = 'pgmoor'"
 
 
 class _Report:
-    def __init__(self) -> None:
-        self.problems = 0
+    problems = 0
 
     def line(self, verdict: str, text: str, advice: str | None = None) -> None:
         print(f"{verdict:<6}{text}" + (f"\n      {advice}" if advice else ""), flush=True)
@@ -249,10 +248,8 @@ async def _check_path(connection: Connection, settings: Settings, ends: SocketEn
     elif caller := callers.last_refused:
         report.problem(f"PostgreSQL calls back from another address, {caller}", f"Add --scan-allow {caller}")
     else:
-        report.problem(
-            f"PostgreSQL cannot reach the scan endpoint at {where}. {reason}",
-            "Fix the port with --scan-port and open it to PostgreSQL's host. Behind NAT, give --scan-address too.",
-        )
+        advice = "Fix the port with --scan-port and open it to PostgreSQL's host. Behind NAT, give --scan-address too."
+        report.problem(f"PostgreSQL cannot reach the scan endpoint at {where}. {reason}", advice)
 
 
 def _reason(error: psycopg.Error) -> str:

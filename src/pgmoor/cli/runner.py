@@ -12,8 +12,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from pgmoor.cli.formats import FORMATS, Row
-from pgmoor.cli.messages import describe, point_at, say
-from pgmoor.cli.progress import Progress
+from pgmoor.cli.messages import Progress, describe, point_at, say
 from pgmoor.client.loading import column_names, text_rows
 from pgmoor.client.session import Target, WireSession
 from pgmoor.errors import SqlError

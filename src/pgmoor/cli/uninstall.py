@@ -2,7 +2,7 @@
 
 import asyncio
 
-import psycopg
+from psycopg.errors import DependentObjectsStillExist, InsufficientPrivilege, InvalidSchemaName
 
 from pgmoor.catalog import pool
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
@@ -136,10 +136,6 @@ async def _attempt(connection: Connection, statement: str) -> bool:
     try:
         async with connection.transaction():
             await connection.execute(statement)
-    except (
-        psycopg.errors.DependentObjectsStillExist,
-        psycopg.errors.InsufficientPrivilege,
-        psycopg.errors.InvalidSchemaName,
-    ):
+    except (DependentObjectsStillExist, InsufficientPrivilege, InvalidSchemaName):
         return False
     return True

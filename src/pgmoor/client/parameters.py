@@ -36,11 +36,8 @@ def bind(statements: list[Statement], parameters: Parameters | None) -> list[Bou
     percent_style = not any(numbered)
     slots = _percents(statements) if percent_style else numbered
     keys = {slot.key for found in slots for slot in found}
-    values: dict[int | str, object] = {}
-    if isinstance(parameters, Mapping):
-        values.update(parameters.items())
-    else:
-        values.update(enumerate(parameters))
+    pairs = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters)
+    values: dict[int | str, object] = dict(pairs)
     if missing := sorted(keys - values.keys(), key=str):
         name = f"%({missing[0]})s" if isinstance(missing[0], str) else f"parameter {missing[0] + 1}"
         raise _mistake(f"no value was given for {name}")

@@ -36,13 +36,12 @@ class WireSession:
         self.on_wait: Callable[[], None] = lambda: None  # called several times a second while a statement runs
         with ExitStack() as stack:
             if isinstance(target, str) and (not target or "://" in target):
-                url = target
+                self.url = target
             else:
                 lease = Lease(Home(Path(target)))
                 stack.callback(lease.release)
-                url = lease.server.url
-            self.url = url
-            self.connection = _connect(url, options)
+                self.url = lease.server.url
+            self.connection = _connect(self.url, options)
             stack.callback(self.connection.close)
             self._cleanup = stack.pop_all()
 
@@ -189,14 +188,11 @@ def _server_error(result: PGresult) -> SqlError:
         value = result.error_field(name)
         return value.decode(errors="replace") if value else None
 
+    sqlstate = field(DiagnosticField.SQLSTATE) or SqlState.CONNECTION_FAILURE
+    message = field(DiagnosticField.MESSAGE_PRIMARY) or result.get_error_message()
+    hint = field(DiagnosticField.MESSAGE_HINT)
     position = field(DiagnosticField.STATEMENT_POSITION)
-    return SqlError(
-        field(DiagnosticField.SQLSTATE) or SqlState.CONNECTION_FAILURE,
-        field(DiagnosticField.MESSAGE_PRIMARY) or result.get_error_message(),
-        field(DiagnosticField.MESSAGE_HINT),
-        field(DiagnosticField.MESSAGE_DETAIL),
-        int(position) if position else None,
-    )
+    return SqlError(sqlstate, message, hint, field(DiagnosticField.MESSAGE_DETAIL), int(position) if position else None)
 
 
 @contextmanager

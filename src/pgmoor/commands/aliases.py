@@ -1,15 +1,16 @@
-"""This module runs CREATE ALIAS, DROP ALIAS and DROP ALL ALIASES. Errors come in Drill's order."""
+"""This module runs the statements that create, drop and enable aliases. Errors come in Drill's order."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pgmoor.catalog.operations import operation
 from pgmoor.commands import storages
-from pgmoor.commands.alter_system import NAME, require_admin
 from pgmoor.commands.base import SUMMARY, Columns, Command, CommandContext, Outcome
 from pgmoor.commands.session import current_xid, fetch_row, is_true, perform
 from pgmoor.commands.targets import ENABLED, EQ, ME, AliasTarget, unaliased
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.sql.lexer import Kind
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.statements import Statement
@@ -32,6 +33,8 @@ FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid {EQ} relnames
 WHERE c.oid {EQ} pg_catalog.to_regclass($1)
 """
 _READABLE = ("r", "p", "v", "m", "f")
+_OPTION = "exec.enable_aliases"  # it is stored in the database
+_VALUES = {"true": True, "on": True, "default": True, "false": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class AliasChange(Command):
 
     async def run(self, context: CommandContext) -> Outcome:
         if not await is_true(context.caller, ENABLED):
-            hint = f"An administrator can run ALTER SYSTEM RESET `{NAME}`."
+            hint = f"An administrator can run ALTER SYSTEM RESET `{_OPTION}`."
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "aliases are disabled", hint)
         return await (self._create(context) if self.target else self._drop(context))
 
@@ -88,11 +91,11 @@ class AliasChange(Command):
         if "public" in self.opening:
             if self.user is not None:
                 raise SqlError(SqlState.SYNTAX_ERROR, "a public alias cannot have AS USER", "Leave out one of them.")
-            await require_admin(context, "manage public aliases")
+            await _require_admin(context, "manage public aliases")
             return 0
         role, oid = await fetch_row(context.caller, f"SELECT current_user, {ME}")
         if self.user is not None and self.user != role:
-            await require_admin(context, "manage another user's aliases")
+            await _require_admin(context, "manage another user's aliases")
             lookup = "SELECT $1::pg_catalog.text::pg_catalog.regrole::pg_catalog.oid"
             [oid] = await fetch_row(context.caller, lookup, identifier(self.user))
         return int(oid)
@@ -145,3 +148,41 @@ def parse(statement: Statement) -> AliasChange:
     user = reader.string("a role, in single quotes") if reader.accept("as", "user") else None
     reader.finish()
     return AliasChange(opening, kind, name, target, user, if_exists)
+
+
+@dataclass(frozen=True)
+class AlterSystem(Command):
+    value: bool
+    columns: ClassVar[Columns] = SUMMARY
+
+    async def run(self, context: CommandContext) -> Outcome:
+        await _require_admin(context, f"set {_OPTION}")
+        await perform(context, operation("alias", "enable", enabled=self.value))
+        return Outcome("ALTER SYSTEM", [(True, f"{_OPTION} updated.")])
+
+
+async def _require_admin(context: CommandContext, action: str) -> None:
+    if not await is_true(context.caller, "pgmoor.is_admin()"):
+        hint = "Superusers and members of pgmoor_admin may."
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied to {action}", hint)
+
+
+def option_opening(statement: Statement) -> TokenReader | None:
+    """Return a reader after the option's name, if the statement alters it."""
+    reader = TokenReader(statement, f"Write ALTER SYSTEM SET `{_OPTION}` = true or false.")
+    if reader.accept("alter", "system", "set") or reader.accept("alter", "system", "reset"):
+        with suppress(SqlError):
+            return reader if ".".join(reader.dotted_name()).lower() == _OPTION else None
+    return None
+
+
+def parse_option(reader: TokenReader) -> AlterSystem:
+    text = "default"
+    if reader.statement.tokens[2].key == "set":
+        if not reader.accept("to"):
+            reader.expect("=")
+        text = reader.take("true or false", Kind.WORD, Kind.STRING, Kind.NUMBER).value.lower()
+    reader.finish()
+    if text not in _VALUES:
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'"{_OPTION}" requires true or false', reader.usage)
+    return AlterSystem(_VALUES[text])

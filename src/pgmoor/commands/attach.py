@@ -148,16 +148,8 @@ def _read_format(reader: TokenReader, given: dict[str, str | tuple[str, ...]]) -
         if (name := reader.name("an option's name").lower()) in given:
             raise SqlError(SqlState.SYNTAX_ERROR, "an option is given twice", USAGE, position=key.start + 1)
         reader.expect("=")
-        given[name] = _read_value(reader)
+        given[name] = reader.parenthesised(_read_scalar) if reader.at("(") else _read_scalar(reader)
         reader.accept(",")
-
-
-def _read_value(reader: TokenReader) -> str | tuple[str, ...]:
-    if not reader.accept("("):
-        return _read_scalar(reader)
-    values = reader.separated(_read_scalar)
-    reader.expect(")")
-    return values
 
 
 def _read_scalar(reader: TokenReader) -> str:
@@ -177,10 +169,7 @@ def parse(statement: Statement) -> Attach:
     reader.expect("attach", "table")
     if_not_exists = reader.accept("if", "not", "exists")
     name = read_name(reader)
-    columns: tuple[str | Definition, ...] = ()
-    if reader.accept("("):
-        columns = reader.separated(_read_column)
-        reader.expect(")")
+    columns = reader.parenthesised(_read_column) if reader.at("(") else ()
     location = reader.string("the location, in single quotes")
     reading: dict[str, str | tuple[str, ...]] = {}
     _read_format(reader, reading)

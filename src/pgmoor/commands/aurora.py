@@ -129,10 +129,8 @@ def _check(options: Mapping[str, str | None]) -> None:
 
 
 def creates_table(statement: Statement) -> bool:
-    if not statement.begins("create", "foreign", "table"):
-        return False
-    tokens = statement.tokens
-    return any(a.key == "server" and b.is_name and b.value == SERVER for a, b in pairwise(tokens))
+    names_server = (a.key == "server" and b.is_name and b.value == SERVER for a, b in pairwise(statement.tokens))
+    return statement.begins("create", "foreign", "table") and any(names_server)
 
 
 def parse(statement: Statement) -> Command | None:

@@ -121,7 +121,13 @@ def parse(statement: Statement) -> Command:
     opening = next(keys for keys in OPENINGS if reader.accept(*keys))
     command: Command
     if opening[0] == "create":
-        command = _create(reader, replace="replace" in opening)
+        replace = "replace" in opening
+        if_not_exists = not replace and reader.accept("if", "not", "exists")
+        name = _name(reader)
+        reader.expect("storage_type", "=")
+        storage_type = reader.string("the storage type, in single quotes").lower()
+        reader.accept(",")
+        command = CreateConnection(name, storage_type, read_options(reader), replace, if_not_exists)
     elif opening[0] == "drop":
         if_exists = reader.accept("if", "exists")
         command = DropConnection(_name(reader), if_exists)
@@ -129,15 +135,6 @@ def parse(statement: Statement) -> Command:
         command = ShowConnections(None if opening[0] == "show" else _name(reader))
     reader.finish()
     return command
-
-
-def _create(reader: TokenReader, replace: bool) -> CreateConnection:
-    if_not_exists = not replace and reader.accept("if", "not", "exists")
-    name = _name(reader)
-    reader.expect("storage_type", "=")
-    storage_type = reader.string("the storage type, in single quotes").lower()
-    reader.accept(",")
-    return CreateConnection(name, storage_type, read_options(reader), replace, if_not_exists)
 
 
 def _name(reader: TokenReader) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Container
 from pgmoor.commands import (
     aliases,
     alter,
-    alter_system,
     attach,
     aurora,
     connections,
@@ -47,8 +46,8 @@ def parse(statement: Statement, names: Container[str]) -> Command | None:
             return parser(statement)
     if export.is_export(statement):
         return export.parse(statement)
-    if reader := alter_system.opening(statement):
-        return alter_system.parse(reader)
+    if reader := aliases.option_opening(statement):
+        return aliases.parse_option(reader)
     if keys := storages.opening(statement):
         return storages.parse(statement, keys)
     credentials.refuse_strays(statement)
@@ -63,6 +62,6 @@ def is_own(statement: Statement) -> bool:
         return False
     if aurora.creates_table(statement):  # it could parse this one, but would log a misplaced secret
         return True
-    if export.is_export(statement) or alter_system.opening(statement) or storages.opening(statement):
+    if export.is_export(statement) or aliases.option_opening(statement) or storages.opening(statement):
         return True
     return any(statement.begins(*opening) for opening in _OWN)

@@ -56,12 +56,9 @@ async def check_rights(context: CommandContext, attached: ForeignTable, verb: st
 
 def parse(statement: Statement, known: Container[str]) -> DropTable | None:
     reader = TokenReader(statement)
-    if reader.accept("drop", "table"):
-        tag = "DROP TABLE"
-    elif reader.accept("drop", "foreign", "table"):
-        tag = "DROP FOREIGN TABLE"
-    else:
+    if not (reader.accept("drop", "table") or reader.accept("drop", "foreign", "table")):
         return None
+    tag = " ".join(statement.keys[: reader.index]).upper()
     if_exists = reader.accept("if", "exists")
     try:
         names = reader.separated(read_name)

@@ -20,7 +20,6 @@ from pgmoor.sql.lexer import Kind, Token
 from pgmoor.sql.quoting import identifier
 from pgmoor.sql.reader import TokenReader
 from pgmoor.sql.statements import Statement
-from pgmoor.storage.locations import Location
 
 T = TypeVar("T")
 
@@ -47,9 +46,6 @@ class Export(Command):
 
     async def run(self, context: CommandContext) -> Outcome:
         assert context.export, "only the gateway can run a query"
-        return Outcome(f"COPY {await context.export(self.query, await self._locate(context), self.options)}")
-
-    async def _locate(self, context: CommandContext) -> Location:
         role, oid, is_admin, may_write = await fetch_row(context.caller, _WRITER)
         if "t" not in (is_admin, may_write):
             hint = f"An administrator can run GRANT pgmoor_writer TO {identifier(role)}."
@@ -64,7 +60,7 @@ class Export(Command):
         if location.scheme in ("http", "https"):
             hint = "Name a bucket, as in s3://bucket/path, with the server's address as ENDPOINT_URL in CONNECTION."
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, "cannot write to a web location", hint)
-        return location
+        return Outcome(f"COPY {await context.export(self.query, location, self.options)}")
 
 
 def is_export(statement: Statement) -> bool:
@@ -101,9 +97,8 @@ def parse(statement: Statement) -> Export:
     location = reader.string("the location, in single quotes")
     given: dict[str, Any] = {}
     reader.accept("with")
-    if reader.accept("("):
-        reader.separated(lambda reader: _option(reader, given))
-        reader.expect(")")
+    if reader.at("("):
+        reader.parenthesised(lambda reader: _option(reader, given))
     reader.finish()
     connection = given.pop("connection", {})
     return Export(query, location, _export_options(location, given), connection)

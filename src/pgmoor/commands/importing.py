@@ -67,12 +67,8 @@ def parse(statement: Statement) -> Import | None:
         return None
     try:
         namespace = reader.name()
-        names: tuple[str, ...] = ()
         is_limit = reader.accept("limit", "to")
-        if is_limit or reader.accept("except"):
-            reader.expect("(")
-            names = reader.separated(TokenReader.name)
-            reader.expect(")")
+        names = reader.parenthesised(TokenReader.name) if is_limit or reader.accept("except") else ()
         reader.expect("from", "server")
         server = reader.clipped_name()
         reader.expect("into")

@@ -61,12 +61,9 @@ def _column_list(source: Source, types: Mapping[str, str], all_typed: bool) -> s
     declared = {column.name: column for column in source.declared or ()}
     items = []
     for name, type_name in types.items():
-        words = [identifier(name)]
-        if all_typed or name in declared:
-            words.append(type_name)
-        if name in declared and declared[name].collation:
-            words.append(f"COLLATE {declared[name].collation}")
-        items.append(" ".join(words))
+        item = f"{identifier(name)} {type_name}" if all_typed or name in declared else identifier(name)
+        collation = declared[name].collation if name in declared else None
+        items.append(f"{item} COLLATE {collation}" if collation else item)
     return ", ".join(items)
 
 

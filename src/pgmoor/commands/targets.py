@@ -36,13 +36,9 @@ class AliasTarget(NamedTuple):
         return identifier(*self.parts)
 
 
-async def storage_alias(context: CommandContext, name: str) -> AliasTarget | None:
-    if clip(name) not in context.catalog.aliases:
-        return None
-    return AliasTarget.of(await context.caller.fetch(LOOKUP["storage"], clip(name)))
-
-
 async def unaliased(context: CommandContext, name: str) -> str:
     """Return the storage or schema that this name stands for."""
-    target = await storage_alias(context, name)
+    if clip(name) not in context.catalog.aliases:
+        return name
+    target = AliasTarget.of(await context.caller.fetch(LOOKUP["storage"], clip(name)))
     return target.parts[0] if target else name

@@ -39,9 +39,6 @@ async def discreet(service: Pool, sources: Iterable[int]) -> AsyncIterator[None]
         may_quote = error.sqlstate.startswith(_DATA_EXCEPTION_CLASS) or error.sqlstate == SqlState.DATA_CORRUPTED
         if not may_quote or not await service.fetch(_BARRIER, [*sources]):
             raise
-        raise type(error)(
-            error.sqlstate,
-            "a value in an attached table cannot be read",
-            "To see which, attach the source under another name and read that.",
-            "The value is not shown, because a security_barrier view or row security may hide its row.",
-        ) from None
+        hint = "To see which, attach the source under another name and read that."
+        detail = "The value is not shown, because a security_barrier view or row security may hide its row."
+        raise type(error)(error.sqlstate, "a value in an attached table cannot be read", hint, detail) from None

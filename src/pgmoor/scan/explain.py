@@ -40,9 +40,8 @@ def estimate(select: Select, snapshots: Mapping[int, Snapshot]) -> str:
     """Write the one line of EXPLAIN that postgres_fdw reads. It believes the row count even of a rejected join."""
     stored = max(snapshot.rows for snapshot in snapshots.values())
     rows = stored * math.prod(map(_selectivity, select.conditions))
-    width = sum(
-        _WIDTHS.get(column.oid, _OTHER_WIDTH) for name, column in select.columns.items() if name in select.targets
-    )
+    sent = (column for name, column in select.columns.items() if name in select.targets)
+    width = sum(_WIDTHS.get(column.oid, _OTHER_WIDTH) for column in sent)
     start = total = _PROHIBITIVE
     if isinstance(select, TableScan):
         start = _START_COST + (stored * _READ_COST if select.conditions else 0)

@@ -86,7 +86,6 @@ class ScanLogin:
         final, verdict = self._keys.last_words(first[2], challenge, first[1] + binding)
         if not hmac.compare_digest((await peer.message()).body, final):
             raise _refusal()
-        await peer.send(
-            backend.authentication(backend.SASL_FINAL, verdict) + backend.authentication(backend.AUTHENTICATED)
-        )
+        signed = backend.authentication(backend.SASL_FINAL, verdict)
+        await peer.send(signed + backend.authentication(backend.AUTHENTICATED))
         peer.trust()

@@ -32,10 +32,6 @@ class ScanQuery:
     snapshots: Mapping[int, Snapshot]
     pins: Pins  # where those came from
 
-    @property
-    def pid(self) -> int:
-        return self.pins.backend_pid
-
     def rows(self, push: bool) -> AsyncGenerator[Rows]:
         """Without `push`, PostgreSQL evaluates every condition."""
         return self._scan(self.select, push) if isinstance(self.select, TableScan) else self._whole()
@@ -44,15 +40,16 @@ class ScanQuery:
         return replace(self, snapshots={source: await self.pins.snapshot(source) for source in self.snapshots})
 
     async def _run(self, plan: PushedScan, output: Output) -> AsyncGenerator[Rows]:
-        tally = self.engine.tallies.get(self.pid) or Traffic()
+        pid = self.pins.backend_pid
+        tally = self.engine.tallies.get(pid) or Traffic()
         tally.add(plan.files)
         job = replace(plan.job, output=output)
         async with barriers.discreet(self.catalog.service, self.snapshots):
-            with closing(await self.engine.run(job, backend_pid=self.pid)) as stream:
+            with closing(await self.engine.run(job, backend_pid=pid)) as stream:
                 while rows := await stream.read():
                     yield rows
                 tally.add(stream.summary.traffic)
-                if call := self.catalog.statistics.forwarded(self.pid):
+                if call := self.catalog.statistics.forwarded(pid):
                     call.read(stream.summary.traffic)
 
     async def _plan(self, select: TableScan, filters: Filters, limit: str | None, offset: str) -> PushedScan:
@@ -65,14 +62,13 @@ class ScanQuery:
             filters = await split_filters(self.catalog, select, select.conditions, self.values)
         limit, offset = select.window(self.values)
         plan = await self._plan(select, filters, None if limit is None else str(limit), str(offset))
-        output = ArrowChunks(ArrowForm.TEXT) if filters.residual else DataRows()
+        residual = filters.residual
+        output = ArrowChunks(ArrowForm.TEXT) if residual else DataRows()
         async with aclosing(self._run(plan, output)) as chunks:
             while limit != 0 and (rows := await anext(chunks, None)):
-                if filters.residual:
+                if residual:
                     table = _table(rows, plan.names)
-                    table = await evaluate.matching_rows(
-                        self.catalog, table, select.columns, filters.residual, self.values
-                    )
+                    table = await evaluate.matching_rows(self.catalog, table, select.columns, residual, self.values)
                     skipped = min(offset, table.num_rows)
                     table = table.slice(skipped, limit)
                     offset -= skipped
@@ -111,8 +107,6 @@ def _table(rows: Rows, names: tuple[str, ...]) -> pa.Table:
 
 
 def _too_large() -> SqlError:
-    return SqlError(
-        SqlState.PROGRAM_LIMIT_EXCEEDED,
-        f"a join, aggregate or sort that postgres_fdw sent to pgmoor reads more than {MAX_WHOLE_BYTES >> 20} MB",
-        "Turn the planner's enable_sort and enable_* join settings back on, or connect through pgmoor's gateway.",
-    )
+    message = f"a join, aggregate or sort that postgres_fdw sent to pgmoor reads more than {MAX_WHOLE_BYTES >> 20} MB"
+    hint = "Turn the planner's enable_sort and enable_* join settings back on, or connect through pgmoor's gateway."
+    return SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint)

@@ -66,24 +66,18 @@ class ScanEndpoint:
     async def _serve(self, peer: Peer) -> None:
         with suppress(OSError, EOFError):  # the peer left, or was too slow to log in
             try:
-                if (parameters := await self._greet(peer)) is not None:
-                    await self._converse(peer, parameters)
+                packet = await self._login.greet(peer)
+                if not packet.startswith(frontend.CANCEL_REQUEST):
+                    await self._converse(peer, frontend.startup_parameters(packet))
+                elif session := self._sessions.get(packet[4:]):
+                    session.cancel()
             except SqlError as error:
                 await peer.send(backend.report(error, "FATAL"))
 
-    async def _greet(self, peer: Peer) -> dict[str, str] | None:
-        """Return the start-up parameters of a peer that knows the password, or None for a cancel request."""
-        if (packet := await self._login.greet(peer)).startswith(frontend.CANCEL_REQUEST):
-            if session := self._sessions.get(packet[4:]):
-                session.cancel()
-            return None
-        parameters = frontend.startup_parameters(packet)
+    async def _converse(self, peer: Peer, parameters: dict[str, str]) -> None:
         if (encoding := parameters.get("client_encoding", "UTF8")) not in ("UTF8", "SQL_ASCII"):
             message = f"attached tables cannot be read in a database whose encoding is {encoding}"
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use a database with ENCODING 'UTF8'.")
-        return parameters
-
-    async def _converse(self, peer: Peer, parameters: dict[str, str]) -> None:
         named = _BACKEND.fullmatch(parameters.get("application_name", ""))
         pid = int(named[1]) if named else next(self._strangers)
         statements = Statements(self._catalog, self._engine, pid, peer.send)

@@ -46,12 +46,9 @@ def has_remote_rules(settings: Settings) -> bool:
 
 
 def _remote_rules(settings: Settings, service: Pool, upstream: Upstream) -> RemoteRules:
-    return RemoteRules(
-        service,
-        upstream,
-        allows_unchecked_addresses=settings.unchecked_addresses == "allow",
-        allows_self_signed_passwords=settings.self_signed_passwords == "allow",
-    )
+    unchecked = settings.unchecked_addresses == "allow"
+    passwords = settings.self_signed_passwords == "allow"
+    return RemoteRules(service, upstream, allows_unchecked_addresses=unchecked, allows_self_signed_passwords=passwords)
 
 
 def admission(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Admission:

@@ -9,7 +9,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, NamedTuple, TextIO
 
@@ -87,12 +87,9 @@ class Home:
                 self._linger.unlink(missing_ok=True)
 
     def published(self) -> Published | None:
-        with self._usable():
-            try:
-                with open(self._address) as file:
-                    return None if try_lock(file, fcntl.LOCK_SH) else Published(**json.load(file))
-            except FileNotFoundError:
-                return None
+        with self._usable(), suppress(FileNotFoundError), open(self._address) as file:
+            return None if try_lock(file, fcntl.LOCK_SH) else Published(**json.load(file))
+        return None
 
     def wait_for_stop(self, server: Published) -> None:
         with self.open("server.lock") as lock:

@@ -43,7 +43,7 @@ def serve(settings: Settings, until: Until | None = None) -> None:
     os.umask(0o077)  # caches and spill files hold users' rows
     logs.configure(settings.log_format, settings.log_level)
     # A signal that was ignored on purpose, as by nohup, stays ignored.
-    signals = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    signals: list[int] = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     for number in signals:
         signal.signal(number, signal.default_int_handler)  # until the loop takes over, unwind as for Ctrl-C
 
@@ -67,18 +67,13 @@ def serve(settings: Settings, until: Until | None = None) -> None:
 
 
 async def _run(
-    settings: Settings,
-    url: str,
-    postgres: Postgres | None,
-    home: Home | None,
-    until: Until | None,
-    signals: list[signal.Signals],
+    settings: Settings, url: str, postgres: Postgres | None, home: Home | None, until: Until | None, signals: list[int]
 ) -> None:
     login, database = _login(url)
     from pgmoor.server.app import running  # slow to import, so a mistake above is reported first
 
     async with running(settings, url) as gateway:
-        received: asyncio.Queue[signal.Signals] = asyncio.Queue()
+        received: asyncio.Queue[int] = asyncio.Queue()
         for number in signals:
             asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
 

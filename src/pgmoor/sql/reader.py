@@ -71,6 +71,12 @@ class TokenReader:
             items.append(read(self))
         return tuple(items)
 
+    def parenthesised(self, read: Callable[["TokenReader"], T]) -> tuple[T, ...]:
+        self.expect("(")
+        items = self.separated(read)
+        self.expect(")")
+        return items
+
     def column_names(self) -> tuple[str, ...]:
         """Read a list of names in parentheses, if one comes next. PostgreSQL is left to check its commas."""
         names = []
