@@ -125,8 +125,6 @@ async def check(service: Pool, client: Address, parameters: Mapping[str, str], g
         applied = [line for line in candidates if line.method != "trust"]
         if all(line.is_met_by(other) for line in own for other in applied or own):
             return
-    raise SqlError(
-        SqlState.INVALID_AUTHORIZATION_SPECIFICATION,
-        f'pg_hba.conf does not admit host "{client}", user "{user}", database "{database}" through pgmoor',
-        "It needs a line for that address with the same method as the gateway's own, such as scram-sha-256.",
-    )
+    message = f'pg_hba.conf does not admit host "{client}", user "{user}", database "{database}" through pgmoor'
+    hint = "It needs a line for that address with the same method as the gateway's own, such as scram-sha-256."
+    raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, hint)

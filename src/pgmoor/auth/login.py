@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from pgmoor.auth.admission import Admission
 from pgmoor.auth.local_peer import needs_no_password
@@ -18,19 +19,12 @@ _CLEARTEXT_PASSWORD = 3
 _GSS_CONTINUE = 8
 
 
+@dataclass(frozen=True)
 class Login:
-    def __init__(
-        self,
-        backend: Backend,
-        from_client: Callable[[], Awaitable[Message]],
-        shown: bytes | None,
-        admission: Admission,
-    ) -> None:
-        """`shown` is the certificate that the client saw, if it is on TLS."""
-        self._backend = backend
-        self._from_client = from_client
-        self._shown = shown
-        self._admission = admission
+    _backend: Backend
+    _from_client: Callable[[], Awaitable[Message]]
+    _shown: bytes | None  # the certificate that the client saw, if it is on TLS
+    _admission: Admission
 
     async def run(self, startup: Message, admit: Callable[[], None]) -> bool:
         """Relay up to ReadyForQuery, and return False if PostgreSQL refused. If it agrees, `admit` may raise."""
@@ -49,11 +43,9 @@ class Login:
                     challenged = True
             if (code := _code(message)) == replies.AUTHENTICATED:
                 if not challenged and not await needs_no_password(backend.client, backend.transport):
-                    raise SqlError(
-                        SqlState.INVALID_AUTHORIZATION_SPECIFICATION,
-                        "PostgreSQL asked for no password, because it trusts the gateway rather than you",
-                        "Make pg_hba.conf require scram-sha-256 of connections from the gateway's address.",
-                    )
+                    problem = "PostgreSQL asked for no password, because it trusts the gateway rather than you"
+                    hint = "Make pg_hba.conf require scram-sha-256 of connections from the gateway's address."
+                    raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, problem, hint)
                 admit()
             elif code == _CLEARTEXT_PASSWORD:
                 self._check_password_request()

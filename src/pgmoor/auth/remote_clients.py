@@ -17,6 +17,11 @@ class Risk:
     cures: str
     accepted: bool  # by the administrator's setting
 
+    def require_accepted(self) -> None:
+        if not self.accepted:
+            message = f"pgmoor refuses this login: {self.cause}"
+            raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, self.cures)
+
 
 @dataclass(frozen=True)
 class RemoteRules:
@@ -44,20 +49,18 @@ class RemoteRules:
     async def check_address(self, client: Address, parameters: Mapping[str, str]) -> None:
         obstacle = await hba.obstacle(self.service)
         if obstacle:
-            _require_accepted(self._unchecked(obstacle))
+            self._unchecked(obstacle).require_accepted()
         if not obstacle or obstacle.is_readable:
             await hba.check(self.service, client, parameters, self.upstream.tls is not None)
 
     def check_password_request(self, shown: bytes) -> None:
         if is_self_signed(shown):
-            _require_accepted(self._self_signed("PostgreSQL's method cannot be relayed without the password"))
+            self._self_signed("PostgreSQL's method cannot be relayed without the password").require_accepted()
 
     def _unchecked(self, obstacle: hba.Obstacle) -> Risk:
-        return Risk(
-            f"{obstacle.cause}, so clients' addresses cannot be checked against it",
-            f"{obstacle.cure}. Or limit who can reach pgmoor's port, and start it with --unchecked-addresses allow.",
-            self.allows_unchecked_addresses,
-        )
+        cause = f"{obstacle.cause}, so clients' addresses cannot be checked against it"
+        cures = f"{obstacle.cure}. Or limit who can reach pgmoor's port, and start it with --unchecked-addresses allow."
+        return Risk(cause, cures, self.allows_unchecked_addresses)
 
     def _self_signed(self, reason: str) -> Risk:
         return Risk(
@@ -66,11 +69,4 @@ class RemoteRules:
             "Or have clients verify this one with sslmode=verify-full, and start pgmoor with "
             "--self-signed-passwords allow.",
             self.allows_self_signed_passwords,
-        )
-
-
-def _require_accepted(risk: Risk) -> None:
-    if not risk.accepted:
-        raise SqlError(
-            SqlState.INVALID_AUTHORIZATION_SPECIFICATION, f"pgmoor refuses this login: {risk.cause}", risk.cures
         )

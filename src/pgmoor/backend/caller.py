@@ -21,6 +21,8 @@ from pgmoor.wire.framing import Body, Message
 from pgmoor.wire.frontend import PORTAL, STATEMENT, Bind, Execute, Parse
 from pgmoor.wire.state import IN_BLOCK
 
+Sink = Callable[[Rows], object]
+
 SCRATCH = b"pgmoor"
 # One of these ends the reply to each message.
 _ANSWERS = kinds.PARSE_COMPLETE + kinds.BIND_COMPLETE + kinds.CLOSE_COMPLETE + kinds.ROW_DESCRIPTION + kinds.NO_DATA
@@ -116,11 +118,7 @@ class Caller:
             self.backend.capture(False)
 
     async def exchange(
-        self,
-        messages: Sequence[bytes],
-        sink: Callable[[Rows], object] | None = None,
-        quiet: bool = False,
-        own: bool = False,
+        self, messages: Sequence[bytes], sink: Sink | None = None, quiet: bool = False, own: bool = False
     ) -> Replies:
         """Send messages and await the replies. Notices go to the client unless `quiet`, and rows to `sink` if given."""
         messages = [*self._closing, *messages]
@@ -164,9 +162,8 @@ class Caller:
 
     def setting(self, settings: Mapping[str, str]) -> list[bytes]:
         """Return the messages that apply settings until the transaction ends. They yield one row of no columns."""
-        calls = ", ".join(
-            f"pg_catalog.set_config('{name}', {pg_literal(value)}, true)" for name, value in settings.items()
-        )
+        pairs = settings.items()
+        calls = ", ".join(f"pg_catalog.set_config('{name}', {pg_literal(value)}, true)" for name, value in pairs)
         return self.call(f"SELECT WHERE pg_catalog.num_nulls({calls}) OPERATOR(pg_catalog.=) 1", keep=True)
 
     def values(self, answer: Replies) -> list[tuple[str | None, ...]]:
@@ -229,6 +226,11 @@ class Caller:
         """
         if self._unsynced and self.state.is_outside_transaction:
             await self.sync()
+
+    async def forward(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
+        """Relay this text as the client's own Query, and wait for the answer. Return whether it failed."""
+        await self.step_aside()
+        return await self.backend.relay_and_settle(Message(kinds.QUERY, self.encode(sql) + b"\0"), hiding, relocate)
 
     async def fail(self, error: SqlError) -> SqlError:
         """Abort the transaction as the error would have if it were PostgreSQL's. Return the error to report."""

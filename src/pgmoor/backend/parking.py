@@ -107,9 +107,8 @@ class ParkedWait:
 
     def _begin(self) -> None:
         backend = self._parking.caller.backend
-        if not (
-            backend.capturing or backend.state.copying_in or backend.state.failed or backend.state.status == ABORTED
-        ):
+        state = backend.state
+        if not (backend.capturing or state.copying_in or state.failed or state.status == ABORTED):
             detach(self._hold())
 
     async def _hold(self) -> None:

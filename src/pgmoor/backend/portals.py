@@ -9,6 +9,8 @@ from pgmoor.values.chunks import NO_ROWS, Rows
 from pgmoor.wire import backend as replies
 from pgmoor.wire.backend import Field
 
+Send = Callable[[bytes], Awaitable[None]]  # to the client
+
 
 class RowSource(Protocol):
     async def read(self) -> Rows | None:
@@ -42,11 +44,11 @@ class Portal:
     def description(self) -> bytes:
         return replies.NO_DATA if self.fields is None else replies.row_description(self.fields)
 
-    async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
+    async def execute(self, max_rows: int, write: Send) -> None:
         sent = await self.advance(max_rows if max_rows > 0 else sys.maxsize, write)
         await write(replies.command_complete(self.tag.format(sent)) if self.at_end else replies.PORTAL_SUSPENDED)
 
-    async def advance(self, most: int, write: Callable[[bytes], Awaitable[None]] | None) -> int:
+    async def advance(self, most: int, write: Send | None) -> int:
         """Return the number of rows written or, without `write`, passed over."""
         start = self.position
         while not self.at_end and self.position - start != most:

@@ -12,10 +12,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from pgmoor.cluster.reports import described
 from pgmoor.engine.channel import End, frame, read_frame
 from pgmoor.engine.errors import ClusterError
-from pgmoor.engine.jobs import ClusterJob, ClusterSize, DataRows, Explanation, Summary
+from pgmoor.engine.jobs import ClusterJob, ClusterSize, DataRows, Explanation, Operator, Stage, Summary
 from pgmoor.engine.pool import ResultStream
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import cache
@@ -62,14 +61,14 @@ class _Request:
         assert self._job
         output = self._job.result.output
         if output == Explanation(analyze=False):
-            return End(Summary(0, described(self._job)))
+            return End(Summary(0, _described(self._job)))
         message = None
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             message = self._streams and await self.read()
             while isinstance(message, Rows) and isinstance(output, Explanation):
                 message = await self.read()
         if isinstance(message, End) and isinstance(summary := message.outcome, Summary):
-            return End(replace(summary, plan=described(self._job, summary.plan, self._bytes)))
+            return End(replace(summary, plan=_described(self._job, summary.plan, self._bytes)))
         if isinstance(message, Rows | End):
             return message
         return End(ClusterError("lost the connection to the cluster"))
@@ -148,3 +147,22 @@ class Cluster:
         task.add_done_callback(self._tasks.discard)
         await stream.started()
         return stream
+
+
+def _described(job: ClusterJob, counted: Operator | None = None, received: int = 0) -> Operator:
+    """Describe the stages as a plan for EXPLAIN. `counted` has a child for each stage, with the rows that it gave."""
+    rows = {each.name: each.actual_rows for each in counted.children} if counted else {}
+    stages = {stage.name: stage for stage in job.stages}
+    shown: set[str] = set()
+
+    def describe(stage: Stage) -> Operator:
+        if stage.name in shown:
+            return Operator(stage.name.upper(), {"Shown": "elsewhere"}, ())
+        shown.add(stage.name)
+        sources = tuple(describe(stages[name]) for name in stage.sources)
+        details = {"Tasks": str(len(stage.tasks)), **stage.details}
+        return Operator(stage.name.upper(), details, sources, actual_rows=rows.get(stage.name))
+
+    last = describe(job.stages[-1])
+    details = {"Bytes to Gateway": str(received)} if counted else {}
+    return Operator("RAY_CLUSTER", details, (last,), actual_rows=last.actual_rows)

@@ -112,11 +112,8 @@ class Driver:
         settings = tasks.versions(), self._cache_bytes, addresses.configuration()
 
         def submit(function: Any, stage: Stage, number: int, **options: object) -> Any:
-            sources = [
-                (name, refs[1 + number if stages[name].partitions else 1])
-                for name in stage.sources
-                for refs in outputs[name]
-            ]
+            places = {name: 1 + number if stages[name].partitions else 1 for name in stage.sources}
+            sources = [(name, refs[places[name]]) for name in stage.sources for refs in outputs[name]]
             job = replace(stage.tasks[number], threads=cpus)
             names = tuple(name for name, _ in sources)
             task = tasks.Task(job, names, stage.partitions, query, self._board, *settings)
@@ -156,7 +153,7 @@ async def _checked(ref: Any) -> Any:
 def _summed(summaries: dict[str, list[Summary]]) -> Summary:
     """Add up the summaries. The result's plan has only the stages' row counts."""
     traffic = Traffic()
-    for summary in (summary for each in summaries.values() for summary in each):
+    for summary in chain(*summaries.values()):
         traffic.add(summary.traffic)
     counts = [Operator(name, {}, (), actual_rows=sum(s.rows for s in each)) for name, each in summaries.items()]
     return Summary(counts[-1].actual_rows or 0, Operator("", {}, tuple(counts)), traffic)

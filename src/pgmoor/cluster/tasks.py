@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache as once
@@ -21,12 +21,10 @@ from pgmoor.engine.errors import SPOILERS, ClusterError, convert
 from pgmoor.engine.jobs import Job, Spool, Summary
 from pgmoor.engine.worker import exchanges
 from pgmoor.engine.worker.database import DuckDatabase
-from pgmoor.engine.worker.replaced import run_checked
+from pgmoor.engine.worker.replaced import Emit, run_checked
 from pgmoor.errors import SqlError
 from pgmoor.storage import addresses, cache
 from pgmoor.values.chunks import Rows
-
-Emit = Callable[[Rows], None]
 
 _for_life = ExitStack()
 _idle: list[DuckDatabase] = []  # this worker's, unless its last job may have left it invalid or bloated

@@ -60,9 +60,8 @@ class LocalOrigin:
             assert made
             job, validity = made
             if job:
-                return await store(
-                    replace(job, local_rows=Spool(spool.name, {job.inputs[0].name: 0})), pages.names, validity
-                )
+                job = replace(job, local_rows=Spool(spool.name, {job.inputs[0].name: 0}))
+                return await store(job, pages.names, validity)
         assert old
         return replace(old, validity=validity, lost_seconds=0)
 
@@ -117,17 +116,11 @@ class LocalOrigin:
         return Job(f"FROM {source.name}", (), inputs=(source,)), counts
 
     async def _update(
-        self,
-        box: Sandbox,
-        pages: Pages,
-        old: CachedTable,
-        snapshot: TableSnapshot,
-        visibility: VisibilityMap,
-        spool: IO[bytes],
+        self, box: Sandbox, pages: Pages, old: CachedTable, snapshot: TableSnapshot, vm: VisibilityMap, spool: IO[bytes]
     ) -> tuple[Job | None, NDArray[np.int64]] | None:
         validity: CacheValidity = old.validity
         counts = validity.rows_on(np.arange(max(snapshot.pages, len(validity.counts))))
-        if not len(suspects := validity.suspects(snapshot, visibility)):
+        if not len(suspects := validity.suspects(snapshot, vm)):
             return None, counts
         await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(validity, suspects))
         source = pages.changed(validity)

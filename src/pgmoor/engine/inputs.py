@@ -44,10 +44,8 @@ def fetch_sql(inputs: Sequence[LocalInput]) -> str:
     branches = []
     for position, local in enumerate(inputs):
         names = [f"c{index}" for index in range(len(local.columns))]
-        packed = [
-            _pack(f"s.{name}", column.oid, column.nullable, _gather_rows)
-            for name, column in zip(names, local.columns, strict=True)
-        ]
+        named = zip(names, local.columns, strict=True)
+        packed = [_pack(f"s.{name}", column.oid, column.nullable, _gather_rows) for name, column in named]
         fields = ", ".join([str(position), "pg_catalog.count(*)", *packed, *[_EMPTY] * (width - len(packed))])
         alias = f"s({', '.join(names)})" if names else "s"
         branches += [f"SELECT {fields} FROM ({select}\n) AS {alias}" for select in local.selects]

@@ -24,7 +24,6 @@ from pgmoor.values.chunks import Rows
 _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shorter than this
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
-
 Work = TypeVar("Work", contravariant=True)
 
 

@@ -57,6 +57,7 @@ REWRITERS: tuple[Rewriter, ...] = (StoragePaths(), FuseSnapshot(), AuroraFunctio
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 _REMEMBERED_SQL = 8 << 10
 _split_again = lru_cache(maxsize=128)(split)
+_Cell = str | int | None
 
 
 class Dispatcher:
@@ -256,18 +257,15 @@ class Dispatcher:
     def fields(self, command: Command) -> list[Field]:
         return [Field(self.caller.encode(name), oid=oid) for name, oid in command.columns]
 
-    def _fixed(
-        self, fields: Sequence[Field], bind: Bind, rows: Sequence[Sequence[str | int | None]], tag: str
-    ) -> Portal:
+    def _fixed(self, fields: Sequence[Field], bind: Bind, rows: Sequence[Sequence[_Cell]], tag: str) -> Portal:
         formats = spread(bind.result_formats, len(fields))
-
-        def encode(value: str | int | None, binary: int) -> bytes | None:
-            if isinstance(value, bool):
-                text = b"t" if value else b"f"
-                return bytes([value]) if binary else text
-            if isinstance(value, int):  # a bigint
-                return value.to_bytes(8, signed=True) if binary else b"%d" % value
-            return None if value is None else value.encode(self.caller.codec, "replace")
-
-        encoded = [list(map(encode, row, formats)) for row in rows]
+        encoded = [list(map(self._encode, row, formats)) for row in rows]
         return Portal(formatted(fields, formats) or None, FixedRows(encoded), tag)
+
+    def _encode(self, value: _Cell, binary: int) -> bytes | None:
+        if isinstance(value, bool):
+            text = b"t" if value else b"f"
+            return bytes([value]) if binary else text
+        if isinstance(value, int):  # a bigint
+            return value.to_bytes(8, signed=True) if binary else b"%d" % value
+        return None if value is None else value.encode(self.caller.codec, "replace")

@@ -1,10 +1,9 @@
 """This module runs FETCH and MOVE on a portal that the gateway serves. Like any that Bind makes, it cannot scroll."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pgmoor.backend.portals import Portal
+from pgmoor.backend.portals import Portal, Send
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.lexer import Kind
 from pgmoor.sql.reader import TokenReader, clip
@@ -28,7 +27,7 @@ class Move:
             return False
         return not (self.fetches and any(field.format for field in portal.fields))
 
-    async def run(self, portal: Portal, write: Callable[[bytes], Awaitable[None]]) -> None:
+    async def run(self, portal: Portal, write: Send) -> None:
         on_row = portal.position > 0 and not portal.at_end
         skipped, wanted = self._distance(portal, on_row)
         if self.fetches:

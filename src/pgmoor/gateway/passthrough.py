@@ -24,11 +24,10 @@ _SUSPECT = re.compile(rb"attach|connection|storage", re.IGNORECASE)
 class Passthrough:
     def __init__(self, backend: Backend, database: str) -> None:
         self._backend = backend
-        body = "BEGIN RAISE USING ERRCODE = {}, MESSAGE = {}, HINT = {}; END".format(
-            pg_literal(SqlState.FEATURE_NOT_SUPPORTED),
-            pg_literal("pgmoor does not run its own statements on this connection"),
-            pg_literal(f'Connect to the database "{database}", and not for replication.'),
-        )
+        code = pg_literal(SqlState.FEATURE_NOT_SUPPORTED)
+        message = pg_literal("pgmoor does not run its own statements on this connection")
+        hint = pg_literal(f'Connect to the database "{database}", and not for replication.')
+        body = f"BEGIN RAISE USING ERRCODE = {code}, MESSAGE = {message}, HINT = {hint}; END"
         self._refusal = f"DO {pg_literal(body)}".encode("ascii", "replace")
 
     def wants(self, message: Message) -> bool:

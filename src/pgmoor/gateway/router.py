@@ -4,10 +4,10 @@ PostgreSQL prepares every statement that it can parse, so descriptions and error
 Bind, which is when a query takes its snapshot.
 """
 
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
 from pgmoor.backend.caller import SCRATCH, BackendError
+from pgmoor.backend.portals import Send
 from pgmoor.commands.base import Command
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import fetch_move
@@ -34,7 +34,7 @@ _STAND_IN = "SELECT pgmoor.fail('0A000', 'cannot FETCH or MOVE this way in a pus
 
 
 class Router:
-    def __init__(self, dispatcher: Dispatcher, write: Callable[[bytes], Awaitable[None]], upcoming: Framer) -> None:
+    def __init__(self, dispatcher: Dispatcher, write: Send, upcoming: Framer) -> None:
         self.dispatcher = dispatcher
         self.caller = dispatcher.caller
         self.backend = dispatcher.caller.backend
@@ -168,9 +168,7 @@ class Router:
             return True
         if (edits := await self.dispatcher.alias_cache.recall(sql)) is not None:
             await self.transaction.begin_statement(None)
-            await self.caller.step_aside()
-            query = Message(kinds.QUERY, self.caller.encode(apply(sql, edits)) + b"\0")
-            await self.backend.relay_and_settle(query, b"", EditHistory((edits,)).origin)
+            await self.caller.forward(apply(sql, edits), b"", EditHistory((edits,)).origin)
             return True
         actions = await self.dispatcher.read(body[:-1])
         # Each statement of a script needs its own turn while there are pins.

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
+from pgmoor.backend.portals import Send
 from pgmoor.backend.transaction import ENDS, control_needing_block
 from pgmoor.errors import SqlError
 from pgmoor.gateway.actions import Action, ForwardAliased, ReadyAction, RewriteFirst, RunCommand
@@ -24,12 +25,7 @@ _BEGINS = ("begin", "start")
 
 
 class Script:
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        write: Callable[[bytes], Awaitable[None]],
-        report: Callable[[SqlError], Awaitable[None]],
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, write: Send, report: Callable[[SqlError], Awaitable[None]]) -> None:
         self.dispatcher = dispatcher
         self.caller = dispatcher.caller
         self.backend = dispatcher.caller.backend
@@ -152,18 +148,11 @@ class Script:
 
     async def _control(self, sql: str) -> bool:
         """Run a transaction command unseen by the client, and return whether it failed."""
-        return await self._relay(sql, _HIDDEN + kinds.COMMAND_COMPLETE, None)
+        return await self.caller.forward(sql, _HIDDEN + kinds.COMMAND_COMPLETE, None)
 
     async def _forward(self, action: Action, hiding: bytes) -> bool:
-        start = action.statement.start
-        return await self._relay(
-            action.statement.text, hiding, lambda position: action.history.origin(position + start)
-        )
-
-    async def _relay(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
-        await self.caller.step_aside()
-        query = Message(kinds.QUERY, self.caller.encode(sql) + b"\0")
-        return await self.backend.relay_and_settle(query, hiding, relocate)
+        statement = action.statement
+        return await self.caller.forward(statement.text, hiding, lambda at: action.history.origin(at + statement.start))
 
 
 def _parsable(actions: list[Action]) -> str:

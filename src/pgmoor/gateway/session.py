@@ -244,6 +244,7 @@ class Session(asyncio.Protocol):
 
     async def _connect(self, startup: Message) -> None:
         shared = self.shared
+        catalog = shared.catalog
         backend = Backend(self.transport, self._on_event)
         parameters = frontend.startup_parameters(startup.body)
         if not (peer := self.transport.get_extra_info("peername")):
@@ -261,18 +262,16 @@ class Session(asyncio.Protocol):
                 backend.transport.close()
         self.framer.limit = MAX_MESSAGE_BYTES
         database = parameters.get("database") or parameters.get("user")
-        if database != shared.catalog.database or frontend.is_replication(parameters):
-            self._passthrough = Passthrough(backend, shared.catalog.database)
+        if database != catalog.database or frontend.is_replication(parameters):
+            self._passthrough = Passthrough(backend, catalog.database)
             self.framer.needs_whole = self._passthrough.wants
             return
         caller = Caller(backend, self._send)
-        if shared.catalog.proxied:
+        if catalog.proxied:
             await self._find_backend(caller)
-        shared.catalog.session_pids.add(backend.pid)
-        runner = QueryRunner(
-            caller, shared.catalog, shared.engine, shared.column_cache, self.interrupts, shared.cluster
-        )
-        self.router = Router(Dispatcher(caller, shared.catalog, shared.prefilter, runner), self._write, self.framer)
+        catalog.session_pids.add(backend.pid)
+        runner = QueryRunner(caller, catalog, shared.engine, shared.column_cache, self.interrupts, shared.cluster)
+        self.router = Router(Dispatcher(caller, catalog, shared.prefilter, runner), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
 
     async def _find_backend(self, caller: Caller) -> None:

@@ -143,12 +143,10 @@ class _Builder:
             sets = [sum(parts, ()) for parts in product(*map(_grouping_sets, tree["groupingSets"]))]
             sets = [tuple(sorted(set(members))) for members in sets]
             sets = list(dict.fromkeys(sets)) if tree["groupDistinct"] else sets
-        aggregate = ir.Aggregate(
-            rel,
-            (*keys.values(), *(column for column in dependent if column not in printed), *texts),
-            tuple(Binding(column, call) for call, column in calls.items()),
-            None if sets is None else tuple(tuple(keys[grouped[ref]] for ref in members) for members in sets),
-        )
+        all_keys = (*keys.values(), *(column for column in dependent if column not in printed), *texts)
+        bindings = tuple(Binding(column, call) for call, column in calls.items())
+        key_sets = None if sets is None else tuple(tuple(keys[grouped[ref]] for ref in members) for members in sets)
+        aggregate = ir.Aggregate(rel, all_keys, bindings, key_sets)
         conditions = (ir.substitute(condition, restored) for condition in having)
         return ir.filtered(aggregate, conditions), [ir.substitute(target, restored) for target in targets]
 

@@ -145,16 +145,10 @@ class ExpressionBuilder:
         typmod = args[1].text if casts and len(args) > 1 and isinstance(args[1], ir.Const) else -1
         ty = self.ty(node["funcresulttype"], typmod, node["funccollid"])
         routine = self.objects.functions[node.number("funcid")]
-        return ir.Call(
-            ty,
-            routine,
-            args,
-            self.input_collation(node["inputcollid"], args),
-            node["funcvariadic"],
-            node["funcretset"],
-            explicit_cast=node["funcformat"] == _EXPLICIT,
-            relabels=casts and len(args) == 1 and routine.name != ty.type.name,
-        )
+        collation = self.input_collation(node["inputcollid"], args)
+        explicit = node["funcformat"] == _EXPLICIT
+        relabels = casts and len(args) == 1 and routine.name != ty.type.name
+        return ir.Call(ty, routine, args, collation, node["funcvariadic"], node["funcretset"], explicit, relabels)
 
     def _namedargexpr(self, node: Tree, scope: Scope) -> Expr:
         arg = self.read(node["arg"], scope)
@@ -319,13 +313,9 @@ class ExpressionBuilder:
         )
         offsets = self.each([offset for offset in (window["startOffset"], window["endOffset"]) if offset], scope)
         frame = f"{unit} BETWEEN {start} AND {end if window['startOffset'] else end.replace('1', '0')}{exclusion}"
-        over = ir.Over(
-            tuple(self.grouped(key, scope) for key in window.each("partitionClause")),
-            tuple(self.sort_key(key, self.target(key["tleSortGroupRef"], scope)) for key in window.each("orderClause")),
-            unit,
-            frame,
-            offsets,
-        )
+        partition = tuple(self.grouped(key, scope) for key in window.each("partitionClause"))
+        order = (self.sort_key(key, self.target(key["tleSortGroupRef"], scope)) for key in window.each("orderClause"))
+        over = ir.Over(partition, tuple(order), unit, frame, offsets)
         ty = self.ty(node["wintype"], -1, node["wincollid"])
         routine = self.objects.functions[node.number("winfnoid")]
         if node.get("ignore_nulls", "0") != "0" and not (routine.builtin and routine.name in _NULL_TREATING):

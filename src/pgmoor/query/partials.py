@@ -70,8 +70,7 @@ def in_two_steps(rel: ir.Aggregate) -> Steps | None:
             return None
 
     def second(rows: Rel) -> Rel:
-        return ir.Project(
-            ir.Aggregate(rows, rel.keys, tuple(totals), rel.sets), ir.pass_through(rel.keys) + tuple(finals)
-        )
+        combined = ir.Aggregate(rows, rel.keys, tuple(totals), rel.sets)
+        return ir.Project(combined, ir.pass_through(rel.keys) + tuple(finals))
 
     return Steps(ir.Aggregate(rel.input, rel.keys, tuple(partials)), second)

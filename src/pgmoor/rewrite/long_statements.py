@@ -18,12 +18,9 @@ def require_relayable(script: str, standard_strings: bool, aliases: Container[st
         needy = (t for t in window.tokens if t.is_name and (t.kind is Kind.BACKTICK or clip(t.value) in aliases))
         token = window.tokens[0] if opens and dispatch.is_own(window) else next(needy, None)
         if token:
-            raise SqlError(
-                SqlState.PROGRAM_LIMIT_EXCEEDED,
-                f"SQL that has {excess} cannot use aliases, backticks or pgmoor's own statements",
-                "Send it in smaller parts, pass its data as parameters or by COPY, or use the tables' real names.",
-                position=token.start + 1,
-            )
+            message = f"SQL that has {excess} cannot use aliases, backticks or pgmoor's own statements"
+            hint = "Send it in smaller parts, pass its data as parameters or by COPY, or use the tables' real names."
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint, position=token.start + 1)
 
 
 def windows(script: str, standard_strings: bool) -> Iterator[tuple[Statement, bool]]:

@@ -29,10 +29,9 @@ class StoragePaths:
         edits = []
         tables = list(table_references(tokens))
         unnamed = [table for table in tables if table.clause in _SOURCES and not has_alias(tokens, table.last)]
+        real = [table for table in tables if table.clause != "into" and not _has_backtick(table.parts)]
         # Who has each name. A file does without one rather than clash with another table.
-        owners = {
-            each.parts[-1].value: "" for each in tables if each.clause != "into" and not _has_backtick(each.parts)
-        }
+        owners = {table.parts[-1].value: "" for table in real}
         files: dict[tuple[int, str], str] = {}
         for table in (table for table in tables if _has_backtick(table.parts)):
             start = table.parts[0].start

@@ -69,9 +69,8 @@ class RewriteScope:
         bind = self.bind if has_parameters(expression) else None
         caller = self.caller
         messages = caller.parse(SCRATCH, apply(statement.script, edits), self.types if bind else ())
-        messages += caller.execute(
-            Bind(SCRATCH, SCRATCH, bind.formats, bind.values) if bind else Bind(SCRATCH, SCRATCH)
-        )
+        run = Bind(SCRATCH, SCRATCH, bind.formats, bind.values) if bind else Bind(SCRATCH, SCRATCH)
+        messages += caller.execute(run)
         with locating(EditHistory((edits,)).origin):
             rows = caller.values(await caller.exchange(messages, own=True))
         return rows[0][0] if len(rows) == 1 else None

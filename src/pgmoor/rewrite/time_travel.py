@@ -129,13 +129,10 @@ async def _version(statement: Statement, clause: _Clause, scope: RewriteScope, f
     if version := find_in_history(history, clause.kind, point):
         return version
     oldest = history[-1]
-    raise SqlError(
-        SqlState.INVALID_PARAMETER_VALUE,
-        f'no historical data found for table "{foreign.name}" at the given point',
-        "pgmoor.snapshots(table) lists the snapshots that remain.",
-        f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else "."),
-        position,
-    )
+    message = f'no historical data found for table "{foreign.name}" at the given point'
+    hint = "pgmoor.snapshots(table) lists the snapshots that remain."
+    detail = f"The oldest is {oldest.id}" + (f", of {oldest.timestamp}." if oldest.timestamp else ".")
+    raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint, detail, position)
 
 
 async def _past_table(scope: RewriteScope, foreign: ForeignTable, version: Version) -> str:

@@ -219,19 +219,14 @@ class RelationTranslator:
             if raises and Trait.SUBQUERY not in binding.traits:
                 failing.append(binding.column.id)
         if failing and lazily and rel.row_by_row and self.context.streaming:
-            return self._deferring(rel, values, failing, rows)
+            # The input's columns are kept too, since the deferred ones will be computed from them.
+            computed = [(column, value) for column, value in values if column.id not in (*failing, *rel.input.ids)]
+            if computed:
+                rows = FromClause.of(f"{self._define(computed)}, * {rows}")
+            self.expressions.columns |= {column.id: value for column, value in values if column.id in failing}
+            self.expressions.deferred.update(failing)
+            return rows
         return f"{self._define(values)} {self._from(rows)}"
-
-    def _deferring(
-        self, rel: ir.Project, values: list[tuple[Column, Value]], failing: list[int], rows: FromClause
-    ) -> FromClause:
-        """Keep the input's columns too, since the deferred ones will be computed from them."""
-        computed = [(column, value) for column, value in values if column.id not in (*failing, *rel.input.ids)]
-        if computed:
-            rows = FromClause.of(f"{self._define(computed)}, * {rows}")
-        self.expressions.columns |= {column.id: value for column, value in values if column.id in failing}
-        self.expressions.deferred.update(failing)
-        return rows
 
     def _filter(self, rel: ir.Filter | ir.Join, inputs: Sequence[Rel], rows: FromClause) -> FromClause:
         """DuckDB runs subqueries and guards at the level where they are written, so those keep their own."""

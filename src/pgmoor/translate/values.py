@@ -255,11 +255,8 @@ def numeric_text(value: Value) -> str:
     text = f"CAST({decimal(value, max(value.width, value.scale + 1), value.scale)} AS VARCHAR)"
     if value.shown == value.scale:
         return text
-    return once(
-        lambda digits, shown: f"rtrim(rpad({digits}, CAST(strpos({digits}, '.') + {shown} AS INTEGER), '0'), '.')",
-        text if value.scale else f"({text} || '.')",
-        str(value.shown),
-    )
+    template = "rtrim(rpad({0}, CAST(strpos({0}, '.') + {1} AS INTEGER), '0'), '.')"
+    return once(template.format, text if value.scale else f"({text} || '.')", str(value.shown))
 
 
 def for_output(value: Value) -> str:

@@ -87,6 +87,5 @@ def report(error: SqlError, severity: str = "ERROR", codec: str = "utf-8") -> by
     return write_report(kinds.ERROR if severity in ("ERROR", "FATAL") else kinds.NOTICE, encoded)
 
 
-NO_TRANSACTION_WARNING = report(
-    SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"), "WARNING"
-)
+_NO_TRANSACTION = SqlError(SqlState.NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")
+NO_TRANSACTION_WARNING = report(_NO_TRANSACTION, "WARNING")

@@ -59,9 +59,8 @@ class Framer:
 
     def _begin_pieces(self, needs_whole: Callable[[Message], bool]) -> Message | None:
         kind, length = HEADER.unpack_from(self.buffer)
-        if (
-            kind == kinds.COPY_DATA
-        ):  # COPY's data may be cut anywhere, and whole messages can be relayed while a script runs
+        # COPY's data may be cut anywhere, and whole messages can be relayed while a script runs.
+        if kind == kinds.COPY_DATA:
             message = Message(kind, bytes(self.buffer[HEADER.size :]))
             self.buffer[:] = HEADER.pack(kind, length - len(message.body))
             return message
@@ -69,11 +68,9 @@ class Framer:
             self._remaining = 1 + length
             return self._piece(kind, HEADER.pack(kind, length))
         if length > MAX_HELD_BYTES:
-            raise SqlError(
-                SqlState.PROGRAM_LIMIT_EXCEEDED,
-                f"the message has {length:,} bytes, and the gateway reads at most {MAX_HELD_BYTES >> 20} MB",
-                "Send large values by COPY, or as parameters of a statement that names no attached table or alias.",
-            )
+            problem = f"the message has {length:,} bytes, and the gateway reads at most {MAX_HELD_BYTES >> 20} MB"
+            hint = "Send large values by COPY, or as parameters of a statement that names no attached table or alias."
+            raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, problem, hint)
         self._held = True
         return None
 
@@ -97,11 +94,8 @@ class Framer:
             return None
         length = int.from_bytes(buffer[skip : skip + 4])
         if not 4 <= length <= limit:
-            raise SqlError(
-                SqlState.PROTOCOL_VIOLATION,
-                f"invalid message length {length}",
-                f"Connect with a PostgreSQL client, and keep each message under {limit} bytes.",
-            )
+            hint = f"Connect with a PostgreSQL client, and keep each message under {limit} bytes."
+            raise SqlError(SqlState.PROTOCOL_VIOLATION, f"invalid message length {length}", hint)
         if len(buffer) < skip + length:
             return None
         with memoryview(buffer) as view:

@@ -1,7 +1,7 @@
 """Holds a worker's DuckDB, and runs one job at a time in it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,29 +9,26 @@ from typing import assert_never
 
 import duckdb
 
+from pgmoor.engine import jobs
 from pgmoor.engine.errors import convert
-from pgmoor.engine.jobs import (
-    ArrowChunks,
-    CacheFile,
-    CopyFormat,
-    DataRows,
-    Estimates,
-    Explanation,
-    Job,
-    RowOutput,
-    Summary,
-)
+from pgmoor.engine.jobs import Job, Summary
 from pgmoor.engine.worker import explain, optimizers, output, prepared
 from pgmoor.engine.worker.cached_tables import Attachments, store
-from pgmoor.engine.worker.filesystem import RemoteFiles
 from pgmoor.engine.worker.loading import load
+from pgmoor.engine.worker.replaced import Emit
 from pgmoor.lake import functions
 from pgmoor.sql.macros import Macro
-from pgmoor.storage.files import shown
+from pgmoor.storage.files import RangeFile, shown
+from pgmoor.storage.filesystem import EnginePaths
 from pgmoor.storage.reader import FileReader
 from pgmoor.storage.remote import SCHEME
-from pgmoor.values.chunks import Rows
 
+_CONFIG = {
+    **dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions", "allow_community_extensions"), False),
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+    "allocator_background_threads": True,  # gives an idle worker's memory back
+}
 # Some versions of parquet-mr index pages without statistics as all NULL, and filters would skip their rows.
 # parquet_metadata_cache stays off: it trusts modification times, which `cp -p` and rsync carry over.
 # GeoParquet's columns are shown as the bytes that they are, and DuckDB would refuse a file of an early version.
@@ -48,26 +45,28 @@ SET GLOBAL allowed_configs = {list(_ADJUSTABLE)}; SET GLOBAL allowed_directories
 SET GLOBAL enable_external_access = false; SET GLOBAL lock_configuration = true"""
 
 
+class _RemoteFiles(EnginePaths):
+    """DuckDB reads remote files through this filesystem."""
+
+    reader: FileReader  # the current job's
+
+    def size(self, path: str) -> int:
+        return self.reader.size(path)
+
+    def open(self, path: str, mode: str = "rb") -> RangeFile:
+        return self.reader.open(path)
+
+
 class DuckDatabase:
     def __init__(self, spill: Path, memory_limit: int) -> None:
         self._memory_limit = memory_limit
-        self._root = duckdb.connect(
-            config={
-                "memory_limit": f"{memory_limit}B",
-                "temp_directory": str(spill),
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "allow_community_extensions": False,
-                "allow_persistent_secrets": False,
-                "python_enable_replacements": False,
-                "allocator_background_threads": True,  # gives an idle worker's memory back
-            }
-        )
+        limited = {"memory_limit": f"{memory_limit}B", "temp_directory": str(spill)}
+        self._root = duckdb.connect(config={**limited, **_CONFIG})
         self._root.execute(f"SET GLOBAL TimeZone = 'UTC'; {PARQUET_SETTINGS}")
         self._unvetted = optimizers.unvetted(self._root)
         self._set("disabled_optimizers", self._unvetted)
         self._clear_functions = functions.register(self._root)
-        self._remote_files = RemoteFiles()
+        self._remote_files = _RemoteFiles()
         self._root.register_filesystem(self._remote_files)  # first, or the lock takes its scheme for a folder's name
         self._root.execute(_LOCK)
         self._attachments = Attachments(self._root)
@@ -107,7 +106,7 @@ class DuckDatabase:
         """Give back the memory that plans hold."""
         self._plans.clear()
 
-    def run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+    def run(self, job: Job, emit: Emit) -> Summary:
         memory_limit = min(job.memory_limit or self._memory_limit, self._memory_limit)
         self._plans.trim(memory_limit)
         self._limit("memory_limit", f"{memory_limit}B")
@@ -120,7 +119,7 @@ class DuckDatabase:
                 raise self._attachments.discard(job.cached) from failure
             raise
 
-    def _run_remote(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+    def _run_remote(self, job: Job, emit: Emit) -> Summary:
         if not job.reads:
             return self._run(job, emit)
         # Left to adapt to a slow source, DuckDB would also fetch the columns between the wanted ones.
@@ -134,20 +133,20 @@ class DuckDatabase:
                 detail = error.detail and shown(error.detail)
                 raise type(error)(error.sqlstate, shown(error.message), error.hint, detail) from None
 
-    def _run(self, job: Job, emit: Callable[[Rows], None]) -> Summary:
+    def _run(self, job: Job, emit: Emit) -> Summary:
         match job.output:
-            case CacheFile(name, path):
+            case jobs.CacheFile(name, path):
                 self._set_up(job)
                 store(self._connection, job.sql, name, path)
                 return Summary(0)
-            case Explanation(analyze):
+            case jobs.Explanation(analyze):
                 self._set_up(job)
-                if job.inputs and isinstance(job.local_rows, Estimates) and not analyze:
+                if job.inputs and isinstance(job.local_rows, jobs.Estimates) and not analyze:
                     # From empty tables' statistics the optimizer would prove the whole plan empty.
                     self._override("disabled_optimizers", f"{self._unvetted},statistics_propagation", self._unvetted)
-                plan = explain.explain(self._connection, job, analyze)
+                plan = explain.Explainer(self._connection, job).plan(analyze)
                 return Summary(plan.actual_rows or 0, plan)
-            case DataRows() | CopyFormat() | ArrowChunks():
+            case jobs.DataRows() | jobs.CopyFormat() | jobs.ArrowChunks():
                 return self._query(job, job.output, emit)
             case _:
                 assert_never(job.output)
@@ -164,7 +163,7 @@ class DuckDatabase:
             table.create(self._connection)
         load(self._connection, job, self._unordered)
 
-    def _query(self, job: Job, wanted: RowOutput, emit: Callable[[Rows], None]) -> Summary:
+    def _query(self, job: Job, wanted: jobs.RowOutput, emit: Emit) -> Summary:
         key = prepared.key_of(job)
         if key and (kept := self._plans.take(key)):
             with self._lock:

@@ -37,11 +37,7 @@ class _Scan:
     end: int
 
 
-def explain(connection: duckdb.DuckDBPyConnection, job: Job, analyze: bool) -> Operator:
-    return _Explainer(connection, job).plan(analyze)
-
-
-class _Explainer:
+class Explainer:
     def __init__(self, connection: duckdb.DuckDBPyConnection, job: Job) -> None:
         self.connection = connection
         self.job = job
@@ -102,14 +98,11 @@ class _Explainer:
             elif local.startswith("lake") and local in self.job.tables:
                 name, details["Source"] = "READ_PARQUET", "rows read first, for their keys"
         shown = {key: _TAG.sub("", value) for key, value in details.items() if value and key not in _HIDDEN}
-        return Operator(
-            name,
-            {"Table": table, **shown} if table else shown,
-            tuple(self._operator(child) for child in node.get("children", ())),
-            int(details[_ESTIMATE]) if _ESTIMATE in details else None,
-            node.get("intermediate_rows"),
-            node.get("timing"),
-        )
+        if table:
+            shown = {"Table": table, **shown}
+        children = tuple(self._operator(child) for child in node.get("children", ()))
+        estimate = int(details[_ESTIMATE]) if _ESTIMATE in details else None
+        return Operator(name, shown, children, estimate, node.get("intermediate_rows"), node.get("timing"))
 
     def _scan_of(self, details: dict[str, str]) -> _Scan:
         if not self.ambiguous:
@@ -129,7 +122,6 @@ class _Explainer:
 def _find_scans(sql: str) -> Iterator[_Scan]:
     tokens = list(tokenize(sql))
     keys = [*(token.key for token in tokens), "", "", ""]
-
     for index, token in enumerate(tokens):
         if keys[index : index + 2] == ["read_parquet", "("] and keys[(close := closing(tokens, index + 1)) + 1] == "as":
             last = closing(tokens, close + 3) if keys[close + 3] == "(" else close + 2

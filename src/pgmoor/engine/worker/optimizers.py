@@ -12,48 +12,18 @@ translate/statistics.py keeps statistics_propagation from the shapes on which it
 
 import duckdb
 
-VETTED = frozenset(
-    {
-        # Expressions
-        "expression_rewriter",
-        "common_subexpressions",
-        "in_clause",
-        # Filters
-        "filter_pullup",
-        "filter_pushdown",
-        "cte_filter_pusher",
-        "join_filter_pushdown",
-        "reorder_filter",
-        "empty_result_pullup",
-        "statistics_propagation",
-        # Joins and subqueries
-        "join_order",
-        "build_side_probe_side",
-        "outer_join_simplification",
-        "join_elimination",
-        "deliminator",
-        "cte_inlining",
-        # Aggregates
-        "aggregate_function_rewriter",
-        "common_aggregate",
-        "distinct_aggregate_rewrite",
-        "duplicate_groups",
-        "grouping_sets",
-        "self_join_aggregate",
-        "window_self_join",
-        # Limits
-        "limit_pushdown",
-        "top_n",
-        "row_group_pruner",
-        "late_materialization",
-        # Columns
-        "unused_columns",
-        "column_lifetime",
-        "projection_pullup",
-        "projection_placement",
-        "compressed_materialization",
-    }
-)
+_BY_SUBJECT = {
+    "expressions": "expression_rewriter common_subexpressions in_clause",
+    "filters": "filter_pullup filter_pushdown cte_filter_pusher join_filter_pushdown reorder_filter",
+    "inferences": "empty_result_pullup statistics_propagation",
+    "joins": "join_order build_side_probe_side outer_join_simplification join_elimination",
+    "subqueries": "deliminator cte_inlining",
+    "aggregates": "aggregate_function_rewriter common_aggregate distinct_aggregate_rewrite",
+    "groups and windows": "duplicate_groups grouping_sets self_join_aggregate window_self_join",
+    "limits": "limit_pushdown top_n row_group_pruner late_materialization",
+    "columns": "unused_columns column_lifetime projection_pullup projection_placement compressed_materialization",
+}
+VETTED = frozenset(name for names in _BY_SUBJECT.values() for name in names.split())
 
 
 def unvetted(connection: duckdb.DuckDBPyConnection) -> str:
