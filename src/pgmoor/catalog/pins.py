@@ -1,12 +1,13 @@
 """`Pins` holds the lake snapshots that a statement reads, or a transaction that keeps one snapshot throughout."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from pgmoor.catalog.sources import Sources
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 
+MAX_RETRIES = 3  # of a statement whose files keep vanishing
 _JUST_SECONDS = 1.0
 
 
@@ -62,3 +63,11 @@ class Pins:
         snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
         self._checked.pop(source_id, None)
         return snapshot
+
+
+async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> bool:
+    """Return whether a file was missing and a newer snapshot is now pinned. Call this only before any row is sent."""
+    if not (isinstance(error, SqlError) and error.sqlstate == SqlState.UNDEFINED_FILE):
+        return False
+    before = {source: (await pins.snapshot(source)).version for source in sources if source not in pins.seen}
+    return before != {source: (await pins.renew(source)).version for source in before}

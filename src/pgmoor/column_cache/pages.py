@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from pgmoor import pgtypes
 from pgmoor.column_cache.snapshots import CacheValidity
+from pgmoor.engine.inputs import CHUNK_PAGES
 from pgmoor.engine.jobs import InputColumn, LocalInput
-from pgmoor.plan.local import CHUNK_PAGES
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Table
 from pgmoor.sql.quoting import identifier

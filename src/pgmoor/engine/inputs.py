@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pgmoor import pgtypes
 from pgmoor.engine.jobs import LocalInput
 
+CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory
 SEPARATOR = 0x06  # a control character that, unlike 0x01 and 0x1f, no common format uses as a delimiter
 IRREGULAR = -1  # the size given for an array that is not a plain list
 

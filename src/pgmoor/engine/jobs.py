@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal, Protocol
 
-from pgmoor.sql.ctes import with_ctes
 from pgmoor.sql.macros import Macro
+from pgmoor.sql.quoting import with_ctes
 from pgmoor.storage.reading import Read, Traffic
 from pgmoor.values.zones import UTC, Zone
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from pgmoor.backend.caller import Caller, Retreat
-from pgmoor.catalog.pins import Pins
+from pgmoor.catalog.pins import MAX_RETRIES, Pins, moved_on
 from pgmoor.column_cache.local import Outdated
 from pgmoor.engine.errors import ClusterError, EngineError
 from pgmoor.errors import SqlError
@@ -20,7 +20,6 @@ from pgmoor.execute.results import Executor
 from pgmoor.plan.planner import Attempt, PlannedQuery
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
-from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.shares import deal
 from pgmoor.lake.snapshot import Bound, Snapshot
-from pgmoor.sql.ctes import with_ctes
+from pgmoor.sql.quoting import with_ctes
 from pgmoor.translate.exchanges import StageSql
 from pgmoor.translate.inputs import LakeRead
 from pgmoor.translate.relations import Translation

@@ -21,7 +21,7 @@ from pgmoor.plan.planner import PlannedQuery
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
 from pgmoor.plan.strategy import Estimator, Strategy, scans
 from pgmoor.query.blockers import Declined
-from pgmoor.sql.ctes import with_ctes
+from pgmoor.sql.quoting import with_ctes
 from pgmoor.storage.reading import Traffic
 from pgmoor.translate.inputs import LakeRead
 from pgmoor.translate.relations import Translation

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from pgmoor import pgtypes as pg
+from pgmoor.engine.inputs import CHUNK_PAGES
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
 from pgmoor.plan.join_keys import JoinKey, JoinKeys
@@ -13,7 +14,6 @@ from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.translate.inputs import LocalRead
 
-CHUNK_PAGES = 4096  # 32 MB of heap: small enough to pack in memory
 _SHARED_PAGES, _SHARES = 512, 4  # a smaller table is still cut up, for parallel workers to share out
 FEW_ROWS = 50_000
 CHUNK_BYTES = 48 << 20  # of packed rows

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 
 from pgmoor.catalog.catalog import Catalog
+from pgmoor.catalog.pins import MAX_RETRIES, moved_on
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
@@ -13,7 +14,6 @@ from pgmoor.scan.cursor import Cursor
 from pgmoor.scan.explain import estimate
 from pgmoor.scan.query import ScanQuery
 from pgmoor.scan.remote import Values
-from pgmoor.scan.vanished import MAX_RETRIES, moved_on
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"

@@ -1,6 +1,6 @@
 """This module quotes names and text. PostgreSQL and DuckDB quote names alike, but not strings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def integer_array(numbers: Iterable[int]) -> str:
@@ -19,3 +19,7 @@ def pg_literal(text: str) -> str:
 
 def duck_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def with_ctes(definitions: Sequence[str], query: str) -> str:
+    return f"WITH RECURSIVE {', '.join(definitions)} {query}" if definitions else query
