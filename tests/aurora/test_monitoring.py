@@ -58,6 +58,19 @@ def test_statements_are_counted_for_their_own_role(db, create, login):
     assert db.execute("SELECT pgmoor.stat_statements_reset()").fetchone() == (3,)
 
 
+@pytest.mark.parametrize("form", ["rows", "arrow"])
+def test_result_bytes_are_those_of_the_messages_sent(db, create, form):
+    create()
+    db.execute("SELECT pgmoor.stat_statements_reset()")
+    if form == "arrow":
+        db.execute("SET pgmoor.result_format = arrow")
+    result = db.execute("SELECT id FROM ft WHERE id > %s", [0]).pgresult
+    assert (result.fname(0) == b"pgmoor.arrow") == (form == "arrow")
+    framing = 11  # a DataRow's kind, length and column count, and its one value's length
+    sent = sum(framing + len(result.get_value(row, 0)) for row in range(result.ntuples))
+    assert db.execute("SELECT result_bytes FROM pgmoor.stat_statements").fetchall() == [(sent,)]
+
+
 @pytest.mark.parametrize(
     ("cap", "sql", "shown"),
     [

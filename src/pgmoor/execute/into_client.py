@@ -11,7 +11,7 @@ from pgmoor.backend.portals import Portal, RowSource
 from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, OutputColumn
 from pgmoor.execute.remainder import FromPostgres
 from pgmoor.execute.requests import Request
-from pgmoor.execute.results import CountedRows, FromEngine, watching
+from pgmoor.execute.results import FromEngine, watching
 from pgmoor.execute.runner import Delivery, QueryRunner
 from pgmoor.plan.planner import PlannedQuery
 from pgmoor.values.chunks import Rows
@@ -32,9 +32,10 @@ async def open_portal(runner: QueryRunner, request: Request, fields: Sequence[Fi
     rows = await runner.run_counted(request.sql, request, client)
     if not rows:
         return None
+    watched = rows.source
     if client.gets_arrow:
-        return _WatchedPortal([_ARROW_FIELD], _AsBytea(rows), watched=rows.source)
-    return _WatchedPortal(client.fields, rows, watched=rows.source)
+        rows.source = _AsBytea(watched)  # beneath the count, which is of the bytes that the client gets
+    return _WatchedPortal([_ARROW_FIELD] if client.gets_arrow else client.fields, rows, watched=watched)
 
 
 @dataclass
@@ -71,7 +72,7 @@ class _Client:
 class _AsBytea:
     """Sends each Arrow chunk as one row with one value. The command tag still counts the rows inside it."""
 
-    chunks: CountedRows
+    chunks: RowSource
 
     async def read(self) -> Rows | None:
         if not (rows := await self.chunks.read()):
