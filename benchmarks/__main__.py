@@ -41,7 +41,7 @@ def main() -> int:
         "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but soak and cluster)"
     )
     parser.add_argument("--publish", action="store_true", help="write these suites' figures to docs/performance.md")
-    parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
+    parser.add_argument("--scale", type=float, default=1, help="scale factor of the data (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="runs of each measurement (default: 3)")
     parser.add_argument("--queries", type=numbers, default=[], metavar="3,5", help="only these queries")
     parser.add_argument("--timeout", type=int, default=30, metavar="SECONDS", help="for a statement (default: 30)")

@@ -136,9 +136,12 @@ class Bench(ExitStack):
                 raise RuntimeError("pgmoor serve ended: its error is above")
             time.sleep(0.02)
         with psycopg.connect(server.url, autocommit=True) as admin:
-            for name, path in self.lake.items():
-                admin.execute(f"ATTACH TABLE {name} {pg_literal(str(path))}")
+            self.attach(admin)
         return Gateway(server.url, server.pid, home.path)
+
+    def attach(self, admin: Connection) -> None:
+        for name, path in self.lake.items():
+            admin.execute(f"ATTACH TABLE {name} {pg_literal(str(path))}")
 
     @contextmanager
     def serving(self, *flags: str) -> Iterator[None]:

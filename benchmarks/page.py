@@ -10,7 +10,7 @@ from benchmarks.bench import Goal
 
 DOCS = Path(__file__).parents[1] / "docs"
 
-_FIRST = ["tpch", "applications", "clients", "tpcds", "scale", "relay", "interfaces"]
+_FIRST = ["tpch", "shop", "applications", "clients", "tpcds", "scale", "relay", "interfaces"]
 _ALL = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 SUITES = [name for name in _FIRST if name in _ALL] + [name for name in _ALL if name not in _FIRST]
 USUAL = [name for name in SUITES if name not in ("soak", "cluster")]  # those are long, so run only when named

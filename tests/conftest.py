@@ -88,6 +88,23 @@ def moor(cluster, tmp_path_factory):
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def libc_url(cluster):
+    """A database in libc's en_US.UTF-8, which is what most installations have."""
+    try:
+        return cluster.create_database(libc_locale="en_US.UTF-8")
+    except psycopg.errors.WrongObjectType:
+        pytest.skip("this machine lacks the locale en_US.UTF-8, which .ci/run installs")
+
+
+@pytest.fixture(scope="session")
+def libc_moor(libc_url, tmp_path_factory):
+    """Like `moor`, in front of that database."""
+    server = Moor(tmp_path_factory.mktemp("moor"), libc_url)
+    yield server
+    server.stop()
+
+
 @pytest.fixture
 def start_moor(cluster, tmp_path_factory):
     """Starts servers for this test alone, each on a fresh database unless given one."""

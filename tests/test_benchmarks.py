@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import answers, page
+from benchmarks import answers, page, shop
 from benchmarks.bench import Goal
 from benchmarks.page import Section
 
@@ -32,3 +32,10 @@ def test_only_the_peers_floats_may_differ_and_only_slightly(wrong):
     answers.check_numerically(rows, [["1.00", 0.5 + 1e-13, "1995-01-01"]])
     with pytest.raises(answers.WrongAnswer):
         answers.check_numerically(rows, [wrong])
+
+
+@pytest.mark.parametrize("path", shop.query_files(), ids=lambda path: path.name)
+def test_each_shop_query_has_a_name_of_its_own_and_no_spelling_is_astray(path):
+    lines = [line for line in path.read_text().splitlines() if line.strip() and not line.startswith("--")]
+    assert len(shop.queries(path)) == len(lines)
+    assert shop.duckdb_queries(path).keys() == shop.queries(path).keys()

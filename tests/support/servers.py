@@ -39,10 +39,12 @@ class Cluster:
         with psycopg.connect(self.url) as admin:
             self.has_icu = admin.execute("SELECT to_regcollation('\"en-x-icu\"') IS NOT NULL").fetchone()[0]
 
-    def create_database(self):
+    def create_database(self, libc_locale=None):
         """A superuser's URL. Collation and time zone differ from DuckDB's defaults, so that a slip shows."""
         name = fresh_name("test")
         locale = "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'" if self.has_icu else ""
+        if libc_locale:
+            locale = f"LOCALE_PROVIDER libc LOCALE '{libc_locale}'"
         with psycopg.connect(self.url, autocommit=True) as admin:
             admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 {locale}")
             admin.execute(f"ALTER DATABASE {name} SET timezone = 'America/New_York'")
