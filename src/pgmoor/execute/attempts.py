@@ -5,25 +5,31 @@ left to PostgreSQL, which gives the right rows or its own error.
 """
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+
+from cachetools import TTLCache
 
 from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.catalog.pins import MAX_RETRIES, Pins, moved_on
 from pgmoor.column_cache.local import Outdated
 from pgmoor.engine.errors import ClusterError, EngineError
-from pgmoor.errors import SqlError
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.execute.analyzer import Analyzer, Forward
+from pgmoor.execute.lookups import GambleLost
 from pgmoor.execute.remainder import SnapshotMoved
 from pgmoor.execute.results import Executor
-from pgmoor.plan.planner import Attempt, PlannedQuery
+from pgmoor.plan.planner import AnalysedQuery, Attempt, PlannedQuery
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
+from pgmoor.translate.values import loss_message
 
 log = logging.getLogger(__name__)
 
 INTERNAL_ERROR = Blocker("SQL syntax", "an internal error, which the server's log describes")
+# The data may be mended, so a lost gamble is tried again after a while.
+_losses: TTLCache[Hashable, Attempt] = TTLCache(maxsize=4096, ttl=900)
 
 
 def next_attempt(attempt: Attempt, failure: Exception, gambled: bool, repinned: bool) -> Attempt | Blocker | None:
@@ -35,6 +41,8 @@ def next_attempt(attempt: Attempt, failure: Exception, gambled: bool, repinned: 
     match failure:
         case SnapshotMoved():
             return replace(attempt, one_read=True)
+        case GambleLost() if failure.gamble not in attempt.lost:
+            return replace(attempt, lost=attempt.lost | {failure.gamble})
         case Outdated():
             return replace(attempt, local_cache=False)
         case ClusterError():
@@ -48,6 +56,12 @@ def next_attempt(attempt: Attempt, failure: Exception, gambled: bool, repinned: 
     return INTERNAL_ERROR
 
 
+def _as_loss(failure: Exception, gambles: set[str]) -> Exception:
+    if isinstance(failure, EngineError):
+        return next((GambleLost(gamble) for gamble in gambles if loss_message(gamble) in failure.message), failure)
+    return failure
+
+
 @dataclass
 class Attempts:
     """Carries one query through its attempts. It has a `forward` once they are over and none has worked."""
@@ -58,9 +72,19 @@ class Attempts:
     executor: Executor
     current: Attempt
     forward: Forward | None = None
-    attached: frozenset[str] = frozenset()  # the names of the query's attached tables, once it has been analysed
+    _attached: frozenset[str] = frozenset()  # the names of the query's attached tables, once it has been analysed
+    _statement: Hashable = None
+    _lost_blindly: bool = False  # an error that names no gamble has made the attempts careful
     _planned: PlannedQuery | None = None
     _seen: frozenset[int] = frozenset()  # the pins' before this attempt
+
+    def analysed(self, sql: str, query: AnalysedQuery) -> None:
+        """Begin without the gambles that this statement has lost lately, in any session of the role."""
+        self._attached = query.analysis.attached
+        self._statement = hash(sql), query.settings["role_oid"], query.analysis.table_oids
+        if known := _losses.get(self._statement):
+            self.current = replace(self.current, careful=self.current.careful or known.careful)
+            self.current = replace(self.current, lost=self.current.lost | known.lost)
 
     def planned(self, planned: PlannedQuery) -> None:
         """From now on the plan's pins must not move, unless this attempt fails and nobody has seen its rows."""
@@ -68,17 +92,19 @@ class Attempts:
         self._seen = self.pins.seen
         self.pins.seen |= planned.plan.sources
         if planned.plan.level is Level.SCAN:
-            self.forward = Forward(planned.plan.blockers, self.attached)
+            self.forward = Forward(planned.plan.blockers, self._attached)
 
     @asynccontextmanager
     async def next(self) -> AsyncIterator[None]:
         """Make one attempt. If it fails, undo it and swallow the failure, unless that is final."""
-        self.attached = frozenset()
+        self._attached = frozenset()
         self._planned = None
         self.executor.has_read_cache = False
         try:
             async with self.caller.attempt():
                 yield
+            if self._lost_blindly and not self.forward:  # so the failure was not the statement's own
+                _losses[self._statement] = self.current
         except BaseException as failure:
             if self._planned:
                 self.pins.seen = self._seen
@@ -89,6 +115,7 @@ class Attempts:
         planned = self._planned
         gambled = repinned = False
         if planned:
+            failure = _as_loss(failure, planned.plan.assumed)
             gambled = planned.plan.gambles or bool(planned.local_cache) or self.executor.has_read_cache
         if isinstance(failure, SqlError) and self.current.repins < MAX_RETRIES:
             repinned = await moved_on(failure, self.pins, planned.plan.sources if planned else frozenset())
@@ -96,12 +123,16 @@ class Attempts:
         if following is INTERNAL_ERROR:
             log.exception("pushdown failed, so PostgreSQL runs the statement")
             self.analyzer.forget()
-            self.forward = Forward((INTERNAL_ERROR,), self.attached)
+            self.forward = Forward((INTERNAL_ERROR,), self._attached)
         elif isinstance(following, Blocker):
             log.debug("pushdown gave way: %s", failure)
-            self.forward = Forward((*(planned.plan.blockers if planned else ()), following), self.attached)
+            self.forward = Forward((*(planned.plan.blockers if planned else ()), following), self._attached)
         elif following:
             if isinstance(failure, ClusterError):
                 log.warning("a query runs on this machine: %s", failure)
+            if isinstance(failure, GambleLost):
+                _losses[self._statement] = replace(following, careful=False)
+            elif isinstance(failure, EngineError) and failure.sqlstate != SqlState.DATA_CORRUPTED:
+                self._lost_blindly = True
             self.current = following
         return following is not None

@@ -14,6 +14,7 @@ from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import ArrowChunks, Estimates, Job, OutputColumn
 from pgmoor.execute.cluster_jobs import ClusterJobs
 from pgmoor.execute.local_fetch import fetched
+from pgmoor.execute.lookups import explained, looked_up
 from pgmoor.execute.results import Executor, FragmentJob, FromEngine
 from pgmoor.execute.semijoin import LakeFilter, Probed, SemiJoins
 from pgmoor.lake.reads import plan_scan
@@ -58,7 +59,16 @@ class JobBuilder:
             async with fetched(caller, folder, self._planned, unfetched, fetch) as jobs:
                 # The lake comes last, since the fetched keys may rule out most of its files.
                 pairs = zip(fragments, jobs, strict=True)
-                yield [await self._finished(fragment, job, semijoins, fetch) for fragment, job in pairs]
+                finished = [await self._finished(fragment, job, semijoins, fetch) for fragment, job in pairs]
+                yield [await self._with_lookups(fragment, files, fetch) for fragment in finished]
+
+    async def _with_lookups(self, fragment: FragmentJob, files: ExitStack, fetch: bool) -> FragmentJob:
+        if not fragment.translation.lookups:
+            return fragment
+        if not fetch:
+            return explained(fragment, self._query)
+        rows = max([(await self._pins.snapshot(read.source)).rows for read in fragment.translation.lake], default=0)
+        return await looked_up(self._executor, fragment, self._query, rows, files)
 
     async def _probe(self, strategy: Strategy, probe: Probe, files: ExitStack) -> Probed | Traffic:
         """Run a probe. It gives way if it finds too much, or fails: the main job may skip the row that it fails on."""
@@ -133,7 +143,8 @@ class JobBuilder:
             definitions.append(keys.definition(read.name, scan.sql))
             displayed.append(keys.definition(read.name, scan.display_sql))
         job = replace(job, ctes=(*definitions, *job.ctes), reads_files=any(scan.files_read for scan in lake))
-        return FragmentJob(job, translation, with_ctes([*displayed, *translation.ctes], translation.sql), lake)
+        shown = with_ctes([*displayed, *translation.ctes], translation.sql)
+        return FragmentJob(job, translation, shown, lake, frozenset(name for keys in filters for name in keys.inputs))
 
     async def _scan(self, read: LakeRead, keys: LakeFilter) -> PlannedScan:
         snapshot = await self._pins.snapshot(read.source)

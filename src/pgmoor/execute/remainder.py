@@ -72,6 +72,11 @@ async def snapshot_to_keep(caller: Caller, planned: PlannedQuery) -> list[tuple[
     return None
 
 
+async def require_snapshot(caller: Caller, snapshot: list[tuple[str | None, ...]] | None) -> None:
+    if snapshot and (snapshot == [(None,)] or snapshot != await caller.fetch(_SNAPSHOT_SQL, keep=True)):
+        raise SnapshotMoved
+
+
 async def open_remainder(
     executor: Executor,
     planned: PlannedQuery,
@@ -98,8 +103,7 @@ async def open_remainder(
                 with closing(await executor.rows(fragments[index], _AS_TEXT)) as source:
                     batches.append(await _gather(source, MAX_FRAGMENT_BYTES - used))
         await remainder.start(batches)
-        if snapshot and (snapshot == [(None,)] or snapshot != await caller.fetch(_SNAPSHOT_SQL, keep=True)):
-            raise SnapshotMoved
+        await require_snapshot(caller, snapshot)
         on_failure.pop_all()
     return remainder
 

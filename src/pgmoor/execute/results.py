@@ -29,9 +29,10 @@ class FromEngine:
 class FragmentJob:
     job: Job | ClusterJob
     translation: Translation
-    # The rest is for EXPLAIN.
     display_sql: str
     scans: list[LakeScan]
+    key_sources: frozenset[str] = frozenset()  # the local inputs that filter its scans
+    # The rest is for EXPLAIN.
     notes: dict[str, str | int] = field(default_factory=dict)
     probed: Traffic = field(default_factory=Traffic)
 

@@ -15,7 +15,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.execute.analyzer import Analyzer, Forward
 from pgmoor.execute.attempts import Attempts
 from pgmoor.execute.jobs import JobBuilder
-from pgmoor.execute.remainder import FromPostgres, Remainder, open_remainder, snapshot_to_keep
+from pgmoor.execute.remainder import FromPostgres, Remainder, open_remainder, require_snapshot, snapshot_to_keep
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import CountedRows, EngineRows, Executor, FragmentJob, FromEngine
 from pgmoor.plan.planner import Attempt, PlannedQuery, Planner
@@ -74,6 +74,7 @@ class QueryRunner:
                     # Run and encode: in DuckDB alone, or with PostgreSQL finishing over DuckDB's rows.
                     match delivery:
                         case FromEngine():
+                            await require_snapshot(self.caller, snapshot)
                             return await attempts.executor.rows(jobs[0], delivery)
                         case FromPostgres():
                             return await open_remainder(attempts.executor, planned, jobs, delivery, snapshot)
@@ -96,7 +97,7 @@ class QueryRunner:
         if isinstance(query, Forward):
             attempts.forward = query
             return None
-        attempts.attached = query.analysis.attached
+        attempts.analysed(request.sql, query)
         planner = Planner(self.caller, attempts.pins, self._cache.local, self._cluster, attempts.current)
         planned = await planner.plan(query)
         attempts.planned(planned)

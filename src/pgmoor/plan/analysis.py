@@ -71,6 +71,7 @@ class Analysis:
     def __init__(self, tree: Tree, objects: Objects, source: bytes, characters: int = 0) -> None:
         self.characters = characters  # a measure of the work that planning it takes
         self.attached = frozenset(table.name for table in objects.tables.values() if table.attached)
+        self.table_oids = frozenset(objects.tables)
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.constants: tuple[str | None, ...] | None = None  # the slots' values, if every run has the same
@@ -113,7 +114,7 @@ class Analysis:
 
     def _split(self, environment: Environment, cap: Level, one_read: bool, converts: bool) -> Plan:
         try:
-            plan = split.plan(self.query, environment, cap, one_read)
+            plan = split.plan(self.query, environment, cap, one_read, self.hidden)
         except RecursionError:
             return Plan(Level.SCAN, (_TOO_DEEP,))
         passed = (column.id for fragment in plan.fragments for column in fragment.columns)

@@ -30,6 +30,7 @@ class Attempt:
 
     one_read: bool = False  # a single statement must read all local rows
     careful: bool = False  # no gambles and no column cache
+    lost: frozenset[str] = frozenset()  # single gambles that it must do without
     local_cache: bool = True
     cluster: bool = True
     repins: int = 0  # how often files have vanished under the query so far
@@ -72,7 +73,8 @@ class Planner:
         """Split the query between DuckDB and PostgreSQL. The analysis remembers each result."""
         chosen = query.settings.pgmoor
         cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
-        environment = replace(query.environment, careful=self.attempt.careful, cached=cached)
+        environment = replace(query.environment, careful=self.attempt.careful, lost=self.attempt.lost, cached=cached)
+        environment = replace(environment, looks_up=not query.converts and not environment.spread)
         options = environment, cap, chosen.implicit_casts, self.attempt.one_read, query.converts
         return await offload(query.analysis.characters, partial(query.analysis.plan, *options))
 

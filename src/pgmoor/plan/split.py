@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
+from pgmoor.plan.lookups import Placer, needless_lookup
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
@@ -50,13 +52,24 @@ class Plan:
         return any(fragment.context.gambles for fragment in self.fragments)
 
     @property
+    def assumed(self) -> set[str]:
+        return {gamble for fragment in self.fragments for gamble in fragment.context.assumed}
+
+    @property
+    def _reading_statements(self) -> int:
+        """Count the statements that read local rows for the fragments: the fetch, and look-ups of stable functions."""
+        lookups = [each for fragment in self.fragments for each in fragment.lookups if Trait.LOCAL in each.rel.traits]
+        fetches = any(fragment.local or fragment.cached for fragment in self.fragments)
+        return len(lookups) + (1 if fetches else 0)
+
+    @property
     def reads_local(self) -> bool:
-        return any(fragment.local or fragment.cached for fragment in self.fragments)
+        return self._reading_statements > 0
 
     @property
     def reads_twice(self) -> bool:
         """Say whether local rows are read by two statements, which may not share a snapshot."""
-        return Trait.LOCAL in self.remainder.traits and self.reads_local
+        return self._reading_statements > (0 if Trait.LOCAL in self.remainder.traits else 1)
 
     @property
     def streams(self) -> bool:
@@ -67,11 +80,11 @@ class Plan:
         return isinstance(rel, ir.FragmentScan) and not self.remainder.traits & ~Trait.VOLATILE
 
 
-def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool = False) -> Plan:
+def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, hidden: frozenset[int]) -> Plan:
     """With `one_read`, the remainder gets even its local rows as fragments, so that one statement reads them all."""
     kept: set[int] = set()
     while True:
-        splitter = _Splitter(query.ctes, environment, one_read, kept)
+        splitter = _Splitter(query.ctes, environment, one_read, kept, hidden)
         if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
             remainder = replace(query.rel, input=splitter.split(query.rel.input))
         else:
@@ -101,7 +114,11 @@ def only_scans(rel: Rel) -> bool:
 
 
 class _Splitter:
-    def __init__(self, ctes: dict[int, Rel], environment: Environment, one_read: bool, kept: set[int]) -> None:
+    def __init__(
+        self, ctes: dict[int, Rel], environment: Environment, one_read: bool, kept: set[int], hidden: frozenset[int]
+    ) -> None:
+        self._hidden = hidden
+        self._one_read = one_read
         self.ctes = ctes
         self.kept = kept  # the CTEs whose rows the remainder holds, so that no fragment may read them
         self.reads: Counter[int] = Counter()  # how many fragments compute each CTE
@@ -125,11 +142,26 @@ class _Splitter:
         if rel not in self._tried:
             try:
                 alone = not rel.free and not self._reads_kept(rel)
-                self._tried[rel] = translate(_returnable(rel), self.ctes, self.environment) if alone else None
+                self._tried[rel] = self._with_any_lookups(_returnable(rel)) if alone else None
             except Declined as declined:
                 self._tried[rel] = None
                 self.blockers.append(declined.blocker)
         return self._tried[rel]
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self.ctes, self.environment, self._hidden, Trait.LOCAL if self._one_read else Trait.NONE)
+
+    def _with_any_lookups(self, rel: Rel) -> Translation:
+        try:
+            return translate(rel, self.ctes, self.environment)
+        except Declined:
+            if not self.environment.looks_up:
+                raise
+        placed = self._placer.place(rel)
+        if lookup := needless_lookup(placed):
+            raise Declined(lookup.reason.category, lookup.reason.description, lookup.reason.hint)
+        return translate(placed, self._placer.ctes, self.environment)
 
     def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> dict[Expr, bool]:
         """Map each expression that DuckDB can compute over these inputs to whether it may raise an error."""

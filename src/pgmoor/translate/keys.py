@@ -23,6 +23,8 @@ _USE_C = 'Add COLLATE "C" to the text, if byte order will do.'
 def key(context: Context, value: Value, ordered: bool, collation: Collation | None = None) -> str:
     """Return a key that is equal exactly where the values are, and if `ordered`, in their order too."""
     collation = collation or value.ty.collation
+    if value.rank and collation == value.ty.collation:
+        return value.rank
     if collation and not collation.deterministic:
         raise Declined("Collation", collation.name, _USE_C)
     if value.form is Form.PRINTED and value.oid != pg.NUMERIC:
@@ -71,6 +73,7 @@ def interval_micros(sql: str) -> str:
 
 def comparable(context: Context, values: Sequence[Value], ordered: bool, collation: Collation | None) -> list[str]:
     """Return keys for values that meet in a comparison, where the types may differ within a family."""
+    values = [replace(value, rank=None) for value in values]  # a rank is only among one column's values
     oids = {value.oid for value in values}
     if pg.NUMERIC in oids:
         values = unify(context, [context.native(value) for value in values])

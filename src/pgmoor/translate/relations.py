@@ -23,6 +23,7 @@ from pgmoor.translate.firsts import as_distinct_on, first_rows
 from pgmoor.translate.inputs import CachedRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
+from pgmoor.translate.lookups import Lookup, LookupRead, look_up
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
@@ -42,6 +43,7 @@ class Translation:
     lake: tuple[LakeRead, ...]
     local: tuple[LocalRead, ...]
     cached: tuple[CachedRead, ...]
+    lookups: tuple[LookupRead, ...]  # each may need the rows of those before it
     context: Context
     names: dict[str, str]  # the tables' own names for columns, for plans
     limit: int | None  # that `sql` ends with
@@ -77,6 +79,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
         tuple(relations.lake),
         tuple(relations.local),
         tuple(relations.cached),
+        tuple(relations.lookups),
         relations.context,
         _own_names([rel, *ctes.values()]),
         limit,
@@ -120,6 +123,7 @@ class RelationTranslator:
         self.lake: list[LakeRead] = []
         self.local: list[LocalRead] = []
         self.cached: list[CachedRead] = []
+        self.lookups: list[LookupRead] = []
         self._on_cache: set[Rel] = set()
         self.stages: list[StageSql] = []
         self.reads: list[str] = []  # by the current stage
@@ -186,6 +190,8 @@ class RelationTranslator:
                 return self._project(rel, lazily)
             case ir.Exchange():
                 return self._exchange(rel)
+            case Lookup():
+                return self._lookup(rel)
             case ir.Aggregate():
                 return self._aggregate(rel)
             case ir.Sort():
@@ -270,6 +276,16 @@ class RelationTranslator:
             self.definitions, self.cte_values, self.reads = outer
         self.reads.append(self._sent[rel])
         return FromClause((self._sent[rel],))
+
+    def _lookup(self, rel: Lookup) -> FromClause:
+        first = len(self.reads)
+        rows = self.rel(rel.input, lazily=not rel.ranked)
+        keys = self._each(key.expr for key in rel.keys)
+        if any(isinstance(node, ir.CteScan) for node in rel.walk()):  # whose inputs may have been read earlier
+            first = 0
+        read, rows = look_up(rel, f"lookup_{len(self.lookups)}", keys, rows, self.expressions)
+        self.lookups.append(replace(read, ctes=len(self.definitions), reads=frozenset(self.reads[first:])))
+        return rows
 
     def _is_local(self, rel: Rel) -> bool:
         """PostgreSQL runs whatever needs neither the lake nor an outer column: it is exact, and moves fewer rows."""

@@ -1,5 +1,6 @@
 """A `Value` is a PostgreSQL value as DuckDB holds it, and a `Context` records what a translation has risked."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,7 @@ class Value:
     uses: Uses = Uses.NOTHING
     column: str | None = None  # the name of the column that it is, or is derived from
     local_date: Callable[[], str] | None = None  # gives the SQL of the date, for an instant that was made from one
+    rank: str | None = None  # the column that has its place in its own collation's order, as PostgreSQL looked it up
 
     @property
     def oid(self) -> int:
@@ -70,7 +72,7 @@ class Value:
     def derive(self, sql: str, shown: int | str | None = None) -> "Value":
         """Return another value of the same representation."""
         shown = self.shown if shown is None else shown
-        return replace(self, sql=sql, shown=shown, constant=False, text=None, local_date=None)
+        return replace(self, sql=sql, shown=shown, constant=False, text=None, local_date=None, rank=None)
 
     def named(self, column: Column, varies: bool) -> "Value":
         """Return the value as it is read above the select list that computes it as this column."""
@@ -108,6 +110,8 @@ class Environment:
     spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
     exact_floats: bool = True  # extra_float_digits prints every digit
+    lost: frozenset[str] = frozenset()  # the gambles that this statement has lost
+    looks_up: bool = False  # PostgreSQL can be sent the inputs of a look-up
 
     def text_of(self, expr: Expr) -> str | None:
         """Return the text of a constant, and None for any other expression."""
@@ -122,6 +126,7 @@ class Context:
     raises: int = 0  # counts the expressions on which DuckDB may raise an error where PostgreSQL would
     risks: bool = False  # it may raise one where PostgreSQL would not, so no row may be sent before the end
     gambles: bool = False  # ... and a careful translation would differ
+    assumed: set[str] = field(default_factory=set)  # the gambles that say which they are when they are lost
     aggregating: bool = False  # inside an aggregate's arguments
     correlated: bool = False  # inside a subquery that uses outer columns
     streaming: bool = True  # the current relation may still be running when the first row is sent
@@ -152,14 +157,20 @@ class Context:
             self.streaming, self.raises = outer
 
     def gamble(self, category: Category, description: str) -> None:
-        if self.environment.careful:
+        if self.environment.careful or description in self.environment.lost:
             raise Declined(category, description)
         self.gambles = self.risks = True
 
     def assuming(self, condition: str, sql: str, description: str) -> str:
         """Return SQL that is exact where the condition holds, and elsewhere makes the statement run another way."""
         self.gamble("Type", description)
-        return self._unless(f"NOT ({condition})", sql, "not exact")
+        return self.unless_lost(f"NOT ({condition})", sql, description)
+
+    def unless_lost(self, condition: str, sql: str, gamble: str) -> str:
+        """Return SQL that fails where the condition holds, with a message that tells which gamble is lost."""
+        self.assumed.add(gamble)
+        self.risks = True
+        return self._unless(condition, sql, loss_message(gamble))
 
     def failing(self, condition: str, sql: str) -> str:
         """Return SQL that fails where PostgreSQL does. PostgreSQL then runs the statement, and words the error."""
@@ -188,6 +199,10 @@ class Context:
         exact = f"CAST({value.sql} AS DECIMAL(38,{_ASSUMED_SCALE}))"
         sql = self.assuming(f"{shown} <= {_ASSUMED_SCALE}", exact, "numeric without a precision and scale, or with NaN")
         return Value(sql, value.ty, width=38, scale=_ASSUMED_SCALE, shown=shown)
+
+
+def loss_message(gamble: str) -> str:
+    return f"not exact ({zlib.crc32(gamble.encode(errors='replace'))})"
 
 
 def once(body: Callable[..., str], *operands: str, always: bool = False) -> str:

@@ -87,7 +87,7 @@ class Explainer:
             return self._operator(node["children"][0])
         elif name == "SEQ_SCAN":
             local = next(token.value for token in reversed(list(tokenize(details["Table"]))))
-            if any(side.name == local for side in self.job.side_tables):
+            if local not in self.job.tables and any(side.name == local for side in self.job.side_tables):
                 name = "DELETED_ROWS"
             else:
                 name, table = "POSTGRES_SCAN", self.job.tables.get(local, local)

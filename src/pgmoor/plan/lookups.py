@@ -1,0 +1,310 @@
+"""Puts a look-up under each step that has an expression or a key which DuckDB cannot compute.
+
+Before: Aggregate by c3 over Project c3 = to_hex(c1 / 100)
+After:  Aggregate by c3 over Project c3 = c4 over Lookup c4 = to_hex(k), for each distinct k = c1 / 100
+
+A look-up takes a CASE, AND, OR or COALESCE whole, so that PostgreSQL still skips what it would have skipped. It sees
+only the rows of its step's input, and so only those that have passed every condition below. Nothing here decides what
+is exact: the translator judges the result like any other algebra.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from pgmoor import pgtypes as pg
+from pgmoor.query import algebra as ir
+from pgmoor.query.algebra import Binding, Column, Expr, Rel, Ty
+from pgmoor.query.blockers import Blocker, Declined
+from pgmoor.query.nodes import Node, Trait
+from pgmoor.query.objects import builtin_routine
+from pgmoor.query.ordering import is_ordered
+from pgmoor.translate.inputs import local_value
+from pgmoor.translate.keys import key
+from pgmoor.translate.lookups import Lookup, sent
+from pgmoor.translate.relations import RelationTranslator
+from pgmoor.translate.rows import FromClause
+from pgmoor.translate.values import Environment
+
+_INT8 = Ty.of(pg.INT8)
+_LAZY = ("CASE", "AND", "OR", "COALESCE")
+_LESS = builtin_routine("<")
+_WHOLE_PARTITION = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
+
+
+class _Trial(RelationTranslator):
+    """Translates each relation just once, to learn how DuckDB would hold its columns."""
+
+    def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
+        super().__init__(ctes, environment)
+        self._done: dict[Rel, FromClause] = {}
+
+    def rel(self, rel: Rel, lazily: bool = True) -> FromClause:
+        if rel.free or rel not in self._done:
+            self._done[rel] = super().rel(rel, lazily)
+        return self._done[rel]
+
+    def blocker(self, node: Rel | Expr) -> Blocker | None:
+        return _blocker(lambda: self.rel(node) if isinstance(node, Rel) else self.expressions.value(node))
+
+    def key_blocker(self, expr: Expr, ordered: bool) -> Blocker | None:
+        return _blocker(lambda: key(self.context, self.expressions.value(expr), ordered))
+
+
+def _blocker(translate: Callable[[], object]) -> Blocker | None:
+    try:
+        translate()
+    except Declined as declined:
+        return declined.blocker
+    return None
+
+
+@dataclass
+class _Wanted:
+    """Collects the expressions that are looked up over the same keys."""
+
+    reason: Blocker
+    keys: dict[Expr, Column]
+    results: dict[Expr, Column] = field(default_factory=dict)
+
+
+class Placer:
+    def __init__(self, ctes: dict[int, Rel], environment: Environment, hidden: frozenset[int], barred: Trait) -> None:
+        """No key mentions a `hidden` column, and no look-up evaluates an expression that has a `barred` trait."""
+        self.ctes = dict(ctes)
+        self._trial = _Trial(self.ctes, environment)
+        self._hidden = hidden
+        self._barred = barred | Trait.VOLATILE | Trait.SUBQUERY
+        self._placed: dict[Rel, Rel] = {}
+        self._wanted: dict[frozenset[Expr], _Wanted] = {}
+        for number, body in ctes.items():
+            self.ctes[number] = self.place(body)
+
+    def place(self, node: Any) -> Any:
+        if Trait.LAKE not in node.traits:
+            return node
+        if not isinstance(node, Rel):
+            return node.map(self.place)
+        if node not in self._placed:
+            self._placed[node] = self._mended(node.map(self.place))
+        return self._placed[node]
+
+    def _mended(self, rel: Rel) -> Rel:
+        if rel.free or not isinstance(rel, ir.Step | ir.Join) or not self._trial.blocker(rel):
+            return rel
+        inputs = rel.inputs if isinstance(rel, ir.Join) else (rel.input,)
+        if any(side.free or self._trial.blocker(side) for side in inputs):
+            return rel
+        # The join of a look-up would lose an order that the rows have from further down.
+        if isinstance(rel, ir.Step) and is_ordered(rel.input) and not (isinstance(rel, ir.Sort) and rel.keys):
+            return rel
+        self._wanted = {}
+        match rel:
+            case ir.Filter():
+                return _only(rel, self._filter(rel.input, rel.conditions))
+            case ir.Join():
+                return _only(rel, self._join(rel))
+            case ir.Project() | ir.Aggregate():
+                return self._computing(rel)
+            case ir.Sort():
+                return _only(rel, self._sort(rel))
+        return rel
+
+    def _filter(self, rows: Rel, conditions: Sequence[Expr]) -> Rel:
+        """Test first what DuckDB can. One that may fail stays behind any that may be there to protect it."""
+        declined = [condition for condition in conditions if self._trial.blocker(condition)]
+        protecting = frozenset().union(*(condition.free for condition in declined))
+        first = [c for c in conditions if c not in declined and (protecting.isdisjoint(c.free) or not self._raises(c))]
+        rows = ir.filtered(rows, first)
+        for _, run in groupby((c for c in conditions if c not in first), key=lambda condition: condition.free):
+            if self._trial.blocker(rows):
+                return ir.filtered(rows, [c for c in conditions if c not in first])
+            condition = self._expression(ir.combine("AND", run), [rows])
+            rows = ir.Filter(self._looking_up(rows, [condition]), (condition,))
+        return rows
+
+    def _join(self, rel: ir.Join) -> Rel:
+        conditions = [self._expression(condition, rel.inputs) for condition in rel.conditions]
+        good = [condition for condition in conditions if not self._trial.blocker(condition)]
+        rest = [old for old, new in zip(rel.conditions, conditions, strict=True) if new not in good]
+        if rest and (rel.kind != "INNER" or len(good) < len(rel.inputs) - 1):  # the listing would be a cross product
+            return rel
+        wanted = self._wanted
+        inputs = []
+        for side in rel.inputs:
+            self._wanted = {keys: each for keys, each in wanted.items() if all(key.free <= side.ids for key in keys)}
+            inputs.append(self._looking_up(side, good))
+        joined = ir.Join(rel.kind, tuple(inputs), tuple(good))
+        return self._filter(joined, rest) if rest and not self._trial.blocker(joined) else ir.filtered(joined, rest)
+
+    def _computing(self, rel: ir.Project | ir.Aggregate) -> Rel:
+        bindings = [replace(binding, expr=self._expression(binding.expr, [rel.input])) for binding in rel.bindings]
+        rows = self._looking_up(rel.input, bindings)
+        if self._trial.blocker(rows):
+            return rel
+        keyed: list[tuple[Expr, bool]] = [(key, False) for key in rel.keys] if isinstance(rel, ir.Aggregate) else []
+        for binding in bindings:
+            if isinstance(binding.expr, ir.AggCall) and self._trial.blocker(binding.expr):
+                keyed += _compared(binding.expr)
+        unranked = {expr: reason for expr, ordered in keyed if (reason := self._trial.key_blocker(expr, ordered))}
+        unranked = {expr: reason for expr, reason in unranked.items() if self._is_key(expr)}
+        columns = {expr: expr if isinstance(expr, Column) else Column(expr.ty) for expr in unranked}
+        rows = ir.extended(rows, (Binding(column, expr) for expr, column in columns.items() if column is not expr))
+        for expr, column in columns.items():
+            rows = replace(_ranking(rows, ir.SortKey(column, _LESS, False), unranked[expr]), ranked=column)
+        bindings = [replace(binding, expr=_with_columns(binding.expr, columns)) for binding in bindings]
+        return replace(rel, input=rows, bindings=tuple(bindings))
+
+    def _sort(self, rel: ir.Sort) -> Rel:
+        rows, keys = rel.input, []
+        ranks: dict[Expr, Column] = {}
+        for sort in rel.keys:
+            reason = self._trial.key_blocker(sort.expr, True)
+            if not sort.direction:
+                reason = Blocker("Operator", sort.operator.display)
+            if reason and self._is_key(sort.expr):
+                rows = _ranking(rows, sort, reason)
+                ranks.setdefault(sort.expr, rows.columns[-1])
+                sort = ir.SortKey(rows.columns[-1], _LESS, sort.nulls_first)
+            keys.append(sort)
+        distinct_on = tuple(ranks.get(column, column) for column in rel.distinct_on)
+        return replace(rel, input=rows, keys=tuple(keys), distinct_on=distinct_on)
+
+    def _expression(self, expr: Expr, inputs: Sequence[Rel]) -> Expr:
+        """Put a wanted column in the place of each part that DuckDB cannot compute, where one input has its keys."""
+        if not (reason := self._trial.blocker(expr)):
+            return expr
+        keys: dict[Expr, Column] = {}
+        whole = self._over_keys(expr, keys, lazily=False)
+        can_look_up = keys and self._is_evaluable(whole, keys) and any(expr.free <= side.ids for side in inputs)
+        if can_look_up and _is_lazy(expr):
+            return self._want(whole, keys, reason)
+        declined = [operand for operand in _operands(expr) if self._trial.blocker(operand)]
+        if not can_look_up or (declined and all(operand.free < expr.free for operand in declined)):
+            # Fewer columns have fewer distinct values.
+            by_parts = _map_operands(expr, lambda operand: self._expression(operand, inputs))
+            if not can_look_up or not self._trial.blocker(by_parts):
+                return by_parts
+        return self._want(whole, keys, reason)
+
+    def _over_keys(self, expr: Expr, keys: dict[Expr, Column], lazily: bool) -> Expr:
+        """Put a key in the place of each largest part that DuckDB can compute, and may compute for every row."""
+        if not expr.free:
+            return expr
+        if self._is_key(expr) and not (lazily and not isinstance(expr, Column) and self._raises(expr)):
+            return keys.setdefault(expr, Column(expr.ty))
+        return _map_operands(expr, lambda operand: self._over_keys(operand, keys, lazily or _is_lazy(expr)))
+
+    def _is_key(self, expr: Expr) -> bool:
+        if ir.spans_rows(expr) or not self._hidden.isdisjoint(expr.mentions):
+            return False
+        return not _blocker(lambda: sent(self._trial.expressions.value(expr)))
+
+    def _is_evaluable(self, expr: Expr, keys: dict[Expr, Column]) -> bool:
+        if expr.traits & self._barred or ir.spans_rows(expr) or not expr.free <= {key.id for key in keys.values()}:
+            return False
+        is_value = not isinstance(expr, ir.Syntax) or expr.form not in ("=>", "GROUPING")
+        return is_value and not _blocker(lambda: local_value(self._trial.context, Column(expr.ty)))
+
+    def _raises(self, expr: Expr) -> bool:
+        return self._trial.expressions.watched(expr)[1]
+
+    def _want(self, expr: Expr, keys: dict[Expr, Column], reason: Blocker) -> Column:
+        wanted = self._wanted.setdefault(frozenset(keys), _Wanted(reason, keys))
+        shared = ir.substitute(expr, {column.id: wanted.keys[key] for key, column in keys.items()})
+        column = wanted.results.setdefault(shared, Column(expr.ty))
+        self._trial.expressions.columns[column.id] = local_value(self._trial.context, column)[1]
+        return column
+
+    def _looking_up(self, rows: Rel, users: Iterable[Node]) -> Rel:
+        """Give the rows the wanted columns that these nodes have come to use."""
+        used = frozenset().union(*(node.mentions for node in users))
+        for wanted in self._wanted.values():
+            results = tuple(Binding(column, expr) for expr, column in wanted.results.items() if column.id in used)
+            keys = tuple(Binding(column, expr) for expr, column in wanted.keys.items())
+            if results and Trait.LAKE in rows.traits:
+                rows = Lookup(rows, keys, results, wanted.reason)
+            elif results:  # the fetch computes them
+                rows = ir.extended(rows, (ir.substitute(each, {k.column.id: k.expr for k in keys}) for each in results))
+        self._wanted = {}
+        return rows
+
+
+def _only(original: Rel, mended: Rel) -> Rel:
+    return mended if mended.columns == original.columns else ir.Project(mended, ir.pass_through(original.columns))
+
+
+def _is_lazy(expr: Expr) -> bool:
+    return isinstance(expr, ir.Syntax) and expr.form in _LAZY
+
+
+def _map_operands(node: ir.N, change: Callable[[Expr], Expr]) -> ir.N:
+    """Apply `change` to the expressions right under a node. A comparison's or an aggregate's call is no expression."""
+    calls = node.tests if isinstance(node, ir.Compare | ir.Subquery) else ()
+    if isinstance(node, ir.AggCall):
+        calls = (node.call,)
+
+    def visit(part: Node) -> Any:
+        if isinstance(part, Rel):
+            return part
+        if isinstance(part, Expr) and not any(part is call for call in calls):
+            return part if isinstance(node, ir.Subquery) else change(part)
+        if isinstance(node, ir.Subquery) and isinstance(part, ir.Call):  # its right side is the subquery's own column
+            return replace(part, args=(change(part.args[0]), part.args[1]))
+        return _map_operands(part, change)
+
+    return node.map(visit)
+
+
+def _operands(expr: Expr) -> list[Expr]:
+    found: list[Expr] = []
+
+    def note(operand: Expr) -> Expr:
+        found.append(operand)
+        return operand
+
+    _map_operands(expr, note)
+    return found
+
+
+def _compared(call: ir.AggCall) -> list[tuple[Expr, bool]]:
+    """List what an aggregate or window function compares, and whether it needs the order too."""
+    sorts = call.order + (call.over.order if call.over else ())
+    found = [(sort.expr, True) for sort in sorts]
+    found += [(expr, False) for expr in (call.over.partition if call.over else ())]
+    if call.distinct or call.call.routine.name in ("min", "max"):
+        found += [(arg, call.call.routine.name != "count") for arg in call.call.args[:1]]
+    return found
+
+
+def _with_columns(expr: Expr, columns: dict[Expr, Column]) -> Expr:
+    return _map_operands(expr, lambda operand: columns.get(operand, operand)) if isinstance(expr, ir.AggCall) else expr
+
+
+def _ranking(rows: Rel, sort: ir.SortKey, reason: Blocker) -> Lookup:
+    """Look up each value's place in PostgreSQL's order. Equal values have the same, and NULL has none."""
+    value = Binding.of(sort.expr)
+    over = ir.Over((), (replace(sort, expr=value.column),), "ROWS", _WHOLE_PARTITION, ())
+    place = ir.AggCall(_INT8, ir.Call(_INT8, builtin_routine("dense_rank"), ()), over=over)
+    present = ir.Syntax(ir.BOOLEAN, "IS NOT NULL", (value.column,))
+    rank = ir.Syntax(_INT8, "CASE", (present, place, ir.Const(_INT8, None)))
+    return Lookup(rows, (value,), (Binding.of(rank),), reason)
+
+
+def needless_lookup(placed: Rel) -> Lookup | None:
+    """Find a look-up among the last steps that PostgreSQL had better run itself, since one reads its input twice.
+
+    That holds over the query's last groups or its top rows, and under a LIMIT that could stop the scan early.
+    """
+    found = None
+    stops_early = False
+    while isinstance(placed, ir.Step) and not isinstance(placed, ir.Aggregate):
+        if isinstance(placed, ir.Sort) and placed.limit:
+            if found:
+                return found
+            stops_early = not placed.keys
+        if isinstance(placed, Lookup):
+            found = placed
+        placed = placed.input
+    return found if stops_early or isinstance(placed, ir.Aggregate) else None

@@ -1,0 +1,112 @@
+"""Expressions without a rule, which PostgreSQL evaluates once for each distinct input."""
+
+import pytest
+from support.oracle import Twins, answer, explain, level
+
+from pgmoor.execute import lookups
+
+ROWS = """
+CREATE TABLE lk AS SELECT i AS id, i % 5 AS k, (ARRAY['é', 'E', 'e', 'Чай', NULL, 'z z', 'Zz'])[1 + i % 7] AS s,
+    (ARRAY['0', '-0', 'NaN', 'Infinity', '0.1', NULL])[1 + i % 6]::float8 AS f, (i % 3)::numeric(4,1) AS n,
+    (ARRAY['1.0', '1.00', 'x', NULL])[1 + i % 4] AS number, (ARRAY['1 mon', '30 days', '-1 day +2:00'])[1 + i % 3] span,
+    (ARRAY['{"a": 1.0}', '{"a":1}', '[2]', 'null', NULL])[1 + i % 5] AS doc, ARRAY[i % 2, NULL] AS a,
+    (ARRAY['infinity', '0044-03-15 BC', '2024-02-29'])[1 + i % 3]::date AS d
+FROM generate_series(1, 420) i;
+CREATE TABLE lo AS SELECT i AS k, chr(1088 + i) AS letter, to_hex(i) AS hex FROM generate_series(0, 3) i;
+CREATE FUNCTION noisy(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RAISE NOTICE '%', x; RETURN x; END $$;
+CREATE FUNCTION shown(anyelement) RETURNS text LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN format('<%s>', $1); END $$;
+CREATE FUNCTION letter(x int) RETURNS text LANGUAGE plpgsql STABLE
+    AS $$ BEGIN RETURN (SELECT letter FROM lo WHERE k = x); END $$;
+CREATE FUNCTION inverse(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN 12 / x; END $$;
+CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"""
+SWEDISH = 's COLLATE "sv-x-icu"'
+
+
+@pytest.fixture(scope="module")
+def twins(moor, tmp_path_factory):
+    made = Twins(moor, tmp_path_factory.mktemp("lookups"), ROWS, ["lk"], row_group_size=100)
+    yield made
+    made.drop()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        # Inputs that are equal but print differently, and NULL.
+        *(
+            f"SELECT shown({value}), count(*) FROM lk GROUP BY 1"
+            for value in ("f", "n", "s", "s::char(4)", "a", "d", "CASE WHEN k = 1 THEN 1.0 ELSE 1.00 END", "doc::jsonb")
+        ),
+        "SELECT shown(i), count(*) FROM (SELECT span::interval i FROM lk OFFSET 0) t GROUP BY 1",
+        # In each clause.
+        "SELECT count(*) FROM lk WHERE upper(s) LIKE '%ЧА%' AND id > 7",
+        "SELECT sum(noisy(k)), max(noisy(k) + id), count(*) FILTER (WHERE noisy(k) > 2) FROM lk",
+        "SELECT id, initcap(s), to_hex(k) FROM lk",
+        "SELECT letter, count(*) FROM lk JOIN lo ON to_hex(lk.k) = hex GROUP BY 1",
+        "SELECT count(*), count(letter) FROM lk LEFT JOIN lo ON noisy(lk.k) = noisy(lo.k + 1)",
+        "SELECT count(*) FROM lk JOIN lo USING (k) WHERE initcap(s || letter) ~~ 'Ч%'",
+        "SELECT shown(letter), count(*) FROM lk LEFT JOIN lo USING (k) GROUP BY 1",
+        "SELECT count(*) FROM lk a WHERE noisy(k) IN (SELECT noisy(id) FROM lk WHERE to_hex(k) <> '2')",
+        "WITH w AS MATERIALIZED (SELECT to_hex(k) h FROM lk) SELECT initcap(a.h), count(*) FROM w a JOIN w USING (h) GROUP BY 1",
+        "SELECT to_hex(k), count(*) FROM lk GROUP BY 1 UNION ALL SELECT initcap(s), count(*) FROM lk GROUP BY 1",
+        "SELECT letter(k), count(*) FROM lk GROUP BY 1",
+        "SELECT letter(k), hex, count(*) FROM lk JOIN lo USING (k) GROUP BY 1, 2",
+        # What protects an expression still does.
+        "SELECT sum(CASE WHEN k > 0 THEN inverse(k) END) FROM lk",
+        "SELECT sum(CASE WHEN k > 0 THEN noisy(12 / k) END) FROM lk",
+        "SELECT sum(inverse(k)) FROM lk WHERE k > 0",
+        "SELECT count(*) FROM lk WHERE noisy(k) > 0 AND inverse(k) > 3",
+        "SELECT count(*) FROM lk WHERE k = 0 OR inverse(k) > 3",
+        "SELECT sum(inverse(k)) FILTER (WHERE k > 0) FROM lk",
+        # Orders and equalities that DuckDB lacks.
+        f"SELECT k, min({SWEDISH}), max({SWEDISH}) FROM lk GROUP BY 1",
+        f"SELECT count(*) FROM lk WHERE {SWEDISH} BETWEEN 'e' AND 'z'",
+        f"SELECT id, s FROM lk ORDER BY {SWEDISH} DESC NULLS LAST, id LIMIT 70",
+        f"SELECT id, rank() OVER (PARTITION BY k ORDER BY {SWEDISH} NULLS FIRST) FROM lk",
+        f"SELECT k, string_agg(s, ',' ORDER BY {SWEDISH} DESC) FROM lk GROUP BY 1",
+        f"SELECT DISTINCT ON ({SWEDISH}) s, id FROM lk ORDER BY {SWEDISH}, id",
+        "SELECT count(DISTINCT s COLLATE blind), count(DISTINCT doc::jsonb) FROM lk",
+        "SELECT count(*), min(id) FROM lk GROUP BY s COLLATE blind",
+        "SELECT count(*), min(id) FROM lk GROUP BY doc::jsonb",
+    ],
+)
+def test_it_is_pushed_down_whole(twins, sql):
+    assert twins.check(sql).rows
+    assert level(twins.moored, sql, analyze=True) == "full", explain(twins.moored, sql)
+
+
+def test_an_error_is_postgresqls(twins):
+    assert twins.check("SELECT sum(inverse(k)) FROM lk").sqlstate == "22012"
+
+
+def test_postgresql_sees_each_input_once_and_only_past_the_filter(twins):
+    seen = []
+    twins.moored.add_notice_handler(note := lambda notice: seen.append(notice.message_primary))
+    twins.moored.execute("SELECT noisy(k * 10), count(*) FROM lk WHERE k <> 2 GROUP BY 1")
+    twins.moored.remove_notice_handler(note)
+    assert sorted(seen) == ["0", "10", "30", "40"]
+
+
+def test_explain_says_what_is_looked_up(twins):
+    sql = "SELECT to_hex(k), count(*) FROM lk GROUP BY 1"
+    assert "Looked Up in PostgreSQL: to_hex(integer)" in explain(twins.moored, sql)
+    assert "Distinct Inputs: 5" in explain(twins.moored, sql, "ANALYZE")
+
+
+def test_a_lost_gamble_is_remembered_in_every_session(twins):
+    sql = "SELECT lower(s), date_trunc('month', now() + k * interval '1 day'), count(*) FROM lk GROUP BY 1, 2"
+    assert "Looked Up" not in explain(twins.moored, sql)
+    twins.moored.execute(sql)
+    _, other = twins.session()
+    assert "Looked Up in PostgreSQL: the case of letters beyond ASCII\n" in explain(other, sql)
+
+
+def test_mostly_distinct_inputs_are_left_to_postgresql(moor, tmp_path):
+    script = f"CREATE TABLE lk AS SELECT generate_series(0, {lookups.ALWAYS_FEW}) id"
+    twins = Twins(moor, tmp_path, script, ["lk"], row_group_size=10_000)
+    sql = "SELECT count(DISTINCT to_hex(id)) FROM lk"
+    assert level(twins.moored, sql) == "full"
+    assert answer(twins.moored, sql) == answer(twins.plain, sql)
+    assert level(twins.moored, sql) == "table-scan"
+    assert "too many distinct inputs" in explain(twins.moored, sql)
+    twins.drop()
