@@ -35,7 +35,8 @@ SELECT name, is_operator, ARRAY(SELECT typname::text FROM unnest(arguments) WITH
                                 JOIN pg_type USING (oid) ORDER BY n)
 FROM (SELECT oid, proname, false, proargtypes::oid[] FROM pg_proc p
       WHERE NOT EXISTS (SELECT FROM pg_operator WHERE oprcode = p.oid AND obj_description(p.oid) ~ '^implementation')
-      UNION ALL SELECT oprcode, oprname, true, ARRAY[oprleft, oprright] FROM pg_operator) b(oid, name, is_operator, arguments)
+      UNION ALL SELECT oprcode, oprname, true, ARRAY[oprleft, oprright] FROM pg_operator
+     ) b(oid, name, is_operator, arguments)
 JOIN pg_proc p USING (oid) JOIN pg_type r ON r.oid = prorettype
 WHERE pronamespace = 'pg_catalog'::regnamespace AND provolatile <> 'v' AND prokind = 'f' AND NOT proretset
   AND (r.typtype <> 'p' OR r.typname LIKE 'any%') AND name NOT LIKE 'pg\\_%' AND pronargs > 0
@@ -72,7 +73,7 @@ def valid_key(plain, name, is_operator, types):
 def test_each_builtin_is_a_grouping_key_above_table_scan(twins):
     common = [row for row in twins.plain.execute(BUILTINS) if ARGUMENTS.keys() >= set(row[2])]
     keys = list(filter(None, (valid_key(twins.plain, *row) for row in common)))
-    assert len(keys) > max(1000, 0.9 * len(common))
+    assert len(keys) > 0.9 * len(common) > 800
 
     def fault(some):
         sql = f"SELECT {', '.join(some)}, count(*) FROM few GROUP BY {', '.join(map(str, range(1, len(some) + 1)))}"

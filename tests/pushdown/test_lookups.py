@@ -3,7 +3,7 @@
 import pytest
 from support.oracle import Twins, answer, explain, level
 
-from pgmoor.execute import lookups
+from pgmoor.translate import limits
 
 ROWS = """
 CREATE TABLE lk AS SELECT i AS id, i % 5 AS k, (ARRAY['é', 'E', 'e', 'Чай', NULL, 'z z', 'Zz'])[1 + i % 7] AS s,
@@ -20,6 +20,10 @@ CREATE FUNCTION letter(x int) RETURNS text LANGUAGE plpgsql STABLE
 CREATE FUNCTION inverse(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN 12 / x; END $$;
 CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"""
 SWEDISH = 's COLLATE "sv-x-icu"'
+
+
+def joined(sql):
+    return f"SELECT * FROM ({sql}) q, (SELECT count(*) FROM lk) everything"
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +51,8 @@ def twins(moor, tmp_path_factory):
         "SELECT count(*) FROM lk JOIN lo USING (k) WHERE initcap(s || letter) ~~ 'Ч%'",
         "SELECT shown(letter), count(*) FROM lk LEFT JOIN lo USING (k) GROUP BY 1",
         "SELECT count(*) FROM lk a WHERE noisy(k) IN (SELECT noisy(id) FROM lk WHERE to_hex(k) <> '2')",
-        "WITH w AS MATERIALIZED (SELECT to_hex(k) h FROM lk) SELECT initcap(a.h), count(*) FROM w a JOIN w USING (h) GROUP BY 1",
+        "WITH w AS MATERIALIZED (SELECT to_hex(k) h FROM lk)"
+        " SELECT initcap(a.h), count(*) FROM w a JOIN w USING (h) GROUP BY 1",
         "SELECT to_hex(k), count(*) FROM lk GROUP BY 1 UNION ALL SELECT initcap(s), count(*) FROM lk GROUP BY 1",
         "SELECT letter(k), count(*) FROM lk GROUP BY 1",
         "SELECT letter(k), hex, count(*) FROM lk JOIN lo USING (k) GROUP BY 1, 2",
@@ -70,43 +75,56 @@ def twins(moor, tmp_path_factory):
         "SELECT count(*), min(id) FROM lk GROUP BY doc::jsonb",
     ],
 )
-def test_it_is_pushed_down_whole(twins, sql):
+def test_it_is_pushed_down(twins, sql):
+    """By itself a query may end in PostgreSQL, over groups. As the side of a join it needs its look-ups."""
     assert twins.check(sql).rows
-    assert level(twins.moored, sql, analyze=True) == "full", explain(twins.moored, sql)
+    assert level(twins.moored, sql) in ("full", "partial"), explain(twins.moored, sql)
+    assert twins.check(joined(sql)).rows
+    assert level(twins.moored, joined(sql), analyze=True) == "full", explain(twins.moored, joined(sql))
 
 
 def test_an_error_is_postgresqls(twins):
     assert twins.check("SELECT sum(inverse(k)) FROM lk").sqlstate == "22012"
 
 
-def test_postgresql_sees_each_input_once_and_only_past_the_filter(twins):
+@pytest.mark.parametrize("around", [str, joined])
+def test_postgresql_sees_each_input_once_and_only_past_the_filter(twins, around):
     seen = []
     twins.moored.add_notice_handler(note := lambda notice: seen.append(notice.message_primary))
-    twins.moored.execute("SELECT noisy(k * 10), count(*) FROM lk WHERE k <> 2 GROUP BY 1")
+    twins.moored.execute(around("SELECT noisy(k * 10), count(*) FROM lk WHERE k <> 2 GROUP BY 1"))
     twins.moored.remove_notice_handler(note)
     assert sorted(seen) == ["0", "10", "30", "40"]
 
 
 def test_explain_says_what_is_looked_up(twins):
-    sql = "SELECT to_hex(k), count(*) FROM lk GROUP BY 1"
-    assert "Looked Up in PostgreSQL: to_hex(integer)" in explain(twins.moored, sql)
+    sql = joined("SELECT noisy(k), count(*) FROM lk GROUP BY 1")
+    assert "noisy(integer)" in explain(twins.moored, sql).partition("Looked Up in PostgreSQL: ")[2]
     assert "Distinct Inputs: 5" in explain(twins.moored, sql, "ANALYZE")
 
 
-def test_a_lost_gamble_is_remembered_in_every_session(twins):
-    sql = "SELECT lower(s), date_trunc('month', now() + k * interval '1 day'), count(*) FROM lk GROUP BY 1, 2"
-    assert "Looked Up" not in explain(twins.moored, sql)
-    twins.moored.execute(sql)
-    _, other = twins.session()
-    assert "Looked Up in PostgreSQL: the case of letters beyond ASCII\n" in explain(other, sql)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT shown(k), sum(n), avg(id), min(d), count(s), count(*) FILTER (WHERE id > 9) FROM lk GROUP BY 1",
+        f"SELECT k, max({SWEDISH}), string_agg(DISTINCT {SWEDISH}, '|'), sum(id) FROM lk GROUP BY 1",
+        "SELECT count(*), sum(id) FROM lk WHERE noisy(k) > 9",
+        "SELECT max(inverse(k)) FILTER (WHERE k > 0), count(*) FROM lk",
+    ],
+)
+def test_the_last_aggregation_reads_the_lake_once(twins, sql):
+    twins.check(sql)
+    plan = explain(twins.moored, sql)
+    assert "Pushdown: partial" in plan and "Looked Up" not in plan and "GROUP_BY" in plan, plan
 
 
-def test_mostly_distinct_inputs_are_left_to_postgresql(moor, tmp_path):
-    script = f"CREATE TABLE lk AS SELECT generate_series(0, {lookups.ALWAYS_FEW}) id"
-    twins = Twins(moor, tmp_path, script, ["lk"], row_group_size=10_000)
-    sql = "SELECT count(DISTINCT to_hex(id)) FROM lk"
-    assert level(twins.moored, sql) == "full"
-    assert answer(twins.moored, sql) == answer(twins.plain, sql)
-    assert level(twins.moored, sql) == "table-scan"
-    assert "too many distinct inputs" in explain(twins.moored, sql)
-    twins.drop()
+def test_each_lost_gamble_is_remembered_in_every_session(moor, tmp_path):
+    """The query gives up its groups for a look-up, and that for PostgreSQL's own scan."""
+    script = f"""CREATE TABLE lk AS SELECT generate_series(0, {limits.MAX_GROUPS}) id;
+        CREATE FUNCTION half(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN x / 2; END $$"""
+    with Twins(moor, tmp_path, script, ["lk"], row_group_size=10_000) as twins:
+        sql = "SELECT count(DISTINCT half(id)) FROM lk"
+        assert "Groups: " in explain(twins.moored, sql)
+        assert answer(twins.moored, sql) == answer(twins.plain, sql)
+        _, other = twins.session()
+        assert "too many distinct inputs" in explain(other, sql)
+        assert "Groups: " not in explain(other, sql)

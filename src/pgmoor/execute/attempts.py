@@ -23,6 +23,7 @@ from pgmoor.execute.results import Executor
 from pgmoor.plan.planner import AnalysedQuery, Attempt, PlannedQuery
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
+from pgmoor.translate.limits import FIRST_ROWS
 from pgmoor.translate.values import loss_message
 
 log = logging.getLogger(__name__)
@@ -115,7 +116,7 @@ class Attempts:
         planned = self._planned
         gambled = repinned = False
         if planned:
-            failure = _as_loss(failure, planned.plan.assumed)
+            failure = _as_loss(failure, planned.plan.assumed | {*FIRST_ROWS.values()})
             gambled = planned.plan.gambles or bool(planned.local_cache) or self.executor.has_read_cache
         if isinstance(failure, SqlError) and self.current.repins < MAX_RETRIES:
             repinned = await moved_on(failure, self.pins, planned.plan.sources if planned else frozenset())

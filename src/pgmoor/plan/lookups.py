@@ -8,56 +8,27 @@ only the rows of its step's input, and so only those that have passed every cond
 is exact: the translator judges the result like any other algebra.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
-from pgmoor import pgtypes as pg
+from pgmoor.plan.grouping_first import grouped_first
+from pgmoor.plan.trial import Trial, blocker_of, is_lazy, map_operands, operands
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import Binding, Column, Expr, Rel, Ty
+from pgmoor.query.algebra import INT8, Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.objects import builtin_routine
 from pgmoor.query.ordering import is_ordered
 from pgmoor.translate.inputs import local_value
-from pgmoor.translate.keys import key
-from pgmoor.translate.lookups import Lookup, sent
-from pgmoor.translate.relations import RelationTranslator
-from pgmoor.translate.rows import FromClause
+from pgmoor.translate.limits import Groups, without_offset
+from pgmoor.translate.lookups import Lookup
+from pgmoor.translate.relations import Translation, translate
 from pgmoor.translate.values import Environment
 
-_INT8 = Ty.of(pg.INT8)
-_LAZY = ("CASE", "AND", "OR", "COALESCE")
 _LESS = builtin_routine("<")
 _WHOLE_PARTITION = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
-
-
-class _Trial(RelationTranslator):
-    """Translates each relation just once, to learn how DuckDB would hold its columns."""
-
-    def __init__(self, ctes: dict[int, Rel], environment: Environment) -> None:
-        super().__init__(ctes, environment)
-        self._done: dict[Rel, FromClause] = {}
-
-    def rel(self, rel: Rel, lazily: bool = True) -> FromClause:
-        if rel.free or rel not in self._done:
-            self._done[rel] = super().rel(rel, lazily)
-        return self._done[rel]
-
-    def blocker(self, node: Rel | Expr) -> Blocker | None:
-        return _blocker(lambda: self.rel(node) if isinstance(node, Rel) else self.expressions.value(node))
-
-    def key_blocker(self, expr: Expr, ordered: bool) -> Blocker | None:
-        return _blocker(lambda: key(self.context, self.expressions.value(expr), ordered))
-
-
-def _blocker(translate: Callable[[], object]) -> Blocker | None:
-    try:
-        translate()
-    except Declined as declined:
-        return declined.blocker
-    return None
 
 
 @dataclass
@@ -72,22 +43,52 @@ class _Wanted:
 class Placer:
     def __init__(self, ctes: dict[int, Rel], environment: Environment, hidden: frozenset[int], barred: Trait) -> None:
         """No key mentions a `hidden` column, and no look-up evaluates an expression that has a `barred` trait."""
-        self.ctes = dict(ctes)
-        self._trial = _Trial(self.ctes, environment)
-        self._hidden = hidden
+        self._ctes = dict(ctes)
+        self._trial = Trial(self._ctes, environment, hidden)
+        self._environment = environment
         self._barred = barred | Trait.VOLATILE | Trait.SUBQUERY
         self._placed: dict[Rel, Rel] = {}
+        self._grouped: dict[Rel, Rel | None] = {}
         self._wanted: dict[frozenset[Expr], _Wanted] = {}
-        for number, body in ctes.items():
-            self.ctes[number] = self.place(body)
+        self._given_ctes = ctes
+        self._has_begun = False
 
-    def place(self, node: Any) -> Any:
+    def translate(self, rel: Rel) -> Translation:
+        """Translate the relation, with look-ups if need be. Raise Declined if PostgreSQL must or had better run it."""
+        try:
+            return translate(rel, self._given_ctes, self._environment)
+        except Declined:
+            if not self._environment.looks_up or self._ends_in_groups(rel):
+                raise
+        if not self._has_begun:
+            self._has_begun = True
+            for number, body in self._given_ctes.items():
+                self._ctes[number] = self._place(body)
+        placed = self._place(rel)
+        if lookup := _needless_lookup(placed):
+            raise Declined(lookup.reason.category, lookup.reason.description, lookup.reason.hint)
+        return translate(placed, self._ctes, self._environment)
+
+    def _ends_in_groups(self, rel: Rel) -> bool:
+        """Say whether PostgreSQL can finish the last steps over groups, for which the lake is read just once."""
+        while isinstance(rel, ir.Step):
+            if isinstance(rel.input, Groups) or self.grouped_first(rel):
+                return True
+            rel = rel.input
+        return False
+
+    def grouped_first(self, rel: Rel) -> Rel | None:
+        if rel not in self._grouped:
+            self._grouped[rel] = grouped_first(rel, self._trial) if isinstance(rel, ir.Aggregate) else None
+        return self._grouped[rel]
+
+    def _place(self, node: Any) -> Any:
         if Trait.LAKE not in node.traits:
             return node
         if not isinstance(node, Rel):
-            return node.map(self.place)
+            return node.map(self._place)
         if node not in self._placed:
-            self._placed[node] = self._mended(node.map(self.place))
+            self._placed[node] = self._mended(node.map(self._place))
         return self._placed[node]
 
     def _mended(self, rel: Rel) -> Rel:
@@ -115,7 +116,9 @@ class Placer:
         """Test first what DuckDB can. One that may fail stays behind any that may be there to protect it."""
         declined = [condition for condition in conditions if self._trial.blocker(condition)]
         protecting = frozenset().union(*(condition.free for condition in declined))
-        first = [c for c in conditions if c not in declined and (protecting.isdisjoint(c.free) or not self._raises(c))]
+        first = [
+            c for c in conditions if c not in declined and (protecting.isdisjoint(c.free) or not self._trial.raises(c))
+        ]
         rows = ir.filtered(rows, first)
         for _, run in groupby((c for c in conditions if c not in first), key=lambda condition: condition.free):
             if self._trial.blocker(rows):
@@ -139,16 +142,18 @@ class Placer:
         return self._filter(joined, rest) if rest and not self._trial.blocker(joined) else ir.filtered(joined, rest)
 
     def _computing(self, rel: ir.Project | ir.Aggregate) -> Rel:
-        bindings = [replace(binding, expr=self._expression(binding.expr, [rel.input])) for binding in rel.bindings]
+        bindings = [
+            replace(each, expr=self._expression(self._guarded(each.expr), [rel.input])) for each in rel.bindings
+        ]
         rows = self._looking_up(rel.input, bindings)
-        if self._trial.blocker(rows):
-            return rel
+        if self._trial.blocker(rows):  # as by a lost gamble, which is what the translator should name
+            return replace(rel, input=rows, bindings=tuple(bindings))
         keyed: list[tuple[Expr, bool]] = [(key, False) for key in rel.keys] if isinstance(rel, ir.Aggregate) else []
         for binding in bindings:
             if isinstance(binding.expr, ir.AggCall) and self._trial.blocker(binding.expr):
                 keyed += _compared(binding.expr)
         unranked = {expr: reason for expr, ordered in keyed if (reason := self._trial.key_blocker(expr, ordered))}
-        unranked = {expr: reason for expr, reason in unranked.items() if self._is_key(expr)}
+        unranked = {expr: reason for expr, reason in unranked.items() if self._trial.is_key(expr)}
         columns = {expr: expr if isinstance(expr, Column) else Column(expr.ty) for expr in unranked}
         rows = ir.extended(rows, (Binding(column, expr) for expr, column in columns.items() if column is not expr))
         for expr, column in columns.items():
@@ -156,14 +161,37 @@ class Placer:
         bindings = [replace(binding, expr=_with_columns(binding.expr, columns)) for binding in bindings]
         return replace(rel, input=rows, bindings=tuple(bindings))
 
+    def _guarded(self, call: Expr) -> Expr:
+        """PostgreSQL computes an aggregate's arguments only for the rows that pass its FILTER."""
+        if not isinstance(call, ir.AggCall) or not call.filter:
+            return call
+        passes = call.filter
+
+        def guard(arg: Expr) -> Expr:
+            if arg is passes or not self._trial.blocker(arg):
+                return arg
+            return ir.Syntax(arg.ty, "CASE", (passes, arg, ir.Const(arg.ty, None)))
+
+        return map_operands(call, guard)
+
+    def with_top_ties(self, rel: ir.Sort) -> ir.Sort:
+        """Put a top-N over one by its leading keys, with ties, if DuckDB can sort by those and not by all."""
+        top = without_offset(rel, self._environment)
+        if not top or not top.limit or top.distinct_on or rel.input.free or self._trial.blocker(rel.input):
+            return rel
+        leading = tuple(takewhile(lambda key: key.direction and not self._trial.key_blocker(key.expr, True), rel.keys))
+        if not 0 < len(leading) < len(rel.keys):
+            return rel
+        return replace(rel, input=replace(top, keys=leading, with_ties=True))
+
     def _sort(self, rel: ir.Sort) -> Rel:
-        rows, keys = rel.input, []
+        rows, keys = self.with_top_ties(rel).input, []
         ranks: dict[Expr, Column] = {}
         for sort in rel.keys:
             reason = self._trial.key_blocker(sort.expr, True)
             if not sort.direction:
                 reason = Blocker("Operator", sort.operator.display)
-            if reason and self._is_key(sort.expr):
+            if reason and self._trial.is_key(sort.expr):
                 rows = _ranking(rows, sort, reason)
                 ranks.setdefault(sort.expr, rows.columns[-1])
                 sort = ir.SortKey(rows.columns[-1], _LESS, sort.nulls_first)
@@ -176,39 +204,23 @@ class Placer:
         if not (reason := self._trial.blocker(expr)):
             return expr
         keys: dict[Expr, Column] = {}
-        whole = self._over_keys(expr, keys, lazily=False)
+        whole = self._trial.over_keys(expr, keys)
         can_look_up = keys and self._is_evaluable(whole, keys) and any(expr.free <= side.ids for side in inputs)
-        if can_look_up and _is_lazy(expr):
+        if can_look_up and is_lazy(expr):
             return self._want(whole, keys, reason)
-        declined = [operand for operand in _operands(expr) if self._trial.blocker(operand)]
+        declined = [operand for operand in operands(expr) if self._trial.blocker(operand)]
         if not can_look_up or (declined and all(operand.free < expr.free for operand in declined)):
             # Fewer columns have fewer distinct values.
-            by_parts = _map_operands(expr, lambda operand: self._expression(operand, inputs))
+            by_parts = map_operands(expr, lambda operand: self._expression(operand, inputs))
             if not can_look_up or not self._trial.blocker(by_parts):
                 return by_parts
         return self._want(whole, keys, reason)
-
-    def _over_keys(self, expr: Expr, keys: dict[Expr, Column], lazily: bool) -> Expr:
-        """Put a key in the place of each largest part that DuckDB can compute, and may compute for every row."""
-        if not expr.free:
-            return expr
-        if self._is_key(expr) and not (lazily and not isinstance(expr, Column) and self._raises(expr)):
-            return keys.setdefault(expr, Column(expr.ty))
-        return _map_operands(expr, lambda operand: self._over_keys(operand, keys, lazily or _is_lazy(expr)))
-
-    def _is_key(self, expr: Expr) -> bool:
-        if ir.spans_rows(expr) or not self._hidden.isdisjoint(expr.mentions):
-            return False
-        return not _blocker(lambda: sent(self._trial.expressions.value(expr)))
 
     def _is_evaluable(self, expr: Expr, keys: dict[Expr, Column]) -> bool:
         if expr.traits & self._barred or ir.spans_rows(expr) or not expr.free <= {key.id for key in keys.values()}:
             return False
         is_value = not isinstance(expr, ir.Syntax) or expr.form not in ("=>", "GROUPING")
-        return is_value and not _blocker(lambda: local_value(self._trial.context, Column(expr.ty)))
-
-    def _raises(self, expr: Expr) -> bool:
-        return self._trial.expressions.watched(expr)[1]
+        return is_value and not blocker_of(lambda: local_value(self._trial.context, Column(expr.ty)))
 
     def _want(self, expr: Expr, keys: dict[Expr, Column], reason: Blocker) -> Column:
         wanted = self._wanted.setdefault(frozenset(keys), _Wanted(reason, keys))
@@ -235,39 +247,6 @@ def _only(original: Rel, mended: Rel) -> Rel:
     return mended if mended.columns == original.columns else ir.Project(mended, ir.pass_through(original.columns))
 
 
-def _is_lazy(expr: Expr) -> bool:
-    return isinstance(expr, ir.Syntax) and expr.form in _LAZY
-
-
-def _map_operands(node: ir.N, change: Callable[[Expr], Expr]) -> ir.N:
-    """Apply `change` to the expressions right under a node. A comparison's or an aggregate's call is no expression."""
-    calls = node.tests if isinstance(node, ir.Compare | ir.Subquery) else ()
-    if isinstance(node, ir.AggCall):
-        calls = (node.call,)
-
-    def visit(part: Node) -> Any:
-        if isinstance(part, Rel):
-            return part
-        if isinstance(part, Expr) and not any(part is call for call in calls):
-            return part if isinstance(node, ir.Subquery) else change(part)
-        if isinstance(node, ir.Subquery) and isinstance(part, ir.Call):  # its right side is the subquery's own column
-            return replace(part, args=(change(part.args[0]), part.args[1]))
-        return _map_operands(part, change)
-
-    return node.map(visit)
-
-
-def _operands(expr: Expr) -> list[Expr]:
-    found: list[Expr] = []
-
-    def note(operand: Expr) -> Expr:
-        found.append(operand)
-        return operand
-
-    _map_operands(expr, note)
-    return found
-
-
 def _compared(call: ir.AggCall) -> list[tuple[Expr, bool]]:
     """List what an aggregate or window function compares, and whether it needs the order too."""
     sorts = call.order + (call.over.order if call.over else ())
@@ -279,20 +258,20 @@ def _compared(call: ir.AggCall) -> list[tuple[Expr, bool]]:
 
 
 def _with_columns(expr: Expr, columns: dict[Expr, Column]) -> Expr:
-    return _map_operands(expr, lambda operand: columns.get(operand, operand)) if isinstance(expr, ir.AggCall) else expr
+    return map_operands(expr, lambda operand: columns.get(operand, operand)) if isinstance(expr, ir.AggCall) else expr
 
 
 def _ranking(rows: Rel, sort: ir.SortKey, reason: Blocker) -> Lookup:
     """Look up each value's place in PostgreSQL's order. Equal values have the same, and NULL has none."""
     value = Binding.of(sort.expr)
     over = ir.Over((), (replace(sort, expr=value.column),), "ROWS", _WHOLE_PARTITION, ())
-    place = ir.AggCall(_INT8, ir.Call(_INT8, builtin_routine("dense_rank"), ()), over=over)
+    place = ir.AggCall(INT8, ir.Call(INT8, builtin_routine("dense_rank"), ()), over=over)
     present = ir.Syntax(ir.BOOLEAN, "IS NOT NULL", (value.column,))
-    rank = ir.Syntax(_INT8, "CASE", (present, place, ir.Const(_INT8, None)))
+    rank = ir.Syntax(INT8, "CASE", (present, place, ir.Const(INT8, None)))
     return Lookup(rows, (value,), (Binding.of(rank),), reason)
 
 
-def needless_lookup(placed: Rel) -> Lookup | None:
+def _needless_lookup(placed: Rel) -> Lookup | None:
     """Find a look-up among the last steps that PostgreSQL had better run itself, since one reads its input twice.
 
     That holds over the query's last groups or its top rows, and under a LIMIT that could stop the scan early.

@@ -7,14 +7,14 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from pgmoor.plan.lookups import Placer, needless_lookup
+from pgmoor.plan.lookups import Placer
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.recursion import ctes_read
 from pgmoor.translate.inputs import LakeRead
-from pgmoor.translate.relations import RelationTranslator, Translation, translate
+from pgmoor.translate.relations import RelationTranslator, Translation
 from pgmoor.translate.values import Environment
 
 
@@ -33,6 +33,7 @@ class Plan:
     fragments: tuple[Translation, ...] = ()
     remainder: Rel = field(default_factory=lambda: ir.Values((), ()))
     ctes: dict[int, Rel] = field(default_factory=dict)  # those of the remainder
+    pushed: tuple[Rel, ...] = ()  # what each fragment was translated from
 
     @property
     def lake(self) -> list[LakeRead]:
@@ -95,7 +96,8 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, 
     blockers = tuple(dict.fromkeys(splitter.blockers))
     whole = isinstance(remainder, ir.FragmentScan)
     ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
-    result = Plan(Level.FULL if whole else Level.PARTIAL, blockers, tuple(splitter.fragments), remainder, ctes)
+    level = Level.FULL if whole else Level.PARTIAL
+    result = Plan(level, blockers, tuple(splitter.fragments), remainder, ctes, tuple(splitter.pushed))
     # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
     worthwhile = whole or splitter.saves_work or (not blockers and splitter.fragments)
     return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
@@ -125,6 +127,7 @@ class _Splitter:
         self.environment = environment
         self.movable = Trait.LAKE | Trait.LOCAL if one_read else Trait.LAKE
         self.fragments: list[Translation] = []
+        self.pushed: list[Rel] = []
         self.remaining: dict[int, Rel] = {}
         self.blockers: list[Blocker] = []
         self.saves_work = False
@@ -142,7 +145,7 @@ class _Splitter:
         if rel not in self._tried:
             try:
                 alone = not rel.free and not self._reads_kept(rel)
-                self._tried[rel] = self._with_any_lookups(_returnable(rel)) if alone else None
+                self._tried[rel] = self._placer.translate(_returnable(rel)) if alone else None
             except Declined as declined:
                 self._tried[rel] = None
                 self.blockers.append(declined.blocker)
@@ -151,17 +154,6 @@ class _Splitter:
     @cached_property
     def _placer(self) -> Placer:
         return Placer(self.ctes, self.environment, self._hidden, Trait.LOCAL if self._one_read else Trait.NONE)
-
-    def _with_any_lookups(self, rel: Rel) -> Translation:
-        try:
-            return translate(rel, self.ctes, self.environment)
-        except Declined:
-            if not self.environment.looks_up:
-                raise
-        placed = self._placer.place(rel)
-        if lookup := needless_lookup(placed):
-            raise Declined(lookup.reason.category, lookup.reason.description, lookup.reason.hint)
-        return translate(placed, self._placer.ctes, self.environment)
 
     def _pushable(self, exprs: Iterable[Expr], inputs: Iterable[Rel]) -> dict[Expr, bool]:
         """Map each expression that DuckDB can compute over these inputs to whether it may raise an error."""
@@ -196,6 +188,7 @@ class _Splitter:
                 return node  # postgres_fdw streams it
             self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
             self.fragments.append(translation)
+            self.pushed.append(node)
             self.reads.update(ctes_read(node, self.ctes))
             return ir.FragmentScan(node.columns, len(self.fragments) - 1)
         if isinstance(node, ir.CteScan):
@@ -215,8 +208,12 @@ class _Splitter:
         """Gather as much of the relation as possible into inputs that DuckDB can run."""
         if isinstance(rel, ir.Join):
             return self._regroup_join(rel) if rel.kind == "INNER" else rel
+        if grouped := self._placer.grouped_first(rel):
+            return grouped
         if not self._translate(rel.input):
             return rel
+        if isinstance(rel, ir.Sort):
+            return self._placer.with_top_ties(rel)
         if isinstance(rel, ir.Filter):
             first = self._early_conditions(rel.conditions, [rel.input])
             later = tuple(condition for condition in rel.conditions if condition not in first)

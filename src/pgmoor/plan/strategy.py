@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
@@ -17,20 +16,24 @@ from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import AccessChooser, Estimate, Facts, probe_seconds
 from pgmoor.plan.join_keys import JoinKey, JoinKeys
 from pgmoor.plan.local import lookup_sql
+from pgmoor.plan.lookups import Placer
 from pgmoor.plan.passes import alternatives
 from pgmoor.plan.probes import MAX_KEYS, Probe, find_probes
-from pgmoor.plan.split import Level, Plan
+from pgmoor.plan.split import Plan
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
 from pgmoor.query.equalities import row_source
+from pgmoor.query.nodes import Trait
 from pgmoor.query.printer import Printer
 from pgmoor.translate.inputs import LakeRead, LocalRead
+from pgmoor.translate.limits import FIRST_ROWS
 from pgmoor.translate.relations import Translation, translate
 from pgmoor.translate.values import Environment
 
 _FRESH_SECONDS = 60
 _WORTH_REPLANNING = 0.04  # seconds
 _DOUBT = 1.25  # estimates of joins and groups are the least sure
+_GAMBLE_DOUBT = 2  # a lost gamble costs its fetch and its job
 _MAX_PLANS = 16
 _MAX_ESTIMATES = 512
 _TINY_PAGES, _TINY_ROWS = 16, 2000  # such a table moves in less time than it takes to think about it
@@ -100,10 +103,13 @@ class _Statement:
         self.since = time.monotonic()
         self.estimates: dict[str, Estimate] = {}  # by SQL
         self.strategies: LRUCache[Plan, list[Strategy]] = LRUCache(_MAX_PLANS)
+        self._other_forms: LRUCache[ir.Rel, list[_Form]] = LRUCache(_MAX_PLANS)
 
-    @cached_property
-    def other_forms(self) -> list[_Form]:
-        return [_Form(query) for query in alternatives(self.form.join_keys.query)]
+    def other_forms(self, pushed: ir.Rel) -> list[_Form]:
+        if pushed not in self._other_forms:
+            query = ir.Query(pushed, self.form.join_keys.query.ctes)
+            self._other_forms[pushed] = list(map(_Form, alternatives(query)))
+        return self._other_forms[pushed]
 
 
 _statements: WeakKeyDictionary[Analysis, _Statement] = WeakKeyDictionary()
@@ -120,16 +126,25 @@ def _is_tiny(rel: ir.Rel) -> bool:
     return scan.table.plain and scan.table.pages < _TINY_PAGES and scan.table.rows < _TINY_ROWS
 
 
-def _other_plans(plan: Plan, statement: _Statement) -> Iterator[tuple[Plan, _Form]]:
+def _other_plans(plan: Plan, statement: _Statement, hides: bool) -> Iterator[tuple[Plan, _Form]]:
+    """Yield plans with another form of the one fragment. If the query `hides` columns, their new ids are unknown."""
     given = plan.fragments[0]
-    if plan.level is not Level.FULL or given.cached:
+    if len(plan.fragments) > 1 or plan.ctes or given.cached:
         return
-    for form in statement.other_forms:
+    environment = given.context.environment
+    environment = replace(environment, looks_up=environment.looks_up and not hides)
+    for form in statement.other_forms(plan.pushed[0]):
         query = form.join_keys.query
         with suppress(Declined):
-            other = translate(query.rel, query.ctes, given.context.environment)
+            other = Placer(query.ctes, environment, frozenset(), Trait.LOCAL).translate(query.rel)
             if other.printable == given.printable and not other.cached:
                 yield replace(plan, fragments=(other,)), form
+
+
+def _doubt(strategy: Strategy, given: Plan) -> float:
+    if strategy.plan is given:
+        return 1
+    return _DOUBT if strategy.plan.assumed.isdisjoint(FIRST_ROWS.values()) else _GAMBLE_DOUBT
 
 
 class Estimator:
@@ -149,9 +164,10 @@ class Estimator:
         if plan not in known:
             strategies = [await self._work_out(plan, self._statement.form)]
             if strategies[0].seconds > _WORTH_REPLANNING:
-                strategies += [await self._work_out(*other) for other in _other_plans(plan, self._statement)]
+                others = _other_plans(plan, self._statement, bool(self._hidden))
+                strategies += [await self._work_out(*other) for other in others]
             known[plan] = strategies
-        return min(known[plan], key=lambda each: each.seconds * (1 if each.plan is plan else _DOUBT))
+        return min(known[plan], key=lambda each: each.seconds * _doubt(each, plan))
 
     async def _work_out(self, plan: Plan, form: _Form) -> Strategy:
         join_keys = form.join_keys

@@ -15,11 +15,12 @@ from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.inputs import Transfer, local_value
 from pgmoor.translate.keys import interval_micros
 from pgmoor.translate.rows import FromClause
-from pgmoor.translate.values import Form, Value, numeric_text, once, padded
+from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
 
 _TEXT = Ty.of(pg.TEXT)
 # Equal values of these types are the same in every way, and come back from PostgreSQL as they went.
 _PLAIN = {*pg.INTEGERS, pg.BOOL, pg.BYTEA, pg.TEXT, pg.VARCHAR, pg.UUID, pg.DATE, pg.TIME, pg.TIMESTAMP, pg.TIMESTAMPTZ}
+_NO_MINUS_ZERO = "no -0 among the inputs of a look-up"
 _MANY_INPUTS = "PostgreSQL would have to evaluate it on too many distinct inputs."
 
 
@@ -55,6 +56,13 @@ class LookupRead:
     reads: frozenset[str] = frozenset()  # the inputs that it may read
 
 
+def is_plain(value: Value) -> bool:
+    """Say whether its values are the same in every way wherever DuckDB takes them for equal."""
+    if value.form is not Form.NATIVE or pg.element(value.oid) in _PLAIN:
+        return True
+    return value.oid in (pg.NUMERIC, pg.BPCHAR) and not value.varies
+
+
 def sent(value: Value) -> tuple[str, Ty]:
     """Return the SQL and the type in which a key travels: the value itself, or a text that PostgreSQL reads as it."""
     ty = value.ty
@@ -73,6 +81,13 @@ def sent(value: Value) -> tuple[str, Ty]:
     raise Declined("Type", ty.type.name)
 
 
+def _without_minus_zero(context: Context, value: Value) -> tuple[str, Ty] | None:
+    """Floats are slow to print, and only -0 needs it."""
+    if value.oid not in pg.FLOATS or value.form is not Form.NATIVE or _NO_MINUS_ZERO in context.environment.lost:
+        return None
+    return once(lambda x: context.unless_lost(f"{x} = 0 AND signbit({x})", x, _NO_MINUS_ZERO), value.sql), value.ty
+
+
 def _interval_text(span: str) -> str:
     """With a sign on every field, the text reads the same under each IntervalStyle."""
     months = f"datepart('year', {span}) * 12 + datepart('month', {span})"
@@ -89,7 +104,7 @@ def look_up(
         raise Declined(reason.category, reason.description, reason.hint or _MANY_INPUTS)
     keys, arrivals, inputs, transfers = [], [], [], []
     for key, value in zip(lookup.keys, values, strict=True):
-        sql, ty = sent(value)
+        sql, ty = _without_minus_zero(context, value) or sent(value)
         arrival = Column(ty)
         keys.append(sql)
         arrivals.append(arrival)

@@ -23,6 +23,7 @@ from pgmoor.translate.firsts import as_distinct_on, first_rows
 from pgmoor.translate.inputs import CachedRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
+from pgmoor.translate.limits import FilledLimit, Groups, few_groups, filled, with_ties
 from pgmoor.translate.lookups import Lookup, LookupRead, look_up
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
@@ -192,6 +193,8 @@ class RelationTranslator:
                 return self._exchange(rel)
             case Lookup():
                 return self._lookup(rel)
+            case Groups():
+                return few_groups(self.context, self._aggregate(rel))
             case ir.Aggregate():
                 return self._aggregate(rel)
             case ir.Sort():
@@ -377,8 +380,12 @@ class RelationTranslator:
             if limit is None and (firsts := first_rows(self.expressions, rel, keys, rows)):
                 return firsts
             window = self.expressions.window(rel.distinct_on, keys)
-            test = f"row_number() OVER ({window}) = 1" if rel.distinct_on else f"rank() OVER ({window}) <= {limit}"
-            return f"{select} {self._from(rows)} QUALIFY {test}"
+            if not rel.distinct_on:
+                return with_ties(self.context, select, self._from(rows), window, limit or 0)
+            return f"{select} {self._from(rows)} QUALIFY row_number() OVER ({window}) = 1"
+        if isinstance(rel, FilledLimit):
+            needed = limit + (offset or 0) if limit else 0
+            rows = filled(self.context, rel, rows, self.expressions.order(keys), needed)
         clauses = _limit(limit)
         if offset or (limit and is_miscounted(rel)):  # DuckDB never drops a LIMIT that has an OFFSET
             clauses += f" OFFSET {offset or 0}"

@@ -17,6 +17,7 @@ from pgmoor.query.equalities import Pair, equalities, is_key, row_source
 from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered
 from pgmoor.query.partials import in_two_steps
+from pgmoor.translate.limits import without_offset
 from pgmoor.translate.values import Environment
 
 _KEPT = 0.3  # a guess at the share of rows that a filter or a grouping leaves
@@ -63,7 +64,7 @@ class _Stager:
     def __init__(self, ctes: Mapping[int, Rel], environment: Environment) -> None:
         assert environment.spread
         self._ctes = ctes
-        self._text_of = environment.text_of
+        self._environment = environment
         self._sizes = dict(environment.spread.rows)
         self._broadcast_rows = environment.spread.broadcast_rows
 
@@ -186,11 +187,8 @@ class _Stager:
 
     def _top(self, rel: ir.Sort) -> ir.Sort | None:
         """Return a sort that picks, of one task's rows, all that may be among those of `rel`."""
-        counts = [self._text_of(expr) or "" for expr in (rel.limit, rel.offset) if expr]
-        if any(Trait.SUBQUERY in key.traits for key in rel.keys) or not all(map(str.isdecimal, counts)):
-            return None
-        limit = ir.Const(ir.INT8, str(sum(map(int, counts)))) if rel.limit else None
-        return replace(rel, limit=limit, offset=None) if limit or rel.distinct_on else None
+        top = without_offset(rel, self._environment)
+        return top if top and top.drops_rows and not any(Trait.SUBQUERY in key.traits for key in rel.keys) else None
 
     def _inner_join(self, rel: ir.Join) -> _Part:
         """Leave the largest input where it is, unless it must meet another large one."""

@@ -17,6 +17,12 @@ def is_local(rel: ir.Rel) -> bool:
     return rel.traits & ~Trait.SUBQUERY == Trait.LOCAL and not rel.free
 
 
+def largest_table(rel: ir.Rel) -> float:
+    """Return the rows of the largest local table that the relation reads."""
+    scans = (node for node in rel.walk() if isinstance(node, ir.Scan) and not node.table.attached)
+    return max((scan.table.rows for scan in scans), default=0)
+
+
 def gather_local_joins(node: Any) -> Any:
     if Trait.LAKE not in node.traits:
         return node

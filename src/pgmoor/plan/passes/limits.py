@@ -7,6 +7,7 @@ The same goes for a branch of UNION ALL. Never through a filter or an inner join
 with an OFFSET.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,9 +34,8 @@ def _limited(rel: Rel, top: ir.Sort, keys: tuple[ir.SortKey, ...]) -> Rel:
         return replace(top, input=rel, keys=keys) if Trait.LOCAL in rel.traits and not rel.free else rel
 
     def below(side: Rel, meanings: dict[int, ir.Expr]) -> Rel:
-        moved = tuple(ir.substitute(key, meanings) for key in keys)
-        alike = all(_ordering(old.expr) == _ordering(new.expr) for old, new in zip(keys, moved, strict=True))
-        return _limited(side, top, moved) if alike else side
+        moved = renamed_keys(keys, meanings)
+        return _limited(side, top, moved) if len(moved) == len(keys) else side
 
     match rel:
         case ir.Project() if rel.row_by_row:
@@ -48,5 +48,12 @@ def _limited(rel: Rel, top: ir.Sort, keys: tuple[ir.SortKey, ...]) -> Rel:
     return rel
 
 
-def _ordering(expr: ir.Expr) -> object:
-    return expr.ty.type, expr.ty.collation
+def renamed_keys(keys: Iterable[ir.SortKey], meanings: Mapping[int, ir.Expr]) -> tuple[ir.SortKey, ...]:
+    """Return the leading keys that order alike by what their columns stand for."""
+    moved = []
+    for key in keys:
+        new = ir.substitute(key, meanings)
+        if (new.expr.ty.type, new.expr.ty.collation) != (key.expr.ty.type, key.expr.ty.collation):
+            break
+        moved.append(new)
+    return tuple(moved)

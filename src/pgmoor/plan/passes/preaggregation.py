@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from pgmoor import pgtypes as pg
-from pgmoor.plan.passes.joins import is_local
+from pgmoor.plan.passes.joins import is_local, largest_table
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import AggCall, Binding, Column, Rel, Ty
 from pgmoor.query.equalities import plain_column
@@ -36,14 +36,10 @@ def aggregate_early(node: Any) -> Any:
         join = join.input
     if not isinstance(join, ir.Join) or join.kind != "INNER":
         return node
-    side = max(filter(is_local, join.inputs), key=_size, default=None)
+    side = max(filter(is_local, join.inputs), key=largest_table, default=None)
     if side is None:
         return node
     return _split(node, steps, join, side) or node
-
-
-def _size(rel: Rel) -> float:
-    return max((node.table.rows for node in rel.walk() if isinstance(node, ir.Scan)), default=0)
 
 
 def _is_plain(column: Column) -> bool:
