@@ -29,7 +29,7 @@ ARGUMENTS = {name: [f'"{name}"'] for name in STORED.split()} | {
     **dict.fromkeys(("anyarray", "anycompatiblearray"), ("_int4",)),
     **dict.fromkeys(("anyelement", "anycompatible", "anynonarray", "any"), ("int4",)),
 }
-# The functions named pg_* tell of the session, so the twins' would differ.
+# The functions named pg_* and current_schemas tell of the session, so the twins' would differ.
 BUILTINS = """
 SELECT name, is_operator, ARRAY(SELECT typname::text FROM unnest(arguments) WITH ORDINALITY a(oid, n)
                                 JOIN pg_type USING (oid) ORDER BY n)
@@ -39,7 +39,7 @@ FROM (SELECT oid, proname, false, proargtypes::oid[] FROM pg_proc p
      ) b(oid, name, is_operator, arguments)
 JOIN pg_proc p USING (oid) JOIN pg_type r ON r.oid = prorettype
 WHERE pronamespace = 'pg_catalog'::regnamespace AND provolatile <> 'v' AND prokind = 'f' AND NOT proretset
-  AND (r.typtype <> 'p' OR r.typname LIKE 'any%') AND name NOT LIKE 'pg\\_%' AND pronargs > 0
+  AND (r.typtype <> 'p' OR r.typname LIKE 'any%') AND name !~ '^(pg_|current_schemas)' AND pronargs > 0
 ORDER BY 3, 1"""
 KEYS_PER_QUERY = 12
 

@@ -10,7 +10,11 @@ CREATE INDEX ON lo (shelf);
 ANALYZE lo;
 CREATE TABLE lk AS SELECT i AS n, 1 + i * 7 AS id, i % 3 AS k, (ARRAY['é', 'Чай', 'z', 'Z'])[1 + i % 4] || i % 9 AS s
 FROM generate_series(0, 9999) i"""
-SWEDISH = 's COLLATE "sv-x-icu"'
+
+
+@pytest.fixture(scope="module")
+def moor(libc_moor):
+    return libc_moor
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +47,8 @@ def test_a_limit_fetches_the_first_rows_of_a_local_table(twins, sql, fills):
 @pytest.mark.parametrize(
     "sql",
     [
-        f"SELECT n, s FROM lk ORDER BY n / 50 DESC, {SWEDISH}, n LIMIT 70 OFFSET 10",
-        f"SELECT n, s FROM lk ORDER BY k, {SWEDISH} DESC, n LIMIT 5",  # thousands tie
+        "SELECT n, s FROM lk ORDER BY n / 50 DESC, s, n LIMIT 70 OFFSET 10",
+        "SELECT n, s FROM lk ORDER BY k, s DESC, n LIMIT 5",  # thousands tie
         "SELECT k FROM lk ORDER BY k FETCH FIRST 2 ROWS WITH TIES",
         "SELECT n / 10 FROM lk ORDER BY 1 DESC FETCH FIRST 12 ROWS WITH TIES",
     ],

@@ -17,13 +17,16 @@ CREATE FUNCTION noisy(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN 
 CREATE FUNCTION shown(anyelement) RETURNS text LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN format('<%s>', $1); END $$;
 CREATE FUNCTION letter(x int) RETURNS text LANGUAGE plpgsql STABLE
     AS $$ BEGIN RETURN (SELECT letter FROM lo WHERE k = x); END $$;
-CREATE FUNCTION inverse(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN 12 / x; END $$;
-CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"""
-SWEDISH = 's COLLATE "sv-x-icu"'
+CREATE FUNCTION inverse(x int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN 12 / x; END $$"""
 
 
 def joined(sql):
     return f"SELECT * FROM ({sql}) q, (SELECT count(*) FROM lk) everything"
+
+
+@pytest.fixture(scope="module")
+def moor(libc_moor):
+    return libc_moor
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +67,13 @@ def twins(moor, tmp_path_factory):
         "SELECT count(*) FROM lk WHERE k = 0 OR inverse(k) > 3",
         "SELECT sum(inverse(k)) FILTER (WHERE k > 0) FROM lk",
         # Orders and equalities that DuckDB lacks.
-        f"SELECT k, min({SWEDISH}), max({SWEDISH}) FROM lk GROUP BY 1",
-        f"SELECT count(*) FROM lk WHERE {SWEDISH} BETWEEN 'e' AND 'z'",
-        f"SELECT id, s FROM lk ORDER BY {SWEDISH} DESC NULLS LAST, id LIMIT 70",
-        f"SELECT id, rank() OVER (PARTITION BY k ORDER BY {SWEDISH} NULLS FIRST) FROM lk",
-        f"SELECT k, string_agg(s, ',' ORDER BY {SWEDISH} DESC) FROM lk GROUP BY 1",
-        f"SELECT DISTINCT ON ({SWEDISH}) s, id FROM lk ORDER BY {SWEDISH}, id",
-        "SELECT count(DISTINCT s COLLATE blind), count(DISTINCT doc::jsonb) FROM lk",
-        "SELECT count(*), min(id) FROM lk GROUP BY s COLLATE blind",
+        "SELECT k, min(s), max(s) FROM lk GROUP BY 1",
+        "SELECT count(*) FROM lk WHERE s BETWEEN 'e' AND 'z'",
+        "SELECT id, s FROM lk ORDER BY s DESC NULLS LAST, id LIMIT 70",
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY s NULLS FIRST) FROM lk",
+        "SELECT k, string_agg(s, ',' ORDER BY s DESC) FROM lk GROUP BY 1",
+        "SELECT DISTINCT ON (s) s, id FROM lk ORDER BY s, id",
+        "SELECT count(DISTINCT doc::jsonb) FROM lk",
         "SELECT count(*), min(id) FROM lk GROUP BY doc::jsonb",
     ],
 )
@@ -81,6 +83,15 @@ def test_it_is_pushed_down(twins, sql):
     assert level(twins.moored, sql) in ("full", "partial"), explain(twins.moored, sql)
     assert twins.check(joined(sql)).rows
     assert level(twins.moored, joined(sql), analyze=True) == "full", explain(twins.moored, joined(sql))
+
+
+def test_a_collation_may_make_different_texts_equal(twins, cluster):
+    if not cluster.has_icu:
+        pytest.skip("this PostgreSQL has no ICU")
+    twins.both("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
+    for sql in "SELECT count(DISTINCT s COLLATE blind) FROM lk", "SELECT min(id) FROM lk GROUP BY s COLLATE blind":
+        twins.check(sql)
+        assert level(twins.moored, sql, analyze=True) == "full"
 
 
 def test_an_error_is_postgresqls(twins):
@@ -106,7 +117,7 @@ def test_explain_says_what_is_looked_up(twins):
     "sql",
     [
         "SELECT shown(k), sum(n), avg(id), min(d), count(s), count(*) FILTER (WHERE id > 9) FROM lk GROUP BY 1",
-        f"SELECT k, max({SWEDISH}), string_agg(DISTINCT {SWEDISH}, '|'), sum(id) FROM lk GROUP BY 1",
+        "SELECT k, max(s), string_agg(DISTINCT s, '|'), sum(id) FROM lk GROUP BY 1",
         "SELECT count(*), sum(id) FROM lk WHERE noisy(k) > 9",
         "SELECT max(inverse(k)) FILTER (WHERE k > 0), count(*) FROM lk",
     ],

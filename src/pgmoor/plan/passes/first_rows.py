@@ -29,8 +29,8 @@ def from_first_rows(rel: Rel, fetched: int) -> Rel:
         if not is_ordered(rel.input) and (rows := _cut(rel.input, rel.keys, fetched)):
             return FilledLimit(rows, rel.keys, rel.limit, rel.offset, fetched=fetched)
         return rel
-    if isinstance(rel, ir.Step) and (rows := from_first_rows(rel.input, fetched)) is not rel.input:
-        return replace(rel, input=rows)
+    if isinstance(rel, ir.Step) and (below := from_first_rows(rel.input, fetched)) is not rel.input:
+        return replace(rel, input=below)
     return rel
 
 
