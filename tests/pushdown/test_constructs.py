@@ -83,9 +83,11 @@ def test_what_is_exact_is_still_pushed_down(tables, sql, expected):
 
 
 def test_a_condition_that_may_fail_stays_behind_the_one_that_protects_it(tables):
-    sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE gcd(a.id, b.id) <> a.id AND 100 / (a.id - b.id) > 1"
-    assert tables.check(sql).rows
-    assert level(tables.moored, sql, analyze=True) == "partial"
+    sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE {} AND 100 / (a.id - b.id) > 1"
+    looked_up, volatile = "hashint4(a.id - b.id) <> hashint4(0)", "a.id - b.id <> floor(random())"
+    for protector, reached in (looked_up, "full"), (volatile, "partial"):
+        assert tables.check(sql.format(protector)).rows
+        assert level(tables.moored, sql.format(protector), analyze=True) == reached
 
 
 def test_a_search_for_one_row_ends_a_walk_around_a_cycle(tables):
@@ -144,7 +146,7 @@ def test_a_cursors_nulls_survive_without_array_nulls(tables):
 
 @pytest.mark.parametrize("check", ["(VALUE > 1) NOT VALID", "(VALUE > current_setting('shop.least')::int)"])
 def test_a_domain_is_not_checked_again(tables, check):
-    sql = "SELECT size, gcd(lk.id, box.id) FROM lk JOIN box USING (id)"
+    sql = "SELECT size, random() < 2 AS always FROM lk JOIN box USING (id)"
     tables.both("SET shop.least = 0; CREATE DOMAIN size AS int; CREATE TABLE box AS SELECT 1 AS id, 1::size")
     try:
         assert tables.check(sql).rows

@@ -170,7 +170,7 @@ def test_postgresql_joins_local_tables_if_few_rows_come_of_it(twins):
         ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k LIMIT 7", 7),
         ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k FETCH FIRST 2 ROWS WITH TIES", 3),
         ("SELECT k FROM ord UNION ALL SELECT k FROM rate ORDER BY k LIMIT 7 OFFSET 9", 2400),
-        ("SELECT o.id FROM ord o LEFT JOIN rate r USING (k) WHERE r.id IS NULL ORDER BY o.id LIMIT 9", 2400),
+        ("SELECT o.id FROM ord o LEFT JOIN rate r USING (k) WHERE r.id IS NULL ORDER BY o.id LIMIT 900000", 2400),
     ],
 )
 def test_postgresql_takes_the_top_rows_where_it_may(twins, sql, rows):

@@ -31,10 +31,10 @@ def tables(twins):
         "SELECT t, count(*) FROM lk GROUP BY t ORDER BY t COLLATE posix_like",
         "SELECT jsonb_build_object('n', count(*)) - 'x' FROM lk",
         "SELECT stddev(i2), stddev_pop(id) FROM lk",
-        "SELECT count(*)::text FROM lk UNION ALL SELECT initcap(t) FROM lk",
-        "SELECT initcap(t) FROM lk WHERE id > (SELECT avg(id) FROM lk)",
+        "SELECT count(*)::text FROM lk UNION ALL SELECT shout(t) FROM lk",
+        "SELECT shout(t) FROM lk WHERE id > (SELECT avg(id) FROM lk)",
         "SELECT p, pg_typeof(p)::text, spot FROM lk LEFT JOIN odd USING (id) ORDER BY id",
-        "WITH w AS (SELECT b, count(*) n FROM lk GROUP BY b) SELECT gcd(x.n, y.n) FROM w x, w y",
+        "WITH w AS (SELECT b, count(*) n FROM lk GROUP BY b) SELECT shout((x.n * y.n)::text) FROM w x, w y",
     ],
 )
 def test_the_heavy_part_still_runs_in_duckdb(tables, sql):

@@ -112,13 +112,17 @@ class Placer:
                 return _only(rel, self._sort(rel))
         return rel
 
-    def _filter(self, rows: Rel, conditions: Sequence[Expr]) -> Rel:
-        """Test first what DuckDB can. One that may fail stays behind any that may be there to protect it."""
+    def _unprotected(self, conditions: Sequence[Expr], joined: Sequence[Rel] = ()) -> list[Expr]:
+        """Pick what DuckDB can test first. A condition that may fail stays behind any that may protect it."""
         declined = [condition for condition in conditions if self._trial.blocker(condition)]
         protecting = frozenset().union(*(condition.free for condition in declined))
-        first = [
-            c for c in conditions if c not in declined and (protecting.isdisjoint(c.free) or not self._trial.raises(c))
+        others = (condition for condition in conditions if condition not in declined)
+        return [
+            c for c in others if protecting.isdisjoint(c.free) or ir.is_join_key(c, joined) or not self._trial.raises(c)
         ]
+
+    def _filter(self, rows: Rel, conditions: Sequence[Expr]) -> Rel:
+        first = self._unprotected(conditions)
         rows = ir.filtered(rows, first)
         for _, run in groupby((c for c in conditions if c not in first), key=lambda condition: condition.free):
             if self._trial.blocker(rows):
@@ -129,7 +133,7 @@ class Placer:
 
     def _join(self, rel: ir.Join) -> Rel:
         conditions = [self._expression(condition, rel.inputs) for condition in rel.conditions]
-        good = [condition for condition in conditions if not self._trial.blocker(condition)]
+        good = self._unprotected(conditions, rel.inputs)
         rest = [old for old, new in zip(rel.conditions, conditions, strict=True) if new not in good]
         if rest and (rel.kind != "INNER" or len(good) < len(rel.inputs) - 1):  # the listing would be a cross product
             return rel

@@ -176,11 +176,8 @@ class _Splitter:
         """Pick the conditions that DuckDB can test first. One that may fail stays behind any that may protect it."""
         pushable = self._pushable(conditions, inputs)
         guarded = frozenset().union(*(condition.free for condition in conditions if condition not in pushable))
-
-        def is_join_key(condition: Expr) -> bool:  # which PostgreSQL computes for every row too
-            return any(ir.equates(condition, side.ids, condition.free - side.ids) for side in inputs)
-
-        return [c for c, raises in pushable.items() if not raises or guarded.isdisjoint(c.free) or is_join_key(c)]
+        keys = [condition for condition in pushable if ir.is_join_key(condition, inputs)]
+        return [c for c, raises in pushable.items() if not raises or guarded.isdisjoint(c.free) or c in keys]
 
     def split(self, node: Any) -> Any:
         if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):

@@ -436,3 +436,8 @@ def equates(condition: Expr, left: frozenset[int], right: frozenset[int]) -> boo
         return False
     first, second = (arg.free for arg in condition.args)
     return bool(first and second) and ((first <= left and second <= right) or (first <= right and second <= left))
+
+
+def is_join_key(condition: Expr, inputs: Iterable[Rel]) -> bool:
+    """Say whether it equates one of the inputs with others. PostgreSQL computes such a key for every row."""
+    return any(equates(condition, side.ids, condition.free - side.ids) for side in inputs)
