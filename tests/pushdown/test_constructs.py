@@ -84,10 +84,11 @@ def test_what_is_exact_is_still_pushed_down(tables, sql, expected):
 
 def test_a_condition_that_may_fail_stays_behind_the_one_that_protects_it(tables):
     sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE {} AND 100 / (a.id - b.id) > 1"
-    looked_up, volatile = "hashint4(a.id - b.id) <> hashint4(0)", "a.id - b.id <> floor(random())"
-    for protector, reached in (looked_up, "full"), (volatile, "partial"):
-        assert tables.check(sql.format(protector)).rows
-        assert level(tables.moored, sql.format(protector), analyze=True) == reached
+    for volatility, reached in ("IMMUTABLE", "full"), ("VOLATILE", "partial"):
+        body = "LANGUAGE plpgsql COST 1 AS 'BEGIN RETURN $1 <> $2; END'"
+        tables.both(f"CREATE OR REPLACE FUNCTION differ_{volatility}(int, int) RETURNS bool {volatility} {body}")
+        assert tables.check(protected := sql.format(f"differ_{volatility}(a.id, b.id)")).rows
+        assert level(tables.moored, protected, analyze=True) == reached
 
 
 def test_a_search_for_one_row_ends_a_walk_around_a_cycle(tables):
