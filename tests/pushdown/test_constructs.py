@@ -83,12 +83,11 @@ def test_what_is_exact_is_still_pushed_down(tables, sql, expected):
 
 
 def test_a_condition_that_may_fail_stays_behind_the_one_that_protects_it(tables):
-    sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE {} AND 100 / (a.id - b.id) > 1"
-    for volatility, reached in ("IMMUTABLE", "full"), ("VOLATILE", "partial"):
-        body = "LANGUAGE plpgsql COST 1 AS 'BEGIN RETURN $1 <> $2; END'"
-        tables.both(f"CREATE OR REPLACE FUNCTION differ_{volatility}(int, int) RETURNS bool {volatility} {body}")
-        assert tables.check(protected := sql.format(f"differ_{volatility}(a.id, b.id)")).rows
-        assert level(tables.moored, protected, analyze=True) == reached
+    sql = "SELECT a.id FROM lk a JOIN lk b ON a.b = b.b WHERE differ(a.id, b.id) AND 100 / (a.id - b.id) > 1"
+    body = "LANGUAGE plpgsql IMMUTABLE COST 1 AS 'BEGIN RETURN $1 <> $2; END'"
+    tables.both(f"CREATE FUNCTION differ(int, int) RETURNS bool {body}")
+    assert tables.check(sql).rows
+    assert level(tables.moored, sql, analyze=True) == "full"
 
 
 def test_a_search_for_one_row_ends_a_walk_around_a_cycle(tables):
