@@ -112,6 +112,7 @@ class Environment:
     exact_floats: bool = True  # extra_float_digits prints every digit
     lost: frozenset[str] = frozenset()  # the gambles that this statement has lost
     looks_up: bool = False  # PostgreSQL can be sent the inputs of a look-up
+    named_zones: tuple[tuple[str, Zone], ...] = ()  # by the constants that name them
 
     def text_of(self, expr: Expr) -> str | None:
         """Return the text of a constant, and None for any other expression."""
@@ -212,6 +213,14 @@ def once(body: Callable[..., str], *operands: str, always: bool = False) -> str:
     name = f"v{sum(map(len, operands))}"
     names = [f"{name}_{n}" for n in range(len(operands))]
     return f"invoke(lambda {', '.join(names)}: {body(*names)}, {', '.join(operands)})"
+
+
+def let(body: Callable[..., str], *operands: str) -> str:
+    """Apply `body` to the operands, each computed just once. Unlike `once`, it may use the names of an outer `let`."""
+    name = f"t{zlib.crc32(' '.join(operands).encode(errors='replace')):x}"
+    names = [operand if operand.isidentifier() else f"{name}_{n}" for n, operand in enumerate(operands)]
+    bound = {name: operand for name, operand in zip(names, operands, strict=True) if name != operand}
+    return f"invoke(lambda {', '.join(bound)}: {body(*names)}, {', '.join(bound.values())})" if bound else body(*names)
 
 
 def decimal(value: Value, width: int, scale: int) -> str:
