@@ -1,36 +1,39 @@
-"""DuckDB gets the session's time zone from PostgreSQL's own table of offsets, since their tz databases may differ."""
+"""DuckDB gets a time zone from PostgreSQL's own table of offsets, since their tz databases may differ."""
 
 import zlib
-from bisect import bisect_right
+from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from pgmoor.query.algebra import Ty
 from pgmoor.sql.macros import Macro
-from pgmoor.translate.values import Context, Value, once
+from pgmoor.translate.values import Context, Value, let
 from pgmoor.values.zones import Zone
 
 _START, _END = -2_208_988_800, 4_102_444_800  # 1900 to 2100
-_BUCKET = 1 << 24  # seconds; about half a year, so that few changes share one
+_BUCKET_BITS = 23  # of seconds; about three months, so that few changes share a bucket
+_OFFSET_BITS = 18
 
 
 def to_utc(instant: str) -> str:
     """A cast gives the same, but through ICU's calendar, which takes ten times as long."""
     exact = "CASE WHEN isinf({0}) THEN CAST({0} AS TIMESTAMP) ELSE make_timestamp(epoch_us({0})) END"
-    return once(exact.format, instant)
+    return let(exact.format, instant)
 
 
 def from_utc(clock: str) -> str:
     exact = "CASE WHEN isinf({0}) THEN CAST({0} AS TIMESTAMPTZ) ELSE make_timestamptz(epoch_us({0})) END"
-    return once(exact.format, clock)
+    return let(exact.format, clock)
 
 
-def to_local(context: Context, instant: str) -> str:
-    return _shifted(context, to_utc(instant), local=False)
+def to_local(context: Context, instant: str, zone: Zone | None = None) -> str:
+    """Return what the clock shows in the zone, which is the session's unless one is given."""
+    return _shifted(context, to_utc(instant), zone, local=False)
 
 
-def to_instant(context: Context, local: str) -> str:
-    return from_utc(_shifted(context, local, local=True))
+def to_instant(context: Context, local: str, zone: Zone | None = None) -> str:
+    return from_utc(_shifted(context, local, zone, local=True))
 
 
 def midnight(context: Context, day: str, ty: Ty) -> Value:
@@ -45,11 +48,21 @@ def midnight(context: Context, day: str, ty: Ty) -> Value:
     # A few zones have skipped a whole day, whose start is then on the next.
     if context.environment.careful or any(after - before >= 86400 for before, after in pairwise(zone.offsets)):
         return Value(instant, ty)
-    return Value(instant, ty, local_date=lambda: once(checked, day))
+    return Value(instant, ty, local_date=lambda: let(checked, day))
 
 
-def _shifted(context: Context, timestamp: str, local: bool) -> str:
-    zone = context.environment.zone
+def offset_at(context: Context, instant: str) -> str:
+    """Return the session's offset at a finite instant, in seconds east of UTC."""
+
+    def offset(t: str) -> str:
+        seconds = f"(epoch_us({_shifted(context, t, None, local=False)}) - epoch_us({t})) // 1000000"
+        return context.assuming(f"isfinite({t})", seconds, "infinite values")
+
+    return let(offset, to_utc(instant))
+
+
+def _shifted(context: Context, timestamp: str, zone: Zone | None, local: bool) -> str:
+    zone = zone or context.environment.zone
     sign = "-" if local else "+"
     if not zone.transitions:
         return f"({timestamp} {sign} to_seconds({zone.offsets[0]}))" if zone.offsets[0] else timestamp
@@ -57,17 +70,21 @@ def _shifted(context: Context, timestamp: str, local: bool) -> str:
     context.macros[macro.name] = macro
 
     def shift(t: str) -> str:
-        exact = f"{t} {sign} to_seconds({macro.name}((epoch_us({t}) - ({_START}000000)) // 1000000))"
+        offset = let(lambda s: f"{macro.name}({s})", f"(epoch_us({t}) - ({_START}000000)) // 1000000")
+        exact = f"make_timestamp(epoch_us({t}) {sign} {offset} * 1000000)"
         known = f"{t} >= TIMESTAMP '1900-01-01' AND {t} < TIMESTAMP '2100-01-01'"
         inside = context.assuming(known, exact, "a time zone's offset outside the years 1900 to 2099")
         return f"CASE WHEN isinf({t}) THEN {t} ELSE {inside} END"
 
-    return once(shift, timestamp)
+    return let(shift, timestamp)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _macro(zone: Zone, local: bool) -> Macro:
-    """Define the offset at so many seconds past _START: that of the bucket's start, plus each change passed since.
+    """Define the offset at so many seconds past _START.
+
+    Reading a list is the dear step, so one number describes a bucket: the second of its change, and the offsets before
+    and after. The rare bucket that needs more has a negative number, the place of its first offset in the whole table.
 
     On the local clock a change applies from its instant in the new offset. That gives a skipped time the offset
     before, and a repeated time the offset after, as PostgreSQL does.
@@ -75,16 +92,29 @@ def _macro(zone: Zone, local: bool) -> Macro:
     changes = [at - _START for at in zone.transitions]
     if local:
         changes = [at + offset for at, offset in zip(changes, zone.offsets[1:], strict=True)]
-    firsts = [bisect_right(changes, start) for start in range(0, _END - _START + _BUCKET, _BUCKET)]
-    spans = list(pairwise(firsts))
+    bucket, bias, mask = 1 << _BUCKET_BITS, 1 << _OFFSET_BITS - 1, (1 << _OFFSET_BITS) - 1
+    firsts = [bisect_left(changes, start) for start in range(0, _END - _START + bucket, bucket)]
+    entries = []
+    most = 0  # changes in a bucket that needs the whole table
+    for first, end in pairwise(firsts):
+        before, after = zone.offsets[first], zone.offsets[end]
+        if end - first > 1 or max(abs(before), abs(after)) >= bias:
+            entries.append(-first - 1)
+            most = max(most, end - first, 1)
+        else:
+            at = changes[first] % bucket if end > first else 0
+            entries.append((at << _OFFSET_BITS | before + bias) << _OFFSET_BITS | after + bias)
 
-    def pick(numbers: list[int]) -> str:
-        return f"CAST('{numbers}' AS BIGINT[])[s // {_BUCKET} + 1]"
+    def pick(numbers: Sequence[int], place: str) -> str:
+        return f"CAST('{list(numbers)}' AS BIGINT[])[{place}]"
 
-    terms = [pick([zone.offsets[first] for first, _ in spans])]
-    for k in range(max(end - first for first, end in spans)):
-        at = [changes[first + k] if first + k < end else 0 for first, end in spans]
-        by = [zone.offsets[first + k + 1] - zone.offsets[first + k] if first + k < end else 0 for first, end in spans]
-        terms.append(f"CAST(s >= {pick(at)} AS BIGINT) * {pick(by)}")
-    body = " + ".join(terms)
+    is_early = f"CAST((s & {bucket - 1}) < (entry >> {2 * _OFFSET_BITS}) AS BIGINT)"
+    offset = f"((entry >> ({is_early} * {_OFFSET_BITS})) & {mask}) - {bias}"
+    if most:
+        table = [*changes[: firsts[-1]], *[_END - _START + bucket] * most]
+        passed = " + ".join(f"CAST(s >= {pick(table, f'{k} - entry')} AS BIGINT)" for k in range(most))
+        offset = (
+            f"CASE WHEN entry >= 0 THEN {offset} ELSE {pick(zone.offsets[: len(table) + 1], f'{passed} - entry')} END"
+        )
+    body = f"invoke(lambda entry: {offset}, {pick(entries, f'(s >> {_BUCKET_BITS}) + 1')})"
     return Macro(f"zone_offset_{zlib.crc32(body.encode()):x}", f"(s) AS {body}")

@@ -1,6 +1,6 @@
-"""A session's time zone is a table of offsets, read from PostgreSQL so that no second tz database can disagree."""
+"""A time zone is a table of offsets, read from PostgreSQL so that no second tz database can disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -34,8 +34,17 @@ class Zone:
 UTC: Final = Zone((), (0,))
 
 
-def _offset(instant: str) -> str:
+def _session_offset(instant: str) -> str:
     return f"pg_catalog.date_part('timezone', pg_catalog.to_timestamp({instant}))::pg_catalog.int4"
+
+
+def _named_clock(instant: str) -> str:
+    return f"pg_catalog.timezone($1::pg_catalog.text, {instant})"
+
+
+def _named_offset(instant: str) -> str:
+    clock = _named_clock(f"pg_catalog.to_timestamp({instant})")
+    return f"pg_catalog.float8mi(pg_catalog.date_part('epoch', {clock}), {instant})::pg_catalog.int4"
 
 
 def _series(start: int, stop: int, step: int) -> str:
@@ -43,37 +52,59 @@ def _series(start: int, stop: int, step: int) -> str:
     return f"SELECT pg_catalog.generate_series({bounds})"
 
 
-_MIDDLE: Final = "pg_catalog.int8shr(pg_catalog.int8pl(low, high), 1)"
+def _transitions_sql(offset: Callable[[str], str], *samples: tuple[int, int, int]) -> str:
+    """Sample the offset, then bisect each step in which it changed down to the second.
 
-# Sample the offset, then bisect each step in which it changed down to the second. Testing for a change by an
-# equality tells the planner that changes are rare, which keeps the cost below jit_above_cost.
-TRANSITIONS_SQL: Final = f"""
+    Testing for a change by an equality tells the planner that changes are rare, which keeps the cost below
+    jit_above_cost.
+    """
+    middle = "pg_catalog.int8shr(pg_catalog.int8pl(low, high), 1)"
+    return f"""
 WITH RECURSIVE change(low, high, old, new) AS (
     SELECT * FROM (
         SELECT pg_catalog.lag(t) OVER (), t, pg_catalog.lag(utc_offset) OVER () AS old, utc_offset AS new
         FROM (
-            SELECT t, {_offset("t")} AS utc_offset
-            FROM ({_series(TABLE_START, _HISTORY_START - 1, _RULE_STEP)}
-                UNION ALL {_series(_HISTORY_START, _HISTORY_END - 1, _HISTORY_STEP)}
-                UNION ALL {_series(_HISTORY_END, TABLE_END, _RULE_STEP)}) instant(t)
+            SELECT t, {offset("t")} AS utc_offset
+            FROM ({" UNION ALL ".join(_series(*sample) for sample in samples)}) instant(t)
             ORDER BY t
         ) sample
     ) step WHERE pg_catalog.int4ne(old, new)::pg_catalog.int4 OPERATOR(pg_catalog.=) 1
     UNION ALL
     SELECT CASE WHEN early THEN middle ELSE low END, CASE WHEN early THEN high ELSE middle END, old, new
     FROM (
-        SELECT *, {_MIDDLE} AS middle, {_offset(_MIDDLE)} OPERATOR(pg_catalog.=) old AS early
+        SELECT *, {middle} AS middle, {offset(middle)} OPERATOR(pg_catalog.=) old AS early
         FROM change WHERE pg_catalog.int8mi(high, low) OPERATOR(pg_catalog.>) 1 OFFSET 0
     ) half
 )
-SELECT {_offset(f"'{TABLE_START}'::pg_catalog.float8")}::pg_catalog.text,
+SELECT {offset(f"'{samples[0][0]}'::pg_catalog.float8")}::pg_catalog.text,
     COALESCE(pg_catalog.string_agg(high::pg_catalog.text, ' ' ORDER BY high), ''),
     COALESCE(pg_catalog.string_agg(new::pg_catalog.text, ' ' ORDER BY high), '')
 FROM change WHERE pg_catalog.int8mi(high, low) OPERATOR(pg_catalog.=) 1
 """
 
 
+def _starts_day_by_its_clock(instant: int) -> str:
+    at = f"pg_catalog.to_timestamp({instant})"
+    by_clock = _named_clock(f"pg_catalog.date_trunc('day', {_named_clock(at)})")
+    return f"pg_catalog.date_trunc('day', {at}, $1) OPERATOR(pg_catalog.=) {by_clock}"
+
+
+TRANSITIONS_SQL: Final = _transitions_sql(
+    _session_offset,
+    (TABLE_START, _HISTORY_START - 1, _RULE_STEP),
+    (_HISTORY_START, _HISTORY_END - 1, _HISTORY_STEP),
+    (_HISTORY_END, TABLE_END, _RULE_STEP),
+)
+# The zone that $1 names, up to the year 2100 only. That is enough to compute with, though not to print.
+NAMED_TRANSITIONS_SQL: Final = _transitions_sql(
+    _named_offset, (_HISTORY_START, _HISTORY_END + _HISTORY_STEP, _HISTORY_STEP)
+)
+# An abbreviation whose meaning has changed, such as MSK, is no one table: AT TIME ZONE takes the abbreviation's offset,
+# and date_trunc that of the place behind it. The two differ in the days of local mean time, or else today.
+IS_PLAIN_NAME_SQL: Final = " AND ".join(map(_starts_day_by_its_clock, (_HISTORY_START, 1_700_000_000)))
+
+
 def parse(row: Sequence[str | bytes | None]) -> Zone:
-    """Return the zone that the one row of TRANSITIONS_SQL describes."""
+    """Return the zone that the one row of TRANSITIONS_SQL or NAMED_TRANSITIONS_SQL describes."""
     first, transitions, offsets = (tuple(map(int, (column or "").split())) for column in row)
     return Zone(transitions, first + offsets)
