@@ -12,6 +12,7 @@ from pgmoor.execute.requests import Preparation, Request
 from pgmoor.plan.analysis import Analysis, slots_sql
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.plan.settings import PARSING_SETTINGS, SYNTAX_SETTINGS, SessionSettings
+from pgmoor.plan.zones import named_zones
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.fields import untested_version
 from pgmoor.translate.values import Environment
@@ -59,12 +60,14 @@ class Analyzer:
             return Forward((blocker,), analysis.attached)
         if pushdown == "scan":
             return AnalysedQuery(analysis, settings, Environment())
+        values = await self._check_rights_and_evaluate_slots(analysis, request)
         environment = Environment(
-            await self._check_rights_and_evaluate_slots(analysis, request),
+            values,
             await self._zone(settings["TimeZone"]) if analysis.zoned else zones.UTC,
             unicode=self.caller.backend.parameters["server_encoding"] == "UTF8",
             iso=settings.iso_dates,
             exact_floats=settings.exact_floats,
+            named_zones=await named_zones(self.caller, analysis, values, settings),
         )
         return AnalysedQuery(analysis, settings, environment, converts=self.caller.encoding not in UNCONVERTED)
 

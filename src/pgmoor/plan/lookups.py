@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 from typing import Any
 
+from pgmoor.plan import zone_periods
 from pgmoor.plan.grouping_first import grouped_first
 from pgmoor.plan.trial import Trial, blocker_of, is_lazy, map_operands, operands
 from pgmoor.query import algebra as ir
@@ -207,6 +208,8 @@ class Placer:
         """Put a wanted column in the place of each part that DuckDB cannot compute, where one input has its keys."""
         if not (reason := self._trial.blocker(expr)):
             return expr
+        if not self._trial.blocker(by_periods := self._by_zone_periods(expr, inputs, reason)):
+            return by_periods
         keys: dict[Expr, Column] = {}
         whole = self._trial.over_keys(expr, keys)
         can_look_up = keys and self._is_evaluable(whole, keys) and any(expr.free <= side.ids for side in inputs)
@@ -219,6 +222,25 @@ class Placer:
             if not can_look_up or not self._trial.blocker(by_parts):
                 return by_parts
         return self._want(whole, keys, reason)
+
+    def _by_zone_periods(self, expr: Expr, inputs: Sequence[Rel], reason: Blocker) -> Expr:
+        within_reach = any(expr.free <= side.ids for side in inputs) and not expr.traits & self._barred
+        if within_reach and zone_periods.has_varying_zone(expr) and all(map(self._trial.is_key, expr.args)):
+            return zone_periods.by_periods(expr, lambda result, keys: self._want(result, keys, reason))
+        return map_operands(expr, lambda operand: self._by_zone_periods(operand, inputs, reason))
+
+    def _over_keys(self, expr: Expr, keys: dict[Expr, Column], lazily: bool) -> Expr:
+        """Put a key in the place of each largest part that DuckDB can compute, and may compute for every row."""
+        if not expr.free:
+            return expr
+        if self._is_key(expr) and not (lazily and not isinstance(expr, Column) and self._raises(expr)):
+            return keys.setdefault(expr, Column(expr.ty))
+        return map_operands(expr, lambda operand: self._over_keys(operand, keys, lazily or _is_lazy(expr)))
+
+    def _is_key(self, expr: Expr) -> bool:
+        if ir.spans_rows(expr) or not self._hidden.isdisjoint(expr.mentions):
+            return False
+        return not _blocker(lambda: sent(self._trial.expressions.value(expr)))
 
     def _is_evaluable(self, expr: Expr, keys: dict[Expr, Column]) -> bool:
         if expr.traits & self._barred or ir.spans_rows(expr) or not expr.free <= {key.id for key in keys.values()}:

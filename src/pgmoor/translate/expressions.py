@@ -17,6 +17,7 @@ from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.comparisons import EQUALITIES
 from pgmoor.translate.rules.strings import cast_through_text
+from pgmoor.translate.rules.times.parsing import cast_time_through_text
 from pgmoor.translate.values import Context, Uses, Value, either, once, stored, unify
 
 MAX_EXPRESSION_BYTES = 2 << 20
@@ -155,7 +156,8 @@ class ExpressionTranslator:
     def _cast(self, value: Value, cast: ir.Cast) -> Value:
         old, new = value.oid, cast.ty.oid
         if cast.method == "text":
-            return cast_through_text(self.context, value, cast.ty)
+            timed = cast_time_through_text(self.context, value, cast.ty)
+            return timed or cast_through_text(self.context, value, cast.ty)
         if cast.method == "relabel":
             if cast.ty.type.pseudo:
                 return value
