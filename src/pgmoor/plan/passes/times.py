@@ -23,7 +23,7 @@ def spell_out_times(node: Any) -> Any:
     if isinstance(node, ir.Call) and node.routine.builtin and Trait.VOLATILE not in node.traits:
         return _spelled_out(node)
     if isinstance(node, ir.Aggregate | ir.Project) and (Trait.LAKE in node.traits or node.free):
-        return _without_averages(node)
+        return _without_averages(_with_intervals_computed(node))
     return node
 
 
@@ -54,6 +54,27 @@ def _every_field(args: tuple[Expr, ...]) -> tuple[Expr, ...]:
             case _:
                 fields[name] = arg
     return tuple(fields.values())
+
+
+def _with_intervals_computed(rel: ir.Aggregate | ir.Project) -> ir.Aggregate | ir.Project:
+    """Compute a summed interval in a step of its own, since DuckDB would do so again for each part that it adds up."""
+    if not isinstance(rel, ir.Aggregate) or rel.free:
+        return rel
+    columns: dict[Expr, Column] = {}
+    bindings = []
+    for binding in rel.bindings:
+        match binding.expr:
+            case ir.AggCall(call=ir.Call(args=(ir.Call() as span,)) as call, filter=None) as total if (
+                call.routine.signature in ("sum(interval)", "avg(interval)") and span.free and not span.traits
+            ):
+                column = columns.setdefault(span, Column(span.ty))
+                bindings.append(replace(binding, expr=replace(total, call=replace(call, args=(column,)))))
+            case _:
+                bindings.append(binding)
+    if not columns:
+        return rel
+    rows = ir.extended(rel.input, (Binding(column, span) for span, column in columns.items()))
+    return replace(rel, input=rows, bindings=tuple(bindings))
 
 
 def _without_averages(rel: ir.Aggregate | ir.Project) -> ir.Rel:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pgmoor import pgtypes as pg
 from pgmoor.translate.literals import interval_parts
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
+from pgmoor.translate.rules.times.conversions import local
 from pgmoor.translate.rules.times.limits import checked, ordinary, unless_infinite
 from pgmoor.translate.rules.times.parts import DAY, floor_mod, interval, time_of_day, with_parts
 from pgmoor.translate.values import Value, let
@@ -80,7 +81,9 @@ def _age(site: Site) -> str:
 
         return let(in_order, to_local(context, a), to_local(context, b))
 
-    return let(between_instants if site.args[0].oid == pg.TIMESTAMPTZ else between_clocks, *site.sql)
+    if site.args[0].oid == pg.TIMESTAMPTZ and context.environment.zone.transitions:
+        return let(between_instants, *site.sql)
+    return let(between_clocks, *(local(context, arg) for arg in site.args))
 
 
 def _bin(site: Site) -> str:
