@@ -30,7 +30,7 @@ from pgmoor.translate.values import Environment, Form, for_output
 from pgmoor.values import zones
 from pgmoor.values.text import to_text
 
-TEXTS = "|a|abc|ABC|abc |b|a_c|50%|é|Éa|ß🙂|x\\y|x\ny| a |NULL|a,b,,c|-|Zebra|a b|ab"
+TEXTS = "|a|abc|ABC|abc |b|a_c|50%|é|Éa|ß🙂|x\\y|x\ny| a |NULL|a,b,,c|-|Zebra|a b|ab|2024"
 INSTANTS = (
     "2024-03-10 02:30:00.5|2024-11-03 01:30|2024-11-03 05:30:00.25+00|2024-03-10 07:00+00|2024-01-31 23:59:59.999999|"
     "1969-12-31 23:59:59.5|2000-02-29|2021-01-03 12:34:56.789|1900-06-01|1883-11-18 12:01|0001-01-01|9999-12-31 23:00|"
