@@ -13,6 +13,7 @@ from typing import TypeGuard
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import BOOLEAN, Binding, Column, Expr, Ty, builtin_call
+from pgmoor.query.nodes import Node
 
 _CLOCK, _INSTANT, _INTERVAL = Ty.of(pg.TIMESTAMP), Ty.of(pg.TIMESTAMPTZ), Ty.of(pg.INTERVAL)
 _EPOCH = ir.Const(_CLOCK, "2000-01-01 00:00:00")
@@ -20,7 +21,7 @@ _FAN_OUT = 64
 _PERIOD = _FAN_OUT**3  # seconds
 
 
-def has_varying_zone(expr: Expr) -> TypeGuard[ir.Call]:
+def has_varying_zone(expr: Node) -> TypeGuard[ir.Call]:
     signatures = ("timezone(text,timestamp)", "timezone(text,timestamptz)")
     return isinstance(expr, ir.Call) and expr.routine.signature in signatures and all(arg.free for arg in expr.args)
 
