@@ -12,7 +12,7 @@ from pgmoor.execute.requests import Preparation, Request
 from pgmoor.plan.analysis import Analysis, slots_sql
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.plan.settings import PARSING_SETTINGS, SYNTAX_SETTINGS, SessionSettings
-from pgmoor.plan.zones import named_zones
+from pgmoor.plan.zones.named import named_zones
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.fields import untested_version
 from pgmoor.translate.values import Environment

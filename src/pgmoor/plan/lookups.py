@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 from typing import Any
 
-from pgmoor.plan import zone_periods
 from pgmoor.plan.grouping_first import grouped_first
 from pgmoor.plan.trial import Trial, blocker_of, is_lazy, map_operands, operands
+from pgmoor.plan.zones.periods import by_periods, has_varying_zone
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import INT8, Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
@@ -80,7 +80,10 @@ class Placer:
 
     def grouped_first(self, rel: Rel) -> Rel | None:
         if rel not in self._grouped:
-            self._grouped[rel] = grouped_first(rel, self._trial) if isinstance(rel, ir.Aggregate) else None
+            zoned = any(map(has_varying_zone, rel.walk()))  # its periods are few, where its inputs are not
+            self._grouped[rel] = (
+                grouped_first(rel, self._trial) if isinstance(rel, ir.Aggregate) and not zoned else None
+            )
         return self._grouped[rel]
 
     def _place(self, node: Any) -> Any:
@@ -208,8 +211,8 @@ class Placer:
         """Put a wanted column in the place of each part that DuckDB cannot compute, where one input has its keys."""
         if not (reason := self._trial.blocker(expr)):
             return expr
-        if not self._trial.blocker(by_periods := self._by_zone_periods(expr, inputs, reason)):
-            return by_periods
+        if not self._trial.blocker(periodic := self._by_zone_periods(expr, inputs, reason)):
+            return periodic
         keys: dict[Expr, Column] = {}
         whole = self._trial.over_keys(expr, keys)
         can_look_up = keys and self._is_evaluable(whole, keys) and any(expr.free <= side.ids for side in inputs)
@@ -224,23 +227,13 @@ class Placer:
         return self._want(whole, keys, reason)
 
     def _by_zone_periods(self, expr: Expr, inputs: Sequence[Rel], reason: Blocker) -> Expr:
+        """Outside a join's condition, one conversion may take the result of another."""
         within_reach = any(expr.free <= side.ids for side in inputs) and not expr.traits & self._barred
-        if within_reach and zone_periods.has_varying_zone(expr) and all(map(self._trial.is_key, expr.args)):
-            return zone_periods.by_periods(expr, lambda result, keys: self._want(result, keys, reason))
-        return map_operands(expr, lambda operand: self._by_zone_periods(operand, inputs, reason))
-
-    def _over_keys(self, expr: Expr, keys: dict[Expr, Column], lazily: bool) -> Expr:
-        """Put a key in the place of each largest part that DuckDB can compute, and may compute for every row."""
-        if not expr.free:
-            return expr
-        if self._is_key(expr) and not (lazily and not isinstance(expr, Column) and self._raises(expr)):
-            return keys.setdefault(expr, Column(expr.ty))
-        return map_operands(expr, lambda operand: self._over_keys(operand, keys, lazily or _is_lazy(expr)))
-
-    def _is_key(self, expr: Expr) -> bool:
-        if ir.spans_rows(expr) or not self._hidden.isdisjoint(expr.mentions):
-            return False
-        return not _blocker(lambda: sent(self._trial.expressions.value(expr)))
+        mapped = map_operands(expr, lambda operand: self._by_zone_periods(operand, inputs, reason))
+        call = mapped if len(inputs) == 1 else expr
+        if within_reach and has_varying_zone(call) and all(map(self._trial.is_key, call.args)):
+            return by_periods(call, lambda result, keys: self._want(result, keys, reason))
+        return mapped
 
     def _is_evaluable(self, expr: Expr, keys: dict[Expr, Column]) -> bool:
         if expr.traits & self._barred or ir.spans_rows(expr) or not expr.free <= {key.id for key in keys.values()}:
@@ -258,6 +251,9 @@ class Placer:
     def _looking_up(self, rows: Rel, users: Iterable[Node]) -> Rel:
         """Give the rows the wanted columns that these nodes have come to use."""
         used = frozenset().union(*(node.mentions for node in users))
+        for wanted in reversed(self._wanted.values()):  # a key may be made from an earlier look-up's results
+            if any(column.id in used for column in wanted.results.values()):
+                used = used.union(*(key.mentions for key in wanted.keys))
         for wanted in self._wanted.values():
             results = tuple(Binding(column, expr) for expr, column in wanted.results.items() if column.id in used)
             keys = tuple(Binding(column, expr) for expr, column in wanted.keys.items())

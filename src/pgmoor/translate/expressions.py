@@ -15,6 +15,7 @@ from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
 from pgmoor.translate.rules.base import Clauses, Rule, Site
+from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
 from pgmoor.translate.rules.strings import cast_through_text
 from pgmoor.translate.rules.times.parsing import cast_time_through_text
@@ -120,6 +121,9 @@ class ExpressionTranslator:
 
     def _call(self, call: ir.Call) -> Value:
         self._rule(call)  # a function that has no rule is blamed before any of its arguments
+        operands = bucket_operands(self.context, call)
+        if operands and (whole := bucket(self.context, call, self.value(operands[0]), operands[1])):
+            return whole
         args = [self.value(arg) for arg in call.args]
         before = self.context.raises
         return self._in_branch(call, self._apply(call, args), before)
