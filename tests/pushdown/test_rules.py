@@ -19,6 +19,7 @@ from support.oracle import Twins, level
 
 from pgmoor import pgtypes
 from pgmoor.engine.errors import convert
+from pgmoor.engine.worker import output
 from pgmoor.plan.analysis import slots_sql
 from pgmoor.query.blockers import Declined
 from pgmoor.scan.filters import analyse_expressions
@@ -184,7 +185,10 @@ class Bench:
             kind = self.duck.sql(f"SELECT {value.sql} FROM cases").types[0]
             assert kind == self.duck.type(pgtypes.engine_type(value.oid))
         # TRY catches each row's failure, but does not take error().
-        sql = re.sub(r"error\('[^']*'\)", "CASE WHEN CAST('row ' || n AS BOOLEAN) THEN NULL END", for_output(value))
+        sql = for_output(value)
+        if value.oid == pgtypes.INTERVAL:  # the engine's own check, since Arrow's nanoseconds wrap around
+            sql = output._checked(sql, "INTERVAL", output._ENCODED_HOURS)
+        sql = re.sub(r"error\('[^']*'\)", "CASE WHEN CAST('row ' || n AS BOOLEAN) THEN NULL END", sql)
         tried = self.duck.sql(f"SELECT r IS NULL, r.v FROM (SELECT n, TRY({{'v': {sql}}}) r FROM cases) ORDER BY n")
         failed, results = tried.to_arrow_table().combine_chunks().columns
         texts = to_text(results.chunk(0), value.oid, self.zone).to_pylist()
@@ -331,6 +335,8 @@ def test_aggregate_rule(groups, signature):
 def test_set_returning_rule(twins, signature):
     name, arguments = signature_parts(RULES[signature])
     operands = "arr" if name == "unnest" else f"(id % 4)::{arguments[0]}, (i2 % 5)::{arguments[1]}"
+    if arguments[-1] == "interval":
+        operands = "to_timestamp(id)::{0}, to_timestamp(id * 9000)::{0}, '1 hour'".format(arguments[0])
     call = f"{name}({operands})"
     for sql in (f"SELECT id, {call}, unnest(arr) FROM lk", f"SELECT id, v FROM lk LEFT JOIN {call} v ON true"):
         assert twins.check(sql).rows

@@ -34,6 +34,7 @@ _FORMS = {
         *("round({num}, 1)", "round({num})", "trunc({num}, 3)", "floor({num})", "abs({num})", "{num} % 2.5"),
         *("{int}::numeric", "({num} % 1000)::numeric(30,1)", "extract(month FROM {date})", "extract(epoch FROM {ts})"),
         *("extract(hour FROM {tz})", "extract(second FROM {ts})", "sqrt(abs({num}))", "sign({num})"),
+        *("extract(epoch FROM {span})", "extract(day FROM {span})", "floor(extract(epoch FROM {tz}) / 900)"),
     ),
     "float": (
         *("{float} + {float}", "{float} * 2", "{float} - {int}", "{float} / 4", "{int}::float8", "{num}::float8"),
@@ -44,23 +45,33 @@ _FORMS = {
         *("{int}::text", "{num}::text", "{date}::text", "concat({text}, {int}, {bool})", "replace({text}, 'a', 'xy')"),
         *("to_char({ts}, 'YYYY-MM')", "{text}::char(3)::text", "{text}::varchar(2)::text", "initcap({text})"),
         *("lpad({text}, 3, '0')", "{enum}::text", "{json} ->> 'a'", "split_part({text}, ' ', 1)", "{tz}::text"),
+        """to_char({tz}, 'FMDay DDth "Q"Q IW HH12 am')""",
     ),
     "date": ("{date} + ({int} % 50)::int", "{ts}::date", "{tz}::date", "date_trunc('month', {date})::date"),
     "ts": (
         *("{ts} + interval '1 month 3 hours'", "{date} - interval '36 hours'", "date_trunc('week', {ts})"),
         *("{tz}::timestamp", "{date}::timestamp", "{tz} AT TIME ZONE 'UTC'", "{ts} + {span}"),
+        *("{tz} AT TIME ZONE 'Europe/Berlin'", "date_bin('7 hours', {ts}, '2001-01-01')", "{ts}::timestamp(0)"),
+        *(
+            "{tz} AT TIME ZONE CASE WHEN {bool} THEN 'Asia/Kathmandu' ELSE 'America/St_Johns' END",
+            "{ts}::text::timestamp",
+        ),
     ),
     "tz": (
         *("{tz} + interval '1 day'", "{tz} - interval '90 minutes'", "date_trunc('day', {tz})"),
-        *("date_trunc('hour', {tz})", "{ts}::timestamptz"),
+        *("date_trunc('hour', {tz})", "{ts}::timestamptz", "{ts} AT TIME ZONE 'America/Sao_Paulo'", "{tz} + {span}"),
+        *("date_trunc('week', {tz}, 'Asia/Tokyo')", "to_timestamp({int} % 100000)"),
     ),
-    "span": ("{ts} - {ts}", "{tz} - {tz}"),
+    "span": (
+        *("{ts} - {ts}", "{tz} - {tz}", "age({ts}, {ts})", "{span} / 4", "{int} % 99 * interval '1 day'"),
+        *("justify_interval({span})", "date_trunc('hour', {span})", "make_interval(days => ({int} % 99)::int)"),
+    ),
     "bool": (
         *("{bool} AND {bool}", "{bool} OR {bool}", "NOT {bool}", "{bool} IS NOT TRUE", "{text} LIKE 'a%'"),
         *("{text} ILIKE '%B_'", "{text} ~ '^[a-z]+$'", "{int} BETWEEN {int} AND 7", "{int} IN (1, 2, NULL)"),
         *("{int} NOT IN (0, 3)", "{text} IN ('a', 'b')", "{num} IN (1, 2.5)", "{date} < {ts}", "{tz} >= {date}"),
         *("{int} < {num}", "{float} > {int}", "({int}, {text}) < ({int}, {text})", "{enum} < {enum}", "{enum} = 'ok'"),
-        "{int} IN ({int}, {int})",
+        *("{int} IN ({int}, {int})", "({ts}, {ts}) OVERLAPS ({ts}, {span})", "{tz}::date >= date '2024-03-10'"),
     ),
 }
 # These fail in the branch that is not taken. A bare AND would not do: in WHERE, a plan may reorder its terms.
