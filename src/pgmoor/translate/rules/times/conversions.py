@@ -73,6 +73,10 @@ def _rounded(site: Site) -> Value | str:
     return let(finite, value.sql) if value.oid == pg.TIMESTAMP else from_utc(let(finite, to_utc(value.sql)))
 
 
+def _time_of_interval(site: Site) -> str:
+    return with_parts(lambda _months, _days, micros: time_of_day(floor_mod(micros, DAY)), site.args[0])
+
+
 def _same_interval(site: Site) -> Value:
     return site.args[0] if site.constant(1) == _FULL_INTERVAL else site.decline("to a precision below 6")
 
@@ -115,7 +119,7 @@ def _cast_rules() -> Iterator[Rule]:
     yield Rule("date(timestamp)", "CAST({0} AS DATE)")
     yield Rule("time(timestamp)", _TIME)
     yield Rule("time(timestamptz)", lambda site: let(_TIME.format, local(site.context, site.args[0])))
-    yield Rule("time(interval)", lambda site: with_parts(lambda _, __, us: time_of_day(floor_mod(us, DAY)), *site.args))
+    yield Rule("time(interval)", _time_of_interval)
     yield Rule("interval(time)", "to_microseconds(epoch_us({0}))")
     yield Rule("timestamp(timestamptz)", lambda site: to_local(site.context, site.sql[0]))
     yield Rule("date(timestamptz)", _date)

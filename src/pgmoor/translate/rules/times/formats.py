@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from pgmoor import pgtypes as pg
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Rule, Site, quoted
 from pgmoor.translate.rules.times.conversions import local
@@ -149,8 +148,7 @@ def rules() -> Iterator[Rule]:
     plain = (numbers, numbers.lower(), words, 'YYYY-"Q"Q %d', "YYYYMMDDTHH24", "ddddd", '"it\'s"')
     modified = (f"{numbers} {words}".replace(" ", " FM"), f"{numbers} Mon ".replace(" ", "th "), "FMDDTH")
     note = "a constant format without TM, a time zone, FX or Y,YYY"
-    for oid in (pg.TIMESTAMP, pg.TIMESTAMPTZ):
-        name = pg.BUILTINS[oid].name
+    for name in ("timestamp", "timestamptz"):
         yield Rule(f"to_char({name},text)", _timestamp_to_char, note, samples={1: quoted(*plain, *modified)})
     formats = quoted(" ".join(_OF_INTERVALS), " FM".join(_OF_INTERVALS), "DDth")
     yield Rule(
