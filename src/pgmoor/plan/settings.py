@@ -15,7 +15,15 @@ _RUNNING_SETTINGS = (
     *("role", "session_authorization", "server_version_num", "statement_timeout", "transaction_isolation"),
     *("extra_float_digits", "bytea_output", "jit", "enable_tidscan", "parallel_leader_participation"),
 )
-_NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *PRINT_TREES, *SETTINGS)
+_LOG_SETTINGS = (  # those that can put a statement's parameters in the server's log
+    *("log_statement", "log_min_duration_statement", "log_min_duration_sample", "log_transaction_sample_rate"),
+    *(
+        "log_parameter_max_length",
+        "log_parameter_max_length_on_error",
+    ),
+    *("auto_explain.log_min_duration", "pgaudit.log_parameter"),
+)
+_NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *_LOG_SETTINGS, *PRINT_TREES, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
 _SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
