@@ -11,6 +11,7 @@ from pgmoor.engine.jobs import Operator
 from pgmoor.execute.results import FragmentJob
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
+from pgmoor.scan.fragments import TOKEN
 from pgmoor.sql.lexer import tokenize
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.sql.reader import TokenReader
@@ -116,6 +117,11 @@ def _attached_name(target: str, attached: frozenset[str]) -> str | None:
     return name if name in attached else None
 
 
+def _without_rows(text: str) -> str:
+    """Leave out a fragment's rows, or the token that stands for them."""
+    return TOKEN.sub("...", _LONG_ARRAY.sub("'{...}'", text))
+
+
 async def annotate_text(lines: list[str], attached: frozenset[str], translate: Translate) -> list[str]:
     result: list[str] = []
     leaf: list[str] = []
@@ -131,7 +137,7 @@ async def annotate_text(lines: list[str], attached: frozenset[str], translate: T
             leaf = [f"{' ' * depth}  ->  READ_PARQUET", f"{' ' * depth}        Table: {name}"]
         elif text.startswith("Remote SQL: ") and 'pgmoor."' in text:
             line = f"{line[: -len(text)]}Pushdown SQL: {await translate(text.removeprefix('Remote SQL: '))}"
-        result.append(_LONG_ARRAY.sub("'{...}'", line))
+        result.append(_without_rows(line))
     return result + leaf
 
 
@@ -139,7 +145,7 @@ async def annotate_json(node: Any, attached: frozenset[str], translate: Translat
     if isinstance(node, list):
         return [await annotate_json(item, attached, translate) for item in node]
     if not isinstance(node, dict):
-        return _LONG_ARRAY.sub("'{...}'", node) if isinstance(node, str) else node
+        return _without_rows(node) if isinstance(node, str) else node
     node = {key: await annotate_json(value, attached, translate) for key, value in node.items()}
     if node.get("Node Type") == "Foreign Scan" and node.get("Relation Name") in attached:
         node |= {"Node Type": "Custom Scan", "Custom Plan Provider": "pgmoor"}

@@ -50,12 +50,15 @@ class _Relayed(Portal):
 
     movable = False
     source: CountedRows
+    declares: bool  # a cursor, which reads the fragments later
 
     async def execute(self, max_rows: int, write: Write) -> None:
         remainder = self.source.source
         assert isinstance(remainder, Remainder)
         execute = Message(b"E", Execute(remainder.name, max_rows).encode()[5:])
-        await remainder.caller.backend.relay_and_settle(execute, b"", None)
+        failed = await remainder.caller.backend.relay_and_settle(execute, b"", None)
+        if self.declares and not failed:
+            remainder.handover.detach()
         self.source.finish()
 
 
@@ -139,7 +142,8 @@ class Consumer:
         if not rows:
             return None
         if isinstance(rows.source, Remainder):
-            return _Relayed(replies.formatted(results, self._request.bind.result_formats) or None, source=rows)
+            fields = replies.formatted(results, self._request.bind.result_formats) or None
+            return _Relayed(fields, source=rows, declares=self._embedding.consumer == "declare")
         binary = self._format.name == "binary"
         if self._embedding.target:
             return _CopyIn(None, rows, caller=self._caller, sql=self._copy_in_sql, binary=binary)
@@ -172,9 +176,6 @@ class Consumer:
             raise Retreat("the statement and its query would read local tables under two snapshots")
         if only_scans(planned.query.analysis.query.rel) and not embedding.target:
             raise Retreat("the query only scans, which postgres_fdw streams")
-        inline = embedding.consumer == "copy"  # which takes no parameters
-        if inline and settings["array_nulls"] != "on":
-            raise Retreat("array_nulls is off, so an array literal cannot hold a NULL")
         if fields is None:
             fields = await self._describe()
         oids = integer_array(field.oid for field in fields)
@@ -184,7 +185,8 @@ class Consumer:
             sized = field.typmod >= 0 and field.oid == column.ty.type.oid
             value = f"CAST({column.name} AS {name})" if sized else column.name
             outputs.append(f"{value} AS {identifier(self._caller.decode(field.name))}")
-        return Frame(embedding.before + " ", " " + embedding.after, outputs, self._request, inline)
+        takes_parameters = embedding.consumer != "copy"
+        return Frame(embedding.before + " ", " " + embedding.after, outputs, self._request, takes_parameters)
 
     async def _copy_in_format(self, prints_plainly: bool) -> CopyFormat | None:
         """Choose the format in which COPY FROM does what the INSERT would, if there is one."""

@@ -1,12 +1,11 @@
 """Runs a fragment's look-ups before its job: DuckDB lists the keys, and PostgreSQL evaluates on them, as the caller."""
 
-import asyncio
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import IO
 
-from pgmoor.backend.caller import SCRATCH, Retreat
+from pgmoor.backend.caller import SCRATCH, Caller, Retreat
 from pgmoor.engine.errors import disk_full
 from pgmoor.engine.fetched import FetchedTable
 from pgmoor.engine.inputs import fetch_sql
@@ -14,6 +13,7 @@ from pgmoor.engine.jobs import ArrowChunks, ArrowForm, Estimates, InputColumn, J
 from pgmoor.execute.results import Executor, FragmentJob
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.query.printer import Printer
+from pgmoor.scan.handover import Handover
 from pgmoor.translate.lookups import LookupRead
 from pgmoor.values.chunks import Rows
 from pgmoor.wire.frontend import Bind
@@ -22,7 +22,7 @@ from pgmoor.wire.frontend import Bind
 _ROWS_PER_KEY = 4
 ALWAYS_FEW = 20_000
 MAX_KEYS = 1_000_000
-_MAX_BYTES = 32 << 20  # PostgreSQL holds the keys and the results in memory
+_PACKED_BYTES = 16 << 20  # of keys, which PostgreSQL packs in memory with their results
 _EXPECTED_KEYS = 1000
 
 
@@ -38,7 +38,7 @@ def explained(fragment: FragmentJob, query: AnalysedQuery) -> FragmentJob:
     """Give the job a stand-in for each look-up's rows, so that it can be planned."""
     job, lookups = fragment.job, fragment.translation.lookups
     assert isinstance(job, Job) and isinstance(job.local_rows, Estimates)
-    inputs = job.inputs + tuple(_input(lookup, query) for lookup in lookups)
+    inputs = job.inputs + tuple(_input(lookup, query, "") for lookup in lookups)
     estimates = Estimates(job.local_rows.rows | {lookup.name: _EXPECTED_KEYS for lookup in lookups})
     return _described(fragment, replace(job, inputs=inputs, local_rows=estimates))
 
@@ -47,23 +47,23 @@ async def looked_up(
     executor: Executor, fragment: FragmentJob, query: AnalysedQuery, lake_rows: int, files: ExitStack
 ) -> FragmentJob:
     """Give the job each look-up's rows, in a file that lasts as long as `files`."""
-    job, caller = fragment.job, executor.caller
+    job = fragment.job
     assert isinstance(job, Job)
     most = min(max(lake_rows // _ROWS_PER_KEY, ALWAYS_FEW), MAX_KEYS)
     count = 0
     for lookup in fragment.translation.lookups:
-        chunks = await _keys(executor, _listing(job, fragment, lookup, most), lookup, most)
-        count += sum(chunk.count for chunk in chunks)
-        arrays = await asyncio.to_thread(_arrays, chunks)
-        local = _input(lookup, query)
-        messages = [*caller.setting({"jit": "off"}), *caller.parse(SCRATCH, fetch_sql([local]))]
-        messages += caller.execute(Bind(SCRATCH, SCRATCH, (1,), arrays, (1,)))
-        answer = await caller.exchange([*messages, *caller.setting({"jit": query.settings["jit"]})])
+        listing = _listing(job, fragment, lookup, most)
         spool = files.enter_context(tempfile.NamedTemporaryFile(dir=executor.engine.temp_dir, buffering=0))  # noqa: SIM115
-        try:
-            spool.writelines(rows.data for rows in answer.rows)
-        except OSError as error:
-            raise disk_full(str(error)) from None
+        with ExitStack() as held:
+            keys = Handover(executor.caller, executor.engine, executor.interrupts, query.settings)
+            held.callback(keys.close)
+            async with keys.preparing():
+                stream = held.enter_context(closing(await executor.start(listing, hold_back=True)))
+            if (rows := stream.summary.rows) > most:
+                raise GambleLost(lookup.gamble)
+            local = _input(lookup, query, await keys.take(stream, lookup.keys))
+            await _evaluate(executor.caller, _packing_sql(local, rows, keys.size), keys, query, spool)
+        count += rows
         job = replace(job, side_tables=(*job.side_tables, FetchedTable(local, spool.name)))
     fragment = _described(fragment, job)
     return replace(fragment, notes=fragment.notes | {"Distinct Inputs": count})
@@ -91,29 +91,33 @@ def _listing(job: Job, fragment: FragmentJob, lookup: LookupRead, most: int) -> 
     )
 
 
-async def _keys(executor: Executor, listing: Job, lookup: LookupRead, most: int) -> list[Rows]:
-    chunks = []
-    room = _MAX_BYTES
-    with closing(await executor.start(listing, hold_back=True)) as stream:
-        if stream.summary.rows > most:
-            raise GambleLost(lookup.gamble)
-        while chunk := await stream.read():
-            chunks.append(chunk)
-            room -= len(chunk.data)
-            if room < 0:
-                raise GambleLost(lookup.gamble)
-    return chunks
+def _packing_sql(local: LocalInput, rows: int, size: int) -> str:
+    """Many keys are packed a part at a time. It is still one statement, for one snapshot and one order of ranks."""
+    if size <= _PACKED_BYTES:
+        return fetch_sql([local])
+    (select,) = local.selects
+    part = f"pg_catalog.row_number() OVER () OPERATOR(pg_catalog./) {rows * _PACKED_BYTES // size + 1}"
+    return fetch_sql([replace(local, selects=(f"SELECT *, {part} AS part FROM ({select}) t",))]) + " GROUP BY part"
 
 
-def _arrays(chunks: Sequence[Rows]) -> tuple[bytes, ...]:
-    import pyarrow as pa  # slow to import, and not needed until now
+async def _evaluate(caller: Caller, sql: str, keys: Handover, query: AnalysedQuery, spool: IO[bytes]) -> None:
+    failures: list[OSError] = []
 
-    from pgmoor.values.rows import array_parameter
+    def write(rows: Rows) -> None:
+        try:
+            spool.writelines([rows.data])
+        except OSError as error:  # PostgreSQL must still be heard out
+            failures.append(error)
 
-    table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
-    return tuple(map(array_parameter, table.columns))
+    messages = [*caller.setting({"jit": "off"}), *caller.parse(SCRATCH, sql, tuple(keys.types))]
+    messages += caller.execute(Bind(SCRATCH, SCRATCH, (1,), tuple(keys.values), (1,)))
+    await caller.exchange([*messages, *caller.setting({"jit": query.settings["jit"]})], write)
+    if failures:
+        raise disk_full(str(failures[0]))
 
 
-def _input(lookup: LookupRead, query: AnalysedQuery) -> LocalInput:
-    select = Printer({}, query.environment.values).statement(lookup.rel, [column.sql for column in lookup.columns])
+def _input(lookup: LookupRead, query: AnalysedQuery, keys: str) -> LocalInput:
+    printer = Printer({}, query.environment.values)
+    printer.fragments[lookup.keys.index] = keys
+    select = printer.statement(lookup.rel, [column.sql for column in lookup.columns])
     return LocalInput(lookup.name, tuple(InputColumn(c.name, c.oid, c.typmod) for c in lookup.columns), (select,))

@@ -1,6 +1,5 @@
 """The remainder is PostgreSQL's part of a plan, which runs over the rows of DuckDB's fragments."""
 
-import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -13,32 +12,17 @@ from pgmoor.engine.jobs import ArrowChunks, ArrowForm
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import Executor, FragmentJob, FromEngine
 from pgmoor.plan.planner import PlannedQuery
-from pgmoor.query.algebra import Rel
+from pgmoor.query.algebra import FragmentScan, Rel
 from pgmoor.query.printer import Printer
-from pgmoor.sql.quoting import pg_literal
+from pgmoor.scan.handover import Handover
 from pgmoor.values.chunks import Rows
-from pgmoor.values.encodings import UNCONVERTED
 from pgmoor.wire import frontend
 from pgmoor.wire.frontend import PORTAL, Bind, Execute, spread
 
-MAX_FRAGMENT_BYTES = 128 << 20  # PostgreSQL holds the parameters in memory, several times over
 _BATCH_ROWS = 10_000
 _SNAPSHOT_SQL = "SELECT CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_snapshot() END"
 _AS_TEXT = FromEngine(ArrowChunks(ArrowForm.TEXT))
-# Without the clause it would take on "C", the collation of its second argument.
-_FROM_UTF8 = """(pg_catalog.convert_from({}, 'UTF8') COLLATE pg_catalog."default")"""
 _names = count()
-
-
-async def _gather(source: RowSource, budget: int) -> list[Rows]:
-    """Read all of a fragment's chunks. Past the budget, postgres_fdw's streaming is the better way."""
-    chunks = []
-    while chunk := await source.read():
-        chunks.append(chunk)
-        budget -= len(chunk.data)
-        if budget < 0:
-            raise Retreat("the fragments' rows are too many to pass to PostgreSQL at once")
-    return chunks
 
 
 @dataclass(frozen=True)
@@ -49,7 +33,7 @@ class Frame:
     after: str = ""
     outputs: Sequence[str] | None = None
     request: Request = field(default_factory=lambda: Request(""))  # whose parameters come before the fragments'
-    inline: bool = False  # the fragments' rows are literals instead
+    takes_parameters: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,99 +69,86 @@ async def open_remainder(
     snapshot: list[tuple[str | None, ...]] | None,
 ) -> "Remainder":
     """Run the fragments, and start the remainder on their rows."""
-    plan, caller = planned.plan, executor.caller
-    printer = Printer(plan.ctes, planned.query.environment.values)
-    remainder = Remainder(caller, delivery.formats, delivery.frame or Frame(), printer, plan.remainder)
+    plan = planned.plan
+    remainder = Remainder(executor, planned, delivery.formats, delivery.frame or Frame())
+    handover = remainder.handover
     if not delivery.rows:
         fragments = [replace(fragment, job=fragment.job.without_rows()) for fragment in fragments]
+    rels = [node for root in (plan.remainder, *plan.ctes.values()) for node in root.walk() if isinstance(node, Rel)]
+    scans = {rel.index: rel for rel in rels if isinstance(rel, FragmentScan)}
     with ExitStack() as on_failure:
         on_failure.callback(remainder.close)
-        batches: list[list[Rows]] = []
         if plan.streams and not delivery.frame:
-            remainder.source = await executor.rows(fragments[0], _AS_TEXT)
-            first = await remainder.source.read()
-            batches.append([first] if first else [])
+            async with handover.preparing():
+                remainder.batches = await executor.rows(fragments[0], _AS_TEXT), scans[0]
+            await remainder.bind_next_batch()
         else:
-            for index in printer.fragments:
-                used = sum(len(chunk.data) for chunks in batches for chunk in chunks)
-                with closing(await executor.rows(fragments[index], _AS_TEXT)) as source:
-                    batches.append(await _gather(source, MAX_FRAGMENT_BYTES - used))
-        await remainder.start(batches)
-        await require_snapshot(caller, snapshot)
+            queries = {}
+            for index, scan in sorted(scans.items()):
+                with ExitStack() as running:
+                    async with handover.preparing():
+                        source = running.enter_context(closing(await executor.rows(fragments[index], _AS_TEXT)))
+                    queries[index] = await handover.take(source, scan, rescanned=any(rel.free for rel in rels))
+            await remainder.bind(queries)
+        await require_snapshot(executor.caller, snapshot)
         on_failure.pop_all()
     return remainder
 
 
-def _arrays(fragments: Sequence[Sequence[Rows]], as_text: bool) -> tuple[bytes, ...]:
-    """Make a text[] for each column of each fragment, in binary format unless `as_text`."""
-    import pyarrow as pa  # slow to import, and not needed until now
-
-    from pgmoor.execute.semijoin_keys import array_text
-    from pgmoor.values.rows import array_parameter
-
-    arrays = []
-    for chunks in fragments:
-        table = pa.concat_tables(pa.ipc.open_stream(chunk.data).read_all() for chunk in chunks)
-        for column in table.columns or [pa.chunked_array([pa.nulls(sum(c.count for c in chunks), pa.string())])]:
-            arrays.append(array_text(column.combine_chunks()).encode() if as_text else array_parameter(column))
-    return tuple(arrays)
-
-
 class Remainder:
-    """Reads from a portal of PostgreSQL's, bound to each batch of parameters in turn."""
+    """Reads from a portal of PostgreSQL's, which is bound to whole fragments, or to each batch of one in turn."""
 
-    def __init__(self, caller: Caller, formats: tuple[int, ...], frame: Frame, printer: Printer, rel: Rel) -> None:
-        self.caller = caller
-        self.formats = formats
-        self.frame = frame
-        self.printer = printer
-        self.rel = rel
+    def __init__(self, executor: Executor, planned: PlannedQuery, formats: tuple[int, ...], frame: Frame) -> None:
+        self.caller = executor.caller
         self.name = b"pgmoor remainder %d" % next(_names)
-        self.source: RowSource | None = None  # of further batches
+        self.batches: tuple[RowSource, FragmentScan] | None = None
+        own = len(frame.request.types) if frame.takes_parameters else None
+        self.handover = Handover(self.caller, executor.engine, executor.interrupts, planned.query.settings, own)
+        self._formats = formats
+        self._frame = frame
+        self._printer = Printer(planned.plan.ctes, planned.query.environment.values)
+        self._rel = planned.plan.remainder
+        self._sql = ""  # as last parsed
         self._open = False
         self._rows: deque[Rows] = deque()
-        # PostgreSQL would take text to be in the client's encoding, which may not even have the lake's characters.
-        self._as_bytes = caller.encoding not in UNCONVERTED
-        if self._as_bytes:
-            printer.array = lambda number: _FROM_UTF8.format(f"${number}")
-        printer.parameters = len(frame.request.types)
-        self._sql = self._print()
 
-    def _print(self) -> str:
-        return self.frame.before + self.printer.statement(self.rel, self.frame.outputs) + self.frame.after
-
-    async def start(self, fragments: Sequence[Sequence[Rows]]) -> None:
-        """Bind the first batch. The fragments come in the order of `printer.fragments`."""
-        arrays = await asyncio.to_thread(_arrays, fragments, self.frame.inline or self._as_bytes)
-        if self.frame.inline:
-            literals = list(map(self._literal, arrays))
-            arrays = ()
-            self.printer.array = lambda number: literals[number - 1 - len(self.frame.request.types)]
-            self._sql = self._print()
-        await self._bind(arrays, self.caller.parse(self.name, self._sql, self.frame.request.types))
-
-    def _literal(self, array: bytes) -> str:
-        return _FROM_UTF8.format(pg_literal("\\x" + array.hex())) if self._as_bytes else pg_literal(array.decode())
-
-    async def _bind(self, arrays: tuple[bytes, ...], first: list[bytes]) -> None:
-        own = self.frame.request.bind
-        formats = spread(own.formats, len(own.values)) + (1,) * len(arrays)
-        bind = Bind(self.name, self.name, formats, own.values + arrays, self.formats)
-        await self.caller.exchange([*first, frontend.close(PORTAL, self.name), bind.encode()])
+    async def bind(self, fragments: dict[int, str]) -> None:
+        """Start the portal, given the handover's query for each fragment."""
+        frame, handover, messages = self._frame, self.handover, []
+        self._printer.fragments = fragments
+        sql = frame.before + self._printer.statement(self._rel, frame.outputs) + frame.after
+        if sql != self._sql:
+            self._sql = sql
+            messages = self.caller.parse(self.name, sql, (*frame.request.types, *handover.types))
+        own = frame.request.bind
+        formats = spread(own.formats, len(own.values)) + (1,) * len(handover.values)
+        bind = Bind(self.name, self.name, formats, (*own.values, *handover.values), self._formats)
+        await self.caller.exchange([frontend.close(PORTAL, self.name), *messages, bind.encode()])
+        handover.values.clear()  # an idle portal should not hold them
         self._open = True
+
+    async def bind_next_batch(self) -> bool:
+        """Start the portal on the next chunk of the only fragment, if there is one. No row waits for the last."""
+        if not self.batches:
+            return False
+        source, scan = self.batches
+        if not (chunk := await source.read()):
+            return False
+        self.handover.clear()
+        await self.bind({scan.index: await self.handover.take_chunk(chunk, scan)})
+        return True
 
     async def read(self) -> Rows | None:
         while not self._rows:
-            if not self._open:
-                if not self.source or not (chunk := await self.source.read()):
-                    return None
-                await self._bind(await asyncio.to_thread(_arrays, [[chunk]], self._as_bytes), [])
+            if not self._open and not await self.bind_next_batch():
+                return None
             answer = await self.caller.exchange([Execute(self.name, _BATCH_ROWS).encode()])
             self._rows.extend(answer.rows)
             self._open = answer.body(b"s") is not None
         return self._rows.popleft()
 
     def close(self) -> None:
-        if self.source:
-            self.source.close()
+        if self.batches:
+            self.batches[0].close()
+        self.handover.close()
         self.caller.discard(self.name)

@@ -4,7 +4,7 @@ Every name is qualified and every argument has its exact type, so PostgreSQL res
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pgmoor import pgtypes as pg
@@ -16,7 +16,6 @@ from pgmoor.sql.quoting import identifier, pg_literal
 
 _ARRAY_NULLS = "CAST(pg_catalog.current_setting('array_nulls') AS pg_catalog.bool)"
 _NULL_ELEMENT = re.compile(r"[{,]NULL[,}]")
-_TEXT_ARRAY = ir.Ty.of(pg.BUILTINS[pg.TEXT].array)
 
 
 def cast_from_text(sql: str, ty: ir.Ty) -> str:
@@ -46,9 +45,7 @@ class Printer:
         self.restrictions: dict[ir.Scan, str] = {}  # a further condition on a scan, over the table's own columns
         self.ctes = ctes
         self.values = values
-        self.fragments: dict[int, int] = {}  # the number of each one's first parameter, by index
-        self.parameters = 0
-        self.array: Callable[[int], str] | None = None  # the text of the array of this number, if it is no parameter
+        self.fragments: dict[int, str] = {}  # by index, a query of each one's rows: see scan/handover.py
         self._used: set[int] = set()
 
     def statement(self, rel: Rel, outputs: Iterable[str] | None = None) -> str:
@@ -117,21 +114,12 @@ class Printer:
         return f" {rel.operation} ".join(map(branch, rel.inputs))
 
     def _fragment(self, rel: ir.FragmentScan) -> str:
-        """Each column is a text[] parameter. With no columns, one array still gives the number of rows."""
-        width = max(len(rel.columns), 1)
-        if rel.index not in self.fragments:
-            self.fragments[rel.index] = self.parameters + 1
-            self.parameters += width
-        first = self.fragments[rel.index]
-        arrays = ", ".join(f"pg_catalog.unnest({self._array(first + n)}) AS a{n}" for n in range(width))
+        """The rows come in the columns a0, a1 and so on, as texts or already in their types."""
         columns = (
             f"{_collated(cast_from_text(f'a{n}', c.ty), c.ty.collation)} AS {c.name}" for n, c in enumerate(rel.columns)
         )
         # Without OFFSET the casts would be copied into each condition, whose costs decide which is tested first.
-        return f"SELECT {', '.join(columns)} FROM (SELECT {arrays}) t OFFSET 0"
-
-    def _array(self, number: int) -> str:
-        return _with_nulls(self.array(number), _TEXT_ARRAY) if self.array else f"${number}::pg_catalog.text[]"
+        return f"SELECT {', '.join(columns)} FROM ({self.fragments[rel.index]}) t OFFSET 0"
 
     def _aggregate(self, rel: ir.Aggregate) -> str:
         sets = ", ".join(f"({_names(keys)})" for keys in rel.sets or [rel.keys])

@@ -9,6 +9,7 @@ from pgmoor.network.tls import refuse_plaintext
 from pgmoor.wire.framing import MAX_MESSAGE_BYTES, MAX_STARTUP_BYTES, Framer, Message
 
 _READ_BYTES = 1 << 16
+_QUEUE_BYTES = 1 << 13
 
 
 class Peer:
@@ -16,6 +17,7 @@ class Peer:
         self._reader = reader
         self._writer = writer
         self._framer = Framer(MAX_STARTUP_BYTES)
+        self._queued = b""
 
     @property
     def address(self) -> Address:
@@ -39,10 +41,18 @@ class Peer:
     async def message(self) -> Message:
         return await self._read(self._framer.next)
 
+    async def queue(self, data: bytes) -> None:
+        """Let a short message wait for the next `send`, since each write wakes the backend."""
+        if len(self._queued) + len(data) > _QUEUE_BYTES:
+            await self.send(data)
+        else:
+            self._queued += data
+
     async def send(self, data: bytes) -> None:
         if self._writer.is_closing():
             raise ConnectionResetError
-        self._writer.write(data)
+        self._writer.write(self._queued + data)
+        self._queued = b""
         await self._writer.drain()
 
     async def _read(self, cut: Callable[[], Message | None]) -> Message:

@@ -18,7 +18,7 @@ from pgmoor.sql.quoting import pg_literal
 Values = Sequence[str | None]  # of $1, $2, ...
 
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit", "offset")
-_OWN_NAMES = ("pgmoor", "answers", "answer")
+_OWN_NAMES = ("pgmoor", "answers", "answer", "fragments", "separator", "chunk")
 _SAMPLE = ["pg_catalog", ".", "random", "(", ")", "<"]  # how ANALYZE samples, from PostgreSQL 16
 _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under EXPLAIN
     r"|(?:NULL|\(?(?P<constant>-?[0-9]+)\)?|\$(?P<parameter>[0-9]+))::bigint|\(\(SELECT null::bigint\)::bigint\)"

@@ -80,7 +80,7 @@ class ScanEndpoint:
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use a database with ENCODING 'UTF8'.")
         named = _BACKEND.fullmatch(parameters.get("application_name", ""))
         pid = int(named[1]) if named else next(self._strangers)
-        statements = Statements(self._catalog, self._engine, pid, peer.send)
+        statements = Statements(self._catalog, self._engine, pid, peer.queue)
         # This is how libpq finds the gateway of its own session: see catalog.endpoints.
         reported = _PARAMETERS | {"in_hot_standby": "on" if pid in self._catalog.session_pids else "off"}
         key = secrets.token_bytes(8)
@@ -163,15 +163,15 @@ class _Session:
                     await self._statements.run(statement.text)
             case kinds.PARSE:
                 self._sql = _decode(frontend.Parse.decode(message.body).sql)
-                await self._peer.send(backend.PARSE_COMPLETE)
+                await self._peer.queue(backend.PARSE_COMPLETE)
             case kinds.BIND:
                 bind = frontend.Bind.decode(message.body)
                 if any(bind.formats + bind.result_formats):
                     raise remote.unsupported()
                 self._values = [None if value is None else _decode(value) for value in bind.values]
-                await self._peer.send(backend.BIND_COMPLETE)
+                await self._peer.queue(backend.BIND_COMPLETE)
             case kinds.DESCRIBE:
-                await self._peer.send(backend.NO_DATA)
+                await self._peer.queue(backend.NO_DATA)
             case kinds.EXECUTE if self._sql.startswith("DECLARE "):
                 await self._statements.run(self._sql, self._values)
             case _:

@@ -12,11 +12,13 @@ from pgmoor.scan import remote
 from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
 from pgmoor.scan.explain import estimate
+from pgmoor.scan.fragments import FragmentReader, estimate_fragment
 from pgmoor.scan.query import ScanQuery
 from pgmoor.scan.remote import Values
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"
+_FRAGMENT = r"SELECT (?:separator, chunk|NULL) FROM pgmoor\.fragments WHERE (.*)"
 _TABLE = r"""'"?pgmoor"?\."(\d+)"'::pg_catalog\.regclass"""
 
 
@@ -34,6 +36,7 @@ class Statements:
         self.status = b"I"
         self._cursors: dict[str, Cursor] = {}
         self._answers: dict[str, str] = {}  # by cursor, for pgmoor.answers
+        self._fragments = FragmentReader(pid)
         self._savepoints: list[str] = []
         self._values: Values = ()
 
@@ -56,6 +59,7 @@ class Statements:
         while self._cursors:
             self._cursors.popitem()[1].stop()
         self._answers.clear()
+        self._fragments.end_transaction()
         self._savepoints.clear()
         self.status = b"I"
 
@@ -106,6 +110,18 @@ class Statements:
         self._answers[name] = await answer(self.catalog, self.engine, condition, self._values)
         return "DECLARE CURSOR"
 
+    async def _declare_fragment(self, name: str, condition: str) -> str:
+        self._fragments.declare(name, condition, self._values)
+        return "DECLARE CURSOR"
+
+    async def _fetch_chunks(self, name: str, count: int) -> str:
+        await self.send(_description(2))
+        sent = 0
+        while sent < count and (chunk := await self._fragments.fetch(name)) is not None:
+            await self.send(backend.data_row(chunk))
+            sent += 1
+        return f"FETCH {sent}"
+
     def _cursor(self, name: str) -> Cursor:
         if name not in self._cursors:
             raise SqlError(SqlState.INVALID_CURSOR_NAME, f'cursor "{name}" does not exist')
@@ -114,6 +130,8 @@ class Statements:
     async def _fetch(self, count: str, name: str) -> str:
         if name in self._answers:
             return await self._row(self._answers[name])
+        if name in self._fragments:
+            return await self._fetch_chunks(name, int(count))
         cursor = self._cursor(name)
         await self.send(_description(len(cursor.query.select.targets)))
         try:
@@ -142,10 +160,14 @@ class Statements:
                 return sent
 
     async def _rewind(self, name: str) -> str:
+        if name in self._fragments:
+            self._fragments.rewind(name)
+            return "MOVE 0"
         return f"MOVE {self._cursor(name).rewind()}"
 
     async def _close(self, name: str) -> str:
         self._answers.pop(name, None)
+        self._fragments.close(name)
         if cursor := self._cursors.pop(name, None):
             cursor.stop()
             self.catalog.statistics.scanning(self.pid, bool(self._cursors))
@@ -154,6 +176,10 @@ class Statements:
     async def _explain(self, sql: str) -> str:
         select = remote.parse(sql)
         await self._row(estimate(select, {source: await self._snapshot(source) for source in select.sources}))
+        return "EXPLAIN"
+
+    async def _explain_fragment(self, condition: str) -> str:
+        await self._row(estimate_fragment(condition))
         return "EXPLAIN"
 
     async def _pages(self, source: str, page_bytes: str) -> str:
@@ -184,9 +210,11 @@ def _description(width: int) -> bytes:
 _FORMS: dict[str, Callable[..., Awaitable[str]]] = {
     rf"FETCH (\d+) FROM {_NAME}": Statements._fetch,
     rf"DECLARE {_NAME} CURSOR FOR\sSELECT answer FROM pgmoor\.answers WHERE (.*)": Statements._ask,
+    rf"DECLARE {_NAME} CURSOR FOR\s{_FRAGMENT}": Statements._declare_fragment,
     rf"DECLARE {_NAME} CURSOR FOR\s(.*)": Statements._declare,
     rf"CLOSE {_NAME}": Statements._close,
     rf"MOVE BACKWARD ALL IN {_NAME}": Statements._rewind,
+    rf"EXPLAIN {_FRAGMENT}": Statements._explain_fragment,
     r"EXPLAIN (.*)": Statements._explain,
     r"START TRANSACTION\b.*": Statements._begin,
     r"(COMMIT|ABORT)(?: TRANSACTION)?": Statements._end,
