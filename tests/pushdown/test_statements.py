@@ -105,11 +105,13 @@ def test_what_only_the_target_can_type_falls_back(both):
     "options", ["", "(FORMAT binary)", "WITH CSV HEADER", "(FORMAT csv, DELIMITER ';', NULL 'NULL')", "(HEADER)"]
 )
 def test_copy_to_stdout(both, query, options):
-    both(f"COPY ({query}) TO STDOUT {options}")
+    # COPY has no parameters, so a remainder reads from the endpoint. Its recorded level still holds it.
+    both(f"COPY ({query}) TO STDOUT {options}", pushed=query != PARTIAL)
 
 
 def test_copy_with_rare_options(both):
-    assert both(f"COPY ({TOTALS} ORDER BY 1) TO STDOUT (FORMAT csv, FORCE_QUOTE (total), QUOTE '''')")[0][0]
+    options = "(FORMAT csv, FORCE_QUOTE (total), QUOTE '''')"
+    assert both(f"COPY ({TOTALS} ORDER BY 1) TO STDOUT {options}", pushed=False)[0][0]
     assert both("COPY (TABLE lk) TO STDOUT (FORMAT binary, HEADER)")[0] in ("0A000", "42601")
 
 
