@@ -149,6 +149,15 @@ def test_a_look_up_takes_keys_of_any_size(pair):
     assert listed.fetchall() == [("full",)]
 
 
+def test_a_zero_byte_cuts_no_chunk_short(db, tmp_path):
+    write(tmp_path / "t.parquet", {"t": ["a", "b\0c", "d"]})
+    db.execute(f"ATTACH TABLE t '{tmp_path}/t.parquet'")
+    sql = "SELECT t FROM (SELECT DISTINCT t FROM t) d WHERE random() < 2"
+    as_parameters = unordered(answer(db, sql))
+    db.execute(THROUGH_ENDPOINT)
+    assert unordered(answer(db, sql)) == as_parameters
+
+
 @pytest.mark.parametrize("order", ["", "ORDER BY same(id)"])
 def test_a_late_error_is_postgresqls(pair, order):
     sql = f"SELECT same(q), t FROM (SELECT id, 1 / (id - 23999) AS q, t FROM big LIMIT 30000) b {order}"
@@ -160,7 +169,8 @@ def test_a_late_error_is_postgresqls(pair, order):
 
 def test_cursors_outlive_savepoints_and_commit(pair, moor):
     sql = "SELECT same(id), right(t, same(3)) FROM (SELECT * FROM big ORDER BY id LIMIT 30000) b"
-    agree(pair, "BEGIN", f"DECLARE c SCROLL CURSOR FOR {sql}", f"DECLARE held SCROLL CURSOR WITH HOLD FOR {sql}")
+    agree(pair, "BEGIN", f"DECLARE gone CURSOR FOR {sql}", "CLOSE gone")
+    agree(pair, f"DECLARE c SCROLL CURSOR FOR {sql}", f"DECLARE held SCROLL CURSOR WITH HOLD FOR {sql}")
     assert len(spools(moor)) == 2
     agree(pair, "SAVEPOINT s", "FETCH 2 c", "SELECT 1 / 0", "ROLLBACK TO s", "MOVE 20000 c", "FETCH 2 c")
     agree(pair, "MOVE ABSOLUTE 0 c", "FETCH 2 c", "FETCH 2 held", "COMMIT")
@@ -245,7 +255,8 @@ def test_each_gateway_serves_its_own_clients_and_none_needs_the_way_back(start_m
     second = start_moor(first.direct_url)
     write(tmp_path / "t.parquet", {"id": [2, 1, 1], "t": ["é", None, None]})
     sql = "SELECT id, t FROM (SELECT DISTINCT * FROM t) o ORDER BY id + random() / 2"
-    with psycopg.connect(first.url, autocommit=True) as one, psycopg.connect(second.url, autocommit=True) as two:
+    one, two = (psycopg.connect(moor.url, autocommit=True, prepare_threshold=None) for moor in (first, second))
+    with one, two:
         one.execute(f"ATTACH TABLE t '{tmp_path}/t.parquet'")
         wait_until(lambda: level(two, sql))
         for connection in (one, two):

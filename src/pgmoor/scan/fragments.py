@@ -23,6 +23,7 @@ from pgmoor.scan.packing import Packed
 from pgmoor.storage.cache import RESERVED_DISK_BYTES
 
 TOKEN = re.compile(r"fragment-[0-9a-f]{32}")
+LABEL = re.compile(r"fragment-[0-9a-f]{16}")
 _ESTIMATE = re.compile(r'estimate"? = ([0-9]{1,18})')
 _ROWS_PER_UNNEST = 10  # what the planner expects of an array that it cannot see
 _ROW_COST = 0.01
@@ -42,12 +43,13 @@ class FragmentSpool:
 
     def __init__(self, temp_dir: Path, pid: int) -> None:
         self.token = f"fragment-{secrets.token_hex(16)}"
+        self.label = f"fragment-{secrets.token_hex(8)}"  # which is no secret
         self.pid = pid
+        self.closed = False
         self.reader: FragmentReader | None = None
         self.rows = 0
         self._chunks: list[Packed | _Stored] = []
-        self._path = temp_dir / f"fragment-{secrets.token_hex(8)}"
-        self._closed = False
+        self._path = temp_dir / self.label
         self._opening = threading.Lock()  # so that a cancelled statement's last write brings no file back
         _spools[self.token] = self
 
@@ -61,7 +63,7 @@ class FragmentSpool:
         if shutil.disk_usage(self._path.parent).free < RESERVED_DISK_BYTES + len(packed.chunk):
             raise OSError(errno.ENOSPC, f"less than {RESERVED_DISK_BYTES >> 20} MB would be left")
         with self._opening:
-            if self._closed:
+            if self.closed:
                 raise _unknown()
             self._path.touch(mode=0o600)
         with self._path.open("r+b") as file:
@@ -72,7 +74,7 @@ class FragmentSpool:
 
     async def read(self, index: int) -> Packed | None:
         """Return a chunk, or None after the last."""
-        if self._closed:
+        if self.closed:
             raise _unknown()
         chunk = self._chunks[index] if index < len(self._chunks) else None
         return await asyncio.to_thread(self._load, chunk) if isinstance(chunk, _Stored) else chunk
@@ -87,7 +89,7 @@ class FragmentSpool:
 
     def close(self) -> None:
         with self._opening:
-            self._closed = True
+            self.closed = True
         if _spools.pop(self.token, None):
             self._chunks.clear()
             self._path.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from pgmoor.backend.portals import RowSource
 from pgmoor.engine.pool import Engine
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.query.algebra import FragmentScan
-from pgmoor.scan.fragments import FragmentSpool
+from pgmoor.scan.fragments import LABEL, FragmentSpool
 from pgmoor.scan.packing import pack, text_arrays, unnesting_sql, unpacking_sql
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.values.chunks import Rows
@@ -28,11 +28,12 @@ MAX_PARAMETER_BYTES = 128 << 20  # without the endpoint. PostgreSQL holds them i
 _TINY_BYTES = 64 << 10  # of a fragment that is worth neither a thread nor a file
 _RETRY_SECONDS = 60.0  # before PostgreSQL is asked again to call an endpoint that it could not reach
 
-_CHUNKS_SQL = "pgmoor.fragments WHERE token OPERATOR(pg_catalog.=) {} AND estimate OPERATOR(pg_catalog.=) {}"
+_CHUNKS_SQL = "pgmoor.fragments /* {} */ WHERE token OPERATOR(pg_catalog.=) {} AND estimate OPERATOR(pg_catalog.=) {}"
 # Without the clause it would take on "C", the collation of its second argument.
 _FROM_UTF8 = """(pg_catalog.convert_from({}, 'UTF8') COLLATE pg_catalog."default")"""
 
 _unreachable_until: WeakKeyDictionary[Engine, float] = WeakKeyDictionary()  # for each gateway
+_of_cursors: WeakKeyDictionary[Caller, list[FragmentSpool]] = WeakKeyDictionary()
 
 
 def logs_parameters(settings: SessionSettings) -> bool:
@@ -113,7 +114,8 @@ class Handover:
         return await self._as_parameters([chunk], scan)
 
     def detach(self) -> None:
-        """Leave the fragments to the end of the transaction, for a cursor that outlives its DECLARE."""
+        """Leave the fragments to a cursor, which outlives its DECLARE. They go with the transaction at the latest."""
+        _of_cursors.setdefault(self._caller, []).extend(self._spools)
         self._spools.clear()
 
     def clear(self) -> None:
@@ -135,6 +137,7 @@ class Handover:
         """Make an empty spool that only the caller's backend can read, if that can reach this gateway's endpoint."""
         if self._ready or time.monotonic() < _unreachable_until.get(self._engine, 0):
             return
+        await self._drop_closed_cursors()
         self._ready = spool = FragmentSpool(self._engine.temp_dir, self._caller.pid)
         ((claimed,),) = await self._caller.fetch("SELECT pgmoor.claim_fragment($1)", spool.token)
         if claimed is None:
@@ -142,6 +145,17 @@ class Handover:
         if claimed != "t":
             spool.close()
             self._ready = None
+
+    async def _drop_closed_cursors(self) -> None:
+        """The endpoint cannot tell a CLOSE from a rescan, but an open cursor's text has its spools' labels."""
+        spools = _of_cursors.get(self._caller, [])
+        spools[:] = [spool for spool in spools if not spool.closed]
+        if spools:
+            texts = await self._caller.fetch("SELECT statement FROM pg_catalog.pg_cursor()")
+            labels = {label for (text,) in texts for label in LABEL.findall(text or "")}
+            for spool in spools:
+                if spool.label not in labels:
+                    spool.close()
 
     async def _spool(self) -> FragmentSpool | None:
         await self._claim()
@@ -158,7 +172,7 @@ class Handover:
             await asyncio.to_thread(lambda: spool.append(pack([chunk], _oids(scan)), chunk.count))
 
     def _from_endpoint(self, spool: FragmentSpool, scan: FragmentScan) -> str:
-        chunks = _CHUNKS_SQL.format(self._parameter(spool.token.encode(), pg.TEXT), spool.rows)
+        chunks = _CHUNKS_SQL.format(spool.label, self._parameter(spool.token.encode(), pg.TEXT), spool.rows)
         # The limit cuts nothing. It makes the planner's estimate exact.
         return f"{unpacking_sql(chunks, _oids(scan))} LIMIT {spool.rows}"
 

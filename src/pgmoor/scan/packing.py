@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import Retreat
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 _NUMBERS = {*pg.INTEGERS, *pg.FLOATS, pg.NUMERIC, pg.BOOL}  # their texts need no quotes in an array
 _CONTROLS = [bytes([code]) for code in (*range(1, 9), *range(14, 32))]
+
+
+class ZeroByte(SqlError, Retreat):
+    """A text holds what none of PostgreSQL's can. After the first row there is no retreat, and this is the error."""
 
 
 class Packed(NamedTuple):
@@ -41,7 +46,7 @@ def pack(chunks: Sequence[Rows], oids: Sequence[int]) -> Packed:
     columns = list(zip(_columns(chunks), oids or [pg.TEXT], strict=True))
     texts = [contents(column)[1].tobytes() for column, oid in columns if oid not in _NUMBERS]
     if any(b"\0" in text for text in texts):  # at which postgres_fdw would cut the chunk
-        raise Retreat("a text holds a zero byte")
+        raise ZeroByte(SqlState.CHARACTER_NOT_IN_REPERTOIRE, 'invalid byte sequence for encoding "UTF8": 0x00')
     separator, mark, null = _marks(texts)
     parts = [mark, null]
     for column, oid in columns:
