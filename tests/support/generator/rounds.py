@@ -73,6 +73,8 @@ class Round:
         self.zone = random.Random(seed).choice(sessions.ZONES)
         self.history = []  # the changes in force
         settings = _SETTINGS | {"TimeZone": self.zone}
+        # Where an error would log parameters, even the smallest fragment goes through the scan endpoint.
+        settings["log_parameter_max_length_on_error"] = seed % 2
         tables = self.tables
         self.twins = Twins(moor, folder, tables.script, tables.lake, tables.row_group_size, settings)
 
