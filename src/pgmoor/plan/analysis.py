@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
-from pgmoor.plan.hidden_columns import hidden_columns
+from pgmoor.plan.hidden_columns import exposure, hidden_columns
 from pgmoor.plan.passes import normalize
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
@@ -21,6 +21,7 @@ from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects
 from pgmoor.query.printer import Printer
 from pgmoor.query.rights import rights_sql
+from pgmoor.query.views.barriers import Barrier
 from pgmoor.translate.values import Environment
 
 # Under these settings PostgreSQL sends each tree that it makes to the client, as a notice.
@@ -35,7 +36,6 @@ MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 _PLAIN = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.DATE, pg.TIMESTAMP, pg.INTERVAL}
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
-_HIDDEN = Blocker("SQL syntax", "a view's hidden columns, which PostgreSQL would have to be sent")
 _MAX_PLANS = 16
 TREE_BYTES_PER_CHARACTER = 16  # a printed tree is about so much longer than SQL that takes as long to work through
 
@@ -78,17 +78,28 @@ class Analysis:
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
         self.hidden: frozenset[int] = frozenset()
+        self.lends = False  # a view reads a table that the caller could not
+        self.needs_copies = False  # and that is a local one, which no fetch can read
+        self.conceals = False  # and that is behind a security barrier
         self._plans: LRUCache[tuple[Environment, Level, bool, bool], Plan] = LRUCache(_MAX_PLANS)
         try:
             if self.attached:
                 self.original = build(tree, objects, source)
                 self.query = normalize(self.original)
                 self.hidden = hidden_columns(self.original, self.query)
+                self._note_loans()
         except Declined as declined:
             self.blocker = declined.blocker
         except RecursionError:
             self.blocker = _TOO_DEEP
         self.rights_sql = rights_sql(tree, objects, self.original)
+
+    def _note_loans(self) -> None:
+        nodes = list(self.query.walk())
+        lent = [node.table for node in nodes if isinstance(node, ir.Scan) and node.table.lent]
+        self.lends = bool(lent)
+        self.needs_copies = any(not table.attached for table in lent)
+        self.conceals = any(isinstance(node, Barrier) and node.conceals for node in nodes)
 
     def slot_values(self, fetched: tuple[str | None, ...]) -> tuple[str | None, ...]:
         """Return this run's values of the slots. `fetched` is empty once `constants` is known."""
@@ -117,9 +128,8 @@ class Analysis:
             plan = split.plan(self.query, environment, cap, one_read, self.hidden)
         except RecursionError:
             return Plan(Level.SCAN, (_TOO_DEEP,))
-        passed = (column.id for fragment in plan.fragments for column in fragment.columns)
-        if plan.level is Level.PARTIAL and not self.hidden.isdisjoint(passed):
-            return Plan(Level.SCAN, (*plan.blockers, _HIDDEN))
+        if self.lends and (blocker := exposure(plan, self.hidden)):
+            return Plan(Level.SCAN, (*plan.blockers, blocker))
         if cap is Level.PARTIAL and not plan.blockers:
             plan = replace(plan, blockers=(Blocker("Setting", "pgmoor.pushdown = partial", "RESET pgmoor.pushdown"),))
         if converts:

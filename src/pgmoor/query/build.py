@@ -1,6 +1,7 @@
 """This module builds algebra from a rewritten query tree: an operator for each clause, in SQL's order."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import combinations, count, product
 from typing import Any
@@ -9,13 +10,17 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Declined
-from pgmoor.query.expressions import ExpressionBuilder, Scope
+from pgmoor.query.expressions import Scope
 from pgmoor.query.fields import check_fields
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
-from pgmoor.query.objects import CANONICAL_TEXT, Objects, builtin_routine, changed_catalog
+from pgmoor.query.objects import CANONICAL_TEXT, Attribute, Objects, Table, builtin_routine, changed_catalog
+from pgmoor.query.ranges.samples import as_sample, is_sample, sampled_scan
+from pgmoor.query.ranges.whole_rows import RowExpressions, WholeRow, marked
 from pgmoor.query.recursion import check_recursions
 from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
+from pgmoor.query.views.barriers import Barrier, LentRows
+from pgmoor.query.views.entries import View
 
 _RELATION = "0"
 _SUBQUERY = "1"
@@ -24,6 +29,7 @@ _VALUES = "5"
 _GROUP = "9"
 _SET_OPERATIONS = {"1": "UNION", "2": "INTERSECT", "3": "EXCEPT"}
 _MATERIALIZED = "1"
+_SYSTEM_COLUMNS = {-1: "ctid", -2: "xmin", -3: "cmin", -4: "xmax", -5: "cmax", -6: "tableoid"}
 # Between the types of each, a cast is the function that has the name of its result.
 _FAMILIES = ({*pg.INTEGERS, *pg.FLOATS, pg.NUMERIC}, {pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ})
 
@@ -37,8 +43,7 @@ def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
     """Return the algebra of the query inside a guard. `source` is the guard's text."""
     tree = guard["rtable"][0]["subquery"]["rtable"][0]["subquery"]
     check_fields(tree)
-    lends = any(table.attached and not table.readable for table in objects.tables.values())
-    builder = _Builder(objects, source, {id(entry) for entry in _outermost_views(tree)} if lends else set())
+    builder = _Builder(objects, source, any(node.get("varattno") == "0" for node in tree.walk()))
     rel = builder.query(tree, None)
     query = ir.Query(rel, builder.ctes, borrowed=frozenset(builder.borrowed), shown=frozenset(builder.shown))
     check_recursions(query)
@@ -46,10 +51,12 @@ def build(guard: Tree, objects: Objects, source: bytes) -> ir.Query:
 
 
 class _Builder:
-    def __init__(self, objects: Objects, source: bytes, views: set[int]) -> None:
+    def __init__(self, objects: Objects, source: bytes, has_whole_rows: bool) -> None:
         self.objects = objects
-        self.views = views  # the ids of the range table entries of the outermost views
-        self.expressions = ExpressionBuilder(objects, source, self.query)
+        self.has_whole_rows = has_whole_rows
+        self.source = source
+        self.depth = 0  # how many views the current query is inside
+        self.expressions = RowExpressions(objects, source, self.query)
         self.ctes: dict[int, Rel] = {}
         self.cte_ids = count(1)
         self.borrowed: set[int] = set()
@@ -175,7 +182,7 @@ class _Builder:
             index = node.number("rtindex")
             rel = self._entry(scope.query["rtable"][index - 1], index, scope)
             scope.entries.setdefault(index, _by_number(rel.columns))
-            return rel
+            return self._with_whole_row(rel, index, scope) if self.has_whole_rows else rel
         sides = node.each("fromlist") if node.kind == "FROMEXPR" else [node["larg"], node["rarg"]]
         inputs = tuple(self._from(side, scope) for side in sides) or (ir.Values((), ((),)),)
         if index := int(node.get("rtindex", 0)):
@@ -192,45 +199,115 @@ class _Builder:
     def _entry(self, entry: Tree, index: int, scope: Scope) -> Rel:
         kind = entry["rtekind"]
         if kind == _RELATION:
-            return self._scan(entry, index, scope)
+            return self._relation(entry, index, scope)
+        if view := View.at(entry, self.objects):
+            return self._view(view, index, scope)
         if kind == _SUBQUERY:
             rel = self.query(entry["subquery"], scope)
-            if id(entry) in self.views:
-                self.shown |= rel.ids
-            return rel
+            return as_sample(rel) if is_sample(entry["subquery"]) else rel
         if kind == _VALUES:
             rows = tuple(self.expressions.each(row, scope) for row in entry["values_lists"])
             return ir.Values(self._columns(entry, "coltypes", "coltypmods", "colcollations"), rows)
         if kind == _FUNCTION:
-            calls = self.expressions.each([function["funcexpr"] for function in entry["functions"]], scope)
-            outputs = [Column(call.ty) for call in calls]
-            if entry["funcordinality"]:
-                outputs.append(Column(ir.INT8))
-            if len(outputs) != len(entry["eref"]["colnames"]) or not all(map(_is_scalar, calls)):
-                raise Declined("SQL syntax", "a function in FROM that returns records")
-            return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
+            return self._functions(entry, index, scope)
         return scope.up(entry.number("ctelevelsup")).ctes[entry.label("ctename")]()
 
-    def _scan(self, entry: Tree, index: int, scope: Scope) -> Rel:
+    def _used(self, index: int, scope: Scope) -> dict[int, Column]:
+        """Make a column for each one of an entry's that the query names, by number. The whole row has 0."""
+        return {
+            var.number("varattno"): Column(self.expressions.ty(var["vartype"], var["vartypmod"], var["varcollid"]))
+            for var in _references(scope.query, index, 0)
+        }
+
+    def _functions(self, entry: Tree, index: int, scope: Scope) -> Rel:
+        calls = self.expressions.each([function["funcexpr"] for function in entry["functions"]], scope)
+        width = len(entry["eref"].each("colnames"))
+        outputs = [Column(call.ty) for call in calls] + ([Column(ir.INT8)] if entry["funcordinality"] else [])
+        if len(outputs) == width and all(map(_is_scalar, calls)):
+            return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
+        # The tree has the types of a record's fields only where they are used.
+        used = self._used(index, scope)
+        if 0 in used or not all(entry["eref"]["colnames"]) or '""' in entry["eref"]["colnames"]:
+            raise Declined("SQL syntax", "the whole row of a function in FROM, or one with a dropped column")
+        scope.entries[index] = used.__getitem__
+        outputs = [used.get(number) or Column(ir.BOOLEAN) for number in range(1, width + 1)]
+        scan = ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
+        return ir.Project(scan, ir.pass_through(used.values()))
+
+    def _view(self, view: View, index: int, scope: Scope) -> Rel:
+        """PostgreSQL reads a view of local tables itself, if it has a barrier, lends a table or is not understood."""
+        if view.can_be_fetched and (view.is_barrier or view.lends):
+            return self._scan(view.table, view.entry, index, scope)
+        outer = self.expressions, self.depth, dict(self.ctes)
+        self.expressions = RowExpressions(self.objects, self.source, self.query)
+        self.depth += 1
+        try:
+            check_fields(view.entry["subquery"])
+            rel = self.query(view.entry["subquery"], scope)
+        except Declined:
+            if not view.can_be_fetched:
+                raise
+            rel, self.ctes = None, outer[2]
+        finally:
+            self.expressions, self.depth, _ = outer
+        if rel is None:
+            return self._scan(view.table, view.entry, index, scope)
+        shown = not self.depth or view.table.readable
+        if shown:
+            self.shown |= rel.ids
+        if view.is_barrier:
+            return Barrier.over(rel, view.lends, shown)
+        return LentRows(rel.input, rel.bindings) if shown and view.lends and isinstance(rel, ir.Project) else rel
+
+    def _relation(self, entry: Tree, index: int, scope: Scope) -> Rel:
         table = self.objects.tables[entry.number("relid")]
         if entry.get("securityQuals") and (table.plain or table.readable):  # the lookup read an older snapshot
             raise Declined("SQL syntax", f"row security that was enabled on {table.name} during the transaction")
-        position = int(entry.get("perminfoindex", 0))
-        rights = scope.query["rteperminfos"][position - 1] if position else entry
-        if rights["checkAsUser"] != "0" and not table.readable and not table.attached:
+        if table.lent and not table.attached and not table.plain:  # no copy can be made of it
             raise Declined("SQL syntax", f"a view that reads {table.name} with its owner's rights")
-        columns = {
-            var.number("varattno"): Column(self.expressions.ty(var["vartype"], var["vartypmod"], var["varcollid"]))
-            for var in _references(scope.query, index, 0)
-            if var.number("varattno") > 0
-        }
-        if not columns.keys() <= table.attributes.keys():
+        scan = replace(self._scan(table, entry, index, scope), only=not entry["inh"])
+        if not (clause := entry.get("tablesample")):
+            return scan
+        method = self.objects.functions[clause.number("tsmhandler")]
+        seed = self.expressions.optional(clause["repeatable"], scope)
+        return sampled_scan(scan, method, self.expressions.each(clause["args"], scope), seed)
+
+    def _scan(self, table: Table, entry: Tree, index: int, scope: Scope) -> ir.Scan:
+        columns = self._used(index, scope)
+        if not all(number in table.attributes for number in columns if number > 0):
             raise changed_catalog()
+        if 0 in columns and (fields := self._fields(table)) is not None:
+            columns = fields | {number: column for number, column in columns.items() if number}
+        if unusual := {number: column for number, column in columns.items() if number <= 0}:
+            table = _with_unusual(table, unusual)
+            self.expressions.columns.update({(id(entry), number): column for number, column in unusual.items()})
         scope.entries[index] = columns.__getitem__
         numbers = {column.id: number for number, column in columns.items()}
-        if rights["checkAsUser"] != "0" and not table.readable and not table.hidden:
+        if table.lent:
             self.borrowed |= numbers.keys()
-        return ir.Scan(tuple(columns[number] for number in sorted(columns)), table, numbers, not entry["inh"])
+        return ir.Scan(tuple(columns[number] for number in sorted(columns)), table, numbers)
+
+    def _fields(self, table: Table) -> dict[int, Column] | None:
+        """Make all the table's columns, if their types have been looked up."""
+        attributes = table.attributes
+        collations = {0, *self.objects.collations}
+        if not all(each.type in self.objects.types and each.collation in collations for each in attributes.values()):
+            return None
+        return {n: Column(self.expressions.ty(a.type, a.typmod, a.collation)) for n, a in attributes.items()}
+
+    def _with_whole_row(self, rel: Rel, index: int, scope: Scope) -> Rel:
+        """Prepare the entry's whole row, if the query uses it and no scan gives it as a column."""
+        entry = scope.query["rtable"][index - 1]
+        var = next((var for var in _references(scope.query, index, 0) if var["varattno"] == "0"), None)
+        if not var or (id(entry), 0) in self.expressions.columns:
+            return rel
+        if (view := View.at(entry, self.objects)) and view.table.lent:  # the caller may be unable to name its type
+            return rel
+        fields = tuple(c for c in rel.columns if not isinstance(rel, ir.Scan) or rel.numbers[c.id] > 0)
+        rel, present = marked(rel, scope.query, index)
+        labels = [_column_name(name) for name in entry["eref"].each("colnames")]
+        self.expressions.rows[id(entry)] = WholeRow(self.expressions.ty(var["vartype"]), labels, fields, present)
+        return rel
 
     def _declare(self, cte: Tree, scope: Scope) -> None:
         """Inline a CTE where it is used, unless it must or should run once."""
@@ -274,16 +351,19 @@ def _children(value: Tree | list[Any]) -> list[Any]:
     return [part for part in parts if isinstance(part, Tree | list)]
 
 
-def _outermost_views(value: Tree | list[Any]) -> list[Tree]:
-    if isinstance(value, Tree) and value.get("rtekind") == _SUBQUERY and _is_view(value):
-        return [value]
-    return [view for part in _children(value) for view in _outermost_views(part)]
+def _column_name(printed: str) -> str:
+    """A name in a list is printed between double quotes."""
+    return Tree(name=printed[1:-1]).label("name")
 
 
-def _is_view(entry: Tree) -> bool:
-    """Before version 16, only the view's own query says so, by the entry for OLD that it starts with."""
-    first: dict[str, Any] = next(iter(entry["subquery"].each("rtable")), {})
-    return entry.get("relkind") == "v" or (first.get("rtekind"), first.get("relkind")) == (_RELATION, "v")
+def _with_unusual(table: Table, columns: dict[int, Column]) -> Table:
+    """Let a local table's scan name its system columns, and its whole row. No copy holds those."""
+    names = {0: table.name, **_SYSTEM_COLUMNS}
+    shadowed = 0 in columns and any(attribute.name == table.name for attribute in table.attributes.values())
+    if table.attached or table.lent or shadowed:
+        raise Declined("SQL syntax", f"a whole row or system column of {table.name}", "Name the columns one by one.")
+    more = {number: Attribute(names[number], column.ty.type.name, False, None) for number, column in columns.items()}
+    return replace(table, attributes=table.attributes | more, plain=False)
 
 
 def _references(value: Tree | list[Any], index: int, depth: int) -> list[Tree]:

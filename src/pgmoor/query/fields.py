@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodetree import Tree
+from pgmoor.query.views.entries import view_oid
 
 NEWEST_POSTGRES: Final = 19
 
@@ -63,19 +64,18 @@ NODES: Final = {
     ),
     "RANGETBLENTRY": Fields(
         "relid relkind inh perminfoindex subquery joinaliasvars functions funcordinality values_lists coltypes "
-        f"coltypmods colcollations ctename ctelevelsup groupexprs eref {_PERMISSIONS}",
+        f"coltypmods colcollations ctename ctelevelsup groupexprs eref tablesample security_barrier {_PERMISSIONS}",
         # PostgreSQL applies securityQuals again when it is asked for the table's rows.
         "alias rellockmode lateral inFromCl securityQuals joinmergedcols joinleftcols joinrightcols join_using_alias "
         "self_reference",
         {
             "rtekind": ("0", "1", "2", "3", "5", "6", "9"),  # relation, subquery, join, function, VALUES, CTE, group
             "jointype": _JOIN_TYPES,
-            "tablesample": _NULL,
-            "security_barrier": _FALSE,
             **_NO_WRITES,
         },
     ),
     "RTEPERMISSIONINFO": Fields(f"relid {_PERMISSIONS}", "inh", _NO_WRITES),
+    "TABLESAMPLECLAUSE": Fields("tsmhandler args repeatable"),
     "ALIAS": Fields("colnames", "aliasname"),
     "RANGETBLREF": Fields("rtindex"),
     "RANGETBLFUNCTION": Fields(
@@ -173,9 +173,7 @@ _CONSTRUCTS = {
     **dict.fromkeys(("search_clause", "cycle_clause"), "SEARCH or CYCLE"),
     "rowMarks": "a statement that writes or locks rows",
     "rtekind": "XMLTABLE, JSON_TABLE or a transition table",
-    "tablesample": "TABLESAMPLE",
-    "security_barrier": "a security_barrier view",
-    "funccolnames": "a function in FROM that returns records",
+    "funccolnames": "a function in FROM with a column definition list",
     "agglevelsup": "an aggregate of an outer query",
     "ignore_nulls": "IGNORE NULLS",
     "subLinkType": "a row compared with a subquery",
@@ -192,7 +190,10 @@ def untested_version(server_version_num: int) -> Blocker | None:
 
 
 def check_fields(query: Tree) -> None:
-    """Raise Declined unless every node, field and value that the query's meaning rests on is in the table."""
+    """Raise Declined unless every node, field and value that the query's meaning rests on is in the table.
+
+    The query of a view is left to a call of its own, since PostgreSQL may be asked for that view's rows instead.
+    """
     stack: list[Any] = [query]
     while stack:
         item = stack.pop()
@@ -207,6 +208,8 @@ def _checked_parts(node: Tree) -> list[Any]:
         raise Declined("SQL syntax", node.kind)
     parts = []
     for name, value in node.items():
+        if name == "subquery" and view_oid(node):
+            continue
         if name in fields.read:
             parts.append(value)
         elif name not in fields.harmless and value not in fields.only.get(name, ()):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from pgmoor import pgtypes as pg
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodetree import Tree
+from pgmoor.query.views.lending import reads_alike, selections
 
 _T = TypeVar("_T")
 
@@ -79,6 +81,9 @@ class Attribute:
     display: str  # its type, as \d shows it
     not_null: bool
     remote: str | None  # postgres_fdw's column_name option
+    type: int = 0
+    typmod: int = -1
+    collation: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +100,7 @@ class Table:
     inherited: bool = False  # it has children, which its keys do not cover
     # It is a past version or a storage's file. Its view has a condition on the reader, in place of grants.
     hidden: bool = False
+    lent: bool = False  # a view reads it with its owner's rights, and the caller could not read the same
 
 
 def builtin_type(oid: int) -> Type:
@@ -121,7 +127,12 @@ def _qualified(sql: str) -> str:
 # version, hence to_jsonb. Another server's foreign table may give each role other rows, so it is never `readable`.
 # Citus and TimescaleDB answer for some tables whose heaps lack the rows. Citus makes those depend on its extension, and
 # TimescaleDB keeps them in its own schema.
+# A whole row needs its columns' types. Only built-in ones are added, since no fingerprint would cover the others.
 LOOKUP_SQL = _qualified("""
+WITH wanted(types, collations) AS (
+  SELECT $1::oid[] || pg_catalog.array_agg(atttypid), $4::oid[] || pg_catalog.array_agg(attcollation)
+  FROM pg_catalog.pg_type t JOIN pg_catalog.pg_attribute ON attrelid = t.typrelid
+  WHERE t.oid = ANY ($1::oid[]) AND attnum > 0 AND atttypid < 16384 AND attcollation < 16384)
 SELECT pg_catalog.json_build_object(
 'types', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(t.oid::int8, t.typname,
     pg_catalog.format('%s.%I', t.typnamespace::regnamespace, t.typname), base.oid::int8,
@@ -137,7 +148,8 @@ SELECT pg_catalog.json_build_object(
     WITH RECURSIVE d(oid, under) AS (SELECT t.oid, t.typbasetype UNION ALL
         SELECT b.oid, b.typbasetype FROM pg_catalog.pg_type b JOIN d ON b.oid = d.under)
     SELECT oid FROM d WHERE under = 0 LIMIT 1) base
-  WHERE t.oid = ANY ($1::oid[] || ARRAY(SELECT typelem FROM pg_catalog.pg_type WHERE oid = ANY ($1::oid[])))),
+  WHERE t.oid = ANY ((SELECT types || ARRAY(SELECT typelem FROM pg_catalog.pg_type WHERE oid = ANY (types))
+                      FROM wanted)::oid[])),
 'domains', (WITH RECURSIVE part(whole, oid) AS (
     SELECT oid, oid FROM pg_catalog.unnest($1::oid[]) oid WHERE oid >= 16384
     UNION
@@ -174,7 +186,7 @@ SELECT pg_catalog.json_build_object(
     CASE WHEN c.collprovider = 'd' THEN (SELECT pg_catalog.to_jsonb(d) FROM pg_catalog.pg_database d
                                          WHERE datname = pg_catalog.current_database())
          ELSE pg_catalog.to_jsonb(c) END))
-  FROM pg_catalog.pg_collation c WHERE c.oid = ANY ($4::oid[])),
+  FROM pg_catalog.pg_collation c WHERE c.oid = ANY ((SELECT collations FROM wanted)::oid[])),
 'tables', (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(c.oid::int8, c.relname,
     pg_catalog.format('%s.%I', c.relnamespace::regnamespace, c.relname),
     NOT c.relhassubclass AND EXISTS (SELECT FROM pg_catalog.pg_foreign_table
@@ -183,14 +195,19 @@ SELECT pg_catalog.json_build_object(
          pg_catalog.format_type(a.atttypid, a.atttypmod),
          a.attnotnull AND c.relkind = 'r' AND NOT c.relhassubclass AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint
              WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
-         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name')))
+         (SELECT option_value FROM pg_catalog.pg_options_to_table(a.attfdwoptions) WHERE option_name = 'column_name'),
+         a.atttypid::int8, a.atttypmod, a.attcollation::int8))
      FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
       AND NOT c.relrowsecurity AND NOT leaves.remote,
     CASE WHEN leaves.elsewhere THEN 0 ELSE leaves.pages END, leaves.rows,
     c.oid >= 16384 AND c.relkind = 'r' AND c.relam = 2 AND c.relpersistence = 'p' AND NOT c.relhassubclass
       AND NOT c.relrowsecurity AND NOT leaves.elsewhere,
-    c.relhassubclass AND c.relkind <> 'p', c.relnamespace::regnamespace::text = 'pgmoor_hidden'))
+    c.relhassubclass AND c.relkind <> 'p', c.relnamespace::regnamespace::text = 'pgmoor_hidden',
+    c.relnamespace::regnamespace::text <> 'pgmoor_hidden' AND EXISTS (
+      SELECT FROM ROWS FROM (pg_catalog.unnest($7::oid[]), pg_catalog.unnest($8::oid[]), pg_catalog.unnest($9::text[]))
+        loan(relation, lender, numbers)
+      WHERE relation = c.oid AND (leaves.remote OR NOT READS_ALIKE))))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
@@ -212,14 +229,14 @@ SELECT pg_catalog.json_build_object(
   WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE')),
 'settings', pg_catalog.json_build_array(pg_catalog.json_build_array(
     pg_catalog.current_setting('standard_conforming_strings')::bool)))::text
-""")
+""").replace("READS_ALIKE", reads_alike("relation", "lender", "numbers::pg_catalog.int2[]"))
 
 _FIELDS = {
     "types": (
         "vartype consttype paramtype aggtype wintype funcresulttype opresulttype resulttype casetype array_typeid "
         "row_typeid coalescetype minmaxtype refrestype type typeId colTypes coltypes funccoltypes"
     ),
-    "functions": "funcid aggfnoid winfnoid",
+    "functions": "funcid aggfnoid winfnoid tsmhandler",
     "operators": "opno opnos sortop eqop",
     "collations": (
         "varcollid constcollid paramcollid aggcollid wincollid funccollid opcollid inputcollid resultcollid collOid "
@@ -237,7 +254,18 @@ def lookup_parameters(tree: Tree, server_oid: int) -> list[str]:
         for name in _GROUP_OF.keys() & node.keys():
             value = node[name] or []
             found[_GROUP_OF[name]].update(value if isinstance(value, list) else [value])
-    return ["{" + ",".join(filter(str.isdigit, found[group])) + "}" for group in _FIELDS] + [str(server_oid)]
+    loans = [selection for selection in selections(tree) if selection.role]
+    return [
+        *(_array(filter(str.isdigit, found[group])) for group in _FIELDS),
+        str(server_oid),
+        _array(loan.table for loan in loans),
+        _array(loan.role for loan in loans),
+        _array(f'"{_array(loan.columns)}"' for loan in loans),
+    ]
+
+
+def _array(items: Iterable[object]) -> str:
+    return "{" + ",".join(map(str, items)) + "}"
 
 
 class Found(dict[int, _T]):

@@ -11,9 +11,9 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects
 from pgmoor.query.printer import Printer
+from pgmoor.query.views.lending import Selection, reads_alike, selections
 from pgmoor.sql.quoting import integer_array
 
-_FIRST_COLUMN_BIT = 7  # in selectedCols, that of column 0, the whole row
 _CONDITIONS = ("pgmoor.require_reader", "pgmoor.require_storage")  # of the views over hidden tables
 
 
@@ -25,7 +25,7 @@ def rights_sql(tree: Tree, objects: Objects, query: ir.Query) -> str:
         *(f"pg_catalog.has_schema_privilege({_oid(each)}, 'USAGE')" for each in objects.schemas),
         *(_may_select(oid) for oid, table in objects.tables.items() if table.readable),
         *(f"NOT pg_catalog.row_security_active({_oid(oid)})" for oid, table in objects.tables.items() if table.plain),
-        *(test for node in tree.walk() if int(node.get("requiredPerms", 0)) for test in _selections(node, objects)),
+        *(test for selection in selections(tree) for test in _allowed(selection, objects)),
         *_conditions(query),
         *_unchanged_domains(objects),
     ]
@@ -40,12 +40,14 @@ def _may_select(table: int, role: str = "") -> str:
     return f"pg_catalog.has_table_privilege({role}{_oid(table)}, 'SELECT')"
 
 
-def _selections(entry: Tree, objects: Objects) -> Iterator[str]:
-    table = entry.number("relid")
-    role = f"{_oid(entry['checkAsUser'])}, " if entry.number("checkAsUser") else ""
-    if not role and table in objects.tables and objects.tables[table].readable:  # the snapshot may predate it
+def _allowed(selection: Selection, objects: Objects) -> Iterator[str]:
+    table, lender, numbers = selection
+    role = f"{_oid(lender)}, " if lender else ""
+    known = objects.tables.get(table)  # the snapshot may predate it
+    if not role and known and known.readable:
         return
-    numbers = [int(bit) - _FIRST_COLUMN_BIT for bit in entry.each("selectedCols")]
+    if role and known and not (known.readable or known.lent or known.hidden):  # the plan reads it as the caller
+        yield reads_alike(_oid(table), _oid(lender), f"'{integer_array(numbers)}'::pg_catalog.int2[]")
     if not numbers:
         yield f"pg_catalog.has_any_column_privilege({role}{_oid(table)}, 'SELECT')"
     for number in numbers:

@@ -4,7 +4,8 @@ Before: FROM (SELECT * FROM orders) o, sale s WHERE o.id = s.id AND o.region = 7
 After:  FROM (SELECT * FROM orders WHERE region = 7) o JOIN sale s ON o.id = s.id
 
 PostgreSQL then filters a local table before its rows move, and the lake skips files. Never onto the null-extended
-side of an outer join, below LIMIT, a window or a volatile function, or into grouping sets.
+side of an outer join, below LIMIT, a window or a volatile function, or into grouping sets. Below a security barrier,
+only if it is leakproof.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.equalities import implied_equalities, plain_column
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
+from pgmoor.query.views.barriers import Barrier, LentRows
 
 Terms = tuple[Expr, ...]
 
@@ -53,7 +55,12 @@ def _push(rel: Rel, terms: Terms) -> Rel:
     if isinstance(rel, ir.Join):
         return _join(rel, terms)
     movable, kept = _partition(terms, lambda term: _is_movable(term) and term.free <= rel.ids)
+    if isinstance(rel, Barrier | LentRows):
+        movable, stopped = _partition(movable, rel.admits)
+        kept = stopped + kept
     match rel:
+        case Barrier():
+            return ir.filtered(_under(rel, movable), kept)
         case ir.Project() if rel.row_by_row and Trait.VOLATILE not in rel.traits:
             exprs = {b.column.id: b.expr for b in rel.bindings if not b.expr.traits and b.expr.free <= rel.input.ids}
             below, above = _partition(movable, lambda term: term.free <= exprs.keys())

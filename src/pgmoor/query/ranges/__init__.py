@@ -1,0 +1,1 @@
+"""This package reads the rarer uses of a range table: whole rows, samples and functions that return records."""
