@@ -1,4 +1,4 @@
-"""This module reads TABLESAMPLE: PostgreSQL's own on a local table, and the subquery that stands for an attached one's."""
+"""This module reads TABLESAMPLE: PostgreSQL's own on a local table, and what rewrite/samples.py makes of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,11 @@ from pgmoor.query.views.barriers import Barrier
 
 # The table's alias in that subquery. Its random() owes nothing to setseed(), so DuckDB may draw the numbers.
 SAMPLED = "pgmoor_sampled"
-_DRAW = "sample_draw"
+
+
+@dataclass(frozen=True)
+class Draw(ir.Call):
+    """This is the random() that decides whether a row is in a sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +59,9 @@ def is_sample(query: Tree) -> bool:
 def as_sample(rel: Rel) -> Rel:
     def drawing(node: Any) -> Any:
         if isinstance(node, ir.Call) and node.routine.signature == "random()":
-            return replace(node, routine=replace(node.routine, name=_DRAW))
+            return Draw(node.ty, node.routine, ())
         return node.map(drawing)
 
     drawn: Rel = drawing(rel)
-    volatile = {n.routine.name for n in drawn.walk() if isinstance(n, ir.Call) and n.routine.volatility == "v"}
-    return _Sample.over(drawn) if volatile == {_DRAW} else rel
+    volatile = {type(node) for node in drawn.walk() if Trait.VOLATILE in node.own_traits()}
+    return _Sample.over(drawn) if volatile == {Draw} else rel
