@@ -127,6 +127,7 @@ class Job:
     macros: tuple[Macro, ...] = ()
     setup: tuple[str, ...] = ()  # statements that make temporary tables
     tables: dict[str, str] = field(default_factory=dict)  # for EXPLAIN: the user's name for each input and scan
+    conceals: bool = False  # EXPLAIN shows no operators, whose counts and very shape follow from hidden rows
     memory_limit: int | None = None  # bytes; can only lower the pool's limit
     threads: int | None = None  # can only lower DuckDB's own choice, which is one for each core
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
-from pgmoor.backend.caller import Caller, Retreat
+from pgmoor.backend.caller import BackendError, Caller, Retreat
 from pgmoor.catalog.pins import MAX_RETRIES, Pins, moved_on
 from pgmoor.column_cache.local import Outdated
 from pgmoor.engine.errors import ClusterError, EngineError
@@ -60,6 +60,15 @@ def next_attempt(attempt: Attempt, failure: Exception, gambled: bool, repinned: 
 def _as_loss(failure: Exception, gambles: set[str]) -> Exception:
     if isinstance(failure, EngineError):
         return next((GambleLost(gamble) for gamble in gambles if loss_message(gamble) in failure.message), failure)
+    return failure
+
+
+def _without_values(failure: Exception) -> Exception:
+    """The engine's message may quote a value that a view hides, so PostgreSQL gets to word the error."""
+    if not isinstance(failure, SqlError) or isinstance(failure, BackendError):
+        return failure
+    if isinstance(failure, EngineError) or failure.sqlstate == SqlState.DATA_CORRUPTED:
+        return EngineError(failure.sqlstate, "an error that is not shown, since it may quote what a view hides")
     return failure
 
 
@@ -117,6 +126,7 @@ class Attempts:
         gambled = repinned = False
         if planned:
             failure = _as_loss(failure, planned.plan.assumed | {*FIRST_ROWS.values()})
+            failure = _without_values(failure) if planned.query.analysis.lends else failure
             gambled = planned.plan.gambles or bool(planned.local_cache) or self.executor.has_read_cache
         if isinstance(failure, SqlError) and self.current.repins < MAX_RETRIES:
             repinned = await moved_on(failure, self.pins, planned.plan.sources if planned else frozenset())

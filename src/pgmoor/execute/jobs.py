@@ -107,6 +107,7 @@ class JobBuilder:
             ctes=translation.ctes,
             most_rows=translation.limit,
             tables=tables,
+            conceals=self._query.analysis.conceals,
             macros=tuple(translation.context.macros.values()),
             memory_limit=self._query.settings.pgmoor.memory,
         )

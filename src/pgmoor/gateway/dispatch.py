@@ -41,6 +41,7 @@ from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import require_relayable
 from pgmoor.rewrite.paths import StoragePaths
 from pgmoor.rewrite.rewriter import Rewriter, RewriteScope, has_parameters, locating, rewrite
+from pgmoor.rewrite.samples import TableSamples
 from pgmoor.rewrite.sql_prepare import SqlPrepared
 from pgmoor.rewrite.time_travel import FuseSnapshot, TimeTravel
 from pgmoor.sql import embedding
@@ -51,8 +52,8 @@ from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
 from pgmoor.wire.state import ABORTED, IN_BLOCK
 
-# In order. AT comes last, since it evaluates expressions that the others may have to rewrite.
-REWRITERS: tuple[Rewriter, ...] = (StoragePaths(), FuseSnapshot(), AuroraFunctions(), TimeTravel())
+# In order. AT and TABLESAMPLE come last, since they evaluate expressions that the others may have to rewrite.
+REWRITERS: tuple[Rewriter, ...] = (StoragePaths(), FuseSnapshot(), AuroraFunctions(), TimeTravel(), TableSamples())
 # The first words of statements that are not utility statements.
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 _REMEMBERED_SQL = 8 << 10

@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Expr, Rel, Scan
 from pgmoor.query.equalities import Pair, alike, equalities, implied_equalities, plain_column, row_source
 from pgmoor.query.nodes import Trait
+from pgmoor.query.views.barriers import Barrier
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ def _reached(rel: Rel, column: Column, direct: bool) -> Iterator[tuple[Scan, Col
             yield rel, next(own for own in rel.columns if own.id == column.id), direct
         case ir.Filter():
             yield from _reached(rel.input, column, direct)
+        case Barrier() if column.ty.oid != pg.NUMERIC:  # the other keys' equalities are leakproof
+            yield from _reached(rel.input, column, False)
         case ir.Sort() if not rel.drops_rows:
             yield from _reached(rel.input, column, direct)
         case ir.Project() if rel.row_by_row:

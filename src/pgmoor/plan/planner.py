@@ -99,7 +99,7 @@ class Planner:
         """Small tables are fetched quickly, but only a job that reads nothing but the cache can keep its plan."""
         if query.settings["transaction_isolation"] == "serializable":  # which must see the reads
             return False
-        if query.analysis.local_pages >= MIN_PAGES:
+        if query.analysis.local_pages >= MIN_PAGES or query.analysis.needs_copies:
             return True
         if not query.analysis.local_pages:
             return False
@@ -110,6 +110,8 @@ class Planner:
         """Decide how the cluster shares the work, or return None if the query should run here."""
         distribute = query.settings.pgmoor.distribute
         if not self.cluster or not self.attempt.cluster or distribute == "never":
+            return None
+        if query.analysis.conceals or query.analysis.needs_copies:  # its stages would be explained; it has no copies
             return None
         plan = await self._split(query)
         reads = [(read, await self.pins.snapshot(read.source)) for read in plan.lake]

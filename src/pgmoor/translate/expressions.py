@@ -8,6 +8,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
+from pgmoor.query.ranges.samples import Draw
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
@@ -100,6 +101,8 @@ class ExpressionTranslator:
                 return literal(expr.text, expr.ty)
             case ir.Slot():
                 return literal(self.context.environment.values[expr.index], expr.ty)
+            case Draw():
+                return Value("random()", expr.ty)
             case ir.Call():
                 return self._call(expr)
             case ir.Cast():
@@ -310,11 +313,12 @@ class ExpressionTranslator:
         call = expr.call
         self._rule(call, "Aggregate")
         wanted = [self.value(expr.filter)] if expr.filter else []
+        counts_rows = expr.distinct and call.routine.name == "count"
         outer = self.context.aggregating
         self.context.aggregating = not expr.over
         try:
             with self._under(wanted):
-                args = [self._argument(arg, wanted) for arg in call.args]
+                args = [(self._row_key if counts_rows else self._argument)(arg, wanted) for arg in call.args]
         finally:
             self.context.aggregating = outer
         order = self.order(expr.order)
@@ -331,6 +335,13 @@ class ExpressionTranslator:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
         return self._guarded(wanted, value) if raises else value
+
+    def _row_key(self, expr: Expr, wanted: Sequence[Value]) -> Value:
+        """A row is never NULL itself, and in both engines NULLs inside it count as equal."""
+        if not isinstance(expr, ir.Syntax) or expr.form != "ROW" or not expr.args:
+            return self._argument(expr, wanted)
+        keys = (key(self.context, self._argument(field, wanted), False) for field in expr.args)
+        return Value(f"row({', '.join(keys)})", ir.BOOLEAN)  # any type whose values are their own keys
 
     def _over(self, over: ir.Over) -> str:
         offsets = [self.value(offset) for offset in over.offsets]

@@ -16,6 +16,8 @@ from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
+from pgmoor.query.views.barriers import Barrier
+from pgmoor.translate.barriers import fenced
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
@@ -197,6 +199,9 @@ class RelationTranslator:
                 return few_groups(self.context, self._aggregate(rel))
             case ir.Aggregate():
                 return self._aggregate(rel)
+            case Barrier():
+                before = len(self.lookups)
+                return fenced(rel, self._query(rel.input), self.context, len(self.lookups) > before)
             case ir.Sort():
                 return self._sort(rel)
             case ir.Join():

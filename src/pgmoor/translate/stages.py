@@ -17,6 +17,7 @@ from pgmoor.query.equalities import Pair, equalities, is_key, row_source
 from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered
 from pgmoor.query.partials import in_two_steps
+from pgmoor.query.views.barriers import Barrier
 from pgmoor.translate.limits import without_offset
 from pgmoor.translate.values import Environment
 
@@ -107,7 +108,7 @@ class _Stager:
         match rel:
             case ir.Scan():
                 return _Part(replace(rel, split=True), True)
-            case ir.Filter():
+            case ir.Filter() | Barrier():
                 return self._row_by_row(rel, self._part(rel.input))
             case ir.Project():
                 return self._project(rel)

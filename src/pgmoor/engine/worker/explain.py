@@ -51,7 +51,11 @@ class Explainer:
         root = self._root(sql, analyze)
         seen = {int(number) for number in _TAG.findall(json.dumps(root))}
         self.unseen = [scan for number, scan in enumerate(self.scans) if number not in seen]
-        return self._operator(root)
+        plan = self._operator(root)
+        if not self.job.conceals:
+            return plan
+        leaves = tuple(Operator("SCAN", {"Table": name}, ()) for name in dict.fromkeys(self.job.tables.values()))
+        return Operator("SECURITY_BARRIER", {}, leaves, None, plan.actual_rows, plan.seconds)
 
     def _root(self, sql: str, analyze: bool) -> _Node:
         options = "ANALYZE, FORMAT JSON" if analyze else "FORMAT JSON"
