@@ -40,7 +40,7 @@ def test_a_barrier_view_is_pushed_down_for_a_role_that_has_only_the_view(stage):
         assert same(stage, "SELECT amount, count(*), min(id) FROM v WHERE id > 100 GROUP BY 1").rows
     same(stage, "SELECT region, sum(amount) FROM shop p LEFT JOIN v ON p.id = v.amount GROUP BY 1")
     same(stage, "SELECT id FROM shop p WHERE EXISTS (SELECT FROM v WHERE v.amount = p.id AND v.id > 1100)")
-    same(stage, "SELECT rent, sum(twice(amount)) FROM w GROUP BY 1")
+    same(stage, "SELECT rent, sum(twice(amount)) FROM w GROUP BY 1", "partial")
     assert answer(stage.moored, "TABLE w LIMIT 5") == answer(stage.plain, "TABLE w LIMIT 5")
 
 
@@ -112,6 +112,25 @@ def test_only_leakproof_conditions_skip_files(stage, twins, tmp_path):
 def test_no_part_of_a_barrier_view_is_sent_to_the_session(stage, body):
     stage.both(f"CREATE VIEW v WITH (security_barrier) AS {body}; GRANT SELECT ON v, shop TO {{me}}")
     same(stage, "SELECT count(id) FROM v", "table-scan")
+
+
+def test_what_a_view_computes_from_its_own_columns_is_looked_up(stage):
+    stage.both(BARRIER.replace("SELECT * FROM", "SELECT card, mask(card) AS m FROM"))
+    same(stage, "SELECT m, count(*) FROM v GROUP BY 1")
+    assert not HIDDEN_CARD.search(overheard(stage, "SELECT m, count(*) FROM v GROUP BY 1"))
+    stage.both("REVOKE SELECT ON v FROM {me}; GRANT SELECT (m) ON v TO {me}")
+    same(stage, "SELECT m, count(*) FROM v GROUP BY 1", "table-scan")
+
+
+def test_only_the_keys_of_rows_that_a_barrier_shows_restrict_a_fetch(stage):
+    stage.both(f"{BARRIER}; GRANT SELECT ON doc TO {{me}}")
+    stage.moored.execute("SET default_transaction_isolation = serializable")  # so that doc is fetched, not copied
+    sql = "SELECT level FROM v JOIN doc USING (id)"
+    same(stage, sql)
+    assert "Keys Sent to PostgreSQL: 3" in explain(stage.moored, sql, "ANALYZE")
+    stage.both("CREATE OR REPLACE VIEW v WITH (security_barrier) AS SELECT * FROM sale WHERE id IN (TABLE member)")
+    same(stage, sql)
+    assert "Keys Sent" not in explain(stage.moored, sql, "ANALYZE")
 
 
 def test_a_condition_on_a_plain_view_is_looked_up_on_its_own_columns(stage):

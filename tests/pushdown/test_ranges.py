@@ -34,8 +34,15 @@ FULL = [
     "SELECT e.value, count(*) FROM lk JOIN jsonb_each_text('{\"1\": \"a\", \"9\": 2}') e ON e.key::int = k GROUP BY 1",
     "SELECT k, count(*) FROM big JOIN many TABLESAMPLE BERNOULLI (30) REPEATABLE (1) USING (id) GROUP BY 1",
     "SELECT count(*) FROM big, lo TABLESAMPLE SYSTEM (100)",
+    "SELECT (SELECT max(name COLLATE \"C\") FROM lo WHERE id = k), count(*) FROM lk GROUP BY 1 HAVING count(*) > 1",
+    "SELECT lo.*, (SELECT max(id) FROM lk WHERE k = lo.id), count(*) FROM lo, lk GROUP BY lo.id, 4",
+    "WITH RECURSIVE r(n) AS (SELECT id FROM lo UNION ALL SELECT n % 3 + 1 FROM r WHERE n < 9) CYCLE n SET seen USING path"
+    " SELECT n, seen, count(*) FROM r JOIN lk ON k = n GROUP BY 1, 2",
 ]
 PUSHED = [
+    "SELECT DISTINCT (k, n, 1), t FROM lk ORDER BY 1, 2",
+    "WITH RECURSIVE r(n) AS (SELECT max(k) FROM lk UNION ALL SELECT n - 4 FROM r WHERE n > 0) SEARCH DEPTH FIRST BY n"
+    " SET path SELECT * FROM r ORDER BY path",
     "SELECT x, to_jsonb(x), row_to_json(x) FROM lk x ORDER BY id LIMIT 5",
     "SELECT lk, lo, to_json(lo), to_json(lk) FROM lo FULL JOIN lk USING (id)",
     "SELECT json_agg(t ORDER BY k) FROM (SELECT k, sum(n) AS \"a \"\"b\\\", 1 AS t, count(*), count(f) FROM lk GROUP BY k) t",
@@ -64,7 +71,12 @@ def test_same_answer(twins, sql):
 
 
 @pytest.mark.parametrize(
-    "sql", ["SELECT to_json(j) FROM (lk JOIN lo USING (id)) j", "SELECT count(lk.tableoid) FROM lk JOIN lo USING (id)"]
+    "sql",
+    [
+        "SELECT to_json(j) FROM (lk JOIN lo USING (id)) j",
+        "SELECT count(lk.tableoid) FROM lk JOIN lo USING (id)",
+        "SELECT name FROM lo, lk GROUP BY lo.id, (SELECT 1) + k % 2 HAVING (SELECT 1) + k % 2 > 0",
+    ],
 )
 def test_what_is_left_to_postgresql(twins, sql):
     assert twins.check(sql).rows

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
-from pgmoor.plan.hidden_columns import exposure, hidden_columns
+from pgmoor.plan.hidden_columns import exposure, hidden_columns, open_keys
 from pgmoor.plan.passes import normalize
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
@@ -78,6 +78,7 @@ class Analysis:
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
         self.hidden: frozenset[int] = frozenset()
+        self.hidden_keys: frozenset[int] = frozenset()  # those that not even a probe may send
         self.lends = False  # a view reads a table that the caller could not
         self.needs_copies = False  # and that is a local one, which no fetch can read
         self.conceals = False  # and that is behind a security barrier
@@ -98,6 +99,7 @@ class Analysis:
         nodes = list(self.query.walk())
         lent = [node.table for node in nodes if isinstance(node, ir.Scan) and node.table.lent]
         self.lends = bool(lent)
+        self.hidden_keys = self.hidden - open_keys(self.query) if lent else self.hidden
         self.needs_copies = any(not table.attached for table in lent)
         self.conceals = any(isinstance(node, Barrier) and node.conceals for node in nodes)
 

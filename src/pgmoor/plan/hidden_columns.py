@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pgmoor.plan.split import Level, Plan
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Blocker
-from pgmoor.query.views.barriers import Barrier
+from pgmoor.query.equalities import row_source
+from pgmoor.query.nodes import Trait
+from pgmoor.query.views.barriers import Barrier, LentRows
 
 _Flow = tuple[int, frozenset[int]]  # a column, and those that it is made from
 _WAIT = "It is pushed down only while pgmoor has a current copy of that table."
@@ -24,6 +26,21 @@ def hidden_columns(original: ir.Query, normalized: ir.Query) -> frozenset[int]:
     while more := {column for column, sources in flows if not hidden.isdisjoint(sources)} - hidden:
         hidden |= more
     return hidden
+
+
+def open_keys(query: ir.Query) -> frozenset[int]:
+    """Return the columns of the scans whose own conditions are all that a view has.
+
+    A probe of one finds only rows that the view shows, and a join above the view can use only the view's columns.
+    """
+    views = (node for node in query.walk() if isinstance(node, LentRows) or (isinstance(node, Barrier) and node.shown))
+    found: set[int] = set()
+    for view in views:
+        scan = row_source(view.input)
+        conditions = (c for node in view.input.walk() if isinstance(node, ir.Filter) for c in node.conditions)
+        if isinstance(scan, ir.Scan) and view.traits == Trait.LAKE and all(c.free <= scan.ids for c in conditions):
+            found |= scan.ids
+    return frozenset(found)
 
 
 def exposure(plan: Plan, hidden: frozenset[int]) -> Blocker | None:

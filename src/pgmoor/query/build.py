@@ -19,7 +19,7 @@ from pgmoor.query.ranges.samples import as_sample, is_sample, sampled_scan
 from pgmoor.query.ranges.whole_rows import RowExpressions, WholeRow, marked
 from pgmoor.query.recursion import check_recursions
 from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
-from pgmoor.query.views.barriers import Barrier, LentRows
+from pgmoor.query.views.barriers import Barrier, LentRows, lifted
 from pgmoor.query.views.entries import View
 
 _RELATION = "0"
@@ -80,6 +80,8 @@ class _Builder:
             rel, targets = self._group(rel, targets, scope)
         if tree["hasWindowFuncs"]:
             rel, targets = _window(rel, targets)
+        if tree["distinctClause"] and not tree["hasDistinctOn"]:
+            rel, targets = _distinct_fields(rel, targets)
         return self._finish(rel, dict(zip((entry["resno"] for entry in entries), targets, strict=True)), scope)
 
     def _finish(self, rel: Rel, targets: dict[str, Expr], scope: Scope) -> Rel:
@@ -121,8 +123,6 @@ class _Builder:
         exprs = list(grouped.values())
         if tree["groupingSets"] and (len(set(exprs)) < len(exprs) or not all(expr.free for expr in exprs)):
             raise Declined("SQL syntax", "a constant or repeated key in grouping sets")
-        if any(Trait.SUBQUERY in expr.traits for expr in exprs) and (having or tree["constraintDeps"]):
-            raise Declined("SQL syntax", "a subquery in GROUP BY")
         if any(Trait.VOLATILE in expr.traits and exprs.count(expr) > 1 for expr in exprs):
             raise Declined("SQL syntax", "a repeated volatile key in GROUP BY")
         own = rel.columns
@@ -135,6 +135,10 @@ class _Builder:
         direct = [call.call for call in calls if isinstance(call, ir.AggCall) and call.within_group]
         used = frozenset().union(*(expr.free for expr in (*targets, *having, *direct)))
         dependent = [column for column in own if column.id in used and column not in keys]
+        # A key that has a subquery is not recognized where the text repeats it.
+        may_repeat = all(any(Trait.SUBQUERY in e.traits for e in part) for part in (exprs, (*targets, *having, *direct)))
+        if may_repeat and (dependent or tree["groupingSets"]):
+            raise Declined("SQL syntax", "a subquery in GROUP BY")
         if dependent and (tree["groupingSets"] or not tree["constraintDeps"]):
             raise Declined("SQL syntax", "an output that repeats a GROUP BY expression")
         if dependent and any(map(_has_children, rel.walk())):
@@ -252,12 +256,19 @@ class _Builder:
             self.expressions, self.depth, _ = outer
         if rel is None:
             return self._scan(view.table, view.entry, index, scope)
+        return self._ended(view, rel)
+
+    def _ended(self, view: View, rel: Rel) -> Rel:
+        """Mark where a view ends, if it has a barrier or the caller may see less of its tables than of it."""
         shown = not self.depth or view.table.readable
         if shown:
             self.shown |= rel.ids
+        rel, late = lifted(rel) if view.lends and view.table.readable else (rel, ())
         if view.is_barrier:
-            return Barrier.over(rel, view.lends, shown)
-        return LentRows(rel.input, rel.bindings) if shown and view.lends and isinstance(rel, ir.Project) else rel
+            rel = Barrier.over(rel, view.lends, shown)
+        elif shown and view.lends and isinstance(rel, ir.Project):
+            rel = LentRows(rel.input, rel.bindings)
+        return ir.Project(rel, late) if late else rel
 
     def _relation(self, entry: Tree, index: int, scope: Scope) -> Rel:
         table = self.objects.tables[entry.number("relid")]
@@ -389,6 +400,18 @@ def _window(rel: Rel, targets: list[Expr]) -> tuple[Rel, list[Expr]]:
     known = dict(zip(early, columns, strict=True))
     targets = [extract(replaced(target, known), {}, windows, is_window) for target in targets]
     return ir.extended(rel, (Binding(column, call) for call, column in windows.items())), targets
+
+
+def _distinct_fields(rel: Rel, targets: list[Expr]) -> tuple[Rel, list[Expr]]:
+    """Before a DISTINCT that has a row, find the distinct values of its fields, so that few rows are made."""
+    parts = [t.args if isinstance(t, ir.Syntax) and t.form == "ROW" else (t,) for t in targets]
+    fields = list(dict.fromkeys(field for part in parts for field in part))
+    is_plain = all(_has_equality(f.ty) and not f.traits and not ir.returns_set(f) for f in fields)
+    if not fields or not is_plain or parts == [(target,) for target in targets]:
+        return rel, targets
+    rel, columns = computed(rel, fields)
+    known = dict(zip(fields, columns, strict=True))
+    return ir.Aggregate(rel, tuple(columns), ()), [replaced(target, known) for target in targets]
 
 
 def _own_nodes(node: Node) -> Iterator[Node]:

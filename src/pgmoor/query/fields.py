@@ -94,8 +94,9 @@ NODES: Final = {
     ),
     "COMMONTABLEEXPR": Fields(
         "ctename ctequery cterecursive cterefcount",
-        "aliascolnames ctecolnames ctecoltypes ctecoltypmods ctecolcollations",
-        {"ctematerialized": _below(3), "search_clause": _NULL, "cycle_clause": _NULL},
+        # The rewriter has spelled out SEARCH and CYCLE in the query.
+        "aliascolnames ctecolnames ctecoltypes ctecoltypmods ctecolcollations search_clause cycle_clause",
+        {"ctematerialized": _below(3)},
     ),
     "TARGETENTRY": Fields("expr resno ressortgroupref resjunk", "resname resorigtbl resorigcol"),
     "SORTGROUPCLAUSE": Fields("tleSortGroupRef eqop sortop nulls_first", "hashable reverse_sort"),
@@ -170,7 +171,6 @@ NODES: Final = {
 # What a user wrote, when one of these fields has another value.
 _CONSTRUCTS = {
     **dict.fromkeys(("commandType", "hasModifyingCTE", "hasForUpdate"), "a statement that writes or locks rows"),
-    **dict.fromkeys(("search_clause", "cycle_clause"), "SEARCH or CYCLE"),
     "rowMarks": "a statement that writes or locks rows",
     "rtekind": "XMLTABLE, JSON_TABLE or a transition table",
     "funccolnames": "a function in FROM with a column definition list",

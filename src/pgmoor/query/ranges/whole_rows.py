@@ -97,7 +97,8 @@ class RowExpressions(ExpressionBuilder):
         raise Declined("SQL syntax", construct, "Name the columns one by one.")
 
     def _nulltest(self, node: Tree, scope: Scope) -> Expr:
-        if not node["argisrow"] or not (row := self._whole_row(node["arg"], scope)) or not row.fields:
+        row = self._whole_row(node["arg"], scope) if node["argisrow"] else None
+        if not row or not row.fields or _is_in_grouping_sets(node["arg"], scope):
             return super()._nulltest(node, scope)
         form = "IS NULL" if node["nulltesttype"] == "0" else "IS NOT NULL"
         return ir.combine("AND", (ir.Syntax(BOOLEAN, form, (field,)) for field in row.fields))
@@ -106,7 +107,8 @@ class RowExpressions(ExpressionBuilder):
         return self._counting(super()._aggref(node, scope), [entry["expr"] for entry in node.each("args")], scope)
 
     def _windowfunc(self, node: Tree, scope: Scope) -> Expr:
-        return self._counting(super()._windowfunc(node, scope), node.each("args"), scope)
+        call = super()._windowfunc(node, scope)
+        return call if scope.query["groupingSets"] else self._counting(call, node.each("args"), scope)
 
     def _counting(self, expr: Expr, args: list[Tree], scope: Scope) -> Expr:
         assert isinstance(expr, ir.AggCall)
@@ -117,6 +119,11 @@ class RowExpressions(ExpressionBuilder):
         wanted = [condition for condition in (expr.filter, row.present) if condition]
         call = replace(expr.call, args=(ir.Syntax(row.ty, "ROW", row.fields),))
         return replace(expr, call=call, filter=ir.combine("AND", wanted) if wanted else None)
+
+
+def _is_in_grouping_sets(var: Tree, scope: Scope) -> bool:
+    """There a row can be NULL while its columns are not."""
+    return bool(scope.up(var.number("varlevelsup")).query["groupingSets"])
 
 
 def _entry_id(var: Tree, scope: Scope) -> int:

@@ -10,6 +10,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Expr, Rel
 from pgmoor.query.equalities import plain_column
+from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import Order
 
 # Within each, no comparison can fail. One of numerics can, and so can one of a date with a timestamp.
@@ -52,6 +53,25 @@ class LentRows(ir.Project):
 
     def admits(self, condition: Expr) -> bool:
         return _is_simple(condition, leakproof=False)
+
+
+def lifted(view: Rel) -> tuple[Rel, tuple[ir.Binding, ...]]:
+    """Take out of a view's select list what can be computed from its other columns, so that a look-up may do that.
+
+    Return the rest of the view, and the whole select list over that.
+    """
+    if not isinstance(view, ir.Project) or not view.row_by_row:
+        return view, ()
+    shown: dict[int, Expr] = {b.expr.id: b.column for b in view.bindings if isinstance(b.expr, Column)}
+    late = {
+        b.column: ir.substitute(b.expr, shown)
+        for b in view.bindings
+        if not isinstance(b.expr, Column) and b.expr.free <= shown.keys() and not b.expr.traits & ~Trait.LOCAL
+    }
+    if not late:
+        return view, ()
+    rest = ir.Project(view.input, tuple(b for b in view.bindings if b.column not in late))
+    return rest, tuple(ir.Binding(column, late.get(column, column)) for column in view.columns)
 
 
 def _is_simple(expr: Expr, leakproof: bool) -> bool:

@@ -51,7 +51,7 @@ class View:
     @cached_property
     def _tables(self) -> list[Table]:
         entries = (node for node in self.entry["subquery"].walk() if node.get("rtekind") == _RELATION)
-        return [self.objects.tables[entry.number("relid")] for entry in entries]
+        return [self.objects.tables[entry.number("relid")] for entry in entries if entry["relkind"] != "v"]
 
     def _volatilities(self) -> Iterator[str]:
         for node in self.entry["subquery"].walk():
