@@ -152,7 +152,7 @@ class Estimator:
         self._caller = caller
         self._pins = pins
         self._values = environment.values
-        self._hidden = analysis.hidden
+        self._hidden = analysis.hidden_keys
         known = _statements.get(analysis)
         if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
             known = _statements[analysis] = _Statement(analysis.query)
