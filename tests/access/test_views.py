@@ -3,11 +3,10 @@
 import re
 
 import pytest
+from access.test_disclosure import overheard
 from support.lake import write
 from support.oracle import LEVELS, answer, explain, level, unordered
 from support.servers import fresh_name, wait_until
-
-from access.test_disclosure import overheard
 
 # Rows 1 to 3 are the caller's. The cards of all others, and only those, have a digit above 3 or more than one digit.
 BARRIER = (
@@ -141,7 +140,9 @@ def test_a_condition_on_a_plain_view_is_looked_up_on_its_own_columns(stage):
 
 @pytest.mark.parametrize("options", ["", "WITH (security_barrier)"])
 def test_a_view_of_local_tables_is_fetched_by_its_name(stage, options):
-    stage.both(f"CREATE VIEW v {options} AS SELECT id, region FROM shop WHERE id < 9; GRANT SELECT ON v, sale TO {{me}}")
+    stage.both(
+        f"CREATE VIEW v {options} AS SELECT id, region FROM shop WHERE id < 9; GRANT SELECT ON v, sale TO {{me}}"
+    )
     assert same(stage, "SELECT region, sum(amount) FROM sale s JOIN v ON v.id = s.shop GROUP BY 1").rows
     stage.both("REVOKE SELECT ON v FROM {me}")
     assert same(stage, "SELECT count(*) FROM sale s JOIN v ON v.id = s.shop", None).sqlstate == "42501"

@@ -31,21 +31,21 @@ FULL = [
     "SELECT m, lk.id FROM lk LEFT JOIN moody m ON m.id = lk.k",
     "SELECT lo.tableoid::regclass::text, lo.ctid, lk.id FROM lk JOIN lo ON lo.id = lk.k",
     "SELECT count(*) FROM lk JOIN odd USING (id)",
-    "SELECT e.value, count(*) FROM lk JOIN jsonb_each_text('{\"1\": \"a\", \"9\": 2}') e ON e.key::int = k GROUP BY 1",
+    'SELECT e.value, count(*) FROM lk JOIN jsonb_each_text(\'{"1": "a", "9": 2}\') e ON e.key::int = k GROUP BY 1',
     "SELECT k, count(*) FROM big JOIN many TABLESAMPLE BERNOULLI (30) REPEATABLE (1) USING (id) GROUP BY 1",
     "SELECT count(*) FROM big, lo TABLESAMPLE SYSTEM (100)",
-    "SELECT (SELECT max(name COLLATE \"C\") FROM lo WHERE id = k), count(*) FROM lk GROUP BY 1 HAVING count(*) > 1",
+    'SELECT (SELECT max(name COLLATE "C") FROM lo WHERE id = k), count(*) FROM lk GROUP BY 1 HAVING count(*) > 1',
     "SELECT lo.*, (SELECT max(id) FROM lk WHERE k = lo.id), count(*) FROM lo, lk GROUP BY lo.id, 4",
     "WITH RECURSIVE r(n) AS (SELECT id FROM lo UNION ALL SELECT n % 3 + 1 FROM r WHERE n < 9) CYCLE n SET seen USING path"
-    " SELECT n, seen, count(*) FROM r JOIN lk ON k = n GROUP BY 1, 2",
+    " SELECT r.n, seen, count(*) FROM r JOIN lk ON k = r.n GROUP BY 1, 2",
 ]
 PUSHED = [
     "SELECT DISTINCT (k, n, 1), t FROM lk ORDER BY 1, 2",
     "WITH RECURSIVE r(n) AS (SELECT max(k) FROM lk UNION ALL SELECT n - 4 FROM r WHERE n > 0) SEARCH DEPTH FIRST BY n"
-    " SET path SELECT * FROM r ORDER BY path",
+    " SET path SELECT *, to_json(path) FROM r ORDER BY path",
     "SELECT x, to_jsonb(x), row_to_json(x) FROM lk x ORDER BY id LIMIT 5",
     "SELECT lk, lo, to_json(lo), to_json(lk) FROM lo FULL JOIN lk USING (id)",
-    "SELECT json_agg(t ORDER BY k) FROM (SELECT k, sum(n) AS \"a \"\"b\\\", 1 AS t, count(*), count(f) FROM lk GROUP BY k) t",
+    'SELECT json_agg(t ORDER BY k) FROM (SELECT k, sum(n) AS "a ""b\\", 1 AS t, count(*), count(f) FROM lk GROUP BY k) t',
     "SELECT s, to_json(s) FROM lo LEFT JOIN (SELECT k, max(id) FROM lk GROUP BY k) s(a) ON s.a = lo.id",
     "WITH c AS (SELECT k, count(*) AS true FROM lk GROUP BY k) SELECT row_to_json(a), b FROM c a JOIN c b USING (k)",
     "SELECT to_json(lv) FROM lv JOIN lo USING (id)",
@@ -118,6 +118,8 @@ def test_a_repeatable_sample_is_the_same_at_every_level(twins):
     assert level(twins.moored, sql.format(25, 7), analyze=True) == "full"
 
 
-@pytest.mark.parametrize("clause", ["SYSTEM (101)", "BERNOULLI (NULL)", "SYSTEM (1) REPEATABLE (NULL)", "SYSTEM (1, 2)"])
+@pytest.mark.parametrize(
+    "clause", ["SYSTEM (101)", "BERNOULLI (NULL)", "SYSTEM (1) REPEATABLE (NULL)", "SYSTEM (1, 2)"]
+)
 def test_bad_arguments_are_postgresqls_errors(twins, clause):
     assert twins.check(f"SELECT count(*) FROM big TABLESAMPLE {clause}").sqlstate

@@ -16,7 +16,7 @@ from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import CANONICAL_TEXT, Attribute, Objects, Table, builtin_routine, changed_catalog
 from pgmoor.query.ranges.samples import as_sample, is_sample, sampled_scan
-from pgmoor.query.ranges.whole_rows import RowExpressions, WholeRow, marked
+from pgmoor.query.ranges.whole_rows import RowExpressions, WholeRow, labels_in, marked
 from pgmoor.query.recursion import check_recursions
 from pgmoor.query.targets import computed, extract, is_aggregate, is_window, projected, replaced
 from pgmoor.query.views.barriers import Barrier, LentRows, lifted
@@ -136,7 +136,9 @@ class _Builder:
         used = frozenset().union(*(expr.free for expr in (*targets, *having, *direct)))
         dependent = [column for column in own if column.id in used and column not in keys]
         # A key that has a subquery is not recognized where the text repeats it.
-        may_repeat = all(any(Trait.SUBQUERY in e.traits for e in part) for part in (exprs, (*targets, *having, *direct)))
+        may_repeat = all(
+            any(Trait.SUBQUERY in e.traits for e in part) for part in (exprs, (*targets, *having, *direct))
+        )
         if may_repeat and (dependent or tree["groupingSets"]):
             raise Declined("SQL syntax", "a subquery in GROUP BY")
         if dependent and (tree["groupingSets"] or not tree["constraintDeps"]):
@@ -231,7 +233,7 @@ class _Builder:
             return ir.FunctionScan(tuple(outputs), calls, entry["funcordinality"])
         # The tree has the types of a record's fields only where they are used.
         used = self._used(index, scope)
-        if 0 in used or not all(entry["eref"]["colnames"]) or '""' in entry["eref"]["colnames"]:
+        if 0 in used or not all(labels_in(entry["eref"])):
             raise Declined("SQL syntax", "the whole row of a function in FROM, or one with a dropped column")
         scope.entries[index] = used.__getitem__
         outputs = [used.get(number) or Column(ir.BOOLEAN) for number in range(1, width + 1)]
@@ -316,7 +318,7 @@ class _Builder:
             return rel
         fields = tuple(c for c in rel.columns if not isinstance(rel, ir.Scan) or rel.numbers[c.id] > 0)
         rel, present = marked(rel, scope.query, index)
-        labels = [_column_name(name) for name in entry["eref"].each("colnames")]
+        labels = labels_in(entry["eref"])
         self.expressions.rows[id(entry)] = WholeRow(self.expressions.ty(var["vartype"]), labels, fields, present)
         return rel
 
@@ -362,19 +364,14 @@ def _children(value: Tree | list[Any]) -> list[Any]:
     return [part for part in parts if isinstance(part, Tree | list)]
 
 
-def _column_name(printed: str) -> str:
-    """A name in a list is printed between double quotes."""
-    return Tree(name=printed[1:-1]).label("name")
-
-
 def _with_unusual(table: Table, columns: dict[int, Column]) -> Table:
-    """Let a local table's scan name its system columns, and its whole row. No copy holds those."""
+    """Let a local table's scan name its system columns, and its whole row."""
     names = {0: table.name, **_SYSTEM_COLUMNS}
     shadowed = 0 in columns and any(attribute.name == table.name for attribute in table.attributes.values())
     if table.attached or table.lent or shadowed:
         raise Declined("SQL syntax", f"a whole row or system column of {table.name}", "Name the columns one by one.")
     more = {number: Attribute(names[number], column.ty.type.name, False, None) for number, column in columns.items()}
-    return replace(table, attributes=table.attributes | more, plain=False)
+    return replace(table, attributes=table.attributes | more, pages=0, plain=False, fetched_only=True)
 
 
 def _references(value: Tree | list[Any], index: int, depth: int) -> list[Tree]:

@@ -101,6 +101,7 @@ class Table:
     # It is a past version or a storage's file. Its view has a condition on the reader, in place of grants.
     hidden: bool = False
     lent: bool = False  # a view reads it with its owner's rights, and the caller could not read the same
+    fetched_only: bool = False  # its scan takes a sample, a whole row or a system column, which no copy can give
 
 
 def builtin_type(oid: int) -> Type:

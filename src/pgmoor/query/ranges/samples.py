@@ -39,7 +39,7 @@ class _Sample(Barrier):
 
 
 def sampled_scan(scan: ir.Scan, method: Routine, args: Sequence[Expr], seed: Expr | None) -> ir.Scan:
-    """The clause becomes part of the table's name. No copy, page range or second read can stand in for such a table."""
+    """The clause becomes part of the table's name. Without pages, it is neither read in ranges nor read twice."""
     given = [*args, seed] if seed else args
     if any(expr.mentions or expr.traits or any(isinstance(n, ir.Param) for n in expr.walk()) for expr in given):
         raise Declined("SQL syntax", "TABLESAMPLE of a local table with arguments that are not constants")
@@ -47,7 +47,7 @@ def sampled_scan(scan: ir.Scan, method: Routine, args: Sequence[Expr], seed: Exp
         raise Declined("SQL syntax", f"a view that samples {scan.table.name} with its owner's rights")
     printer = Printer({})
     clause = f"TABLESAMPLE {method.sql}({printer.each(args)})" + (f" REPEATABLE ({printer.expr(seed)})" if seed else "")
-    table = replace(scan.table, sql=f"{scan.table.sql} {clause}", pages=0, plain=False)
+    table = replace(scan.table, sql=f"{scan.table.sql} {clause}", pages=0, plain=False, fetched_only=True)
     return _SampledScan(scan.outputs, table, scan.numbers, scan.only)
 
 

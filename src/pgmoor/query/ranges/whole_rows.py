@@ -35,7 +35,7 @@ class _InputRow(ir.Syntax):
 class WholeRow:
     ty: Ty
     labels: Sequence[str]
-    fields: tuple[Column, ...]
+    fields: tuple[Expr, ...]
     present: Column | None  # NULL where an outer join has made up the row, which is then NULL itself
 
     @cached_property
@@ -49,6 +49,11 @@ class WholeRow:
         rows = ir.Project(ir.Values((), ((),)), tuple(map(Binding, named, self.fields)))
         record = _InputRow(self.ty, "COALESCE(t.*)", (), fields=named)
         return ir.Subquery(self.ty, "scalar", ir.Project(rows, (Binding.of(record),)))
+
+
+def labels_in(node: Tree) -> list[str]:
+    """Read a node's column names. In a list, each is printed between double quotes."""
+    return [Tree(name=printed[1:-1]).label("name") for printed in node.each("colnames")]
 
 
 def marked(rel: Rel, query: Tree, index: int) -> tuple[Rel, Column | None]:
@@ -95,6 +100,13 @@ class RowExpressions(ExpressionBuilder):
             return column
         construct = "a system column of an attached table" if number else "this whole-row reference"
         raise Declined("SQL syntax", construct, "Name the columns one by one.")
+
+    def _rowexpr(self, node: Tree, scope: Scope) -> Expr:
+        """The rows that SEARCH and CYCLE make have named fields."""
+        ty, labels = self.ty(node["row_typeid"]), labels_in(node)
+        if not ty.type.pseudo or all(label == f"f{n}" for n, label in enumerate(labels, 1)):
+            return super()._rowexpr(node, scope)
+        return WholeRow(ty, labels, self.each(node["args"], scope), None).value
 
     def _nulltest(self, node: Tree, scope: Scope) -> Expr:
         row = self._whole_row(node["arg"], scope) if node["argisrow"] else None

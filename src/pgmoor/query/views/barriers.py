@@ -75,7 +75,7 @@ def lifted(view: Rel) -> tuple[Rel, tuple[ir.Binding, ...]]:
 
 
 def _is_simple(expr: Expr, leakproof: bool) -> bool:
-    if expr.traits:
+    if expr.traits & ~Trait.LOCAL:  # a stable function without columns becomes a slot
         return False
     if not expr.mentions or plain_column(expr):
         return True
