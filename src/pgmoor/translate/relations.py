@@ -182,6 +182,8 @@ class RelationTranslator:
         if self._is_local(rel):
             return self._local(rel)
         match rel:
+            case ir.Scan() if rel.table.fetched_only:
+                raise Declined("SQL syntax", f"a scan of {rel.table.name} that no copy can give")
             case ir.Scan():
                 return self._lake(rel, ()) if rel.table.attached else self._cached(rel)
             case ir.Filter():
