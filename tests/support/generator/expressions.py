@@ -185,6 +185,8 @@ class Expressions:
 
         rest = f" FILTER (WHERE {self.condition(scope)}){over}" if self.chance(0.12) else over
         distinct = "DISTINCT " if not over and self.chance(0.15) else ""
+        if kind == "int" and self.chance(0.05):
+            return f"count({distinct}({argument()}, {argument(self.kind())})){rest}"
         if kind == "int" and self.chance(0.8):
             counts = (f"count(*){rest}", f"count({distinct}{argument(self.kind())}){rest}")
             return self.pick(*counts, f"(sum({distinct}{argument()} % 1000){rest})::int8")

@@ -55,7 +55,7 @@ def generate(tables, seed, number):
     most = rng.choice(bias.scans)
     while True:
         query = _Statement(tables, rng, bias).query()
-        scans = re.findall(r"\b(l[abs]|p[as]|[wy]) r\d", query.sql)
+        scans = re.findall(r"\bv?(l[abs]|p[as]|[wy]) r\d", query.sql)
         unused = set(re.findall(r"\b([wy]) AS", query.sql)) - set(scans)
         if set(scans) & set(tables.lake) and not unused and len(scans) <= most and len(query.sql) < 250 * most + 250:
             return query
@@ -154,7 +154,14 @@ class _Statement:
         alias = self.alias()
         keys = [Column("int", f"{alias}.{name}", repeats) for name, repeats in KEYS.items()]
         others = [Column(pool.kind, f"{alias}.{name}", table.rows) for name, pool in table.pools.items()]
-        return Relation(f"{table.name} {alias}", keys + others, table.rows)
+        sql = f"{table.name} {alias}"
+        if self.chance(0.1):
+            sql = f"v{sql}"
+        elif self.chance(0.03):  # only a whole sample has one right answer
+            sql += " TABLESAMPLE BERNOULLI (100)"
+        if self.chance(0.1):
+            others += [Column("bool", f"({alias} IS {test})", table.rows) for test in ("NULL", "NOT NULL")]
+        return Relation(sql, keys + others, table.rows)
 
     def aliased(self, sql, relation):
         alias = self.alias()

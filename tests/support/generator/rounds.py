@@ -75,6 +75,7 @@ class Round:
         settings = _SETTINGS | {"TimeZone": self.zone}
         tables = self.tables
         self.twins = Twins(moor, folder, tables.script, tables.lake, tables.row_group_size, settings)
+        self.twins.both(tables.views)
 
     def __enter__(self):
         return self

@@ -78,6 +78,9 @@ class Tables:
         for table in self.all:
             statements += self._create(table, rng)
         self.script = ";\n".join(statements)
+        # Each table has a barrier view, named with a v before it.
+        view = "CREATE VIEW v{0} WITH (security_barrier) AS SELECT * FROM {0} WHERE id % 5 <> 3"
+        self.views = ";\n".join(view.format(table.name) for table in self.all)
 
     def _create(self, table, rng):
         def draw(count):
