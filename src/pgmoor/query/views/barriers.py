@@ -41,7 +41,7 @@ class Barrier(ir.Sort):
     def admits(self, condition: Expr) -> bool:
         """Say whether the condition may be tested on its input's rows, however far down."""
         columns = (column for column in self.columns if column.id in condition.free)
-        return _is_simple(condition, leakproof=True) and all(_is_stored(column, self.input) for column in columns)
+        return is_leakproof(condition) and all(_is_stored(column, self.input) for column in columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,10 @@ def lifted(view: Rel) -> tuple[Rel, tuple[ir.Binding, ...]]:
         return view, ()
     rest = ir.Project(view.input, tuple(b for b in view.bindings if b.column not in late))
     return rest, tuple(ir.Binding(column, late.get(column, column)) for column in view.columns)
+
+
+def is_leakproof(condition: Expr) -> bool:
+    return _is_simple(condition, leakproof=True)
 
 
 def _is_simple(expr: Expr, leakproof: bool) -> bool:
