@@ -152,7 +152,8 @@ class Estimator:
         self._caller = caller
         self._pins = pins
         self._values = environment.values
-        self._hidden = analysis.hidden_keys
+        self._hidden = analysis.hidden
+        self._hidden_keys = analysis.hidden_keys
         known = _statements.get(analysis)
         if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
             known = _statements[analysis] = _Statement(analysis.query)
@@ -186,7 +187,7 @@ class Estimator:
 
         # Only a heap that the caller may read whole is sure to give the same rows twice in a statement.
         homes = {scan: read for read in reads for scan in scans(read.rel)}
-        sources = {scan for scan in strategy.lake if self._hidden.isdisjoint(scan.ids)}
+        sources = {scan for scan in strategy.lake if self._hidden_keys.isdisjoint(scan.ids)}
         sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
         wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
         for scan, home in homes.items():

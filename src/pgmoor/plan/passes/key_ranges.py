@@ -13,6 +13,7 @@ from pgmoor.plan.join_keys import JoinKeys
 from pgmoor.plan.passes.filters import _for_column
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Query, Scan
+from pgmoor.query.views.barriers import is_leakproof
 
 
 def carry_key_ranges(query: Query) -> Query:
@@ -27,7 +28,10 @@ def carry_key_ranges(query: Query) -> Query:
             for theirs, ours in zip(key.keys, key.columns, strict=True):
                 yield from (_for_column(term, theirs, ours) for term in known(key.source) if len(term.free) == 1)
 
-    added = {scan: [term for term in implied(scan) if term and term not in known(scan)] for scan in join_keys.into}
+    def is_wanted(term: Expr, scan: Scan) -> bool:
+        return term not in known(scan) and (not scan.table.lent or is_leakproof(term))  # it may be behind a barrier
+
+    added = {scan: [term for term in implied(scan) if term and is_wanted(term, scan)] for scan in join_keys.into}
     if not any(added.values()):
         return query
 
