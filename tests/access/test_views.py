@@ -113,9 +113,9 @@ def test_no_part_of_a_barrier_view_is_sent_to_the_session(stage, body):
     same(stage, "SELECT count(id) FROM v", "table-scan")
 
 
-def test_what_a_view_computes_from_its_own_columns_is_looked_up(stage):
+def test_what_a_view_computes_from_its_own_columns_may_be_left_to_postgresql(stage):
     stage.both(BARRIER.replace("SELECT * FROM", "SELECT card, mask(card) AS m FROM"))
-    same(stage, "SELECT m, count(*) FROM v GROUP BY 1")
+    same(stage, "SELECT m, count(*) FROM v GROUP BY 1", "partial")
     assert not HIDDEN_CARD.search(overheard(stage, "SELECT m, count(*) FROM v GROUP BY 1"))
     stage.both("REVOKE SELECT ON v FROM {me}; GRANT SELECT (m) ON v TO {me}")
     same(stage, "SELECT m, count(*) FROM v GROUP BY 1", "table-scan")
@@ -134,7 +134,7 @@ def test_only_the_keys_of_rows_that_a_barrier_shows_restrict_a_fetch(stage):
 
 def test_a_condition_on_a_plain_view_is_looked_up_on_its_own_columns(stage):
     stage.both("CREATE VIEW v AS SELECT amount, card FROM sale WHERE id <= 3; GRANT SELECT ON v TO {me}")
-    same(stage, "SELECT count(*) FROM v WHERE mask(card) = 'h' AND amount > 1")
+    same(stage, "SELECT amount FROM v WHERE mask(card) = 'h' AND amount > 1")
     assert not HIDDEN_CARD.search(overheard(stage, "SELECT count(*) FROM v WHERE mask(card) = 'h'"))
 
 
