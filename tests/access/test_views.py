@@ -87,6 +87,20 @@ def test_a_views_own_failure_quotes_nothing(stage):
     assert not re.search(r"98765432[2-7]", overheard(stage, "TABLE v"))
 
 
+def test_a_hidden_document_loses_no_gamble(stage, twins, tmp_path):
+    plans = set()
+    for hidden in ('{"a": 2}', "not JSON"):
+        name = fresh_name("notes")
+        write(tmp_path / f"{name}.parquet", {"id": [1, 2], "note": ['{"a": 1}', hidden]})
+        twins.moored.execute(f"ATTACH TABLE {name} '{tmp_path / name}.parquet'")
+        rows = f"SELECT * FROM {name} WHERE id % 2 = 1"
+        twins.moored.execute(f"CREATE OR REPLACE VIEW v WITH (security_barrier) AS {rows}")
+        twins.moored.execute(stage.sql("GRANT SELECT ON v TO {me}"))
+        sql = "SELECT id FROM v WHERE note::jsonb ->> 'a' = '1'"
+        plans.add(explain(stage.moored, sql, "(ANALYZE, TIMING OFF, SUMMARY OFF)").replace(name, ""))
+    assert len(plans) == 1
+
+
 def test_only_leakproof_conditions_skip_files(stage, twins, tmp_path):
     for day in range(4):
         write(tmp_path / f"{day}.parquet", {"day": [day, day], "tenant": ["mine", "hush"]})
@@ -105,7 +119,8 @@ def test_only_leakproof_conditions_skip_files(stage, twins, tmp_path):
     [
         "SELECT id FROM sale WHERE mask(card) = 'h' AND id = 1",
         "SELECT id FROM sale WHERE random() >= 0 AND id = 1",
-        "SELECT a.id FROM sale s JOIN shop a ON a.id = s.shop JOIN shop b ON b.id = amount WHERE twice(a.id * b.id) = 2",
+        "SELECT a.id FROM sale s JOIN shop a ON a.id = s.shop JOIN shop b ON b.id = amount"
+        " WHERE twice(a.id * b.id) = 2",
     ],
 )
 def test_no_part_of_a_barrier_view_is_sent_to_the_session(stage, body):
@@ -150,8 +165,8 @@ def test_a_view_of_local_tables_is_fetched_by_its_name(stage, options):
 
 def test_a_lent_local_table_is_read_only_from_its_copy(stage, twins):
     stage.both(
-        "CREATE VIEW v AS SELECT region, amount FROM sale s JOIN shop p ON p.id = s.shop WHERE rent <> 'rent' || amount;"
-        "GRANT SELECT ON v TO {me}"
+        "CREATE VIEW v AS SELECT region, amount FROM sale s JOIN shop p ON p.id = s.shop"
+        " WHERE rent <> 'rent' || amount; GRANT SELECT ON v TO {me}"
     )
     sql = "SELECT region, sum(amount) FROM v GROUP BY 1"
 

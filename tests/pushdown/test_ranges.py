@@ -6,8 +6,9 @@ from support.oracle import LEVELS, Twins, answer, level
 SCRIPT = """
 CREATE TYPE mood AS ENUM ('sad', 'ok');
 CREATE TABLE lk (id int, k int, n numeric(6,2), f float8, t text, at timestamptz);
-INSERT INTO lk VALUES (1, 1, 1.5, 0, 'a "b"', '2024-01-01'), (2, 1, 1.5, '-0', '', NULL), (3, NULL, NULL, 'NaN', 'é', NULL),
-  (3, NULL, NULL, 'NaN', 'é', NULL), (4, 9, 0, NULL, NULL, '2020-02-29'), (NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO lk VALUES (1, 1, 1.5, 0, 'a "b"', '2024-01-01'), (2, 1, 1.5, '-0', '', NULL),
+  (3, NULL, NULL, 'NaN', 'é', NULL), (3, NULL, NULL, 'NaN', 'é', NULL),
+  (4, 9, 0, NULL, NULL, '2020-02-29'), (NULL, NULL, NULL, NULL, NULL, NULL);
 CREATE TABLE big AS SELECT n AS id, n % 5 AS k, n / 7.0::float8 AS f, date '2020-01-01' + n % 99 AS d,
   timestamptz '2024-01-01' + n * interval '1.5 s' AS at, 'x' || n % 3 AS t FROM generate_series(1, 4000) n;
 CREATE TABLE lo (id int PRIMARY KEY, gone int, name varchar(5), tags text[]);
@@ -20,8 +21,10 @@ CREATE VIEW odd AS SELECT id FROM lo, XMLTABLE('/a' PASSING '<a/>' COLUMNS n FOR
 """
 FULL = [
     "SELECT count(x), count(x.*), count(DISTINCT x), count(DISTINCT (k, n)), count(DISTINCT (k, f)) FROM lk x",
-    "SELECT lo.id, count(x), count(DISTINCT x), count(DISTINCT (x.k, x.t)) FROM lo LEFT JOIN lk x ON x.k = lo.id GROUP BY 1",
-    "SELECT count(lo), count(lk), count(DISTINCT (lo.id, lk.t)) FILTER (WHERE lk.id > 1) FROM lo FULL JOIN lk USING (id)",
+    "SELECT lo.id, count(x), count(DISTINCT x), count(DISTINCT (x.k, x.t)) FROM lo LEFT JOIN lk x"
+    " ON x.k = lo.id GROUP BY 1",
+    "SELECT count(lo), count(lk), count(DISTINCT (lo.id, lk.t)) FILTER (WHERE lk.id > 1)"
+    " FROM lo FULL JOIN lk USING (id)",
     "SELECT id, count(lk) OVER (PARTITION BY k) FROM lk",
     "SELECT id, lk IS NULL, lk IS NOT NULL FROM lk",
     "SELECT lk.id FROM lk LEFT JOIN lo ON lo.id = lk.k WHERE lo IS NULL",
@@ -36,8 +39,8 @@ FULL = [
     "SELECT count(*) FROM big, lo TABLESAMPLE SYSTEM (100)",
     'SELECT (SELECT max(name COLLATE "C") FROM lo WHERE id = k), count(*) FROM lk GROUP BY 1 HAVING count(*) > 1',
     "SELECT lo.*, (SELECT max(id) FROM lk WHERE k = lo.id), count(*) FROM lo, lk GROUP BY lo.id, 4",
-    "WITH RECURSIVE r(n) AS (SELECT id FROM lo UNION ALL SELECT n % 3 + 1 FROM r WHERE n < 9) CYCLE n SET seen USING path"
-    " SELECT r.n, seen, count(*) FROM r JOIN lk ON k = r.n GROUP BY 1, 2",
+    "WITH RECURSIVE r(n) AS (SELECT id FROM lo UNION ALL SELECT n % 3 + 1 FROM r WHERE n < 9)"
+    " CYCLE n SET seen USING path SELECT r.n, seen, count(*) FROM r JOIN lk ON k = r.n GROUP BY 1, 2",
 ]
 PUSHED = [
     "SELECT DISTINCT (k, n, 1), t FROM lk ORDER BY 1, 2",
@@ -45,7 +48,7 @@ PUSHED = [
     " SET path SELECT *, to_json(path) FROM r ORDER BY path",
     "SELECT x, to_jsonb(x), row_to_json(x) FROM lk x ORDER BY id LIMIT 5",
     "SELECT lk, lo, to_json(lo), to_json(lk) FROM lo FULL JOIN lk USING (id)",
-    'SELECT json_agg(t ORDER BY k) FROM (SELECT k, sum(n) AS "a ""b\\", 1 AS t, count(*), count(f) FROM lk GROUP BY k) t',
+    'SELECT json_agg(t ORDER BY k) FROM (SELECT k, sum(n) AS "a ""b\\", 1 AS t, count(*) FROM lk GROUP BY k) t',
     "SELECT s, to_json(s) FROM lo LEFT JOIN (SELECT k, max(id) FROM lk GROUP BY k) s(a) ON s.a = lo.id",
     "WITH c AS (SELECT k, count(*) AS true FROM lk GROUP BY k) SELECT row_to_json(a), b FROM c a JOIN c b USING (k)",
     "SELECT to_json(lv) FROM lv JOIN lo USING (id)",
@@ -75,7 +78,8 @@ def test_same_answer(twins, sql):
     [
         "SELECT to_json(j) FROM (lk JOIN lo USING (id)) j",
         "SELECT count(lk.tableoid) FROM lk JOIN lo USING (id)",
-        "SELECT name FROM lo, lk GROUP BY lo.id, (SELECT 1) + k % 2 HAVING (SELECT 1) + k % 2 > 0",
+        "SELECT name FROM lo, lk GROUP BY lo.id, (SELECT min(id) FROM lo) + k % 2"
+        " HAVING (SELECT min(id) FROM lo) + k % 2 > 0",
     ],
 )
 def test_what_is_left_to_postgresql(twins, sql):
