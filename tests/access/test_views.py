@@ -91,9 +91,9 @@ def test_a_hidden_document_loses_no_gamble(stage, twins, tmp_path):
     plans = set()
     for hidden in ('{"a": 2}', "not JSON"):
         name = fresh_name("notes")
-        write(tmp_path / f"{name}.parquet", {"id": [1, 2], "note": ['{"a": 1}', hidden]})
+        write(tmp_path / f"{name}.parquet", {"id": [1, 9], "note": ['{"a": 1}', hidden]})
         twins.moored.execute(f"ATTACH TABLE {name} '{tmp_path / name}.parquet'")
-        rows = f"SELECT * FROM {name} WHERE id % 2 = 1"
+        rows = f"SELECT * FROM {name} WHERE id IN (TABLE member) OR id = 0"
         twins.moored.execute(f"CREATE OR REPLACE VIEW v WITH (security_barrier) AS {rows}")
         twins.moored.execute(stage.sql("GRANT SELECT ON v TO {me}"))
         sql = "SELECT id FROM v WHERE note::jsonb ->> 'a' = '1'"
@@ -200,6 +200,27 @@ def test_row_security_must_hide_nothing_from_the_owner_or_the_caller(stage):
     ]:
         stage.both(change)
         same(stage, sql, expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "SELECT amount FROM sale WHERE shop = {schema}_aside.mine()",
+        "SELECT {schema}_aside.same(amount) AS amount, amount AS plain FROM sale WHERE shop = 3",
+        "SELECT amount::{schema}_aside.small, amount AS plain FROM sale WHERE shop = 3",
+    ],
+)
+def test_a_view_may_use_a_schema_that_the_caller_cannot_name(stage, body):
+    stage.both(
+        "CREATE FUNCTION {schema}_aside.mine() RETURNS int IMMUTABLE RETURN 3;"
+        "CREATE FUNCTION {schema}_aside.same(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';"
+        "CREATE DOMAIN {schema}_aside.small AS int CHECK (VALUE < 9);"
+        f"CREATE VIEW v WITH (security_barrier) AS {body}; GRANT SELECT ON v TO {{me}}"
+    )
+    try:
+        assert same(stage, "SELECT amount, count(*) FROM v GROUP BY 1", None).rows
+    finally:
+        stage.both("DROP SCHEMA {schema}_aside CASCADE; CREATE SCHEMA {schema}_aside")
 
 
 def test_an_invokers_view_lends_nothing(stage):

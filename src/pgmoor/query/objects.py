@@ -257,7 +257,7 @@ def lookup_parameters(tree: Tree, server_oid: int) -> list[str]:
             found[_GROUP_OF[name]].update(value if isinstance(value, list) else [value])
     loans = [selection for selection in selections(tree) if selection.role]
     return [
-        *(_array(filter(str.isdigit, found[group])) for group in _FIELDS),
+        *(_array(oid for oid in found[group] if oid.isdigit()) for group in _FIELDS),
         str(server_oid),
         _array(loan.table for loan in loans),
         _array(loan.role for loan in loans),
