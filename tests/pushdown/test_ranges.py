@@ -77,6 +77,8 @@ def test_same_answer(twins, sql):
     "sql",
     [
         "SELECT to_json(j) FROM (lk JOIN lo USING (id)) j",
+        "WITH RECURSIVE r(m) AS (SELECT max(k) FROM lk UNION ALL SELECT m - 4 FROM r WHERE m > 0)"
+        " SEARCH BREADTH FIRST BY m SET path SELECT m FROM r ORDER BY path",
         "SELECT count(lk.tableoid) FROM lk JOIN lo USING (id)",
         "SELECT name FROM lo, lk GROUP BY lo.id, (SELECT min(id) FROM lo) + k % 2"
         " HAVING (SELECT min(id) FROM lo) + k % 2 > 0",
