@@ -16,6 +16,8 @@ from pgmoor.query.algebra import Column, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
+from pgmoor.query.views.barriers import Barrier
+from pgmoor.translate.barriers import fenced
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
@@ -180,6 +182,8 @@ class RelationTranslator:
         if self._is_local(rel):
             return self._local(rel)
         match rel:
+            case ir.Scan() if rel.table.fetched_only:
+                raise Declined("SQL syntax", f"a scan of {rel.table.name} that no copy can give")
             case ir.Scan():
                 return self._lake(rel, ()) if rel.table.attached else self._cached(rel)
             case ir.Filter():
@@ -197,6 +201,9 @@ class RelationTranslator:
                 return few_groups(self.context, self._aggregate(rel))
             case ir.Aggregate():
                 return self._aggregate(rel)
+            case Barrier():
+                before = len(self.lookups)
+                return fenced(rel, self._query(rel.input), self.context, len(self.lookups) > before)
             case ir.Sort():
                 return self._sort(rel)
             case ir.Join():

@@ -77,6 +77,7 @@ class Round:
         settings["log_parameter_max_length_on_error"] = seed % 2
         tables = self.tables
         self.twins = Twins(moor, folder, tables.script, tables.lake, tables.row_group_size, settings)
+        self.twins.both(tables.views)
 
     def __enter__(self):
         return self
