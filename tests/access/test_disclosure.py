@@ -1,5 +1,7 @@
 """What a role may not read appears in nothing else that it can see."""
 
+from itertools import product
+
 import psycopg
 import pytest
 from support.lake import write
@@ -10,9 +12,9 @@ from support.servers import fresh_name
 def overheard(stage, sql):
     """All that the session can learn from running and explaining the query."""
     me, texts = stage.moored, []
-    me.execute("SET client_min_messages = log; SET debug_print_plan = on; SET log_parameter_max_length_on_error = -1")
-    for cap in LEVELS:
-        me.execute(f"SET pgmoor.pushdown = {cap}")
+    me.execute("SET client_min_messages = log; SET debug_print_plan = on")
+    for cap, shown in product(LEVELS, (0, -1)):  # with -1, fragments come from the scan endpoint
+        me.execute(f"SET pgmoor.pushdown = {cap}; SET log_parameter_max_length_on_error = {shown}")
         for prefix in ("", "EXPLAIN (VERBOSE) ", "EXPLAIN (ANALYZE, VERBOSE) ", "EXPLAIN (VERBOSE, FORMAT JSON) "):
             try:
                 texts.append(me.execute(prefix + sql).fetchall())
