@@ -6,12 +6,11 @@ from dataclasses import replace
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
-from pgmoor.query.objects import Collation
 from pgmoor.translate.rules.base import Rule, Site, quoted
+from pgmoor.translate.rules.text import casing, regexes
 from pgmoor.translate.rules.times import ordinary
 from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
 
-_LOWER = "abcdefghijklmnopqrstuvwxyz"
 _COUNTS = ("-2", "0", "1", "3", "100")
 _START = "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"  # DuckDB counts a negative start from the end
 _SIZES = {1: ("5", "7", "24"), 2: ("true",)}
@@ -53,21 +52,6 @@ def cast_through_text(context: Context, value: Value, ty: Ty) -> Value:
     return Value(once(parse, printed(context, value)), ty)
 
 
-def recased(context: Context, name: str, text: str, collation: Collation | None) -> str:
-    """Translate upper or lower. Beyond ASCII, case depends on the locale and on the version of its library."""
-    if collation is None or collation.ctype[:2] in ("tr", "az"):
-        raise Declined("Collation", collation.name if collation else "none")
-    ascii_only = f"strlen({text}) = length({text})"
-    if collation.ctype not in ("C", "POSIX"):
-        return context.assuming(ascii_only, f"{name}({text})", "the case of letters beyond ASCII")
-    old, new = (_LOWER, _LOWER.upper()) if name == "upper" else (_LOWER.upper(), _LOWER)
-    return f"CASE WHEN {ascii_only} THEN {name}({text}) ELSE translate({text}, '{old}', '{new}') END"
-
-
-def _recase(site: Site) -> str:
-    return once(lambda text: recased(site.context, site.name, text, site.call.collation), site.sql[0])
-
-
 def _concatenate(site: Site) -> str:
     # The operator casts its other side to text, which for these differs from printing it.
     parts = [
@@ -99,8 +83,6 @@ def _character_rules() -> Iterator[Rule]:
     for name in ("length", "char_length", "character_length"):
         yield Rule(f"{name}(text)", "CAST(length({0}) AS INTEGER)")
         yield Rule(f"{name}(bpchar)", "CAST(length({0}) AS INTEGER)")
-    for name in ("upper", "lower"):
-        yield Rule(f"{name}(text)", _recase)
     for name in ("left", "right"):
         yield Rule(f"{name}(text,int4)", name + "({0}, {1})", samples={1: _COUNTS})
     for name in ("substr", "substring"):
@@ -142,6 +124,8 @@ def _pad(site: Site) -> str:
 
 
 def rules() -> Iterator[Rule]:
+    yield from casing.rules()
+    yield from regexes.rules()
     yield from (replace(rule, counts_characters=True) for rule in _character_rules())
     yield Rule("||(text,text)", "{0} || {1}")
     yield Rule("||(bytea,bytea)", "{0} || {1}")

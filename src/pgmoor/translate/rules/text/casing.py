@@ -1,0 +1,100 @@
+"""These rules change the case of letters, and gamble only on characters that two libraries may treat differently."""
+
+import string
+from collections.abc import Iterator
+
+from pgmoor.query.blockers import Declined
+from pgmoor.query.objects import Collation
+from pgmoor.sql.quoting import duck_literal
+from pgmoor.translate.rules.base import Rule, Site
+from pgmoor.translate.rules.text.characters import (
+    ASCII,
+    CASELESS,
+    LETTERS,
+    Chars,
+    Ctype,
+    has_dotless_i,
+    is_ascii,
+    lacks,
+    named_class,
+)
+from pgmoor.translate.values import Context, once
+
+_GAMBLE = "the case of rare letters"
+_RARE = ~(LETTERS | CASELESS)
+_TAILORED = ("el", "lt")  # ICU treats their accents specially
+_FINAL_SIGMA = r"\x{3a3}(?:[^\x{391}-\x{3c9}]|\z)"
+_GROWING = Chars.listed("390 3b0")  # each has three characters for its capital
+
+
+class _Casing:
+    """A `_Casing` writes the changes of case under one collation."""
+
+    def __init__(self, collation: Collation | None) -> None:
+        self.ctype = Ctype.of(collation)
+        assert collation
+        if has_dotless_i(collation):
+            raise Declined("Collation", collation.name)
+        self.language = collation.ctype[:2].lower() if self.ctype is Ctype.ICU else ""
+        # Under Unicode's full mapping a letter may become several, or depend on its neighbours.
+        self.full = self.ctype is Ctype.ICU or (self.ctype is Ctype.BUILTIN and "UTF" not in collation.ctype.upper())
+
+    def changed(self, name: str, text: str) -> str:
+        if self.ctype is Ctype.ASCII:
+            old, new = string.ascii_lowercase, string.ascii_uppercase
+            old, new = (old, new) if name == "upper" else (new, old)
+            return f"CASE WHEN {is_ascii(text)} THEN {name}({text}) ELSE translate({text}, '{old}', '{new}') END"
+        if name == "upper":  # DuckDB alone gives the sharp s its capital form
+            return f"replace(upper({text}), chr(7838), '{'SS' if self.full else 'ß'}')"
+        return f"lower(replace({text}, 'İ', 'i' || chr(775)))" if self.full else f"lower({text})"
+
+    def doubt(self, name: str) -> str:
+        """Return a pattern for the text on which `changed` may be wrong."""
+        if self.language in _TAILORED:
+            return (~ASCII).re2
+        if not self.full:
+            return _RARE.re2
+        return (_RARE | _GROWING).re2 if name == "upper" else f"{_RARE.re2}|{_FINAL_SIGMA}"
+
+
+def recased(context: Context, name: str, text: str, collation: Collation | None) -> str:
+    """Translate upper or lower."""
+    casing = _Casing(collation)
+    if casing.ctype is Ctype.ASCII:
+        return casing.changed(name, text)
+    beyond = context.assuming(
+        f"NOT regexp_matches({text}, {duck_literal(casing.doubt(name))})", casing.changed(name, text), _GAMBLE
+    )
+    return f"CASE WHEN {is_ascii(text)} THEN {name}({text}) ELSE {beyond} END"
+
+
+def _recase(site: Site) -> str:
+    return once(lambda text: recased(site.context, site.name, text, site.call.collation), site.sql[0])
+
+
+def _initcap(site: Site) -> str:
+    casing = _Casing(site.call.collation)
+    if casing.language in ("nl", *_TAILORED):
+        site.decline("under this collation")
+    alphanumeric = named_class("alnum", casing.ctype)
+    assert alphanumeric
+    members, doubt = alphanumeric
+    pieces = duck_literal(f"{members.re2}+|{(~members).re2}+")
+    piece = f"{casing.changed('upper', 'piece[1]')} || {casing.changed('lower', 'piece[2:]')}"
+
+    def capitalized(text: str) -> str:
+        sql = f"array_to_string(list_transform(regexp_extract_all({text}, {pieces}), lambda piece: {piece}), '')"
+        if casing.full:  # ICU finds words by Unicode's rules, in which digits, points and apostrophes join them
+            other = ~((LETTERS - _GROWING) | Chars.of(" -"))
+            plain = f"NOT regexp_matches({text}, {duck_literal(f'{other.re2}|(?:^|[ -])ß|{_FINAL_SIGMA}')})"
+            return site.context.assuming(plain, sql, "initcap of more than letters, spaces and hyphens")
+        return site.context.assuming(lacks(text, (doubt | _RARE).re2), sql, _GAMBLE) if doubt else sql
+
+    return once(capitalized, site.sql[0])
+
+
+def rules() -> Iterator[Rule]:
+    note = "not for letters outside the common Latin, Greek, Cyrillic and Armenian ones, if they have a case"
+    for name in ("upper", "lower"):
+        yield Rule(f"{name}(text)", _recase, note, counts_characters=True)
+    yield Rule("initcap(text)", _initcap, "under ICU, only letters, spaces and hyphens", counts_characters=True)
