@@ -7,6 +7,7 @@ import os
 import random
 import re
 import sys
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -20,6 +21,7 @@ from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.literals import literal
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.base import Site
+from pgmoor.translate.rules.text.casing import Recased
 from pgmoor.translate.values import Context, Environment, Value
 
 TEXT = ir.Ty.of(pg.TEXT)
@@ -67,7 +69,9 @@ class Engines:
 
     def load(self, texts):
         self.texts = texts
-        self.duck.execute("CREATE OR REPLACE TEMP TABLE texts AS SELECT unnest($1) t, unnest(range(len($1))) n", [texts])
+        self.duck.execute(
+            "CREATE OR REPLACE TEMP TABLE texts AS SELECT unnest($1) t, unnest(range(len($1))) n", [texts]
+        )
 
     def translate(self, name, collation, *constants):
         """Give DuckDB's SQL of a call on `t`. A set comes as a list."""
@@ -128,7 +132,9 @@ def random_pattern(draw, depth=0):
         if kind < 0.4 and depth < 2:
             atom = f"({draw.choice(['', '', '?:'])}{random_pattern(draw, depth + 1)})"
         else:
-            atom = draw.choice([*"aaabbb/..éK", "[ab]", "[^a]", "[^/]", "[a-é]", "[]a-]", r"\w", r"\W", r"\d", r"[\s/]"])
+            atom = draw.choice(
+                [*"aaabbb/..éK", "[ab]", "[^a]", "[^/]", "[a-é]", "[]a-]", r"\w", r"\W", r"\d", r"[\s/]"]
+            )
         return atom + draw.choice([*[""] * 9, *"**++??", "*?", "+?", "??", "{2}", "{1,2}", "{0,2}?", "{2,}"])
 
     branches = draw.choice([1, 1, 1, 1, 2, 3] if depth else [1] * 9 + [2])
@@ -163,10 +169,27 @@ def test_random_patterns(engines):
     assert taken > count * 0.7
 
 
+def test_random_syntax(engines):
+    """What PostgreSQL refuses is declined, and the rest is read as it reads it."""
+    count = 600 + 10 * int(os.environ.get("PGMOOR_FUZZ", 0))
+    draw = random.Random(count)
+    signs = "ab-^]\\{}1,.:["
+    engines.load(["".join(draw.choices(signs, k=draw.randrange(5))) for _ in range(60)])
+    for _ in range(count):
+        pattern = "".join(draw.choices([*signs, *"[[]]()|*?+$dwx", ".*", "[:alpha:]"], k=draw.randint(1, 7)))
+        with suppress(Declined):
+            engines.compare("regexp_replace", C, pattern, draw.choice(["", "<>"]))
+
+
 @pytest.mark.parametrize("collation", [LIBC, ICU, C], ids=lambda collation: collation.name)
 def test_every_character(engines, collation):
     """Whatever no gamble excludes has the case and the classes that PostgreSQL gives it."""
-    codes = [*range(1, 0x3100), *range(0x3100, 0xD800, 97), *range(0xFB00, 0x10000), *range(0x10000, sys.maxunicode, 997)]
+    codes = [
+        *range(1, 0x3100),
+        *range(0x3100, 0xD800, 97),
+        *range(0xFB00, 0x10000),
+        *range(0x10000, sys.maxunicode, 997),
+    ]
     engines.load([chr(code) for code in codes])
     classes = "".join(f"([[:{name}:]])?" for name in ("digit", "space", "blank"))
     for name, *constants in [("upper",), ("lower",), ("regexp_match", classes), ("regexp_like", r"\w")]:
@@ -187,3 +210,13 @@ def test_case_in_words(engines, collation):
     engines.load([*usual, "ΟΔΟΣ", "ΑΣ Σ ΑΣΑ", "ßa ΐ", "ǅ ẞ ﬁ", "o'neil 1st a.b x_y", "東京 tower 🙂x", "İİ µ ÿ ſ"])
     for name in ("upper", "lower", "initcap"):
         engines.compare(name, collation)
+
+
+@pytest.mark.parametrize(("name", "collation"), [("lower", LIBC), ("upper", LIBC), ("lower", ICU)])
+def test_rare_letters_never_become_steady_ones_in_just_one_engine(engines, name, collation):
+    value = Recased.of(Context(Environment()), name, Value("t", TEXT), collation)
+    text = "".join(map(chr, [*range(1, 0x2E00), *range(0xA640, 0xAC00), *range(0xFB00, 0x11000)]))
+    (ours,) = engines.duck.execute(f"SELECT {value.unchecked} FROM (SELECT $1 t)", [text]).fetchone()
+    (theirs,) = engines.pg.execute(f"SELECT {name}(%s COLLATE {collation.sql})", [text]).fetchone()
+    differing = {char for pair in zip(ours, theirs, strict=True) if len(set(pair)) > 1 for char in pair}
+    assert not [char for char in differing if ord(char) in value.steady]

@@ -5,6 +5,7 @@ from itertools import product
 
 from pgmoor.translate.keys import comparable
 from pgmoor.translate.rules.base import Rule, Site
+from pgmoor.translate.rules.text.casing import matched
 
 EQUALITIES = ("=", "<>")
 _FAMILIES = [("int2", "int4", "int8"), ("float4", "float8"), ("date", "timestamp", "timestamptz")]
@@ -13,7 +14,8 @@ _UNORDERED = ("inet", "macaddr", "money", "timetz")
 
 
 def _compare(site: Site) -> str:
-    left, right = comparable(site.context, site.args, site.name not in EQUALITIES, site.call.collation)
+    args = [matched(*site.args), site.args[1]] if site.name in EQUALITIES else site.args
+    left, right = comparable(site.context, args, site.name not in EQUALITIES, site.call.collation)
     return f"({left} {site.name} {right})"
 
 

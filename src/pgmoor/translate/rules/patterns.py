@@ -2,32 +2,41 @@
 
 from collections.abc import Iterator
 
+from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Rule, Site, quoted
-from pgmoor.translate.rules.text.casing import recased
-from pgmoor.translate.values import once, padded
+from pgmoor.translate.rules.text.casing import Recased, matched
+from pgmoor.translate.rules.text.characters import Chars
+from pgmoor.translate.values import Value, once, padded
 
 _SAMPLES = {1: quoted("a%", "%B_", "%\\_%", "", "_", "%é%")}
 
 
 def _like(site: Site) -> str:
-    text = padded(site.args[0])
-    negation = "NOT " if site.name.startswith("!") else ""
-    pattern = site.args[1]
-    folding = site.name.endswith("*")
-    if pattern.text is not None and pattern.text.endswith("\\"):
+    text, pattern = site.args
+    written = pattern.text or ""
+    if written.endswith("\\"):
         site.decline("with a pattern that ends in a backslash")
+    if text.oid == pg.BPCHAR:
+        text = Value(padded(text), pattern.ty)
+    wanted = pattern.sql
+    if site.name.endswith("*"):
+        folded, lowered = (Recased.of(site.context, "lower", side, site.call.collation) for side in (text, pattern))
+        text, wanted = folded, lowered.sql
+        if written and not Chars.of(written + written.lower()) - lowered.steady:
+            text, wanted = folded.derive(folded.unchecked), lowered.unchecked
+    else:
+        text = matched(text, pattern)
+    negation = "NOT " if site.name.startswith("!") else ""
+    escape = "" if pattern.constant and "\\" not in written else " ESCAPE '\\'"
 
-    def like(text: str, sql: str) -> str:
-        operands = [text, sql]
-        if folding:
-            operands = [recased(site.context, "lower", operand, site.call.collation) for operand in operands]
-        escape = "" if pattern.constant and "\\" not in (pattern.text or "") else " ESCAPE '\\'"
-        test = f"({operands[0]} {negation}LIKE {operands[1]}{escape})"
-        if pattern.constant:
-            return test
-        return site.context.assuming(f"NOT suffix({sql}, '\\')", test, "a pattern that ends in a backslash")
+    def like(text: str, wanted: str) -> str:
+        return f"({text} {negation}LIKE {wanted}{escape})"
 
-    return like(text, pattern.sql) if pattern.constant and not folding else once(like, text, pattern.sql)
+    def unless_unfinished(text: str, wanted: str) -> str:
+        finished = f"NOT suffix({wanted}, '\\')"
+        return site.context.assuming(finished, like(text, wanted), "a pattern that ends in a backslash")
+
+    return like(text.sql, wanted) if pattern.constant else once(unless_unfinished, text.sql, wanted)
 
 
 def rules() -> Iterator[Rule]:

@@ -7,18 +7,14 @@ from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.translate.rules.base import Rule, Site, quoted
-from pgmoor.translate.rules.text import casing, regexes
+from pgmoor.translate.rules.text.characters import is_ascii
+from pgmoor.translate.rules.text.parsing import PARSED, parsed
 from pgmoor.translate.rules.times import ordinary
 from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
 
 _COUNTS = ("-2", "0", "1", "3", "100")
 _START = "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"  # DuckDB counts a negative start from the end
 _SIZES = {1: ("5", "7", "24"), 2: ("true",)}
-_PARSED = {  # the plainest spellings, which both sides read alike under every setting
-    **dict.fromkeys(pg.INTEGERS, "-?[0-9]+"),
-    pg.DATE: "[1-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]",
-    pg.UUID: "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-}
 
 
 def printed(context: Context, value: Value) -> str:
@@ -34,22 +30,26 @@ def printed(context: Context, value: Value) -> str:
         return f"left(CAST({value.sql} AS VARCHAR), 1)"
     if value.oid in (*pg.INTEGERS, pg.UUID, pg.TIME):
         return f"CAST({value.sql} AS VARCHAR)"
+    if value.oid == pg.FLOAT8 and context.environment.exact_floats:
+        return once(lambda sql: _float_text(context, sql), value.sql)
     if value.oid in (pg.DATE, pg.TIMESTAMP) and context.environment.iso:
         return once(lambda sql: ordinary(context, sql, f"CAST({sql} AS VARCHAR)"), value.sql)
     raise Declined("Type", f"{value.ty.type.name} as text")
 
 
+def _float_text(context: Context, sql: str) -> str:
+    """Both engines print the fewest digits that identify it, but differ where PostgreSQL uses an exponent."""
+    text = f"CASE WHEN {sql} = trunc({sql}) THEN CAST({sql} AS VARCHAR)[:-3] ELSE CAST({sql} AS VARCHAR) END"
+    moderate = f"{sql} = 0 OR (abs({sql}) >= 1e-4 AND abs({sql}) < 1e15)"
+    return context.assuming(moderate, text, "a very large or small float as text")
+
+
 def cast_through_text(context: Context, value: Value, ty: Ty) -> Value:
     if ty.oid in (pg.TEXT, pg.VARCHAR) or (ty.oid, value.oid) == (pg.JSON, pg.JSONB):
         return Value(printed(context, value), ty)
-    if ty.oid not in _PARSED or value.oid not in pg.STRINGS:
+    if ty.oid not in PARSED or value.oid not in pg.STRINGS:
         raise Declined("Type", f"a cast from {value.ty.type.name} to {ty.type.name}")
-
-    def parse(text: str) -> str:
-        plain = f"regexp_full_match({text}, '{_PARSED[ty.oid]}')"
-        return context.assuming(plain, f"CAST({text} AS {pg.engine_type(ty.oid)})", f"unusual {ty.type.name} text")
-
-    return Value(once(parse, printed(context, value)), ty)
+    return parsed(context, printed(context, value), ty)
 
 
 def _concatenate(site: Site) -> str:
@@ -99,6 +99,14 @@ def _character_rules() -> Iterator[Rule]:
     alphabets = {1: quoted("abé", "aa"), 2: quoted("X", "", "xyz")}
     yield Rule("translate(text,text,text)", "translate({0}, {1}, {2})", samples=alphabets)
     yield Rule("ascii(text)", "CASE WHEN {0} = '' THEN 0 ELSE unicode({0}) END")
+    valid = "{0} BETWEEN 1 AND 55295 OR {0} BETWEEN 57344 AND 1114111"
+    yield Rule("chr(int4)", "chr({0})", assumes=(valid, "a number that is no character"))
+    yield Rule("bit_length(text)", "CAST(strlen({0}) * 8 AS INTEGER)", raises=True)
+    # DuckDB's own reverse keeps a letter and its accents together.
+    backwards = "array_to_string(list_reverse(string_split({0}, '')), '')"
+    yield Rule("reverse(text)", f"CASE WHEN {is_ascii('{0}')} THEN reverse({{0}}) ELSE {backwards} END")
+    yield Rule("overlay(text,text,int4)", _overlay, samples={2: _COUNTS})
+    yield Rule("overlay(text,text,int4,int4)", _overlay, samples={1: quoted("xé", ""), 2: _COUNTS, 3: _COUNTS})
     yield Rule("varchar(varchar,int4,bool)", _resize, samples=_SIZES)
     yield Rule("bpchar(bpchar,int4,bool)", _resize, samples=_SIZES)
 
@@ -111,8 +119,11 @@ def _substring(site: Site) -> str:
     return site.fill(f"substring({{0}}, {_START}, {rest})", fails="{2} < 0 AND {0} IS NOT NULL AND {1} IS NOT NULL")
 
 
-def _hex(site: Site) -> str:
-    return site.fill("lower(hex({0}))") if site.constant(1) == "hex" else site.decline("in this format")
+def _overlay(site: Site) -> str:
+    end = f"CAST({{2}} AS BIGINT) + {'{3}' if len(site.args) > 3 else 'length({1})'}"
+    rest = f"substring({{0}}, {_START.replace('{1}', end)})"
+    usual = (f"{{2}} >= 1 AND {end} <= 2147483647", "a start that is not positive")
+    return site.fill(f"left({{0}}, {{2}} - 1) || {{1}} || {rest}", assumes=usual)
 
 
 def _pad(site: Site) -> str:
@@ -124,8 +135,6 @@ def _pad(site: Site) -> str:
 
 
 def rules() -> Iterator[Rule]:
-    yield from casing.rules()
-    yield from regexes.rules()
     yield from (replace(rule, counts_characters=True) for rule in _character_rules())
     yield Rule("||(text,text)", "{0} || {1}")
     yield Rule("||(bytea,bytea)", "{0} || {1}")
@@ -141,11 +150,12 @@ def rules() -> Iterator[Rule]:
     yield Rule("octet_length(bytea)", "CAST(octet_length({0}) AS INTEGER)")
     short = ("strlen({0}) * CAST({1} AS BIGINT) < 1000000", "very long results")
     yield Rule("repeat(text,int4)", "repeat({0}, {1})", assumes=short, samples={1: _COUNTS})
-    yield Rule("encode(bytea,text)", _hex, "the format hex", samples={1: quoted("hex")})
+    yield Rule("bit_length(bytea)", "CAST(octet_length({0}) * 8 AS INTEGER)", raises=True)
     yield Rule("md5(text)", "md5({0})")
     yield Rule("md5(bytea)", "md5({0})")
     yield Rule("replace(text,text,text)", "replace({0}, {1}, {2})", bytewise=True, samples={2: quoted("", "é")})
-    yield Rule("starts_with(text,text)", "starts_with({0}, {1})", bytewise=True)
+    for name in ("starts_with", "^@"):
+        yield Rule(f"{name}(text,text)", "starts_with({0}, {1})", bytewise=True)
     # With no separator PostgreSQL has one field, and DuckDB one for each character.
     part = (
         "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "

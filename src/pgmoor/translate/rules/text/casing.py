@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 
 from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Collation
@@ -18,13 +19,15 @@ from pgmoor.translate.rules.text.characters import (
     lacks,
     named_class,
 )
-from pgmoor.translate.values import Context, once
+from pgmoor.translate.values import Context, Value, once
 
 _GAMBLE = "the case of rare letters"
 _RARE = ~(LETTERS | CASELESS)
 _TAILORED = ("el", "lt")  # ICU treats their accents specially
 _FINAL_SIGMA = r"\x{3a3}(?:[^\x{391}-\x{3c9}]|\z)"
 _GROWING = Chars.listed("390 3b0")  # each has three characters for its capital
+# Letters that some versions of Unicode make of a rare one, or of a sigma, and others do not.
+_UNSTEADY = {"lower": Chars.of("ßΣσς"), "upper": Chars.of("ßΙВДОСТЪѢ")}
 
 
 class _Casing:
@@ -56,10 +59,42 @@ class _Casing:
             return _RARE.re2
         return (_RARE | _GROWING).re2 if name == "upper" else f"{_RARE.re2}|{_FINAL_SIGMA}"
 
+    def steady(self, name: str) -> Chars:
+        """Return the characters that `changed` gives for any text exactly where PostgreSQL does."""
+        if self.ctype is Ctype.ASCII or self.language in _TAILORED or (self.full and name == "upper"):
+            return Chars()
+        return (LETTERS | CASELESS) - _UNSTEADY[name]
 
-def recased(context: Context, name: str, text: str, collation: Collation | None) -> str:
-    """Translate upper or lower."""
-    casing = _Casing(collation)
+
+@dataclass(frozen=True)
+class Recased(Value):
+    """A `Recased` is the result of upper or lower, with SQL that is enough to match it against most constants.
+
+    That SQL has no gamble, so DuckDB runs it once for each entry of a column's dictionary.
+    """
+
+    unchecked: str = ""
+    steady: Chars = field(default_factory=Chars)
+
+    @classmethod
+    def of(cls, context: Context, name: str, text: Value, collation: Collation | None) -> "Recased":
+        casing = _Casing(collation)
+        sql = once(lambda operand: _checked(context, casing, name, operand), text.sql)
+        steady = casing.steady(name)
+        return cls(sql, text.ty, unchecked=casing.changed(name, text.sql) if steady else sql, steady=steady)
+
+    def derive(self, sql: str, shown: int | str | None = None) -> Value:
+        return Value(**{each.name: getattr(self, each.name) for each in fields(Value)}).derive(sql, shown)
+
+
+def matched(value: Value, other: Value) -> Value:
+    """Return the value in its cheapest form for an equality with another, or for LIKE with it as the pattern."""
+    if isinstance(value, Recased) and other.text and not Chars.of(other.text) - value.steady:
+        return value.derive(value.unchecked)
+    return value
+
+
+def _checked(context: Context, casing: _Casing, name: str, text: str) -> str:
     if casing.ctype is Ctype.ASCII:
         return casing.changed(name, text)
     beyond = context.assuming(
@@ -68,8 +103,8 @@ def recased(context: Context, name: str, text: str, collation: Collation | None)
     return f"CASE WHEN {is_ascii(text)} THEN {name}({text}) ELSE {beyond} END"
 
 
-def _recase(site: Site) -> str:
-    return once(lambda text: recased(site.context, site.name, text, site.call.collation), site.sql[0])
+def _recase(site: Site) -> Value:
+    return Recased.of(site.context, site.name, site.args[0], site.call.collation)
 
 
 def _initcap(site: Site) -> str:

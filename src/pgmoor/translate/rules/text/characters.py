@@ -58,6 +58,13 @@ class Chars:
         return any(first <= code <= last for first, last in self.ranges)
 
     @property
+    def only(self) -> str | None:
+        """Return the one member, if there is no other and a text can hold it."""
+        if len(self.ranges) != 1 or self.ranges[0][0] != self.ranges[0][1]:
+            return None
+        return char if (char := chr(self.ranges[0][0])).isprintable() else None
+
+    @property
     def re2(self) -> str:
         if len(self.ranges) == 1 and self.ranges[0][0] == self.ranges[0][1]:
             return _spelled(self.ranges[0][0])

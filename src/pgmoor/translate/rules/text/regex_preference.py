@@ -21,10 +21,12 @@ from pgmoor.translate.rules.text.regex_syntax import (
     Repeat,
     Unsupported,
     captures,
+    may_be_empty,
     walk,
 )
 
-_MAX_STATES = 1000
+_MAX_STATES = 10_000
+_MAX_PROVED_STATES = 600
 _MAX_WORK = 200_000  # steps of threads, which bounds the time that planning takes
 _MATCH = 0
 _EDGE, _IN_WORD, _OTHER = range(3)  # what lies on one side of a place
@@ -33,11 +35,15 @@ _Threads = tuple[int, ...]
 
 def check_size(root: Group) -> None:
     """Raise Unsupported if the pattern, with its counts written out, may be too large for either engine."""
-    _Automaton([root])
+    _Automaton([root], _MAX_STATES)
 
 
 def check_agreement(root: Group, wanted: Iterable[int]) -> None:
     """Raise Unsupported unless both engines find the same match, and the same text for the wanted groups."""
+    # Each engine has its own rules for a round that matches nothing, and for preferences that conflict in a repeat.
+    bodies = (part.body for part in walk(root) if isinstance(part, Repeat))
+    if any(may_be_empty(body) or "shorter" in _preferences([body]) for body in bodies):
+        raise Unsupported
     prover = _Prover(set(wanted))
     prover.check_ends([root])
     prover.check_inside(root)
@@ -57,9 +63,12 @@ def _preferences(parts: Sequence[Part]) -> list[str]:
 def _pieces(branch: Sequence[Part]) -> list[list[Part]]:
     """Cut a branch as PostgreSQL does: at each part that captures, or that brings in the other preference."""
     pieces: list[list[Part]] = [[]]
+    preferences: set[str] = set()  # of the last piece
     for part in branch:
-        if captures(part) or len(set(_preferences([*pieces[-1], part]))) > 1:
+        preferences.update(_preferences([part]))
+        if captures(part) or len(preferences) > 1:
             pieces += [[part], []]
+            preferences.clear()
         else:
             pieces[-1].append(part)
     return [piece for piece in pieces if piece]
@@ -72,12 +81,13 @@ class _State:
 
 
 class _Automaton:
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], max_states: int) -> None:
+        self.max_states = max_states
         self.states = [_State(None, [])]
         self.start = self._sequence(parts, _MATCH)
 
     def _add(self, test: Chars | Constraint | None, following: list[int]) -> int:
-        if len(self.states) > _MAX_STATES:
+        if len(self.states) > self.max_states:
             raise Unsupported
         self.states.append(_State(test, following))
         return len(self.states) - 1
@@ -125,7 +135,7 @@ class _Automaton:
         }
 
     def closure(self, threads: Sequence[int], before: int, after: int, seen: set[int]) -> list[int]:
-        """Follow the threads, in order, up to a character or the match. A state belongs to the first that gets there."""
+        """Follow the threads in order, up to a character or the match. A state belongs to the first to get there."""
         at_boundary = (before == _IN_WORD) != (after == _IN_WORD)
         holds = {r"\A": before == _EDGE, r"\z": after == _EDGE, r"\b": at_boundary}
         reached = []
@@ -175,7 +185,7 @@ class _Prover:
         if not (preferences := _preferences(parts)):
             return  # their length is fixed
         longer = preferences[0] == "longer"
-        automaton = _Automaton(parts)
+        automaton = _Automaton(parts, _MAX_PROVED_STATES)
         alphabet = automaton.alphabet()
         sides = {_EDGE, *(side for side, _ in alphabet)}
         # The threads are in two lists. If a later end is better, the second has those that rank below some earlier

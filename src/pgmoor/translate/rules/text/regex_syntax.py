@@ -12,7 +12,7 @@ from typing import Literal, assert_never
 from pgmoor.translate.rules.text.characters import ASCII, CASELESS, EVERYTHING, LETTERS, Chars, Ctype, named_class
 
 WORD = Chars.listed("30-39 41-5a 5f 61-7a")  # as RE2's \b sees it
-_MAX_LENGTH = 2000
+_MAX_LENGTH = 10_000
 _MAX_DEPTH = 20
 _MAX_COUNT = 255  # PostgreSQL's own limit
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{([0-9]{1,3})(,([0-9]{0,3}))?\})(\??)")
@@ -21,7 +21,13 @@ _CLASS_NAME = re.compile(r"\[:([a-z]+):\]")
 _CODE_POINT = re.compile(r"u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|x([0-9a-fA-F]+)")
 _CONTROLS = {"a": "\a", "b": "\b", "B": "\\", "e": "\x1b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _SHORTHANDS = {"d": "digit", "s": "space", "w": "word"}
-_CONSTRAINTS = {"^": r"\A", "$": r"\z", r"\A": r"\A", r"\Z": r"\z", r"\y": r"\b"}  # RE2's \B holds inside a character too
+_CONSTRAINTS = {
+    "^": r"\A",
+    "$": r"\z",
+    r"\A": r"\A",
+    r"\Z": r"\z",
+    r"\y": r"\b",
+}  # RE2's \B holds inside a character too
 _WORD_EDGES = (r"\m", r"\M")
 _DOTTED_I = Chars.listed("130")
 
@@ -75,7 +81,7 @@ def captures(part: Part) -> set[int]:
 
 def may_be_empty(part: Part) -> bool:
     if isinstance(part, Repeat):
-        return part.least == 0
+        return part.least == 0 or may_be_empty(part.body)
     if isinstance(part, Group):
         return any(all(map(may_be_empty, branch)) for branch in part.branches)
     return isinstance(part, Constraint)
@@ -157,12 +163,9 @@ class _Parser:
             return body
         sign, first, comma, last, lazy = found.groups()
         least, most = _SIGNS[sign] if sign else (int(first), int(last or first) if last or not comma else None)
-        if max(least, most or 0) > _MAX_COUNT or (most is not None and (most < max(least, 1) or lazy and most == least)):
+        if max(least, most or 0) > _MAX_COUNT or (most is not None and most < max(least, 1)):
             raise Unsupported
-        # The two engines have their own rules for a round that matches nothing, and for preferences that conflict.
-        if may_be_empty(body) or any(isinstance(part, Repeat) and part.prefers == "shorter" for part in walk(body)):
-            raise Unsupported
-        if comma and most == 1 and least == 1:
+        if most == least and (lazy or (comma and most == 1)):  # these only impose a preference
             raise Unsupported
         return Repeat(body, least, most, "shorter" if lazy else "longer" if sign or comma else None)
 
@@ -217,7 +220,12 @@ class _Parser:
             if self._at_dash():
                 self._next()
                 last = self._member()
-                if isinstance(first, Chars) or isinstance(last, Chars) or not first <= last or ord("-") in (first, last):
+                if (
+                    isinstance(first, Chars)
+                    or isinstance(last, Chars)
+                    or not first <= last
+                    or ord("-") in (first, last)
+                ):
                     raise Unsupported
             if isinstance(first, int) and isinstance(last, int):
                 members |= self._range(first, last)

@@ -7,12 +7,13 @@ from functools import lru_cache, partial
 
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
-from pgmoor.translate.rules.text.characters import Ctype, has_dotless_i, lacks
+from pgmoor.translate.rules.text.characters import EVERYTHING, Chars, Ctype, has_dotless_i, lacks
 from pgmoor.translate.rules.text.regex_preference import check_agreement, check_size
 from pgmoor.translate.rules.text.regex_syntax import (
     Constraint,
     Group,
     Pattern,
+    Repeat,
     Unsupported,
     may_be_empty,
     parse,
@@ -23,6 +24,7 @@ from pgmoor.translate.values import once, padded
 
 _START = Constraint(r"\A")
 _END = Constraint(r"\z")
+_REST = Repeat(EVERYTHING, 0, None, "longer")
 _REFERENCE = re.compile(r"\\([1-9&\\])|\\")
 _PATTERNS = quoted("^a.c", "b+|^$", "[0-9]{2}", "(?:y.)", "\\d%", "[^a-z]$", "", "(\\w)(b)?", "([^,]*),")
 
@@ -129,8 +131,18 @@ def _substring(search: _Search, text: str) -> str:
     return search.group(text, min(search.pattern.groups, 1))
 
 
+def _marker(root: Group) -> str | None:
+    """Return the fixed text, if the pattern matches it and all that follows, as one that cuts a URL short does."""
+    parts = root.branches[0] if len(root.branches) == 1 else ()
+    parts = parts[:-1] if parts[-1:] == (_END,) else parts
+    characters = [part.only if isinstance(part, Chars) else None for part in parts[:-1]]
+    return "".join(filter(None, characters)) if parts[-1:] == (_REST,) and all(characters) else None
+
+
 def _replace(search: _Search, text: str) -> str:
     replacement = search.site.constant(2)
+    if not replacement and (marker := _marker(search.root)):
+        return f"split_part({text}, {duck_literal(marker)}, 1)"  # in a third of the time
     named = {int(found[1]) for found in _REFERENCE.finditer(replacement) if (found[1] or "").isdigit()}
     wanted = tuple(number for number in search.every_group if number in named)
     spellings = {str(number): f"\\{n}" for n, number in enumerate(wanted, 1)} | {"&": "\\0", "\\": "\\\\"}
@@ -164,7 +176,9 @@ def _position(search: _Search, text: str) -> str:
 def _nth(search: _Search, text: str) -> str:
     """Translate regexp_substr, whose further arguments are the start, which match, the flags and which group."""
     site = search.site
-    start, nth, group = (int(site.constant(n)) if n < len(site.args) else usual for n, usual in ((2, 1), (3, 1), (5, 0)))
+    start, nth, group = (
+        int(site.constant(n)) if n < len(site.args) else usual for n, usual in ((2, 1), (3, 1), (5, 0))
+    )
     group = 0 if (group, search.pattern.groups) == (1, 0) else group
     if start != 1 or nth < 1 or not 0 <= group <= search.pattern.groups:
         site.decline("with these positions")
