@@ -8,16 +8,19 @@ from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
+from pgmoor.query.ordering import lift_order
 from pgmoor.query.ranges.samples import Draw
+from pgmoor.translate.function_scans import comprehension
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
-from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS
+from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS, cast_elements, quantified, sliced
 from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
+from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
 from pgmoor.translate.rules.times.parsing import cast_time_through_text
 from pgmoor.translate.values import Context, Uses, Value, either, once, stored, unify
@@ -123,6 +126,9 @@ class ExpressionTranslator:
         return rule
 
     def _call(self, call: ir.Call) -> Value:
+        before = self.context.raises
+        if empty := emptiness(self.context, call, self.value):
+            return self._in_branch(call, empty, before)
         self._rule(call)  # a function that has no rule is blamed before any of its arguments
         operands = bucket_operands(self.context, call)
         if operands and (whole := bucket(self.context, call, self.value(operands[0]), operands[1])):
@@ -165,6 +171,8 @@ class ExpressionTranslator:
         if cast.method == "text":
             timed = cast_time_through_text(self.context, value, cast.ty)
             return timed or cast_through_text(self.context, value, cast.ty)
+        if cast.method == "elements":
+            return cast_elements(self.context, value, cast.ty)
         if cast.method == "relabel":
             if cast.ty.type.pseudo:
                 return value
@@ -202,6 +210,8 @@ class ExpressionTranslator:
             # DuckDB counts a negative subscript from the end.
             item = once(lambda items, n: f"CASE WHEN {n} >= 1 THEN ({items})[{n}] END", array.sql, sql[1])
             return replace(stored(item, ty), width=array.width, scale=array.scale, shown=array.shown)
+        if form == "SLICE" and len(args) == 3 and args[0].oid in pg.ELEMENTS:
+            return replace(sliced(self.context.native(args[0]), sql[1], sql[2]), ty=ty)
         raise Declined("SQL syntax", form)
 
     def _connective(self, expr: ir.Syntax) -> Value:
@@ -283,7 +293,7 @@ class ExpressionTranslator:
         if items is None:
             array = self.context.native(self.value(test.args[1]))
             if not membership or pg.ELEMENTS.get(array.oid) != left.oid or left.oid not in PLAIN_ELEMENTS:
-                raise Declined("SQL syntax", "ANY or ALL over a computed array")
+                return quantified(form, left, array, lambda *operands: self._apply(test, list(operands)))
             found = (
                 "CASE WHEN len({1}) = 0 THEN false WHEN list_contains({1}, {0}) THEN true "
                 "WHEN {0} IS NOT NULL AND list_count({1}) = len({1}) THEN false END"
@@ -353,7 +363,7 @@ class ExpressionTranslator:
 
     def _subquery(self, expr: ir.Subquery) -> Value:
         if expr.form == "array":
-            raise Declined("SQL syntax", "ARRAY(subquery)")
+            return self._array(expr)
         if len(expr.tests) > 1:
             raise Declined("SQL syntax", "a row compared with a subquery")
         left = [self.watched(test.args[0]) for test in expr.tests]
@@ -375,6 +385,17 @@ class ExpressionTranslator:
                 return self._counted(inner, rows)
             self.context.raises += 1  # on a second row
         return inner.derive(f"(SELECT {inner.sql} {rows})", inner.shown_in(lambda shown: f"(SELECT {shown} {rows})"))
+
+    def _array(self, expr: ir.Subquery) -> Value:
+        rel, keys = lift_order(expr.rel)
+        is_plain = pg.ELEMENTS.get(expr.ty.oid) in PLAIN_ELEMENTS
+        if is_plain and (array := comprehension(expr, self.value, self.columns)):
+            return array
+        if not is_plain or not keys:
+            raise Declined("SQL syntax", "ARRAY(subquery)")
+        rows = self._body(replace(expr, rel=rel))
+        item = self.context.native(self.value(expr.rel.columns[0]))
+        return Value(f"coalesce((SELECT list({item.sql}{self.order(keys)}) {rows}), [])", expr.ty)
 
     def _body(self, expr: ir.Subquery) -> FromClause:
         """DuckDB runs a subquery even where the expression around it would not, so guards have to go inside it."""

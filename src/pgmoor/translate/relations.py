@@ -22,6 +22,7 @@ from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.firsts import as_distinct_on, first_rows
+from pgmoor.translate.function_scans import Expansion, as_expansions, scan_columns
 from pgmoor.translate.inputs import CachedRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
@@ -207,16 +208,23 @@ class RelationTranslator:
             case ir.Sort():
                 return self._sort(rel)
             case ir.Join():
-                return self._join(rel)
+                expanded = as_expansions(rel)
+                return self.rel(expanded, lazily) if expanded else self._join(rel)
             case ir.Values():
                 return self._values(rel)
             case ir.SetOp():
                 return self._set_operation(rel)
             case ir.CteScan():
                 return self._cte(rel)
-            case ir.FunctionScan(calls=(call,), ordinality=False):
-                return self._define([(rel.columns[0], self.expressions.value(call))])
-        raise Declined("SQL syntax", "ROWS FROM or WITH ORDINALITY over columns")
+            case ir.FunctionScan():
+                return self._functions(rel)
+            case Expansion():
+                return self._functions(rel.scan, self.computed(rel.input), rel.keeps_empty)
+        raise Declined("SQL syntax", type(rel).__name__)
+
+    def _functions(self, scan: ir.FunctionScan, rows: FromClause | None = None, keeps_empty: bool = False) -> str:
+        columns, source = scan_columns(scan, self._each(scan.calls), rows, keeps_empty)
+        return f"{self._define(columns)}{', *' if rows else ''} {source or ''}"
 
     def _project(self, rel: ir.Project, lazily: bool) -> FromClause | str:
         rows = self._offered(rel, rel.input, self.rel(rel.input, lazily=rel.row_by_row))

@@ -13,6 +13,7 @@ from pgmoor.plan.passes.key_ranges import carry_key_ranges
 from pgmoor.plan.passes.limits import push_limits_down
 from pgmoor.plan.passes.preaggregation import aggregate_early
 from pgmoor.plan.passes.pruning import prune_columns
+from pgmoor.plan.passes.ranges import compare_bounds
 from pgmoor.plan.passes.time_ranges import imply_time_ranges
 from pgmoor.plan.passes.times import spell_out_times
 from pgmoor.query.algebra import Query, Rel, Subquery, one_operator
@@ -22,6 +23,7 @@ from pgmoor.translate.limits import FIRST_ROWS
 _PASSES: tuple[Callable[[Rel], Rel], ...] = (
     spell_out_times,
     push_filters_down,  # early, so that what a local table can filter by itself is not hoisted
+    compare_bounds,  # after that, so that a local table keeps the operators that its indexes serve
     imply_time_ranges,
     hoist_local_expressions,
     expand_averages,

@@ -15,9 +15,11 @@ from pgmoor.translate.rules import (
     times,
 )
 from pgmoor.translate.rules.base import Rule
+from pgmoor.translate.rules.text import casing, formatting, regexes
 
 _MODULES = (comparisons, numbers, decimals, strings, patterns, times, arrays, documents, aggregates)
-RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES for rule in module.rules()}
+_TEXT_MODULES = (casing, formatting, regexes)
+RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES + _TEXT_MODULES for rule in module.rules()}
 
 _TYPE_NOTES = {
     pg.NUMERIC: "up to 38 digits; wider values and NaN are only carried to the output",

@@ -92,7 +92,7 @@ class Rule:
     compares: bool = False
     aggregates: bool = False
     window_only: bool = False
-    expands: bool = False  # returns a set
+    expands: bool = False  # returns a set, as unnest() of a list
 
     def apply(self, site: Site) -> Value:
         if self.counts_characters and not site.context.environment.unicode:
