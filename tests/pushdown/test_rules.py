@@ -72,6 +72,7 @@ VARIANTS = {
     "bpchar": ("char(4)",),
     "bit": ("bit(3)",),
     "anyenum": ("mood",),
+    "anycompatible": ("int4",),
     **dict.fromkeys(("anyarray", "anycompatiblearray"), ("int4[]",)),
     **dict.fromkeys(("any", "anynonarray"), ("int8", "bool", "numeric(12,2)", "char(4)", "timestamp", "time", "uuid")),
 }
@@ -84,7 +85,8 @@ BEGIN
         BEGIN
             EXECUTE query INTO result USING arguments;
             RETURN NEXT ARRAY[result];
-        EXCEPTION WHEN data_exception OR feature_not_supported THEN RETURN NEXT ARRAY[NULL, SQLSTATE];
+        EXCEPTION WHEN data_exception OR feature_not_supported OR program_limit_exceeded THEN
+            RETURN NEXT ARRAY[NULL, SQLSTATE];
         END;
     END LOOP;
 END $$"""
@@ -334,9 +336,13 @@ def test_aggregate_rule(groups, signature):
 @pytest.mark.parametrize("signature", [signature for signature, rule in RULES.items() if rule.expands])
 def test_set_returning_rule(twins, signature):
     name, arguments = signature_parts(RULES[signature])
-    operands = "arr" if name == "unnest" else f"(id % 4)::{arguments[0]}, (i2 % 5)::{arguments[1]}"
     if arguments[-1] == "interval":
         operands = "to_timestamp(id)::{0}, to_timestamp(id * 9000)::{0}, '1 hour'".format(arguments[0])
+    elif name == "generate_series":
+        operands = ", ".join([f"(id % 4)::{arguments[0]}", f"(i2 % 5)::{arguments[1]}", "-2"][: len(arguments)])
+    else:
+        given = {"anyarray": ["arr"] * 2, "int4": ["1"] * 2, "text": ["id::text", "'1'", "'i'"]}
+        operands = ", ".join(given[kind][n] for n, kind in enumerate(arguments))
     call = f"{name}({operands})"
     for sql in (f"SELECT id, {call}, unnest(arr) FROM lk", f"SELECT id, v FROM lk LEFT JOIN {call} v ON true"):
         assert twins.check(sql).rows

@@ -28,6 +28,8 @@ _FORMS = {
         *("{int} + {int}", "{int} - {int}", "{int} % 7 * ({int} % 1000)", "{int} / nullif({int}, 0)", "{int} % 3"),
         *("abs({int})", "-{int}", "length({text})", "{date} - {date}", "({num} % 1000000)::int8", "{bool}::int"),
         *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)"),
+        *("regexp_count({text}, '[a-z]+')", "array_position(ARRAY[{int}, {int}]::int8[], ({int})::int8)"),
+        *("(SELECT max(n) FROM unnest(ARRAY[{int}, {int}]) WITH ORDINALITY u(x, n) WHERE x > 0)",),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -46,6 +48,10 @@ _FORMS = {
         *("to_char({ts}, 'YYYY-MM')", "{text}::char(3)::text", "{text}::varchar(2)::text", "initcap({text})"),
         *("lpad({text}, 3, '0')", "{enum}::text", "{json} ->> 'a'", "split_part({text}, ' ', 1)", "{tz}::text"),
         """to_char({tz}, 'FMDay DDth "Q"Q IW HH12 am')""",
+        *("substring({text}::text FROM '([a-z]+) ?')", r"regexp_replace({text}, '(\w)\s+', '\1_', 'gi')"),
+        *("reverse({text})", "format('%s %L', {int}, {text})", "(regexp_split_to_array({text}, ' +'))[2]"),
+        *("array_to_string(array_remove(string_to_array({text}, ' '), 'a') || {text}::text, '+')",),
+        *("array_to_string(ARRAY(SELECT upper(w) FROM string_to_table({text}, ' ') w WHERE w <> 'a'), '')",),
     ),
     "date": ("{date} + ({int} % 50)::int", "{ts}::date", "{tz}::date", "date_trunc('month', {date})::date"),
     "ts": (
@@ -72,6 +78,9 @@ _FORMS = {
         *("{int} NOT IN (0, 3)", "{text} IN ('a', 'b')", "{num} IN (1, 2.5)", "{date} < {ts}", "{tz} >= {date}"),
         *("{int} < {num}", "{float} > {int}", "({int}, {text}) < ({int}, {text})", "{enum} < {enum}", "{enum} = 'ok'"),
         *("{int} IN ({int}, {int})", "({ts}, {ts}) OVERLAPS ({ts}, {span})", "{tz}::date >= date '2024-03-10'"),
+        *("{int} < ANY ((ARRAY[{int}, {int}, {int}])[2:3])", "lower({text}) = 'é'"),
+        *("({int})::int8 <@ int8range(1, 7)", "numrange({num}, NULL, '()') && '[1,2.5]'"),
+        "daterange(NULL, {date}) @> {date}",
     ),
 }
 # These fail in the branch that is not taken. A bare AND would not do: in WHERE, a plan may reorder its terms.

@@ -195,9 +195,23 @@ class _Statement:
         relation = first = self.source(place if self.chance(0.3) else place.alone())
         for _ in range(self.pick(*self.bias.joins)):
             relation = self.join(relation, first, place) or relation
+        if relation.rows * place.runs * 3 <= self.budget and self.chance(0.06):
+            relation = self.expanded(relation)
         if not place.outer and place.runs == 1:
             self.earlier.append(relation)
         return relation
+
+    def expanded(self, left):
+        """A lateral function, which makes up to three rows of each."""
+        first, second = (f"({self.expressions.any('int', left.columns, 0)})::int8" for _ in range(2))
+        items, series = f"unnest(array_remove(ARRAY[{first}, {second}], 1))", f"generate_series(1, {second} % 4)"
+        function = self.pick(items, series, f"ROWS FROM ({series})")
+        alias, kind = self.alias(), self.pick("JOIN", "LEFT JOIN")
+        names = self.pick(["x"], ["x", "n"])
+        right = f"{function}{' WITH ORDINALITY' * (len(names) - 1)} {alias}({', '.join(names)})"
+        columns = _repeated(left.columns, 3) + [Column("int", f"{alias}.{name}", left.rows * 3) for name in names]
+        condition = self.pick("true", "true", f"{alias}.x > 1")
+        return Relation(f"{left.sql} {kind} {right} ON {condition}", columns, left.rows * 3)
 
     def join(self, left, first, place):
         """None if it would be too large."""
