@@ -69,7 +69,7 @@ def test_same_answer(lake, plain, sql):
 
 
 @settings(max_examples=15)
-@given(st.integers(0, 70_000), st.integers(0, 70_000), st.sampled_from(["k < 5", "ascii(reverse(note)) > 50"]))
+@given(st.integers(0, 70_000), st.integers(0, 70_000), st.sampled_from(["k < 5", "ascii(quote_ident(note)) > 50"]))
 def test_any_window(lake, plain, limit, offset, condition):
     sql = (
         f"SELECT count(*), min(id), max(id) FROM (SELECT id FROM big WHERE {condition} LIMIT {limit} OFFSET {offset}) t"
