@@ -36,10 +36,12 @@ def twins(moor, tmp_path_factory):
         "SELECT id, k < ANY (a), k >= ALL (a), 'éa' LIKE ANY (tags), k::int8 = ANY (a), k <> ANY (a) FROM lk",
         "SELECT id, ARRAY(SELECT upper(t) || id FROM unnest(tags) t WHERE t <> 'a') FROM lk",
         "SELECT id, ARRAY(SELECT 6 / (x - 1) FROM unnest(a) x WHERE x > 1) FROM lk",
+        "SELECT id, ARRAY(SELECT length(unnest(tags))) FROM lk",
         "SELECT id, ARRAY(SELECT DISTINCT x FROM unnest(a) x ORDER BY x DESC) FROM lk",
         "SELECT id, ARRAY(SELECT lk.id FROM lk WHERE k = lo.id ORDER BY ts DESC LIMIT 3) FROM lo",
         # Functions in FROM.
         "SELECT t, count(*), sum(k) FROM lk, unnest(tags) t WHERE t <> 'a' OR k = 1 GROUP BY 1",
+        "SELECT place, sum(k) FROM lk, unnest(a) WITH ORDINALITY u(x, place) WHERE to_hex(x) <> '1' GROUP BY 1",
         "SELECT id, x, t, place FROM lk, unnest(a, tags) WITH ORDINALITY u(x, t, place)",
         "SELECT id, x, t, place FROM lk LEFT JOIN unnest(a, tags) WITH ORDINALITY u(x, t, place) ON true",
         "SELECT id, x, place FROM lk LEFT JOIN unnest(a) WITH ORDINALITY u(x, place) ON x > 1",

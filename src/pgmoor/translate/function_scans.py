@@ -70,6 +70,25 @@ def _expanded(host: Rel, side: Rel, is_outer: bool) -> Rel | None:
     return None
 
 
+def with_filters_above(join: ir.Join) -> Rel:
+    """Return an inner join with the filters of its lateral functions after it, where a look-up can serve them."""
+    inputs: list[Rel] = []
+    conditions: list[Expr] = []
+    for side in join.inputs:
+        inner = side
+        while isinstance(inner, ir.Project) and all(binding.passes for binding in inner.bindings):
+            inner = inner.input
+        if side.free and isinstance(inner, ir.Filter) and isinstance(inner.input, ir.FunctionScan):
+            inputs.append(inner.input)
+            conditions += inner.conditions
+        else:
+            inputs.append(side)
+    if not conditions or join.kind != "INNER":
+        return join
+    rows = ir.Filter(ir.Join("INNER", tuple(inputs), join.conditions), tuple(conditions))
+    return ir.Project(rows, ir.pass_through(join.columns))
+
+
 def scan_columns(
     scan: ir.FunctionScan, values: list[Value], rows: FromClause | None, keeps_empty: bool = False
 ) -> tuple[list[tuple[Column, Value]], FromClause | None]:
@@ -117,10 +136,10 @@ def comprehension(array: ir.Subquery, translate: Callable[[Expr], Value], column
             meanings = {binding.column.id: binding.expr for binding in rel.bindings}
             output, *conditions = (ir.substitute(expr, meanings) for expr in (output, *conditions))
         rel = rel.input
-    if not isinstance(rel, ir.FunctionScan) or len(rel.columns) > 1 or array.rel.traits:
+    if array.rel.traits or not (call := _only_call(rel)):
         return None
-    source = translate(rel.calls[0])
-    items, (item,) = _list(rel.calls[0], source), rel.columns
+    source = translate(call)
+    items, (item,) = _list(call, source), rel.columns
     columns[item.id] = source.named(item, varies=False)
     for condition in conditions:
         items = f"list_filter({items}, lambda {item.name}: {translate(condition).sql})"
@@ -129,3 +148,13 @@ def comprehension(array: ir.Subquery, translate: Callable[[Expr], Value], column
         return None
     empty = f"CAST([] AS {pg.engine_type(array.ty.oid)})"
     return Value(f"coalesce(list_transform({items}, lambda {item.name}: {result.sql}), {empty})", array.ty)
+
+
+def _only_call(rel: Rel) -> Expr | None:
+    """Return the function whose values are all of the relation, in FROM or in a select list without one."""
+    match rel:
+        case ir.FunctionScan(calls=(call,), ordinality=False):
+            return call
+        case ir.Project(input=ir.Values(rows=((),)), bindings=(ir.Binding(expr=ir.Call(returns_set=True) as call),)):
+            return None if any(map(ir.returns_set, call.args)) else call
+    return None

@@ -6,6 +6,7 @@ from functools import partial
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
+from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
 from pgmoor.translate.rules.strings import cast_through_text, printed
 from pgmoor.translate.values import Context, Form, Value, once
@@ -77,13 +78,14 @@ def _joined(site: Site) -> str:
     if pg.ELEMENTS.get(site.args[0].oid) not in PLAIN_ELEMENTS:
         site.decline("on this type of element")
     item = printed(site.context, _element(site.args[0], "item"))
+    separator = duck_literal(site.constant(1))
 
-    def join(items: str, separator: str, null: str = "NULL") -> str:
-        texts = f"list_filter(list_transform({items}, lambda item: coalesce({item}, {null})), lambda t: t IS NOT NULL)"
-        return f"array_to_string({texts}, {separator})"
+    def join(items: str, null: str = "NULL") -> str:
+        is_ready = (item, null) == ("item", "NULL")
+        texts = items if is_ready else f"list_transform({items}, lambda item: coalesce({item}, {null}))"
+        return f"CASE WHEN {items} IS NOT NULL THEN coalesce(list_aggr({texts}, 'string_agg', {separator}), '') END"
 
-    site.constant(1)
-    return once(lambda items, *null: join(items, site.sql[1], *null), site.sql[0], *site.sql[2:], always=True)
+    return once(join, site.sql[0], *site.sql[2:], always=True)
 
 
 def _fields(site: Site) -> str:
@@ -100,15 +102,9 @@ def _series(site: Site) -> str:
     step = int(site.constant(2)) if len(site.args) > 2 else 1
     if not step:
         site.decline("with a step of zero")
-    # Counting the steps, since DuckDB's own series fails near the end of the type's range.
-    span = f"(CAST({{1}} AS HUGEINT) - {{0}}) * {1 if step > 0 else -1}"
-    count = f"CASE WHEN {span} >= 0 THEN CAST({span} // {abs(step)} + 1 AS BIGINT) ELSE 0 END"
-    engine = pg.engine_type(site.call.ty.oid)
-    series = f"list_transform(range({count}), lambda n: CAST({{0}} + CAST(n AS HUGEINT) * {step} AS {engine}))"
-    if step == 1:
-        series = f"CAST(generate_series({{0}}, {{1}}) AS {engine}[])"
-    short = site.context.assuming(f"{span} < {_MAX_SERIES * abs(step)}", series, "a long series")
-    return f"unnest({_bound(short, *site.sql[:2])})"
+    series = f"CAST(generate_series({{0}}, {{1}}, {step}) AS {pg.engine_type(site.call.ty.oid)}[])"
+    short = (f"(CAST({{1}} AS HUGEINT) - {{0}}) // {step} < {_MAX_SERIES}", "a long series")
+    return f"unnest({site.fill(series, assumes=short)})"
 
 
 def _subscripts(site: Site) -> str:

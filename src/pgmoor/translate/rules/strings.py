@@ -47,7 +47,8 @@ def _float_text(context: Context, sql: str) -> str:
 def cast_through_text(context: Context, value: Value, ty: Ty) -> Value:
     if ty.oid in (pg.TEXT, pg.VARCHAR) or (ty.oid, value.oid) == (pg.JSON, pg.JSONB):
         return Value(printed(context, value), ty)
-    if ty.oid not in PARSED or value.oid not in pg.STRINGS:
+    is_parsed = ty.oid in PARSED and (ty.oid != pg.BYTEA or context.environment.unicode)
+    if not is_parsed or value.oid not in pg.STRINGS:
         raise Declined("Type", f"a cast from {value.ty.type.name} to {ty.type.name}")
     return parsed(context, printed(context, value), ty)
 

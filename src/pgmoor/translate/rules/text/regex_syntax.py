@@ -6,7 +6,7 @@ whatever PostgreSQL itself refuses raise Unsupported.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, assert_never
 
 from pgmoor.translate.rules.text.characters import ASCII, CASELESS, EVERYTHING, LETTERS, Chars, Ctype, named_class
@@ -85,6 +85,18 @@ def may_be_empty(part: Part) -> bool:
     if isinstance(part, Group):
         return any(all(map(may_be_empty, branch)) for branch in part.branches)
     return isinstance(part, Constraint)
+
+
+def for_ascii(part: Part) -> Part:
+    """Return a part that matches ASCII text in the same way, and is much less work for RE2 if it has classes."""
+    match part:
+        case Chars():
+            return part & ASCII
+        case Repeat():
+            return replace(part, body=for_ascii(part.body))
+        case Group():
+            return replace(part, branches=tuple(tuple(map(for_ascii, branch)) for branch in part.branches))
+    return part
 
 
 def to_re2(part: Part, wanted: tuple[int, ...] = ()) -> str:

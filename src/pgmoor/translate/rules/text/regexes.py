@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
-from pgmoor.translate.rules.text.characters import EVERYTHING, Chars, Ctype, has_dotless_i, lacks
+from pgmoor.translate.rules.text.characters import EVERYTHING, Chars, Ctype, has_dotless_i, is_ascii
 from pgmoor.translate.rules.text.regex_preference import check_agreement, check_size
 from pgmoor.translate.rules.text.regex_syntax import (
     Constraint,
@@ -15,6 +15,7 @@ from pgmoor.translate.rules.text.regex_syntax import (
     Pattern,
     Repeat,
     Unsupported,
+    for_ascii,
     may_be_empty,
     parse,
     to_re2,
@@ -55,6 +56,7 @@ class _Search:
     site: Site
     pattern: Pattern
     is_global: bool
+    in_ascii: bool = False  # the text is known to be
 
     @property
     def root(self) -> Group:
@@ -64,15 +66,18 @@ class _Search:
     def every_group(self) -> tuple[int, ...]:
         return tuple(range(1, self.pattern.groups + 1))
 
+    def _literal(self, wanted: tuple[int, ...] = ()) -> str:
+        return duck_literal(to_re2(for_ascii(self.root) if self.in_ascii else self.root, wanted))
+
     def test(self, text: str) -> str:
         """Whether a pattern matches does not depend on which match is preferred."""
-        return f"regexp_matches({text}, {duck_literal(to_re2(self.root))})"
+        return f"regexp_matches({text}, {self._literal()})"
 
     def capturing(self, *wanted: int) -> str:
         """Return the pattern as a literal, in which the wanted groups are numbered from 1."""
         if not _agrees(self.root, wanted):
             self.site.decline("with a pattern that may match in several ways")
-        return duck_literal(to_re2(self.root, wanted))
+        return self._literal(wanted)
 
     def repeated(self) -> "_Search":
         """The engines go on differently after a match that is empty."""
@@ -93,8 +98,15 @@ class _Search:
         return f"regexp_extract_all({arguments})[1]"
 
     def first_match(self, text: str) -> str:
-        groups = ", ".join(self.group(text, number) for number in self.every_group or (0,))
-        return f"CASE WHEN {self.test(text)} THEN [{groups}] END"
+        groups = (part for part in walk(self.root) if isinstance(part, Group) and part.number)
+        if self.pattern.groups < 2 or any(map(may_be_empty, groups)):
+            items = f"[{', '.join(self.group(text, number) for number in self.every_group or (0,))}]"
+        else:  # one search gives them all, but does not tell an empty group from an absent one
+            names = ", ".join(f"'g{number}'" for number in self.every_group)
+            found = f"regexp_extract({text}, {self.capturing(*self.every_group)}, [{names}])"
+            members = ", ".join(f"nullif(hit['g{number}'], '')" for number in self.every_group)
+            items = f"invoke(lambda hit: [{members}], {found})"
+        return f"CASE WHEN {self.test(text)} THEN {items} END"
 
 
 def _searching(write: Callable[[_Search, str], str], flags_at: int | None = None, allowed: str = "ci") -> Emit:
@@ -116,7 +128,9 @@ def _searching(write: Callable[[_Search, str], str], flags_at: int | None = None
             sql = write(search, text)
             if not pattern.doubt:
                 return sql
-            return site.context.assuming(lacks(text, pattern.doubt.re2), sql, "rare letters, digits or spaces")
+            sure = f"NOT regexp_matches({text}, {duck_literal(pattern.doubt.re2)})"
+            sql = site.context.assuming(sure, sql, "rare letters, digits or spaces")
+            return f"CASE WHEN {is_ascii(text)} THEN {write(replace(search, in_ascii=True), text)} ELSE {sql} END"
 
         return f"({once(guarded, padded(site.args[0]))})"
 
