@@ -22,6 +22,7 @@ from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.objects import builtin_routine
 from pgmoor.query.ordering import is_ordered
+from pgmoor.translate.function_scans import with_filters_above
 from pgmoor.translate.inputs import local_value
 from pgmoor.translate.limits import Groups, without_offset
 from pgmoor.translate.lookups import Lookup
@@ -98,6 +99,8 @@ class Placer:
     def _mended(self, rel: Rel) -> Rel:
         if rel.free or not isinstance(rel, ir.Step | ir.Join) or not self._trial.blocker(rel):
             return rel
+        if isinstance(rel, ir.Join) and (lifted := with_filters_above(rel)):
+            return _only(rel, self._mended(lifted))
         inputs = rel.inputs if isinstance(rel, ir.Join) else (rel.input,)
         if any(side.free or self._trial.blocker(side) for side in inputs):
             return rel
