@@ -203,7 +203,7 @@ def test_every_character(engines, collation):
 
 @pytest.mark.parametrize("collation", [LIBC, ICU, C], ids=lambda collation: collation.name)
 def test_case_in_words(engines, collation):
-    usual = ["", "Straße İzmir ılık", "ΣΟΦΊΑ οδός", "jean-luc  ČAPEK", "чайник ЁЖ", "Tiếng VIỆT", None]
+    usual = ["", "Straße İzmir ılık", "ΣΟΦΊΑ οδός", "jean-luc  ČAPEK", "чайник ЁЖ", "Tiếng VIỆT", "a-b ZZ", None]
     engines.load(usual)
     for name in ("upper", "lower", "initcap"):
         assert engines.compare(name, collation) == len(usual)

@@ -70,7 +70,7 @@ def _expanded(host: Rel, side: Rel, is_outer: bool) -> Rel | None:
     return None
 
 
-def with_filters_above(join: ir.Join) -> Rel:
+def with_filters_above(join: ir.Join) -> ir.Filter | None:
     """Return an inner join with the filters of its lateral functions after it, where a look-up can serve them."""
     inputs: list[Rel] = []
     conditions: list[Expr] = []
@@ -84,9 +84,8 @@ def with_filters_above(join: ir.Join) -> Rel:
         else:
             inputs.append(side)
     if not conditions or join.kind != "INNER":
-        return join
-    rows = ir.Filter(ir.Join("INNER", tuple(inputs), join.conditions), tuple(conditions))
-    return ir.Project(rows, ir.pass_through(join.columns))
+        return None
+    return ir.Filter(ir.Join("INNER", tuple(inputs), join.conditions), tuple(conditions))
 
 
 def scan_columns(

@@ -107,6 +107,14 @@ def _recase(site: Site) -> Value:
     return Recased.of(site.context, site.name, site.args[0], site.call.collation)
 
 
+def _ascii_initcap(text: str) -> str:
+    """Mark the start of each word. Unlike a lambda, a chain of functions runs once for each entry of a dictionary."""
+    sql = rf"regexp_replace(lower({text}), '[a-z0-9]+', '·\0', 'g')"
+    for letter in string.ascii_lowercase:
+        sql = f"replace({sql}, '·{letter}', '{letter.upper()}')"
+    return f"replace({sql}, '·', '')"
+
+
 def _initcap(site: Site) -> str:
     casing = _Casing(site.call.collation)
     if casing.language in ("nl", *_TAILORED):
@@ -119,6 +127,7 @@ def _initcap(site: Site) -> str:
 
     def capitalized(text: str) -> str:
         sql = f"array_to_string(list_transform(regexp_extract_all({text}, {pieces}), lambda piece: {piece}), '')"
+        sql = f"CASE WHEN {is_ascii(text)} THEN {_ascii_initcap(text)} ELSE {sql} END"
         if casing.full:  # ICU finds words by Unicode's rules, in which digits, points and apostrophes join them
             other = ~((LETTERS - _GROWING) | Chars.of(" -"))
             plain = f"NOT regexp_matches({text}, {duck_literal(f'{other.re2}|(?:^|[ -])ß|{_FINAL_SIGMA}')})"
