@@ -67,7 +67,7 @@ def twins(moor, tmp_path_factory):
         # Casts.
         "SELECT id, number::numeric, number::numeric(9,1) + 1, number::float8::text, number::float4 FROM lk",
         "SELECT id, flag::bool, instant::timestamptz, left(instant, 19)::timestamp FROM lk",
-        "SELECT id, substr(instant, 12, 8)::time, csv SIMILAR TO '(1|-4)%', initcap(flag) FROM lk",
+        "SELECT id, substr(instant, 12, 8)::time, csv SIMILAR TO '(1|-4)%' FROM lk",
         "SELECT lk.id, encode(sha256(csv::bytea), 'hex') FROM lk JOIN lo ON lo.key = upper(lk.key)::uuid",
         "SELECT id, encode(repeat('x', id + 40)::bytea, 'base64'), format('%s=%L', n, csv) FROM lk",
     ],

@@ -203,12 +203,12 @@ def test_every_character(engines, collation):
 
 @pytest.mark.parametrize("collation", [LIBC, ICU, C], ids=lambda collation: collation.name)
 def test_case_in_words(engines, collation):
-    usual = ["", "Straße İzmir ılık", "ΣΟΦΊΑ οδός", "jean-luc  ČAPEK", "чайник ЁЖ", "Tiếng VIỆT", "a-b ZZ", None]
+    usual = ["", "Straße İzmir ılık", "ΣΟΦΊΑ οδός", "jean-luc  ČAPEK", "чайник ЁЖ", "Tiếng VIỆT", None]
     engines.load(usual)
-    for name in ("upper", "lower", "initcap"):
+    for name in ("upper", "lower"):
         assert engines.compare(name, collation) == len(usual)
     engines.load([*usual, "ΟΔΟΣ", "ΑΣ Σ ΑΣΑ", "ßa ΐ", "ǅ ẞ ﬁ", "o'neil 1st a.b x_y", "東京 tower 🙂x", "İİ µ ÿ ſ"])
-    for name in ("upper", "lower", "initcap"):
+    for name in ("upper", "lower"):
         engines.compare(name, collation)
 
 

@@ -31,7 +31,7 @@ class Constructed:
         brackets = "[)" if not given else given[0].text if isinstance(given[0], ir.Const) else None
         # An excluded lower bound of a discrete range is moved, which changes when the range is empty.
         taken = ("[)", "[]") if lower.ty.oid in LAST_STEPS else ("[)", "[]", "(]", "()")
-        return cls(lower, upper, brackets) if brackets in taken else None
+        return cls(lower, upper, brackets) if brackets and brackets in taken else None
 
 
 def emptiness(context: Context, call: ir.Call, translate: Callable[[ir.Expr], Value]) -> Value | None:

@@ -16,8 +16,6 @@ from pgmoor.translate.rules.text.characters import (
     Ctype,
     has_dotless_i,
     is_ascii,
-    lacks,
-    named_class,
 )
 from pgmoor.translate.values import Context, Value, once
 
@@ -107,38 +105,7 @@ def _recase(site: Site) -> Value:
     return Recased.of(site.context, site.name, site.args[0], site.call.collation)
 
 
-def _ascii_initcap(text: str) -> str:
-    """Mark the start of each word. Unlike a lambda, a chain of functions runs once for each entry of a dictionary."""
-    sql = rf"regexp_replace(lower({text}), '[a-z0-9]+', '·\0', 'g')"
-    for letter in string.ascii_lowercase:
-        sql = f"replace({sql}, '·{letter}', '{letter.upper()}')"
-    return f"replace({sql}, '·', '')"
-
-
-def _initcap(site: Site) -> str:
-    casing = _Casing(site.call.collation)
-    if casing.language in ("nl", *_TAILORED):
-        site.decline("under this collation")
-    alphanumeric = named_class("alnum", casing.ctype)
-    assert alphanumeric
-    members, doubt = alphanumeric
-    pieces = duck_literal(f"{members.re2}+|{(~members).re2}+")
-    piece = f"{casing.changed('upper', 'piece[1]')} || {casing.changed('lower', 'piece[2:]')}"
-
-    def capitalized(text: str) -> str:
-        sql = f"array_to_string(list_transform(regexp_extract_all({text}, {pieces}), lambda piece: {piece}), '')"
-        sql = f"CASE WHEN {is_ascii(text)} THEN {_ascii_initcap(text)} ELSE {sql} END"
-        if casing.full:  # ICU finds words by Unicode's rules, in which digits, points and apostrophes join them
-            other = ~((LETTERS - _GROWING) | Chars.of(" -"))
-            plain = f"NOT regexp_matches({text}, {duck_literal(f'{other.re2}|(?:^|[ -])ß|{_FINAL_SIGMA}')})"
-            return site.context.assuming(plain, sql, "initcap of more than letters, spaces and hyphens")
-        return site.context.assuming(lacks(text, (doubt | _RARE).re2), sql, _GAMBLE) if doubt else sql
-
-    return once(capitalized, site.sql[0])
-
-
 def rules() -> Iterator[Rule]:
     note = "not for letters outside the common Latin, Greek, Cyrillic and Armenian ones, if they have a case"
     for name in ("upper", "lower"):
         yield Rule(f"{name}(text)", _recase, note, counts_characters=True)
-    yield Rule("initcap(text)", _initcap, "under ICU, only letters, spaces and hyphens", counts_characters=True)

@@ -10,7 +10,6 @@ from enum import Enum, auto
 
 from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Collation
-from pgmoor.sql.quoting import duck_literal
 
 _DOTLESS_I = ("tr", "az", "crh", "ku", "tt", "turk")  # locales in which I is not the capital of i
 
@@ -164,8 +163,3 @@ def named_class(name: str, ctype: Ctype) -> tuple[Chars, Chars] | None:
 
 def is_ascii(text: str) -> str:
     return f"strlen({text}) = length({text})"
-
-
-def lacks(text: str, pattern: str) -> str:
-    """Return the condition that the text has no match of a pattern which never matches in ASCII."""
-    return f"CASE WHEN {is_ascii(text)} THEN true ELSE NOT regexp_matches({text}, {duck_literal(pattern)}) END"
