@@ -5,17 +5,12 @@ from pgmoor.query.algebra import Ty
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.values import Context, Form, Value, once
 
-_DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
-_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?"
 _SPELLINGS = {
     **dict.fromkeys(pg.INTEGERS, " *[-+]?[0-9]+ *"),
     # These are too short to overflow or underflow, which only PostgreSQL refuses.
     pg.FLOAT4: r"-?[0-9]{1,30}(\.[0-9]{1,30})?",
     pg.FLOAT8: r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?",
-    pg.DATE: _DAY,
-    pg.TIME: _CLOCK,
-    pg.TIMESTAMP: f"{_DAY}([ T]{_CLOCK})?",
-    pg.TIMESTAMPTZ: f"{_DAY}[ T]{_CLOCK}(Z|[-+](0[0-9]|1[0-4])(:[0-5][0-9])?)",
+    pg.DATE: "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}",
 }
 # A numeric as PostgreSQL prints it, which has no minus before a zero.
 _NUMERIC = r"-?[1-9][0-9]{0,99}(\.[0-9]{1,99})?|0(\.[0-9]{1,99})?|-0\.0{0,99}[1-9][0-9]{0,99}"
