@@ -272,7 +272,7 @@ class ExpressionBuilder:
                 raise Declined("SQL syntax", "a volatile select list under EXISTS")  # which PostgreSQL may skip
             return ir.Subquery(BOOLEAN, form, rel)
         if form == "scalar":
-            return ir.Subquery(rel.columns[0].ty, form, rel)
+            return _only_value(rel) or ir.Subquery(rel.columns[0].ty, form, rel)
         if form == "array":
             item = rel.columns[0].ty
             if item.type.oid not in pg.BUILTINS:
@@ -322,6 +322,15 @@ class ExpressionBuilder:
             raise Declined("SQL syntax", f"RESPECT NULLS with {routine.display}")  # an error, once it runs
         call = ir.Call(ty, routine, self.each(node["args"], scope), self.collation(node["inputcollid"]))
         return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over, star=node["winstar"])
+
+
+def _only_value(rel: ir.Rel) -> Expr | None:
+    """Return the expression of a subquery such as `(SELECT current_tenant())`, which can then become a slot."""
+    if not isinstance(rel, ir.Project) or not isinstance(rel.input, ir.Values) or rel.input.rows != ((),):
+        return None
+    expr = rel.bindings[0].expr
+    is_plain = not (expr.mentions or expr.traits & ~Trait.LOCAL or expr.ty.type.pseudo)
+    return expr if is_plain and rel.row_by_row else None
 
 
 def _conflict() -> Declined:

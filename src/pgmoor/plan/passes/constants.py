@@ -4,13 +4,13 @@ Before: WHERE d < current_date - $1
 After:  WHERE d < slot 0, and PostgreSQL evaluates current_date - $1 once before each run
 
 So parameters in any format, session state and every function are exact on constants. Never for a volatile function,
-which must run for each row, nor for one that may read tables, which must see the statement's snapshot.
+which must run for each row. A stable function may read tables, so the fetch confirms its value (`plan/rechecks.py`).
 """
 
 from typing import Any
 
 from pgmoor.query import algebra as ir
-from pgmoor.query.nodes import Node
+from pgmoor.query.nodes import Node, Trait
 
 
 def extract_constants(query: ir.Query) -> ir.Query:
@@ -18,6 +18,9 @@ def extract_constants(query: ir.Query) -> ir.Query:
 
     def visit(node: Any) -> Any:
         if _is_constant(node):
+            if Trait.LOCAL in node.traits:  # the fetch has no parameters, so it needs their values
+                for param in (part for part in node.walk() if isinstance(part, ir.Param)):
+                    visit(param)
             return slots.setdefault(node, ir.Slot(node.ty, len(slots)))
         if isinstance(node, ir.AggCall):  # its call is not an expression of its own
             return node.map(lambda part: part.map(visit) if part is node.call else visit(part))
@@ -34,4 +37,4 @@ def _is_constant(node: Node) -> bool:
     if not isinstance(node, ir.Expr) or isinstance(node, ir.Const) or node.ty.type.pseudo:
         return False
     named = isinstance(node, ir.Syntax) and node.form == "=>"
-    return not (named or node.mentions or node.traits or ir.spans_rows(node))
+    return not (named or node.mentions or node.traits & ~Trait.LOCAL or ir.spans_rows(node))
