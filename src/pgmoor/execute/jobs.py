@@ -20,6 +20,7 @@ from pgmoor.execute.semijoin import LakeFilter, Probed, SemiJoins
 from pgmoor.lake.reads import plan_scan
 from pgmoor.plan.planner import PlannedQuery
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
+from pgmoor.plan.rechecks import recheck
 from pgmoor.plan.strategy import Estimator, Strategy, scans
 from pgmoor.query.blockers import Declined
 from pgmoor.sql.quoting import with_ctes
@@ -56,9 +57,12 @@ class JobBuilder:
                 probed = {probe: await self._probe(strategy, probe, files) for probe in list(strategy.probes)}
             semijoins = SemiJoins(strategy, probed, self._pins)
             unfetched = [(self._with_inputs(each, semijoins, fetch), each.cached) for each in fragments]
+            if self._planned.plan.rechecks_slots and not self._query.settings.keeps_snapshot:
+                check = recheck(self._query.analysis.query.slots, self._query.environment.values)
+                unfetched.append((Job("", (), inputs=(check,)), ()))  # it never runs
             async with fetched(caller, folder, self._planned, unfetched, fetch) as jobs:
                 # The lake comes last, since the fetched keys may rule out most of its files.
-                pairs = zip(fragments, jobs, strict=True)
+                pairs = zip(fragments, jobs, strict=False)
                 finished = [await self._finished(fragment, job, semijoins, fetch) for fragment, job in pairs]
                 yield [await self._with_lookups(fragment, files, fetch) for fragment in finished]
 

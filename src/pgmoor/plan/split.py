@@ -34,6 +34,7 @@ class Plan:
     remainder: Rel = field(default_factory=lambda: ir.Values((), ()))
     ctes: dict[int, Rel] = field(default_factory=dict)  # those of the remainder
     pushed: tuple[Rel, ...] = ()  # what each fragment was translated from
+    slots_read: bool = False  # a slot may have read local tables
 
     @property
     def lake(self) -> list[LakeRead]:
@@ -61,7 +62,12 @@ class Plan:
         """Count the statements that read local rows for the fragments: the fetch, and look-ups of stable functions."""
         lookups = [each for fragment in self.fragments for each in fragment.lookups if Trait.LOCAL in each.rel.traits]
         fetches = any(fragment.local or fragment.cached for fragment in self.fragments)
-        return len(lookups) + (1 if fetches else 0)
+        return len(lookups) + (1 if fetches or self.slots_read else 0)
+
+    @property
+    def rechecks_slots(self) -> bool:
+        """Say whether the slots' statement is not alone in reading local rows, so the fetch must stand in for it."""
+        return self.slots_read and (self.reads_twice or any(each.local or each.cached for each in self.fragments))
 
     @property
     def reads_local(self) -> bool:
@@ -98,6 +104,7 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, 
     ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
     level = Level.FULL if whole else Level.PARTIAL
     result = Plan(level, blockers, tuple(splitter.fragments), remainder, ctes, tuple(splitter.pushed))
+    result = replace(result, slots_read=any(Trait.LOCAL in slot.traits for slot in query.slots))
     # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
     worthwhile = whole or splitter.saves_work or (not blockers and splitter.fragments)
     return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
