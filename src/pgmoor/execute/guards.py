@@ -5,15 +5,17 @@ Running a guard takes the query's locks and checks its privileges, and prints a 
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 from weakref import WeakSet
 
 import psycopg
 
 from pgmoor import pgtypes as pg
-from pgmoor.backend.caller import SCRATCH, Caller
+from pgmoor.backend.caller import SCRATCH, Caller, Retreat
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
 from pgmoor.execute.requests import Preparation, Request
@@ -24,9 +26,15 @@ from pgmoor.query import freshness
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.build import guard_sql
 from pgmoor.query.freshness import Row
+from pgmoor.query.inlining.bodies import FunctionBody, wanted_bodies, with_bodies
+from pgmoor.query.inlining.calls import Use, uses_in
+from pgmoor.query.inlining.definitions import DEFINITIONS_SQL, Definition, read_definitions
+from pgmoor.query.inlining.substitution import inline
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.sql.lexer import Kind, tokenize
+from pgmoor.sql.quoting import integer_array
+from pgmoor.values.encodings import UNCONVERTED
 from pgmoor.wire.backend import read_report
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import Bind
@@ -36,6 +44,7 @@ _MAX_GUARDS = 64
 _UNSTYLED = frozenset(
     {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.UUID, pg.JSON, pg.JSONB, pg.UNKNOWN}
 )
+_SHADOWED = Blocker("SQL syntax", "a name that has a new meaning since the statement was prepared", "Prepare it again.")
 _PREPARED_AT_SQL = (
     "SELECT pg_catalog.timestamptz_send(prepare_time) FROM pg_catalog.pg_prepared_statement() "
     "WHERE name OPERATOR(pg_catalog.=) $1"
@@ -45,7 +54,8 @@ _PREPARED_AT_SQL = (
 @dataclass
 class Guard:
     name: bytes
-    names: str  # those in the query, as an array
+    names: str = "{}"  # those in its text, as an array
+    bodies: tuple[FunctionBody, ...] = ()  # of the SQL functions that the query calls, which it analyses too
     analysis: Analysis | Blocker | None = None  # None until a tree has come
     styled_constants: bool = False  # what some literal means depends on the settings that it was parsed under
     # The rest is what shows whether the analysis still holds.
@@ -55,6 +65,12 @@ class Guard:
     type_versions: list[str | None] = field(default_factory=list)
     serves: WeakSet[Preparation] = field(default_factory=WeakSet)
     prepared_at: list[Row] | None = None  # for a query of views, whose old definitions must not be kept
+
+
+class _Printed(NamedTuple):
+    tree: Tree
+    objects: Objects
+    size: int  # a measure of the work that going through the tree takes
 
 
 class _Outdated(Exception):
@@ -86,7 +102,7 @@ class Guards:
         except _Outdated:
             self._caller.discard(self._guards.pop(key).name)
             blocker = Blocker("SQL syntax", "an object that was altered after the transaction took its snapshot")
-            return Guard(b"", "", blocker)
+            return Guard(b"", analysis=blocker)
         except BaseException:
             self.forget()
             raise
@@ -107,19 +123,31 @@ class Guards:
             # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
             same_names = meanings == guard.meanings or request.prepared in guard.serves
             if same_names and type_versions == guard.type_versions and await self._is_genuine(guard):
-                await self._analyse(guard, notices, request, settings)
+                printed = await self._read(guard, notices, settings)
+                if guard.bodies and meanings != guard.meanings:
+                    if not printed:  # but a body's names are looked up for each plan
+                        return Guard(b"", analysis=_SHADOWED)
+                    guard.meanings = meanings
+                await self._analyse(guard, printed, request, settings)
                 return guard
         self._caller.discard(self._guards.pop(key).name)
         return None
 
     async def _new(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard:
-        caller = self._caller
-        names = await offload(len(request.sql), partial(freshness.names_in, request.sql, caller.standard_strings))
-        guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers), names)
-        guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
-        parse = caller.parse(guard.name, guard_sql(request.sql), request.types)
-        await self._analyse(guard, await self._execute(guard, request, settings, parse), request, settings)
+        guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers))
+        notices = await self._prepare(guard, request, settings)
+        await self._analyse(guard, await self._read(guard, notices, settings), request, settings)
         return guard
+
+    async def _prepare(self, guard: Guard, request: Request, settings: SessionSettings) -> list[Message]:
+        """Parse and execute the guard, and return the notices."""
+        caller = self._caller
+        text = "\n".join([request.sql, *(body.sql for body in guard.bodies)])
+        guard.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
+        guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
+        guard.prepared_at = None
+        parse = caller.parse(guard.name, with_bodies(guard_sql(request.sql), guard.bodies), request.types)
+        return await self._execute(guard, request, settings, parse)
 
     async def _execute(
         self, guard: Guard, request: Request, settings: SessionSettings, first: list[bytes]
@@ -132,8 +160,8 @@ class Guards:
         answer = await caller.exchange(messages, quiet=True)
         return [message for message in answer.messages if message.kind == b"N"]
 
-    async def _analyse(self, guard: Guard, notices: list[Message], request: Request, settings: SessionSettings) -> None:
-        """With no tree among the notices, the guard's old analysis stands."""
+    async def _read(self, guard: Guard, notices: list[Message], settings: SessionSettings) -> _Printed | None:
+        """Find the tree among the notices, if there is one, and look up the objects that it names."""
         caller = self._caller
         size = sum(len(notice.body) for notice in notices) // TREE_BYTES_PER_CHARACTER
         reports = (read_report(notice.body) for notice in notices)
@@ -143,9 +171,9 @@ class Guards:
             tree = await offload(size, partial(find_tree, printed))
         except Declined as declined:
             guard.analysis = declined.blocker
-            return
+            return None
         if not tree:
-            return
+            return None
         wanted = await offload(size, partial(lookup_parameters, tree, self._catalog.server_oid))
         if settings.keeps_snapshot:
             await self._require_newest(wanted[:5])
@@ -153,11 +181,69 @@ class Guards:
             guard.types, guard.collations = wanted[0], wanted[3]
             _, guard.type_versions = await self._fingerprint(guard, settings)
         ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
-        source = guard_sql(request.sql).encode(errors="surrogateescape")
-        guard.analysis = await offload(size, partial(Analysis, tree, Objects(objects or ""), source, size))
-        guard.styled_constants, has_views = await offload(size, partial(_survey, tree))
+        return _Printed(tree, Objects(objects or ""), size)
+
+    async def _analyse(
+        self, guard: Guard, printed: _Printed | None, request: Request, settings: SessionSettings
+    ) -> None:
+        """With no new tree, the guard's old analysis stands."""
+        if not printed or not (printed := await self._with_bodies(guard, printed, request, settings)):
+            return
+        source = with_bodies(guard_sql(request.sql), guard.bodies).encode(errors="surrogateescape")
+        guard.analysis = await offload(printed.size, partial(_analysis, printed, guard.bodies, source))
+        guard.styled_constants, has_views = await offload(printed.size, partial(_survey, printed.tree))
         if has_views and guard.prepared_at is None:
-            guard.prepared_at = await caller.fetch(_PREPARED_AT_SQL, guard.name.decode())
+            guard.prepared_at = await self._caller.fetch(_PREPARED_AT_SQL, guard.name.decode())
+
+    async def _with_bodies(
+        self, guard: Guard, printed: _Printed, request: Request, settings: SessionSettings
+    ) -> _Printed | None:
+        """Prepare the guard anew until it has the body of each function that may be inlined.
+
+        The definitions are read once more after the last Parse, so a later change to one makes the guard stale.
+        """
+        refused: set[Use] = set()
+        latest: _Printed | None = printed
+        while latest:
+            try:
+                bodies = await self._wanted_bodies(guard, latest, refused, settings)
+            except Declined as declined:
+                guard.analysis = declined.blocker
+                return None
+            if bodies == guard.bodies:
+                break
+            old, guard.bodies = guard.bodies, bodies
+            try:
+                async with self._caller.attempt():
+                    notices = await self._prepare(guard, request, settings)
+            except Retreat:  # PostgreSQL will say what is wrong with a body if it comes to call the function
+                refused |= {body.use for body in bodies if body not in old}
+                guard.bodies = ()
+                notices = await self._prepare(guard, request, settings)
+            guard.analysis = None
+            latest = await self._read(guard, notices, settings)
+        return latest
+
+    async def _wanted_bodies(
+        self, guard: Guard, printed: _Printed, refused: set[Use], settings: SessionSettings
+    ) -> tuple[FunctionBody, ...]:
+        tree, objects, size = printed
+        routines = (*objects.functions.values(), *objects.operators.values())
+        if all(routine.builtin for routine in routines) or self._caller.encoding not in UNCONVERTED:
+            return ()
+        functions = await offload(size, lambda: {use.function for use in uses_in(tree, objects)})
+        definitions = await self._definitions(functions, settings) if functions else {}
+        bodies = await offload(size, partial(wanted_bodies, tree, guard.bodies, objects, definitions, refused))
+        return tuple(body for body in bodies if not is_momentary(body.sql))
+
+    async def _definitions(self, functions: set[int], settings: SessionSettings) -> dict[int, Definition]:
+        definitions = read_definitions(await self._caller.fetch(DEFINITIONS_SQL, integer_array(functions)))
+        if definitions and settings.keeps_snapshot:
+            relations = integer_array(definition.row_relation for definition in definitions.values())
+            await self._require_newest(["{}", integer_array(definitions), "{}", "{}", relations])
+        if settings.iso_dates and settings.exact_floats:
+            return definitions
+        return {oid: definition for oid, definition in definitions.items() if not definition.has_printed_constants}
 
     async def _fingerprint(self, guard: Guard, settings: SessionSettings) -> tuple[list[str | None], list[str | None]]:
         """Fingerprint the names' meanings and the types. An old snapshot misses changes, so a new one is asked too."""
@@ -185,6 +271,17 @@ class Guards:
         if guard.prepared_at is None:
             return True
         return await self._caller.fetch(_PREPARED_AT_SQL, guard.name.decode()) == guard.prepared_at
+
+
+def _analysis(printed: _Printed, bodies: Sequence[FunctionBody], source: bytes) -> Analysis:
+    """Inlining never lowers a query's level: if a body is declined, the calls stay."""
+    tree, objects, size = printed
+    if bodies:
+        with suppress(Declined, RecursionError):
+            analysis = Analysis(inline(tree, bodies, objects), objects, source, size)
+            if not analysis.blocker:
+                return analysis
+    return Analysis(tree, objects, source, size)
 
 
 def _survey(tree: Tree) -> tuple[bool, bool]:
