@@ -1,6 +1,7 @@
 """Bounds are conditions that let a lake skip files. They never replace the filter itself."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.snapshot import Bound
@@ -11,25 +12,33 @@ from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Value
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MOMENTS: dict[int, Callable[[datetime], str]] = {
+    pg.DATE: lambda moment: moment.date().isoformat(),
+    pg.TIMESTAMP: lambda moment: moment.isoformat(" "),
+    pg.TIMESTAMPTZ: lambda moment: moment.isoformat(" ") + "+00",
+}
 
 
 def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: ExpressionTranslator) -> Iterator[Bound]:
     """Yield the bounds that the conditions imply. `ids` gives the lake's id of each column of the scan."""
+    offset = timedelta(seconds=max(map(abs, expressions.context.environment.zone.offsets)))
     for condition in conditions:
         match condition:
             case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(ir.Column() as column,)) if column.id in ids:
                 yield Bound(ids[column.id], condition.form.lower())
             case ir.Call(args=(left, ir.Const() | ir.Slot() as right)):
-                yield from _bound(condition, condition.routine.name, left, [expressions.value(right)], ids)
+                yield from _bound(condition, condition.routine.name, left, [expressions.value(right)], ids, offset)
             case ir.Call(args=(ir.Const() | ir.Slot() as left, right)):
                 operator = _MIRRORED.get(condition.routine.name, "")
-                yield from _bound(condition, operator, right, [expressions.value(left)], ids)
+                yield from _bound(condition, operator, right, [expressions.value(left)], ids, offset)
             case ir.Compare(form="any", tests=(test,)) if test.routine.name == "=":
                 if (items := expressions.items(test.args[1])) and all(item.constant for item in items):
-                    yield from _bound(test, "=", test.args[0], items, ids)
+                    yield from _bound(test, "=", test.args[0], items, ids, offset)
 
 
-def _bound(test: ir.Call, operator: str, side: ir.Expr, values: list[Value], ids: Mapping[int, str]) -> Iterator[Bound]:
+def _bound(
+    test: ir.Call, operator: str, side: ir.Expr, values: list[Value], ids: Mapping[int, str], offset: timedelta
+) -> Iterator[Bound]:
     while isinstance(side, ir.Cast) and side.method == "relabel":
         side = side.arg
     rule = RULES.get(test.routine.signature)
@@ -42,3 +51,18 @@ def _bound(test: ir.Call, operator: str, side: ir.Expr, values: list[Value], ids
     texts = tuple(value.text for value in values if value.text is not None)
     if side.id in ids and bytewise and alike and texts and pg.BPCHAR not in oids:
         yield Bound(ids[side.id], operator, texts)
+    elif side.id in ids and texts and oids <= _MOMENTS.keys():
+        yield from _wider_bounds(ids[side.id], side.ty.oid, operator, texts, offset)
+
+
+def _wider_bounds(column: str, oid: int, operator: str, texts: Sequence[str], offset: timedelta) -> Iterator[Bound]:
+    """Bound a date, timestamp or timestamptz by a value of another of these types. `offset` is the zone's largest."""
+    try:
+        moments = [datetime.fromisoformat(text).replace(tzinfo=None) for text in texts]
+        low, high = min(moments) - offset, max(moments) + offset
+    except (ValueError, OverflowError):  # infinity, or a year that Python lacks
+        return
+    if not operator.startswith("<"):
+        yield Bound(column, ">=", (_MOMENTS[oid](low),))
+    if not operator.startswith(">"):
+        yield Bound(column, "<=", (_MOMENTS[oid](high),))
