@@ -40,12 +40,14 @@ from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import require_relayable
 from pgmoor.rewrite.paths import StoragePaths
-from pgmoor.rewrite.rewriter import Rewriter, RewriteScope, has_parameters, locating, rewrite
+from pgmoor.rewrite.rewriter import EditHistory, Rewriter, RewriteScope, has_parameters, locating, rewrite
 from pgmoor.rewrite.samples import TableSamples
 from pgmoor.rewrite.sql_prepare import SqlPrepared
+from pgmoor.rewrite.stable_operands import StableOperands
 from pgmoor.rewrite.time_travel import FuseSnapshot, TimeTravel
 from pgmoor.sql import embedding
 from pgmoor.sql.reader import TokenReader, clip
+from pgmoor.sql.references import table_functions
 from pgmoor.sql.statements import Excessive, Statement, split
 from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
@@ -123,7 +125,12 @@ class Dispatcher:
 
     def _reading(self, statement: Statement) -> ForwardStatement | PushQuery | PushExecute:
         names = self.prefilter.names
-        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in statement.tables))
+        self.prefilter.functions.expect(statement)
+        references = [
+            *statement.tables,
+            *(table_functions(statement.tokens) if self.prefilter.functions.version else ()),
+        ]
+        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in references))
         self._expect_new_name(statement, sources)
         if not sources and not self._executable:
             return ForwardStatement(statement)
@@ -170,7 +177,21 @@ class Dispatcher:
                 await action.write.run(CommandContext(self.caller, self.catalog))
             action = replace(action.otherwise, history=action.history)
         await self._pin(action)
+        if action.sources and isinstance(action, ForwardStatement | PushQuery) and self.caller.state.status != ABORTED:
+            return await self._for_table_scan(action)
         return action
+
+    async def _for_table_scan(self, action: ForwardStatement | PushQuery) -> ReadyAction:
+        """Edit the text that PostgreSQL gets. The query that is pushed down needs no such edit."""
+        scope = RewriteScope(self.caller, self.catalog, self.prefilter.names)
+        with locating(action.history.origin):
+            statement, history = await rewrite(action.statement, (StableOperands(),), scope)
+        if not history.passes:
+            return action
+        history = EditHistory(action.history.passes + history.passes)
+        if isinstance(action, PushQuery) and action.explain is not None:  # which shows that text's plan
+            return replace(self._reading(statement), history=history)
+        return replace(action, statement=statement, history=history)
 
     async def _rewrite(self, written: Statement, types: tuple[int, ...], bind: Bind | None) -> ReadyAction | CheckWrite:
         version = self.prefilter.version

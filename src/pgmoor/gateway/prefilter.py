@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
+from pgmoor.gateway.table_functions import TableFunctions
 from pgmoor.rewrite import aliases, time_travel
 
 _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in range(256)).lower()
@@ -16,6 +17,8 @@ SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
 class Prefilter:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self.functions = TableFunctions()
+        self._functions_seen = 0
         self._recent: dict[str, tuple[float, frozenset[int]]] = {}
         self._basis: object = None
         self._names: dict[str, frozenset[int]] = {}
@@ -27,7 +30,7 @@ class Prefilter:
 
     @property
     def names(self) -> dict[str, frozenset[int]]:
-        """Map the bare names of attached tables, and of views over them, to their sources."""
+        """Map the bare names of attached tables, and of views and table functions over them, to their sources."""
         self._update()
         return self._names
 
@@ -68,12 +71,14 @@ class Prefilter:
             self._aliases_seen += len(news)
             self._version += 1
         known = self._catalog.names
-        if known is not self._basis:
+        if known is not self._basis or self.functions.version != self._functions_seen:
+            self._functions_seen = self.functions.version
             live = frozenset[int]().union(*known.values())  # each dropped source would cost every statement a query
             recent = {name: (ids & live) | known.get(name, frozenset()) for name, (_, ids) in self._recent.items()}
             self._version += 1
             self._basis = known
             self._names = known | recent
+            self._names |= self.functions.sources(self._names)
             self._words = frozenset(map(_word, (*self._names, *_KEYWORDS)))
 
 

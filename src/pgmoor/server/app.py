@@ -90,10 +90,12 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         if settings.ray:
             joining = Cluster.joined(settings.ray, engine.temp_dir, settings.ray_disk == "shared")
             cluster = await stack.enter_async_context(joining)
+        prefilter = Prefilter(catalog)
+        await stack.enter_async_context(prefilter.functions.following(catalog.service))
         async with catalog.service.connection() as connection:
             upstream = await Upstream.of(connection, postgres_url)
             admission = access.admission(settings, identity, catalog.service, upstream)
-            shared = Shared(catalog, engine, column_cache, upstream, Prefilter(catalog), admission, cluster)
+            shared = Shared(catalog, engine, column_cache, upstream, prefilter, admission, cluster)
             ends = await SocketEnds.of(connection)
         route = Route.choose(ends, settings.scan_host, settings.scan_address)
         callers = Callers(route, ends, settings.scan_allow, catalog.service)
