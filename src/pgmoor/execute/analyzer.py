@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from pgmoor.backend.caller import SCRATCH, Caller, Retreat
+from pgmoor.backend.caller import SCRATCH, BackendError, Caller, Retreat
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.execute.guards import Guard, Guards, is_momentary
 from pgmoor.execute.requests import Preparation, Request
@@ -21,6 +21,7 @@ from pgmoor.values.encodings import SINGLE_BYTE, UNCONVERTED
 from pgmoor.wire.frontend import Bind
 
 _ZONE_SQL = f"SELECT pg_catalog.current_setting('TimeZone'), * FROM ({zones.TRANSITIONS_SQL}) z"
+_RAISED = "P0001"
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT")
 # Any offset can be a zone's name. PostgreSQL's tz database can be upgraded while it runs, and nothing says when.
 _zones: TTLCache[str, zones.Zone] = TTLCache(maxsize=1000, ttl=600)
@@ -78,7 +79,13 @@ class Analyzer:
         if analysis.query.slots and analysis.constants is None:
             messages += caller.parse(SCRATCH, slots_sql(analysis.query.slots), request.types)
             messages += caller.execute(Bind(SCRATCH, SCRATCH, request.bind.formats, request.bind.values))
-        rows = caller.values(await caller.exchange(messages))
+        try:
+            rows = caller.values(await caller.exchange(messages))
+        except BackendError as error:
+            # PostgreSQL might never call the function, so not even a code that means "do not try again" is final.
+            if error.fields.get(b"R") == b"exec_stmt_raise":
+                error.sqlstate = _RAISED
+            raise
         if () in rows:
             self.forget()
             raise Retreat("a privilege is missing")

@@ -7,6 +7,7 @@ So parameters in any format, session state and every function are exact on const
 which must run for each row. A stable function may read tables, so the fetch confirms its value (`plan/rechecks.py`).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from pgmoor.query import algebra as ir
@@ -31,6 +32,19 @@ def extract_constants(query: ir.Query) -> ir.Query:
     rel = visit(query.rel)
     ctes = {number: visit(body) for number, body in query.ctes.items()}
     return ir.Query(rel, ctes, tuple(slots))
+
+
+def has_stable_filter(rel: ir.Rel, slots: Sequence[ir.Expr]) -> bool:
+    """Say whether a condition has a slot that postgres_fdw would not send, had PostgreSQL the statement as it came."""
+    filters = (node for node in rel.walk() if isinstance(node, ir.Filter))
+    parts = (part for node in filters for condition in node.conditions if condition.free for part in condition.walk())
+    return any(_is_stable(node) for part in parts if isinstance(part, ir.Slot) for node in slots[part.index].walk())
+
+
+def _is_stable(node: Node) -> bool:
+    if isinstance(node, ir.Syntax):
+        return node.form.startswith(("CURRENT_", "LOCALTIME", "SESSION_USER", "USER"))
+    return isinstance(node, ir.Call) and node.routine.volatility == "s"
 
 
 def _is_constant(node: Node) -> bool:

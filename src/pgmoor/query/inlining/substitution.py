@@ -54,7 +54,7 @@ class _Inliner:
         return self._scalar(node) or node
 
     def _field(self, node: Tree, name: str) -> Any:
-        if name in UNREAD_FIELDS or name == "testexpr":  # whose operators the builder needs as they are
+        if name in UNREAD_FIELDS:
             return node[name]
         if node.get("groupingSets") and name in ("targetList", "havingQual"):
             return self._in_aggregates(node[name])
