@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pgmoor.plan.lookups import Placer
+from pgmoor.plan.passes.constants import has_stable_filter
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
@@ -91,7 +92,7 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, 
     """With `one_read`, the remainder gets even its local rows as fragments, so that one statement reads them all."""
     kept: set[int] = set()
     while True:
-        splitter = _Splitter(query.ctes, environment, one_read, kept, hidden)
+        splitter = _Splitter(query, environment, one_read, kept, hidden)
         if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
             remainder = replace(query.rel, input=splitter.split(query.rel.input))
         else:
@@ -124,11 +125,12 @@ def only_scans(rel: Rel) -> bool:
 
 class _Splitter:
     def __init__(
-        self, ctes: dict[int, Rel], environment: Environment, one_read: bool, kept: set[int], hidden: frozenset[int]
+        self, query: ir.Query, environment: Environment, one_read: bool, kept: set[int], hidden: frozenset[int]
     ) -> None:
         self._hidden = hidden
         self._one_read = one_read
-        self.ctes = ctes
+        self._slots = query.slots
+        self.ctes = query.ctes
         self.kept = kept  # the CTEs whose rows the remainder holds, so that no fragment may read them
         self.reads: Counter[int] = Counter()  # how many fragments compute each CTE
         self.environment = environment
@@ -188,9 +190,10 @@ class _Splitter:
 
     def split(self, node: Any) -> Any:
         if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):
-            if self.blockers and Trait.LOCAL not in node.traits and only_scans(node) and _is_readable(node):
+            plain = only_scans(node) and not has_stable_filter(node, self._slots)
+            if self.blockers and Trait.LOCAL not in node.traits and plain and _is_readable(node):
                 return node  # postgres_fdw streams it
-            self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
+            self.saves_work |= Trait.LAKE in node.traits and not plain
             self.fragments.append(translation)
             self.pushed.append(node)
             self.reads.update(ctes_read(node, self.ctes))
