@@ -66,6 +66,11 @@ class Guard:
     serves: WeakSet[Preparation] = field(default_factory=WeakSet)
     prepared_at: list[Row] | None = None  # for a query of views, whose old definitions must not be kept
 
+    @property
+    def watched(self) -> tuple[str, str, str]:
+        """Return the parameters of its fingerprint."""
+        return self.names, self.types, self.collations
+
 
 class _Printed(NamedTuple):
     tree: Tree
@@ -118,12 +123,19 @@ class Guards:
             return None
         self._guards.move_to_end(key)
         if not is_momentary(request.sql):
-            notices = await self._execute(guard, request, settings, [])
-            meanings, type_versions = await self._fingerprint(guard, settings)
+            caller = self._caller
+            messages = self._execution(guard, request, settings, [])
+            messages += caller.call(freshness.FINGERPRINT_SQL, *guard.watched, keep=True)
+            # A session can replace any statement that is prepared in it, with one that never goes stale.
+            if guard.prepared_at is not None:
+                messages += caller.call(_PREPARED_AT_SQL, guard.name.decode())
+            answer = await caller.exchange(messages, quiet=True)
+            fingerprint, *prepared_at = caller.values(answer)
+            meanings, type_versions = await self._fingerprint(guard, settings, [fingerprint])
             # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
             same_names = meanings == guard.meanings or request.prepared in guard.serves
-            if same_names and type_versions == guard.type_versions and await self._is_genuine(guard):
-                printed = await self._read(guard, notices, settings)
+            if same_names and type_versions == guard.type_versions and prepared_at == (guard.prepared_at or []):
+                printed = await self._read(guard, answer.messages, settings)
                 if guard.bodies and meanings != guard.meanings:
                     if not printed:  # but a body's names are looked up for each plan
                         return Guard(b"", analysis=_SHADOWED)
@@ -135,34 +147,31 @@ class Guards:
 
     async def _new(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard:
         guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers))
-        notices = await self._prepare(guard, request, settings)
-        await self._analyse(guard, await self._read(guard, notices, settings), request, settings)
+        replies = await self._prepare(guard, request, settings)
+        await self._analyse(guard, await self._read(guard, replies, settings), request, settings)
         return guard
 
     async def _prepare(self, guard: Guard, request: Request, settings: SessionSettings) -> list[Message]:
-        """Parse and execute the guard, and return the notices."""
+        """Parse and execute the guard, and return the replies."""
         caller = self._caller
         text = "\n".join([request.sql, *(body.sql for body in guard.bodies)])
         guard.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
         guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
         guard.prepared_at = None
         parse = caller.parse(guard.name, with_bodies(guard_sql(request.sql), guard.bodies), request.types)
-        return await self._execute(guard, request, settings, parse)
+        return (await caller.exchange(self._execution(guard, request, settings, parse), quiet=True)).messages
 
-    async def _execute(
-        self, guard: Guard, request: Request, settings: SessionSettings, first: list[bytes]
-    ) -> list[Message]:
-        """Execute the guard, and return the notices, among which a tree may be."""
+    def _execution(self, guard: Guard, request: Request, settings: SessionSettings, first: list[bytes]) -> list[bytes]:
+        """Return the messages that execute the guard. They give no rows, and a tree may be among their notices."""
         caller = self._caller
         messages = [*caller.setting(PRINT_TREES), *first]
         messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
-        messages += caller.setting({name: settings[name] for name in PRINT_TREES})
-        answer = await caller.exchange(messages, quiet=True)
-        return [message for message in answer.messages if message.kind == b"N"]
+        return messages + caller.setting({name: settings[name] for name in PRINT_TREES})
 
-    async def _read(self, guard: Guard, notices: list[Message], settings: SessionSettings) -> _Printed | None:
+    async def _read(self, guard: Guard, replies: list[Message], settings: SessionSettings) -> _Printed | None:
         """Find the tree among the notices, if there is one, and look up the objects that it names."""
         caller = self._caller
+        notices = [message for message in replies if message.kind == b"N"]
         size = sum(len(notice.body) for notice in notices) // TREE_BYTES_PER_CHARACTER
         reports = (read_report(notice.body) for notice in notices)
         reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
@@ -215,13 +224,13 @@ class Guards:
             old, guard.bodies = guard.bodies, bodies
             try:
                 async with self._caller.attempt():
-                    notices = await self._prepare(guard, request, settings)
+                    replies = await self._prepare(guard, request, settings)
             except Retreat:  # PostgreSQL will say what is wrong with a body if it comes to call the function
                 refused |= {body.use for body in bodies if body not in old}
                 guard.bodies = ()
-                notices = await self._prepare(guard, request, settings)
+                replies = await self._prepare(guard, request, settings)
             guard.analysis = None
-            latest = await self._read(guard, notices, settings)
+            latest = await self._read(guard, replies, settings)
         return latest
 
     async def _wanted_bodies(
@@ -245,12 +254,13 @@ class Guards:
             return definitions
         return {oid: definition for oid, definition in definitions.items() if not definition.has_printed_constants}
 
-    async def _fingerprint(self, guard: Guard, settings: SessionSettings) -> tuple[list[str | None], list[str | None]]:
+    async def _fingerprint(
+        self, guard: Guard, settings: SessionSettings, fetched: list[Row] | None = None
+    ) -> tuple[list[str | None], list[str | None]]:
         """Fingerprint the names' meanings and the types. An old snapshot misses changes, so a new one is asked too."""
-        parameters = guard.names, guard.types, guard.collations
-        rows = await self._caller.fetch(freshness.FINGERPRINT_SQL, *parameters, keep=True)
+        rows = fetched or await self._caller.fetch(freshness.FINGERPRINT_SQL, *guard.watched, keep=True)
         if settings.keeps_snapshot:
-            rows += await self._newest(freshness.FINGERPRINT_SQL, parameters)
+            rows += await self._newest(freshness.FINGERPRINT_SQL, guard.watched)
         return [row[0] for row in rows], [row[1] for row in rows]
 
     async def _require_newest(self, objects: Sequence[str]) -> None:
@@ -265,12 +275,6 @@ class Guards:
             async with self._catalog.service.connection() as connection:
                 rows = await (await psycopg.AsyncRawCursor(connection).execute(sql, texts)).fetchall()
         return [tuple(None if value is None else str(value) for value in row) for row in rows]
-
-    async def _is_genuine(self, guard: Guard) -> bool:
-        """A session can replace any statement that is prepared in it, with one that never goes stale."""
-        if guard.prepared_at is None:
-            return True
-        return await self._caller.fetch(_PREPARED_AT_SQL, guard.name.decode()) == guard.prepared_at
 
 
 def _analysis(printed: _Printed, bodies: Sequence[FunctionBody], source: bytes) -> Analysis:

@@ -17,6 +17,11 @@ _IS_ANY = "OPERATOR(pg_catalog.=) ANY"
 _USER_MADE = "OPERATOR(pg_catalog.>=) 16384::pg_catalog.oid"
 
 
+def _array(parameter: int, element: str) -> str:
+    """Inside a subquery the planner cannot see the value, so it soon keeps one plan. Planning is most of the cost."""
+    return f"((SELECT ${parameter}::pg_catalog.{element}[])::pg_catalog.{element}[])"
+
+
 def _digest(rows: str) -> str:
     return f"(SELECT pg_catalog.sum(pg_catalog.hashtextextended(entry::pg_catalog.text, 0)) FROM ({rows}) entry)"
 
@@ -25,10 +30,10 @@ def _digest(rows: str) -> str:
 _MEANINGS = f"""
 SELECT name, pg_catalog.to_regclass(name)::pg_catalog.oid, pg_catalog.to_regtype(name)::pg_catalog.oid,
        pg_catalog.to_regcollation(name)::pg_catalog.oid
-FROM pg_catalog.unnest($1::pg_catalog.name[]) bare, pg_catalog.quote_ident(bare) name
+FROM pg_catalog.unnest{_array(1, "name")} bare, pg_catalog.quote_ident(bare) name
 UNION ALL
 SELECT proname, oid, pronamespace, xmin::pg_catalog.text::pg_catalog.oid FROM pg_catalog.pg_proc
-WHERE proname {_IS_ANY} ($1::pg_catalog.name[]) AND oid {_USER_MADE}
+WHERE proname {_IS_ANY} {_array(1, "name")} AND oid {_USER_MADE}
 UNION ALL
 SELECT NULL, oid, NULL, NULL FROM pg_catalog.pg_cast WHERE oid {_USER_MADE}"""
 
@@ -38,7 +43,7 @@ def _versions(catalog: str, key: str, parameter: int, part: str = "0", more: str
     return (
         f"SELECT pg_catalog.concat_ws(' ', '{catalog}', {key}, {part}), xmin::pg_catalog.text{more} "
         f"FROM pg_catalog.{catalog} "
-        f"WHERE {key} {_IS_ANY} (${parameter}::pg_catalog.oid[]) AND {key} {_USER_MADE}"
+        f"WHERE {key} {_IS_ANY} {_array(parameter, 'oid')} AND {key} {_USER_MADE}"
     )
 
 
