@@ -167,8 +167,13 @@ class Dispatcher:
         elif keys[0] == "alter" and [token.key for token in tokens[-3:-1]] == ["rename", "to"] and len(tokens) > 4:
             self.prefilter.expect(clip(tokens[-1].value), self.prefilter.names.get(tokens[-4].value, ()))
 
-    async def ready(self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None) -> ReadyAction:
-        """Decide what to do for one run of the statement, after rewriting it and pinning its tables."""
+    async def ready(
+        self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None, simple: bool = False
+    ) -> ReadyAction:
+        """Decide what to do for one run of the statement, after rewriting it and pinning its tables.
+
+        The statement of a `simple` Query goes through `for_table_scan` later, and only if it is forwarded.
+        """
         await self.transaction.begin_statement(action.statement)
         if isinstance(action, RewriteFirst):
             action = await self._rewrite(action.statement, types, bind)
@@ -177,12 +182,17 @@ class Dispatcher:
                 await action.write.run(CommandContext(self.caller, self.catalog))
             action = replace(action.otherwise, history=action.history)
         await self._pin(action)
-        if action.sources and isinstance(action, ForwardStatement | PushQuery) and self.caller.state.status != ABORTED:
-            return await self._for_table_scan(action)
-        return action
+        explains = isinstance(action, PushQuery) and action.explain is not None
+        return action if simple and not explains else await self.for_table_scan(action)
 
-    async def _for_table_scan(self, action: ForwardStatement | PushQuery) -> ReadyAction:
+    async def for_table_scan(self, action: ReadyAction) -> ReadyAction:
         """Edit the text that PostgreSQL gets. The query that is pushed down needs no such edit."""
+        if (
+            not isinstance(action, ForwardStatement | PushQuery)
+            or not action.sources
+            or self.caller.state.status == ABORTED
+        ):
+            return action
         scope = RewriteScope(self.caller, self.catalog, self.prefilter.names)
         with locating(action.history.origin):
             statement, history = await rewrite(action.statement, (StableOperands(),), scope)

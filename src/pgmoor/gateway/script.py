@@ -39,10 +39,11 @@ class Script:
             await self._check_syntax(actions)
             await self.run_all(actions)
             return True
-        action = await self.dispatcher.ready(actions[0])
+        action = await self.dispatcher.ready(actions[0], simple=True)
         if await self._answer(action):
             self.backend.relay(_SYNC)
             return True
+        action = await self.dispatcher.for_table_scan(action)
         if action.is_rewritten:
             await self._forward(action, hiding=b"")
         if isinstance(action, ForwardAliased):  # only now, so that the client does not wait for it
@@ -118,8 +119,9 @@ class Script:
                 self._completion = []
                 backend.withhold_completions(self._completion)
             try:
-                ready = await self.dispatcher.ready(action)
+                ready = await self.dispatcher.ready(action, simple=True)
                 if not await self._answer(ready):
+                    ready = await self.dispatcher.for_table_scan(ready)
                     failed = await self._forward(ready, _HIDDEN + kinds.NOTICE if adopts else _HIDDEN)
                 elif backend.state.failed:  # an error that was relayed from a portal of PostgreSQL's
                     failed = True
