@@ -27,7 +27,7 @@ _FORMS = {
     "int": (
         *("{int} + {int}", "{int} - {int}", "{int} % 7 * ({int} % 1000)", "{int} / nullif({int}, 0)", "{int} % 3"),
         *("abs({int})", "-{int}", "length({text})", "{date} - {date}", "({num} % 1000000)::int8", "{bool}::int"),
-        *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)"),
+        *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -35,6 +35,7 @@ _FORMS = {
         *("{int}::numeric", "({num} % 1000)::numeric(30,1)", "extract(month FROM {date})", "extract(epoch FROM {ts})"),
         *("extract(hour FROM {tz})", "extract(second FROM {ts})", "sqrt(abs({num}))", "sign({num})"),
         *("extract(epoch FROM {span})", "extract(day FROM {span})", "floor(extract(epoch FROM {tz}) / 900)"),
+        *("ratio({num})", "ratio(b => {int}, a => {num})", "either({num}, {num})"),
     ),
     "float": (
         *("{float} + {float}", "{float} * 2", "{float} - {int}", "{float} / 4", "{int}::float8", "{num}::float8"),
@@ -72,6 +73,7 @@ _FORMS = {
         *("{int} NOT IN (0, 3)", "{text} IN ('a', 'b')", "{num} IN (1, 2.5)", "{date} < {ts}", "{tz} >= {date}"),
         *("{int} < {num}", "{float} > {int}", "({int}, {text}) < ({int}, {text})", "{enum} < {enum}", "{enum} = 'ok'"),
         *("{int} IN ({int}, {int})", "({ts}, {ts}) OVERLAPS ({ts}, {span})", "{tz}::date >= date '2024-03-10'"),
+        "before({text}, {text})",
     ),
 }
 # These fail in the branch that is not taken. A bare AND would not do: in WHERE, a plan may reorder its terms.

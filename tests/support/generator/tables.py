@@ -37,6 +37,15 @@ LOCAL_COLUMNS = {
 # The most rows that share a value. `p` is a parent's id, `g` a group that is spread over the table, `o` a shuffled id.
 KEYS = {"id": 1, "p": 2, "g": 4, "o": 1}
 SIZES = ("tiny", "medium", "large")
+# All but the last are inlined. That one reads a table, and is evaluated first.
+_FUNCTIONS = (
+    "CREATE FUNCTION either(anycompatible, anycompatible) RETURNS anycompatible LANGUAGE sql"
+    " AS 'SELECT coalesce($2, $1)'",
+    "CREATE FUNCTION ratio(a numeric, b numeric DEFAULT 3) RETURNS numeric LANGUAGE sql IMMUTABLE"
+    " AS 'SELECT CASE WHEN b <> 0 THEN a / b END'",
+    "CREATE FUNCTION before(a text, b text) RETURNS bool LANGUAGE sql STRICT RETURN a < b OR b IS NULL",
+    "CREATE FUNCTION pivot() RETURNS int LANGUAGE sql STABLE AS 'SELECT max(id) % 5 FROM ps'",
+)
 _PRIME = 1_000_003  # above any table's size
 
 
@@ -77,7 +86,7 @@ class Tables:
         statements = ["CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')"]
         for table in self.all:
             statements += self._create(table, rng)
-        self.script = ";\n".join(statements)
+        self.script = ";\n".join([*statements, *_FUNCTIONS])
         # Each table has a barrier view, named with a v before it.
         view = "CREATE VIEW v{0} WITH (security_barrier) AS SELECT * FROM {0} WHERE id % 5 <> 3"
         self.views = ";\n".join(view.format(table.name) for table in self.all)
