@@ -24,7 +24,8 @@ CREATE FUNCTION early(a text, b text) RETURNS bool LANGUAGE sql AS 'SELECT a < b
 CREATE FUNCTION bytewise(a text) RETURNS text LANGUAGE sql AS 'SELECT a COLLATE "C"';
 CREATE FUNCTION first_of(VARIADIC xs int[]) RETURNS int LANGUAGE sql AS 'SELECT xs[1]';
 CREATE FUNCTION rounded(x numeric) RETURNS int LANGUAGE sql AS 'SELECT x';
-CREATE FUNCTION down(x int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT CASE WHEN x > 0 THEN down(x - 1) + 2 ELSE 0 END';
+CREATE FUNCTION down(x int) RETURNS int LANGUAGE sql IMMUTABLE
+    AS 'SELECT CASE WHEN x > 0 THEN down(x - 1) + 2 ELSE 0 END';
 CREATE FUNCTION hex(x int) RETURNS text LANGUAGE sql AS 'SELECT to_hex(x + 9)';
 CREATE FUNCTION inverse(x int) RETURNS int LANGUAGE sql AS 'SELECT 12 / x';
 CREATE FUNCTION plus(int, int) RETURNS int LANGUAGE sql AS 'SELECT $1 + $2';
@@ -35,6 +36,8 @@ CREATE FUNCTION zoned(x date) RETURNS text LANGUAGE sql STABLE SET timezone = 'A
     AS 'SELECT extract(epoch FROM x::timestamptz)::text';
 CREATE FUNCTION twice(x int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 0; SELECT x';
 CREATE FUNCTION alone(x int) RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT sum(x)';
+CREATE FUNCTION unless_one(x int) RETURNS int LANGUAGE sql RETURN nullif(x, 1);
+CREATE FUNCTION with_default(x int DEFAULT nullif(1, 1)) RETURNS int LANGUAGE sql AS 'SELECT x';
 CREATE FUNCTION same(x float8) RETURNS bool LANGUAGE sql AS 'SELECT x = x';
 CREATE FUNCTION tenant(shift int DEFAULT 0) RETURNS int LANGUAGE plpgsql STABLE
     AS 'BEGIN RETURN (SELECT k + shift FROM chosen); END';
@@ -52,7 +55,9 @@ CREATE FUNCTION pairs(x int) RETURNS SETOF pair LANGUAGE sql STABLE BEGIN ATOMIC
     WITH w AS (SELECT * FROM rows_of(x)) SELECT id, s COLLATE "C" FROM w WHERE id > (SELECT x + min(k) FROM lo); END;
 CREATE FUNCTION top(x int) RETURNS SETOF int LANGUAGE sql STABLE AS 'SELECT id FROM lk ORDER BY id DESC LIMIT x';
 CREATE FUNCTION strict_ids(x int) RETURNS SETOF int LANGUAGE sql STABLE STRICT AS 'SELECT id FROM lk';
-CREATE VIEW reported AS SELECT * FROM report(5)"""
+CREATE VIEW reported AS SELECT * FROM report(5);
+CREATE FUNCTION viewed(x int DEFAULT tenant()) RETURNS SETOF numeric LANGUAGE sql STABLE
+    BEGIN ATOMIC SELECT total FROM reported WHERE k < careless(x); END"""
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +89,7 @@ def is_inlined(connection, sql):
         "SELECT * FROM pairs(1)",
         "SELECT t FROM top(3) t",
         "SELECT * FROM reported",
+        "SELECT * FROM viewed()",
     ],
 )
 def test_inlined(twins, sql):
@@ -93,7 +99,7 @@ def test_inlined(twins, sql):
 
 @pytest.mark.parametrize("call", ["hex(k)", "down(k)", "letter(k)", "definer(k)", "zoned(d)", "twice(k)", "alone(k)"])
 def test_a_look_up_takes_the_rest(twins, call):
-    sql = f"SELECT count(*) FROM lk WHERE {call}::text <> '2'"
+    sql = f"SELECT id, {call} FROM lk"
     assert not twins.check(sql).sqlstate
     assert "Looked Up" in explain(twins.moored, sql)
 
@@ -154,6 +160,20 @@ def test_a_body_is_read_under_the_callers_search_path(twins):
     assert found == expected != before
 
 
+@pytest.mark.parametrize("call", ["unless_one(k)", "k + with_default()"])
+def test_a_stored_body_keeps_its_operators(twins, call):
+    sessions = twins.session()
+    for session, schema in zip(sessions, twins.schemas, strict=True):
+        session.execute("BEGIN")
+        session.execute(f"CREATE FUNCTION {schema}_aside.never(int, int) RETURNS bool LANGUAGE sql RETURN false")
+        operator = f"{schema}_aside.= (leftarg = int, rightarg = int, function = {schema}_aside.never)"
+        session.execute(f"CREATE OPERATOR {operator}; SET search_path = {schema}_aside, pg_catalog, {schema}")
+    expected, found = (answer(session, f"SELECT count({call}) FROM lk") for session in sessions)
+    for session in sessions:
+        session.execute("ROLLBACK")
+    assert found == expected and expected.rows
+
+
 def test_privileges_are_checked_at_each_run(twins):
     role, schema = fresh_name("reader"), twins.schemas[1]
     twins.direct.execute(f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA {schema} TO {role}")
@@ -200,7 +220,8 @@ def test_a_slot_and_the_fetch_see_one_snapshot(twins):
     twins.direct.execute(
         """CREATE TABLE state AS SELECT 1 AS k;
         CREATE FUNCTION waiting() RETURNS int LANGUAGE plpgsql STABLE AS $$
-            DECLARE seen int := (SELECT k FROM state); BEGIN PERFORM pg_advisory_xact_lock_shared(1616); RETURN seen; END $$;
+            DECLARE seen int := (SELECT k FROM state);
+            BEGIN PERFORM pg_advisory_xact_lock_shared(1616); RETURN seen; END $$;
         SELECT pg_advisory_lock(1616)"""
     )
     _, session = twins.session()

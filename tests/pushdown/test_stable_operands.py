@@ -15,7 +15,8 @@ CREATE TABLE days AS SELECT i AS id, i / 20 AS tenant, current_date - i AS d, cu
     (current_date - i)::timestamptz AS tz FROM generate_series(0, 59) i;
 CREATE TABLE marks AS SELECT i AS id, 0 AS seen FROM generate_series(0, 59) i;
 CREATE FUNCTION current_tenant() RETURNS int LANGUAGE plpgsql STABLE AS 'BEGIN RETURN 1; END';
-CREATE FUNCTION noon() RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN current_date + time '12:00'; END $$;
+CREATE FUNCTION noon() RETURNS timestamptz LANGUAGE plpgsql STABLE
+    AS $$ BEGIN RETURN current_date + time '12:00'; END $$;
 CREATE SEQUENCE counter"""
 
 
@@ -68,7 +69,7 @@ def test_a_condition_in_a_view_skips_files(twins):
 @pytest.mark.parametrize(
     "sql",
     [
-        "UPDATE marks SET seen = seen + 1 FROM days WHERE days.id = marks.id AND tz > noon() - $1::interval RETURNING *",
+        "UPDATE marks SET seen = 1 FROM days WHERE days.id = marks.id AND tz > noon() - $1::interval RETURNING *",
         "DELETE FROM marks WHERE id IN (SELECT id FROM days WHERE tz > noon() - $1::interval) RETURNING id",
     ],
 )

@@ -45,9 +45,10 @@ _UNSTYLED = frozenset(
     {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.UUID, pg.JSON, pg.JSONB, pg.UNKNOWN}
 )
 _SHADOWED = Blocker("SQL syntax", "a name that has a new meaning since the statement was prepared", "Prepare it again.")
+# It always gives one row, so no row of a statement before it can pass for its answer.
 _PREPARED_AT_SQL = (
-    "SELECT pg_catalog.timestamptz_send(prepare_time) FROM pg_catalog.pg_prepared_statement() "
-    "WHERE name OPERATOR(pg_catalog.=) $1"
+    "SELECT (SELECT pg_catalog.timestamptz_send(prepare_time) FROM pg_catalog.pg_prepared_statement() "
+    "WHERE name OPERATOR(pg_catalog.=) $1)"
 )
 
 
@@ -246,7 +247,9 @@ class Guards:
         return tuple(body for body in bodies if not is_momentary(body.sql))
 
     async def _definitions(self, functions: set[int], settings: SessionSettings) -> dict[int, Definition]:
-        definitions = read_definitions(await self._caller.fetch(DEFINITIONS_SQL, integer_array(functions)))
+        rows = await self._caller.fetch(DEFINITIONS_SQL, integer_array(functions))
+        size = sum(len(row or "") for (row,) in rows) // TREE_BYTES_PER_CHARACTER
+        definitions = await offload(size, partial(read_definitions, rows))
         if definitions and settings.keeps_snapshot:
             relations = integer_array(definition.row_relation for definition in definitions.values())
             await self._require_newest(["{}", integer_array(definitions), "{}", "{}", relations])

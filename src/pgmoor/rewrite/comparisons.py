@@ -1,4 +1,4 @@
-"""This module finds, from tokens alone, where a WHERE or ON clause compares a column with an operand without columns."""
+"""This module finds, from tokens alone, where WHERE or ON compares a column with an operand without columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -3,7 +3,8 @@
 For `net(qty integer, price numeric) RETURNS numeric AS 'SELECT qty * $2'` that is, shortened:
 
     SELECT CAST(v1 AS numeric)
-    FROM (SELECT NULL::int4 AS "pgmoor $1", NULL::numeric AS "pgmoor $2", NULL::int4 AS qty, NULL::numeric AS price) net,
+    FROM (SELECT NULL::int4 AS "pgmoor $1", NULL::numeric AS "pgmoor $2",
+                 NULL::int4 AS qty, NULL::numeric AS price) net,
          LATERAL (SELECT qty * ("pgmoor $2")) body(v1)
 
 The arguments are an outer query's columns, so a column of the body's own tables hides one, as it does in a function.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pgmoor.query.freshness import Row
+from pgmoor.query.inlining.origins import Origins, origins, stored_trees
 
 _IS = "OPERATOR(pg_catalog.=)"
 _TYPE = """pg_catalog.format('%s.%I', t.typnamespace::pg_catalog.regnamespace, t.typname)"""
@@ -24,7 +25,7 @@ def _column(typmod: str, collation: str) -> str:
 # It runs under the caller's search_path, as the text that it prints will. Language 14 is SQL.
 DEFINITIONS_SQL = f"""
 SELECT pg_catalog.json_build_array(p.oid::pg_catalog.int8, p.proname,
-  COALESCE(pg_catalog.pg_get_function_sqlbody(p.oid), p.prosrc), p.prosqlbody IS NOT NULL, p.proisstrict,
+  COALESCE(pg_catalog.pg_get_function_sqlbody(p.oid), p.prosrc), p.proisstrict,
   p.provolatile {_IS} 'v', p.proretset, r.typrelid::pg_catalog.int8,
   (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(a.name, {_TYPE},
        CASE WHEN NOT t.typtype {_IS} 'p' THEN pg_catalog.pg_get_function_arg_default(p.oid, n::pg_catalog.int4) END)
@@ -38,7 +39,7 @@ SELECT pg_catalog.json_build_array(p.oid::pg_catalog.int8, p.proname,
   ) WHEN r.oid {_IS} 2249 THEN (
     SELECT pg_catalog.json_agg({_column("-1", "t.typcollation")} ORDER BY n)
     FROM {_ARGUMENTS} WHERE a.mode {_IS} ANY ('{{o,b,t}}') HAVING NOT pg_catalog.bool_or(t.typtype {_IS} 'p')
-  ) END)::pg_catalog.text
+  ) END, p.prosqlbody::pg_catalog.text, p.proargdefaults::pg_catalog.text)::pg_catalog.text
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_type r ON r.oid {_IS} p.prorettype
 WHERE p.oid {_IS} ANY ($1::pg_catalog.oid[]) AND p.prolang {_IS} 14 AND p.prokind {_IS} 'f' AND NOT p.prosecdef
   AND p.proconfig IS NULL AND NOT (p.proretset AND (p.proisstrict OR p.provolatile {_IS} 'v'))"""
@@ -48,6 +49,7 @@ class Argument(NamedTuple):
     name: str | None
     type_sql: str  # as declared
     default: str | None  # None if its type would depend on the call
+    origins: Origins | None  # of the default
 
 
 class ResultColumn(NamedTuple):
@@ -62,13 +64,18 @@ class Definition:
     oid: int
     name: str
     text: str
-    printed: bool  # PostgreSQL keeps a RETURN or BEGIN ATOMIC body as a tree, and has printed this text from it
     strict: bool
     volatile: bool
     returns_set: bool
     row_relation: int  # the one behind a composite result, or 0
     arguments: tuple[Argument, ...]  # the inputs
     columns: tuple[ResultColumn, ...]  # of a result that is a row, unless it is polymorphic or has dropped one
+    origins: Origins | None  # of a RETURN or BEGIN ATOMIC body, which PostgreSQL keeps as a tree
+
+    @property
+    def printed(self) -> bool:
+        """Say whether PostgreSQL has printed the text from a tree."""
+        return self.origins is not None
 
     @property
     def has_printed_constants(self) -> bool:
@@ -80,8 +87,11 @@ def read_definitions(rows: Iterable[Row]) -> dict[int, Definition]:
     """Read the answer to DEFINITIONS_SQL."""
     definitions = {}
     for (row,) in rows:
-        *plain, arguments, columns = json.loads(row or "")
-        plain.append(tuple(Argument(*each) for each in arguments or ()))
+        *plain, arguments, columns, body, defaults = json.loads(row or "")
+        last = [origins(default) for default in stored_trees(defaults)]
+        pairs = zip(arguments or (), [*[None] * (len(arguments or ()) - len(last)), *last], strict=True)
+        plain.append(tuple(Argument(name, type_sql, default, found) for (name, type_sql, default), found in pairs))
         plain.append(tuple(ResultColumn(*each) for each in columns or ()))
+        plain.append(origins(stored_trees(body)) if body else None)
         definitions[plain[0]] = Definition(*plain)
     return definitions

@@ -16,6 +16,7 @@ from pgmoor.query.fields import check_fields
 from pgmoor.query.inlining.bodies import FunctionBody, analysed
 from pgmoor.query.inlining.calls import UNREAD_FIELDS, Use, arguments, nodes_in, use_of
 from pgmoor.query.inlining.definitions import ResultColumn
+from pgmoor.query.inlining.origins import origins
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import Objects, Routine
 
@@ -157,12 +158,22 @@ def _with_result_types(query: Tree, body: FunctionBody) -> Tree | None:
         return None
     if sum(not entry["resjunk"] for entry in inner["targetList"]) != len(body.columns) or _is_misread(inner, body):
         return None
+    if not _is_as_stored(query, body):
+        return None
     targets = []
     for entry, column in zip(query["targetList"], body.columns, strict=True):
         if not (expr := _assigned(entry["expr"], column)):
             return None
         targets.append(_changed(entry, expr=expr))
     return _changed(query, targetList=targets)
+
+
+def _is_as_stored(query: Tree, body: FunctionBody) -> bool:
+    stand_ins, inner = (entry["subquery"] for entry in query["rtable"])
+    definition, given = body.definition, dict(body.use.types)
+    pairs = enumerate(zip(definition.arguments, stand_ins.each("targetList"), strict=False))
+    defaults = all(origins(entry) == argument.origins for n, (argument, entry) in pairs if n not in given)
+    return defaults and definition.origins in (None, origins(inner))
 
 
 def _is_misread(inner: Tree, body: FunctionBody) -> bool:
