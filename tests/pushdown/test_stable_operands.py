@@ -130,6 +130,7 @@ def test_a_stored_query_is_not_edited(twins):
         "WHERE CASE WHEN b AND a > now() AND c THEN true END",
         "WHERE a > now() +",
         "WHERE a IN (SELECT f())",
+        pytest.param(f"WHERE {'(' * 999}a > now(){')' * 999}", id="deeply nested"),
         "FILTER (WHERE a > now())",
         "ON CONFLICT (a) WHERE a > f() DO NOTHING",
     ],

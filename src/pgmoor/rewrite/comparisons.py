@@ -12,6 +12,7 @@ VALUE_FUNCTIONS = frozenset(
     {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
     | {"current_user", "current_role", "session_user", "current_schema", "current_catalog"}
 )
+_MAX_DEPTH = 16  # of parentheses around a condition, since each pair is searched for its end
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OPERATOR_CHARACTERS = frozenset("+-*/<>=~!@#%^&|?")
 _ENDS = frozenset(
@@ -74,11 +75,11 @@ def _with_whole_operators(tokens: Sequence[Token]) -> list[Token]:
     return joined
 
 
-def _conditions(tokens: Sequence[Token], start: int) -> Iterator[list[Token]]:
+def _conditions(tokens: Sequence[Token], start: int, depth: int = 0) -> Iterator[list[Token]]:
     """Yield what the ANDs and ORs of a clause connect."""
     index = start
     in_between = False
-    while True:
+    while depth <= _MAX_DEPTH:
         key = tokens[index].key if index < len(tokens) else ")"
         following = tokens[index + 1].key if index + 1 < len(tokens) else ""
         is_word = tokens[index - 1].key == "." or (key, following) in (("left", "("), ("right", "("), ("with", "time"))
@@ -88,7 +89,7 @@ def _conditions(tokens: Sequence[Token], start: int) -> Iterator[list[Token]]:
             return
         elif key in _ENDS or key == "or" or (key == "and" and not in_between):
             if index > start and tokens[start].key == "(" and closing(tokens, start) == index - 1:
-                yield from _conditions(tokens, start + 1)
+                yield from _conditions(tokens, start + 1, depth + 1)
             else:
                 yield list(tokens[start:index])
             if key in _ENDS:

@@ -14,6 +14,7 @@ import json
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from pgmoor import pgtypes as pg
+from pgmoor.offloading import offload
 from pgmoor.rewrite.comparisons import ARITHMETIC, VALUE_FUNCTIONS, Comparison, comparisons
 from pgmoor.rewrite.rewriter import RewriteScope
 from pgmoor.sql.edits import Edit
@@ -22,6 +23,7 @@ from pgmoor.sql.references import Reference, has_alias
 from pgmoor.sql.statements import Statement
 
 _MAX_TOKENS = 20_000
+_MAX_OPERANDS = 100
 _RUN_AT_ONCE = ("select", "with", "(", "insert", "update", "delete", "merge", "explain", "declare", "copy", "create")
 # What CREATE keeps of these must be what the client wrote.
 _STORED = frozenset({"view", "function", "procedure", "rule", "policy", "trigger", "index", "schema", "publication"})
@@ -58,7 +60,7 @@ class StableOperands:
         return not ("create" in keys and _STORED.intersection(keys[keys.index("create") :][:6]))
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
-        found = list(_candidates(statement))
+        found = await offload(statement.end - statement.start, lambda: list(_candidates(statement))[:_MAX_OPERANDS])
         question = {
             "functions": sorted({name for each in found for name in _routines(each) if name not in ARITHMETIC}),
             "operators": sorted({name for each in found for name in _routines(each) if name in ARITHMETIC}),

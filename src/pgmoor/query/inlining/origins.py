@@ -47,7 +47,7 @@ def _relation(entry: Tree) -> str | None:
         return None
     if entry.get("relid", "0") != "0":
         return str(entry["relid"])
-    first = next(iter(entry["subquery"].each("rtable")), {}) if entry.get("subquery") else {}
+    first: dict[str, Any] = next(iter(entry["subquery"].each("rtable")), {}) if entry.get("subquery") else {}
     return (
         str(first["relid"])
         if (first.get("rtekind"), first.get("relkind")) == ("0", "v") and not first["inFromCl"]

@@ -195,7 +195,7 @@ def _assigned(expr: Tree, column: ResultColumn) -> Tree | None:
         if not is_assignable:
             return None
         is_default = expr.kind == "COLLATEEXPR" and _collations(nodes_in(expr)) <= {0, pg.DEFAULT_COLLATION}
-        return expr["arg"] if is_default else expr  # type: ignore[no-any-return]
+        return expr["arg"] if is_default else expr
     return _changed(expr, arg=var) if expr.kind == "COLLATEEXPR" and expr["collOid"] != var["varcollid"] else var
 
 
