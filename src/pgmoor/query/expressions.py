@@ -159,7 +159,10 @@ class ExpressionBuilder:
         return ir.Call(BOOLEAN, routine, args, self.input_collation(collation, args), implied=True)
 
     def _operation(self, node: Tree, scope: Scope) -> ir.Call:
-        return self._test(node["opno"], self.each(node["args"], scope), node["inputcollid"])
+        args = self.each(node["args"], scope)
+        if any(arg.free for arg in args):  # else the whole would become a slot, and 1 / (SELECT 0) would fail too soon
+            args = tuple(map(_unwrapped, args))
+        return self._test(node["opno"], args, node["inputcollid"])
 
     def _opexpr(self, node: Tree, scope: Scope) -> Expr:
         ty = self.ty(node["opresulttype"], -1, node["opcollid"])
@@ -272,7 +275,7 @@ class ExpressionBuilder:
                 raise Declined("SQL syntax", "a volatile select list under EXISTS")  # which PostgreSQL may skip
             return ir.Subquery(BOOLEAN, form, rel)
         if form == "scalar":
-            return _only_value(rel) or ir.Subquery(rel.columns[0].ty, form, rel)
+            return ir.Subquery(rel.columns[0].ty, form, rel)
         if form == "array":
             item = rel.columns[0].ty
             if item.type.oid not in pg.BUILTINS:
@@ -324,13 +327,16 @@ class ExpressionBuilder:
         return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over, star=node["winstar"])
 
 
-def _only_value(rel: ir.Rel) -> Expr | None:
-    """Return the expression of a subquery such as `(SELECT current_tenant())`, which can then become a slot."""
-    if not isinstance(rel, ir.Project) or not isinstance(rel.input, ir.Values) or rel.input.rows != ((),):
-        return None
-    expr = rel.bindings[0].expr
-    is_plain = not (expr.mentions or expr.traits & ~Trait.LOCAL or expr.ty.type.pseudo)
-    return expr if is_plain and rel.row_by_row else None
+def _unwrapped(operand: Expr) -> Expr:
+    """Take the expression out of a subquery such as `(SELECT current_tenant())`, so that it can become a slot."""
+    match operand:
+        case ir.Syntax(form="ARRAY") | ir.Cast(method="relabel"):
+            return operand.map(_unwrapped)
+        case ir.Subquery(form="scalar", rel=ir.Project(input=ir.Values(rows=((),)), row_by_row=True) as rel):
+            expr = rel.bindings[0].expr
+            if not (expr.mentions or expr.traits & ~Trait.LOCAL or expr.ty.type.pseudo):
+                return expr
+    return operand
 
 
 def _conflict() -> Declined:
