@@ -40,12 +40,14 @@ from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import require_relayable
 from pgmoor.rewrite.paths import StoragePaths
-from pgmoor.rewrite.rewriter import Rewriter, RewriteScope, has_parameters, locating, rewrite
+from pgmoor.rewrite.rewriter import EditHistory, Rewriter, RewriteScope, has_parameters, locating, rewrite
 from pgmoor.rewrite.samples import TableSamples
 from pgmoor.rewrite.sql_prepare import SqlPrepared
+from pgmoor.rewrite.stable_operands import StableOperands
 from pgmoor.rewrite.time_travel import FuseSnapshot, TimeTravel
 from pgmoor.sql import embedding
 from pgmoor.sql.reader import TokenReader, clip
+from pgmoor.sql.references import table_functions
 from pgmoor.sql.statements import Excessive, Statement, split
 from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
@@ -123,7 +125,12 @@ class Dispatcher:
 
     def _reading(self, statement: Statement) -> ForwardStatement | PushQuery | PushExecute:
         names = self.prefilter.names
-        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in statement.tables))
+        self.prefilter.functions.expect(statement)
+        references = [
+            *statement.tables,
+            *(table_functions(statement.tokens) if self.prefilter.functions.version else ()),
+        ]
+        sources = frozenset[int]().union(*(names.get(clip(r.parts[-1].value), ()) for r in references))
         self._expect_new_name(statement, sources)
         if not sources and not self._executable:
             return ForwardStatement(statement)
@@ -160,8 +167,13 @@ class Dispatcher:
         elif keys[0] == "alter" and [token.key for token in tokens[-3:-1]] == ["rename", "to"] and len(tokens) > 4:
             self.prefilter.expect(clip(tokens[-1].value), self.prefilter.names.get(tokens[-4].value, ()))
 
-    async def ready(self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None) -> ReadyAction:
-        """Decide what to do for one run of the statement, after rewriting it and pinning its tables."""
+    async def ready(
+        self, action: Action, types: tuple[int, ...] = (), bind: Bind | None = None, simple: bool = False
+    ) -> ReadyAction:
+        """Decide what to do for one run of the statement, after rewriting it and pinning its tables.
+
+        The statement of a `simple` Query goes through `for_table_scan` later, and only if it is forwarded.
+        """
         await self.transaction.begin_statement(action.statement)
         if isinstance(action, RewriteFirst):
             action = await self._rewrite(action.statement, types, bind)
@@ -170,7 +182,26 @@ class Dispatcher:
                 await action.write.run(CommandContext(self.caller, self.catalog))
             action = replace(action.otherwise, history=action.history)
         await self._pin(action)
-        return action
+        explains = isinstance(action, PushQuery) and action.explain is not None
+        return action if simple and not explains else await self.for_table_scan(action)
+
+    async def for_table_scan(self, action: ReadyAction) -> ReadyAction:
+        """Edit the text that PostgreSQL gets. The query that is pushed down needs no such edit."""
+        if (
+            not isinstance(action, ForwardStatement | PushQuery)
+            or not action.sources
+            or self.caller.state.status == ABORTED
+        ):
+            return action
+        scope = RewriteScope(self.caller, self.catalog, self.prefilter.names)
+        with locating(action.history.origin):
+            statement, history = await rewrite(action.statement, (StableOperands(),), scope)
+        if not history.passes:
+            return action
+        history = EditHistory(action.history.passes + history.passes)
+        if isinstance(action, PushQuery) and action.explain is not None:  # which shows that text's plan
+            return replace(self._reading(statement), history=history)
+        return replace(action, statement=statement, history=history)
 
     async def _rewrite(self, written: Statement, types: tuple[int, ...], bind: Bind | None) -> ReadyAction | CheckWrite:
         version = self.prefilter.version

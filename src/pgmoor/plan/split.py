@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pgmoor.plan.lookups import Placer
+from pgmoor.plan.passes.constants import has_stable_filter
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
@@ -34,6 +35,7 @@ class Plan:
     remainder: Rel = field(default_factory=lambda: ir.Values((), ()))
     ctes: dict[int, Rel] = field(default_factory=dict)  # those of the remainder
     pushed: tuple[Rel, ...] = ()  # what each fragment was translated from
+    slots_read: bool = False  # a slot may have read local tables
 
     @property
     def lake(self) -> list[LakeRead]:
@@ -61,7 +63,12 @@ class Plan:
         """Count the statements that read local rows for the fragments: the fetch, and look-ups of stable functions."""
         lookups = [each for fragment in self.fragments for each in fragment.lookups if Trait.LOCAL in each.rel.traits]
         fetches = any(fragment.local or fragment.cached for fragment in self.fragments)
-        return len(lookups) + (1 if fetches else 0)
+        return len(lookups) + (1 if fetches or self.slots_read else 0)
+
+    @property
+    def rechecks_slots(self) -> bool:
+        """Say whether the slots' statement is not alone in reading local rows, so the fetch must stand in for it."""
+        return self.slots_read and (self.reads_twice or any(each.local or each.cached for each in self.fragments))
 
     @property
     def reads_local(self) -> bool:
@@ -85,7 +92,7 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, 
     """With `one_read`, the remainder gets even its local rows as fragments, so that one statement reads them all."""
     kept: set[int] = set()
     while True:
-        splitter = _Splitter(query.ctes, environment, one_read, kept, hidden)
+        splitter = _Splitter(query, environment, one_read, kept, hidden)
         if cap is Level.PARTIAL and isinstance(query.rel, ir.Step):
             remainder = replace(query.rel, input=splitter.split(query.rel.input))
         else:
@@ -98,6 +105,7 @@ def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, 
     ctes = dict(sorted(splitter.remaining.items(), key=lambda item: list(query.ctes).index(item[0])))
     level = Level.FULL if whole else Level.PARTIAL
     result = Plan(level, blockers, tuple(splitter.fragments), remainder, ctes, tuple(splitter.pushed))
+    result = replace(result, slots_read=any(Trait.LOCAL in slot.traits for slot in query.slots))
     # If DuckDB would only scan and filter, postgres_fdw does the same without holding all the rows.
     worthwhile = whole or splitter.saves_work or (not blockers and splitter.fragments)
     return result if worthwhile and not (one_read and result.reads_twice) else Plan(Level.SCAN, blockers)
@@ -117,11 +125,12 @@ def only_scans(rel: Rel) -> bool:
 
 class _Splitter:
     def __init__(
-        self, ctes: dict[int, Rel], environment: Environment, one_read: bool, kept: set[int], hidden: frozenset[int]
+        self, query: ir.Query, environment: Environment, one_read: bool, kept: set[int], hidden: frozenset[int]
     ) -> None:
         self._hidden = hidden
         self._one_read = one_read
-        self.ctes = ctes
+        self._slots = query.slots
+        self.ctes = query.ctes
         self.kept = kept  # the CTEs whose rows the remainder holds, so that no fragment may read them
         self.reads: Counter[int] = Counter()  # how many fragments compute each CTE
         self.environment = environment
@@ -181,9 +190,10 @@ class _Splitter:
 
     def split(self, node: Any) -> Any:
         if isinstance(node, Rel) and node.traits & self.movable and (translation := self._translate(node)):
-            if self.blockers and Trait.LOCAL not in node.traits and only_scans(node) and _is_readable(node):
+            plain = only_scans(node) and not has_stable_filter(node, self._slots)
+            if self.blockers and Trait.LOCAL not in node.traits and plain and _is_readable(node):
                 return node  # postgres_fdw streams it
-            self.saves_work |= Trait.LAKE in node.traits and not only_scans(node)
+            self.saves_work |= Trait.LAKE in node.traits and not plain
             self.fragments.append(translation)
             self.pushed.append(node)
             self.reads.update(ctes_read(node, self.ctes))

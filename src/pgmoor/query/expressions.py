@@ -159,7 +159,10 @@ class ExpressionBuilder:
         return ir.Call(BOOLEAN, routine, args, self.input_collation(collation, args), implied=True)
 
     def _operation(self, node: Tree, scope: Scope) -> ir.Call:
-        return self._test(node["opno"], self.each(node["args"], scope), node["inputcollid"])
+        args = self.each(node["args"], scope)
+        if any(arg.free for arg in args):  # else the whole would become a slot, and 1 / (SELECT 0) would fail too soon
+            args = tuple(map(_unwrapped, args))
+        return self._test(node["opno"], args, node["inputcollid"])
 
     def _opexpr(self, node: Tree, scope: Scope) -> Expr:
         ty = self.ty(node["opresulttype"], -1, node["opcollid"])
@@ -322,6 +325,18 @@ class ExpressionBuilder:
             raise Declined("SQL syntax", f"RESPECT NULLS with {routine.display}")  # an error, once it runs
         call = ir.Call(ty, routine, self.each(node["args"], scope), self.collation(node["inputcollid"]))
         return ir.AggCall(ty, call, filter=self.optional(node["aggfilter"], scope), over=over, star=node["winstar"])
+
+
+def _unwrapped(operand: Expr) -> Expr:
+    """Take the expression out of a subquery such as `(SELECT current_tenant())`, so that it can become a slot."""
+    match operand:
+        case ir.Syntax(form="ARRAY") | ir.Cast(method="relabel"):
+            return operand.map(_unwrapped)
+        case ir.Subquery(form="scalar", rel=ir.Project(input=ir.Values(rows=((),)), row_by_row=True) as rel):
+            expr = rel.bindings[0].expr
+            if not (expr.mentions or expr.traits & ~Trait.LOCAL or expr.ty.type.pseudo):
+                return expr
+    return operand
 
 
 def _conflict() -> Declined:

@@ -27,9 +27,9 @@ _FORMS = {
     "int": (
         *("{int} + {int}", "{int} - {int}", "{int} % 7 * ({int} % 1000)", "{int} / nullif({int}, 0)", "{int} % 3"),
         *("abs({int})", "-{int}", "length({text})", "{date} - {date}", "({num} % 1000000)::int8", "{bool}::int"),
-        *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)"),
         *("regexp_count({text}, '[a-z]+')", "array_position(ARRAY[{int}, {int}]::int8[], ({int})::int8)"),
         *("(SELECT max(n) FROM unnest(ARRAY[{int}, {int}]) WITH ORDINALITY u(x, n) WHERE x > 0)",),
+        *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -37,6 +37,7 @@ _FORMS = {
         *("{int}::numeric", "({num} % 1000)::numeric(30,1)", "extract(month FROM {date})", "extract(epoch FROM {ts})"),
         *("extract(hour FROM {tz})", "extract(second FROM {ts})", "sqrt(abs({num}))", "sign({num})"),
         *("extract(epoch FROM {span})", "extract(day FROM {span})", "floor(extract(epoch FROM {tz}) / 900)"),
+        *("ratio({num})", "ratio(b => {int}, a => {num})", "either({num}, {num})"),
     ),
     "float": (
         *("{float} + {float}", "{float} * 2", "{float} - {int}", "{float} / 4", "{int}::float8", "{num}::float8"),
@@ -81,6 +82,7 @@ _FORMS = {
         *("{int} < ANY ((ARRAY[{int}, {int}, {int}])[2:3])", "lower({text}) = 'é'"),
         *("({int})::int8 <@ int8range(1, 7)", "numrange({num}, NULL, '()') && '[1,2.5]'"),
         "daterange(NULL, {date}) @> {date}",
+        "before({text}, {text})",
     ),
 }
 # These fail in the branch that is not taken. A bare AND would not do: in WHERE, a plan may reorder its terms.
