@@ -34,7 +34,7 @@ def test_a_database_made_anew_is_another_even_with_the_same_oid(cluster):
     run(cluster.url, f"CREATE DATABASE {name}_saved TEMPLATE {name}")
     assert snapshot(url).follows(before)
     run(cluster.url, f"DROP DATABASE {name}", f"CREATE DATABASE {name} TEMPLATE {name}_saved OID {oid}")
-    assert snapshot(url).filenode == before.filenode
+    assert snapshot(url).filenodes == before.filenodes
     assert not snapshot(url).is_of(before)
 
 

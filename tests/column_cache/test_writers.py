@@ -14,9 +14,10 @@ import psycopg
 from psycopg import errors
 from support.lake import write
 from support.oracle import explain
+from support.servers import fresh_name
 
 SECONDS = float(os.environ.get("PGMOOR_WRITERS_SECONDS", "12"))
-ACCOUNTS = 4000
+ACCOUNTS = 16_000  # enough for a fetch to seed the cache
 LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 CONFLICTS = (errors.SerializationFailure, errors.DeadlockDetected)
 
@@ -45,6 +46,7 @@ def transfer(connection, rng, parity):
 class Bank:
     def __init__(self, moor):
         self.moor = moor
+        self.reader = fresh_name("reader")
         self.done = threading.Event()
         self.committed = 0
         self.seen = Counter()
@@ -79,6 +81,7 @@ class Bank:
 
     def read(self, rng):
         with self.connect(self.moor.url) as connection:
+            connection.execute(f"SET ROLE {self.reader}")
             while not self.done.wait(rng.choice([0, 0.02])):
                 level = rng.choice([None, None, *LEVELS])
                 with suppress(*CONFLICTS):
@@ -93,6 +96,7 @@ class Bank:
         if self.seen[None] % 3 == 0:
             plan = explain(connection, MOORED, "ANALYZE")
             self.seen["copied"] += "cached columns" in plan
+            self.seen["seeded"] += "fetched earlier" in plan
             self.seen["patched"] += "changed pages" in plan
 
     def read_in_block(self, connection, rng, level):
@@ -116,9 +120,14 @@ def test_totals_are_postgresqls_under_concurrent_writers(start_moor, tmp_path):
     with bank.connect(bank.moor.url) as admin:
         admin.execute(f"ATTACH TABLE keys '{tmp_path}/keys.parquet'")
         admin.execute(f"CREATE TABLE plain_keys AS SELECT generate_series(0, {ACCOUNTS - 1})::bigint AS id")
+        columns = "(id bigint, balance bigint, moves int, filler text)"
+        admin.execute(f"CREATE TABLE checking {columns}; CREATE TABLE savings {columns} PARTITION BY HASH (id)")
+        for n in range(2):
+            admin.execute(f"CREATE TABLE savings_{n} PARTITION OF savings FOR VALUES WITH (MODULUS 2, REMAINDER {n})")
+        admin.execute(f"CREATE ROLE {bank.reader}; GRANT ALL ON keys, plain_keys, checking, savings TO {bank.reader}")
         for table in ("checking", "savings"):
-            admin.execute(f"CREATE TABLE {table} (id bigint, balance bigint, moves int, filler text)")
-            admin.execute(f"INSERT INTO {table} SELECT id, 100, 0, repeat('x', 300) FROM plain_keys")
+            admin.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON {table} USING (true)")
+            admin.execute(f"INSERT INTO {table} SELECT id, 100, 0, repeat('x', 75) FROM plain_keys")
             admin.execute(f"CREATE INDEX ON {table} (id)")
             admin.execute(f"VACUUM ANALYZE {table}")
     with ThreadPoolExecutor(5) as pool:
@@ -130,4 +139,4 @@ def test_totals_are_postgresqls_under_concurrent_writers(start_moor, tmp_path):
         bank.done.set()
     for each in running:
         each.result()
-    assert all(bank.seen[kind] for kind in (None, *LEVELS, "copied", "patched")), bank.seen
+    assert all(bank.seen[kind] for kind in (None, *LEVELS, "copied", "seeded", "patched")), bank.seen

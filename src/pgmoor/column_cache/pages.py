@@ -1,32 +1,35 @@
 """Writes the queries that read a local table by page: all pages, or those that differ from the cached ones.
 
 A row that a later snapshot sees, and whose inserter had ended before the cached snapshot began, is in the cache, on the
-same page. So a page that has only such rows, and as many as the cache, has not changed.
+same page. So a page that has only such rows, and as many as the cache, has not changed. That holds for the rows that
+pass an immutable condition too, and for the pages of one number in all partitions together.
 """
 
+import math
+import uuid
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgmoor import pgtypes
+from pgmoor.column_cache.conditions import Conditions
+from pgmoor.column_cache.extents import CHUNK_PAGES, ON_PAGE, Extent, page_ranges
 from pgmoor.column_cache.snapshots import CacheValidity
-from pgmoor.engine.inputs import CHUNK_PAGES
+from pgmoor.engine.inputs import CHUNK_BYTES, MAX_SELECT_BYTES, TID
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Table
 from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import Transfer
 
-_MAX_ROWS_ON_PAGE = 4096
+_MAX_ROWS_ON_PAGE = 2**20  # in all partitions
+_TID_BYTES = 6
+_TID = InputColumn("page", TID, nullable=False)
 _PAGE = InputColumn("page", pgtypes.INT4, nullable=False)
 _PRESENT = InputColumn("present", pgtypes.BOOL)
-_ON_PAGE = (
-    "ctid OPERATOR(pg_catalog.>=) pg_catalog.format('(%s,0)', p.page)::pg_catalog.tid "
-    f"AND ctid OPERATOR(pg_catalog.<) pg_catalog.format('(%s,{_MAX_ROWS_ON_PAGE})', p.page)::pg_catalog.tid"
-)
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,15 @@ class Part:
     number: int
     column: ir.Column
     transfer: Transfer
+    width: float  # in bytes
 
 
 @dataclass(frozen=True)
 class Pages:
     table: Table
+    extent: Extent
     parts: Mapping[Hashable, Part]
+    conditions: Conditions = frozenset()
     view: str | None = None  # through which to read the table
 
     @cached_property
@@ -51,28 +57,45 @@ class Pages:
 
     @cached_property
     def _columns(self) -> tuple[InputColumn, ...]:
-        transfers = (part.transfer for part in self.parts.values())
-        return tuple(InputColumn(name, t.oid, t.typmod) for name, t in zip(self.names.values(), transfers, strict=True))
+        attributes = self.table.attributes
+        return tuple(
+            InputColumn(name, part.transfer.oid, part.transfer.typmod, not attributes[part.number].not_null)
+            for name, part in zip(self.names.values(), self.parts.values(), strict=True)
+        )
 
     @property
-    def _from(self) -> str:
-        """The table gets an alias, since its own name could hide `p`."""
-        return f"FROM ONLY {self.view or self.table.sql} heap WHERE {_ON_PAGE}"
+    def width(self) -> float:
+        return _TID_BYTES + sum(part.width for part in self.parts.values())
 
-    def _rows(self, *first: str) -> str:
-        """Select the rows on page p.page. OFFSET keeps the scan inside the loop over pages."""
+    @property
+    def _chunk_pages(self) -> int:
+        page_bytes = self.width * max(self.extent.rows / max(self.extent.pages, 1), 1)
+        return min(math.ceil(2 * CHUNK_BYTES / page_bytes), CHUNK_PAGES)
+
+    def _from(self, pages: str) -> str:
+        """The table gets an alias, since its own name could hide `p`."""
+        source = self.view or f"{'' if self.extent.partitioned else 'ONLY '}{self.table.sql}"
+        return f"FROM {source} heap WHERE {' AND '.join([pages, *(f'({each})' for each in sorted(self.conditions))])}"
+
+    def select(self, pages: str = "true", first: str = "ctid") -> str:
         parts = self.parts.values()
         columns = (f"{identifier(self.table.attributes[p.number].name)} AS {p.column.name}" for p in parts)
-        outputs = ", ".join([*first, *(p.transfer.sql for p in parts)])
-        return f"LATERAL (SELECT {outputs} FROM (SELECT {', '.join(columns)} {self._from}) t OFFSET 0) r"
+        outputs = ", ".join([first, *(p.transfer.sql for p in parts)])
+        return f"SELECT {outputs} FROM (SELECT {', '.join(['ctid', *columns])} {self._from(pages)}) t"
 
     def whole(self, count: int) -> LocalInput:
-        selects = (
-            f"SELECT p.page, r.* FROM pg_catalog.generate_series({first}, {min(first + CHUNK_PAGES, count) - 1}) "
-            f"p(page), {self._rows()}"
-            for first in range(0, max(count, 1), CHUNK_PAGES)
-        )
-        return LocalInput(f"whole_{self.table.oid}", (_PAGE, *self._columns), tuple(selects))
+        """Each select is for a statement of its own."""
+        selects = map(self.select, page_ranges(range(0, max(count, 1), self._chunk_pages)))
+        return LocalInput(f"whole_{self.table.oid}", (_TID, *self._columns), tuple(selects))
+
+    def fetched(self, rows: float) -> LocalInput:
+        """Select the rows in one statement. So many are expected."""
+        size = most_bytes(rows, self.extent, self.width)
+        ranges = self.extent.ranges(max(math.ceil(size / CHUNK_BYTES), self.extent.least_ranges))
+        each = math.ceil(size / len(ranges))
+        selects = tuple(map(self.select, ranges))
+        name = f"seed_{uuid.uuid4().hex[:12]}"
+        return LocalInput(name, (_TID, *self._columns), selects, each, each > MAX_SELECT_BYTES)
 
     @property
     def setting(self) -> str:
@@ -89,28 +112,34 @@ class Pages:
         differs = (
             "SELECT pg_catalog.count(*) OPERATOR(pg_catalog.<>) p.count "
             "OR pg_catalog.min(pg_catalog.age(xmin)) OPERATOR(pg_catalog.<=) "
-            f"pg_catalog.age('{validity.snapshot.xmin % 2**32}'::pg_catalog.xid) {self._from}"
+            f"pg_catalog.age('{validity.snapshot.xmin % 2**32}'::pg_catalog.xid) {self._from(ON_PAGE)}"
         )
+        rows = f"LATERAL ({self.select(ON_PAGE, 'true')} OFFSET 0) r"  # OFFSET keeps the scan inside the loop
         select = (
             f"SELECT p.page, r.* FROM (SELECT page FROM ({suspects}) p WHERE ({differs}) OFFSET 0) p "
-            f"LEFT JOIN {self._rows('true')} ON true LIMIT {max_changed(validity) + 1}"
+            f"LEFT JOIN {rows} ON true LIMIT {self.max_changed(validity) + 1}"
         )
-        return LocalInput(f"changed_{self.table.oid}", (_PAGE, _PRESENT, *self._columns), (select,))
+        columns = (replace(column, nullable=True) for column in self._columns)
+        return LocalInput(f"changed_{self.table.oid}", (_PAGE, _PRESENT, *columns), (select,))
+
+    def max_changed(self, validity: CacheValidity) -> int:
+        return self._chunk_pages * max(int(validity.counts.sum()) // max(len(validity.counts), 1), 8)
 
     def patched(self, cached: str, pages: NDArray[np.int64], *first: str) -> str:
         """Write DuckDB's query of the cached table, with these pages replaced by those of `changed`."""
         names = ", ".join([*first, *map(identifier, self.names.values())]) or "true"
         if not len(pages):
-            return f"SELECT {names} FROM {cached}.{cached}"
+            return f"SELECT {names} FROM {cached}"
         changed = f"changed_{self.table.oid}"
         return (
-            f"SELECT {names} FROM {cached}.{cached} WHERE page NOT IN (SELECT page FROM {changed}) "
+            f"SELECT {names} FROM {cached} WHERE page NOT IN (SELECT page FROM {changed}) "
             f"UNION ALL SELECT {names} FROM {changed} WHERE present"
         )
 
 
-def max_changed(validity: CacheValidity) -> int:
-    return CHUNK_PAGES * max(int(validity.counts.sum()) // max(len(validity.counts), 1), 8)
+def most_bytes(rows: float, extent: Extent, width: float) -> float:
+    """Say how much a filtered scan may give, if the planner expects so many rows. It may be far off."""
+    return max(min(8 * rows, extent.rows), rows, 1) * width
 
 
 def suspects_text(validity: CacheValidity, pages: NDArray[np.int64]) -> str:
@@ -120,3 +149,14 @@ def suspects_text(validity: CacheValidity, pages: NDArray[np.int64]) -> str:
 def pages_in(packed: bytes | None) -> NDArray[np.int64]:
     """Read the page of each row, from an input's first packed column."""
     return np.frombuffer(packed or b"", ">i4").astype(np.int64)
+
+
+def pages_of_rows(tids: bytes) -> NDArray[np.int64]:
+    return np.frombuffer(tids, [("page", ">u4"), ("item", ">u2")])["page"].astype(np.int64)
+
+
+def with_counts(counts: NDArray[np.int64], pages: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Add a row on each of these pages to the counts."""
+    more = np.bincount(pages, minlength=len(counts))
+    more[: len(counts)] += counts
+    return more

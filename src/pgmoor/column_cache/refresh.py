@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from psycopg import AsyncRawCursor
 
 from pgmoor.catalog.pool import Connection, Pool, rows, sql_errors
-from pgmoor.column_cache.pages import Pages, max_changed, pages_in, suspects_text
+from pgmoor.column_cache.extents import Extent
+from pgmoor.column_cache.pages import Pages, pages_in, pages_of_rows, suspects_text, with_counts
 from pgmoor.column_cache.sandbox import VIEW, Sandbox, sandbox
 from pgmoor.column_cache.snapshots import SNAPSHOT_SQL, CacheValidity, TableSnapshot
 from pgmoor.column_cache.tables import CachedTable, Columns, Store
-from pgmoor.column_cache.visibility import VisibilityMap, VisibilityMaps
+from pgmoor.column_cache.visibility import Maps, VisibilityMaps
 from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, LocalInput, Spool
 from pgmoor.errors import SqlError, SqlState
@@ -34,6 +35,7 @@ WHERE attrelid = %s::regclass AND attrelid = %s AND NOT attisdropped"""
 @dataclass(frozen=True)
 class LocalOrigin:
     table: Table
+    extent: Extent
     service: Pool
     maps: VisibilityMaps
     aborted: deque[tuple[str | None, int]]
@@ -49,12 +51,12 @@ class LocalOrigin:
         return self.table.sql, self.table.attributes
 
     def estimated_bytes(self, columns: Columns) -> float:
-        return max(self.table.rows * len(columns) * 8, self.table.pages * 1024)
+        return max(self.extent.rows * sum(part.width for part in columns.values()) / 2, self.extent.all_pages * 1024)
 
     async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         if old and not await self._is_worth_renewing(old):
             return old
-        pages = Pages(self.table, columns, VIEW)
+        pages = Pages(self.table, self.extent, columns, view=VIEW)
         with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
             made = await self._read(pages, old, spool) or await self._read(pages, None, spool)
             assert made
@@ -90,14 +92,13 @@ class LocalOrigin:
         self, pages: Pages, old: CachedTable | None, spool: IO[bytes]
     ) -> tuple[Job | None, CacheValidity] | None:
         """Read the table. The result has no job if nothing has changed since `old`, and is None if too much has."""
-        oid = self.table.oid
         with sql_errors():
             async with self.service.connection() as service:
-                before = (await self.maps.read(service, [oid]))[oid]
+                before = await self.maps.read(service, list(self.extent.heaps))
                 async with sandbox(service, self.table) as box:
                     snapshot = await self._snapshot(box.connection, pages)
                     if old and snapshot.follows(old.validity.snapshot):
-                        after = (await self.maps.read(service, [oid]))[oid]
+                        after = await self.maps.read(service, list(snapshot.sizes))
                         made = await self._update(box, pages, old, snapshot, after, spool)
                     else:
                         made = await self._whole(box, pages, snapshot, spool)
@@ -112,21 +113,21 @@ class LocalOrigin:
         source = pages.whole(snapshot.pages)
         counts = np.zeros(snapshot.pages, np.int64)
         async for found, *_ in self._spooled(box, pages, snapshot, source, spool):
-            counts += np.bincount(pages_in(found), minlength=snapshot.pages)
+            counts = with_counts(counts, pages_of_rows(found))
         return Job(f"FROM {source.name}", (), inputs=(source,)), counts
 
     async def _update(
-        self, box: Sandbox, pages: Pages, old: CachedTable, snapshot: TableSnapshot, vm: VisibilityMap, spool: IO[bytes]
+        self, box: Sandbox, pages: Pages, old: CachedTable, snapshot: TableSnapshot, maps: Maps, spool: IO[bytes]
     ) -> tuple[Job | None, NDArray[np.int64]] | None:
         validity: CacheValidity = old.validity
         counts = validity.rows_on(np.arange(max(snapshot.pages, len(validity.counts))))
-        if not len(suspects := validity.suspects(snapshot, vm)):
+        if not len(suspects := validity.suspects(snapshot, maps)):
             return None, counts
         await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(validity, suspects))
         source = pages.changed(validity)
         ((packed, presence, *_),) = [each async for each in self._spooled(box, pages, snapshot, source, spool)]
         found = pages_in(packed)
-        if len(found) > max_changed(validity):
+        if len(found) > pages.max_changed(validity):
             spool.seek(0)
             spool.truncate()
             return None
@@ -134,14 +135,15 @@ class LocalOrigin:
             return None, counts
         counts[found] = 0
         counts += np.bincount(found[np.frombuffer(presence, np.uint8, len(found)) == ord("1")], minlength=len(counts))
-        sql = pages.patched(old.name, np.unique(found), "page")
+        sql = pages.patched(old.relation, np.unique(found), "page")
         return Job(sql, (), inputs=(source,), cached=old.file), counts
 
     async def _spooled(
         self, box: Sandbox, pages: Pages, snapshot: TableSnapshot, source: LocalInput, spool: IO[bytes]
     ) -> AsyncIterator[list[bytes]]:
         """Write each chunk to the spool, and yield its packed columns."""
-        xid = await box.lend(self.table.attributes[part.number].name for part in pages.parts.values())
+        columns = [self.table.attributes[part.number].name for part in pages.parts.values()]
+        xid = await box.lend(columns, list(snapshot.sizes) if self.extent.partitioned else None)
         self.aborted.append((snapshot.life, xid))
         chunks = [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
         async for position, count, *packed in box.run(chunks):

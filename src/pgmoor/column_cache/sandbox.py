@@ -17,7 +17,7 @@ from psycopg.rows import TupleRow
 from pgmoor.catalog.pool import SERVICE, Connection, configure, rows
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.objects import Table
-from pgmoor.sql.quoting import identifier
+from pgmoor.sql.quoting import identifier, integer_array
 
 VIEW = "pg_temp.lent"
 PATIENCE_SECONDS = 120  # for one select's row
@@ -46,12 +46,14 @@ class Sandbox:
         self._table = table
         self._service = service
 
-    async def lend(self, columns: Iterable[str]) -> int:
+    async def lend(self, columns: Iterable[str], partitions: Sequence[int] | None = None) -> int:
         """Make VIEW, with ctid, xmin and these columns. Return the id that the transaction has taken for that."""
         names = ", ".join(["ctid", "xmin", *map(identifier, columns)])
+        source = f"ONLY {self._table.sql}"
+        if partitions is not None:  # our lock does not keep another from being attached
+            source = f"{self._table.sql} WHERE tableoid = ANY ('{integer_array(partitions)}')"
         await self.connection.execute(
-            f"CREATE VIEW {VIEW} AS SELECT {names} FROM ONLY {self._table.sql};"
-            f"GRANT SELECT ON {VIEW} TO pgmoor_nobody; {_FUNCTION}"
+            f"CREATE VIEW {VIEW} AS SELECT {names} FROM {source};GRANT SELECT ON {VIEW} TO pgmoor_nobody; {_FUNCTION}"
         )
         if not await rows(self.connection, _IS_VIEW_OF, self._table.oid):
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been renamed")
@@ -86,7 +88,7 @@ async def sandbox(service: Connection, table: Table) -> AsyncIterator[Sandbox]:
     )
     try:
         await configure(connection, _SETTINGS)
-        await connection.execute(f"BEGIN; LOCK ONLY {table.sql} IN ACCESS SHARE MODE")
+        await connection.execute(f"BEGIN; LOCK {table.sql} IN ACCESS SHARE MODE")
         yield Sandbox(connection, table, service)
     finally:
         await connection.close()

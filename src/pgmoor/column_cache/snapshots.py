@@ -1,7 +1,7 @@
 """Records what a local table was cached from, and finds the pages that a later reader cannot take on trust."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,17 +14,28 @@ _MAX_XID_AGE = 2**30  # well before age() wraps around
 # Transaction ids and file numbers mean something only within one life of a database. A restore, a failover or a restart
 # changes the server's start time, a crash resets its statistics, and a database made anew has a new catalog row.
 # A virtual column changes with its expression alone. The xmax of that shows a change even to an older snapshot.
+# So does an enum's text with its labels, and a partition's anything while it is detached.
 SNAPSHOT_SQL = """
 SELECT pg_catalog.pg_current_snapshot()::pg_catalog.text,
   (pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL)::pg_catalog.text,
   (SELECT pg_catalog.concat_ws(' ', d.oid, d.xmin, EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()),
                                EXTRACT(epoch FROM pg_catalog.pg_stat_get_bgwriter_stat_reset_time()))
    FROM pg_catalog.pg_database d WHERE d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()),
-  ARRAY(SELECT pg_catalog.concat_ws(' ', e.oid, e.xmax) FROM pg_catalog.pg_attrdef e
-        WHERE e.adrelid OPERATOR(pg_catalog.=) t ORDER BY e.adnum)::pg_catalog.text,
-  pg_catalog.pg_relation_filenode(t)::pg_catalog.text,
-  pg_catalog.pg_relation_size(t)::pg_catalog.text, pg_catalog.current_setting('block_size')
-FROM pg_catalog.unnest($1::pg_catalog.oid[]) t WHERE NOT pg_catalog.pg_is_in_recovery()"""
+  ARRAY(SELECT pg_catalog.concat_ws(' ', oid, xmax) FROM pg_catalog.pg_attrdef
+        WHERE adrelid OPERATOR(pg_catalog.=) ANY (family)
+        UNION ALL SELECT pg_catalog.concat_ws(' ', inhrelid, xmin, xmax) FROM pg_catalog.pg_inherits
+        WHERE inhparent OPERATOR(pg_catalog.=) ANY (family)
+        UNION ALL SELECT pg_catalog.concat_ws(' ', oid, xmin, xmax) FROM pg_catalog.pg_enum
+        WHERE enumtypid OPERATOR(pg_catalog.=) ANY (ARRAY(
+          SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid OPERATOR(pg_catalog.=) t))
+        ORDER BY 1)::pg_catalog.text,
+  pg_catalog.array_to_string(ARRAY(
+    SELECT pg_catalog.concat_ws(' ', h, pg_catalog.pg_relation_filenode(h), pg_catalog.pg_relation_size(h))
+    FROM pg_catalog.unnest(family) h WHERE pg_catalog.pg_relation_filenode(h) IS NOT NULL), ','),
+  pg_catalog.current_setting('block_size')
+FROM (SELECT t, pg_catalog.array_append(ARRAY(SELECT relid::pg_catalog.oid FROM pg_catalog.pg_partition_tree(t)), t)
+      FROM pg_catalog.unnest($1::pg_catalog.oid[]) t OFFSET 0) tables(t, family)
+WHERE NOT pg_catalog.pg_is_in_recovery()"""
 
 # The transactions in which tables were read for the cache, each with its database's life. They never commit.
 Aborted = Collection[tuple[str | None, int]]
@@ -39,17 +50,26 @@ class TableSnapshot:
     running: frozenset[int]
     has_written: bool
     life: str | None  # of the database
-    expressions: str | None  # of the table's columns
-    filenode: int
-    pages: int
+    definitions: str | None  # the versions of its columns' expressions and labels, and of its partitions
+    filenodes: Mapping[int, int]  # of the table or its partitions, by OID
+    sizes: Mapping[int, int]  # in pages
 
     @classmethod
     def of(cls, row: tuple[str | None, ...]) -> Self:
-        text, has_written, life, expressions, filenode, size, block = row
-        xmin, xmax, running = (text or "").split(":")
+        text, has_written, life, definitions, heaps, block = row
+        files = [tuple(map(int, heap.split())) for heap in (heaps or "").split(",") if heap]
+        filenodes = {oid: filenode for oid, filenode, _ in files}
+        sizes = {oid: size // int(block or 1) for oid, _, size in files}
+        return cls(0, 0, frozenset(), has_written == "true", life, definitions, filenodes, sizes).at(text or "")
+
+    def at(self, snapshot: str) -> Self:
+        xmin, xmax, running = snapshot.split(":")
         xids = frozenset(map(int, filter(None, running.split(","))))
-        pages = int(size or 0) // int(block or 1)
-        return cls(int(xmin), int(xmax), xids, has_written == "true", life, expressions, int(filenode or 0), pages)
+        return replace(self, xmin=int(xmin), xmax=int(xmax), running=xids)
+
+    @property
+    def pages(self) -> int:
+        return max(self.sizes.values(), default=0)
 
     def follows(self, earlier: "TableSnapshot") -> bool:
         """Say whether it is of the same file, and sees every transaction that `earlier` saw."""
@@ -57,7 +77,7 @@ class TableSnapshot:
         return self.is_of(earlier) and self.xmax >= earlier.xmax and unseen <= earlier.running
 
     def is_of(self, earlier: "TableSnapshot") -> bool:
-        same = (self.life, self.expressions, self.filenode) == (earlier.life, earlier.expressions, earlier.filenode)
+        same = (self.life, self.definitions, self.filenodes) == (earlier.life, earlier.definitions, earlier.filenodes)
         return same and self.xmax - earlier.xmin < _MAX_XID_AGE
 
     def equals(self, other: "TableSnapshot", aborted: Aborted) -> bool:
@@ -73,7 +93,7 @@ class TableSnapshot:
 @dataclass(eq=False)
 class CacheValidity:
     snapshot: TableSnapshot  # at which the cache held exactly the table's rows
-    visibility: VisibilityMap  # read before that snapshot was taken
+    visibility: Mapping[int, VisibilityMap]  # read before that snapshot was taken
     counts: NDArray[np.int64]  # of the cached rows, by page
     aborted: Aborted  # shared by all cached tables
     confirmed: TableSnapshot | None = None  # a later one, at which no page was suspect
@@ -81,11 +101,16 @@ class CacheValidity:
     def holds_at(self, snapshot: TableSnapshot) -> bool:
         return any(known and snapshot.equals(known, self.aborted) for known in (self.confirmed, self.snapshot))
 
-    def suspects(self, snapshot: TableSnapshot, visibility: VisibilityMap) -> NDArray[np.int64]:
-        """Find the pages that may have changed, given a later snapshot and a map that was read after it."""
+    def suspects(self, snapshot: TableSnapshot, maps: Mapping[int, VisibilityMap]) -> NDArray[np.int64]:
+        """Find the pages that may have changed, given a later snapshot and maps that were read after it."""
         if self.holds_at(snapshot):
             return np.zeros(0, np.int64)
-        pages = np.flatnonzero(~self.visibility.unchanged_until(visibility, max(snapshot.pages, len(self.counts))))
+        doubtful = np.zeros(max(snapshot.pages, self.snapshot.pages), np.bool_)
+        for heap, size in snapshot.sizes.items():
+            count = max(size, self.snapshot.sizes[heap])
+            before, after = (each.get(heap, VisibilityMap()) for each in (self.visibility, maps))
+            doubtful[:count] |= ~before.unchanged_until(after, count)
+        pages = np.flatnonzero(doubtful)
         if not len(pages) and not snapshot.has_written:
             self.confirmed = snapshot
         return pages

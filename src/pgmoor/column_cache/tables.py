@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from pgmoor.engine.jobs import CacheFile, Job
+from pgmoor.engine.jobs import CacheFile, Job, LocalInput
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError
 from pgmoor.storage import cache
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 USES_UNTIL_HOT = 2
 _TICK_SECONDS = 0.2
 _PATIENCE_SECONDS = 10  # how long caching waits for the engine to fall idle
+_HEAD_START_SECONDS = 0.5
 _RETRY_SECONDS = 600
 _UNUSED_SECONDS = 3600
 _LINGER_SECONDS = 5  # of a replaced file, for the queries that are about to open it
@@ -44,6 +45,11 @@ class CachedTable:
     columns: dict[Hashable, str]
     validity: Any = None  # what its origin tells its currency by
     lost_seconds: float = 0  # by queries, to its being out of date
+    packed: LocalInput | None = None  # it is still a spool of these rows, and no database
+
+    @property
+    def relation(self) -> str:
+        return self.name if self.packed else f"{self.name}.{self.name}"
 
     @property
     def file(self) -> dict[str, str]:
@@ -84,10 +90,15 @@ class _Entry:
     not_before: float = 0
 
 
+def _retire(cached: CachedTable) -> None:
+    asyncio.get_running_loop().call_later(_LINGER_SECONDS, partial(cached.path.unlink, missing_ok=True))
+
+
 class CachedTables:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._entries: dict[Hashable, _Entry] = {}
+        self._untrimmed = False  # the cache has not counted a file yet
         self._root = Path(cache.configuration()[0], "objects")
         self._folder = self._root / f"copies-{os.getpid()}"
 
@@ -116,13 +127,42 @@ class CachedTables:
             del self._entries[origin.key]
             return None
         entry.used = time.monotonic()
+        if entry.cached.packed and not entry.misses:  # it is worth decoding, but not before this query has started
+            entry.misses, entry.not_before = USES_UNTIL_HOT, entry.used + _HEAD_START_SECONDS
         return entry.cached
+
+    def origins(self) -> list[Origin]:
+        """List the origins of what is cached, from the one that was used last."""
+        entries = sorted(self._entries.values(), key=lambda entry: -entry.used)
+        return [entry.origin for entry in entries if entry.cached]
+
+    def idle_seconds(self, origin: Origin) -> float:
+        return time.monotonic() - self._entries[origin.key].used
+
+    def accepts(self, origin: Origin, columns: Columns) -> bool:
+        """Say whether the table would fit, and has not failed to be cached lately."""
+        self._notice_clearing()
+        entry = self._entries.get(origin.key)
+        return self._fits(origin, columns) and not (entry and not entry.cached and entry.not_before > time.monotonic())
+
+    def _fits(self, origin: Origin, columns: Columns) -> bool:
+        return origin.estimated_bytes(columns) <= cache.configuration()[1] / _SHARE
+
+    def adopt(self, origin: Origin, columns: Columns, made: CachedTable) -> None:
+        """Keep a table that a query has made in a temporary file."""
+        self._notice_clearing()
+        self.forget(origin.key)
+        with suppress(OSError):
+            if made.path.stat().st_size <= cache.configuration()[1] / _SHARE:
+                os.link(made.path, path := self._folder / made.name)
+                self._entries[origin.key] = _Entry(origin, replace(made, path=path), dict(columns), 0, time.monotonic())
+                self._untrimmed = True
 
     def miss(self, origin: Origin, columns: Columns, again: bool = False) -> None:
         """A query had to read the origin. `again` is for its further reads of the same table."""
         self._notice_clearing()
         if (old := self._entries.get(origin.key)) and old.origin.version != origin.version:
-            self._forget(origin.key)
+            self.forget(origin.key)
         entry = self._entries.setdefault(origin.key, _Entry(origin))
         entry.origin = origin
         entry.used = time.monotonic()
@@ -137,9 +177,9 @@ class CachedTables:
             with suppress(OSError):
                 self._folder.mkdir(mode=0o700, parents=True)
 
-    def _forget(self, key: Hashable) -> None:
+    def forget(self, key: Hashable) -> None:
         if (entry := self._entries.pop(key, None)) and entry.cached:
-            entry.cached.path.unlink(missing_ok=True)
+            _retire(entry.cached)
 
     async def _keep_up(self) -> None:
         waited = 0.0
@@ -148,9 +188,12 @@ class CachedTables:
             if not self._entries:
                 continue
             self._notice_clearing()
+            if self._untrimmed:
+                self._untrimmed = False
+                await asyncio.to_thread(cache.trim)
             now = time.monotonic()
             for key in [key for key, entry in self._entries.items() if entry.used + _UNUSED_SECONDS < now]:
-                self._forget(key)
+                self.forget(key)
             due = [e for e in self._entries.values() if e.misses >= USES_UNTIL_HOT and e.not_before <= now]
             waited = waited + _TICK_SECONDS if due else 0
             if waited < _PATIENCE_SECONDS and self._engine.idle_seconds < _TICK_SECONDS:
@@ -160,12 +203,15 @@ class CachedTables:
                     await self._refresh(entry)
                 except Exception as error:
                     entry.not_before = time.monotonic() + _RETRY_SECONDS
+                    if entry.cached and entry.cached.packed:  # queries would fail on it too
+                        _retire(entry.cached)
+                        entry.cached = None
                     log.info("made no copy of hot columns: %s", error, exc_info=not isinstance(error, SqlError))
 
     async def _refresh(self, entry: _Entry) -> None:
         origin, old, columns = entry.origin, entry.cached, dict(entry.wanted)
         entry.misses = 0
-        if origin.estimated_bytes(columns) > cache.configuration()[1] / _SHARE:
+        if not self._fits(origin, columns):
             return
         fits = old and old.path.exists() and columns.keys() == old.columns.keys()
         began = time.monotonic()
@@ -173,7 +219,7 @@ class CachedTables:
         if fits and new is not old:
             entry.not_before = time.monotonic() + (time.monotonic() - began) * _REST
         if old and old.path != new.path:
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, partial(old.path.unlink, missing_ok=True))
+            _retire(old)
         if self._entries.get(origin.key) is not entry:  # outdated while it was being made
             new.path.unlink(missing_ok=True)
 

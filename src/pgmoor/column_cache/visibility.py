@@ -9,7 +9,7 @@ connection's temporary schema, so nothing is installed. Where that is refused, t
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
@@ -50,6 +50,9 @@ class VisibilityMap:
             flags.append(visible.astype(np.bool_) & (old[:8] == new[:8]))
         known = np.concatenate(flags)[:count]
         return np.pad(known, (0, count - len(known)))
+
+
+Maps = Mapping[int, VisibilityMap]  # by the OID of a table or a partition
 
 
 class VisibilityMaps:

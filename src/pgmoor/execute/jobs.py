@@ -113,7 +113,8 @@ class JobBuilder:
         )
 
     def _with_inputs(self, translation: Translation, semijoins: SemiJoins, fetch: bool) -> Job:
-        job = replace(self._job(translation), inputs=tuple(map(semijoins.input, translation.local)))
+        inputs = tuple(semijoins.input(read, self._planned.extents) for read in translation.local)
+        job = replace(self._job(translation), inputs=inputs)
         if fetch:
             return job
         return replace(job, local_rows=Estimates({read.name: semijoins.rows(read) for read in translation.local}))

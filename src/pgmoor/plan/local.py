@@ -1,49 +1,89 @@
 """Writes the queries by which PostgreSQL supplies a fragment's local rows."""
 
+import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
-from pgmoor.engine.inputs import CHUNK_PAGES
+from pgmoor.column_cache.extents import Extent, may_be_long, usual_width
+from pgmoor.column_cache.pages import most_bytes
+from pgmoor.engine import inputs
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
 from pgmoor.plan.join_keys import JoinKey, JoinKeys
 from pgmoor.query import algebra as ir
 from pgmoor.query.equalities import row_source
+from pgmoor.query.objects import Table
+from pgmoor.query.ordering import is_ordered
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import identifier, pg_literal
 from pgmoor.translate.inputs import LocalRead
+from pgmoor.translate.printed import lasting_transfer
 
-_SHARED_PAGES, _SHARES = 512, 4  # a smaller table is still cut up, for parallel workers to share out
 FEW_ROWS = 50_000
-CHUNK_BYTES = 48 << 20  # of packed rows
+CHUNK_BYTES = 2 * inputs.CHUNK_BYTES  # of packed rows, where each further chunk has a cost of its own
 MAX_CHUNKS = 1024
 _EQUALS = "OPERATOR(pg_catalog.=)"
 
 
-def chunked_scan(rel: ir.Rel) -> ir.Scan | None:
-    """Find a large table that the relation only filters and projects, so that it can be read in page ranges."""
-    rel = row_source(rel)
-    return rel if isinstance(rel, ir.Scan) and rel.table.pages >= 2 * _SHARED_PAGES and rel.table.readable else None
+@dataclass(frozen=True)
+class Expected:
+    """This is what is known of a read's size before it runs."""
+
+    rows: float
+    extents: Mapping[Table, Extent]
+
+    def width(self, rel: ir.Rel) -> float:
+        """A computed value may be as long as any that it is made from."""
+        widths = {
+            column.id: self.extents.get(scan.table, Extent()).width(scan.numbers[column.id], column.ty)
+            for scan in _scans(rel)
+            for column in scan.columns
+        }
+        longest = max(widths.values(), default=0)
+        guesses = (max(usual_width(c.ty), longest if may_be_long(c.ty) else 0) for c in rel.columns)
+        return max(sum(widths.get(c.id, guess) for c, guess in zip(rel.columns, guesses, strict=True)), 1)
+
+
+def _scans(rel: ir.Rel) -> list[ir.Scan]:
+    return [node for node in rel.walk() if isinstance(node, ir.Scan)]
 
 
 def local_input(
-    read: LocalRead, printer: Printer, chunks: int, restrictions: Mapping[ir.Scan, str] | None = None
+    read: LocalRead, printer: Printer, chunks: int, restrictions: Mapping[ir.Scan, str], expected: Expected
 ) -> LocalInput:
-    """Write the read in at most so many chunks, and no more than the table's size calls for."""
+    """Write the read in at most so many chunks, unless its size calls for more."""
     present = _never_null(read.rel)
     columns = tuple(InputColumn(c.name, c.oid, c.typmod, c.name not in present) for c in read.columns)
-    outputs = [column.sql for column in read.columns]
+    outputs = [lasting_transfer(*pair).sql for pair in zip(read.rel.columns, read.columns, strict=True)]
+    scan = row_source(read.rel)
+    width = expected.width(read.rel)
+    size = expected.rows * width
+    ranges = [""]
+    if isinstance(scan, ir.Scan) and (extent := expected.extents.get(scan.table)) and extent.selectable:
+        if expected.rows < min(FEW_ROWS, extent.rows / 2):  # a policy is a filter too, for which there may be an index
+            chunks = 1
+        if chunks > 1 and not restrictions:
+            size = most_bytes(expected.rows, extent, width)
+        wanted = min(max(math.ceil(size / inputs.CHUNK_BYTES), extent.least_ranges), chunks)
+        if (count := max(wanted, math.ceil(size / CHUNK_BYTES))) > 1:
+            ranges = extent.ranges(count)
     selects = []
-    scan = chunked_scan(read.rel) if chunks > 1 else None
-    ranges = _page_ranges(scan.table.pages, chunks) if scan else [""]
     for pages in ranges:
-        printer.restrictions = {**(restrictions or {})}
-        if scan:
+        printer.restrictions = {**restrictions}
+        if pages and isinstance(scan, ir.Scan):
             printer.restrictions[scan] = " AND ".join(filter(None, [pages, printer.restrictions.get(scan)]))
         selects.append(printer.statement(read.rel, outputs))
     printer.restrictions = {}
-    return LocalInput(read.name, columns, tuple(selects))
+    each = math.ceil(size / len(ranges))
+    unbounded = each > inputs.MAX_SELECT_BYTES or (len(ranges) == 1 and _may_be_underrated(read.rel, expected, width))
+    return LocalInput(read.name, columns, tuple(selects), each, unbounded and not is_ordered(read.rel))
+
+
+def _may_be_underrated(rel: ir.Rel, expected: Expected, width: float) -> bool:
+    """Say whether few rows are expected of tables that could give too many. Few cost little to cut up."""
+    rows = max((expected.extents.get(scan.table, Extent()).rows for scan in _scans(rel)), default=0)
+    return expected.rows < FEW_ROWS and rows * width > inputs.MAX_SELECT_BYTES
 
 
 def column_name(scan: ir.Scan, column: ir.Column) -> str:
@@ -78,16 +118,6 @@ def restriction(
         names = ", ".join(identifier(column_name(access.scan, column)) for column in join_key.columns)
         terms.append(f"({names}) {_EQUALS} ANY ({rows})")
     return " AND ".join(terms)
-
-
-def _page_ranges(pages: int, most: int) -> Sequence[str]:
-    """The last range is open, since the table may have grown."""
-    count = min(max(-(-pages // CHUNK_PAGES), min(pages // _SHARED_PAGES, _SHARES)), most)
-    edges = [f"'({pages * n // count},0)'" for n in range(count)]
-    closed = [
-        f"ctid OPERATOR(pg_catalog.>=) {low} AND ctid OPERATOR(pg_catalog.<) {high}" for low, high in pairwise(edges)
-    ]
-    return [*closed, f"ctid OPERATOR(pg_catalog.>=) {edges[-1]}"]
 
 
 def _never_null(rel: ir.Rel) -> set[str]:

@@ -1,27 +1,40 @@
 """Chooses the plan for one attempt at a query: on the cluster, over cached local tables, or with a fetch."""
 
 import math
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
 from pgmoor.cluster.client import Cluster
+from pgmoor.column_cache.access import copyable
+from pgmoor.column_cache.conditions import lasting_conditions
+from pgmoor.column_cache.extents import Extent, measure
 from pgmoor.column_cache.lake import MIN_ROWS
-from pgmoor.column_cache.local import MIN_PAGES, CacheUses, LocalCache
+from pgmoor.column_cache.local import MIN_PAGES, CacheUses, LocalCache, Outdated, wanted_pages
 from pgmoor.lake.pruning import prune
 from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import spreading_pays
+from pgmoor.plan.seeding import ALLOWANCE, WORTH_SEEDING, seeds_within
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.plan.split import Level, Plan
-from pgmoor.plan.strategy import Estimator
+from pgmoor.plan.strategy import Estimator, scans
+from pgmoor.query.objects import Table
 from pgmoor.translate.values import Environment, Spread
 
 BROADCAST_ROWS = 2_000_000
 _TASK_ROWS = 30_000_000  # a task may have to hold as many in memory, on their way to the next stage
 _MAX_TASKS = 512  # a shuffle makes an object for each pair
 _WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
+_FRESH_SECONDS = 60
+
+Extents = Mapping[Table, Extent]
+_extents: WeakKeyDictionary[Analysis, tuple[float, Extents]] = WeakKeyDictionary()  # with the time of measuring
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,7 @@ class PlannedQuery:
     plan: Plan
     lake_cache: bool = False  # its scans of the lake may read cached tables
     local_cache: CacheUses | None = None
+    extents: Extents = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,13 +77,29 @@ class Planner:
     attempt: Attempt
 
     async def plan(self, query: AnalysedQuery) -> PlannedQuery:
+        extents = await self._extents(query)
+        planned = None
         if spread := await self._spread(query):
             query = replace(query, environment=replace(query.environment, spread=spread))
         elif not self.attempt.careful:
-            return await self._over_cache(query) or PlannedQuery(query, await self._split(query), lake_cache=True)
-        return PlannedQuery(query, await self._split(query))
+            with suppress(Outdated):
+                planned = await self._over_cache(query, extents)
+            planned = planned or PlannedQuery(query, await self._split(query), lake_cache=True)
+        return replace(planned or PlannedQuery(query, await self._split(query)), extents=extents)
 
-    async def _split(self, query: AnalysedQuery, cached: bool = False) -> Plan:
+    async def _extents(self, query: AnalysedQuery) -> Extents:
+        analysis = query.analysis
+        if not (analysis.local_pages or analysis.needs_copies) or query.settings.pgmoor.pushdown == "scan":
+            return {}
+        known = _extents.get(analysis)
+        if not known or known[0] + _FRESH_SECONDS < time.monotonic():
+            found = [scan for rel in (analysis.query.rel, *analysis.query.ctes.values()) for scan in scans(rel)]
+            # Under SERIALIZABLE, a sample's reads could conflict with others' writes.
+            sample = query.settings["transaction_isolation"] != "serializable"
+            known = _extents[analysis] = time.monotonic(), await measure(found, self.caller.fetch, sample)
+        return known[1]
+
+    async def _split(self, query: AnalysedQuery, cached: frozenset[int] = frozenset()) -> Plan:
         """Split the query between DuckDB and PostgreSQL. The analysis remembers each result."""
         chosen = query.settings.pgmoor
         cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
@@ -78,31 +108,45 @@ class Planner:
         options = environment, cap, chosen.implicit_casts, self.attempt.one_read, query.converts
         return await offload(query.analysis.characters, partial(query.analysis.plan, *options))
 
-    async def _over_cache(self, query: AnalysedQuery) -> PlannedQuery | None:
-        """Plan to read local tables from the cache, unless fetching them is the better way."""
-        if not self.cache or not self.attempt.local_cache or not await self._cache_may_pay(query):
+    async def _over_cache(self, query: AnalysedQuery, extents: Extents) -> PlannedQuery | None:
+        """Plan to read local tables from the cache, or to seed it, unless a plain fetch is the better way."""
+        cache, caller = self.cache, self.caller
+        if not cache or not self.attempt.local_cache or not await self._cache_may_pay(query, extents):
             return None
-        plan = await self._split(query, cached=True)
-        if plan.reads_twice and not query.settings.keeps_snapshot:
+        plan = await self._split(query, await copyable(extents, caller.fetch))
+        reads = [read for each in plan.fragments for read in each.cached]
+        if not reads or (plan.reads_twice and not query.settings.keeps_snapshot):
             return None
-        uses = await self.cache.find([read for each in plan.fragments for read in each.cached], self.caller.fetch)
-        if not uses or (plan.level is not Level.FULL and (await self._split(query)).level is Level.FULL):
+        if plan.level is not Level.FULL and (await self._split(query)).level is Level.FULL:
             return None
+        wanted = wanted_pages(reads, extents, lasting_conditions(query.analysis.query, query.environment.values))
+        found = [cache.find(pages) for pages in wanted]
+        missing = [pages for pages, use in zip(wanted, found, strict=True) if not use]
+        uses = CacheUses(cache, [use for use in found if use])
+        estimator = Estimator(caller, self.pins, query.analysis, query.environment)
+        if missing:
+            seconds = (await estimator.strategy(await self._split(query))).seconds
+            if seconds < WORTH_SEEDING:
+                return None
+            await uses.look(caller.fetch)
+            seconds = seconds * ALLOWANCE - uses.check_seconds - (await estimator.strategy(plan)).seconds
+            if not (seeds := await seeds_within(seconds, missing, cache, caller, query.settings.keeps_snapshot)):
+                return None
+            return PlannedQuery(query, plan, lake_cache=True, local_cache=replace(uses, seeds=seeds))
+        await uses.look(caller.fetch)
         if uses.check_seconds > _WORTH_WEIGHING and (fetching := await self._split(query)).level is plan.level:
-            strategy = await Estimator(self.caller, self.pins, query.analysis, query.environment).strategy(fetching)
+            strategy = await estimator.strategy(fetching)
             if strategy.seconds < uses.check_seconds:
                 uses.decline(strategy.seconds)
                 return None
         return PlannedQuery(query, plan, lake_cache=True, local_cache=uses)
 
-    async def _cache_may_pay(self, query: AnalysedQuery) -> bool:
+    async def _cache_may_pay(self, query: AnalysedQuery, extents: Extents) -> bool:
         """Small tables are fetched quickly, but only a job that reads nothing but the cache can keep its plan."""
-        if query.settings["transaction_isolation"] == "serializable":  # which must see the reads
+        if not extents or query.settings["transaction_isolation"] == "serializable":  # which must see the reads
             return False
-        if query.analysis.local_pages >= MIN_PAGES or query.analysis.needs_copies:
+        if query.analysis.needs_copies or any(extent.all_pages >= MIN_PAGES for extent in extents.values()):
             return True
-        if not query.analysis.local_pages:
-            return False
         sizes = [(await self.pins.snapshot(source)).rows for source in (await self._split(query)).sources]
         return min(sizes, default=0) >= MIN_ROWS
 

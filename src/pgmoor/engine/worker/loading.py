@@ -8,7 +8,8 @@ import duckdb
 import pyarrow as pa
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import Estimates, Job, LocalInput
+from pgmoor.engine.inputs import TID
+from pgmoor.engine.jobs import Estimates, InputColumn, Job, LocalInput
 from pgmoor.engine.worker import unpack
 from pgmoor.sql.quoting import identifier
 
@@ -27,9 +28,13 @@ def stand_in_sizes(job: Job) -> dict[str, int]:
     return sizes
 
 
+def _engine_type(column: InputColumn) -> str | None:
+    return "INTEGER" if column.oid == TID else pgtypes.engine_type(column.oid, column.typmod)
+
+
 def _stand_in(local: LocalInput, rows: int) -> str:
     """Define a view that can be planned but not read. The optimizer knows its size, and nothing of its values."""
-    types = ((identifier(c.name), pgtypes.engine_type(c.oid, c.typmod)) for c in local.columns)
+    types = ((identifier(c.name), _engine_type(c)) for c in local.columns)
     columns = ", ".join(f"CAST(hex({STAND_IN}) AS {kind}) AS {name}" for name, kind in types) or "true"
     return f"CREATE TEMP VIEW {identifier(local.name)} AS SELECT {columns} FROM range({rows}) t({STAND_IN})"
 
@@ -43,7 +48,7 @@ def load(
         if local.name in stand_ins:
             connection.execute(_stand_in(local, stand_ins[local.name]))
             continue
-        columns = ", ".join(f"{identifier(c.name)} {pgtypes.engine_type(c.oid, c.typmod)}" for c in local.columns)
+        columns = ", ".join(f"{identifier(c.name)} {_engine_type(c)}" for c in local.columns)
         connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
     if isinstance(job.local_rows, Estimates) or not job.inputs:
         return

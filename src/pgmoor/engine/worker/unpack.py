@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgmoor import pgtypes
 from pgmoor.engine.errors import EngineError
-from pgmoor.engine.inputs import IRREGULAR, SEPARATOR
+from pgmoor.engine.inputs import IRREGULAR, SEPARATOR, TID
 from pgmoor.engine.jobs import LocalInput, Spool
 from pgmoor.errors import SqlState
 from pgmoor.wire.framing import HEADER
@@ -30,6 +30,7 @@ _INSTANTS = {
     pgtypes.TIMESTAMP: ("i8", pa.timestamp("us"), _EPOCH_DAYS * 86_400_000_000),
     pgtypes.TIMESTAMPTZ: ("i8", pa.timestamp("us", "UTC"), _EPOCH_DAYS * 86_400_000_000),
 }
+_SENT_TID = np.dtype([("page", ">u4"), ("item", ">u2")])
 _SENT_INTERVAL = np.dtype([("micros", ">i8"), ("days", ">i4"), ("months", ">i4")])
 _ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i8")])
 _MAX_INTERVAL_MICROS = np.iinfo(np.int64).max // 1000
@@ -78,6 +79,8 @@ def _values(data: memoryview, count: int, oid: int, typmod: int) -> pa.Array:
         return pa.array(_numbers(data, code), arrow_type)
     if oid in _INSTANTS:
         return _instants(data, *_INSTANTS[oid])
+    if oid == TID:
+        return pa.array(np.frombuffer(data, _SENT_TID)["page"].astype("i4"))
     if oid == pgtypes.INTERVAL:
         return _intervals(data)
     if oid == pgtypes.UUID:  # DuckDB casts 16 bytes to a UUID
