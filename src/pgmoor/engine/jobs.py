@@ -27,6 +27,8 @@ class LocalInput:
     name: str
     columns: tuple[InputColumn, ...]
     selects: tuple[str, ...]  # PostgreSQL queries that together give the rows, one bounded chunk each
+    select_bytes: int = 0  # that each may pack, if that is known
+    unbounded: bool = False  # a select may give too much for one chunk, so PostgreSQL cuts it up as it goes
 
 
 @dataclass(frozen=True)

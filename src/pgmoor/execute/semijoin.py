@@ -12,16 +12,18 @@ from typing import TYPE_CHECKING
 
 from pgmoor import pgtypes
 from pgmoor.catalog.pins import Pins
+from pgmoor.column_cache.extents import Extent
 from pgmoor.engine.jobs import Job, LocalInput, Spool
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
 from pgmoor.plan.join_keys import JoinKey
-from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, column_name, local_input, restriction
+from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, Expected, column_name, local_input, restriction
 from pgmoor.plan.probes import MAX_KEYS, Probe
 from pgmoor.plan.strategy import Strategy, scans
 from pgmoor.query import algebra as ir
 from pgmoor.query.nodes import Trait
+from pgmoor.query.objects import Table
 from pgmoor.query.printer import Printer
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.storage.reading import Traffic
@@ -97,11 +99,12 @@ class SemiJoins:
     def rows(self, read: LocalRead) -> int:
         return max(round(self._strategy.reads[read.rel].rows * self._share(read)), 1)
 
-    def input(self, read: LocalRead) -> LocalInput:
+    def input(self, read: LocalRead, extents: Mapping[Table, Extent]) -> LocalInput:
         join_keys = self._strategy.join_keys
         values = self._strategy.plan.fragments[0].context.environment.values
         restrictions = {a.scan: restriction(a, join_keys, values, self._keys) for a in self._restricted(read)}
-        return local_input(read, Printer(join_keys.query.ctes, values), self._chunks(read), restrictions)
+        expected = Expected(self.rows(read), extents)
+        return local_input(read, Printer(join_keys.query.ctes, values), self._chunks(read), restrictions, expected)
 
     def _chunks(self, read: LocalRead) -> int:
         """Page ranges bound PostgreSQL's memory and let it pack in parallel, but keep it from using an index."""

@@ -27,6 +27,7 @@ from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.limits import FilledLimit, Groups, few_groups, filled, with_ties
 from pgmoor.translate.lookups import Lookup, LookupRead, look_up
+from pgmoor.translate.printed import prints_alike
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
@@ -322,8 +323,10 @@ class RelationTranslator:
 
     def _cached(self, scan: ir.Scan) -> FromClause:
         pairs = [local_value(self.context, column) for column in scan.columns]
-        # What PostgreSQL prints depends on the session, so no cached table can hold it.
-        if not scan.table.plain or any(value.form is not Form.NATIVE for _, value in pairs):
+        # What PostgreSQL prints mostly depends on the session, so no cached table can hold it.
+        lasting = all(value.form is Form.NATIVE or prints_alike(value.ty) for _, value in pairs)
+        whole = scan.table.plain or not scan.only
+        if scan.table.oid not in self.context.environment.cached or not lasting or not whole:
             raise Declined("Type", f"a column of {scan.table.name} that cannot be copied")
         self.cached.append(CachedRead(f"copy_{len(self.cached)}", scan, tuple(transfer for transfer, _ in pairs)))
         return self._table(self.cached[-1].name, scan.columns, (value for _, value in pairs))

@@ -106,7 +106,7 @@ class Environment:
     zone: Zone = UTC
     unicode: bool = True  # the database's encoding is UTF8
     iso: bool = True  # DateStyle prints ISO
-    cached: bool = False  # local tables are read from cached tables in DuckDB
+    cached: frozenset[int] = frozenset()  # the local tables that are read from cached tables in DuckDB, by OID
     spread: Spread | None = None
     careful: bool = False  # a bolder translation has failed, so gamble on nothing
     exact_floats: bool = True  # extra_float_digits prints every digit
