@@ -73,11 +73,21 @@ class Bank:
             "ALTER TABLE {0} ADD extra int DEFAULT 1; ALTER TABLE {0} DROP extra",
         ]
         rng.shuffle(chores)
+        self.seed()
         with self.connect(self.moor.direct_url) as connection:
             while not self.done.wait(1):
                 chores.append(chores.pop(0))
                 with suppress(*CONFLICTS):
                     connection.execute(chores[0].format(rng.choice(["checking", "savings"])))
+
+    def seed(self):
+        """Start from an empty cache while the writers are at work, until a query has read what another fetched."""
+        with self.connect(self.moor.url) as connection:
+            while not self.seen["seeded"] and not self.done.is_set():
+                connection.execute("SELECT pgmoor.clear_cache()")
+                for _ in range(2):
+                    assert connection.execute(MOORED).fetchone()[:2] == (200 * ACCOUNTS, 2 * ACCOUNTS)
+                    self.seen["seeded"] += "fetched earlier" in explain(connection, MOORED)
 
     def read(self, rng):
         with self.connect(self.moor.url) as connection:
@@ -96,7 +106,6 @@ class Bank:
         if self.seen[None] % 3 == 0:
             plan = explain(connection, MOORED, "ANALYZE")
             self.seen["copied"] += "cached columns" in plan
-            self.seen["seeded"] += "fetched earlier" in plan
             self.seen["patched"] += "changed pages" in plan
 
     def read_in_block(self, connection, rng, level):
