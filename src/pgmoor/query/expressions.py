@@ -237,10 +237,14 @@ class ExpressionBuilder:
         ty = self.ty(node["refrestype"], node["reftypmod"], node["refcollid"])
         upper = node.each("refupperindexpr")
         lower = node.each("reflowerindexpr")
-        bounds = [bound for pair in zip(lower, upper, strict=True) for bound in pair] if lower else upper
-        if None in bounds:
-            raise Declined("SQL syntax", "an array slice with an open end")
-        return ir.Syntax(ty, "SLICE" if lower else "SUBSCRIPT", self.each([node["refexpr"], *bounds], scope))
+        if not lower:
+            return ir.Syntax(ty, "SUBSCRIPT", self.each([node["refexpr"], *upper], scope))
+        args = [self.read(node["refexpr"], scope)]
+        for pair in zip(lower, upper, strict=True):
+            # A slice is cut to the array's own bounds, so the furthest integer stands for an open end.
+            for bound, furthest in zip(pair, (-(2**31), 2**31 - 1), strict=True):
+                args.append(self.read(bound, scope) if bound else ir.Const(ir.INT4, str(furthest)))
+        return ir.Syntax(ty, "SLICE", tuple(args))
 
     def _sqlvaluefunction(self, node: Tree, scope: Scope) -> Expr:
         return ir.Syntax(self.ty(node["type"]), _VALUE_FUNCTIONS[node.number("op")].format(node["typmod"]), ())

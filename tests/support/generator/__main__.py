@@ -29,6 +29,7 @@ def main():
     parser.add_argument("--queries", type=_range, help="only these numbers of each seed, as FIRST:LAST")
     parser.add_argument("--size", choices=SIZES, help="of the tables (default: by seed)")
     parser.add_argument("--output", type=Path, default=os.devnull, help="a file to append the differences to")
+    parser.add_argument("--libc", metavar="LOCALE", help="of the database, such as en_US.UTF-8 (default: ICU's en-US)")
     parser.add_argument("--stop", action="store_true", help="after the first seed with a difference")
     parser.add_argument("--tables", action="store_true", help="only print the SQL that makes the first seed's tables")
     options = parser.parse_args()
@@ -36,7 +37,7 @@ def main():
         print(f"{Tables(options.seeds[0], options.size or size_of(options.seeds[0])).script};")
         return 0
     tally, began = Tally(), time.monotonic()
-    with servers() as (moor, folder), open(options.output, "a") as output:
+    with servers(options.libc) as (moor, folder), open(options.output, "a") as output:
         for seed in options.seeds:
             for difference in play(moor, folder, seed, tally, options.size, options.queries):
                 print(difference, end="\n\n", file=output, flush=True)

@@ -30,6 +30,7 @@ _FORMS = {
         *("regexp_count({text}, '[a-z]+')", "array_position(ARRAY[{int}, {int}]::int8[], ({int})::int8)"),
         *("(SELECT max(n) FROM unnest(ARRAY[{int}, {int}]) WITH ORDINALITY u(x, n) WHERE x > 0)",),
         *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
+        *("opaque({int})", "hashtext({text}) % 5", "cardinality((ARRAY[{int}, {int}])[({int} % 3)::int:])"),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -44,6 +45,7 @@ _FORMS = {
         *("abs({float})", "round({float})", "date_part('dow', {date})", "-{float}"),
     ),
     "text": (
+        *("spelled({float})", "spelled({num})", "spelled({span})", "opaque({text})"),
         *("{text} || {text}", "upper({text})", "lower({text})", "substr({text}, 2)", "left({text}, 2)", "trim({text})"),
         *("{int}::text", "{num}::text", "{date}::text", "concat({text}, {int}, {bool})", "replace({text}, 'a', 'xy')"),
         *("to_char({ts}, 'YYYY-MM')", "{text}::char(3)::text", "{text}::varchar(2)::text", "initcap({text})"),
@@ -89,6 +91,7 @@ _FORMS = {
 _GUARDED = {
     "int": (
         "CASE WHEN {int#1} <> 0 THEN {int} / {int#1} END",
+        "CASE WHEN opaque({int#1}) <> 0 THEN opaque({int} / {int#1}) END",
         "CASE {int#1} WHEN 0 THEN {int} ELSE {int} % {int#1} END",
         "CASE WHEN {int#1} BETWEEN -300 AND 300 THEN ({int#1}::int2 * 100::int2)::int4 ELSE {int} END",
         "CASE WHEN {text#1} ~ '^[0-9][0-9]?$' THEN {text#1}::text::int END",

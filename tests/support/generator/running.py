@@ -16,7 +16,7 @@ _QUERIES = {"tiny": 250, "medium": 250, "large": 50}
 
 
 @contextmanager
-def servers():
+def servers(libc_locale=None):
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of time zones that are only an offset
@@ -24,7 +24,7 @@ def servers():
         folder = Path(name)
         folder.chmod(0o755)  # under root, PostgreSQL runs as another user
         with private_postgres(folder / "postgres", {"fsync": "off", "full_page_writes": "off"}) as postgres:
-            moor = Moor(folder, Cluster(postgres).create_database())
+            moor = Moor(folder, Cluster(postgres).create_database(libc_locale))
             try:
                 yield moor, folder
             finally:

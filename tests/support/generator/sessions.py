@@ -206,7 +206,7 @@ def change(rng, sql, sent):
     if local:
         groups += [_writes(rng, rng.choice(local), elsewhere)] * 2
     # Whether a prepared statement notices a new name depends on what else has happened to invalidate it.
-    if not sent.stays_prepared:
+    if tables and not sent.stays_prepared:
         names = _names(rng, rng.choice(tables), elsewhere)
         groups.append([each for each in names if "ls" not in tables or "TO ls" not in each.do[0]])
         if re.search(r"mood|\.e\b", sql):

@@ -45,6 +45,9 @@ _FUNCTIONS = (
     " AS 'SELECT CASE WHEN b <> 0 THEN a / b END'",
     "CREATE FUNCTION before(a text, b text) RETURNS bool LANGUAGE sql STRICT RETURN a < b OR b IS NULL",
     "CREATE FUNCTION pivot() RETURNS int LANGUAGE sql STABLE AS 'SELECT max(id) % 5 FROM ps'",
+    # No rule can ever cover these.
+    "CREATE FUNCTION opaque(anyelement) RETURNS anyelement LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END'",
+    "CREATE FUNCTION spelled(anyelement) RETURNS text LANGUAGE plpgsql STABLE AS 'BEGIN RETURN $1::text; END'",
 )
 _PRIME = 1_000_003  # above any table's size
 

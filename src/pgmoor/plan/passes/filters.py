@@ -112,14 +112,14 @@ def _join(rel: ir.Join, terms: Terms) -> Rel:
 def _carried(terms: Terms) -> Terms:
     """Infer b = 7 from a = b AND a = 7, so that PostgreSQL can use an index, and the lake can skip files."""
     pairs = implied_equalities(terms)
-    found = (_for_column(term, *pair) for term in terms if len(term.free) == 1 and not term.traits for pair in pairs)
+    found = (for_column(term, *pair) for term in terms if len(term.free) == 1 and not term.traits for pair in pairs)
     return tuple(term for term in dict.fromkeys(found) if term and term not in terms)
 
 
-def _for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
+def for_column(term: Expr, old: ir.Column, new: ir.Column) -> Expr | None:
     """Turn a comparison of the column `old` with a constant into that of `new`."""
     if isinstance(term, ir.Compare) and term.form == "any":
-        test = _for_column(term.tests[0], old, new)
+        test = for_column(term.tests[0], old, new)
         return replace(term, tests=(test,)) if isinstance(test, ir.Call) else None
     if not isinstance(term, ir.Call) or not term.routine.builtin or term.routine.name not in ir.COMPARISONS:
         return None

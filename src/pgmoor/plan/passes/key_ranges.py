@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pgmoor.plan.join_keys import JoinKeys
-from pgmoor.plan.passes.filters import _for_column
+from pgmoor.plan.passes.filters import for_column
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Query, Scan
 from pgmoor.query.views.barriers import is_leakproof
@@ -26,7 +26,7 @@ def carry_key_ranges(query: Query) -> Query:
     def implied(scan: Scan) -> Iterator[Expr | None]:
         for key in join_keys.into[scan]:
             for theirs, ours in zip(key.keys, key.columns, strict=True):
-                yield from (_for_column(term, theirs, ours) for term in known(key.source) if len(term.free) == 1)
+                yield from (for_column(term, theirs, ours) for term in known(key.source) if len(term.free) == 1)
 
     def is_wanted(term: Expr, scan: Scan) -> bool:
         return term not in known(scan) and (not scan.table.lent or is_leakproof(term))  # it may be behind a barrier
