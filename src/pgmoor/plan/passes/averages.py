@@ -8,16 +8,22 @@ PostgreSQL does not get from sums.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import INT4, INT8, NUMERIC, Binding, Expr, builtin_call
+from pgmoor.query.algebra import INT8, NUMERIC, Binding, Expr, builtin_call
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import builtin_routine
+from pgmoor.translate.rules.mathematics.roots import deviation
 
 _SPREADS = ("variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_pop")
+
+
+@dataclass(frozen=True)
+class Average(ir.Call):
+    """An `Average` divides a sum by its count, and so cannot fail."""
 
 
 def expand_averages(node: Any) -> Any:
@@ -55,17 +61,13 @@ def _expand(expr: Expr, compute: Callable[[Expr], Expr]) -> Expr | None:
     count = aggregate(ir.Call(INT8, builtin_routine("count", "any"), (x,)))
     total = aggregate(builtin_call("sum", INT8 if x.ty.oid in (pg.INT2, pg.INT4) else NUMERIC, x))
     if name == "avg":
-        return _call("/", total, count)
+        return Average(NUMERIC, builtin_routine("/", "numeric", "numeric"), (total, count))
     squares = aggregate(_call("sum", _call("*", _numeric(x), _numeric(x))))
     spread = _call("-", _call("*", count, squares), _call("*", total, total))
     lost = ir.Const(NUMERIC, "0" if name.endswith("pop") else "1")
     result: Expr = _call("/", spread, _call("*", count, _call("-", count, lost)))
     if name.startswith("stddev"):
-        # The root has the variance's scale. With over twice the digits first, rounding twice is rounding once.
-        scale = builtin_call("scale", INT4, result)
-        ample = builtin_call("+", INT4, builtin_call("+", INT4, scale, scale), ir.Const(INT4, "20"))
-        root = _call("round", _call("sqrt", _call("round", result, ample)), scale)
-        result = ir.Syntax(NUMERIC, "COALESCE", (root, spread))  # NaN has no scale, so no root
+        result = deviation(result)
     zero = ir.Const(NUMERIC, "0")
     too_few = builtin_call("<=", ir.BOOLEAN, count, lost)
     no_spread = builtin_call("<=", ir.BOOLEAN, spread, zero)

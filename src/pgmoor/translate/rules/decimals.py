@@ -5,11 +5,16 @@ from dataclasses import replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine
-from pgmoor.translate.rules.division import divide
-from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, unify
+from pgmoor.translate.rules.division import digits, divide
+from pgmoor.translate.rules.mathematics.estimates import estimate, rounded_quickly, with_estimate
+from pgmoor.translate.rules.mathematics.roots import square_root
+from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, once, unify, with_point
 
 _NARROW = 18  # digits that DuckDB keeps in 64 bits, where it is several times faster
 _INTEGER_WIDTHS = {"int2": 5, "int4": 10, "int8": 19}
+_FLOAT_DIGITS = 15  # that a double always keeps
+_FLOAT_SCALE = 22  # enough for the 15 digits of any float above 1e-8
+_SHORT_PLACES = 6
 _PLACES = {1: ("0", "1", "5", "-1")}
 
 
@@ -47,7 +52,10 @@ def _arithmetic(site: Site) -> Value:
             width = _NARROW
         else:
             operand = decimal(left, _NARROW + 1, left.scale)
-    return _number(site, f"CAST({operand} {site.name} {right.sql} AS DECIMAL({width},{scale}))", width, scale, shown)
+    result = _number(site, f"CAST({operand} {site.name} {right.sql} AS DECIMAL({width},{scale}))", width, scale, shown)
+    if site.name == "*" and (left.sql in context.estimates or right.sql in context.estimates):
+        return with_estimate(context, result, f"({estimate(context, left)} * {estimate(context, right)})")
+    return result
 
 
 def _modulo(site: Site) -> Value:
@@ -72,7 +80,8 @@ def _rounded(site: Site) -> Value:
     wide = decimal(value, fit(site.context, whole, value.scale), value.scale)
     width = fit(site.context, whole, scale)
     arguments = f"{wide}, {places}" if site.name in ("round", "trunc") else wide
-    return _number(site, f"CAST({site.name}({arguments}) AS DECIMAL({width},{scale}))", width, scale)
+    exact = f"CAST({site.name}({arguments}) AS DECIMAL({width},{scale}))"
+    return _number(site, rounded_quickly(site.context, site.name, value, places, exact, width), width, scale)
 
 
 def _resize(site: Site) -> Value:
@@ -84,7 +93,8 @@ def _resize(site: Site) -> Value:
     if scale < value.scale:
         roomy = decimal(value, fit(site.context, value.width - value.scale + 1, value.scale), value.scale)
         value = replace(value, sql=f"round({roomy}, {scale})", width=0)
-    return _number(site, decimal(value, width, scale), width, scale)
+    sql = rounded_quickly(site.context, "round", site.args[0], scale, decimal(value, width, scale), width)
+    return _number(site, sql, width, scale)
 
 
 def _from_integer(site: Site) -> Value:
@@ -92,10 +102,53 @@ def _from_integer(site: Site) -> Value:
     return _number(site, f"CAST({site.sql[0]} AS DECIMAL({width},0))", width, 0)
 
 
+def _from_float(site: Site) -> Value:
+    """PostgreSQL prints 15 digits of a float8 or 6 of a float4, and reads them back without trailing zeros."""
+    kept = 15 if site.args[0].oid == pg.FLOAT8 else 6
+    text = f"printf('%.{kept - 1}e', {{0}})"
+    places = "greatest(strlen(rtrim(split_part(ltrim(t, '-'), 'e', 1), '0')) - 2 - split_part(t, 'e', 2)::INTEGER, 0)"
+    shown = f"invoke(lambda t: CAST({places} AS INTEGER), {text})"
+    kind = f"DECIMAL(38,{_FLOAT_SCALE})"
+    usual = f"abs({{0}}) < 1e15 AND (abs({{0}}) >= 1e-7 OR {shown} <= {_FLOAT_SCALE})"
+    usual = f"CASE WHEN isfinite({{0}}) THEN {usual} WHEN {{0}} IS NOT NULL THEN false END"
+    sql = site.context.assuming(usual, f"CAST({text} AS {kind})", "a huge or tiny float as a numeric")
+    shown = f"CASE WHEN isfinite({{0}}) THEN {shown} END"
+    if kept == 15:  # most are the nearest double to a short decimal, which is found without printing
+        short = [f"round({{0}} * 1e{n}) / 1e{n} = {{0}}" for n in range(_SHORT_PLACES + 1)]
+        is_short = f"abs({{0}}) < 1e{15 - _SHORT_PLACES} AND {short[-1]}"
+        exact = with_point(f"CAST(round({{0}} * 1e{_SHORT_PLACES}) AS BIGINT)", _NARROW, _SHORT_PLACES)
+        sql = f"CASE WHEN {is_short} THEN CAST({exact} AS {kind}) ELSE {sql} END"
+        arms = " ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(short))
+        shown = f"CASE WHEN {is_short} THEN CASE {arms} END ELSE {shown} END"
+    double = f"CAST({site.sql[0]} AS DOUBLE)"
+    result = _number(site, once(sql.format, double), 38, _FLOAT_SCALE, once(shown.format, double))
+    return with_estimate(site.context, result, double) if kept == 15 else result
+
+
+def _whole_quotient(site: Site) -> Value:
+    left, right = (digits(value) for value in unify(site.context, site.args))
+    site.context.risks = True  # of a quotient beyond 38 digits
+    return _number(site, f"CAST({left} // {right} AS DECIMAL(38,0))", 38, 0)
+
+
+def _least_scale(value: Value) -> str:
+    return f"CAST(strlen(rtrim(split_part(CAST({value.sql} AS VARCHAR), '.', 2), '0')) AS INTEGER)"
+
+
+def _scale(site: Site) -> str:
+    return f"CASE WHEN {site.sql[0]} IS NOT NULL THEN CAST({site.args[0].shown} AS INTEGER) END"
+
+
 def _to_float(site: Site) -> str:
     # Up to 15 digits the conversion is one exact division. Beyond that only parsing rounds correctly.
-    exact = site.args[0].width <= 15 and site.call.ty.oid == pg.FLOAT8
-    return f"CAST({site.sql[0] if exact else f'CAST({site.sql[0]} AS VARCHAR)'} AS {engine(site.name)})"
+    value = site.args[0]
+    parsed = f"CAST(CAST({{0}} AS VARCHAR) AS {engine(site.name)})"
+    if site.call.ty.oid != pg.FLOAT8 or value.scale > _FLOAT_DIGITS:
+        return site.fill(parsed)
+    if value.width <= _FLOAT_DIGITS:
+        return site.fill("CAST({0} AS DOUBLE)")
+    bound = 10 ** (_FLOAT_DIGITS - value.scale)
+    return site.fill(f"CASE WHEN {{0}} > -{bound} AND {{0}} < {bound} THEN CAST({{0}} AS DOUBLE) ELSE {parsed} END")
 
 
 def rules() -> Iterator[Rule]:
@@ -117,5 +170,12 @@ def rules() -> Iterator[Rule]:
     for name in _INTEGER_WIDTHS:
         yield Rule(f"numeric({name})", _from_integer)
         yield Rule(f"{name}(numeric)", f"CAST(CAST({{0}} AS HUGEINT) AS {engine(name)})", raises=True)
+    for name in ("float4", "float8"):
+        yield Rule(f"numeric({name})", _from_float, "below 1e15, with up to 22 digits after the point")
+    yield Rule("div(numeric,numeric)", _whole_quotient, raises=True)
+    yield Rule("sqrt(numeric)", lambda site: square_root(site.context, site.args[0]), "up to 24 digits after the point")
+    yield Rule("scale(numeric)", _scale)
+    yield Rule("min_scale(numeric)", lambda site: _least_scale(site.args[0]))
+    yield Rule("trim_scale(numeric)", lambda site: site.args[0].derive(site.sql[0], _least_scale(site.args[0])))
     yield Rule("float8(numeric)", _to_float)
     yield Rule("float4(numeric)", _to_float)

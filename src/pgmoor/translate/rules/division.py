@@ -4,23 +4,39 @@ PostgreSQL picks the quotient's scale from the leading base-10000 digit of each 
 digits: see select_div_scale in its numeric.c.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
 from pgmoor.sql.macros import Macro
 from pgmoor.translate.rules.base import Site
-from pgmoor.translate.values import Value, decimal, once, with_point
+from pgmoor.translate.rules.mathematics.estimates import estimate, with_estimate
+from pgmoor.translate.values import Context, Value, decimal, loss_message, once, with_point
 
 _QUOTIENT_SCALE = 24  # enough for what PostgreSQL prints of any quotient above 1e-8
 _SHORT_DIVISOR_SCALE = 12  # beyond this the shifted dividend would seldom fit, so it takes two steps
+_SHORT_DIVISOR_WIDTH = 36  # a divisor as wide as a product of counts comes with a dividend as large
 _MAX_UNROUNDED_SCALE = 8
+_SMALL_SCALE = 6  # up to this, most values' digits fit 64 bits, where all is several times faster
+_SMALL_DIGITS = 14  # that come back unchanged from a double
+_GAMBLE = "numeric division"
+
+# A small quotient's 24 digits after the point come in three steps of 8, and are regrouped as two halves.
+_FIRST, _SECOND, _THIRD = (f"(n{' % d * 100000000' * count} // d)" for count in (1, 2, 3))
+_UPPER = with_point(f"{_FIRST} * 10000 + {_SECOND} // 10000", 18, 12)
+_LOWER = with_point(f"({_SECOND} % 10000 * 100000000 + {_THIRD} + unit // 2) // unit * unit", 38, 24)
 
 # A macro repeats its arguments, so those that it uses twice must be names. None calls error(), which is volatile.
-_MACROS = {
+_BODIES = {
     "ten_to": "(n) AS CAST('1e' || n AS HUGEINT)",
     # The weight times 10000 plus the leading digit, from decimal digits of which 4 * `places` are after the point.
     "leading_group": "(digits, places) AS invoke(lambda t: CASE WHEN t < '1' THEN 0 ELSE "
     "((strlen(t) - 1) // 4 - places) * 10000 + CAST(left(t, (strlen(t) - 1) % 4 + 1) AS BIGINT) END, digits)",
+    "small_leading_group": "(n, places) AS CASE WHEN n = 0 THEN 0 ELSE CASE WHEN n < 10000 THEN n "
+    "WHEN n < 100000000 THEN 10000 + n // 10000 WHEN n < 1000000000000 THEN 20000 + n // 100000000 "
+    "WHEN n < 10000000000000000 THEN 30000 + n // 1000000000000 ELSE 40000 + n // 10000000000000000 END "
+    "- places * 10000 END",
+    "small_quotient": f"(n, d, unit) AS CAST(n // d AS DECIMAL(38,24)) + CAST({_UPPER} AS DECIMAL(38,24)) + {_LOWER}",
     "rounded_quotient": "(a, factor, b) AS (a * factor + sign(a) * (abs(b) // 2)) // b",
     # The first step takes as many of the zeros as fit, and the second divides its remainder.
     "long_quotient": "(dividend, zeros, divisor) AS invoke(lambda ld, lz, lv: invoke(lambda fits: "
@@ -28,6 +44,7 @@ _MACROS = {
     "ld * ten_to(fits), ten_to(lz - fits)), least(lz, greatest(38 - strlen(CAST(ld AS VARCHAR)), 0))), "
     "dividend, zeros, divisor)",
 }
+MACROS = {name: Macro(name, body, lasting=True) for name, body in _BODIES.items()}
 
 
 def divide(site: Site, widest: str) -> Value:
@@ -36,27 +53,51 @@ def divide(site: Site, widest: str) -> Value:
     context = site.context
     if context.environment.careful:
         site.decline("of very large or very small values")
-    context.gamble("Operator", "numeric division")
-    context.macros |= {name: Macro(name, body, lasting=True) for name, body in _MACROS.items()}
-    shown = _places(_text(left), left, _text(right), right, widest)
+    context.gamble("Operator", _GAMBLE)
+    context.macros |= MACROS
+    shown = _places(leading_group(left), leading_group(right), widest)
     if unrounded := _by_reciprocal(left, right):
         return replace(unrounded, shown=shown)
     scale = max(_QUOTIENT_SCALE, left.scale, right.scale)
 
     def quotient(a: str, b: str, least: str, *scales: str) -> str:
-        rounded = _long(a, left, b, right, *scales) if scales else _short(a, left, b, right)
-        exact = (
-            f"CASE WHEN p <= {scale} THEN {rounded} * ten_to({scale} - p) WHEN {a} = 0 THEN {a} // {b} "
-            f"WHEN {a} // {b} IS NOT NULL THEN CAST('not exact' AS HUGEINT) END"
-        )
-        places = _places(f"CAST(abs({a}) AS VARCHAR)", left, f"CAST(abs({b}) AS VARCHAR)", right, least)
-        return f"invoke(lambda p: {exact}, {places})"
+        sides = left.derive(a), right.derive(b)
+        sql = _of_any(context, *sides, least, scales, scale)
+        return _of_small(*sides, least, sql) if max(left.scale, right.scale) <= _SMALL_SCALE else sql
 
-    operands = [_digits(left), _digits(right), widest]
-    if right.scale > _SHORT_DIVISOR_SCALE:
-        operands += [f"least({side.shown}, {side.scale})" for side in site.args]
-    sql = with_point(once(quotient, *operands, always=True), 38, scale)
-    return Value(sql, site.call.ty, width=38, scale=scale, shown=shown)
+    is_long = right.scale > _SHORT_DIVISOR_SCALE or right.width - right.scale > _SHORT_DIVISOR_WIDTH
+    scales = [f"least({side.shown}, {side.scale})" for side in site.args if is_long]
+    sql = once(quotient, left.sql, right.sql, widest, *scales, always=True)
+    near = f"({estimate(context, left)} / {estimate(context, right)})"
+    return with_estimate(context, Value(sql, site.call.ty, width=38, scale=scale, shown=shown), near)
+
+
+def _of_any(context: Context, left: Value, right: Value, least: str, scales: Sequence[str], scale: int) -> str:
+    """Return the quotient of any operands. `p` is its number of places."""
+    context.assumed.add(_GAMBLE)
+    lost = f"CAST('{loss_message(_GAMBLE)}' AS HUGEINT)"
+    rounded = _long("a", left, "b", right, *scales) if scales else _short("a", left, "b", right)
+    size = f"abs(CAST(a AS DOUBLE) / CAST(b AS DOUBLE)) * 1e{right.scale - left.scale}"
+    exact = (
+        f"CASE WHEN p <= {scale} AND {size} < 0.99e{38 - scale} THEN {rounded} * ten_to({scale} - p) "
+        f"WHEN a = 0 THEN a // b WHEN a // b IS NOT NULL THEN {lost} END"
+    )
+    places = _places(_group_by_text(left), _group_by_text(right), least)
+    return with_point(f"invoke(lambda a, b, p: {exact}, {digits(left)}, {digits(right)}, {places})", 38, scale)
+
+
+def _of_small(left: Value, right: Value, least: str, otherwise: str) -> str:
+    """Return the quotient in 64-bit steps, where those are enough. It then has from 12 to 23 places."""
+    scale = max(left.scale, right.scale)
+    a, b = _size(left), _size(right)
+    fits = f"{a} < 1e{_SMALL_DIGITS - scale} AND {b} < 9e{10 - scale} AND {least} < {_QUOTIENT_SCALE}"
+    moderate = f"{a} < {b} * 1e7 AND ({a} > {b} * 1e-3 OR {a} = 0)"
+    places = _places(_group_by_size(left), _group_by_size(right), least)
+    unit = f"CAST(pow(10, greatest({_QUOTIENT_SCALE} - {places}, 0)) AS BIGINT)"
+    operands = f"CAST({a} * 1e{scale} AS BIGINT), CAST({b} * 1e{scale} AS BIGINT), {unit}"
+    sign = f"CAST(sign({left.sql}) * sign({right.sql}) AS DECIMAL(1,0))"
+    signed = f"invoke(lambda n, d, unit: small_quotient(n, d, unit), {operands}) * {sign}"
+    return f"CASE WHEN {fits} AND {moderate} THEN CAST({signed} AS DECIMAL(38,{_QUOTIENT_SCALE})) ELSE {otherwise} END"
 
 
 def _by_reciprocal(left: Value, right: Value) -> Value | None:
@@ -73,27 +114,41 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
     return None
 
 
-def _digits(value: Value) -> str:
+def digits(value: Value) -> str:
     """Return the value as an integer, without its point."""
     if not value.scale:
         return f"CAST({value.sql} AS HUGEINT)"
     return f"CAST(replace(CAST({value.sql} AS VARCHAR), '.', '') AS HUGEINT)"
 
 
-def _text(value: Value) -> str:
-    """Return the digits as text, from the first that is not 0."""
-    return f"ltrim(replace(CAST({value.sql} AS VARCHAR), '.', ''), '-0')"
+def _size(value: Value) -> str:
+    return f"abs(CAST({value.sql} AS DOUBLE))"
 
 
-def _places(a: str, left: Value, b: str, right: Value, least: str) -> str:
+def _places(left_group: str, right_group: str, least: str) -> str:
     """Return the quotient's scale. The million keeps the difference positive, where integer division rounds down."""
-    return f"greatest(416 - 4 * (({_leading(a, left)} - {_leading(b, right)} + 999999) // 10000), {least})"
+    return f"greatest(416 - 4 * (({left_group} - {right_group} + 999999) // 10000), {least})"
 
 
-def _leading(text: str, value: Value) -> str:
-    padding = "0" * (-value.scale % 4)
-    padded = f"{text} || '{padding}'" if padding else text
-    return f"leading_group({padded}, {(value.scale + 3) // 4})"
+def leading_group(value: Value) -> str:
+    """Return the weight times 10000, plus the leading base-10000 digit."""
+
+    def group(sql: str) -> str:
+        named = value.derive(sql)
+        small = f"{_size(named)} < 1e{_SMALL_DIGITS - value.scale}"
+        return f"CASE WHEN {small} THEN {_group_by_size(named)} ELSE {_group_by_text(named)} END"
+
+    return once(group, value.sql) if value.scale <= _SMALL_SCALE else _group_by_text(value)
+
+
+def _group_by_text(value: Value) -> str:
+    text = f"ltrim(replace(CAST({value.sql} AS VARCHAR), '.', ''), '-0') || '{'0' * (-value.scale % 4)}'"
+    return f"leading_group({text}, {(value.scale + 3) // 4})"
+
+
+def _group_by_size(value: Value) -> str:
+    padded = f"CAST({_size(value)} * 1e{value.scale} AS BIGINT) * {10 ** (-value.scale % 4)}"
+    return f"invoke(lambda n: small_leading_group(n, {(value.scale + 3) // 4}), {padded})"
 
 
 def _short(a: str, left: Value, b: str, right: Value) -> str:

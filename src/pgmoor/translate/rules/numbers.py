@@ -1,4 +1,4 @@
-"""These rules cover integers and floats. PostgreSQL keeps ln, exp and sin, whose last bit depends on the libm."""
+"""These rules cover integers and floats. Those whose last bit depends on the C library are in transcendental.py."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -40,6 +40,10 @@ def _float_arithmetic(operator: str, left: str, right: str) -> Rule:
     return Rule(f"{operator}({left},{right})", result, fails=fails)
 
 
+def _shift_within(name: str) -> tuple[str, str]:
+    return f"{{1}} BETWEEN 0 AND {int(name[-1]) * 8 - 1}", "a shift beyond the type's bits"
+
+
 def rules() -> Iterator[Rule]:
     for left, right in product(INTEGERS, repeat=2):
         for operator in "+-*":
@@ -56,6 +60,8 @@ def rules() -> Iterator[Rule]:
         yield Rule(f"|({name},{name})", "{0} | {1}")
         yield Rule(f"#({name},{name})", "xor({0}, {1})")
         yield Rule(f"~({name})", "~ {0}")
+        yield Rule(f"@({name})", f"CAST(abs(CAST({{0}} AS {_WIDER[engine(name)]})) AS {engine(name)})", raises=True)
+        yield Rule(f">>({name},int4)", f"CAST({{0}} >> {{1}} AS {engine(name)})", assumes=_shift_within(name))
     yield Rule("int4(bool)", "CAST({0} AS INTEGER)")
     yield Rule("bool(int4)", "{0} <> 0")
 
@@ -74,4 +80,9 @@ def rules() -> Iterator[Rule]:
         yield Rule(f"{name}(float8)", name + "({0})")
     yield Rule("round(float8)", _RINT)
     yield Rule("sqrt(float8)", "sqrt({0})", fails="{0} < 0")
+    yield Rule("|/(float8)", "sqrt({0})", fails="{0} < 0")
+    for name, operator in (("radians", "*"), ("degrees", "/")):
+        result = f"({{0}} {operator} CAST('0.0174532925199432957692' AS DOUBLE))"
+        fails = f"isinf({result}) AND isfinite({{0}}) OR {result} = 0 AND {{0}} <> 0"
+        yield Rule(f"{name}(float8)", result, fails=fails)
     yield Rule("sign(float8)", "CAST(CASE WHEN isnan({0}) THEN 0 ELSE sign({0}) END AS DOUBLE)")
