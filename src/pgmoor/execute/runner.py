@@ -19,6 +19,7 @@ from pgmoor.execute.remainder import FromPostgres, Remainder, open_remainder, re
 from pgmoor.execute.requests import Request
 from pgmoor.execute.results import CountedRows, EngineRows, Executor, FragmentJob, FromEngine
 from pgmoor.plan.planner import Attempt, PlannedQuery, Planner
+from pgmoor.plan.server_facts import ServerFacts
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.plan.split import Level
 
@@ -52,6 +53,7 @@ class QueryRunner:
         self.interrupts = interrupts
         self.analyzer = Analyzer(caller, catalog)
         self.transaction = Transaction(caller, catalog)
+        self._server = ServerFacts(caller)
         self._cache = cache
         self._cluster = cluster
         interrupts.parking = Parking(caller, catalog.service)
@@ -99,7 +101,7 @@ class QueryRunner:
             return None
         attempts.analysed(request.sql, query)
         planner = Planner(self.caller, attempts.pins, self._cache.local, self._cluster, attempts.current)
-        planned = await planner.plan(query)
+        planned = await planner.plan(await self._server.added_to(query))
         attempts.planned(planned)
         if execution:
             execution.plan(execution.role, planned.plan.level.value, planned.plan.blockers)

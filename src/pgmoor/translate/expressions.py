@@ -16,10 +16,12 @@ from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if
 from pgmoor.translate.literals import array_items, literal
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
+from pgmoor.translate.rules.aggregates.frames import frame
 from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS, cast_elements, quantified, sliced
 from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
+from pgmoor.translate.rules.mathematics.roots import root, variance_of
 from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
 from pgmoor.translate.rules.times.parsing import cast_time_through_text
@@ -79,14 +81,15 @@ class ExpressionTranslator:
     def window(self, partition: Sequence[Expr], order: Sequence[ir.SortKey], template: str = "{}") -> str:
         """Return a window's PARTITION BY and ORDER BY, with each sort key put into `template`."""
         keys = ", ".join(self._window_key(self.value(expr), False) for expr in partition)
-        sorts = [f"{template.format(self._window_key(self._sorted(sort), True))} {sort.modifiers}" for sort in order]
+        sorts = [f"{self._window_key(self._sorted(sort), True, template)} {sort.modifiers}" for sort in order]
         return (f"PARTITION BY {keys}" if keys else "") + _order_by(sorts)
 
-    def _window_key(self, value: Value, ordered: bool) -> str:
+    def _window_key(self, value: Value, ordered: bool, template: str = "{}") -> str:
         """DuckDB takes no guard in a window's keys, and sorts once only for windows whose keys are the same text."""
-        sql = key(self.context, value, ordered)
-        if sql == value.column:
-            return sql
+        sql = template.format(key(self.context, value, ordered))
+        return sql if sql == value.column else self._computed_early(sql)
+
+    def _computed_early(self, sql: str) -> str:
         name = self._early_names.setdefault(sql, f"k{len(self._early_names)}")
         self.early.append(f"{sql} AS {name}")
         return name
@@ -126,6 +129,9 @@ class ExpressionTranslator:
         return rule
 
     def _call(self, call: ir.Call) -> Value:
+        if variance := variance_of(call):
+            value = self.context.native(self.value(variance))
+            return root(self.context, value, value.shown)
         before = self.context.raises
         if empty := emptiness(self.context, call, self.value):
             return self._in_branch(call, empty, before)
@@ -328,23 +334,24 @@ class ExpressionTranslator:
         self.context.aggregating = not expr.over
         try:
             with self._under(wanted):
-                args = [(self._row_key if counts_rows else self._argument)(arg, wanted) for arg in call.args]
+                sorted_args = [sort.expr for sort in expr.order if expr.within_group]
+                read = self._row_key if counts_rows else self._argument
+                args = [read(arg, wanted) for arg in (*call.args, *sorted_args)]
         finally:
             self.context.aggregating = outer
-        order = self.order(expr.order)
-        if expr.distinct and call.routine.name in ("string_agg", "array_agg"):
-            # PostgreSQL finds the distinct values by sorting, and users count on it.
-            if key(self.context, args[0], True, call.collation) != args[0].sql:
-                raise Declined("Aggregate", f"{call.routine.display} with DISTINCT under this collation")
-            order = order or f" ORDER BY {args[0].sql} NULLS LAST"
+        order = "" if expr.within_group else self.order(expr.order)
         after = f" FILTER (WHERE {wanted[0].sql})" if wanted else ""
         after += self._over(expr.over) if expr.over else ""
-        return self._apply(call, args, Clauses(expr.distinct, order, after))
+        return self._apply(call, args, Clauses(expr.distinct, order, after, expr.order))
 
     def _argument(self, expr: Expr, wanted: Sequence[Value]) -> Value:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
-        return self._guarded(wanted, value) if raises else value
+        value = self._guarded(wanted, value) if raises else value
+        if value.oid in (*pg.FLOATS, pg.NUMERIC) and Uses.ERROR in value.uses and not self._branch.conditions:
+            # A number may go into several aggregates, and DuckDB shares nothing that calls error().
+            return value.derive(self._computed_early(value.sql))
+        return value
 
     def _row_key(self, expr: Expr, wanted: Sequence[Value]) -> Value:
         """A row is never NULL itself, and in both engines NULLs inside it count as equal."""
@@ -355,11 +362,8 @@ class ExpressionTranslator:
 
     def _over(self, over: ir.Over) -> str:
         offsets = [self.value(offset) for offset in over.offsets]
-        if not all(offset.oid in pg.INTEGERS and 0 <= int(offset.text or -1) < 2**31 for offset in offsets):
-            raise Declined("SQL syntax", "a window frame whose offset is not a constant count")
-        widened = offsets and over.unit == "RANGE"  # so that key + offset cannot overflow
-        window = self.window(over.partition, over.order, "CAST({} AS HUGEINT)" if widened else "{}")
-        return f" OVER ({window} {over.frame.format(*(offset.text for offset in offsets))})"
+        bounds = frame(self.context, over, offsets, self.value(over.order[0].expr) if offsets and over.order else None)
+        return f" OVER ({self.window(over.partition, over.order, bounds.key)} {bounds.sql})"
 
     def _subquery(self, expr: ir.Subquery) -> Value:
         if expr.form == "array":

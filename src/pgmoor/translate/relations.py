@@ -33,7 +33,7 @@ from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
 from pgmoor.translate.values import Context, Environment, Form, Uses, Value, for_output, unify
 
-_ORDER_SENSITIVE = ("string_agg", "array_agg")
+_ORDER_SENSITIVE = ("string_agg", "array_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg")
 
 
 @dataclass(frozen=True)
@@ -381,7 +381,7 @@ class RelationTranslator:
         if rel.sets:
             sets = ", ".join(f"({', '.join(keys[column] for column in members)})" for members in rel.sets)
             groups = f" GROUP BY GROUPING SETS ({sets})"
-        return f"{self._define(outputs) if outputs else 'SELECT count(*)'} {rows}{groups}"
+        return f"{self._define(outputs) if outputs else 'SELECT count(*)'} {self._from(rows)}{groups}"
 
     def _sort(self, rel: ir.Sort) -> str:
         inner, keys = (rel.input, rel.keys) if rel.keys else lift_order(rel.input)

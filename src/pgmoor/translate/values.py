@@ -113,6 +113,8 @@ class Environment:
     lost: frozenset[str] = frozenset()  # the gambles that this statement has lost
     looks_up: bool = False  # PostgreSQL can be sent the inputs of a look-up
     named_zones: tuple[tuple[str, Zone], ...] = ()  # by the constants that name them
+    version: int = 0  # PostgreSQL's major one, if it is known
+    arithmetic: frozenset[str] = frozenset()  # what the experiments of arithmetic.py have shown of the server
 
     def text_of(self, expr: Expr) -> str | None:
         """Return the text of a constant, and None for any other expression."""
@@ -134,6 +136,7 @@ class Context:
     appended: bool = False  # ... and may not even have started, being a branch of a UNION ALL
     miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
     macros: dict[str, Macro] = field(default_factory=dict)
+    estimates: dict[str, str] = field(default_factory=dict)  # of costly numerics, by their SQL: see estimates.py
     uses: Uses = Uses.NOTHING  # by the SQL written so far for the current expression
 
     @contextmanager

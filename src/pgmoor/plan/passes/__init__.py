@@ -13,6 +13,7 @@ from pgmoor.plan.passes.key_ranges import carry_key_ranges
 from pgmoor.plan.passes.limits import push_limits_down
 from pgmoor.plan.passes.preaggregation import aggregate_early
 from pgmoor.plan.passes.pruning import prune_columns
+from pgmoor.plan.passes.quotients import delay_quotients
 from pgmoor.plan.passes.ranges import compare_bounds
 from pgmoor.plan.passes.time_ranges import imply_time_ranges
 from pgmoor.plan.passes.times import spell_out_times
@@ -27,6 +28,7 @@ _PASSES: tuple[Callable[[Rel], Rel], ...] = (
     imply_time_ranges,
     hoist_local_expressions,
     expand_averages,
+    delay_quotients,
     push_limits_down,
     prune_columns,  # after everything that adds columns
 )

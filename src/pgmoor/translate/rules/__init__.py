@@ -15,11 +15,12 @@ from pgmoor.translate.rules import (
     times,
 )
 from pgmoor.translate.rules.base import Rule
+from pgmoor.translate.rules.mathematics import histograms, transcendental
 from pgmoor.translate.rules.text import casing, formatting, regexes
 
 _MODULES = (comparisons, numbers, decimals, strings, patterns, times, arrays, documents, aggregates)
-_TEXT_MODULES = (casing, formatting, regexes)
-RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES + _TEXT_MODULES for rule in module.rules()}
+_INNER_MODULES = (casing, formatting, regexes, transcendental, histograms)
+RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES + _INNER_MODULES for rule in module.rules()}
 
 _TYPE_NOTES = {
     pg.NUMERIC: "up to 38 digits; wider values and NaN are only carried to the output",

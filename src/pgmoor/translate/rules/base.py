@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from pgmoor import pgtypes as pg
-from pgmoor.query.algebra import Call
+from pgmoor.query.algebra import Call, SortKey
 from pgmoor.query.blockers import Declined
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.values import Context, Value, once
@@ -24,6 +24,7 @@ class Clauses:
     distinct: bool = False
     order: str = ""
     after: str = ""  # FILTER and OVER
+    sorts: tuple[SortKey, ...] = ()  # for a rule that sorts by itself, with DISTINCT or WITHIN GROUP
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Site:
         if text is None:
             self.decline(f"whose argument {index + 1} is not a constant")
         return text
+
+    def direction(self, index: int) -> str:
+        sort = self.clauses.sorts[index]
+        if not sort.direction:
+            raise Declined("Operator", sort.operator.display)
+        return sort.direction
 
     def aggregate(self, name: str, *args: str, ordered: bool = False) -> str:
         distinct = "DISTINCT " if self.clauses.distinct else ""
