@@ -30,6 +30,7 @@ _FORMS = {
         *("regexp_count({text}, '[a-z]+')", "array_position(ARRAY[{int}, {int}]::int8[], ({int})::int8)"),
         *("(SELECT max(n) FROM unnest(ARRAY[{int}, {int}]) WITH ORDINALITY u(x, n) WHERE x > 0)",),
         *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
+        *("width_bucket({num}, -3, 100, 7)", "width_bucket({int}, 50, 0, 10)"),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -38,10 +39,12 @@ _FORMS = {
         *("extract(hour FROM {tz})", "extract(second FROM {ts})", "sqrt(abs({num}))", "sign({num})"),
         *("extract(epoch FROM {span})", "extract(day FROM {span})", "floor(extract(epoch FROM {tz}) / 900)"),
         *("ratio({num})", "ratio(b => {int}, a => {num})", "either({num}, {num})"),
+        *("round({num} / 7, 2)", "floor({num} / 0.3)", "({int} / 8::float8)::numeric", "div({num}, 1.5)"),
     ),
     "float": (
         *("{float} + {float}", "{float} * 2", "{float} - {int}", "{float} / 4", "{int}::float8", "{num}::float8"),
         *("abs({float})", "round({float})", "date_part('dow', {date})", "-{float}"),
+        *("ln(abs({int}) + 1)", "atan({float})"),
     ),
     "text": (
         *("{text} || {text}", "upper({text})", "lower({text})", "substr({text}, 2)", "left({text}, 2)", "trim({text})"),
@@ -198,6 +201,15 @@ class Expressions:
         distinct = "DISTINCT " if not over and self.chance(0.15) else ""
         if kind == "int" and self.chance(0.05):
             return f"count({distinct}({argument()}, {argument(self.kind())})){rest}"
+        if not over and kind != "json" and self.chance(0.15):
+            call = self.pick("mode()", "percentile_disc(0.5)", "percentile_disc(0.9)")
+            value = one_spelling(kind, argument())
+            if kind in ("float", "span") and self.chance(0.6):
+                call = f"percentile_cont({self.pick(0.5, 0.95)})"
+            return f"{call} WITHIN GROUP (ORDER BY {self.direction(value)}){rest}"
+        if kind == "text" and not over and self.chance(0.15):
+            call = self.pick("array_agg", "json_agg", "jsonb_agg")
+            return f"left(({call}(DISTINCT {argument(self.pick('int', 'date'))}){rest})::text, 200)"
         if kind == "int" and self.chance(0.8):
             counts = (f"count(*){rest}", f"count({distinct}{argument(self.kind())}){rest}")
             return self.pick(*counts, f"(sum({distinct}{argument()} % 1000){rest})::int8")
