@@ -102,7 +102,8 @@ def test_a_search_for_one_row_ends_a_walk_around_a_cycle(tables):
 )
 def test_a_cte_that_could_come_out_differently_is_computed_once(tables, total, fragments):
     sql = f"""WITH w AS (SELECT b, {total} AS total FROM lk GROUP BY b)
-              SELECT count(*) FROM w WHERE total = (SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY total) FROM w)"""
+              SELECT count(*) FROM w WHERE total = (SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY total)
+                                                    FILTER (WHERE random() < 2) FROM w)"""
     assert tables.check(sql).rows != [(b"0",)]
     plan = [line for (line,) in tables.moored.execute(f"EXPLAIN {sql}")]
     assert sum("READ_PARQUET" in line for line in plan) == fragments

@@ -30,7 +30,7 @@ def tables(twins):
         "SELECT shout(b::text), avg(n) FROM lk GROUP BY b",
         "SELECT t, count(*) FROM lk GROUP BY t ORDER BY t COLLATE posix_like",
         "SELECT jsonb_build_object('n', count(*)) - 'x' FROM lk",
-        "SELECT stddev(i2), stddev_pop(id) FROM lk",
+        "SELECT ln(stddev(i2)), stddev_pop(id) FROM lk",
         "SELECT count(*)::text FROM lk UNION ALL SELECT shout(t) FROM lk",
         "SELECT shout(t) FROM lk WHERE id > (SELECT avg(id) FROM lk)",
         "SELECT p, pg_typeof(p)::text, spot FROM lk LEFT JOIN odd USING (id) ORDER BY id",

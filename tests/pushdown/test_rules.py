@@ -27,6 +27,8 @@ from pgmoor.translate.inputs import local_value
 from pgmoor.translate.literals import literal
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.rules import RULES
+from pgmoor.translate.rules.aggregates import hypothetical, ordered_sets, spreads
+from pgmoor.translate.rules.mathematics.arithmetic import EXPERIMENTS
 from pgmoor.translate.values import Environment, Form, for_output
 from pgmoor.values import zones
 from pgmoor.values.text import to_text
@@ -108,7 +110,7 @@ def calls(rule):
     """SQL for each way of calling the rule, with the types of the columns a0, a1, ... that it uses."""
     name, arguments = signature_parts(rule)
     options = [
-        [(f"({sample})::{kind}", None) for sample in rule.samples[n]]
+        [(f"({sample})::{kind}" if not kind.startswith("any") else sample, None) for sample in rule.samples[n]]
         if n in rule.samples
         else [(f"a{n}", variant) for variant in VARIANTS.get(kind, [kind])]
         for n, kind in enumerate(arguments)
@@ -125,6 +127,8 @@ class Bench:
         self.analyst = self.runner.run(psycopg.AsyncConnection.connect(url, autocommit=True, options=options))
         self.pg.execute(f"CREATE SCHEMA {schema}; {JUDGE}")
         self.zone = zones.parse(self.pg.execute(zones.TRANSITIONS_SQL).fetchone())
+        facts = (each.facts(self.pg.execute(each.sql).fetchone()) for each in set(EXPERIMENTS.values()))
+        self.server = {"version": self.pg.info.server_version // 10000, "arithmetic": frozenset().union(*facts)}
         self.duck = duck().cursor()
         self.duck.execute("SET timezone = 'UTC'")
 
@@ -144,7 +148,7 @@ class Bench:
         cursor = psycopg.AsyncRawCursor(self.analyst)
         query, inputs = self.runner.run(analyse_expressions(cursor, f"SELECT {sql} FROM (SELECT {stand_ins}) t", []))
         slots = [row[0] for row in self.pg.execute(slots_sql(query.slots))] if query.slots else []
-        relations = RelationTranslator({}, Environment(tuple(slots), self.zone))
+        relations = RelationTranslator({}, Environment(tuple(slots), self.zone, **self.server))
         held = [local_value(relations.context, column)[1] for column in inputs]
         relations.expressions.columns = {column.id: value for column, value in zip(inputs, held, strict=True)}
         relations.context.gambles = False
@@ -310,7 +314,11 @@ def groups(moor, tmp_path_factory):
         yield made
 
 
-@pytest.mark.parametrize("signature", [signature for signature, rule in RULES.items() if rule.aggregates])
+# These have another syntax, or open last bits: see test_aggregates.py.
+TESTED_APART = {rule.signature for module in (hypothetical, ordered_sets, spreads) for rule in module.rules()}
+
+
+@pytest.mark.parametrize("signature", [s for s, rule in RULES.items() if rule.aggregates and s not in TESTED_APART])
 def test_aggregate_rule(groups, signature):
     rule = RULES[signature]
     name, arguments = signature_parts(rule)

@@ -7,7 +7,7 @@ import pytest
 from support.oracle import answer, level, unordered
 
 TOTALS = "SELECT lk.b, sum(lk.n) AS total, min(lo.d), 'x'::varchar(3) AS v FROM lk JOIN lo USING (id) GROUP BY lk.b"
-PARTIAL = "SELECT b, sqrt(count(*)::numeric) AS root, E'a\"\\\\,\\n' AS odd FROM lk GROUP BY b ORDER BY b"
+PARTIAL = "SELECT b, ln(count(*)::numeric) AS root, E'a\"\\\\,\\n' AS odd FROM lk GROUP BY b ORDER BY b"
 
 
 @pytest.fixture
