@@ -20,7 +20,9 @@ _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d{1,12})?)?"
 _ZONE = r"(?:Z|UTC|[+-](?:0\d|1[0-5])(?::?[0-5]\d)?)"
 _TIME = rf"(?i)(?:T|,? +)({_CLOCK})[{_SPACES}]?([AP]M)? ?({_ZONE})?$"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
-_ISO = rf"{_ISO_DAY}(?:[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{{1,6}})?)?"
+_ISO_CLOCK = r"[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{1,6})?"
+_ISO = rf"{_ISO_DAY}(?:{_ISO_CLOCK})?"
+_ISO_ZONED = rf"{_ISO_DAY}{_ISO_CLOCK}(?:Z|[+-](?:0\d|1[0-5])(?::[0-5]\d)?)"
 _NUMERIC_DAY = r"\d{1,2}(?:/\d{1,2}/|-\d{1,2}-|\. ?\d{1,2}\. ?)\d{4}"
 _NAMED_DAY = (
     r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:\d{1,2}\.?[- /][A-Za-z]{3,9}\.?|[A-Za-z]{3,9}\.?[- ]\d{1,2}),?[- /]\d{4}"
@@ -124,10 +126,19 @@ def date_kind(value: str, date_format: str | None) -> str:
     if not date_format:
         iso = f"""WHEN {matches(value, _ISO)} AND {value} >= '0001' THEN
         CASE WHEN TRY_CAST({value} AS TIMESTAMP) IS NULL THEN 'text'
-        WHEN strlen({value}) = 10 THEN 'iso date' ELSE 'iso timestamp' END"""
+        WHEN strlen({value}) = 10 THEN 'iso date' ELSE 'iso timestamp' END
+        WHEN CASE WHEN {matches(value, _ISO_ZONED)} AND {value} >= '0001'
+            THEN TRY_CAST({value} AS TIMESTAMPTZ) IS NOT NULL END THEN 'iso timestamptz'"""
     return f"""CASE {iso} WHEN strlen({value}) NOT BETWEEN 6 AND 50 OR starts_with({value}, '0000')
         OR NOT {matches(value, "(?:[0-9]|[A-Za-z]{3,9}[-. /]+[0-9]).*")} THEN 'text'
         ELSE coalesce({order} || {clock}, 'text') END"""
+
+
+def place_of(value: str, kind: str) -> str:
+    """Return an integer, or the microseconds since 1970 of an ISO date or timestamp, and NULL for other kinds."""
+    return f"""CASE WHEN {kind} IN ('integer', 'whole') THEN TRY_CAST({value} AS BIGINT)
+        WHEN {kind} IN ('iso date', 'iso timestamp') THEN epoch_us(TRY_CAST({value} AS TIMESTAMP))
+        WHEN {kind} = 'iso timestamptz' THEN epoch_us(TRY_CAST({value} AS TIMESTAMPTZ)) END"""
 
 
 def moment(value: str, engine_type: str, order: str, date_format: str | None) -> str:

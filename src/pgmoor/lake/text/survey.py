@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
+from pgmoor import pgtypes
 from pgmoor.errors import SqlState
+from pgmoor.lake.snapshot import Statistics
 from pgmoor.lake.text import spellings
 from pgmoor.lake.text.source import TextFile
 from pgmoor.lake.text.tidying import Recipe
+from pgmoor.lake.types import DAY_MICROS, Scalar, Stored
 from pgmoor.sql.quoting import duck_literal
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
 Connection: TypeAlias = "DuckDBPyConnection"  # by name, since the gateway never imports DuckDB
 MAX_COLUMNS = 1600  # PostgreSQL's
+_UNITS = {pgtypes.INT8: 1, pgtypes.DATE: DAY_MICROS, pgtypes.TIMESTAMP: 1, pgtypes.TIMESTAMPTZ: 1}
 
 
 class Seen(NamedTuple):
@@ -33,6 +37,7 @@ class Seen(NamedTuple):
     formatted: bool  # one has a decimal mark or groups that only a number would have
     dialled: bool  # one has a plus sign, and may be a telephone number
     signed: bool  # one has a sign that only a number would have
+    span: tuple[int, int] | None  # the least and the greatest, if `spellings.place_of` knows them all
 
 
 class Reading(NamedTuple):
@@ -91,10 +96,21 @@ def tally(connection: Connection, cells: str, first: str = "0") -> dict[Any, tup
     spaced = "CASE WHEN kind = 'whole' THEN NOT listed AND NOT regexp_full_match(value, '[-+]?[0-9]+') ELSE false END"
     kinds = f"""SELECT key, min({first}) AS first, (kind, count(*), min(CASE WHEN kind <> 'text' THEN value END),
         {sizes}, bool_and({fits}), min(CASE WHEN listed THEN value END), bool_or({formatted} OR {spaced}),
-        bool_or(dialled), coalesce(bool_or({signed}), false)) AS seen
-        FROM (SELECT *, {flags} FROM ({cells})) GROUP BY key, kind"""
+        bool_or(dialled), coalesce(bool_or({signed}), false),
+        CASE WHEN count(ordinal) = count(*) THEN (min(ordinal), max(ordinal)) END) AS seen
+        FROM (SELECT *, {flags}, {spellings.place_of("value", "kind")} AS ordinal FROM ({cells})) GROUP BY key, kind"""
     query = f"SELECT key, list(seen) FROM ({kinds}) GROUP BY key ORDER BY min(first), key LIMIT {MAX_COLUMNS + 2}"
     return {key: tuple(sorted(Seen(*each) for each in seen)) for key, seen in connection.execute(query).fetchall()}
+
+
+def statistics_of(seen: Sequence[Seen], stored: Stored) -> Statistics:
+    """Return the bounds of one file's values, for a column that is read as integers, dates or timestamps."""
+    spans = [each.span for each in seen if each.kind not in ("null", "marker")]
+    known = [span for span in spans if span]
+    unit = _UNITS.get(stored.shown.oid) if isinstance(stored, Scalar) else None
+    if not unit or not known or len(known) < len(spans):
+        return Statistics()
+    return Statistics(min(low for low, _ in known) // unit, max(high for _, high in known) // unit)
 
 
 def is_typed(seen: Sequence[Seen]) -> bool:

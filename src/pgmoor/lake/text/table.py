@@ -16,11 +16,11 @@ from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
 from pgmoor.lake.plain.listing import ListedFile
 from pgmoor.lake.plain.merging import column_ids
 from pgmoor.lake.plain.options import ReadOptions
-from pgmoor.lake.snapshot import FileField, Statistics
+from pgmoor.lake.snapshot import FileField
 from pgmoor.lake.text import suffixes
 from pgmoor.lake.text.inference import Habits, Inference
 from pgmoor.lake.text.source import TextFile, line_of
-from pgmoor.lake.text.survey import Dialect, Reading, Seen, Survey
+from pgmoor.lake.text.survey import Dialect, Reading, Seen, Survey, statistics_of
 from pgmoor.lake.text.surveyor import Outcome, survey_files
 from pgmoor.storage.files import shown
 from pgmoor.storage.locations import Location
@@ -151,7 +151,8 @@ class TextTable(FolderTable[Survey]):
             pairs = [(at, name, *typed[column]) for (at, name, _), column in zip(columns, file_ids, strict=True)]
             fields = tuple(FileField(name, stored) for _, name, stored, _ in pairs)
             reader = _Reader(survey.syntax, tuple((at, how) for at, _, _, how in pairs))
-            contents.append(Contents(survey.rows, fields, (Statistics(),) * len(fields), reader))
+            bounds = (statistics_of(seen, field.type) for (_, _, seen), field in zip(columns, fields, strict=True))
+            contents.append(Contents(survey.rows, fields, tuple(bounds), reader))
         return contents
 
 
