@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar, NamedTuple
 
+from cachetools import TTLCache
+
 from pgmoor import pgtypes
 from pgmoor.column_cache.tables import CachedTable, CachedTables, Columns, Store
 from pgmoor.engine.jobs import Job
+from pgmoor.lake.nested.reading import noted, noting
 from pgmoor.lake.reads import plan_scan
-from pgmoor.lake.scanner import LakeScan, Wanted
+from pgmoor.lake.scanner import LakeScan, Wanted, may_doubt
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Read
@@ -18,6 +21,8 @@ MIN_ROWS = 1000  # caching pays even for so few: a job that reads any other file
 # Files that came later are read beside the cached table, until they are so many or hold this share of its rows.
 _MAX_LATER_FILES = 16
 _MAX_LATER_SHARE = 0.1
+_MAX_MEMBERS = 128
+_MEMBERS_SECONDS = 3600
 
 
 class PlannedScan(NamedTuple):
@@ -82,7 +87,7 @@ class _Origin:
             return old
         names = {key: f"{column.id}_{number}" for number, (key, column) in enumerate(columns.items())}
         wanted = [replace(column, alias=names[key]) for key, column in columns.items()]
-        scan, reads, cached = await _plan(later or self.snapshot, wanted, (), "files", old if later else None)
+        scan, reads, cached = await _plan(later or self.snapshot, wanted, (), "files", old if later else None, wanted)
         job = Job(scan.sql, (), reads=reads, side_tables=scan.masks, cached=cached)
         return await store(job, names, _Files(self.snapshot))
 
@@ -90,6 +95,7 @@ class _Origin:
 class LakeCache:
     def __init__(self, tables: CachedTables) -> None:
         self._tables = tables
+        self._members: TTLCache[int, frozenset[Hashable]] = TTLCache(1024, _MEMBERS_SECONDS)  # asked for, by source
 
     async def plan(
         self,
@@ -102,26 +108,42 @@ class LakeCache:
     ) -> PlannedScan:
         """Plan a scan that reads what it can from the cache. `again` is for a query's further scans of the table."""
         origin = _Origin(source, snapshot)
-        columns = {_key(column): column for column in wanted}
+        # A copy is made of all rows, so it notes a doubt where a query would fail.
+        kept = [replace(column, settle=noting) if may_doubt(snapshot, column) else column for column in wanted]
+        columns = {_key(column): column for column in kept}
         cached = self._tables.find(origin, columns) if wanted else None
         later = cached and cached.validity.later(snapshot)
-        planned = await _plan(later or snapshot, wanted, bounds, alias, cached if later else None)
+        planned = await _plan(later or snapshot, wanted, bounds, alias, cached if later else None, kept)
         if later:
             wants = len(later.files) > _MAX_LATER_FILES or later.rows > snapshot.rows * _MAX_LATER_SHARE
-        else:  # a scan that skipped most files would gain little from caching all
-            wants = snapshot.rows >= MIN_ROWS and planned.scan.files_pruned <= planned.scan.files_read
-        if wanted and wants:
+        else:  # a scan that skipped most files would gain little from caching all, unless it has to parse text
+            is_text = any(layout.reader for layout in snapshot.layouts)
+            wants = snapshot.rows >= MIN_ROWS and (is_text or planned.scan.files_pruned <= planned.scan.files_read)
+        if wanted and wants and self._admits(source, wanted):
             self._tables.miss(origin, columns, again)
         return planned
 
+    def _admits(self, source: int, wanted: Sequence[Wanted]) -> bool:
+        """A table has only so many columns, but parameters can name any number of members."""
+        members = self._members.get(source, frozenset()).union(_key(column) for column in wanted if column.member)
+        if len(members) > _MAX_MEMBERS:
+            return False
+        self._members[source] = members
+        return True
+
 
 async def _plan(
-    files: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound], alias: str, cached: CachedTable | None
+    files: Snapshot,
+    wanted: Sequence[Wanted],
+    bounds: Sequence[Bound],
+    alias: str,
+    cached: CachedTable | None,
+    kept: Sequence[Wanted],
 ) -> PlannedScan:
-    """Plan a scan of the cached rows and of these files."""
+    """Plan a scan of the cached rows and of these files. `kept` has the wanted columns as a copy holds them."""
     if not cached:
         return PlannedScan(*await plan_scan(files, wanted, bounds, alias), {})
-    targets = (f"{identifier(cached.columns[_key(column)])} AS {identifier(column.alias)}" for column in wanted)
+    targets = (_target(cached, *pair) for pair in zip(wanted, kept, strict=True))
     sql = f"SELECT {', '.join(targets)} FROM {cached.name}.{cached.name}"
     if not files.files:
         return PlannedScan(LakeScan(sql, sql, 0, 0), (), cached.file)
@@ -130,5 +152,12 @@ async def _plan(
     return PlannedScan(both if rest.files_read else replace(rest, sql=sql, display_sql=sql), reads, cached.file)
 
 
+def _target(cached: CachedTable, column: Wanted, kept: Wanted) -> str:
+    value = identifier(cached.columns[_key(kept)])
+    if column.member and kept.settle is not column.settle:
+        value = noted(value, column.member, column.settle)
+    return f"{value} AS {identifier(column.alias)}"
+
+
 def _key(column: Wanted) -> Hashable:
-    return column.id, column.oid, column.typmod
+    return column.id, column.oid, column.typmod, column.member, column.settle is noting

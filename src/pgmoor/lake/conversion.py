@@ -35,7 +35,7 @@ def convert(value: str, stored: Stored, target: PgType, place: Place) -> str:
     if isinstance(stored, Null):
         return f"CAST(NULL AS {carrier(target)})"
     if isinstance(stored, Encoded):
-        return convert(_decode(value, stored, place), stored.decoded, target, place)
+        return convert(decode(value, stored, place), stored.decoded, target, place)
     if target.oid == pgtypes.JSONB:
         return _json(value, stored, place)
     if isinstance(stored, List) and (element := element_of(target)):
@@ -86,7 +86,7 @@ def _engine_type(stored: Stored) -> str:
             return "VARCHAR"
 
 
-def _decode(value: str, stored: Encoded, place: Place) -> str:
+def decode(value: str, stored: Encoded, place: Place) -> str:
     file, row = (identifier(place.alias, name) for name in ("filename", "file_row_number"))
     return stored.decoder.format(value=value, file=file, row=row, subscripts=f"[{', '.join(place.subscripts)}]")
 
@@ -110,7 +110,7 @@ def _json(value: str, stored: Stored, place: Place) -> str:
 
     match stored:
         case Encoded():
-            return _json(_decode(value, stored, place), stored.decoded, place)
+            return _json(decode(value, stored, place), stored.decoded, place)
         case Scalar(PgType(pgtypes.JSONB)):
             return value
         case Scalar(shown):

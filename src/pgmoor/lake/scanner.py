@@ -14,6 +14,9 @@ from pgmoor.lake import equality_deletes, position_deletes
 from pgmoor.lake.conversion import Place, convert, literal
 from pgmoor.lake.declared import casts, given
 from pgmoor.lake.equality_deletes import Tags, Text
+from pgmoor.lake.nested import reading
+from pgmoor.lake.nested.members import Member
+from pgmoor.lake.nested.spots import Spot, spot
 from pgmoor.lake.parquet.fallback import ArrowScan
 from pgmoor.lake.position_deletes import Mask
 from pgmoor.lake.pruning import prune
@@ -39,6 +42,8 @@ class Wanted:
     oid: int
     typmod: int = -1
     cast: casts.CastTarget | None = None  # if a user gave the column its type
+    member: Member | None = None  # of a document, if only that is wanted
+    settle: reading.Settle = reading.noting  # what becomes of a member that is in doubt
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def _read(
         source = identifier(stream.name) if stream else f"[{paths}]"
         queries.append(f"{before}{source}{after}")
         displays.append(f"{before}$pgmoor_files{after}")
-    nothing = f"SELECT {_targets(wanted, [_constant(_NULL, column) for column in wanted])} WHERE false"
+    nothing = f"SELECT {_targets(wanted, [*map(_nothing, wanted)])} WHERE false"
     sql, display_sql = (" UNION ALL ".join(parts) or nothing for parts in (queries, displays))
     return sql, display_sql
 
@@ -193,15 +198,18 @@ def _select(
     for column in wanted:
         position = layout.positions.get(column.id)
         if position is None:
-            values.append(_by_file([each.constants.get(column.id, _NULL) for each in layouts], column, alias))
+            constants = [each.constants.get(column.id, _NULL) for each in layouts]
+            values.append(_from_text(_by_file(constants, column, alias), column))
             continue
         target = PgType(column.oid, column.typmod)
         field = layout.fields[position]
         value = field.quirks.mended(identifier(alias, names[position]))
         if column.cast:
-            value = casts.read_as(value, field.type, column.cast, Place(alias))
+            value = _from_text(casts.read_as(value, field.type, column.cast, Place(alias)), column)
+        elif column.member and not column.member.parses:
+            value = reading.read(spot(value, field.type, Place(alias)), column.member, column.settle)
         else:
-            value = convert(value, field.type, target, Place(alias))
+            value = _from_text(convert(value, field.type, target, Place(alias)), column)
         lows = (file.statistics[file.layout.positions[column.id]].low for file in files)
         if column.oid in _LOWEST and _LOWEST[column.oid] in lows:
             value = f"CASE WHEN {value} < '-infinity' THEN '-infinity' ELSE {value} END"
@@ -217,6 +225,33 @@ def _select(
     else:
         before, after = "read_parquet(", f", {options}) AS {identifier(alias)}{renames}"
     return f"SELECT {_targets(wanted, values)} FROM {before}", after
+
+
+def _from_text(value: str, column: Wanted) -> str:
+    """Return what is wanted of a column's whole value."""
+    return reading.read_text(value, column.member, column.settle) if column.member else value
+
+
+def _nothing(column: Wanted) -> str:
+    return reading.read(Spot(), column.member, column.settle) if column.member else _constant(_NULL, column)
+
+
+def may_doubt(snapshot: Snapshot, wanted: Wanted) -> bool:
+    """Say whether the types that the files have, as far as the metadata tells, leave a member in any doubt."""
+    if not wanted.member or not wanted.member.doubt:
+        return False
+    if wanted.member.parses or isinstance(snapshot.by_id.get(wanted.id), given.Given):
+        return True
+    doubts = []
+
+    def note(doubt: str | None, value: str) -> str:
+        doubts.append(doubt)
+        return value
+
+    for layout in snapshot.layouts:
+        if (position := layout.positions.get(wanted.id)) is not None:
+            reading.read(spot("value", layout.fields[position].type, Place()), wanted.member, note)
+    return any(doubts)
 
 
 def _by_file(constants: list[Constant], column: Wanted, alias: str) -> str:

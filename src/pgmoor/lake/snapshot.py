@@ -173,6 +173,10 @@ class Snapshot:
         return any(file.deleted for file in self.files)
 
     @cached_property
+    def layouts(self) -> frozenset[Layout]:
+        return frozenset(file.layout for file in self.files)
+
+    @cached_property
     def by_id(self) -> Mapping[str, Column]:
         return {column.id: column for column in self.columns}
 

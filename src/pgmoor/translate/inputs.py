@@ -1,7 +1,7 @@
 """The leaves of a DuckDB query are scans of attached and cached tables, and rows that PostgreSQL supplies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
 from pgmoor.lake.declared.misfits import Misfit
@@ -13,6 +13,8 @@ from pgmoor.query.objects import Table, Type
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.bounds import bounds
+from pgmoor.translate.documents.nodes import Held, MemberScan
+from pgmoor.translate.documents.values import held_value, settling
 from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.values import Context, Form, Value, stored
 
@@ -33,11 +35,8 @@ class LakeRead:
     source: int
     columns: dict[str, ColumnRef]  # by the name that the query uses
     bounds: tuple[Bound, ...]
+    wanted: tuple[Wanted, ...]  # of a document, perhaps only its members
     split: bool = False
-
-    @property
-    def wanted(self) -> list[Wanted]:
-        return [Wanted(name, ref.id, ref.oid, ref.typmod) for name, ref in self.columns.items()]
 
     @property
     def files_alias(self) -> str:
@@ -78,10 +77,17 @@ def _reference(scan: ir.Scan, column: ir.Column) -> ColumnRef:
 
 
 def lake_read(name: str, scan: ir.Scan, conditions: Sequence[ir.Expr], expressions: ExpressionTranslator) -> LakeRead:
-    refs = {column: _reference(scan, column) for column in scan.columns}
+    members = scan.members if isinstance(scan, MemberScan) else {}
+    refs = {column: _reference(scan, column) for column in (members[c][0] if c in members else c for c in scan.columns)}
     limits = tuple(bounds(conditions, {column.id: ref.id for column, ref in refs.items()}, expressions))
+    wanted = []
+    for column in scan.columns:
+        document, member = members.get(column, (column, None))
+        ref = refs[document]
+        whole = Wanted(column.name, ref.id, ref.oid, ref.typmod)
+        wanted.append(replace(whole, member=member, settle=settling(expressions.context, member)) if member else whole)
     by_name = {column.name: ref for column, ref in refs.items()}
-    return LakeRead(name, scan.table, _source(scan.table), by_name, limits, scan.split)
+    return LakeRead(name, scan.table, _source(scan.table), by_name, limits, tuple(wanted), scan.split)
 
 
 def _source(table: Table) -> int:
@@ -93,6 +99,8 @@ def _source(table: Table) -> int:
 
 def lake_value(column: ir.Column) -> Value:
     ty = column.ty
+    if isinstance(column, Held):
+        return held_value(column.name, ty)
     if ty.type.labels is not None:
         return Value(column.name, ty, Form.PRINTED)
     return stored(column.name, ty) if pg.engine_type(ty.oid, ty.typmod) else Value(column.name, ty, Form.RAW)

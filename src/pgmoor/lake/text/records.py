@@ -8,6 +8,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pgmoor.lake.nested.json_text import marked, unmarked
 from pgmoor.lake.plain.options import ReadOptions
 from pgmoor.lake.text.source import MAX_ROW_BYTES, TextFile, excerpt, line_of
 from pgmoor.lake.text.spellings import date_kind, plain_kind
@@ -16,9 +17,10 @@ from pgmoor.lake.text.tidying import Recipe, row_pattern
 from pgmoor.sql.quoting import duck_literal
 
 _MARK = r'"\u0000'
-# Each match runs from one number to the next. A last one is added, so that none can start inside a string.
-_NUMBER = r'((?:[^"0-9-]|"(?:[^"\\]|\\.)*"|-[A-Za-z])*)(-?[0-9][0-9.eE+-]*)'
-_MARKED = rf"""regexp_replace('[' || json || ',0]', '{_NUMBER}', '\1"\\u0000\2"', 'g')"""
+_MARKED = marked("json")
+_RESPELLED = r'(?:"\s*:|[,\[])\s*(?:-0|-?[0-9]+[.eE])'  # a number that DuckDB may print otherwise
+_INTACT = f"CASE WHEN regexp_matches(json, '{_RESPELLED}') THEN {_MARKED} ELSE '[' || json || ']' END"
+_EXTRACTIONS = {False: ("members", "json", ""), True: ("verbatim", _INTACT, "/0")}
 _FAULTS = {
     "scalar": ("has a record that is not an object", 'Each must look like {"column": value}. Check RECORDS, if given.'),
     "repeated": ("has a key twice in one record", "Keep one of them."),
@@ -28,7 +30,7 @@ _FAULTS = {
 
 def as_json(value: str) -> str:
     """Return a member, with its numbers as they were written."""
-    return rf"""nullif(regexp_replace(CAST({value} AS VARCHAR), '"\\u0000([^"]*)"', '\1', 'g'), 'null')"""
+    return f"nullif({unmarked(value)}, 'null')"
 
 
 def as_text(value: str) -> str:
@@ -41,14 +43,17 @@ class Records:
     keys: tuple[str, ...]
 
     def query(self, readings: Sequence[tuple[int, Reading, int]]) -> tuple[str, str]:
-        record, root = (_MARKED, "/0") if any(each.verbatim for _, each, _ in readings) else ("json", "")
-        keys = [self.keys[at].replace("~", "~0").replace("/", "~1") for at, _, _ in readings]
-        pointers = ", ".join(duck_literal(f"{root}/{key}") for key in keys)
-        members = f", json_extract({record}, [{pointers}]) AS members" if readings else ""
-        values = (each.template.replace(VALUE, f"members[{number}]") for number, (_, each, _) in enumerate(readings, 1))
-        targets = "".join(f", {value} AS c{name}" for value, (_, _, name) in zip(values, readings, strict=True))
+        lists, targets = "", ""
+        # Apart, so that a filter on the others can spare the rewriting.
+        for verbatim, (name, record, root) in _EXTRACTIONS.items():
+            chosen = [(at, each, position) for at, each, position in readings if each.verbatim == verbatim]
+            keys = (self.keys[at].replace("~", "~0").replace("/", "~1") for at, _, _ in chosen)
+            if pointers := ", ".join(duck_literal(f"{root}/{key}") for key in keys):
+                lists += f", json_extract({record}, [{pointers}]) AS {name}"
+            for number, (_, each, position) in enumerate(chosen, 1):
+                targets += f", {each.template.replace(VALUE, f'{name}[{number}]')} AS c{position}"
         before, after = self.call.around()
-        return f"(SELECT file_index{targets} FROM (SELECT file_index{members} FROM {before}", f"{after}))"
+        return f"(SELECT file_index{targets} FROM (SELECT file_index{lists} FROM {before}", f"{after}))"
 
 
 def _call(file: TextFile, options: ReadOptions) -> ReaderCall:

@@ -17,8 +17,12 @@ from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import CANONICAL_TEXT, Routine
 from pgmoor.translate.rules import RULES
 
-_TOTAL = frozenset({"->", "->>", "#>", "#>>", "@>", "<@", "?", "<<", "<<=", ">>", ">>=", "<", "<=", ">", ">="})
-_TOTAL_FUNCTIONS = frozenset({"text", "numeric", "host", "masklen", "jsonb_typeof"})
+_TOTAL = frozenset(
+    {"->", "->>", "#>", "#>>", "@>", "<@", "?", "?|", "?&", "<<", "<<=", ">>", ">>=", "<", "<=", ">", ">="}
+)
+_TOTAL_FUNCTIONS = frozenset(
+    {"text", "numeric", "host", "masklen", "jsonb_typeof", "jsonb_extract_path", "jsonb_extract_path_text"}
+)
 
 
 def hoist_local_expressions(node: Any) -> Any:
@@ -56,6 +60,8 @@ def _operand(expr: Expr) -> Column | None:
             return _operand(expr.arg)
         case ir.Cast(method="text") if expr.ty.oid in (pg.TEXT, pg.VARCHAR) or expr.arg.ty.oid == pg.JSONB:
             args: tuple[Expr, ...] = (expr.arg,) if expr.ty.oid in (pg.TEXT, pg.VARCHAR, pg.JSON) else ()
+        case ir.Syntax(form="SUBSCRIPT") if expr.args[0].ty.oid == pg.JSONB:
+            args = expr.args
         case ir.Call(routine=routine) if routine is CANONICAL_TEXT:
             args = expr.args
         case ir.Call(routine=routine) if routine.builtin and routine.strict and not _compares(routine):
