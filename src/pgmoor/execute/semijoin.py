@@ -123,7 +123,7 @@ class SemiJoins:
             if not (into := filters.get(id(read))):
                 continue
             if scan in self._probed:
-                _keep_to(*self._probed[scan], f"{read.name}_probed", into)
+                _keep_to(*self._probed[scan], read, into)
             if not into.instead:
                 for key, local, carriers in self._local_sources(scan, translation):
                     if await self._send(key, local, carriers, read, job, into):
@@ -183,14 +183,14 @@ class SemiJoins:
         return notes | {label: ", ".join(dict.fromkeys(map(_describe, each))) for label, each in shown.items() if each}
 
 
-def _keep_to(probe: Probe, probed: Probed, name: str, into: LakeFilter) -> None:
+def _keep_to(probe: Probe, probed: Probed, read: LakeRead, into: LakeFilter) -> None:
     """Restrict a read of the lake to the rows that its probe has found."""
-    found, scan = probed.rows, probed.scan
+    found, scan, name = probed.rows, probed.scan, f"{read.name}_probed"
     casts = (f"CAST({c.name} AS {pgtypes.engine_type(c.ty.oid, c.ty.typmod)}) AS {c.name}" for c in probe.columns)
     source = f"read_parquet({duck_literal(found.pattern)}, hive_partitioning = false)"
     into.setup.append(f"CREATE TEMP TABLE {name} AS SELECT {', '.join(casts)} FROM {source}")
     into.tables.append(name)
-    if probe.replaces_scan:
+    if probe.replaces_scan and not any(column.member for column in read.wanted):
         into.instead = LakeScan(f"FROM {name}", scan.display_sql, scan.files_read, scan.files_pruned)
     else:
         operator = "IS NOT DISTINCT FROM" if found.has_nulls else "="

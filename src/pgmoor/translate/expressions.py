@@ -10,6 +10,7 @@ from pgmoor.query.algebra import Expr, Rel, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.query.ordering import lift_order
 from pgmoor.query.ranges.samples import Draw
+from pgmoor.translate.documents.values import document_value
 from pgmoor.translate.function_scans import comprehension
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
@@ -97,6 +98,8 @@ class ExpressionTranslator:
         return self.value(sort.expr)
 
     def _value(self, expr: Expr) -> Value:
+        if value := document_value(expr, self.context, self.value):
+            return value
         match expr:
             case ir.Column():
                 return self._column(expr)

@@ -8,6 +8,7 @@ from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.query.objects import Collation, Order
 from pgmoor.sql.quoting import duck_literal
+from pgmoor.translate.documents.values import scalar_key
 from pgmoor.translate.literals import literal
 from pgmoor.translate.values import Context, Form, Value, once, unify
 from pgmoor.translate.zones import to_instant
@@ -27,6 +28,8 @@ def key(context: Context, value: Value, ordered: bool, collation: Collation | No
         return value.rank
     if collation and not collation.deterministic:
         raise Declined("Collation", collation.name, _USE_C)
+    if value.oid == pg.JSONB and not ordered:
+        return scalar_key(context, value)
     if value.form is Form.PRINTED and value.oid != pg.NUMERIC:
         sql = _printed_key(context, value, ordered)
     else:

@@ -19,6 +19,8 @@ from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.query.views.barriers import Barrier
 from pgmoor.translate.barriers import fenced
 from pgmoor.translate.correlation import ambiguous_columns
+from pgmoor.translate.documents.leaves import with_leaves
+from pgmoor.translate.documents.spelling import Speller
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.firsts import as_distinct_on, first_rows
@@ -57,6 +59,13 @@ class Translation:
 
 def translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     """Return SQL on which DuckDB either gives exactly PostgreSQL's rows or fails. Raise Declined if there is none."""
+    if by_leaves := with_leaves(rel, ctes, environment):
+        with suppress(Declined):
+            return _translate_anywhere(*by_leaves, environment)
+    return _translate_anywhere(rel, ctes, environment)
+
+
+def _translate_anywhere(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     if not environment.spread or Trait.LAKE not in rel.traits:
         return _translate(rel, ctes, environment)
     with suppress(Declined):
@@ -217,6 +226,8 @@ class RelationTranslator:
                 return self._set_operation(rel)
             case ir.CteScan():
                 return self._cte(rel)
+            case ir.FunctionScan() if sets := Speller(self.context.environment).sets(rel):
+                return self._define((binding.column, self.expressions.value(binding.expr)) for binding in sets)
             case ir.FunctionScan():
                 return self._functions(rel)
             case Expansion():

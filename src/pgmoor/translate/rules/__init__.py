@@ -23,8 +23,8 @@ RULES: dict[str, Rule] = {rule.signature: rule for module in _MODULES + _TEXT_MO
 
 _TYPE_NOTES = {
     pg.NUMERIC: "up to 38 digits; wider values and NaN are only carried to the output",
-    pg.JSON: "carried to the output",
-    pg.JSONB: "carried to the output, or read with -> and ->>",
+    pg.JSON: "carried to the output, or read with -> and ->>",
+    pg.JSONB: "read by constant paths; scalars are also compared for equality",
     pg.TIMETZ: "carried to the output, or compared for equality",
     pg.TEXT: 'sorted under "C", or under an English or root ICU collation if the text is in Latin letters',
 }
