@@ -22,7 +22,7 @@ _ARROW = {
     **{"bool": pa.bool_(), "int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64(), "bytea": pa.binary()},
     **{"float4": pa.float32(), "float8": pa.float64(), "text": pa.string(), "date": pa.date32()},
     **{"time": pa.time64("us"), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")},
-    **{"uuid": pa.uuid()},
+    **{"uuid": pa.uuid(), "jsonb": pa.struct([("a", pa.string()), ("c", pa.list_(pa.int32()))])},
 }
 _EXPORTS = {"date": _DAYS, "timestamp": _MICROS, "timestamptz": _MICROS, "uuid": "uuid_send({0})"}
 

@@ -31,6 +31,7 @@ _FORMS = {
         *("(SELECT max(n) FROM unnest(ARRAY[{int}, {int}]) WITH ORDINALITY u(x, n) WHERE x > 0)",),
         *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
         *("opaque({int})", "hashtext({text}) % 5", "cardinality((ARRAY[{int}, {int}])[({int} % 3)::int:])"),
+        *("({json} #>> '{c,0}')::int", "(('[' || {int} || ']')::jsonb ->> 0)::int8"),
     ),
     "num": (
         *("{num} + {num}", "{num} - {int}", "{num} * {num}", "{num} / nullif({num}, 0)", "{int} / 3.0"),
@@ -55,6 +56,7 @@ _FORMS = {
         *("reverse({text})", "format('%s %L', {int}, {text})", "(regexp_split_to_array({text}, ' +'))[2]"),
         *("array_to_string(array_remove(string_to_array({text}, ' '), 'a') || {text}::text, '+')",),
         *("array_to_string(ARRAY(SELECT upper(w) FROM string_to_table({text}, ' ') w WHERE w <> 'a'), '')",),
+        *("{json}['c'][-1] #>> '{}'", "jsonb_typeof({json} -> 'c')", "({json} -> 'a')::text"),
     ),
     "date": ("{date} + ({int} % 50)::int", "{ts}::date", "{tz}::date", "date_trunc('month', {date})::date"),
     "ts": (
@@ -85,6 +87,8 @@ _FORMS = {
         *("({int})::int8 <@ int8range(1, 7)", "numrange({num}, NULL, '()') && '[1,2.5]'"),
         "daterange(NULL, {date}) @> {date}",
         "before({text}, {text})",
+        *("{json} ? 'a'", "{json} -> 'a' = '1'", "{json} -> 'a' = {json} -> 'a'"),
+        *("""{json} @> '{"a":"b"}'""", """{json} @> '{"c":[1.0]}'""", "{json} -> 'c' IS NULL"),
     ),
 }
 # These fail in the branch that is not taken. A bare AND would not do: in WHERE, a plan may reorder its terms.
