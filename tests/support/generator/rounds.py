@@ -19,7 +19,7 @@ _CHANGED_SHARE = 0.12
 _SAMPLE = 12  # one plan in so many is looked at
 _SESSION_QUERIES = 50  # so few that the gateway still has each analysis when its query comes again
 _TIMED_OUT = "57014"
-_NEVER_COPIED = ("u", "e", "j")
+_NEVER_COPIED = ("u", "e", "j", "doc")
 _SETTINGS = {"jit": "off", "enable_nestloop": "off", "work_mem": "64MB", "max_parallel_workers_per_gather": "0"}
 _LEVELS = "SELECT level, sum(calls)::int FROM pgmoor.stat_statements WHERE query LIKE '% AS x0%' GROUP BY 1"
 

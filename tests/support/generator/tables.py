@@ -26,7 +26,7 @@ COLUMNS = {
     "ts": Pool("ts", "timestamp", "2024-03-10 02:30|2024-02-29|2024-11-03 01:30:00.5|1969-12-31 23:59:59.25"),
     "tz": Pool("tz", "timestamptz", "2024-03-10 06:59:59+00|2024-11-03 05:30+00|2024-11-03 06:30+00|2024-02-29 05:00"),
     "b": Pool("bool", "bool", "t|f"),
-    "s": Pool("json", "jsonb", '{"a":"b","c":[1]}|{"a":"1","c":[]}|{"a":null,"c":[2,null,1]}|{"a":"","c":null}'),
+    "doc": Pool("json", "jsonb", '{"a":"b","c":[1]}|{"a":"1","c":[]}|{"a":null,"c":[2,null,1]}|{"a":"","c":null}'),
 }
 LOCAL_COLUMNS = {
     "c": Pool("text", "char(4)", "|a|ab|A|b|abc"),
