@@ -63,7 +63,7 @@ def glimpse(text: str, path: Sequence[PathStep], body: Callable[[str, str], str]
 
     That is so for most strings and integers, and it spares them the questions about their kind. `text` is repeated.
     """
-    keys = [step.key for step in path if step.key and step.index is None and _PLAIN_KEY.fullmatch(step.key)]
+    keys = [step.key for step in path if step.key and step.item is None and _PLAIN_KEY.fullmatch(step.key)]
     if not path or len(keys) < len(path):
         return None
     repeated = " OR ".join(_may_repeat(text, key) for key in dict.fromkeys(keys))
@@ -89,7 +89,7 @@ def at(text: str, path: Sequence[PathStep]) -> str:
     if not all(map(_PLAIN_KEY.fullmatch, keys)):
         return exact
     quick = text
-    for only_keys, steps in groupby(path, key=lambda step: step.index is None):
+    for only_keys, steps in groupby(path, key=lambda step: step.item is None):
         if only_keys:
             quick = _first(quick, *(step.key or "" for step in steps))
         else:
@@ -99,7 +99,7 @@ def at(text: str, path: Sequence[PathStep]) -> str:
 
     def checked(value: str) -> str:
         intact = f"WHEN {value} IS NULL OR starts_with({value}, '\"') OR NOT regexp_matches({value}, '{_FRACTION}')"
-        if path[-1].index is not None:
+        if path[-1].item is not None:
             return f"CASE {intact} THEN {value} ELSE {exact} END"
         after_key = duck_literal(rf'"\Q{path[-1].key}\E"\s*:\s*({_NUMERAL})')
         number = f"WHEN {is_number(value)} THEN regexp_extract({text}, {after_key}, 1)"
@@ -157,9 +157,9 @@ def _last(text: str, key: str) -> str:
 def _step(text: str, step: PathStep, by_key: Callable[[str, str], str]) -> str:
     def taken(value: str) -> str:
         options = [] if step.key is None else [by_key(value, step.key)]
-        if step.index is not None:
-            options.append(_extract(value, f"$[{'#' if step.index < 0 else ''}{step.index}]"))
-        if step.key is None and step.index in (0, -1):
+        if step.item is not None:
+            options.append(_extract(value, f"$[{'#' if step.item < 0 else ''}{step.item}]"))
+        if step.key is None and step.item in (0, -1):
             options.append(f"CASE WHEN json_type({value}) NOT IN ('OBJECT', 'ARRAY') THEN {_extract(value, '$')} END")
         return options[0] if len(options) == 1 else f"coalesce({', '.join(options)})"
 

@@ -8,13 +8,13 @@ from pgmoor import pgtypes as pg
 
 
 class PathStep(NamedTuple):
-    """A step takes an object's `key`, or an array's item at `index`. That counts from 0, or if negative from the end.
+    """A step takes an object's `key`, or an array's `item`. That counts from 0, or if negative from the end.
 
     Without a key it is the operator -> with an integer, to which a scalar is an array of one.
     """
 
     key: str | None
-    index: int | None = None
+    item: int | None = None
 
 
 class Aspect(Enum):

@@ -32,7 +32,7 @@ class Spot:
         return body(self)
 
     def step(self, step: PathStep) -> "Spot":
-        return self if step.key is None and step.index in (0, -1) else Spot()
+        return self if step.key is None and step.item in (0, -1) else Spot()
 
     def json(self) -> str:
         return f"CASE WHEN {self.present} THEN 'null' END"
@@ -277,9 +277,9 @@ class _List(_Container):
     stored: List
 
     def step(self, step: PathStep) -> Spot:
-        if step.index is None:
+        if step.item is None:
             return Spot()
-        subscript = step.index + 1 if step.index >= 0 else step.index
+        subscript = step.item + 1 if step.item >= 0 else step.item
         place = _inside(self.place, str(subscript) if subscript > 0 else f"len({self.sql}) + 1 + {subscript}")
         present = f"(len({self.sql}) >= {abs(subscript)} OR {self._otherwise(step).present})"
         return spot(f"({self.sql})[{subscript}]", self.stored.element, place, present)
