@@ -67,6 +67,10 @@ def pushed(twins, sql, params=None):
         "SELECT id, lo.js->>'a' FROM lk JOIN lo USING (id), jsonb_array_elements(pairs) e WHERE e->>'b' IS NULL",
         "SELECT id, jsonb_object_keys(map), jsonb_array_elements_text(pairs->9) FROM lk",
         "SELECT id, k FROM lk, jsonb_object_keys(map) k",
+        "SELECT id, key, value FROM lk, jsonb_each_text(map)",
+        "SELECT id, key, value->>'b' FROM lk, jsonb_each(numbered) WHERE value ? 'a'",
+        "SELECT key, count(*) FROM lk LEFT JOIN jsonb_each_text(map) ON true GROUP BY 1",
+        "SELECT count(*) FROM lk, jsonb_each(map)",
         "SELECT id, e->>'b' FROM lk LEFT JOIN LATERAL jsonb_array_elements(pairs) e ON true",
         "SELECT id FROM lk WHERE EXISTS (SELECT FROM jsonb_array_elements(pairs) e WHERE e->>'b' = text->>'a')",
         "SELECT id, d->>'a', (d->>'a')::int, d->'b', d ? 'b', d->>'A' FROM mixed",
@@ -89,6 +93,7 @@ def test_only_leaves_are_read(twins, sql):
         "WITH w AS MATERIALIZED (SELECT id, pair FROM lk) SELECT id, pair->'a'->>'a' FROM w",
         "SELECT id, d->>'b' FROM (SELECT id, pair d FROM lk UNION ALL SELECT id, d FROM logs) u",
         "SELECT id, pair, pair->>'b' FROM lk",
+        "SELECT id, e.value FROM lk JOIN lo USING (id), jsonb_each(j) e",
         "SELECT id, x, y FROM lk, jsonb_array_elements(pairs) x, jsonb_object_keys(map) y",
     ],
 )
@@ -110,6 +115,15 @@ def test_text_files_are_skipped_by_their_bounds(twins, tmp_path):
         ("n IS NULL", 0),
     ):
         assert f"Files Pruned: {pruned}" in pushed(twins, f"SELECT * FROM days WHERE {condition}")
+
+
+def test_a_row_behind_a_barrier_loses_no_gamble(twins):
+    twins.both("CREATE VIEW small WITH (security_barrier) AS SELECT id, big, pairs FROM lk WHERE id % 9 < 4")
+    plan = pushed(twins, "SELECT id, (big->>'a')::int, big ? 'a' FROM small")
+    assert PRINTS_JSON not in plan
+    assert "struct_pack(doubt" in plan
+    pushed(twins, "SELECT id, e->>'b' FROM small, jsonb_array_elements(pairs) e")
+    twins.check("SELECT id, (big->>'a')::int2 FROM small")
 
 
 def test_keys_may_be_parameters(twins):

@@ -17,9 +17,9 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel, Ty
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered
+from pgmoor.query.views.barriers import Barrier
 from pgmoor.translate.documents.nodes import Held, MemberScan, Read, Settled, is_unnested, unnested
 from pgmoor.translate.documents.spelling import Speller, parsed_text
-from pgmoor.translate.lookups import Lookup
 from pgmoor.translate.values import Environment
 
 
@@ -147,14 +147,14 @@ class _Reader:
             case ir.Project():
                 return self._through(rel, document, member, ty)
             case ir.Step() if document.id in rel.input.ids and not isinstance(rel, ir.Aggregate):
-                if member.doubt and not member.deferred and not isinstance(rel, ir.Filter | ir.Sort | Lookup):
+                if member.doubt and not member.deferred and isinstance(rel, Barrier):
                     return self._settled_above(rel, document, member, ty)
                 if found := self._provide(rel.input, document, member, ty):
                     return replace(rel, input=found[0]), found[1]
         return None
 
-    def _settled_above(self, rel: ir.Step, document: Column, member: Member, ty: Ty) -> tuple[Rel, Column] | None:
-        """The step may be a barrier, and a lost gamble must tell nothing of the rows that one hides."""
+    def _settled_above(self, rel: Barrier, document: Column, member: Member, ty: Ty) -> tuple[Rel, Column] | None:
+        """A lost gamble must tell nothing of the rows that the barrier hides."""
         if not (found := self._provide(rel, document, replace(member, deferred=True), ty)):
             return None
         settled = Binding(Held(ty), Settled(ty, found[1], member))
@@ -177,7 +177,7 @@ class _Reader:
             same = (each for each in rel.bindings if each.expr == unnested(column))
             binding = next(same, Binding(Held(ty), unnested(column)))
         bindings = rel.bindings if binding in rel.bindings else (*rel.bindings, binding)
-        return ir.Project(inner, bindings), binding.column
+        return replace(rel, input=inner, bindings=bindings), binding.column
 
 
 def _function_scan(rel: Rel) -> tuple[ir.FunctionScan | None, tuple[Expr, ...]]:
