@@ -226,8 +226,6 @@ class RelationTranslator:
                 return self._set_operation(rel)
             case ir.CteScan():
                 return self._cte(rel)
-            case ir.FunctionScan() if sets := Speller(self.context.environment).sets(rel):
-                return self._define((binding.column, self.expressions.value(binding.expr)) for binding in sets)
             case ir.FunctionScan():
                 return self._functions(rel)
             case Expansion():
@@ -235,6 +233,8 @@ class RelationTranslator:
         raise Declined("SQL syntax", type(rel).__name__)
 
     def _functions(self, scan: ir.FunctionScan, rows: FromClause | None = None, keeps_empty: bool = False) -> str:
+        if sets := Speller(self.context.environment).sets(scan):  # jsonb_each is two lists, side by side
+            scan = ir.FunctionScan(tuple(each.column for each in sets), tuple(each.expr for each in sets), False)
         columns, source = scan_columns(scan, self._each(scan.calls), rows, keeps_empty)
         return f"{self._define(columns)}{', *' if rows else ''} {source or ''}"
 
