@@ -93,6 +93,7 @@ def test_only_leaves_are_read(twins, sql):
         "WITH w AS MATERIALIZED (SELECT id, pair FROM lk) SELECT id, pair->'a'->>'a' FROM w",
         "SELECT id, d->>'b' FROM (SELECT id, pair d FROM lk UNION ALL SELECT id, d FROM logs) u",
         "SELECT id, pair, pair->>'b' FROM lk",
+        "SELECT id, n, e->>'b' FROM lk, jsonb_array_elements(pairs) WITH ORDINALITY t(e, n)",
         "SELECT id, e.value FROM lk JOIN lo USING (id), jsonb_each(j) e",
         "SELECT id, x, y FROM lk, jsonb_array_elements(pairs) x, jsonb_object_keys(map) y",
     ],
