@@ -3,7 +3,7 @@
 import pytest
 from support.oracle import Twins, answer, explain, level
 
-from pgmoor.translate import limits
+from pgmoor.translate.steps import limits
 
 ROWS = """
 CREATE TABLE lk AS SELECT i AS id, i % 5 AS k, (ARRAY['é', 'E', 'e', 'Чай', NULL, 'z z', 'Zz'])[1 + i % 7] AS s,

@@ -23,7 +23,7 @@ from pgmoor.execute.results import Executor
 from pgmoor.plan.planner import AnalysedQuery, Attempt, PlannedQuery
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
-from pgmoor.translate.limits import FIRST_ROWS
+from pgmoor.translate.steps.limits import FIRST_ROWS
 from pgmoor.translate.values import loss_message
 
 log = logging.getLogger(__name__)

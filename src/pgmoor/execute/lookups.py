@@ -14,7 +14,7 @@ from pgmoor.execute.results import Executor, FragmentJob
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.query.printer import Printer
 from pgmoor.scan.handover import Handover
-from pgmoor.translate.lookups import LookupRead
+from pgmoor.translate.steps.lookups import LookupRead
 from pgmoor.values.chunks import Rows
 from pgmoor.wire.frontend import Bind
 

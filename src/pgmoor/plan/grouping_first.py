@@ -17,8 +17,8 @@ from pgmoor.query.equalities import row_source
 from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered
 from pgmoor.query.partials import in_two_steps
-from pgmoor.translate.limits import FEW_GROUPS, Groups
-from pgmoor.translate.lookups import is_plain
+from pgmoor.translate.steps.limits import FEW_GROUPS, Groups
+from pgmoor.translate.steps.lookups import is_plain
 
 _IGNORING_REPEATS = ("min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or")
 

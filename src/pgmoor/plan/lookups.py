@@ -22,11 +22,11 @@ from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.objects import builtin_routine
 from pgmoor.query.ordering import is_ordered
-from pgmoor.translate.function_scans import with_filters_above
 from pgmoor.translate.inputs import local_value
-from pgmoor.translate.limits import Groups, without_offset
-from pgmoor.translate.lookups import Lookup
 from pgmoor.translate.relations import Translation, translate
+from pgmoor.translate.steps.function_scans import with_filters_above
+from pgmoor.translate.steps.limits import Groups, without_offset
+from pgmoor.translate.steps.lookups import Lookup
 from pgmoor.translate.values import Environment
 
 _LESS = builtin_routine("<")

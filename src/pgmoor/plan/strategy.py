@@ -26,8 +26,8 @@ from pgmoor.query.equalities import row_source
 from pgmoor.query.nodes import Trait
 from pgmoor.query.printer import Printer
 from pgmoor.translate.inputs import LakeRead, LocalRead
-from pgmoor.translate.limits import FIRST_ROWS
 from pgmoor.translate.relations import Translation, translate
+from pgmoor.translate.steps.limits import FIRST_ROWS
 from pgmoor.translate.values import Environment
 
 _FRESH_SECONDS = 60

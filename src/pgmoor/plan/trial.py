@@ -10,9 +10,9 @@ from pgmoor.query.algebra import Column, Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node
 from pgmoor.translate.keys import key
-from pgmoor.translate.lookups import sent
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.rows import FromClause
+from pgmoor.translate.steps.lookups import sent
 from pgmoor.translate.values import Environment
 
 _LAZY = ("CASE", "AND", "OR", "COALESCE")

@@ -11,7 +11,6 @@ from pgmoor.query.blockers import Category, Declined
 from pgmoor.query.ordering import lift_order
 from pgmoor.query.ranges.samples import Draw
 from pgmoor.translate.documents.values import document_value
-from pgmoor.translate.function_scans import comprehension
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import array_items, literal
@@ -26,6 +25,7 @@ from pgmoor.translate.rules.mathematics.roots import root, variance_of
 from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
 from pgmoor.translate.rules.times.parsing import cast_time_through_text
+from pgmoor.translate.steps.function_scans import comprehension
 from pgmoor.translate.values import Context, Uses, Value, either, once, stored, unify
 
 MAX_EXPRESSION_BYTES = 2 << 20

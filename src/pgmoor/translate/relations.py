@@ -17,23 +17,23 @@ from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
 from pgmoor.query.ordering import is_ordered, lift_order
 from pgmoor.query.views.barriers import Barrier
-from pgmoor.translate.barriers import fenced
 from pgmoor.translate.correlation import ambiguous_columns
 from pgmoor.translate.documents.leaves import with_leaves
 from pgmoor.translate.documents.spelling import Speller
 from pgmoor.translate.exchanges import StageSql, hash_sql
 from pgmoor.translate.expressions import ExpressionTranslator
-from pgmoor.translate.firsts import as_distinct_on, first_rows
-from pgmoor.translate.function_scans import Expansion, as_expansions, scan_columns
 from pgmoor.translate.inputs import CachedRead, LakeRead, LocalRead, checked_value, lake_read, lake_value, local_value
 from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
-from pgmoor.translate.limits import FilledLimit, Groups, few_groups, filled, with_ties
-from pgmoor.translate.lookups import Lookup, LookupRead, look_up
 from pgmoor.translate.printed import prints_alike
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
+from pgmoor.translate.steps.barriers import fenced
+from pgmoor.translate.steps.firsts import as_distinct_on, first_rows
+from pgmoor.translate.steps.function_scans import Expansion, as_expansions, scan_columns
+from pgmoor.translate.steps.limits import FilledLimit, Groups, few_groups, filled, with_ties
+from pgmoor.translate.steps.lookups import Lookup, LookupRead, look_up
 from pgmoor.translate.values import Context, Environment, Form, Uses, Value, for_output, unify
 
 _ORDER_SENSITIVE = ("string_agg", "array_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg")

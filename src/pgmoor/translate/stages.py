@@ -18,7 +18,7 @@ from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered
 from pgmoor.query.partials import in_two_steps
 from pgmoor.query.views.barriers import Barrier
-from pgmoor.translate.limits import without_offset
+from pgmoor.translate.steps.limits import without_offset
 from pgmoor.translate.values import Environment
 
 _KEPT = 0.3  # a guess at the share of rows that a filter or a grouping leaves

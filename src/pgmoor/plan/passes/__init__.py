@@ -19,7 +19,7 @@ from pgmoor.plan.passes.time_ranges import imply_time_ranges
 from pgmoor.plan.passes.times import spell_out_times
 from pgmoor.query.algebra import Query, Rel, Subquery, one_operator
 from pgmoor.query.blockers import Declined
-from pgmoor.translate.limits import FIRST_ROWS
+from pgmoor.translate.steps.limits import FIRST_ROWS
 
 _PASSES: tuple[Callable[[Rel], Rel], ...] = (
     spell_out_times,

@@ -17,7 +17,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Rel
 from pgmoor.query.nodes import Trait
 from pgmoor.query.ordering import is_ordered
-from pgmoor.translate.limits import FilledLimit
+from pgmoor.translate.steps.limits import FilledLimit
 
 Keys = tuple[ir.SortKey, ...]
 
