@@ -77,7 +77,7 @@ def as_text(value, member):
 def test_rows_are_databends_also_under_a_filter_on_each_column(db, direct, s3, name):
     expected = attach(db, s3, name)
     table = FuseTable(Location(str(FIXTURES / name / "bucket" / expected["table_path"])))
-    members = table._read(table._hint().snapshot).members
+    members = table._load(table._hint()).file.members
     assert [column.name for column in db.execute("SELECT * FROM t").description] == expected["columns"]
     rows = [list(map(as_text, row, members)) for row in expected.get("rows_via_hint", expected["rows"])]
     direct.execute("CREATE TABLE plain (LIKE t)")

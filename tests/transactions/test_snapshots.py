@@ -36,15 +36,16 @@ READS = {
     "SELECT count(*) FROM {name}": "full",
     "SELECT count(*) FROM {name}, one": "full",
     "SELECT opaque(count(*)) FROM {name}": "partial",
-    "SELECT count(*), count_of({oid}) FROM {name}": "partial",
-    "SELECT count(t.*) FROM {name} t": "table-scan",
+    "SELECT count(*), count_of({oid}) FROM {name}": "full",
+    "SELECT count(*), count_of({oid} + 0 * count(*)::int) FROM {name}": "partial",
+    "SELECT count(tableoid) FROM {name}": "table-scan",
     "SELECT count_of({oid})": None,  # the gateway sees no attached table in it
 }
 PAUSING = (
     "SELECT count(*), count_of({oid} + pause()::int) FROM {name}",
     "SELECT count_of({oid}), count_of({oid} + pause()::int)",
 )
-TWO_SCANS = "SELECT count(t.*) FROM {name} t UNION ALL SELECT count(t.*) FROM {name} t"
+TWO_SCANS = "SELECT count(tableoid) FROM {name} UNION ALL SELECT count(tableoid) FROM {name}"
 
 
 @pytest.fixture(scope="module")
