@@ -80,13 +80,19 @@ def test_same_answer(twins, sql):
         "WITH RECURSIVE r(m) AS (SELECT max(k) FROM lk UNION ALL SELECT m - 4 FROM r WHERE m > 0)"
         " SEARCH BREADTH FIRST BY m SET path SELECT m FROM r ORDER BY path",
         "SELECT count(lk.tableoid) FROM lk JOIN lo USING (id)",
-        "SELECT name FROM lo, lk GROUP BY lo.id, (SELECT min(id) FROM lo) + k % 2"
-        " HAVING (SELECT min(id) FROM lo) + k % 2 > 0",
     ],
 )
 def test_what_is_left_to_postgresql(twins, sql):
     assert twins.check(sql).rows
     assert level(twins.moored, sql) == "table-scan"
+
+
+def test_a_subquery_that_is_repeated_from_group_by(twins, cluster):
+    """From version 18 on, the tree says that it is the same one."""
+    key = "(SELECT min(id) FROM lo) + k % 2"
+    sql = f"SELECT name FROM lo, lk GROUP BY lo.id, {key} HAVING {key} > 0"
+    assert twins.check(sql).rows
+    assert level(twins.moored, sql) == ("full" if cluster.major >= 18 else "table-scan")
 
 
 def sample(twins, sql, params=None, cap="full"):

@@ -76,11 +76,14 @@ def uses_endpoint(connection, sql):
         "array_nulls = off",
         "DateStyle = German; SET extra_float_digits = -3",
         "client_encoding = LATIN1",
-        "quote_all_identifiers = on; SET standard_conforming_strings = off",
+        "quote_all_identifiers = on",
+        "standard_conforming_strings = off",
         "plan_cache_mode = force_generic_plan; SET default_transaction_read_only = on",
     ],
 )
-def test_awkward_values_cross_either_way(pair, setting):
+def test_awkward_values_cross_either_way(pair, setting, cluster):
+    if setting.startswith("standard_conforming_strings") and cluster.major >= 19:
+        pytest.skip("PostgreSQL 19 no longer has this setting")
     shown = "t" if "encoding" not in setting else "md5(same(t))"
     sql = f"SELECT id, {shown}, md5(same(a)::text), f, d, b, n FROM {ODD} ORDER BY same(id)"
     for connection in pair:
