@@ -17,6 +17,10 @@ CREATE TABLE marks AS SELECT i AS id, 0 AS seen FROM generate_series(0, 59) i;
 CREATE FUNCTION current_tenant() RETURNS int LANGUAGE plpgsql STABLE AS 'BEGIN RETURN 1; END';
 CREATE FUNCTION noon() RETURNS timestamptz LANGUAGE plpgsql STABLE
     AS $$ BEGIN RETURN current_date + time '12:00'; END $$;
+CREATE FUNCTION marked() RETURNS int LANGUAGE sql STABLE AS 'SELECT min(id) FROM marks';
+CREATE FUNCTION today() RETURNS text LANGUAGE plpgsql STABLE AS 'BEGIN RETURN current_date; END';
+CREATE FUNCTION chosen() RETURNS int LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('app.tenant', true), ''), '1')::int;
 CREATE SEQUENCE counter"""
 
 
@@ -42,6 +46,7 @@ def files_read(connection, sql):
     "condition",
     [
         "tenant = current_tenant()",
+        "tenant = chosen()",
         "id >= 0 AND (x.tenant IN (current_tenant(), 7))",
         "tz > noon() - interval '7 days'",
         "noon() - interval '7' day <= tz",
@@ -81,6 +86,30 @@ def test_writes(twins, sql):
         assert expected.rows and unordered(answer(twins.moored, sql, ["3 days"])) == expected
         plan = explain(twins.moored, sql.replace("$1", "'1 day'"), "VERBOSE")
         assert re.search(r'Remote SQL: .*"tz[^"]*" > \$1', plan)
+    finally:
+        twins.both("ROLLBACK")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        # postgres_fdw evaluates its parameters under its own search path and styles.
+        "tenant = marked()",
+        "tenant = strpos(current_date::text, '.') - 2",
+        "tenant = strpos(today(), '.') - 2",
+        "tenant = strpos(current_setting('DateStyle'), 'German')",
+        # No wider condition fits these.
+        "d BETWEEN SYMMETRIC noon() AND noon() - interval '30 days'",
+        "d BETWEEN noon() - interval '30 days' AND noon() IS NOT TRUE",
+        "t < current_date + 300000000",
+    ],
+)
+def test_an_edit_never_changes_the_rows(twins, condition):
+    sql = f"DELETE FROM marks USING days WHERE days.id = marks.id AND {condition} RETURNING marks.id"
+    twins.both("BEGIN; SET LOCAL DateStyle = German")
+    try:
+        expected = unordered(answer(twins.plain, sql))
+        assert expected.rows and unordered(answer(twins.moored, sql)) == expected
     finally:
         twins.both("ROLLBACK")
 

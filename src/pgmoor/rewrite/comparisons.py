@@ -108,16 +108,18 @@ def _compared(condition: list[Token]) -> Iterator[Comparison]:
     operands = [(operator, rest)]
     if operator == "between" and len(parts := split_before(rest, ("and",))) == 2:
         operands = [(">=", parts[0]), ("<=", parts[1][1:])]
+        if any(calls(operand) is None for _, operand in operands):  # it may be SYMMETRIC, or go on with IS FALSE
+            return
     elif operator == "in" and rest and rest[0].key == "(" and closing(rest, 0) == len(rest) - 1:
         items = split_before([rest[0]._replace(key=","), *rest[1:-1]], (",",))[1:]
-        is_list = all(_calls(item[1:]) is not None for item in items)
+        is_list = all(calls(item[1:]) is not None for item in items)
         operands = [(operator, item[1:]) for item in items if is_list]
     elif operator not in _MIRRORED:
         return
     elif not _is_column(column):
         column, operands = rest, [(_MIRRORED[operator], column)]
     for name, operand in operands:
-        if _is_column(column) and (functions := _calls(operand)) is not None:
+        if _is_column(column) and (functions := calls(operand)) is not None:
             yield Comparison(column, name, operand, functions, condition[-1].end)
 
 
@@ -126,7 +128,7 @@ def _is_column(tokens: Sequence[Token]) -> bool:
     return dotted and len(tokens) % 2 == 1 and tokens[0].key not in VALUE_FUNCTIONS
 
 
-def _calls(operand: Sequence[Token]) -> frozenset[str] | None:
+def calls(operand: Sequence[Token]) -> frozenset[str] | None:
     """Return the functions' names, or None unless it is one value that is made of calls, casts and constants."""
     keys = ["", *(token.key or "?" for token in operand), "", ""]
     kinds = [None, *(token.kind for token in operand), None]

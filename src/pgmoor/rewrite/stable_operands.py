@@ -17,6 +17,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.offloading import offload
 from pgmoor.rewrite.comparisons import ARITHMETIC, VALUE_FUNCTIONS, Comparison, comparisons
 from pgmoor.rewrite.rewriter import RewriteScope
+from pgmoor.rewrite.transmission import STEADY_FUNCTIONS, body_ignores_settings, ignores_settings
 from pgmoor.sql.edits import Edit
 from pgmoor.sql.reader import clip
 from pgmoor.sql.references import Reference, has_alias
@@ -24,10 +25,13 @@ from pgmoor.sql.statements import Statement
 
 _MAX_TOKENS = 20_000
 _MAX_OPERANDS = 100
+_MAX_BODY = 2000
 _RUN_AT_ONCE = ("select", "with", "(", "insert", "update", "delete", "merge", "explain", "declare", "copy", "create")
 # What CREATE keeps of these must be what the client wrote.
 _STORED = frozenset({"view", "function", "procedure", "rule", "policy", "trigger", "index", "schema", "publication"})
 _IS = "OPERATOR(pg_catalog.=)"
+
+_HAS_BODY = f"p.oid OPERATOR(pg_catalog.>=) 16384 AND NOT prolang {_IS} ANY ('{{12,13}}')"  # neither internal nor C
 
 
 def _given(key: str) -> str:
@@ -37,17 +41,20 @@ def _given(key: str) -> str:
 
 # It goes by bare names, so what it says holds for whichever object a name turns out to mean.
 _FACTS_SQL = f"""
-SELECT NULL, proname, CASE WHEN proretset OR NOT prokind {_IS} 'f' THEN 'v' ELSE provolatile::pg_catalog.text END
-FROM pg_catalog.pg_proc WHERE proname {_given("functions")}
+SELECT NULL, proname, CASE WHEN proretset OR NOT prokind {_IS} 'f' THEN 'v' ELSE provolatile::pg_catalog.text END,
+  CASE WHEN {_HAS_BODY} THEN COALESCE(pg_catalog.pg_get_function_sqlbody(p.oid), prosrc) END, prorettype
+FROM pg_catalog.pg_proc p WHERE proname {_given("functions")}
 UNION ALL
-SELECT NULL, oprname, 'v' FROM pg_catalog.pg_operator o JOIN pg_catalog.pg_proc p ON p.oid {_IS} oprcode
-WHERE oprname {_given("operators")} AND o.oid OPERATOR(pg_catalog.>=) 16384 AND provolatile {_IS} 'v'
+SELECT NULL, oprname, 'v', NULL, NULL FROM pg_catalog.pg_operator o JOIN pg_catalog.pg_proc p ON p.oid {_IS} oprcode
+WHERE oprname {_given("operators")} AND o.oid OPERATOR(pg_catalog.>=) 16384
+  AND ({_HAS_BODY} OR NOT provolatile {_IS} 'i')
 UNION ALL
-SELECT relname, attname, atttypid::pg_catalog.text
+SELECT relname, attname, NULL, NULL, atttypid
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute ON attrelid {_IS} c.oid
 WHERE relname {_given("tables")} AND attname {_given("columns")}"""
 # Wider than any jump of a zone's clock.
 _MARGINS = {pg.DATE: "2", **dict.fromkeys((pg.TIMESTAMP, pg.TIMESTAMPTZ), "'2 days'::pg_catalog.interval")}
+_IS_USUAL = "v BETWEEN '0001-01-01'::pg_catalog.date AND '9999-01-01'::pg_catalog.date"  # so its cast cannot fail
 _WIDENED = {"<": "<", "<=": "<", ">": ">", ">=": ">", "=": "><", "in": ""}
 _WITHOUT_ZONE = frozenset({"current_date", "localtimestamp", "date", "timestamp", "at", "to_date", "make_date"})
 
@@ -69,11 +76,14 @@ class StableOperands:
         }
         volatilities: dict[str, set[str]] = {}
         types: dict[tuple[str, str], set[int]] = {}
-        for table, name, fact in await scope.caller.look_up(_FACTS_SQL, json.dumps(question, ensure_ascii=False)):
-            if table is None:
-                volatilities.setdefault(name or "", set()).add(fact or "")
+        facts = await scope.caller.look_up(_FACTS_SQL, json.dumps(question, ensure_ascii=False))
+        for table, name, volatility, body, oid in facts:
+            if table is not None:
+                types.setdefault((table, name or ""), set()).add(int(oid or 0))
+            elif _may_move(name or "", volatility, body, int(oid or 0)):
+                volatilities.setdefault(name or "", set()).add(volatility or "")
             else:
-                types.setdefault((table, name or ""), set()).add(int(fact or 0))
+                volatilities.setdefault(name or "", set()).add("v")
         # In a statement of one level, a column's name cannot stand for anything but a table's column.
         is_flat = sum(key in ("select", "values") for key in statement.keys) <= 1
         edits = []
@@ -88,7 +98,15 @@ class StableOperands:
 
 
 def _candidates(statement: Statement) -> Iterator[Comparison]:
-    return (each for each in comparisons(statement.tokens) if each.functions or _has_stable_syntax(each))
+    found = (each for each in comparisons(statement.tokens) if each.functions or _has_stable_syntax(each))
+    return (each for each in found if ignores_settings(each.operand))
+
+
+def _may_move(name: str, volatility: str | None, body: str | None, result: int) -> bool:
+    """Say whether the function gives the same under postgres_fdw's settings."""
+    if body is None:
+        return volatility == "i" or name in STEADY_FUNCTIONS
+    return len(body) < _MAX_BODY and result in pg.BUILTINS and body_ignores_settings(body, result in pg.STRINGS)
 
 
 def _name(reference: Reference) -> str:
@@ -149,8 +167,9 @@ def _widened(statement: Statement, comparison: Comparison, oid: int) -> list[Edi
     operand = statement.script[comparison.operand[0].start : comparison.operand[-1].end]
     edits = []
     for side in _WIDENED[comparison.operator]:
-        shift = "+" if side == "<" else "-"
-        bound = f"CAST({operand} AS {pg.type_sql(oid)}) OPERATOR(pg_catalog.{shift}) {_MARGINS[oid]}"
+        shift, unbounded = ("+", "infinity") if side == "<" else ("-", "-infinity")
+        bound = f"CAST(v AS {pg.type_sql(oid)}) OPERATOR(pg_catalog.{shift}) {_MARGINS[oid]}"
+        bound = f"CASE WHEN {_IS_USUAL} THEN {bound} ELSE '{unbounded}' END FROM (SELECT {operand}) operand (v)"
         # Edits at one place are sorted by their texts, and the comment puts this one after a closing parenthesis.
         condition = f"/* wider */ AND {column} OPERATOR(pg_catalog.{side}=) (SELECT {bound})"
         edits.append(Edit(comparison.end, comparison.end, condition))
