@@ -114,6 +114,15 @@ def test_an_edit_never_changes_the_rows(twins, condition):
         twins.both("ROLLBACK")
 
 
+@pytest.mark.parametrize(
+    "rows", ["(SELECT id, tenant AS d FROM days) x", "days x (id, d, other)", "days AS x (id, d, other)"]
+)
+def test_a_name_may_mean_another_column(twins, rows):
+    sql = f"UPDATE marks SET seen = seen FROM {rows} WHERE x.id = marks.id AND d < current_tenant() RETURNING x.id"
+    expected = unordered(answer(twins.plain, sql))
+    assert expected.rows and unordered(answer(twins.moored, sql)) == expected
+
+
 def test_a_volatile_operand_runs_for_each_row(twins):
     twins.check("SELECT count(*) FROM days WHERE tenant < current_tenant() + nextval('counter')")
     assert twins.moored.execute("SELECT currval('counter')").fetchone() == (60,)

@@ -14,13 +14,13 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from pgmoor.plan.grouping_first import grouped_first
+from pgmoor.plan.ranks import LESS, compared, ranking, with_ranks_below
 from pgmoor.plan.trial import Trial, blocker_of, is_lazy, map_operands, operands
 from pgmoor.plan.zones.periods import by_periods, has_varying_zone
 from pgmoor.query import algebra as ir
-from pgmoor.query.algebra import INT8, Binding, Column, Expr, Rel
+from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Blocker, Declined
 from pgmoor.query.nodes import Node, Trait
-from pgmoor.query.objects import builtin_routine
 from pgmoor.query.ordering import is_ordered
 from pgmoor.translate.inputs import local_value
 from pgmoor.translate.relations import Translation, translate
@@ -28,9 +28,6 @@ from pgmoor.translate.steps.function_scans import with_filters_above
 from pgmoor.translate.steps.limits import Groups, without_offset
 from pgmoor.translate.steps.lookups import Lookup
 from pgmoor.translate.values import Environment
-
-_LESS = builtin_routine("<")
-_WHOLE_PARTITION = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
 
 
 @dataclass
@@ -97,6 +94,8 @@ class Placer:
         return self._placed[node]
 
     def _mended(self, rel: Rel) -> Rel:
+        if rel.free and isinstance(rel, ir.Sort | ir.Aggregate):
+            return with_ranks_below(rel, self._trial)
         if rel.free or not isinstance(rel, ir.Step | ir.Join) or not self._trial.blocker(rel):
             return rel
         if isinstance(rel, ir.Join) and (lifted := with_filters_above(rel)):
@@ -162,13 +161,13 @@ class Placer:
         keyed: list[tuple[Expr, bool]] = [(key, False) for key in rel.keys] if isinstance(rel, ir.Aggregate) else []
         for binding in bindings:
             if isinstance(binding.expr, ir.AggCall) and self._trial.blocker(binding.expr):
-                keyed += _compared(binding.expr)
+                keyed += compared(binding.expr)
         unranked = {expr: reason for expr, ordered in keyed if (reason := self._trial.key_blocker(expr, ordered))}
         unranked = {expr: reason for expr, reason in unranked.items() if self._trial.is_key(expr)}
         columns = {expr: expr if isinstance(expr, Column) else Column(expr.ty) for expr in unranked}
         rows = ir.extended(rows, (Binding(column, expr) for expr, column in columns.items() if column is not expr))
         for expr, column in columns.items():
-            rows = replace(_ranking(rows, ir.SortKey(column, _LESS, False), unranked[expr]), ranked=column)
+            rows = replace(ranking(rows, ir.SortKey(column, LESS, False), unranked[expr]), ranked=column)
         bindings = [replace(binding, expr=_with_columns(binding.expr, columns)) for binding in bindings]
         return replace(rel, input=rows, bindings=tuple(bindings))
 
@@ -203,9 +202,9 @@ class Placer:
             if not sort.direction:
                 reason = Blocker("Operator", sort.operator.display)
             if reason and self._trial.is_key(sort.expr):
-                rows = _ranking(rows, sort, reason)
+                rows = ranking(rows, sort, reason)
                 ranks.setdefault(sort.expr, rows.columns[-1])
-                sort = ir.SortKey(rows.columns[-1], _LESS, sort.nulls_first)
+                sort = ir.SortKey(rows.columns[-1], LESS, sort.nulls_first)
             keys.append(sort)
         distinct_on = tuple(ranks.get(column, column) for column in rel.distinct_on)
         return replace(rel, input=rows, keys=tuple(keys), distinct_on=distinct_on)
@@ -272,28 +271,8 @@ def _only(original: Rel, mended: Rel) -> Rel:
     return mended if mended.columns == original.columns else ir.Project(mended, ir.pass_through(original.columns))
 
 
-def _compared(call: ir.AggCall) -> list[tuple[Expr, bool]]:
-    """List what an aggregate or window function compares, and whether it needs the order too."""
-    sorts = call.order + (call.over.order if call.over else ())
-    found = [(sort.expr, True) for sort in sorts]
-    found += [(expr, False) for expr in (call.over.partition if call.over else ())]
-    if call.distinct or call.call.routine.name in ("min", "max"):
-        found += [(arg, call.call.routine.name != "count") for arg in call.call.args[:1]]
-    return found
-
-
 def _with_columns(expr: Expr, columns: dict[Expr, Column]) -> Expr:
     return map_operands(expr, lambda operand: columns.get(operand, operand)) if isinstance(expr, ir.AggCall) else expr
-
-
-def _ranking(rows: Rel, sort: ir.SortKey, reason: Blocker) -> Lookup:
-    """Look up each value's place in PostgreSQL's order. Equal values have the same, and NULL has none."""
-    value = Binding.of(sort.expr)
-    over = ir.Over((), (replace(sort, expr=value.column),), "ROWS", _WHOLE_PARTITION, ())
-    place = ir.AggCall(INT8, ir.Call(INT8, builtin_routine("dense_rank"), ()), over=over)
-    present = ir.Syntax(ir.BOOLEAN, "IS NOT NULL", (value.column,))
-    rank = ir.Syntax(INT8, "CASE", (present, place, ir.Const(INT8, None)))
-    return Lookup(rows, (value,), (Binding.of(rank),), reason)
 
 
 def _needless_lookup(placed: Rel) -> Lookup | None:

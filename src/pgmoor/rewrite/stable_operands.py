@@ -12,6 +12,7 @@ column's own type.
 
 import json
 from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from pgmoor import pgtypes as pg
 from pgmoor.offloading import offload
@@ -29,6 +30,7 @@ _MAX_BODY = 2000
 _RUN_AT_ONCE = ("select", "with", "(", "insert", "update", "delete", "merge", "explain", "declare", "copy", "create")
 # What CREATE keeps of these must be what the client wrote.
 _STORED = frozenset({"view", "function", "procedure", "rule", "policy", "trigger", "index", "schema", "publication"})
+_NESTINGS = {("from", "("), ("join", "("), *(("(", word) for word in ("select", "values", "with", "table"))}
 _IS = "OPERATOR(pg_catalog.=)"
 
 _HAS_BODY = f"p.oid OPERATOR(pg_catalog.>=) 16384 AND NOT prolang {_IS} ANY ('{{12,13}}')"  # neither internal nor C
@@ -84,8 +86,7 @@ class StableOperands:
                 volatilities.setdefault(name or "", set()).add(volatility or "")
             else:
                 volatilities.setdefault(name or "", set()).add("v")
-        # In a statement of one level, a column's name cannot stand for anything but a table's column.
-        is_flat = sum(key in ("select", "values") for key in statement.keys) <= 1
+        is_flat = _names_tables_columns(statement)
         edits = []
         for each in found:
             column = clip(each.column[-1].value)
@@ -95,6 +96,15 @@ class StableOperands:
                 oid, *others = {oid for table in tables for oid in types[table, column]}
                 edits += _widened(statement, each, oid) if is_flat and not others else ()
         return edits
+
+
+def _names_tables_columns(statement: Statement) -> bool:
+    """Say whether a column's name can only mean a table's: there is no subquery, and no alias renames columns."""
+    keys = statement.keys
+    if keys.count("select") > 1 or any(pair in _NESTINGS for pair in pairwise(keys)):
+        return False
+    aliased = (each.last for each in statement.tables if has_alias(statement.tokens, each.last))
+    return not any(keys[last + 2 + (keys[last + 1] == "as") :][:1] == ("(",) for last in aliased)
 
 
 def _candidates(statement: Statement) -> Iterator[Comparison]:

@@ -24,8 +24,8 @@ _USE_C = 'Add COLLATE "C" to the text, if byte order will do.'
 def key(context: Context, value: Value, ordered: bool, collation: Collation | None = None) -> str:
     """Return a key that is equal exactly where the values are, and if `ordered`, in their order too."""
     collation = collation or value.ty.collation
-    if value.rank and collation == value.ty.collation:
-        return value.rank
+    if value.rank and (value.rank.sql, value.rank.collation) == (value.sql, collation):
+        return value.rank.column
     if collation and not collation.deterministic:
         raise Declined("Collation", collation.name, _USE_C)
     if value.oid == pg.JSONB and not ordered:

@@ -9,6 +9,7 @@ from enum import Enum, Flag, auto
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Column, Const, Expr, Slot, Ty
 from pgmoor.query.blockers import Category, Declined
+from pgmoor.query.objects import Collation
 from pgmoor.sql.macros import Macro
 from pgmoor.values.zones import UTC, Zone
 
@@ -32,6 +33,15 @@ class Uses(Flag):
 
 
 @dataclass(frozen=True)
+class Rank:
+    """This column has a value's place in PostgreSQL's order. It holds only for that SQL, under that collation."""
+
+    column: str
+    sql: str
+    collation: Collation | None
+
+
+@dataclass(frozen=True)
 class Value:
     sql: str
     ty: Ty
@@ -46,7 +56,7 @@ class Value:
     uses: Uses = Uses.NOTHING
     column: str | None = None  # the name of the column that it is, or is derived from
     local_date: Callable[[], str] | None = None  # gives the SQL of the date, for an instant that was made from one
-    rank: str | None = None  # the column that has its place in its own collation's order, as PostgreSQL looked it up
+    rank: Rank | None = None
 
     @property
     def oid(self) -> int:

@@ -15,7 +15,7 @@ from pgmoor.translate.expressions import ExpressionTranslator
 from pgmoor.translate.inputs import Transfer, local_value
 from pgmoor.translate.keys import interval_micros
 from pgmoor.translate.rows import FromClause
-from pgmoor.translate.values import Context, Form, Value, numeric_text, once, padded
+from pgmoor.translate.values import Context, Form, Rank, Value, numeric_text, once, padded
 
 _TEXT = Ty.of(pg.TEXT)
 # Equal values of these types are the same in every way, and come back from PostgreSQL as they went.
@@ -125,7 +125,8 @@ def look_up(
         expressions.columns[result.column.id] = value.named(result.column, varies=False)
     if lookup.ranked:
         ranked = expressions.columns[lookup.ranked.id]
-        expressions.columns[lookup.ranked.id] = replace(ranked, ty=lookup.ranked.ty, rank=lookup.results[0].column.name)
+        rank = Rank(lookup.results[0].column.name, ranked.sql, lookup.ranked.ty.collation)
+        expressions.columns[lookup.ranked.id] = replace(ranked, rank=rank)
     named = ", ".join(f"{sql} AS {name}_key{n}" for n, sql in enumerate(keys))
     same = " AND ".join(f"{name}_key{n} IS NOT DISTINCT FROM {name}.{key.name}" for n, key in enumerate(arrivals))
     table = f"(SELECT *, true AS {name}_found FROM {name}) {name}"
