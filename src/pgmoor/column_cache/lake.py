@@ -1,6 +1,6 @@
 """Caches attached tables' columns. A cached table serves every snapshot that has all its files and reads them alike."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar, NamedTuple
@@ -8,12 +8,13 @@ from typing import ClassVar, NamedTuple
 from cachetools import TTLCache
 
 from pgmoor import pgtypes
-from pgmoor.column_cache.tables import CachedTable, CachedTables, Columns, Store
+from pgmoor.column_cache.tables import CachedTable, CachedTables, Columns, Run, Store
 from pgmoor.engine.jobs import Job
 from pgmoor.lake.nested.reading import noted, noting
+from pgmoor.lake.pruning import prune
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import LakeScan, Wanted, may_doubt
-from pgmoor.lake.snapshot import Bound, Layout, Snapshot
+from pgmoor.lake.snapshot import Bound, DataFile, Layout, Snapshot
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Read
 
@@ -23,6 +24,9 @@ _MAX_LATER_FILES = 16
 _MAX_LATER_SHARE = 0.1
 _MAX_MEMBERS = 128
 _MEMBERS_SECONDS = 3600
+# A query that must parse text makes the copy itself, of files that hold at most this many bytes.
+_MOST_PARSED_BYTES = 256 << 20
+_FEW_PARSED_BYTES = 16 << 20  # it may parse so many even if it needs far fewer
 
 
 class PlannedScan(NamedTuple):
@@ -45,12 +49,22 @@ def _marks(snapshot: Snapshot) -> list[Hashable]:
     ]
 
 
+def _restricted(snapshot: Snapshot, only: frozenset[str] | None) -> Snapshot:
+    if only is None:
+        return snapshot
+    return replace(snapshot, files=tuple(file for file in snapshot.files if file.path in only), may_equal=None)
+
+
+def _size(files: Iterable[DataFile]) -> int:
+    return sum(file.size for file in files)
+
+
 class _Files:
     def __init__(self, snapshot: Snapshot) -> None:
         marks = _marks(snapshot)
         self._marks = frozenset(marks)
         self._count = len(marks)
-        self._last: tuple[str, Snapshot | None] = snapshot.version, replace(snapshot, files=())
+        self._last: tuple[str | None, Snapshot | None] = None, None
 
     def later(self, snapshot: Snapshot) -> Snapshot | None:
         """Return the snapshot without the cached files, or None unless it has them all."""
@@ -66,6 +80,7 @@ class _Files:
 class _Origin:
     source: int
     snapshot: Snapshot
+    only: frozenset[str] | None = None  # the paths of the files to cache, if not all
     kind: ClassVar[str] = "lake"
 
     @property
@@ -79,17 +94,21 @@ class _Origin:
         return snapshot.table_id, snapshot.definition, columns
 
     def estimated_bytes(self, columns: Columns) -> float:
-        return self.snapshot.rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
+        rows = _restricted(self.snapshot, self.only).rows
+        return rows * sum(16 if column.oid in pgtypes.STRINGS else 4 for column in columns.values())
 
     async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         later = old and old.validity.later(self.snapshot)
-        if old and later and not later.files:
+        read = _restricted(later or self.snapshot, self.only)
+        if old and later and not read.files:
             return old
         names = {key: f"{column.id}_{number}" for number, (key, column) in enumerate(columns.items())}
         wanted = [replace(column, alias=names[key]) for key, column in columns.items()]
-        scan, reads, cached = await _plan(later or self.snapshot, wanted, (), "files", old if later else None, wanted)
+        scan, reads, cached = await _plan(read, wanted, (), "files", old if later else None, wanted)
         job = Job(scan.sql, (), reads=reads, side_tables=scan.masks, cached=cached)
-        return await store(job, names, _Files(self.snapshot))
+        left_out = {file.path for file in (later or self.snapshot).files}.difference(file.path for file in read.files)
+        held = tuple(file for file in self.snapshot.files if file.path not in left_out)
+        return await store(job, names, _Files(replace(self.snapshot, files=held)))
 
 
 class LakeCache:
@@ -108,8 +127,7 @@ class LakeCache:
     ) -> PlannedScan:
         """Plan a scan that reads what it can from the cache. `again` is for a query's further scans of the table."""
         origin = _Origin(source, snapshot)
-        # A copy is made of all rows, so it notes a doubt where a query would fail.
-        kept = [replace(column, settle=noting) if may_doubt(snapshot, column) else column for column in wanted]
+        kept = _as_kept(snapshot, wanted)
         columns = {_key(column): column for column in kept}
         cached = self._tables.find(origin, columns) if wanted else None
         later = cached and cached.validity.later(snapshot)
@@ -117,11 +135,40 @@ class LakeCache:
         if later:
             wants = len(later.files) > _MAX_LATER_FILES or later.rows > snapshot.rows * _MAX_LATER_SHARE
         else:  # a scan that skipped most files would gain little from caching all, unless it has to parse text
-            is_text = any(layout.reader for layout in snapshot.layouts)
-            wants = snapshot.rows >= MIN_ROWS and (is_text or planned.scan.files_pruned <= planned.scan.files_read)
+            reads_most = planned.scan.files_pruned <= planned.scan.files_read
+            wants = snapshot.rows >= MIN_ROWS and (reads_most or snapshot.is_text)
         if wanted and wants and self._admits(source, wanted):
             self._tables.miss(origin, columns, again)
         return planned
+
+    async def parse_once(
+        self,
+        source: int,
+        snapshot: Snapshot,
+        wanted: Sequence[Wanted],
+        bounds: Sequence[Bound],
+        drains: bool,
+        run: Run,
+    ) -> None:
+        """Cache the text files that a scan is about to parse, since that costs little more than the scan would.
+
+        `drains` says that the query gives no row until the scan has ended.
+        """
+        if not wanted or snapshot.rows < MIN_ROWS:
+            return
+        origin = _Origin(source, snapshot)
+        columns = {_key(column): column for column in _as_kept(snapshot, wanted)}
+        old = self._tables.find(origin, {})
+        later = old and old.validity.later(snapshot)
+        needed = prune(later if later and self._tables.find(origin, columns) else snapshot, bounds)
+        if not needed:
+            return
+        # The new copy takes the old one's place, so it has that one's files too.
+        left_out = {file.path for file in (later or snapshot).files}.difference(file.path for file in needed)
+        files = [file for file in snapshot.files if file.path not in left_out]
+        allowed = min(2 * _size(needed), _MOST_PARSED_BYTES) if drains else 0
+        if _size(files) <= max(allowed, _FEW_PARSED_BYTES) and self._admits(source, wanted):
+            await self._tables.make(replace(origin, only=frozenset(file.path for file in files)), columns, run)
 
     def _admits(self, source: int, wanted: Sequence[Wanted]) -> bool:
         """A table has only so many columns, but parameters can name any number of members."""
@@ -130,6 +177,11 @@ class LakeCache:
             return False
         self._members[source] = members
         return True
+
+
+def _as_kept(snapshot: Snapshot, wanted: Sequence[Wanted]) -> list[Wanted]:
+    """A copy is made of all rows, so it notes a doubt where a query would fail."""
+    return [replace(column, settle=noting) if may_doubt(snapshot, column) else column for column in wanted]
 
 
 async def _plan(

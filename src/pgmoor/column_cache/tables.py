@@ -1,4 +1,4 @@
-"""Knows which tables are cached and which are wanted, and caches those in the background.
+"""Knows which tables are cached and which are wanted, and caches those in the background or for a query.
 
 Cached tables are files in the cache's folder, so they share its budget, and can be evicted or cleared at any time.
 """
@@ -19,8 +19,8 @@ from typing import Any, Protocol
 import psutil
 
 from pgmoor.engine.jobs import CacheFile, Job, LocalInput
-from pgmoor.engine.pool import Engine
-from pgmoor.errors import SqlError
+from pgmoor.engine.pool import Engine, ResultStream
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage import cache
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,7 @@ class CachedTable:
 
 # Caches a table from the job that gives its rows, its columns' names and its validity.
 Store = Callable[[Job, dict[Hashable, str], Any], Awaitable[CachedTable]]
+Run = Callable[[Job], Awaitable[ResultStream]]  # runs a job to its end
 
 
 class Origin(Protocol):
@@ -88,10 +89,20 @@ class _Entry:
     misses: int = 0
     used: float = 0
     not_before: float = 0
+    making: bool = False
+    interrupted: bool = False  # a query was cancelled while it made the copy, perhaps by a timeout that it would meet
 
 
 def _retire(cached: CachedTable) -> None:
     asyncio.get_running_loop().call_later(_LINGER_SECONDS, partial(cached.path.unlink, missing_ok=True))
+
+
+def _give_up(entry: _Entry, error: Exception) -> None:
+    entry.not_before = time.monotonic() + _RETRY_SECONDS
+    if entry.cached and entry.cached.packed:  # queries would fail on it too
+        _retire(entry.cached)
+        entry.cached = None
+    log.info("made no copy of hot columns: %s", error, exc_info=not isinstance(error, SqlError))
 
 
 class CachedTables:
@@ -170,6 +181,20 @@ class CachedTables:
         if not again:
             entry.misses += 1
 
+    async def make(self, origin: Origin, columns: Columns, run: Run) -> None:
+        """Cache the table now, as part of a query, unless that is under way or has gone badly."""
+        self.miss(origin, columns, again=True)
+        entry = self._entries[origin.key]
+        if entry.interrupted or entry.not_before > time.monotonic():
+            return
+        try:
+            await self._refresh(entry, run)
+        except (SqlError, OSError) as error:
+            if isinstance(error, SqlError) and error.sqlstate in (SqlState.QUERY_CANCELED, SqlState.ADMIN_SHUTDOWN):
+                entry.interrupted = True
+                raise
+            _give_up(entry, error)  # the query may not read what the copy failed on
+
     def _notice_clearing(self) -> None:
         """Clearing the cache removes the folder. Nothing is hot after that."""
         if not self._folder.exists():
@@ -188,9 +213,7 @@ class CachedTables:
             if not self._entries:
                 continue
             self._notice_clearing()
-            if self._untrimmed:
-                self._untrimmed = False
-                await asyncio.to_thread(cache.trim)
+            await self._trim()
             now = time.monotonic()
             for key in [key for key, entry in self._entries.items() if entry.used + _UNUSED_SECONDS < now]:
                 self.forget(key)
@@ -200,22 +223,31 @@ class CachedTables:
                 continue
             for entry in due:
                 try:
-                    await self._refresh(entry)
+                    await self._refresh(entry, partial(self._engine.run, hold_back=True))
+                    await self._trim()
                 except Exception as error:
-                    entry.not_before = time.monotonic() + _RETRY_SECONDS
-                    if entry.cached and entry.cached.packed:  # queries would fail on it too
-                        _retire(entry.cached)
-                        entry.cached = None
-                    log.info("made no copy of hot columns: %s", error, exc_info=not isinstance(error, SqlError))
+                    _give_up(entry, error)
 
-    async def _refresh(self, entry: _Entry) -> None:
+    async def _trim(self) -> None:
+        if self._untrimmed:
+            self._untrimmed = False
+            await asyncio.to_thread(cache.trim)
+
+    async def _refresh(self, entry: _Entry, run: Run) -> None:
+        if entry.making:
+            return
         origin, old, columns = entry.origin, entry.cached, dict(entry.wanted)
         entry.misses = 0
         if not self._fits(origin, columns):
             return
         fits = old and old.path.exists() and columns.keys() == old.columns.keys()
         began = time.monotonic()
-        entry.cached = new = await origin.refresh(columns, old if fits else None, partial(self._store, origin.kind))
+        store = partial(self._store, origin.kind, run)
+        entry.making = True
+        try:
+            entry.cached = new = await origin.refresh(columns, old if fits else None, store)
+        finally:
+            entry.making = False
         if fits and new is not old:
             entry.not_before = time.monotonic() + (time.monotonic() - began) * _REST
         if old and old.path != new.path:
@@ -223,15 +255,15 @@ class CachedTables:
         if self._entries.get(origin.key) is not entry:  # outdated while it was being made
             new.path.unlink(missing_ok=True)
 
-    async def _store(self, kind: str, job: Job, names: dict[Hashable, str], validity: Any) -> CachedTable:
+    async def _store(self, kind: str, run: Run, job: Job, names: dict[Hashable, str], validity: Any) -> CachedTable:
         name = f"{kind}_copy_{uuid.uuid4().hex[:12]}"
         draft, path = self._engine.temp_dir / f"{name}.draft", self._folder / name
         try:
-            with closing(await self._engine.run(replace(job, output=CacheFile(name, str(draft))), hold_back=True)):
+            with closing(await run(replace(job, output=CacheFile(name, str(draft))))):
                 self._notice_clearing()
                 draft.rename(path)
         finally:
             for leftover in draft.parent.glob(f"{draft.name}*"):
-                leftover.unlink()
-        await asyncio.to_thread(cache.trim)
+                leftover.unlink(missing_ok=True)
+        self._untrimmed = True
         return CachedTable(name, path, names, validity)

@@ -12,12 +12,15 @@ from pgmoor.catalog.pins import Pins
 from pgmoor.column_cache.lake import LakeCache, PlannedScan
 from pgmoor.engine.errors import EngineError
 from pgmoor.engine.jobs import ArrowChunks, Estimates, Job, OutputColumn
+from pgmoor.engine.pool import ResultStream
 from pgmoor.execute.cluster_jobs import ClusterJobs
 from pgmoor.execute.local_fetch import fetched
 from pgmoor.execute.lookups import explained, looked_up
 from pgmoor.execute.results import Executor, FragmentJob, FromEngine
 from pgmoor.execute.semijoin import LakeFilter, Probed, SemiJoins
 from pgmoor.lake.reads import plan_scan
+from pgmoor.lake.snapshot import Bound
+from pgmoor.plan.draining import drains, may_stop_early
 from pgmoor.plan.planner import PlannedQuery
 from pgmoor.plan.probes import MAX_KEYS, MAX_PROBE_BYTES, Probe
 from pgmoor.plan.rechecks import recheck
@@ -33,7 +36,9 @@ log = logging.getLogger(__name__)
 
 
 class JobBuilder:
-    def __init__(self, executor: Executor, cache: LakeCache, pins: Pins, planned: PlannedQuery) -> None:
+    def __init__(self, executor: Executor, cache: LakeCache, pins: Pins, planned: PlannedQuery, copies: bool) -> None:
+        """With `copies`, the query caches the text that it has to parse."""
+        self._copies = copies and planned.lake_cache
         self._executor = executor
         self._cache = cache
         self._pins = pins
@@ -133,6 +138,9 @@ class JobBuilder:
 
     async def _with_lake(self, translation: Translation, job: Job, filters: Sequence[LakeFilter]) -> FragmentJob:
         """Give the job a CTE for each of its reads of the lake."""
+        for read, keys in zip(translation.lake, filters, strict=True):
+            if self._copies and not keys.instead:
+                await self._parse_once(read, (*read.bounds, *keys.bounds))
         lake, definitions, displayed = [], [], []
         for read, keys in zip(translation.lake, filters, strict=True):
             scan, reads, cached = await self._scan(read, keys)
@@ -151,6 +159,18 @@ class JobBuilder:
         job = replace(job, ctes=(*definitions, *job.ctes), reads_files=any(scan.files_read for scan in lake))
         shown = with_ctes([*displayed, *translation.ctes], translation.sql)
         return FragmentJob(job, translation, shown, lake, frozenset(name for keys in filters for name in keys.inputs))
+
+    async def _parse_once(self, read: LakeRead, bounds: Sequence[Bound]) -> None:
+        """One copy serves all the query's reads of a table."""
+        snapshot, query = await self._pins.snapshot(read.source), self._query.analysis.query
+        if not snapshot.is_text or may_stop_early(query):
+            return
+        reads = [read, *(each for each in self._planned.plan.lake if each.source == read.source)]
+        wanted = [column for each in reads for column in each.wanted]
+        await self._cache.parse_once(read.source, snapshot, wanted, bounds, drains(query), self._run_to_end)
+
+    async def _run_to_end(self, job: Job) -> ResultStream:
+        return await self._executor.start(replace(job, memory_limit=self._query.settings.pgmoor.memory), hold_back=True)
 
     async def _scan(self, read: LakeRead, keys: LakeFilter) -> PlannedScan:
         snapshot = await self._pins.snapshot(read.source)

@@ -72,7 +72,7 @@ class QueryRunner:
                 delivery = await destination.delivery(planned)
                 # Fetch the local rows, and make a job for each fragment.
                 snapshot = await snapshot_to_keep(self.caller, planned)
-                async with self.jobs(planned, attempts.executor) as jobs:
+                async with self.jobs(planned, attempts.executor, copies=True) as jobs:
                     # Run and encode: in DuckDB alone, or with PostgreSQL finishing over DuckDB's rows.
                     match delivery:
                         case FromEngine():
@@ -108,9 +108,9 @@ class QueryRunner:
         return None if attempts.forward else planned
 
     def jobs(
-        self, planned: PlannedQuery, executor: Executor, fetch: bool = True
+        self, planned: PlannedQuery, executor: Executor, fetch: bool = True, copies: bool = False
     ) -> AbstractAsyncContextManager[list[FragmentJob]]:
-        return JobBuilder(executor, self._cache.lake, self.transaction.pins, planned).prepare(fetch)
+        return JobBuilder(executor, self._cache.lake, self.transaction.pins, planned, copies).prepare(fetch)
 
     async def run_counted(self, shown: str, request: Request, destination: Destination) -> CountedRows | None:
         """Run the query as one that pgmoor.stat_statements lists under `shown`. None means to forward it."""

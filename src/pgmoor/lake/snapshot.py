@@ -177,6 +177,10 @@ class Snapshot:
         return frozenset(file.layout for file in self.files)
 
     @cached_property
+    def is_text(self) -> bool:
+        return any(layout.reader for layout in self.layouts)
+
+    @cached_property
     def by_id(self) -> Mapping[str, Column]:
         return {column.id: column for column in self.columns}
 
