@@ -48,6 +48,8 @@ class Workers:
         self.starting.remove(worker)
         error = end.outcome if isinstance(end.outcome, SqlError) else None
         self.give_back(worker, reusable=not error)
+        if worker in self.idle:  # it knows nothing yet, so any other is the better choice
+            self.idle = {worker: self.idle[worker]} | self.idle
         self._on_start(error)
 
     def take(self) -> WorkerProcess | None:
