@@ -157,7 +157,7 @@ def _calls(files: list[DataFile], layouts: Sequence[Layout]) -> Iterator[tuple[l
     kinds: dict[object, list[DataFile]] = {}
     groups = {}
     for each in dict.fromkeys(layouts):
-        groups[each] = kinds.setdefault((each.fields, each.reader, *each.positions.items()), [])
+        groups[each] = kinds.setdefault(each.shape, [])
     by_file = {}
     for file, layout in zip(files, layouts, strict=True):
         groups[layout].append(file)
@@ -248,7 +248,7 @@ def may_doubt(snapshot: Snapshot, wanted: Wanted) -> bool:
         doubts.append(doubt)
         return value
 
-    for layout in snapshot.layouts:
+    for layout in {each.shape: each for each in snapshot.layouts}.values():
         if (position := layout.positions.get(wanted.id)) is not None:
             reading.read(spot("value", layout.fields[position].type, Place()), wanted.member, note)
     return any(doubts)

@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -71,6 +71,11 @@ class Layout:
     positions: Mapping[str, int]  # by column id
     constants: Mapping[str, Constant] = field(default_factory=dict)  # a column that is in neither reads as NULL
     reader: Reader | None = None
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Layouts of one shape differ only in their constants. It is a set because a set remembers its hash."""
+        return frozenset([(self.fields, self.reader, *self.positions.items())])
 
 
 @dataclass(frozen=True, slots=True)
