@@ -240,3 +240,37 @@ def test_copies_of_local_tables_can_be_turned_off(start_moor, tmp_path):
         assert warm.cached() == 1
         assert {file.name.partition("_")[0] for file in warm.moor.home.glob("cache/objects/copies-*/*")} == {"lake"}
         warm.check()
+
+
+@pytest.fixture
+def logs(db, tmp_path):
+    """Three files of 1,000 rows, a day to each."""
+    for day in range(3):
+        (tmp_path / f"{day}.csv").write_text("day,n,x\n" + "".join(f"{day},{n},-{n}.0e0\n" for n in range(1000)))
+    db.execute(f"ATTACH TABLE logs '{tmp_path}/*.csv'")
+    return db
+
+
+def reads_copy(db, sql):
+    return "Source: cached columns" in explain(db, sql)
+
+
+def test_a_query_copies_the_text_files_that_it_parses(logs, tmp_path):
+    first, whole = "SELECT sum(n), sum(day) FROM logs WHERE day = 1", "SELECT sum(n), sum(day) FROM logs"
+    logs.execute("SELECT n, day FROM logs LIMIT 1")
+    assert not reads_copy(logs, first)
+    logs.execute("SELECT pgmoor.clear_cache()")
+    assert logs.execute(first).fetchone() == (499_500, 1000)
+    plan = explain(logs, whole, "ANALYZE")
+    assert "Source: cached columns" in plan and "Files Read: 2" in plan
+    for _ in range(2):
+        assert logs.execute(whole).fetchone() == (1_498_500, 3000)
+    (tmp_path / "1.csv").write_text("day,n,x\n1,7,0e0\n")
+    assert logs.execute(first).fetchone() == (7, 1)
+    assert logs.execute(whole).fetchone() == (999_007, 2001)
+
+
+def test_a_query_goes_on_when_its_copy_fails(logs):
+    sql = "SELECT x::text FROM logs WHERE day = 0 ORDER BY n LIMIT 2"
+    assert logs.execute(sql).fetchall() == [("-0",), ("-1",)]
+    assert not reads_copy(logs, sql)
