@@ -21,6 +21,7 @@ from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.route import Callers, Route, SocketEnds
 from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server import access
+from pgmoor.server.preloading import preloading
 from pgmoor.server.settings import Settings
 from pgmoor.storage import addresses, cache
 from pgmoor.translate.rules import features
@@ -107,6 +108,7 @@ async def running(settings: Settings, postgres_url: str) -> AsyncIterator[Gatewa
         await catalog.publish_features(list(features()))
         with _listening(settings.host, settings.port, "--port"):
             await server.start_serving()
+        stack.enter_context(preloading(catalog, engine))
         gateway = Gateway(server, server.sockets[0].getsockname()[1], shared.sessions)
         if settings.metrics_port is not None:
             from pgmoor.server.monitoring import Monitor
