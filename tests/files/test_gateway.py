@@ -17,7 +17,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 from support import SHARED, shared
 from support.lake import snapshot_of, write
-from support.oracle import level
+from support.oracle import explain, level
 from support.servers import fresh_name
 
 from pgmoor.lake.pruning import prune
@@ -213,3 +213,13 @@ def test_public_files_give_pyarrows_values(db, path):
                 if value == wanted or (value != value and wanted != wanted)
             )
             assert found(f"SELECT * FROM t WHERE {name} = %s::{described.type_display}", param) == sorted(matching)
+
+
+@pytest.mark.parametrize(("operator", "count"), [(">", 4), (">=", 5), ("<", 4), ("<=", 5)])
+def test_a_row_comparison_skips_files_by_its_first_column(db, tmp_path, operator, count):
+    for day in range(3):
+        (tmp_path / f"{day}.csv").write_text(f"day,n\n{day},0\n{day},1\n{day},2\n,1\n")
+    db.execute(f"ATTACH TABLE t '{tmp_path}/*.csv'")
+    sql = f"SELECT count(*) FROM t WHERE (day, n) {operator} (1, 1)"
+    assert db.execute(sql).fetchone() == (count,)
+    assert "Files Pruned: 1" in explain(db, sql, "ANALYZE")

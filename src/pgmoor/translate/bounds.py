@@ -12,6 +12,7 @@ from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Value
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_INCLUSIVE = {"<": "<=", "<=": "<=", ">": ">=", ">=": ">="}
 _MOMENTS: dict[int, Callable[[datetime], str]] = {
     pg.DATE: lambda moment: moment.date().isoformat(),
     pg.TIMESTAMP: lambda moment: moment.isoformat(" "),
@@ -34,6 +35,9 @@ def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: E
             case ir.Compare(form="any", tests=(test,)) if test.routine.name == "=":
                 if (items := expressions.items(test.args[1])) and all(item.constant for item in items):
                     yield from _bound(test, "=", test.args[0], items, ids, offset)
+            case ir.Compare(form="row", tests=(ir.Call(args=(left, ir.Const() | ir.Slot() as right)) as test, *_)):
+                operator = _INCLUSIVE.get(test.routine.name, "")
+                yield from _bound(test, operator, left, [expressions.value(right)], ids, offset)
 
 
 def _bound(

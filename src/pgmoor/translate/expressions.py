@@ -291,7 +291,8 @@ class ExpressionTranslator:
         sql = f"({pairs[-1][0]} {operator} {pairs[-1][1]})"
         for left, right in reversed(pairs[:-1]):
             sql = f"CASE WHEN {left} = {right} THEN {sql} ELSE {left} {operator} {right} END"
-        return sql
+        # It changes no result, but a scan can skip rows by it, as for a page that starts after a key.
+        return f"({pairs[0][0]} {operator[0]}= {pairs[0][1]} AND {sql})" if operator in ("<", "<=", ">", ">=") else sql
 
     def _quantified(self, form: str, test: ir.Call) -> str:
         self._rule(test)  # an operator that has no rule is blamed before its operands
