@@ -1,5 +1,7 @@
 """Copies of hot columns are used only while they hold exactly what the caller would read."""
 
+import asyncio
+
 import numpy as np
 import psycopg
 import pyarrow.parquet as pq
@@ -7,6 +9,12 @@ import pytest
 from support.lake import write
 from support.oracle import explain, level
 from support.servers import wait_until
+
+from pgmoor.column_cache.tables import CachedTables
+from pgmoor.engine.jobs import Job
+from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.storage import cache
 
 ROWS = 200_000
 JOIN = "SELECT region, count(*), sum(amount * rate) FROM sale JOIN shop USING (id) WHERE rate > 0 GROUP BY 1 ORDER BY 1"
@@ -274,3 +282,27 @@ def test_a_query_goes_on_when_its_copy_fails(logs):
     sql = "SELECT x::text FROM logs WHERE day = 0 ORDER BY n LIMIT 2"
     assert logs.execute(sql).fetchall() == [("-0",), ("-1",)]
     assert not reads_copy(logs, sql)
+
+
+def test_after_a_cancel_the_copy_is_left_to_the_background(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "configuration", lambda: (tmp_path, 1 << 30))
+    runs = []
+
+    class Origin:
+        kind = key = version = "lake"
+
+        def estimated_bytes(self, columns):
+            return 1
+
+        async def refresh(self, columns, old, store):
+            return await store(Job("SELECT 1", ()), {}, None)
+
+    async def cancelled(job):
+        runs.append(job)
+        raise SqlError(SqlState.QUERY_CANCELED, "canceling statement due to statement timeout")
+
+    tables = CachedTables(Engine(tmp_path))
+    with pytest.raises(SqlError, match="statement timeout"):
+        asyncio.run(tables.make(Origin(), {}, cancelled))
+    asyncio.run(tables.make(Origin(), {}, cancelled))
+    assert len(runs) == 1
