@@ -10,7 +10,7 @@ import pytest
 
 from pgmoor import pgtypes
 from pgmoor.engine.jobs import ArrowChunks, CacheFile, Job, OutputColumn
-from pgmoor.engine.worker import prepared, streaming
+from pgmoor.engine.worker import prepared
 from pgmoor.engine.worker.database import DuckDatabase
 
 ROWS = 150_000
@@ -81,16 +81,7 @@ def test_duckdb_does_not_plan_a_kept_plan_again():
         connection.execute("CREATE TABLE t AS FROM range(100) t(x)")
         prepared.prepare(connection, "SELECT x FROM t WHERE x = 200")
         connection.execute("INSERT INTO t VALUES (200)")
-        assert streaming.best_start(connection)(connection, prepared.EXECUTE, 10).reader.read_all().num_rows == 0
-
-
-@pytest.mark.parametrize("start", [streaming.directly, streaming.by_relation])
-def test_either_start_streams(start):
-    with duckdb.connect(config={"memory_limit": "64MB"}) as connection:
-        assert streaming.best_start(connection) is streaming.directly
-        names, types, reader = start(connection, "SELECT range AS n, [n::TEXT] AS l FROM range(1e8::INT)", 2)
-        assert (names, types) == (["n", "l"], ("BIGINT", "VARCHAR[]"))
-        assert reader.read_next_batch().to_pydict() == {"n": [0, 1], "l": [["0"], ["1"]]}
+        assert prepared.execute(connection).fetchall() == []
 
 
 def test_sessions_share_a_plan_whatever_their_aliases(database, cached, made):

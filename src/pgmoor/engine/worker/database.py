@@ -12,7 +12,7 @@ import duckdb
 from pgmoor.engine import jobs
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.engine.worker import explain, optimizers, output, prepared, streaming
+from pgmoor.engine.worker import explain, optimizers, output, prepared
 from pgmoor.engine.worker.cached_tables import Attachments, store
 from pgmoor.engine.worker.loading import load
 from pgmoor.engine.worker.replaced import Emit
@@ -69,7 +69,6 @@ class DuckDatabase:
         self._remote_files = _RemoteFiles()
         self._root.register_filesystem(self._remote_files)  # first, or the lock takes its scheme for a folder's name
         self._root.execute(_LOCK)
-        self._start = streaming.best_start(self._root)
         self._attachments = Attachments(self._root)
         ((self._threads,),) = self._root.execute("SELECT current_setting('threads')").fetchall()
         self._limits = {"memory_limit": f"{memory_limit}B", "threads": str(self._threads)}  # in force
@@ -165,24 +164,22 @@ class DuckDatabase:
         load(self._connection, job, self._unordered)
 
     def _query(self, job: Job, wanted: jobs.RowOutput, emit: Emit) -> Summary:
-        def send(sql: str) -> Summary:
-            return output.send(output.open_stream(self._connection, sql, job, wanted, self._start), job, wanted, emit)
-
         key = prepared.key_of(job)
         if key and (kept := self._plans.take(key)):
             with self._lock:
                 self._connection = kept.connection
-            summary = send(prepared.EXECUTE)
+            summary = output.send(prepared.execute(kept.connection), job, wanted, emit)
             self._plan = kept
             return summary
         self._set_up(job)
+        # Streaming binds the SQL twice, so a result that is known to be small comes from a prepared plan.
         is_limited = job.most_rows is not None and job.most_rows <= prepared.FEW_ROWS
-        if key and (is_limited or self._plans.is_brief(key)):
+        if is_limited or (key and self._plans.is_brief(key)):
             prepared.prepare(self._connection, job.sql)
-            summary = send(prepared.EXECUTE)
-            self._plan = prepared.PreparedPlan.of(key, job, self._connection)
+            summary = output.send(prepared.execute(self._connection), job, wanted, emit)
+            self._plan = prepared.PreparedPlan.of(key, job, self._connection) if key else None
             return summary
-        summary = send(job.sql)
+        summary = output.send(self._connection.sql(job.sql), job, wanted, emit)
         if key:
             self._plans.note(key, summary.rows)
         return summary

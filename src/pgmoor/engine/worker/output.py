@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 import duckdb
 import pyarrow as pa
 
-from pgmoor import pgtypes
 from pgmoor.engine.jobs import ArrowChunks, ArrowForm, CopyFormat, Job, RowOutput, Summary
-from pgmoor.engine.worker.streaming import Start, Stream
 from pgmoor.values.binary import to_binary
 from pgmoor.values.chunks import Pieces, Rows
 from pgmoor.values.narrowing import narrow
@@ -26,36 +24,19 @@ _ARROW_HOURS = 2**63 // 3_600_000_000_000
 _ENCODED_HOURS = 2**60 // 3_600_000_000
 
 
-def open_stream(connection: duckdb.DuckDBPyConnection, sql: str, job: Job, output: RowOutput, start: Start) -> Stream:
-    """Only a relation can be adapted to its columns' types, at the cost of binding the SQL twice."""
-    form = output.form if isinstance(output, ArrowChunks) else None
-    oids = {pgtypes.ELEMENTS.get(column.oid, column.oid) for column in job.columns}
-    if form is not ArrowForm.NARROW and pgtypes.INTERVAL not in oids:
-        stream = start(connection, sql, _READ_ROWS)
-        if not _has_interval(stream.types):
-            return stream
-        stream.reader.close()
-    relation = connection.sql(sql)
+def send(relation: duckdb.DuckDBPyRelation, job: Job, output: RowOutput, emit: Callable[[Rows], None]) -> Summary:
     names = relation.columns
     types = tuple(map(str, relation.types))
-    if _has_interval(types):
+    form = output.form if isinstance(output, ArrowChunks) else None
+    if any(kind.startswith("INTERVAL") for kind in types):
         hours = _ARROW_HOURS if form in (ArrowForm.ENGINE, ArrowForm.NARROW) else _ENCODED_HOURS
         relation = relation.project(", ".join(_checked(f"#{n}", kind, hours) for n, kind in enumerate(types, 1)))
-    rows = _whole_chunk_rows(relation) if form is ArrowForm.NARROW else _READ_ROWS
-    return Stream(names, types, relation.to_arrow_reader(rows))
-
-
-def _has_interval(types: tuple[str, ...]) -> bool:
-    return any(kind.startswith("INTERVAL") for kind in types)
-
-
-def send(stream: Stream, job: Job, output: RowOutput, emit: Callable[[Rows], None]) -> Summary:
-    names, types, reader = stream
+    reader = relation.to_arrow_reader(_whole_chunk_rows(relation) if form is ArrowForm.NARROW else _READ_ROWS)
     count = 0
     for batch in _gather(reader):
         count += batch.num_rows
         emit(_encode(batch, names, job, output))
-    if isinstance(output, ArrowChunks) and not count:  # the receiver still needs the schema
+    if form and not count:  # the receiver still needs the schema
         emit(_encode(pa.RecordBatch.from_pylist([], reader.schema), names, job, output))
     return Summary(count, types=types)
 

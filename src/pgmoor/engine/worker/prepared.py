@@ -17,8 +17,7 @@ from cachetools import LRUCache
 from pgmoor.engine.jobs import Job
 from pgmoor.sql.macros import Macro
 
-EXECUTE = "EXECUTE job"
-FEW_ROWS = 8192  # a prepared plan's result may be held whole, so a larger one is streamed instead
+FEW_ROWS = 8192  # a prepared plan's result is held whole, so a larger one is streamed instead
 MAX_PLANS = 128
 _MAX_BYTES = 512 << 20
 _SHARE = 8  # plans may hold an eighth of the job's memory, and one plan a quarter of that
@@ -38,6 +37,10 @@ Key = tuple[bytes, tuple[Macro, ...], frozenset[tuple[str, str]]]  # the SQL, it
 def prepare(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
     """After a bare PREPARE, DuckDB plans again at each run, in case a table has changed. Under EXPLAIN it does not."""
     connection.execute(f"EXPLAIN ANALYZE PREPARE job AS {sql}").fetchall()
+
+
+def execute(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
+    return connection.sql("EXECUTE job")
 
 
 def key_of(job: Job) -> Key | None:
