@@ -27,6 +27,7 @@ from pgmoor.column_cache.tables import CachedTable, CachedTables
 from pgmoor.column_cache.visibility import VisibilityMap, VisibilityMaps
 from pgmoor.engine.fetched import FetchedTable
 from pgmoor.engine.jobs import Estimates, Job, LocalInput
+from pgmoor.engine.seed_table import SeedTable
 from pgmoor.errors import SqlError
 from pgmoor.query.objects import Table
 from pgmoor.sql.quoting import identifier, integer_array
@@ -246,7 +247,8 @@ def over_cache(job: Job, reads: Sequence[CachedRead], uses: Sequence[CacheUse]) 
         definitions = (_definition(read, use.pages, rows) for read in own)
         job = replace(job, ctes=(*definitions, *job.ctes), tables=job.tables | {cached.name: label})
         if cached.packed:
-            job = replace(job, side_tables=(*job.side_tables, FetchedTable(cached.packed, str(use.spool))))
+            kind = SeedTable if cached.validity else FetchedTable  # only a seed that was kept has a proof
+            job = replace(job, side_tables=(*job.side_tables, kind(cached.packed, str(use.spool))))
         else:
             job = replace(job, cached=job.cached | cached.file)
         if len(use.changed):

@@ -17,8 +17,8 @@ from pgmoor.column_cache.pages import Pages, pages_of_rows, with_counts
 from pgmoor.column_cache.snapshots import TableSnapshot
 from pgmoor.column_cache.tables import CachedTable, Columns, Store
 from pgmoor.column_cache.visibility import VisibilityMap
-from pgmoor.engine.fetched import FetchedTable
 from pgmoor.engine.jobs import InputColumn, Job, LocalInput
+from pgmoor.engine.seed_table import SeedTable
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.objects import Table
 
@@ -52,7 +52,7 @@ class SeedOrigin:
     async def refresh(self, columns: Columns, old: CachedTable | None, store: Store) -> CachedTable:
         if not old or not old.packed:
             raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the fetched rows have been evicted")
-        job = Job(f"FROM {old.relation}", (), side_tables=(FetchedTable(old.packed, str(old.path)),))
+        job = Job(f"FROM {old.relation}", (), side_tables=(SeedTable(old.packed, str(old.path)),))
         return await store(job, old.columns, old.validity)
 
 

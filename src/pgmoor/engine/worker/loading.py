@@ -1,7 +1,8 @@
 """Puts a job's local rows into DuckDB."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import duckdb
@@ -9,11 +10,12 @@ import pyarrow as pa
 
 from pgmoor import pgtypes
 from pgmoor.engine.inputs import TID
-from pgmoor.engine.jobs import Estimates, InputColumn, Job, LocalInput
-from pgmoor.engine.worker import unpack
+from pgmoor.engine.jobs import Estimates, InputColumn, Job, LocalInput, Spool
+from pgmoor.engine.worker import held_seeds, unpack
 from pgmoor.sql.quoting import identifier
 
 STAND_IN = "local_row"
+_GROWTH = 2  # a table takes about this many times the bytes of its spool
 _LOAD_BYTES = 32 << 20  # decoded local rows held outside DuckDB's memory limit
 
 
@@ -43,15 +45,42 @@ def load(
     connection: duckdb.DuckDBPyConnection, job: Job, unordered: Callable[[], AbstractContextManager[None]]
 ) -> None:
     """Load into tables, not views of Arrow: tables can spill, and the optimizer gets their statistics."""
+    if job.query:  # and not a side table of the job's, after which others may follow
+        held_seeds.release(connection)
     stand_ins = stand_in_sizes(job)
     for local in job.inputs:
         if local.name in stand_ins:
             connection.execute(_stand_in(local, stand_ins[local.name]))
             continue
-        columns = ", ".join(f"{identifier(c.name)} {_engine_type(c)}" for c in local.columns)
-        connection.execute(f"CREATE TEMP TABLE {identifier(local.name)} ({columns or 'nothing BOOLEAN'})")
-    if isinstance(job.local_rows, Estimates) or not job.inputs:
+        connection.execute(f"CREATE TEMP TABLE {_definition(local)}")
+    if not isinstance(job.local_rows, Estimates) and job.inputs:
+        _fill(connection, job.local_rows, job.inputs, unordered)
+
+
+def load_seed(connection: duckdb.DuckDBPyConnection, local: LocalInput, path: str) -> None:
+    """Load a seed into a table that outlasts the connection, if there is room. A failure leaves nothing behind."""
+    if held_seeds.reuse(connection, local.name):
         return
+    size = os.path.getsize(path) * _GROWTH
+    lasts = held_seeds.make_room(connection, size)
+    connection.execute(f"BEGIN; CREATE OR REPLACE {'' if lasts else 'TEMP '}TABLE {_definition(local)}")
+    _fill(connection, Spool(path, {local.name: 0}), [local], nullcontext)
+    connection.execute("COMMIT")
+    if lasts:
+        held_seeds.hold(connection, local.name, size)
+
+
+def _definition(local: LocalInput) -> str:
+    columns = ", ".join(f"{identifier(c.name)} {_engine_type(c)}" for c in local.columns)
+    return f"{identifier(local.name)} ({columns or 'nothing BOOLEAN'})"
+
+
+def _fill(
+    connection: duckdb.DuckDBPyConnection,
+    spool: Spool,
+    inputs: Sequence[LocalInput],
+    unordered: Callable[[], AbstractContextManager[None]],
+) -> None:
     pending: dict[str, list[pa.RecordBatch]] = defaultdict(list)
 
     def insert() -> None:
@@ -63,7 +92,7 @@ def load(
                 connection.execute(f'INSERT INTO {identifier(name)} FROM "pgmoor chunks"')
 
     size = 0
-    for local, batch in unpack.read_spool(job.local_rows, job.inputs):
+    for local, batch in unpack.read_spool(spool, inputs):
         pending[local.name].append(batch)
         size += batch.get_total_buffer_size()
         if size >= _LOAD_BYTES:
