@@ -159,3 +159,19 @@ def test_every_change_to_a_partition_or_a_label_shows(site, db):
         site.admin.execute(change)
         assert check(db) != seen[-1]
         seen.append(check(db))
+
+
+def test_keys_come_from_a_table_only_while_its_policies_hide_nothing(site):
+    site.admin.execute(f"""
+        CREATE TABLE buyer AS SELECT id, id / 2 AS k FROM generate_series(1, {ROWS}) id; CREATE INDEX ON buyer (id);
+        CREATE TABLE item AS SELECT id, md5(id::text) AS name FROM buyer; CREATE INDEX ON item (id);
+        ANALYZE buyer, item; GRANT SELECT ON buyer, item TO {site.staff};
+        ALTER TABLE buyer ENABLE ROW LEVEL SECURITY; CREATE POLICY every ON buyer USING (true)""")
+    sql = "SELECT name, n FROM buyer b JOIN sale ON sale.id = b.k LEFT JOIN item ON item.id = b.k"
+    sql += " WHERE b.id < 9 ORDER BY b.id"
+    with psycopg.connect(site.moor.url, autocommit=True) as db:
+        db.execute(f"SET ROLE {site.clerk}")
+        assert "item (id) from buyer (k)" in explain(db, sql)
+        assert len(check(db, sql)) == 8
+        site.admin.execute("ALTER POLICY every ON buyer USING (random() < 2)")
+        assert "item (id) from buyer (k)" not in explain(db, sql)

@@ -11,6 +11,8 @@ from cachetools import LRUCache
 
 from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
+from pgmoor.column_cache.access import copyable
+from pgmoor.column_cache.extents import measure
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import AccessChooser, Estimate, Facts, probe_seconds
@@ -102,7 +104,7 @@ class _Statement:
         self.form = _Form(query)
         self.since = time.monotonic()
         self.estimates: dict[str, Estimate] = {}  # by SQL
-        self.strategies: LRUCache[Plan, list[Strategy]] = LRUCache(_MAX_PLANS)
+        self.strategies: LRUCache[tuple[Plan, frozenset[int]], list[Strategy]] = LRUCache(_MAX_PLANS)
         self._other_forms: LRUCache[ir.Rel, list[_Form]] = LRUCache(_MAX_PLANS)
 
     def other_forms(self, pushed: ir.Rel) -> list[_Form]:
@@ -162,15 +164,26 @@ class Estimator:
     async def strategy(self, plan: Plan) -> Strategy:
         """Return the cheapest strategy. Its plan may be another that gives the same rows."""
         known = self._statement.strategies
-        if plan not in known:
-            strategies = [await self._work_out(plan, self._statement.form)]
+        key = plan, await self._shown_whole(plan)
+        if key not in known:
+            strategies = [await self._work_out(plan, self._statement.form, key[1])]
             if strategies[0].seconds > _WORTH_REPLANNING:
                 others = _other_plans(plan, self._statement, bool(self._hidden))
-                strategies += [await self._work_out(*other) for other in others]
-            known[plan] = strategies
-        return min(known[plan], key=lambda each: each.seconds * _doubt(each, plan))
+                strategies += [await self._work_out(*other, key[1]) for other in others]
+            known[key] = strategies
+        return min(known[key], key=lambda each: each.seconds * _doubt(each, plan))
 
-    async def _work_out(self, plan: Plan, form: _Form) -> Strategy:
+    async def _shown_whole(self, plan: Plan) -> frozenset[int]:
+        """Find the tables whose keys could restrict another's fetch, if only their policies hide no row right now."""
+        fetched = {scan for fragment in plan.fragments for read in fragment.local for scan in scans(read.rel)}
+        keys = (key for scan in fetched for key in self._statement.form.join_keys.into.get(scan, ()))
+        tables = (key.source for key in keys if key.source in fetched)
+        guarded = [scan for scan in tables if scan.table.pages and not (scan.table.readable or scan.table.lent)]
+        if not guarded:
+            return frozenset()
+        return await copyable(await measure(guarded, self._caller.fetch, sample=False), self._caller.fetch)
+
+    async def _work_out(self, plan: Plan, form: _Form, shown_whole: frozenset[int]) -> Strategy:
         join_keys = form.join_keys
         printer = Printer(join_keys.query.ctes, self._values)
         reads = [read for fragment in plan.fragments for read in fragment.local]
@@ -189,6 +202,7 @@ class Estimator:
         homes = {scan: read for read in reads for scan in scans(read.rel)}
         sources = {scan for scan in strategy.lake if self._hidden_keys.isdisjoint(scan.ids)}
         sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
+        sources |= {scan for scan in homes if scan.table.oid in shown_whole and not scan.table.fetched_only}
         wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
         for scan, home in homes.items():
             for key in join_keys.into.get(scan, ()):
