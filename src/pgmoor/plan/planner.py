@@ -20,7 +20,7 @@ from pgmoor.lake.pruning import prune
 from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import spreading_pays
-from pgmoor.plan.seeding import ALLOWANCE, WORTH_SEEDING, seeds_within
+from pgmoor.plan.seeding import ALLOWANCE, WORTH_SEEDING, parsing_seconds, seeds_within
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.plan.split import Level, Plan
 from pgmoor.plan.strategy import Estimator, scans
@@ -124,19 +124,22 @@ class Planner:
         missing = [pages for pages, use in zip(wanted, found, strict=True) if not use]
         uses = CacheUses(cache, [use for use in found if use])
         estimator = Estimator(caller, self.pins, query.analysis, query.environment)
+        # What a view lends can only be read from a copy.
+        parsing = 0 if query.analysis.needs_copies else parsing_seconds(query.analysis.query, reads, wanted)
         if missing:
             seconds = (await estimator.strategy(await self._split(query))).seconds
             if seconds < WORTH_SEEDING:
                 return None
             await uses.look(caller.fetch)
-            seconds = seconds * ALLOWANCE - uses.check_seconds - (await estimator.strategy(plan)).seconds
+            seconds = seconds * ALLOWANCE - uses.check_seconds - parsing - (await estimator.strategy(plan)).seconds
             if not (seeds := await seeds_within(seconds, missing, cache, caller, query.settings.keeps_snapshot)):
                 return None
             return PlannedQuery(query, plan, lake_cache=True, local_cache=replace(uses, seeds=seeds))
         await uses.look(caller.fetch)
-        if uses.check_seconds > _WORTH_WEIGHING and (fetching := await self._split(query)).level is plan.level:
+        extra = uses.check_seconds + parsing
+        if extra > _WORTH_WEIGHING and (fetching := await self._split(query)).level is plan.level:
             strategy = await estimator.strategy(fetching)
-            if strategy.seconds < uses.check_seconds:
+            if strategy.seconds < extra:
                 uses.decline(strategy.seconds)
                 return None
         return PlannedQuery(query, plan, lake_cache=True, local_cache=uses)

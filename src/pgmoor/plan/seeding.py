@@ -8,16 +8,30 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import Caller
 from pgmoor.column_cache.local import LocalCache, table_snapshots
 from pgmoor.column_cache.pages import Pages
 from pgmoor.column_cache.seeds import Seed
 from pgmoor.plan.costs import Estimate
+from pgmoor.query import algebra as ir
+from pgmoor.translate.inputs import CachedRead
 
 WORTH_SEEDING = 0.005  # seconds; a shorter fetch is as well made again
 ALLOWANCE = 1.5  # times the best fetch, which is within the error of the estimates
 _FOR_ALL_ROWS = 1.2, 0.002  # times and seconds more, for a seed that serves any condition
+_PARSING = 4e-7  # seconds for each document
 _FEW_KEYS = 5000  # so few rows would have ruled out some of the lake's files
+
+
+def parsing_seconds(query: ir.Query, reads: Sequence[CachedRead], wanted: Sequence[Pages]) -> float:
+    """Estimate what DuckDB takes to filter whole tables by their jsonb. It has text, where PostgreSQL has a tree."""
+    nodes = (node for rel in (query.rel, *query.ctes.values()) for node in rel.walk())
+    filters = (node for node in nodes if isinstance(node, ir.Filter) and isinstance(node.input, ir.Scan))
+    tested = {each for node in filters for condition in node.conditions for each in condition.free}
+    rows = {pages.table: pages.extent.rows for pages in wanted if not pages.conditions}
+    documents = [read.scan for read in reads for c in read.scan.columns if c.ty.oid == pg.JSONB and c.id in tested]
+    return sum(rows.get(scan.table, 0) for scan in documents) * _PARSING
 
 
 async def seeds_within(
