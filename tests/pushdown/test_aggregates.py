@@ -214,3 +214,41 @@ def test_late_quotients(rows, ending):
     sql = f"SELECT id / 3, avg(i), round(avg(n), 1) FROM lk GROUP BY 1 {ending}"
     check(rows, sql)
     rows.check(sql, levels=["partial"])
+
+
+HASH = "('x' || {})::bit(64)::bigint::numeric(65,0)"
+KEY = f"{HASH.format('md5(i::varchar)')} * 18446744073709551616 + {HASH.format('substr(md5(i::varchar), 17)')}"
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (f"sum(DISTINCT floor(u * 1e6)::numeric(65,0) + {KEY}) - sum(DISTINCT {KEY})", "full"),
+        ("sum(id::int8 * 100000000000000000000 + 0.5), max(i::int8 * 100000000000000000000)", "full"),
+        (f"sum({KEY}) FILTER (WHERE id % 3 = 0)", "full"),
+        ("sum((id - 450)::int8 * -18446744073709551616 - i)", "full"),
+        ("sum((1 - id % 2 * 2)::int8 * 18446744073709551616)", "full"),  # which ends at 0 from either side
+        ("sum(DISTINCT (i - 4)::int8 * 18446744073709551616 + (4 - i)::int8 * 18446744073709551616)", "full"),
+        ("sum(('x' || left(md5(t), i))::bit(32)::int), min(('x' || i || 'fA')::bit(64)::int8)", "full"),
+        ("sum(n::numeric(65,1)), max(n::numeric(50,4))", "full"),
+        (f"max({KEY})", None),
+        (f"sum({KEY} + 0.5)", None),
+        ("sum(id::int8 * 99999999999999999999999999999999999999)", None),
+        ("sum(('b' || id % 2)::bit(32)::int)", None),
+    ],
+)
+def test_integers_of_more_than_38_digits(rows, call, expected):
+    sql = by_group(call)
+    check(rows, sql)
+    assert not expected or level(rows.moored, sql) == expected
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["u", "u * 0.0001", "u * 1e13", "-u * 3333333333333.333", "u * 1e7", "CASE WHEN id > 9 THEN trim_scale(u) END"],
+)
+def test_numerics_that_are_not_short_still_run_in_duckdb(rows, value):
+    local = f"(SELECT id, {value} AS v FROM lo OFFSET 0) l"
+    sql = f"SELECT g, sum(v), max(v - n), sum(v * id * 1000003) FROM lk JOIN {local} USING (id) GROUP BY g ORDER BY g"
+    check(rows, sql)
+    assert level(rows.moored, sql) == "full"

@@ -14,7 +14,11 @@ from pgmoor.sql.macros import Macro
 from pgmoor.values.zones import UTC, Zone
 
 MAX_SCALE = 36
-_ASSUMED_SCALE = 10  # of a numeric that has no declared one
+LONG_WIDTH = pg.MAX_DECIMAL_WIDTH + 1  # marks the text of an integer that no DECIMAL holds: see long_integers.py
+SHORT_NUMERICS = "short numerics"
+_SHORT_SIZE = 17, 4  # of a numeric that has no declared one, at first: the sum of two still fits 64 bits
+_ASSUMED_SCALE = 10  # ... and once that gamble is lost
+_PLACES = "(strlen({0}) - coalesce(nullif(strpos({0}, '.'), 0), strlen({0})))"  # in a number's text
 _SHORT = 200  # longer SQL is bound once rather than repeated, or nesting would grow it exponentially
 
 
@@ -74,6 +78,10 @@ class Value:
     @property
     def is_null(self) -> bool:
         return self.constant and self.text is None
+
+    @property
+    def is_long(self) -> bool:
+        return self.width == LONG_WIDTH
 
     def shown_in(self, wrap: Callable[[str], str]) -> int | str:
         """Return `shown`, wrapped in more SQL if it varies by row."""
@@ -147,6 +155,7 @@ class Context:
     miscounted: bool = False  # DuckDB may underrate the rows that the current relation aggregates
     macros: dict[str, Macro] = field(default_factory=dict)
     estimates: dict[str, str] = field(default_factory=dict)  # of costly numerics, by their SQL: see estimates.py
+    integers: dict[str, str] = field(default_factory=dict)  # that numerics were made from, by the numerics' SQL
     uses: Uses = Uses.NOTHING  # by the SQL written so far for the current expression
 
     @contextmanager
@@ -209,7 +218,17 @@ class Context:
             return value
         if value.oid != pg.NUMERIC or value.constant:
             raise Declined("Type", value.ty.type.name if value.oid != pg.NUMERIC else f"numeric value {value.text}")
-        shown = f"length(split_part({value.sql}, '.', 2))"
+        if value.is_long:
+            fits = self.assuming("strlen({0}) <= 38", "CAST({0} AS DECIMAL(38,0))", "an integer of more than 38 digits")
+            return Value(once(fits.format, value.sql), value.ty, width=38)
+        shown = once(_PLACES.format, value.sql)
+        if not self.environment.careful and SHORT_NUMERICS not in self.environment.lost:
+            width, scale = _SHORT_SIZE
+            unread = self.assuming("{0} IS NULL", "NULL", SHORT_NUMERICS)
+            exact = f"coalesce(TRY_CAST({{0}} AS DECIMAL({width},{scale})), {unread})"
+            short = self.assuming(f"{_PLACES} <= {scale}", exact, SHORT_NUMERICS)
+            sql = once(short.format, value.sql)
+            return Value(sql, value.ty, width=width, scale=scale, shown=shown)
         exact = f"CAST({value.sql} AS DECIMAL(38,{_ASSUMED_SCALE}))"
         sql = self.assuming(f"{shown} <= {_ASSUMED_SCALE}", exact, "numeric without a precision and scale, or with NaN")
         return Value(sql, value.ty, width=38, scale=_ASSUMED_SCALE, shown=shown)

@@ -7,6 +7,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine
 from pgmoor.translate.rules.division import digits, divide
 from pgmoor.translate.rules.mathematics.estimates import estimate, rounded_quickly, with_estimate
+from pgmoor.translate.rules.mathematics.long_integers import long_arithmetic
 from pgmoor.translate.rules.mathematics.roots import square_root
 from pgmoor.translate.values import MAX_SCALE, Value, decimal, fit, once, unify, with_point
 
@@ -33,8 +34,10 @@ def _widest(left: Value, right: Value) -> int | str:
 
 
 def _arithmetic(site: Site) -> Value:
-    left, right = site.args
+    if long := long_arithmetic(site):
+        return long
     context = site.context
+    left, right = map(context.native, site.args)
     wholes = (left.width - left.scale, right.width - right.scale)
     if site.name == "*":
         scale = left.scale + right.scale
@@ -68,9 +71,12 @@ def _same_scale(template: str) -> Emit:
 
 
 def _rounded(site: Site) -> Value:
+    return _to_places(site, site.name, int(site.constant(1)) if len(site.args) > 1 else 0)
+
+
+def _to_places(site: Site, name: str, places: int) -> Value:
     """Translate round, trunc, floor or ceil. Each works in a wider type, since 9.9 rounds to 10."""
     value = site.args[0]
-    places = int(site.constant(1)) if len(site.args) > 1 else 0
     if not -18 <= places <= MAX_SCALE:
         site.decline(f"to {places} places")
     if places >= value.scale:
@@ -79,17 +85,21 @@ def _rounded(site: Site) -> Value:
     scale = max(places, 0)
     wide = decimal(value, fit(site.context, whole, value.scale), value.scale)
     width = fit(site.context, whole, scale)
-    arguments = f"{wide}, {places}" if site.name in ("round", "trunc") else wide
-    exact = f"CAST({site.name}({arguments}) AS DECIMAL({width},{scale}))"
-    return _number(site, rounded_quickly(site.context, site.name, value, places, exact, width), width, scale)
+    arguments = f"{wide}, {places}" if name in ("round", "trunc") else wide
+    exact = f"CAST({name}({arguments}) AS DECIMAL({width},{scale}))"
+    return _number(site, rounded_quickly(site.context, name, value, places, exact, width), width, scale)
 
 
 def _resize(site: Site) -> Value:
     size = pg.numeric_size(int(site.constant(1)))
-    if size is None or not 0 <= size[1] <= min(size[0], MAX_SCALE) or size[0] > pg.MAX_DECIMAL_WIDTH:
+    if size is None or not 0 <= size[1] <= min(size[0], MAX_SCALE):
         site.decline("to a size that DuckDB lacks")
     value = site.args[0]
     width, scale = size
+    if width > pg.MAX_DECIMAL_WIDTH:
+        if width - scale <= value.width - value.scale:
+            site.decline("to a size that DuckDB lacks")
+        return _to_places(site, "round", scale)  # every value fits
     if scale < value.scale:
         roomy = decimal(value, fit(site.context, value.width - value.scale + 1, value.scale), value.scale)
         value = replace(value, sql=f"round({roomy}, {scale})", width=0)
@@ -99,7 +109,9 @@ def _resize(site: Site) -> Value:
 
 def _from_integer(site: Site) -> Value:
     width = _INTEGER_WIDTHS[site.call.routine.arguments[0]]
-    return _number(site, f"CAST({site.sql[0]} AS DECIMAL({width},0))", width, 0)
+    sql = f"CAST({site.sql[0]} AS DECIMAL({width},0))"
+    site.context.integers[sql] = site.sql[0]
+    return _number(site, sql, width, 0)
 
 
 def _from_float(site: Site) -> Value:
@@ -153,7 +165,7 @@ def _to_float(site: Site) -> str:
 
 def rules() -> Iterator[Rule]:
     for operator in "+-*":
-        yield Rule(f"{operator}(numeric,numeric)", _arithmetic)
+        yield Rule(f"{operator}(numeric,numeric)", _arithmetic, any_form=True)
     quotients = "quotients between 1e-8 and 1e14, or 1e12 for some constant divisors"
     yield Rule("/(numeric,numeric)", lambda site: divide(site, str(_widest(*site.args))), quotients)
     yield Rule("%(numeric,numeric)", _modulo, raises=True)
@@ -165,8 +177,8 @@ def rules() -> Iterator[Rule]:
         yield Rule(f"{name}(numeric)", _rounded)
     for name in ("round", "trunc"):
         yield Rule(f"{name}(numeric,int4)", _rounded, "a constant number of places", samples=_PLACES)
-    sizes = tuple(str(pg.numeric_typmod(*size)) for size in ((30, 1), (30, 6), (4, 0)))
-    yield Rule("numeric(numeric,int4)", _resize, "up to 38 digits", samples={1: sizes}, raises=True)
+    sizes = tuple(str(pg.numeric_typmod(*size)) for size in ((30, 1), (30, 6), (4, 0), (65, 0)))
+    yield Rule("numeric(numeric,int4)", _resize, "up to 36 digits after the point", samples={1: sizes}, raises=True)
     for name in _INTEGER_WIDTHS:
         yield Rule(f"numeric({name})", _from_integer)
         yield Rule(f"{name}(numeric)", f"CAST(CAST({{0}} AS HUGEINT) AS {engine(name)})", raises=True)

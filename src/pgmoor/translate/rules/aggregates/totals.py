@@ -6,6 +6,7 @@ from dataclasses import replace
 from pgmoor import pgtypes as pg
 from pgmoor.translate.keys import interval_micros, key
 from pgmoor.translate.rules.base import Emit, Rule, Site, engine
+from pgmoor.translate.rules.mathematics.long_integers import long_sum
 from pgmoor.translate.rules.times import interval_in_range
 from pgmoor.translate.statistics import opaque
 from pgmoor.translate.values import Value
@@ -24,6 +25,8 @@ def _sum(site: Site, sql: str) -> str:
 
 
 def _sum_exactly(site: Site) -> Value:
+    if long := long_sum(site):
+        return long
     value = site.context.native(site.args[0])
     site.context.risks |= value.width > 19
     shown = value.shown_in(lambda sql: site.aggregate("max", f"CASE WHEN {site.sql[0]} IS NOT NULL THEN {sql} END"))
