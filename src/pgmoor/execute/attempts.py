@@ -24,7 +24,7 @@ from pgmoor.plan.planner import AnalysedQuery, Attempt, PlannedQuery
 from pgmoor.plan.split import Level
 from pgmoor.query.blockers import Blocker
 from pgmoor.translate.steps.limits import FIRST_ROWS
-from pgmoor.translate.values import loss_message
+from pgmoor.translate.values import SHORT_NUMERICS, loss_message
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +58,13 @@ def next_attempt(attempt: Attempt, failure: Exception, gambled: bool, repinned: 
 
 
 def _as_loss(failure: Exception, gambles: set[str]) -> Exception:
-    if isinstance(failure, EngineError):
-        return next((GambleLost(gamble) for gamble in gambles if loss_message(gamble) in failure.message), failure)
-    return failure
+    if not isinstance(failure, EngineError):
+        return failure
+    if named := next((gamble for gamble in gambles if loss_message(gamble) in failure.message), None):
+        return GambleLost(named)
+    # What is computed from a short numeric is narrow too, and overflows without saying so.
+    overflows = failure.sqlstate == SqlState.NUMERIC_VALUE_OUT_OF_RANGE
+    return GambleLost(SHORT_NUMERICS) if overflows and SHORT_NUMERICS in gambles else failure
 
 
 def _without_values(failure: Exception) -> Exception:

@@ -21,6 +21,7 @@ from pgmoor.translate.rules.arrays import PLAIN_ELEMENTS, cast_elements, quantif
 from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
+from pgmoor.translate.rules.mathematics.long_integers import from_hexadecimal, hexadecimal_text
 from pgmoor.translate.rules.mathematics.roots import root, variance_of
 from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
@@ -132,6 +133,8 @@ class ExpressionTranslator:
         return rule
 
     def _call(self, call: ir.Call) -> Value:
+        if digits := hexadecimal_text(call, self.context):
+            return from_hexadecimal(call, self.context, digits, self.value(digits))
         if variance := variance_of(call):
             value = self.context.native(self.value(variance))
             return root(self.context, value, value.shown)
@@ -351,7 +354,8 @@ class ExpressionTranslator:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
         value = self._guarded(wanted, value) if raises else value
-        if value.oid in (*pg.FLOATS, pg.NUMERIC) and Uses.ERROR in value.uses and not self._branch.conditions:
+        is_number = value.oid in (*pg.FLOATS, pg.NUMERIC) and not value.is_long  # which would be printed and parsed
+        if is_number and Uses.ERROR in value.uses and not self._branch.conditions:
             # A number may go into several aggregates, and DuckDB shares nothing that calls error().
             return value.derive(self._computed_early(value.sql))
         return value
