@@ -42,6 +42,7 @@ _FORMS = {
         *("extract(epoch FROM {span})", "extract(day FROM {span})", "floor(extract(epoch FROM {tz}) / 900)"),
         *("ratio({num})", "ratio(b => {int}, a => {num})", "either({num}, {num})"),
         *("round({num} / 7, 2)", "floor({num} / 0.3)", "({int} / 8::float8)::numeric", "div({num}, 1.5)"),
+        *("{num}::numeric(65,0)", "('x' || md5({text}))::bit(64)::bigint::numeric * 18446744073709551616 + {int}"),
     ),
     "float": (
         *("{float} + {float}", "{float} * 2", "{float} - {int}", "{float} / 4", "{int}::float8", "{num}::float8"),
