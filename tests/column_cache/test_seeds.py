@@ -104,6 +104,24 @@ def test_no_role_sees_anothers_rows(site, db):
     assert check(db) == everything
 
 
+def test_a_policy_that_prunes_every_partition_hides_every_row(site):
+    site.admin.execute(f"""
+        CREATE TABLE ledger (id bigint, tenant int) PARTITION BY LIST (tenant);
+        CREATE TABLE ledger_0 PARTITION OF ledger FOR VALUES IN (0);
+        CREATE TABLE ledger_1 PARTITION OF ledger FOR VALUES IN (1);
+        INSERT INTO ledger SELECT id, id % 2 FROM generate_series(1, {ROWS}) id; ANALYZE ledger;
+        GRANT SELECT ON ledger TO {site.tenant}; ALTER TABLE ledger ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON ledger USING (tenant = current_setting('app.tenant', true)::int)""")
+    sql = "SELECT count(*), sum(n) FROM ledger JOIN sale USING (id)"
+    with psycopg.connect(site.moor.url, autocommit=True) as db:
+        db.execute(f"SET ROLE {site.tenant}; SET app.tenant = 9")
+        for _ in range(2):  # before the owner's seed, and with it
+            assert check(db, sql) == [(0, None)]
+            assert level(db, sql, analyze=True) == "full"
+            assert check(site.admin, sql)[0][0] == ROWS - 1
+        assert is_cached(site.admin, sql) or explain(site.admin, sql).count(COPIED) == 2
+
+
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
 def test_a_lost_membership_or_a_new_policy_counts_at_once(site, db, isolation):
     everything = check(db)

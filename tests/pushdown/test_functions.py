@@ -150,6 +150,24 @@ def test_a_kept_analysis_follows_the_functions(twins):
         answers.append(expected)
 
 
+def test_a_prepared_statement_keeps_a_shadowed_function_whose_callee_is_replaced(twins):
+    pair = twins.session()
+    for connection in pair:
+        connection.prepare_threshold = 0
+
+    def both(sql):
+        for connection, schema in zip(pair, twins.schemas, strict=True):
+            connection.execute(sql.format(schema), prepare=False)
+
+    both("SET search_path = {0}_front, {0}")
+    callee = "CREATE OR REPLACE FUNCTION {{0}}.callee(int) RETURNS int LANGUAGE sql AS 'SELECT $1 * {}'"
+    both(callee.format(2) + "; CREATE FUNCTION {0}.caller(int) RETURNS int LANGUAGE sql AS 'SELECT callee($1) + 1'")
+    for change in "SELECT", "CREATE FUNCTION {0}_front.caller(int) RETURNS int RETURN 7", callee.format(3):
+        both(change)
+        expected, found = (each.execute("SELECT sum(caller(id)) FROM lk", prepare=True).fetchall() for each in pair)
+        assert found == expected
+
+
 def test_a_body_is_read_under_the_callers_search_path(twins):
     sessions = twins.session()
     before = answer(sessions[1], "SELECT sum(total) FROM report(1)")

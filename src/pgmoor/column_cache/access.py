@@ -16,14 +16,16 @@ _MAX_PARTITIONS = 256  # a page is checked in every one
 _UNCONDITIONAL = ("Seq Scan", "Append", "Gather")
 
 
-async def shows_every_row(table: Table, fetch: Fetch) -> bool:
+async def shows_every_row(table: Table, heaps: int, fetch: Fetch) -> bool:
+    """A policy can show in the plan only as a partition that is missing, so each of the `heaps` must be there."""
     if table.plain:  # the check of the caller's rights has seen to that
         return True
     ((text,),) = await fetch(f"EXPLAIN (FORMAT JSON, COSTS OFF) SELECT ctid FROM {table.sql}")
     nodes = [json.loads(text or "")[0]["Plan"]]
     for node in nodes:
         nodes += node.get("Plans", ())
-    return all(node["Node Type"] in _UNCONDITIONAL and "Filter" not in node for node in nodes)
+    scans = sum(node["Node Type"] == "Seq Scan" for node in nodes)
+    return scans == heaps and all(node["Node Type"] in _UNCONDITIONAL and "Filter" not in node for node in nodes)
 
 
 def may_be_copied(table: Table, extent: Extent) -> bool:
@@ -35,5 +37,5 @@ def may_be_copied(table: Table, extent: Extent) -> bool:
 
 async def copyable(extents: Mapping[Table, Extent], fetch: Fetch) -> frozenset[int]:
     """Return the OIDs of the tables whose copies the caller, who holds their locks, may read."""
-    tables = [table for table, extent in extents.items() if may_be_copied(table, extent)]
-    return frozenset([table.oid for table in tables if await shows_every_row(table, fetch)])
+    heaps = {table: len(extent.heaps) for table, extent in extents.items() if may_be_copied(table, extent)}
+    return frozenset([table.oid for table, count in heaps.items() if await shows_every_row(table, count, fetch)])

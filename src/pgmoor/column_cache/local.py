@@ -174,7 +174,8 @@ class CacheUses:
             return
         snapshots = await table_snapshots([seed.pages.table for seed in self.seeds], fetch)
         for seed, now in zip(self.seeds, snapshots, strict=True):
-            if now.is_of(seed.before) and not now.has_written and await shows_every_row(seed.pages.table, fetch):
+            is_unchanged = now.is_of(seed.before) and not now.has_written
+            if is_unchanged and await shows_every_row(seed.pages.table, len(now.filenodes), fetch):
                 seed.after = now
 
     def checked(self, use: CacheUse, found: NDArray[np.int64]) -> None:

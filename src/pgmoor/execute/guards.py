@@ -137,12 +137,9 @@ class Guards:
             same_names = meanings == guard.meanings or request.prepared in guard.serves
             if same_names and type_versions == guard.type_versions and prepared_at == (guard.prepared_at or []):
                 printed = await self._read(guard, answer.messages, settings)
-                if guard.bodies and meanings != guard.meanings:
-                    if not printed:  # but a body's names are looked up for each plan
-                        return Guard(b"", analysis=_SHADOWED)
-                    guard.meanings = meanings
+                is_doubtful = bool(guard.bodies) and meanings != guard.meanings  # a body has its own time of renewal
                 await self._analyse(guard, printed, request, settings)
-                return guard
+                return Guard(b"", analysis=_SHADOWED) if is_doubtful else guard
         self._caller.discard(self._guards.pop(key).name)
         return None
 

@@ -41,7 +41,7 @@ class Estimate:
             nodes += node.get("Plans", ())
         # The planner takes hashing for several times cheaper than it is.
         per_row = {"Hash Join": _HASH_PROBE, "Hash": _HASH_BUILD, "Aggregate": _GROUPING}
-        hashing = sum(per_row.get(n["Node Type"], 0) * n["Plans"][0]["Plan Rows"] for n in nodes if "Plans" in n)
+        hashing = sum(per_row.get(n["Node Type"], 0) * n["Plans"][0]["Plan Rows"] for n in nodes if n.get("Plans"))
         cost = top["Total Cost"]
         if top["Node Type"] == "Gather":  # rows are packed where they are read, and not passed on one by one
             cost = top["Startup Cost"] + top["Plans"][-1]["Total Cost"]

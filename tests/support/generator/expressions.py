@@ -183,6 +183,8 @@ class Expressions:
         if roll < 0.2:
             return f"{self.pick('coalesce', 'greatest', 'least', 'nullif')}({sub()}, {sub()})"
         forms = _GUARDED[kind] if kind in _GUARDED and self.chance(0.2) else _FORMS[kind]
+        if any("(" in column.sql for column in scope):  # FROM takes no aggregate
+            forms = [form for form in forms if "FROM unnest" not in form]
         repeated = {}
 
         def fill(match):

@@ -12,7 +12,7 @@ import duckdb
 from pgmoor.engine import jobs
 from pgmoor.engine.errors import convert
 from pgmoor.engine.jobs import Job, Summary
-from pgmoor.engine.worker import explain, optimizers, output, prepared
+from pgmoor.engine.worker import explain, held_seeds, optimizers, output, prepared
 from pgmoor.engine.worker.cached_tables import Attachments, store
 from pgmoor.engine.worker.loading import load
 from pgmoor.engine.worker.replaced import Emit
@@ -103,8 +103,9 @@ class DuckDatabase:
             self._set(*self._restore.popitem())
 
     def rest(self) -> None:
-        """Give back the memory that plans hold."""
+        """Give back the memory that plans and seeds hold."""
         self._plans.clear()
+        held_seeds.release(self._root, 0)
 
     def run(self, job: Job, emit: Emit) -> Summary:
         memory_limit = min(job.memory_limit or self._memory_limit, self._memory_limit)
