@@ -79,10 +79,10 @@ class StableOperands:
         volatilities: dict[str, set[str]] = {}
         types: dict[tuple[str, str], set[int]] = {}
         facts = await scope.caller.look_up(_FACTS_SQL, json.dumps(question, ensure_ascii=False))
-        for table, name, volatility, body, oid in facts:
+        for table, name, volatility, body, kind in facts:
             if table is not None:
-                types.setdefault((table, name or ""), set()).add(int(oid or 0))
-            elif _may_move(name or "", volatility, body, int(oid or 0)):
+                types.setdefault((table, name or ""), set()).add(int(kind or 0))
+            elif _may_move(name or "", volatility, body, int(kind or 0)):
                 volatilities.setdefault(name or "", set()).add(volatility or "")
             else:
                 volatilities.setdefault(name or "", set()).add("v")
