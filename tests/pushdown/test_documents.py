@@ -1,18 +1,22 @@
 """jsonb's operators on nested columns of the lake, on JSON in text, and on local columns."""
 
 import json
+import os
 import time
 
 import psycopg
 import pyarrow as pa
 import pytest
-from support.documents import nested_table
+from support.documents import RandomPaths, nested_table
 from support.lake import write
 from support.oracle import Twins, explain
 
 PRINTS_JSON = "concat('{'"
 LOCAL = """CREATE TABLE lo AS SELECT id, j::jsonb, j::json AS js FROM (VALUES (0, '{"a": 1.0, "b": [1, "x"]}'),
-    (1, '{"a":1,"b":[]}'), (2, '{"a":"1","b":[2.50]}'), (3, NULL), (4, '{"a":null}'), (5, '{"a":1e2}')) t(id, j)"""
+    (1, '{"a":1,"b":[]}'), (2, '{"a":"1","b":[2.50]}'), (3, NULL), (4, '{"a":null}'), (5, '{"a":1e2}')) t(id, j);
+CREATE TYPE place AS (city text, gone int, "Zip code" int);
+ALTER TYPE place DROP ATTRIBUTE gone;
+CREATE TABLE homes AS SELECT id, CASE WHEN id > 0 THEN ROW(j->>'a', id % 2)::place END p FROM lo"""
 
 
 def attach(twins, name, location):
@@ -74,6 +78,10 @@ def pushed(twins, sql, params=None):
         "SELECT id, e->>'b' FROM lk LEFT JOIN LATERAL jsonb_array_elements(pairs) e ON true",
         "SELECT id FROM lk WHERE EXISTS (SELECT FROM jsonb_array_elements(pairs) e WHERE e->>'b' = text->>'a')",
         "SELECT id, d->>'a', (d->>'a')::int, d->'b', d ? 'b', d->>'A' FROM mixed",
+        "SELECT num_nulls(text, id, pair->'a'), num_nonnulls(pairs, map), count(pair) FROM lk GROUP BY 1, 2",
+        """SELECT id, text->'a' IS DISTINCT FROM '"x"', '1' IS NOT DISTINCT FROM big->'a' FROM lk""",
+        """SELECT id, coalesce(text, pair->'a', '{"b":1.0}')->>'b', (CASE WHEN id > 9 THEN map END) ? 'a' FROM lk""",
+        """SELECT id, jsonb_path_exists(pairs, '$[*] ? (@.a >= 1 && @.b != "x")'), double @@ '$.a < 1.5' FROM lk""",
     ],
 )
 def test_only_leaves_are_read(twins, sql):
@@ -96,6 +104,11 @@ def test_only_leaves_are_read(twins, sql):
         "SELECT id, n, e->>'b' FROM lk, jsonb_array_elements(pairs) WITH ORDINALITY t(e, n)",
         "SELECT id, e.value FROM lk JOIN lo USING (id), jsonb_each(j) e",
         "SELECT id, x, y FROM lk, jsonb_array_elements(pairs) x, jsonb_object_keys(map) y",
+        "SELECT id, e->>'b', n FROM lk, jsonb_path_query(pairs, '$ ? (@.a > 0)') WITH ORDINALITY t(e, n)",
+        "SELECT id, e->>'b' FROM lk, jsonb_path_query(pairs, '$[*]') e",
+        "SELECT f->>'b', count(*) FROM (SELECT jsonb_path_query_first(pairs, '$[*]') f FROM lk) s GROUP BY 1",
+        "SELECT id, a, c FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (exists(@.a))')) "
+        "r(a numeric, b text, c bool)",
     ],
 )
 def test_json_text_is_read_in_duckdb(twins, sql):
@@ -127,6 +140,43 @@ def test_a_row_behind_a_barrier_loses_no_gamble(twins):
     twins.check("SELECT id, (big->>'a')::int2 FROM small")
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        'SELECT (p).city, (p)."Zip code" + 1, count(*) FROM lk JOIN homes USING (id) GROUP BY 1, 2',
+        "SELECT (ROW(text->>'a', id % 3)::place).\"Zip code\", count(*) FROM lk GROUP BY 1",
+        "SELECT n, (jsonb_each(d)).* FROM (SELECT text d, count(*) n FROM lk GROUP BY id, 1) s",
+        """SELECT n, r.* FROM (SELECT jsonb_build_object('a', id % 3 + 0.26, 'b c', 'x') d, count(*) n FROM lk
+            GROUP BY 1) s, jsonb_to_record(d) r(a numeric(3,1), "b c" char(2) COLLATE "C", z int[])""",
+        """SELECT a, n, count(*) FROM lk JOIN ROWS FROM (jsonb_to_recordset('[{"a":1},{"a":2}]') AS (a int))
+            WITH ORDINALITY r(a, n) ON a = id % 3 GROUP BY 1, 2""",
+    ],
+)
+def test_records_are_taken_apart_above_table_scan(twins, sql):
+    assert twins.check(sql).rows
+    assert "table-scan" not in explain(twins.moored, sql, "ANALYZE")
+
+
+def test_a_renamed_field_is_found_again(twins):
+    twins.both("CREATE TYPE two AS (a int, b int); CREATE VIEW firsts AS SELECT (ROW(id % 2, 7)::two).a FROM lk")
+    sql = "SELECT a, count(*) FROM firsts GROUP BY 1"
+    twins.check(sql)
+    twins.both("ALTER TYPE two RENAME ATTRIBUTE a TO c; ALTER TYPE two RENAME ATTRIBUTE b TO a")
+    twins.check(sql)
+
+
+def test_random_paths_agree(twins):
+    columns = ("pairs", "grid", "words", "double", "decimal", "big", "flag", "map", "pair", "written::jsonb")
+    for seed in range(int(os.environ.get("PGMOOR_PATH_SEEDS", "1"))):
+        paths = RandomPaths(seed)
+        tests = (f"{each} @? '{paths.path('$')}', {each} @@ '{paths.predicate('$')}'" for each in columns)
+        queries = (
+            f"jsonb_path_query_{kind}({each}, '{paths.path('$')}')"
+            for each, kind in zip(columns, paths.random.choices(("first", "array"), k=len(columns)), strict=True)
+        )
+        pushed(twins, f"SELECT id, {', '.join((*tests, *queries))} FROM lk")
+
+
 def test_keys_may_be_parameters(twins):
     for key, value in (("a", '{"a":"x"}'), ("b", '{"a":""}')):
         assert PRINTS_JSON not in pushed(twins, "SELECT id, text->>$1 FROM lk WHERE text @> $2", [key, value])
@@ -146,6 +196,12 @@ def test_keys_may_be_parameters(twins):
         "SELECT id, (written || ',')::jsonb ->> 'a' FROM lk",
         "SELECT pair->'a', count(*) FROM lk GROUP BY 1",
         "SELECT id, map->>(text->>'b'), map->>NULL::text, map #> '{a,NULL}', map ?& '{}', map @> text FROM lk",
+        "SELECT id, pairs @? 'strict $[0].a', pairs @? '$.a ? (@ > $.b)', pairs @@ '$.a', pairs @? '$.a > 1' FROM lk",
+        "SELECT id, jsonb_path_exists(pairs, '$.a', '{}', NULL), pair IS DISTINCT FROM text FROM lk",
+        "SELECT id, jsonb_path_exists(pairs, '$.a', '1') FROM lk",
+        "SELECT id, a FROM lk, jsonb_to_recordset(pairs) r(a int8)",
+        "SELECT id, a FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (@.a > 0)')) r(a int8, b int)",
+        "SELECT id, b FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (@.a > 0)')) r(b char(3))",
     ],
 )
 def test_postgresql_settles_what_is_in_doubt(twins, sql):

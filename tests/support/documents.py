@@ -1,5 +1,6 @@
 """Nested columns full of edge values, as Arrow and as JSON text."""
 
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import cycle, islice
@@ -54,3 +55,30 @@ def nested_table(rows):
     columns |= OTHERS | {"written": (pa.string(), TEXTS)}
     arrays = {name: pa.array(islice(cycle([*values, None]), rows), kind) for name, (kind, values) in columns.items()}
     return pa.table({"id": pa.array(range(rows), pa.int32()), **arrays})
+
+
+class RandomPaths:
+    """Makes small SQL/JSON paths over the keys and values of these documents."""
+
+    STEPS = (".a", ".a", ".a", ".b", "[*]", "[0]", "[1]", "[last]")
+    CONSTANTS = ("0", "1", "1.5", "1.50", "-1", "-0.25", "100", '"x"', '"a"', '""', '"é"', "true", "false", "null")
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def path(self, root):
+        steps = self._steps(root)
+        return f"{steps} ? ({self.predicate('@')})" if self.random.random() < 0.7 else steps
+
+    def predicate(self, root):
+        one, other = self._simple(root), self._simple(root)
+        return self.random.choice([one, one, f"!({one})", f"{one} && {other}", f"!({one} || {other})"])
+
+    def _steps(self, root):
+        return root + "".join(self.random.choices(self.STEPS, k=self.random.choice((0, 1, 1, 2)[: 3 + (root == "$")])))
+
+    def _simple(self, root):
+        steps, constant = self._steps(root), self.random.choice(self.CONSTANTS)
+        operator = self.random.choice(("==", "!=", "<", "<=", ">", ">="))
+        comparisons = [f"{steps} {operator} {constant}", f"{constant} {operator} {steps}"] * 3
+        return self.random.choice([*comparisons, f"exists({steps})", f'{steps} starts with "x"'])

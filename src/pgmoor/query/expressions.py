@@ -7,7 +7,7 @@ from typing import Any
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import algebra as ir
-from pgmoor.query import datums
+from pgmoor.query import datums, records
 from pgmoor.query.algebra import BOOLEAN, Expr, Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Trait
@@ -106,6 +106,15 @@ class ExpressionBuilder:
     def read(self, node: Tree, scope: Scope) -> Expr:
         method: Callable[[Tree, Scope], Expr] = getattr(self, f"_{node.kind.lower()}")
         return method(node, scope)
+
+    def in_from(self, function: Tree, scope: Scope) -> Expr:
+        """Read a function in FROM, with its column definition list if it has one."""
+        call = self.read(function["funcexpr"], scope)
+        if not (names := function.each("funccolnames")):
+            return call
+        labels = [Tree(name=printed[1:-1]).label("name") for printed in names]
+        types = map(self.ty, function["funccoltypes"], function["funccoltypmods"], function["funccolcollations"])
+        return records.defined(call, labels, list(types))
 
     def _var(self, node: Tree, scope: Scope) -> Expr:
         if (number := node.number("varattno")) <= 0:
@@ -231,7 +240,10 @@ class ExpressionBuilder:
         ty = self.ty(node["row_typeid"])
         if ty.type.pseudo and any(name != f'"f{n}"' for n, name in enumerate(node.each("colnames"), 1)):
             raise Declined("SQL syntax", "a whole-row reference")
-        return ir.Syntax(ty, "ROW", self.each(node["args"], scope))
+        args = self.each(node["args"], scope)
+        if fields := ty.type.fields:  # the tree has a NULL in the place of each dropped field
+            args = tuple(arg for number, arg in enumerate(args, 1) if str(number) in fields)
+        return ir.Syntax(ty, "ROW", args)
 
     def _subscriptingref(self, node: Tree, scope: Scope) -> Expr:
         ty = self.ty(node["refrestype"], node["reftypmod"], node["refcollid"])
@@ -245,6 +257,10 @@ class ExpressionBuilder:
             for bound, furthest in zip(pair, (-(2**31), 2**31 - 1), strict=True):
                 args.append(self.read(bound, scope) if bound else ir.Const(ir.INT4, str(furthest)))
         return ir.Syntax(ty, "SLICE", tuple(args))
+
+    def _fieldselect(self, node: Tree, scope: Scope) -> Expr:
+        ty = self.ty(node["resulttype"], node["resulttypmod"], node["resultcollid"])
+        return records.field_of(self.read(node["arg"], scope), node.number("fieldnum"), ty)
 
     def _sqlvaluefunction(self, node: Tree, scope: Scope) -> Expr:
         return ir.Syntax(self.ty(node["type"]), _VALUE_FUNCTIONS[node.number("op")].format(node["typmod"]), ())

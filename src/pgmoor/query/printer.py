@@ -12,6 +12,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Column, Expr, Rel
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import Collation
+from pgmoor.query.records import Defined, Field
 from pgmoor.sql.quoting import identifier, pg_literal
 
 _ARRAY_NULLS = "CAST(pg_catalog.current_setting('array_nulls') AS pg_catalog.bool)"
@@ -103,6 +104,8 @@ class Printer:
         raise AssertionError(rel)
 
     def _in_from(self, call: Expr) -> str:
+        if isinstance(call, Defined):
+            return f"{self._in_from(call.args[0])} AS ({call.definitions_sql})"
         is_function = isinstance(call, ir.Call) and not call.routine.operator
         return self.expr(call) if is_function else f"COALESCE({self.expr(call)})"
 
@@ -177,6 +180,8 @@ class Printer:
                 return f"CAST({call} AS {expr.ty.type.sql})" if expr.relabels else call
             case ir.Cast():
                 return self._cast(expr)
+            case Field():
+                return f"(({self.expr(expr.args[0])}).{identifier(expr.label)})"
             case ir.Syntax():
                 return self._syntax(expr)
             case ir.Compare():

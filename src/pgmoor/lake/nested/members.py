@@ -31,14 +31,20 @@ class Aspect(Enum):
     HAS = auto()  # the operator ?
     CONTAINS = auto()  # the operator @>
     HOLDS = auto()  # the same, but inside a document, where an array does not contain a bare scalar
+    REACHES = auto()  # the operator @?
+    MATCHES = auto()  # the operator @@
+    FIRST = auto()  # as jsonb_path_query_first gives it
+    FOUND = auto()  # as jsonb_path_query_array gives it
     ITEMS = auto()  # a list, with something of each item of an array
     KEYS = auto()  # a list of an object's keys
     VALUES = auto()  # a list, with something of the value of each of those keys
 
 
 _TYPES = {
-    **dict.fromkeys((Aspect.BOOLEAN, Aspect.HAS, Aspect.CONTAINS, Aspect.HOLDS), pg.BOOL),
-    Aspect.JSON: pg.JSONB,
+    **dict.fromkeys(
+        (Aspect.BOOLEAN, Aspect.HAS, Aspect.CONTAINS, Aspect.HOLDS, Aspect.REACHES, Aspect.MATCHES), pg.BOOL
+    ),
+    **dict.fromkeys((Aspect.JSON, Aspect.FIRST, Aspect.FOUND), pg.JSONB),
     Aspect.LENGTH: pg.INT4,
 }
 # These can meet a value on which PostgreSQL raises an error, or whose text is not worked out here.
@@ -60,10 +66,11 @@ class Member:
 
     path: tuple[PathStep, ...]
     aspect: Aspect
-    operand: str = ""  # the key of HAS, or the JSON of CONTAINS and HOLDS
+    operand: str = ""  # the key of HAS, the JSON of CONTAINS and HOLDS, or an SQL/JSON path
     target: int = 0  # the type of PARSED and CAST
     each: "Member | None" = None  # of ITEMS and VALUES
     parses: bool = False  # the document is text, which may not be valid JSON
+    is_field: bool = False  # of a record, so the document must be an object
     deferred: bool = False  # it comes with a note of its doubt, which is settled later
 
     @property

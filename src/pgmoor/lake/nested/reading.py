@@ -5,12 +5,13 @@ Some aspects have values of which it cannot be sure. A `Settle` says what the ex
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial, reduce
 from typing import Any, assert_never
 
 from pgmoor import pgtypes as pg
-from pgmoor.lake.nested import json_text
+from pgmoor.lake.nested import json_text, jsonpath, matching
 from pgmoor.lake.nested.json_text import let
 from pgmoor.lake.nested.members import Aspect, Member, PathStep
 from pgmoor.lake.nested.spots import InText, Leaf, Spot
@@ -74,6 +75,8 @@ def read_text(text: str, member: Member, settle: Settle) -> str:
 
 
 def _read(document: Spot, member: Member, settle: Settle, settle_item: Settle) -> str:
+    if member.is_field:
+        return _field(document, member, settle)
     found = reduce(lambda outer, step: outer.step(step), member.path, document)
 
     def asked(spot: Spot) -> str:
@@ -93,6 +96,13 @@ def _read(document: Spot, member: Member, settle: Settle, settle_item: Settle) -
         return f"CASE WHEN {usual} THEN {settle(None, value)} ELSE {thorough} END"
 
     return json_text.glimpse(document.sql, document.path + member.path, quickly) or thorough
+
+
+def _field(record: Spot, member: Member, settle: Settle) -> str:
+    def unless_misshapen(doubt: str | None, value: str) -> str:
+        return settle(_either(record.is_not("object"), doubt), value)
+
+    return _read(record, replace(member, is_field=False), unless_misshapen, settle)
 
 
 def parse_constant(text: str) -> Any:
@@ -140,6 +150,14 @@ def _aspect(spot: Spot, member: Member, settle: Settle) -> tuple[str | None, str
             return None, _test(spot, _contains(spot, parse_constant(member.operand)))
         case Aspect.HOLDS:
             return None, _test(spot, _holds(spot, parse_constant(member.operand)))
+        case Aspect.REACHES | Aspect.MATCHES:
+            predicate = jsonpath.predicate_of(member.operand, member.aspect is Aspect.MATCHES)
+            assert predicate
+            return None, matching.verdict(spot, predicate)
+        case Aspect.FIRST | Aspect.FOUND:
+            path = jsonpath.predicate_of(member.operand, matches=False)
+            assert isinstance(path, jsonpath.Exists)
+            return None, (matching.first if member.aspect is Aspect.FIRST else matching.every)(spot, path.steps)
         case Aspect.KEYS:
             return spot.is_not("object"), _in_order(spot.keys())
         case Aspect.ITEMS | Aspect.VALUES:

@@ -76,6 +76,10 @@ class Spot:
         """Return the list of what `body` makes of an array's items."""
         return _no_list(body)
 
+    def unwrapped(self, body: Callable[["Spot"], str], gather: Callable[[str], str]) -> str:
+        """Apply `body` to it, or if it is an array to its items, and then `gather` to the list of the results."""
+        return body(self)
+
     def values(self, body: Callable[["Spot"], str]) -> str:
         """Return the list of what `body` makes of an object's values, in the order of `keys`."""
         return _no_list(body)
@@ -144,6 +148,14 @@ class InText(Spot):
 
     def each(self, body: Callable[[Spot], str]) -> str:
         return self._each("[", "[*]", body)
+
+    def unwrapped(self, body: Callable[[Spot], str], gather: Callable[[str], str]) -> str:
+        def either(found: Spot) -> str:
+            return (
+                f"(CASE WHEN starts_with({found.json()}, '[') THEN {gather(found.each(body))} ELSE {body(found)} END)"
+            )
+
+        return self.bound(either)
 
     def values(self, body: Callable[[Spot], str]) -> str:
         return self._each("{", ".*", body)
@@ -292,6 +304,12 @@ class _List(_Container):
 
     def each(self, body: Callable[[Spot], str]) -> str:
         return self._each(self.sql, self.stored.element, body)
+
+    def unwrapped(self, body: Callable[[Spot], str], gather: Callable[[str], str]) -> str:
+        gathered = gather(self.each(body))
+        if self.present == "false":
+            return gathered
+        return f"(CASE WHEN {self.sql} IS NOT NULL THEN {gathered} ELSE {body(Spot(self.present))} END)"
 
 
 def spot(sql: str, stored: Stored, place: Place, present: str = "false") -> Spot:

@@ -22,6 +22,8 @@ from pgmoor.translate.documents.nodes import Held, MemberScan, Read, Settled, is
 from pgmoor.translate.documents.spelling import Speller, parsed_text
 from pgmoor.translate.values import Environment
 
+_COUNTING_NULLS = ("num_nulls(any)", "num_nonnulls(any)")
+
 
 def with_leaves(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> tuple[Rel, dict[int, Rel]] | None:
     """Return the query as it reads members, or None if it reads none."""
@@ -93,16 +95,27 @@ class _Reader:
         def visit(part: Any) -> Any:
             return self._visit(part, inputs, offered)
 
+        def presence(arg: Expr) -> Any:
+            """Return something that is NULL where the argument is, and for a document is cheaper."""
+            kind = self._speller.kind(arg) if arg.ty.oid == pg.JSONB else None
+            return (kind and self._column(kind, inputs, offered)) or visit(arg)
+
         if node.mentions.isdisjoint(offered):
             return node
         if isinstance(node, Expr) and (spelled := self._speller.spelled(node, filtering)):
             return visit(spelled)
         match node:
+            case Read() if choice := self._speller.by_arms(node):
+                return visit(choice)
             case Read():
                 return self._column(node, inputs, offered) or node.map(visit)
-            case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(Column() as document,)) if document.ty.oid == pg.JSONB:
-                kind = self._column(Read(Ty.of(pg.TEXT), document, Member((), Aspect.KIND)), inputs, offered)
-                return replace(node, args=(kind,)) if kind else node
+            case ir.Syntax(form="IS NULL" | "IS NOT NULL"):
+                return replace(node, args=tuple(map(presence, node.args)))
+            case ir.Call() if node.routine.signature in _COUNTING_NULLS and not node.variadic:
+                return replace(node, args=tuple(map(presence, node.args)))
+            case ir.AggCall(distinct=False, order=()) if node.call.routine.signature == "count(any)":
+                counted = replace(node.call, args=tuple(map(presence, node.call.args)))
+                return node.map(lambda part: counted if part is node.call else visit(part))
             case ir.Syntax(form="AND" | "OR"):
                 return node.map(lambda part: self._visit(part, inputs, offered, filtering))
             case ir.Compare() | ir.Subquery():
@@ -194,7 +207,7 @@ def _scanning(scan: ir.Scan, document: Column, member: Member, ty: Ty) -> tuple[
     document = next(column for column in scan.columns if column.id == document.id)
     if document in members:  # it is a member itself
         document, outer = members[document]
-        if member.parses:
+        if member.parses or outer.aspect in (Aspect.FIRST, Aspect.FOUND):
             return None
         if outer.each:
             if not member.each:

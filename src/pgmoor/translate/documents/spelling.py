@@ -13,11 +13,13 @@ from decimal import Decimal
 from typing import Any
 
 from pgmoor import pgtypes as pg
+from pgmoor.lake.nested.jsonpath import predicate_of
 from pgmoor.lake.nested.members import Aspect, Member, PathStep
 from pgmoor.lake.nested.reading import SPELLINGS, number_key, parse_constant
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import BOOLEAN, Expr, Ty
 from pgmoor.query.blockers import Declined
+from pgmoor.query.records import Defined
 from pgmoor.translate.documents.nodes import Read, unnested
 from pgmoor.translate.literals import array_items
 from pgmoor.translate.values import Environment
@@ -30,6 +32,7 @@ _INDEX = re.compile(r"[ \t-\r]*[+-]?[0-9]+")  # as strtol reads it
 _MAX_CONSTANT = 2000  # characters of JSON; each of its values becomes a test
 _MAX_NESTING = 8
 _MAX_KEYS = 32
+_ITEMS = Member((), Aspect.ITEMS, each=Member((), Aspect.JSON))
 
 STEPS = ("->(jsonb,text)", "->(jsonb,int4)", "#>(jsonb,_text)", "jsonb_extract_path(jsonb,_text)")
 TEXT_STEPS = ("->>(jsonb,text)", "->>(jsonb,int4)", "#>>(jsonb,_text)", "jsonb_extract_path_text(jsonb,_text)")
@@ -37,7 +40,7 @@ JSON_STEP, JSON_TEXT_STEP = "->(json,text)", "->>(json,text)"
 ASPECTS = {"jsonb_typeof(jsonb)": Aspect.KIND, "jsonb_array_length(jsonb)": Aspect.LENGTH}
 CASTS = tuple(f"{pg.BUILTINS[oid].name}(jsonb)" for oid in SPELLINGS)
 SETS = {
-    "jsonb_array_elements(jsonb)": Member((), Aspect.ITEMS, each=Member((), Aspect.JSON)),
+    "jsonb_array_elements(jsonb)": _ITEMS,
     "jsonb_array_elements_text(jsonb)": Member((), Aspect.ITEMS, each=Member((), Aspect.TEXT)),
     "jsonb_object_keys(jsonb)": Member((), Aspect.KEYS),
 }
@@ -46,6 +49,13 @@ KEY_TESTS = {
     **dict.fromkeys(("?(jsonb,text)", "jsonb_exists(jsonb,text)"), "OR"),
     **dict.fromkeys(("?|(jsonb,_text)", "jsonb_exists_any(jsonb,_text)"), "OR"),
     **dict.fromkeys(("?&(jsonb,_text)", "jsonb_exists_all(jsonb,_text)"), "AND"),
+}
+PATH_SET = "jsonb_path_query(jsonb,jsonpath,jsonb,bool)"
+PATHS = {
+    **dict.fromkeys(("@?(jsonb,jsonpath)", "jsonb_path_exists(jsonb,jsonpath,jsonb,bool)"), Aspect.REACHES),
+    **dict.fromkeys(("@@(jsonb,jsonpath)", "jsonb_path_match(jsonb,jsonpath,jsonb,bool)"), Aspect.MATCHES),
+    "jsonb_path_query_first(jsonb,jsonpath,jsonb,bool)": Aspect.FIRST,
+    **dict.fromkeys(("jsonb_path_query_array(jsonb,jsonpath,jsonb,bool)", PATH_SET), Aspect.FOUND),
 }
 CONTAINS, CONTAINED, EQUAL, UNEQUAL = (f"{operator}(jsonb,jsonb)" for operator in ("@>", "<@", "=", "<>"))
 
@@ -66,17 +76,27 @@ class Speller:
             case ir.Syntax(form="SUBSCRIPT") if self._step(expr):
                 return self._read(expr.ty, expr, Aspect.JSON)
             case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(arg,)) if arg.ty.oid == pg.JSONB and self._step(arg):
-                return replace(expr, args=(self._read(_TEXT, arg, Aspect.KIND),))
+                return replace(expr, args=(self.kind(arg),))
+            case ir.Compare(form="distinct", tests=(test,)) if test.routine.signature == EQUAL:
+                equal = self._comparison(test, filtering=True)
+                return equal and ir.Syntax(BOOLEAN, "IS NOT TRUE", (equal,))
             case ir.Call() if expr.args and expr.args[0].ty.oid in (pg.JSON, pg.JSONB):
                 return self._call(expr, filtering)
         return None
 
+    def kind(self, document: Expr) -> Read:
+        return self._read(_TEXT, document, Aspect.KIND)
+
     def sets(self, scan: ir.FunctionScan) -> tuple[ir.Binding, ...]:
         """Return a select list that gives the rows of a function in FROM, if that takes a document apart."""
         call = scan.calls[0]
-        if len(scan.calls) > 1 or scan.ordinality or not isinstance(call, ir.Call):
+        if len(scan.calls) > 1 or scan.ordinality:
             return ()
-        if call.routine.signature in SETS:
+        if isinstance(call, Defined):
+            return self._fields(call, scan.columns)
+        if not isinstance(call, ir.Call):
+            return ()
+        if call.routine.signature in SETS or (call.routine.signature == PATH_SET and self.spelled(call)):
             return (ir.Binding(scan.columns[0], call),)
         if call.routine.signature not in PAIRS:
             return ()
@@ -86,6 +106,21 @@ class Speller:
         values = self._read(_typed(value, each.oid), call.args[0], Aspect.VALUES, each=each)
         pairs = ir.Binding(key, unnested(keys)), ir.Binding(value, unnested(values))
         return tuple(pair for pair in pairs if pair.column.ty == pair.expr.ty) or pairs[:1]
+
+    def _fields(self, records: Defined, columns: tuple[ir.Column, ...]) -> tuple[ir.Binding, ...]:
+        """Read every field of jsonb_to_recordset, since PostgreSQL fails on a bad value even of an unused one."""
+        (call,) = records.args
+        if not isinstance(call, ir.Call) or call.routine.signature != "jsonb_to_recordset(jsonb)":
+            return ()
+        bindings = []
+        for column, (label, ty) in zip(columns, records.fields, strict=True):
+            if ty.typmod >= 0 or ty.type.oid not in (*_TEXTS, *SPELLINGS):
+                return ()
+            aspect, target = (Aspect.TEXT, 0) if ty.oid in _TEXTS else (Aspect.PARSED, ty.oid)
+            each = Member((PathStep(label),), aspect, target=target, is_field=True)
+            items = self._read(ty, call.args[0], Aspect.ITEMS, each=each)
+            bindings.append(ir.Binding(column if column.ty == ty else ir.Column(ty), unnested(items)))
+        return tuple(bindings)
 
     def _call(self, call: ir.Call, filtering: bool) -> Expr | None:
         signature, document = call.routine.signature, call.args[0]
@@ -106,9 +141,44 @@ class Speller:
                 return None
             tests = [self._read(BOOLEAN, document, Aspect.HAS, operand=key) for key in keys]
             return ir.combine("AND" if KEY_TESTS[signature] == "AND" else "OR", tests)
+        if signature in PATHS:
+            return self._by_path(call, PATHS[signature])
         if signature in (CONTAINS, CONTAINED, EQUAL, UNEQUAL):
             return self._comparison(call, filtering)
         return None
+
+    def _by_path(self, call: ir.Call, aspect: Aspect) -> Expr | None:
+        document, path, *options = call.args
+        text = self._constant(path)
+        if text is None or not predicate_of(text, aspect is Aspect.MATCHES):
+            return None
+        # The path has no variables and raises no error, so the options matter only if they are NULL or invalid.
+        if [self._constant(option) for option in options] not in ([], ["{}"], ["{}", "t"], ["{}", "f"]):
+            return None
+        read = self._read(call.ty, document, aspect, operand=text)
+        return unnested(Read(call.ty, read, _ITEMS)) if call.returns_set else read
+
+    def by_arms(self, read: Read) -> Expr | None:
+        """Return a member of a COALESCE or CASE as a choice among the members of its arms."""
+        choice = read.document
+        if not isinstance(choice, ir.Syntax) or choice.ty.oid != pg.JSONB or read.member.is_list:
+            return None
+        # A scan would parse the text of all rows, also where a condition is there to prevent that.
+        if choice.traits or any(isinstance(node, Expr) and parsed_text(node) for node in choice.walk()):
+            return None
+
+        def of(arm: Expr) -> Read:
+            whole = self._read(read.ty, arm, Aspect.JSON, read.member.path)
+            return replace(whole, member=replace(read.member, path=whole.member.path))
+
+        if choice.form == "COALESCE":
+            arms = [(ir.Syntax(BOOLEAN, "IS NOT NULL", (arm,)), arm) for arm in choice.args[:-1]]
+            parts = [part for condition, arm in arms for part in (condition, of(arm))]
+        elif choice.form == "CASE":
+            parts = [of(part) if place % 2 else part for place, part in enumerate(choice.args[:-1])]
+        else:
+            return None
+        return ir.Syntax(read.ty, "CASE", (*parts, of(choice.args[-1])))
 
     def _comparison(self, call: ir.Call, filtering: bool) -> Expr | None:
         signature = call.routine.signature
@@ -126,7 +196,7 @@ class Speller:
         test = self._holds(document, (), constant)
         if filtering and signature != UNEQUAL:
             return test
-        known = ir.Syntax(BOOLEAN, "IS NOT NULL", (self._read(_TEXT, document, Aspect.KIND),))
+        known = ir.Syntax(BOOLEAN, "IS NOT NULL", (self.kind(document),))
         result = ir.Syntax(BOOLEAN, "IS NOT TRUE" if signature == UNEQUAL else "IS TRUE", (test,))
         return ir.Syntax(BOOLEAN, "CASE", (known, result, ir.Const(BOOLEAN, None)))
 
