@@ -226,7 +226,7 @@ class _Builder:
         }
 
     def _functions(self, entry: Tree, index: int, scope: Scope) -> Rel:
-        calls = self.expressions.each([function["funcexpr"] for function in entry["functions"]], scope)
+        calls = tuple(self.expressions.in_from(function, scope) for function in entry["functions"])
         width = len(entry["eref"].each("colnames"))
         outputs = [Column(call.ty) for call in calls] + ([Column(ir.INT8)] if entry["funcordinality"] else [])
         if len(outputs) == width and all(map(_is_scalar, calls)):

@@ -79,9 +79,9 @@ NODES: Final = {
     "ALIAS": Fields("colnames", "aliasname"),
     "RANGETBLREF": Fields("rtindex"),
     "RANGETBLFUNCTION": Fields(
-        "funcexpr",
+        "funcexpr funccolnames funccoltypes funccoltypmods funccolcollations",
         "funccolcount",
-        dict.fromkeys(("funccolnames", "funccoltypes", "funccoltypmods", "funccolcollations", "funcparams"), _EMPTY),
+        {"funcparams": _EMPTY},
     ),
     "FROMEXPR": Fields("fromlist quals"),
     "JOINEXPR": Fields(
@@ -157,6 +157,7 @@ NODES: Final = {
     "CASEWHEN": Fields("expr result"),
     "CASETESTEXPR": Fields("", "typeId typeMod collation"),
     "ARRAYEXPR": Fields("array_typeid array_collid elements", "element_typeid multidims list_start list_end"),
+    "FIELDSELECT": Fields("arg fieldnum resulttype resulttypmod resultcollid"),
     "ROWEXPR": Fields("args row_typeid colnames", only={"row_format": _COERCION_FORMS}),
     "ROWCOMPAREEXPR": Fields(
         "opnos inputcollids largs rargs", "opfamilies", {"rctype": _ORDERINGS, "cmptype": _ORDERINGS}
@@ -173,7 +174,6 @@ _CONSTRUCTS = {
     **dict.fromkeys(("commandType", "hasModifyingCTE", "hasForUpdate"), "a statement that writes or locks rows"),
     "rowMarks": "a statement that writes or locks rows",
     "rtekind": "XMLTABLE, JSON_TABLE or a transition table",
-    "funccolnames": "a function in FROM with a column definition list",
     "agglevelsup": "an aggregate of an outer query",
     "ignore_nulls": "IGNORE NULLS",
     "subLinkType": "a row compared with a subquery",

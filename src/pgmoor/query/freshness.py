@@ -14,6 +14,7 @@ from pgmoor.sql.reader import clip
 Row = tuple[str | None, ...]
 
 _IS_ANY = "OPERATOR(pg_catalog.=) ANY"
+_IS_OWN = ", (pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) 0)::pg_catalog.int4"
 _USER_MADE = "OPERATOR(pg_catalog.>=) 16384::pg_catalog.oid"
 
 
@@ -47,16 +48,31 @@ def _versions(catalog: str, key: str, parameter: int, part: str = "0", more: str
     )
 
 
+def _field_versions(parameter: int, more: str = "") -> str:
+    """List the versions of the fields of composite types, as `_versions` would."""
+    types = f"oid {_IS_ANY} {_array(parameter, 'oid')} AND oid {_USER_MADE}"
+    return (
+        f"SELECT pg_catalog.concat_ws(' ', 'field', attrelid, attnum), xmin::pg_catalog.text{more} "
+        "FROM pg_catalog.pg_attribute "
+        f"WHERE attrelid {_IS_ANY} (ARRAY(SELECT typrelid FROM pg_catalog.pg_type WHERE {types}))"
+    )
+
+
 _TYPE_VERSIONS = " UNION ALL ".join(
-    [_versions("pg_type", "oid", 2), _versions("pg_enum", "enumtypid", 2, "oid"), _versions("pg_collation", "oid", 3)]
+    [
+        _versions("pg_type", "oid", 2),
+        _versions("pg_enum", "enumtypid", 2, "oid"),
+        _field_versions(2),
+        _versions("pg_collation", "oid", 3),
+    ]
 )
 # Two values: one changes with what the names $1 mean, and the other with the types $2 and the collations $3.
 FINGERPRINT_SQL = f"SELECT {_digest(_MEANINGS)}, {_digest(_TYPE_VERSIONS)}"
 
 # Each catalog row behind the types $1, functions $2, operators $3, collations $4 and tables $5: which it is, its
 # version, and 1 if this transaction wrote it.
-VERSIONS_SQL = " UNION ALL ".join(
-    _versions(*place, more=", (pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) 0)::pg_catalog.int4")
+VERSIONS_SQL = f"{_field_versions(1, _IS_OWN)} UNION ALL " + " UNION ALL ".join(
+    _versions(*place, more=_IS_OWN)
     for place in (
         ("pg_type", "oid", 1, "0"),
         ("pg_enum", "enumtypid", 1, "oid"),

@@ -26,6 +26,7 @@ class Type:
     labels: dict[str, str] | None = field(default=None, compare=False)  # an enum's, in order, by OID
     nested: bool = field(default=False, compare=False)  # an array or a composite, or a domain over one
     equality: int | None = field(default=None, compare=False)  # the operator of its own default B-tree class
+    fields: dict[str, str] | None = field(default=None, compare=False)  # a composite's names, by number
     element: "Type | None" = field(default=None, compare=False)
     # A stored value may fail the checks of a domain in it, so PostgreSQL cannot be asked to read it from text.
     fails_recheck: bool = field(default=False, compare=False)
@@ -45,6 +46,7 @@ class Routine:
     strict: bool = field(default=True, compare=False)
     function: int = field(default=0, compare=False)  # the OID on which EXECUTE is checked
     equality: str | None = field(default=None, compare=False)  # the SQL of = in an operator's B-tree family
+    outputs: dict[str, str] | None = field(default=None, compare=False)  # the names of its OUT parameters, by number
 
     @property
     def signature(self) -> str:
@@ -144,6 +146,8 @@ SELECT pg_catalog.json_build_object(
     (SELECT a.amopopr::int8 FROM pg_catalog.pg_opclass c JOIN pg_catalog.pg_amop a
        ON a.amopfamily = c.opcfamily AND a.amoplefttype = base.oid AND a.amoprighttype = base.oid AND a.amopstrategy = 3
      WHERE c.opcintype = base.oid AND c.opcdefault AND c.opcmethod = 403),
+    (SELECT pg_catalog.json_object_agg(a.attnum, a.attname) FROM pg_catalog.pg_attribute a
+     WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped),
     CASE WHEN t.typlen = -1 THEN t.typelem::int8 END))
   FROM pg_catalog.pg_type t, LATERAL (
     WITH RECURSIVE d(oid, under) AS (SELECT t.oid, t.typbasetype UNION ALL
@@ -174,7 +178,10 @@ SELECT pg_catalog.json_build_object(
              FROM pg_catalog.pg_operator WHERE oid = e.amopopr)
      FROM pg_catalog.pg_amop a JOIN pg_catalog.pg_amop e
        ON e.amopfamily = a.amopfamily AND e.amoplefttype = a.amoplefttype AND e.amoprighttype = a.amoprighttype
-     WHERE r.operator AND a.amopopr = r.oid AND a.amopmethod = 403 AND e.amopstrategy = 3 LIMIT 1)))
+     WHERE r.operator AND a.amopopr = r.oid AND a.amopmethod = 403 AND e.amopstrategy = 3 LIMIT 1),
+    (SELECT pg_catalog.json_object_agg(n, name) FROM pg_catalog.unnest(ARRAY(
+       SELECT p.proargnames[i] FROM pg_catalog.generate_subscripts(p.proargmodes, 1) i
+       WHERE p.proargmodes[i] = ANY ('{o,b,t}') ORDER BY i)) WITH ORDINALITY o(name, n))))
   FROM (SELECT oid, proname, proargtypes::oid[], pg_catalog.format('%s.%I', pronamespace::regnamespace, proname),
           oid::regprocedure::text, false, oid FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
         UNION ALL
