@@ -34,6 +34,7 @@ def twins(moor, tmp_path_factory):
         "SELECT id, lower(tags[1]) = 'é%', upper(tags[1]) LIKE 'É\\%', tags[1] ILIKE 'É_', tags[1] ILIKE '%ß' FROM lk",
         "SELECT id, string_to_array(csv, ',')::int[], array_to_string(tags, '/', csv), tags || csv FROM lk",
         "SELECT id, k < ANY (a), k >= ALL (a), 'éa' LIKE ANY (tags), k::int8 = ANY (a), k <> ANY (a) FROM lk",
+        "SELECT id, a && '{2,3}', '{a,x}' && tags, a @> '{1,2}', '{2}' <@ a, a @> '{2,NULL}', a && '{}' FROM lk",
         "SELECT id, ARRAY(SELECT upper(t) || id FROM unnest(tags) t WHERE t <> 'a') FROM lk",
         "SELECT id, ARRAY(SELECT 6 / (x - 1) FROM unnest(a) x WHERE x > 1) FROM lk",
         "SELECT id, ARRAY(SELECT length(unnest(tags))) FROM lk",
@@ -64,6 +65,11 @@ def twins(moor, tmp_path_factory):
         "SELECT lo.id, count(*) FROM lk JOIN lo ON tstzrange(since, until) @> ts GROUP BY 1",
         "SELECT lo.id, count(*) FROM lk JOIN lo ON r @> k GROUP BY 1",
         "SELECT lo.id, count(lk.id) FROM lo LEFT JOIN lk ON r && int4range(k, k + 2) GROUP BY 1",
+        "SELECT lower(b), upper(b), isempty(b), count(id) FROM (VALUES (numrange(0, 1.50)), (numrange(1.5, NULL)), "
+        "('empty'), (NULL)) v(b) LEFT JOIN lk ON b @> n GROUP BY 1, 2, 3",
+        "WITH w(b) AS (VALUES (int4range(0, 2)), (int4range(2, 9))) SELECT id, upper_inc(b) FROM lk, w WHERE k <@ b",
+        "SELECT id, lower(nr), upper_inf(nr) FROM lk LEFT JOIN (SELECT nr FROM lo) s ON nr @> n",
+        "SELECT id, h FROM lk JOIN (SELECT x, x::inet << '10.0.0.0/8' h FROM (VALUES ('10.0.0.1')) v(x)) s ON x > csv",
         # Casts.
         "SELECT id, number::numeric, number::numeric(9,1) + 1, number::float8::text, number::float4 FROM lk",
         "SELECT id, flag::bool, instant::timestamptz, left(instant, 19)::timestamp FROM lk",

@@ -7,6 +7,7 @@ from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.sql.quoting import duck_literal
+from pgmoor.translate.literals import array_items, literal
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
 from pgmoor.translate.rules.strings import cast_through_text, printed
 from pgmoor.translate.values import Context, Form, Value, once
@@ -14,6 +15,7 @@ from pgmoor.translate.values import Context, Form, Value, once
 PLAIN_ELEMENTS = (*pg.INTEGERS, pg.TEXT, pg.VARCHAR, pg.BOOL, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ, pg.UUID)
 _TEXTS = {pg.TEXT, pg.VARCHAR}
 _MAX_SERIES = 10_000  # DuckDB makes each one whole, as a list
+_MAX_SOUGHT = 8  # constants that are each looked for in turn
 # With no separator PostgreSQL has one field, and DuckDB one for each character.
 _FIELDS = "CASE WHEN {0} = '' THEN [] WHEN {1} <> '' THEN string_split({0}, {1}) WHEN {1} IS NULL "
 _FIELDS += "THEN string_split({0}, '') WHEN {0} IS NOT NULL THEN [{0}] END"
@@ -35,6 +37,24 @@ def _plain(template: str, array_at: int = 0) -> Emit:
         if not is_plain or (collation and not collation.deterministic):
             site.decline("on this type of element")
         return _bound(template, *site.sql)
+
+    return emit
+
+
+def _seeking(template: str, connective: str, *places: int) -> Emit:
+    """Look in turn for the few items of a constant at one of these places. DuckDB would hash them for each row."""
+
+    def emit(site: Site) -> str:
+        general = _plain(template)(site)
+        assert isinstance(general, str)
+        for place in places:
+            sought, array = site.args[place], site.args[1 - place]
+            items = array_items(sought.text) if sought.text else []
+            if 0 < len(items) <= _MAX_SOUGHT and None not in items:
+                constants = [literal(item, Ty.of(pg.ELEMENTS[sought.oid])).sql for item in items]
+                tests = f" {connective} ".join(f"list_contains({{0}}, {{{n}}})" for n in range(1, len(items) + 1))
+                return _bound(tests, array.sql, *constants)
+        return general
 
     return emit
 
@@ -148,10 +168,11 @@ def rules() -> Iterator[Rule]:
     yield Rule("array_lower(anyarray,int4)", "CASE WHEN {1} = 1 AND len({0}) > 0 THEN 1 END")
     yield Rule("array_ndims(anyarray)", "CASE WHEN len({0}) > 0 THEN 1 END")
     # A NULL element is contained in nothing, where DuckDB would pass over it.
-    for operator, whole, part in (("@>", "{0}", "{1}"), ("<@", "{1}", "{0}")):
+    for operator, whole, part, place in (("@>", "{0}", "{1}", 1), ("<@", "{1}", "{0}", 0)):
         contains = f"list_has_all({whole}, {part}) AND list_count({part}) = len({part})"
-        yield Rule(f"{operator}(anyarray,anyarray)", _plain(f"CASE WHEN {whole} IS NOT NULL THEN {contains} END"))
-    yield Rule("&&(anyarray,anyarray)", _plain("list_has_any({0}, {1})"))
+        template = f"CASE WHEN {whole} IS NOT NULL THEN {contains} END"
+        yield Rule(f"{operator}(anyarray,anyarray)", _seeking(template, "AND", place))
+    yield Rule("&&(anyarray,anyarray)", _seeking("list_has_any({0}, {1})", "OR", 1, 0))
     yield Rule("array_position(anycompatiblearray,anycompatible)", _plain("CAST(list_position({0}, {1}) AS INTEGER)"))
     places = "list_transform({0}, lambda item, n: CASE WHEN item IS NOT DISTINCT FROM {1} THEN CAST(n AS INTEGER) END)"
     found = f"list_filter({places}, lambda n: n IS NOT NULL)"

@@ -135,6 +135,18 @@ def _pad(site: Site) -> str:
     return f"{site.name}({site.sql[0]}, {max(length, 0)}, {fill})"
 
 
+def _split_part(site: Site) -> str:
+    _, separator, place = site.args
+    if separator.text and place.text and int(place.text):  # with no guard, DuckDB may share it and test it early
+        return site.fill("split_part({0}, {1}, {2})")
+    # With no separator PostgreSQL has one field, and DuckDB one for each character.
+    part = (
+        "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "
+        "WHEN {2} IN (1, -1) THEN {0} ELSE '' END"
+    )
+    return site.fill(part, fails="{2} = 0 AND {0} IS NOT NULL AND {1} IS NOT NULL")
+
+
 def rules() -> Iterator[Rule]:
     yield from (replace(rule, counts_characters=True) for rule in _character_rules())
     yield Rule("||(text,text)", "{0} || {1}")
@@ -157,10 +169,4 @@ def rules() -> Iterator[Rule]:
     yield Rule("replace(text,text,text)", "replace({0}, {1}, {2})", bytewise=True, samples={2: quoted("", "é")})
     for name in ("starts_with", "^@"):
         yield Rule(f"{name}(text,text)", "starts_with({0}, {1})", bytewise=True)
-    # With no separator PostgreSQL has one field, and DuckDB one for each character.
-    part = (
-        "CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {1} <> '' THEN split_part({0}, {1}, {2}) "
-        "WHEN {2} IN (1, -1) THEN {0} ELSE '' END"
-    )
-    fails = "{2} = 0 AND {0} IS NOT NULL AND {1} IS NOT NULL"
-    yield Rule("split_part(text,text,int4)", part, fails=fails, bytewise=True, samples={2: _COUNTS})
+    yield Rule("split_part(text,text,int4)", _split_part, bytewise=True, samples={2: _COUNTS})
