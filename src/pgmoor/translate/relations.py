@@ -322,7 +322,9 @@ class RelationTranslator:
         if rel.traits & (Trait.LAKE | Trait.VOLATILE) or rel.free or isinstance(rel, ir.CteScan):
             return False
         local = Trait.LOCAL in rel.traits or any(isinstance(node, ir.FunctionScan) for node in rel.walk())
-        return local and not (self.context.environment.cached and self._runs_on_cache(rel))
+        if not local:  # it works on constants, such as those of VALUES
+            return isinstance(rel, ir.Step) and not self._runs_on_cache(rel)
+        return not (self.context.environment.cached and self._runs_on_cache(rel))
 
     def _runs_on_cache(self, rel: Rel) -> bool:
         if rel not in self._on_cache:

@@ -15,6 +15,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import CANONICAL_TEXT, Routine
+from pgmoor.query.records import Field
 from pgmoor.translate.rules import RULES
 
 _TOTAL = frozenset(
@@ -22,6 +23,9 @@ _TOTAL = frozenset(
 )
 _TOTAL_FUNCTIONS = frozenset(
     {"text", "numeric", "host", "masklen", "jsonb_typeof", "jsonb_extract_path", "jsonb_extract_path_text"}
+)
+_OF_RANGES = frozenset(
+    f"{name}(anyrange)" for name in ("lower", "upper", "isempty", "lower_inc", "upper_inc", "lower_inf", "upper_inf")
 )
 
 
@@ -62,7 +66,9 @@ def _operand(expr: Expr) -> Column | None:
             args: tuple[Expr, ...] = (expr.arg,) if expr.ty.oid in (pg.TEXT, pg.VARCHAR, pg.JSON) else ()
         case ir.Syntax(form="SUBSCRIPT") if expr.args[0].ty.oid == pg.JSONB:
             args = expr.args
-        case ir.Call(routine=routine) if routine is CANONICAL_TEXT:
+        case Field():
+            args = expr.args
+        case ir.Call(routine=routine) if routine is CANONICAL_TEXT or routine.signature in _OF_RANGES:
             args = expr.args
         case ir.Call(routine=routine) if routine.builtin and routine.strict and not _compares(routine):
             total = routine.name in _TOTAL if routine.operator else routine.name in _TOTAL_FUNCTIONS
@@ -87,7 +93,7 @@ def _compares(routine: Routine) -> bool:
 def _provide(rel: Rel, column: Column, binding: Binding) -> Rel | None:
     """Add the binding's column to the relation, if `column` comes unchanged from a local part of it."""
     if Trait.LAKE not in rel.traits:
-        return ir.extended(rel, [binding]) if Trait.LOCAL in rel.traits and not rel.free else None
+        return ir.extended(rel, [binding]) if (Trait.LOCAL in rel.traits or not rel.traits) and not rel.free else None
     if isinstance(rel, ir.Join):
         inputs = [_provide(side, column, binding) if column.id in side.ids else side for side in rel.inputs]
         return replace(rel, inputs=tuple(filter(None, inputs))) if all(inputs) else None
