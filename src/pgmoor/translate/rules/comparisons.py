@@ -19,7 +19,16 @@ def _compare(site: Site) -> str:
     return f"({left} {site.name} {right})"
 
 
+def _count_nulls(site: Site) -> str:
+    if site.call.variadic:
+        site.decline("with VARIADIC")
+    test = "IS NULL" if site.name == "num_nulls" else "IS NOT NULL"
+    return f"({' + '.join(f'CAST(({sql} {test}) AS INTEGER)' for sql in site.sql)})"
+
+
 def rules() -> Iterator[Rule]:
+    for name in ("num_nulls", "num_nonnulls"):
+        yield Rule(f"{name}(any)", _count_nulls, any_form=True)
     for family in _FAMILIES + [(name,) for name in (*_ORDERED.split(), *_UNORDERED)]:
         operators = EQUALITIES if family[0] in _UNORDERED else (*EQUALITIES, "<", "<=", ">", ">=")
         for operator, left, right in product(operators, family, family):
