@@ -351,7 +351,11 @@ class ExpressionTranslator:
         """DuckDB computes an aggregate's arguments before its FILTER."""
         value, raises = self.watched(expr)
         value = self._guarded(wanted, value) if raises else value
-        if value.oid in (*pg.FLOATS, pg.NUMERIC) and Uses.ERROR in value.uses and not self._branch.conditions:
+        if (
+            value.oid in (*pg.INTEGERS, *pg.FLOATS, pg.NUMERIC)
+            and Uses.ERROR in value.uses
+            and not self._branch.conditions
+        ):
             # A number may go into several aggregates, and DuckDB shares nothing that calls error().
             return value.derive(self._computed_early(value.sql))
         return value
