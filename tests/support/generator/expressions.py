@@ -32,6 +32,7 @@ _FORMS = {
         *("strpos({text}, {text})", "{int} & 5", "gcd({int}::int8, 12)", "either({int}, {int})", "{int} + pivot()"),
         *("opaque({int})", "hashtext({text}) % 5", "cardinality((ARRAY[{int}, {int}])[({int} % 3)::int:])"),
         *("width_bucket({num}, -3, 100, 7)", "width_bucket({int}, 50, 0, 10)"),
+        *("num_nulls({json}, {int})", "lower(int8range({int} % 5, 9))"),
         *("({json} #>> '{c,0}')::int", "(('[' || {int} || ']')::jsonb ->> 0)::int8"),
     ),
     "num": (
@@ -59,6 +60,7 @@ _FORMS = {
         *("reverse({text})", "format('%s %L', {int}, {text})", "(regexp_split_to_array({text}, ' +'))[2]"),
         *("array_to_string(array_remove(string_to_array({text}, ' '), 'a') || {text}::text, '+')",),
         *("array_to_string(ARRAY(SELECT upper(w) FROM string_to_table({text}, ' ') w WHERE w <> 'a'), '')",),
+        *("jsonb_path_query_first({json}, '$.c[*]') #>> '{}'", "coalesce({json} -> 'c', {json}) ->> 0"),
         *("{json}['c'][-1] #>> '{}'", "jsonb_typeof({json} -> 'c')", "({json} -> 'a')::text"),
     ),
     "date": ("{date} + ({int} % 50)::int", "{ts}::date", "{tz}::date", "date_trunc('month', {date})::date"),
@@ -86,6 +88,7 @@ _FORMS = {
         *("{int} NOT IN (0, 3)", "{text} IN ('a', 'b')", "{num} IN (1, 2.5)", "{date} < {ts}", "{tz} >= {date}"),
         *("{int} < {num}", "{float} > {int}", "({int}, {text}) < ({int}, {text})", "{enum} < {enum}", "{enum} = 'ok'"),
         *("{int} IN ({int}, {int})", "({ts}, {ts}) OVERLAPS ({ts}, {span})", "{tz}::date >= date '2024-03-10'"),
+        *("{json} @? '$.c ? (@ > 1)'", "{json} @@ '$.a != null'", "ARRAY[{int}, {int}]::int8[] && '{1,3}'"),
         *("{int} < ANY ((ARRAY[{int}, {int}, {int}])[2:3])", "lower({text}) = 'é'"),
         *("({int})::int8 <@ int8range(1, 7)", "numrange({num}, NULL, '()') && '[1,2.5]'"),
         "daterange(NULL, {date}) @> {date}",
