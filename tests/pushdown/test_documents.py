@@ -75,6 +75,9 @@ def pushed(twins, sql, params=None):
         "SELECT id, key, value->>'b' FROM lk, jsonb_each(numbered) WHERE value ? 'a'",
         "SELECT key, count(*) FROM lk LEFT JOIN jsonb_each_text(map) ON true GROUP BY 1",
         "SELECT count(*) FROM lk, jsonb_each(map)",
+        "SELECT id, (jsonb_each_text(map)).* FROM lk",
+        "SELECT id, r.* FROM lk, jsonb_to_record(big) r(a int8, b text, c numeric)",
+        "SELECT id, a FROM lo LEFT JOIN lk USING (id) LEFT JOIN jsonb_to_record(flag) r(a bool, z int) ON true",
         "SELECT id, e->>'b' FROM lk LEFT JOIN LATERAL jsonb_array_elements(pairs) e ON true",
         "SELECT id FROM lk WHERE EXISTS (SELECT FROM jsonb_array_elements(pairs) e WHERE e->>'b' = text->>'a')",
         "SELECT id, d->>'a', (d->>'a')::int, d->'b', d ? 'b', d->>'A' FROM mixed",
@@ -166,7 +169,7 @@ def test_a_renamed_field_is_found_again(twins):
 
 
 def test_random_paths_agree(twins):
-    columns = ("pairs", "grid", "words", "double", "decimal", "big", "flag", "map", "pair", "written::jsonb")
+    columns = ("pairs", "grid", "words", "double", "decimal", "big", "flag", "map", "pair", "parsed")
     for seed in range(int(os.environ.get("PGMOOR_PATH_SEEDS", "1"))):
         paths = RandomPaths(seed)
         tests = (f"{each} @? '{paths.path('$')}', {each} @@ '{paths.predicate('$')}'" for each in columns)
@@ -174,7 +177,7 @@ def test_random_paths_agree(twins):
             f"jsonb_path_query_{kind}({each}, '{paths.path('$')}')"
             for each, kind in zip(columns, paths.random.choices(("first", "array"), k=len(columns)), strict=True)
         )
-        pushed(twins, f"SELECT id, {', '.join((*tests, *queries))} FROM lk")
+        pushed(twins, f"SELECT id, {', '.join((*tests, *queries))} FROM (SELECT *, written::jsonb parsed FROM lk) s")
 
 
 def test_keys_may_be_parameters(twins):
@@ -200,6 +203,10 @@ def test_keys_may_be_parameters(twins):
         "SELECT id, jsonb_path_exists(pairs, '$.a', '{}', NULL), pair IS DISTINCT FROM text FROM lk",
         "SELECT id, jsonb_path_exists(pairs, '$.a', '1') FROM lk",
         "SELECT id, a FROM lk, jsonb_to_recordset(pairs) r(a int8)",
+        "SELECT id, b FROM lk, jsonb_to_record(text) r(a int, b text)",
+        "SELECT id, b FROM lk, jsonb_to_record(pairs) r(b text)",
+        "SELECT id, b FROM lk, jsonb_to_record(pair->'a') r(b text)",
+        "SELECT id, written::jsonb @? '$.a' FROM lk",
         "SELECT id, a FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (@.a > 0)')) r(a int8, b int)",
         "SELECT id, b FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (@.a > 0)')) r(b char(3))",
     ],

@@ -61,7 +61,23 @@ class RandomPaths:
     """Makes small SQL/JSON paths over the keys and values of these documents."""
 
     STEPS = (".a", ".a", ".a", ".b", "[*]", "[0]", "[1]", "[last]")
-    CONSTANTS = ("0", "1", "1.5", "1.50", "-1", "-0.25", "100", '"x"', '"a"', '""', '"é"', "true", "false", "null")
+    CONSTANTS = (
+        "0",
+        "1",
+        "1.5",
+        "1.50",
+        "-1",
+        "-0.25",
+        "100",
+        "123456789.125000001",
+        '"x"',
+        '"a"',
+        '""',
+        '"é"',
+        "true",
+        "false",
+        "null",
+    )
 
     def __init__(self, seed):
         self.random = random.Random(seed)

@@ -16,7 +16,7 @@ _SUBSCRIPT = re.compile(r"\[([0-9]{1,9}|last)\]")
 _OPERATOR = re.compile(r" (==|!=|<=|>=|<|>|starts with) ")
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _MAX_LENGTH = 300
-_MAX_BRANCHES = 128
+_MAX_DEPTH = 6  # each step may be a lambda, and each of those doubles the time that DuckDB takes to bind
 
 Constant = str | Decimal | bool | None
 
@@ -80,19 +80,20 @@ def predicate_of(text: str, matches: bool) -> Predicate | None:
         predicate = parser.predicate("$") if matches else Exists(parser.steps("$"))
     except _Unknown:
         return None
-    return predicate if not parser.rest and _branches(predicate) <= _MAX_BRANCHES else None
+    return predicate if not parser.rest and _depth(predicate) <= _MAX_DEPTH else None
 
 
-def _branches(predicate: Predicate) -> int:
-    """Count the ways through it. In JSON text each step has two, since it may meet an array."""
+def _depth(predicate: Predicate) -> int:
+    """Count the steps on the longest way through it."""
     if isinstance(predicate, Not):
-        return _branches(predicate.operand)
+        return _depth(predicate.operand)
     if isinstance(predicate, Junction):
-        return sum(map(_branches, predicate.operands))
-    count = 2 if isinstance(predicate, Comparison) else 1
+        return max(map(_depth, predicate.operands))
+    depth = 1 if isinstance(predicate, Comparison) else 0
     for step in reversed(predicate.steps):
-        count = 2 * (count + (_branches(step.predicate) if isinstance(step, Each) and step.predicate else 0))
-    return count
+        inner = _depth(step.predicate) if isinstance(step, Each) and step.predicate else 0
+        depth = max(depth, inner) + 1
+    return depth
 
 
 class _Parser:

@@ -1,6 +1,6 @@
 """This module writes the DuckDB expressions for an SQL/JSON path, after jsonpath_exec.c in lax mode.
 
-A predicate is true, false or unknown. Each condition here tests for one of the first two, and may be NULL for "no".
+A predicate is false, unknown or true. As numbers, those make AND a minimum and OR a maximum.
 """
 
 import math
@@ -15,14 +15,13 @@ from pgmoor.lake.nested.members import PathStep
 from pgmoor.lake.nested.spots import Leaf, Spot
 from pgmoor.sql.quoting import duck_literal
 
+_FALSE, _UNKNOWN, _TRUE = range(3)
 _FLOAT_DIGITS = 15  # a double tells apart all decimals that have no more
 
 
 def verdict(spot: Spot, predicate: Predicate) -> str:
     """Return the predicate's value, which is NULL where it is unknown or there is no document."""
-    otherwise = "true" if isinstance(predicate, Exists) else _is(False, spot, predicate)
-    arms = f"WHEN {_is(True, spot, predicate)} THEN true WHEN {otherwise} THEN false"
-    return f"CASE WHEN {spot.exists()} THEN CASE {arms} END END"
+    return f"CASE WHEN {spot.exists()} THEN [false, NULL, true][{_truth(spot, predicate)} + 1] END"
 
 
 def first(spot: Spot, steps: Steps) -> str:
@@ -36,33 +35,35 @@ def every(spot: Spot, steps: Steps) -> str:
     return f"CASE WHEN {spot.exists()} THEN concat('[', {items}, ']') END"
 
 
-def _is(wanted: bool, spot: Spot, predicate: Predicate) -> str:
+def _truth(spot: Spot, predicate: Predicate) -> str:
     match predicate:
         case Not():
-            return _is(not wanted, spot, predicate.operand)
+            return f"({_TRUE} - {_truth(spot, predicate.operand)})"
         case Junction():
-            word = " AND " if predicate.is_and == wanted else " OR "
-            return f"({word.join(_is(wanted, spot, operand) for operand in predicate.operands)})"
+            operands = ", ".join(_truth(spot, operand) for operand in predicate.operands)
+            return f"{'least' if predicate.is_and else 'greatest'}({operands})"
         case Exists():
-            found = _some(spot, predicate.steps, lambda item: item.exists())
+            return _truest(spot, predicate.steps, lambda item: f"CASE WHEN {item.exists()} THEN {_TRUE} END")
         case Comparison():
 
-            def decides(item: Spot) -> str:
-                result = _compared(item, predicate)
-                return result if wanted else f"({item.exists()} AND {result} IS NOT FALSE)"
+            def compared(item: Spot) -> str:
+                known = f"CAST({_compared(item, predicate)} AS INTEGER) * {_TRUE}"
+                return f"coalesce({known}, CASE WHEN {item.exists()} THEN {_UNKNOWN} END)"
 
-            found = _some(spot, (*predicate.steps, Each()), decides)
+            return _truest(spot, (*predicate.steps, Each()), compared)
         case _:
             assert_never(predicate)
-    return found if wanted else f"({found} IS NOT TRUE)"
 
 
-def _some(spot: Spot, steps: Steps, test: Callable[[Spot], str]) -> str:
-    return _followed(spot, steps, test, "list_contains({}, true)".format)
+def _truest(spot: Spot, steps: Steps, truth: Callable[[Spot], str]) -> str:
+    def greatest(truths: str) -> str:
+        return f"list_aggr({truths}, 'max')"
+
+    return f"coalesce({_followed(spot, steps, truth, greatest)}, {_FALSE})"
 
 
 def _followed(spot: Spot, steps: Steps, body: Callable[[Spot], str], gather: Callable[[str], str]) -> str:
-    """Apply `body` to all that the steps lead to. It must give NULL or false where there is nothing."""
+    """Apply `body` to all that the steps lead to. It must give NULL where there is nothing."""
     if not steps:
         return body(spot)
     step = steps[0]
@@ -72,15 +73,19 @@ def _followed(spot: Spot, steps: Steps, body: Callable[[Spot], str], gather: Cal
 
     def filtered(item: Spot) -> str:
         assert isinstance(step, Each) and step.predicate
-        return f"(CASE WHEN {_is(True, item, step.predicate)} THEN {onward(item)} END)"
+        return f"(CASE WHEN {_truth(item, step.predicate)} = {_TRUE} THEN {onward(item)} END)"
+
+    def inside(outer: Spot, taken: PathStep) -> str:
+        is_read_once = len(steps) > 1 and not isinstance(steps[1], Subscript)
+        return onward(outer.step(taken)) if is_read_once else outer.step(taken).bound(onward)
 
     match step:
         case Key():
-            return spot.unwrapped(lambda item: item.step(PathStep(step.name)).bound(onward), gather)
+            return spot.unwrapped(lambda item: inside(item, PathStep(step.name)), gather)
         case Each():
             return spot.unwrapped(filtered if step.predicate else onward, gather)
         case Subscript():
-            found = spot.step(PathStep(None, step.item)).bound(onward)
+            found = inside(spot, PathStep(None, step.item))
             if step.item > 0:
                 return found
             # To a path, unlike the operator ->, even an object is an array of one.
@@ -109,9 +114,16 @@ def _compared(item: Spot, comparison: Comparison) -> str:
 def _with_number(item: Spot, operator: str, number: Decimal) -> str:
     if isinstance(item, Leaf) and item.type.oid in pg.INTEGERS and number == math.floor(number):
         return f"{item.value} {operator} {math.floor(number)}"
-    if isinstance(item, Leaf) and item.type.oid == pg.FLOAT8 and len(number.as_tuple().digits) <= _FLOAT_DIGITS:
-        return f"CASE WHEN isfinite({item.value}) THEN {item.value} {operator} CAST('{number}' AS DOUBLE) END"
-    return f"{let(item.number(), lambda text: _order(text, number))} {operator} 0"
+    is_short = len(number.as_tuple().digits) <= _FLOAT_DIGITS
+    as_float = f"{operator} CAST('{number}' AS DOUBLE)"
+    if isinstance(item, Leaf) and item.type.oid == pg.FLOAT8 and is_short:
+        return f"CASE WHEN isfinite({item.value}) THEN {item.value} {as_float} END"
+
+    def compared(text: str) -> str:
+        quick = f"WHEN {is_short} AND strlen({text}) <= {_FLOAT_DIGITS} THEN CAST({text} AS DOUBLE) {as_float}"
+        return f"CASE {quick} ELSE {_order(text, number)} {operator} 0 END"
+
+    return let(item.number(), compared)
 
 
 def _order(text: str, number: Decimal) -> str:

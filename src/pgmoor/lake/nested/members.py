@@ -36,6 +36,7 @@ class Aspect(Enum):
     FIRST = auto()  # as jsonb_path_query_first gives it
     FOUND = auto()  # as jsonb_path_query_array gives it
     ITEMS = auto()  # a list, with something of each item of an array
+    RECORD = auto()  # a list of one, with something of the document itself
     KEYS = auto()  # a list of an object's keys
     VALUES = auto()  # a list, with something of the value of each of those keys
 
@@ -55,6 +56,7 @@ _DOUBTS = {
     Aspect.PARSED: "JSON text in an unusual spelling for its cast",
     Aspect.CAST: "a cast of an unusual JSON value",
     Aspect.ITEMS: "the items of JSON that is no array, or that are unusual",
+    Aspect.RECORD: "the fields of JSON that is no object, or that are unusual",
     Aspect.KEYS: "the keys of JSON that is no object",
     Aspect.VALUES: "the values of JSON that is no object, or that are unusual",
 }
@@ -68,7 +70,7 @@ class Member:
     aspect: Aspect
     operand: str = ""  # the key of HAS, the JSON of CONTAINS and HOLDS, or an SQL/JSON path
     target: int = 0  # the type of PARSED and CAST
-    each: "Member | None" = None  # of ITEMS and VALUES
+    each: "Member | None" = None  # of ITEMS, RECORD and VALUES
     parses: bool = False  # the document is text, which may not be valid JSON
     is_field: bool = False  # of a record, so the document must be an object
     deferred: bool = False  # it comes with a note of its doubt, which is settled later
@@ -85,4 +87,4 @@ class Member:
 
     @property
     def is_list(self) -> bool:
-        return self.aspect in (Aspect.ITEMS, Aspect.KEYS, Aspect.VALUES)
+        return self.aspect in (Aspect.ITEMS, Aspect.RECORD, Aspect.KEYS, Aspect.VALUES)

@@ -158,6 +158,9 @@ def _aspect(spot: Spot, member: Member, settle: Settle) -> tuple[str | None, str
             path = jsonpath.predicate_of(member.operand, matches=False)
             assert isinstance(path, jsonpath.Exists)
             return None, (matching.first if member.aspect is Aspect.FIRST else matching.every)(spot, path.steps)
+        case Aspect.RECORD:
+            assert member.each
+            return None, f"CASE WHEN {spot.exists()} THEN [{read(spot, member.each, settle)}] END"
         case Aspect.KEYS:
             return spot.is_not("object"), _in_order(spot.keys())
         case Aspect.ITEMS | Aspect.VALUES:

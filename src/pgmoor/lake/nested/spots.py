@@ -150,12 +150,11 @@ class InText(Spot):
         return self._each("[", "[*]", body)
 
     def unwrapped(self, body: Callable[[Spot], str], gather: Callable[[str], str]) -> str:
-        def either(found: Spot) -> str:
-            return (
-                f"(CASE WHEN starts_with({found.json()}, '[') THEN {gather(found.each(body))} ELSE {body(found)} END)"
-            )
+        def items(value: str) -> str:
+            return f"CASE WHEN starts_with({value}, '[') THEN {json_text.items(value, '[*]')} ELSE [{value}] END"
 
-        return self.bound(either)
+        function = json_text.function(lambda item: body(InText(sql=item, found=True)))
+        return gather(f"list_transform({self._of(items)}, {function})")
 
     def values(self, body: Callable[[Spot], str]) -> str:
         return self._each("{", ".*", body)

@@ -8,6 +8,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.objects import builtin_routine
 
 _UNNEST = builtin_routine("unnest", "members")
+_UNNEST_ONE = builtin_routine("unnest", "record")
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ class MemberScan(ir.Scan):
     members: Mapping[ir.Column, tuple[ir.Column, Member]] = field(default_factory=dict)
 
 
-def unnested(items: ir.Expr) -> ir.Call:
-    """Return the set of the items of a `Read` that is a list."""
-    return ir.Call(items.ty, _UNNEST, (items,), returns_set=True)
+def unnested(items: ir.Expr, keeps_null: bool = False) -> ir.Call:
+    """Return the set of the items of a `Read` that is a list. With `keeps_null`, a NULL list gives one NULL."""
+    return ir.Call(items.ty, _UNNEST_ONE if keeps_null else _UNNEST, (items,), returns_set=True)
 
 
 def is_unnested(expr: ir.Expr) -> bool:
     return isinstance(expr, ir.Call) and expr.routine is _UNNEST
+
+
+def is_unnested_with_null(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Call) and expr.routine is _UNNEST_ONE

@@ -19,7 +19,7 @@ from pgmoor.lake.nested.reading import SPELLINGS, number_key, parse_constant
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import BOOLEAN, Expr, Ty
 from pgmoor.query.blockers import Declined
-from pgmoor.query.records import Defined
+from pgmoor.query.records import Defined, Field
 from pgmoor.translate.documents.nodes import Read, unnested
 from pgmoor.translate.literals import array_items
 from pgmoor.translate.values import Environment
@@ -45,6 +45,7 @@ SETS = {
     "jsonb_object_keys(jsonb)": Member((), Aspect.KEYS),
 }
 PAIRS = {"jsonb_each(jsonb)": Aspect.JSON, "jsonb_each_text(jsonb)": Aspect.TEXT}
+_RECORDS = {"jsonb_to_record(jsonb)": Aspect.RECORD, "jsonb_to_recordset(jsonb)": Aspect.ITEMS}
 KEY_TESTS = {
     **dict.fromkeys(("?(jsonb,text)", "jsonb_exists(jsonb,text)"), "OR"),
     **dict.fromkeys(("?|(jsonb,_text)", "jsonb_exists_any(jsonb,_text)"), "OR"),
@@ -77,6 +78,11 @@ class Speller:
                 return self._read(expr.ty, expr, Aspect.JSON)
             case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(arg,)) if arg.ty.oid == pg.JSONB and self._step(arg):
                 return replace(expr, args=(self.kind(arg),))
+            case Field(args=(ir.Call() as call,)) if call.routine.signature in PAIRS:
+                if expr.label == "key":
+                    return unnested(self._read(expr.ty, call.args[0], Aspect.KEYS))
+                each = Member((), PAIRS[call.routine.signature])
+                return unnested(self._read(expr.ty, call.args[0], Aspect.VALUES, each=each))
             case ir.Compare(form="distinct", tests=(test,)) if test.routine.signature == EQUAL:
                 equal = self._comparison(test, filtering=True)
                 return equal and ir.Syntax(BOOLEAN, "IS NOT TRUE", (equal,))
@@ -108,9 +114,9 @@ class Speller:
         return tuple(pair for pair in pairs if pair.column.ty == pair.expr.ty) or pairs[:1]
 
     def _fields(self, records: Defined, columns: tuple[ir.Column, ...]) -> tuple[ir.Binding, ...]:
-        """Read every field of jsonb_to_recordset, since PostgreSQL fails on a bad value even of an unused one."""
+        """Read every field of the records, since PostgreSQL fails on a bad value even of an unused one."""
         (call,) = records.args
-        if not isinstance(call, ir.Call) or call.routine.signature != "jsonb_to_recordset(jsonb)":
+        if not isinstance(call, ir.Call) or call.routine.signature not in _RECORDS:
             return ()
         bindings = []
         for column, (label, ty) in zip(columns, records.fields, strict=True):
@@ -118,8 +124,9 @@ class Speller:
                 return ()
             aspect, target = (Aspect.TEXT, 0) if ty.oid in _TEXTS else (Aspect.PARSED, ty.oid)
             each = Member((PathStep(label),), aspect, target=target, is_field=True)
-            items = self._read(ty, call.args[0], Aspect.ITEMS, each=each)
-            bindings.append(ir.Binding(column if column.ty == ty else ir.Column(ty), unnested(items)))
+            items = self._read(ty, call.args[0], _RECORDS[call.routine.signature], each=each)
+            values = unnested(items, keeps_null=not call.returns_set)
+            bindings.append(ir.Binding(column if column.ty == ty else ir.Column(ty), values))
         return tuple(bindings)
 
     def _call(self, call: ir.Call, filtering: bool) -> Expr | None:
@@ -156,7 +163,11 @@ class Speller:
         if [self._constant(option) for option in options] not in ([], ["{}"], ["{}", "t"], ["{}", "f"]):
             return None
         read = self._read(call.ty, document, aspect, operand=text)
-        return unnested(Read(call.ty, read, _ITEMS)) if call.returns_set else read
+        if call.returns_set:
+            return unnested(Read(call.ty, read, _ITEMS))
+        # In text DuckDB follows a path no faster than PostgreSQL, so a look-up is better until its inputs prove many.
+        are_many = any(call.routine.display in gamble for gamble in self._environment.lost)
+        return None if parsed_text(read.document) and self._environment.looks_up and not are_many else read
 
     def by_arms(self, read: Read) -> Expr | None:
         """Return a member of a COALESCE or CASE as a choice among the members of its arms."""

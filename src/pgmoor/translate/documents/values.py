@@ -10,7 +10,7 @@ from pgmoor.lake.nested.spots import InText
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Expr, Ty
 from pgmoor.query.blockers import Declined
-from pgmoor.translate.documents.nodes import Read, Settled, is_unnested
+from pgmoor.translate.documents.nodes import Read, Settled, is_unnested, is_unnested_with_null
 from pgmoor.translate.documents.spelling import Speller, parsed_text
 from pgmoor.translate.values import Context, Form, Value, loss_message
 
@@ -28,6 +28,9 @@ def document_value(expr: Expr, context: Context, translate: Callable[[Expr], Val
     if isinstance(expr, ir.Call) and is_unnested(expr):
         items = translate(expr.args[0])
         return items.derive(f"unnest({items.sql})")
+    if isinstance(expr, ir.Call) and is_unnested_with_null(expr):
+        items = translate(expr.args[0])
+        return items.derive(f"unnest(coalesce({items.sql}, [NULL]))")
     if text := parsed_text(expr):
         form = Form.RAW if expr.ty.oid == pg.JSONB else Form.NATIVE
         return Value(_valid(context, translate(text).sql), expr.ty, form)
