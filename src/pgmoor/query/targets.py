@@ -8,6 +8,7 @@ from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import Binding, Column, Expr, Rel
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodes import Node, Trait
+from pgmoor.query.records import Field
 
 
 def is_window(node: Node) -> bool:
@@ -51,7 +52,8 @@ def expand_sets(rel: Rel, exprs: Iterable[Expr]) -> tuple[Rel, list[Expr]]:
     def visit(node: Any) -> Any:
         if not ir.returns_set(node):
             return node
-        if any(map(ir.returns_set, node.parts)):
+        call = node.args[0] if isinstance(node, Field) else node  # DuckDB can make a set of fields, but not of records
+        if any(map(ir.returns_set, call.parts)):
             nulls = (isinstance(part, ir.Const) and part.text is None for part in node.parts)
             if isinstance(node, ir.Call) and node.routine.strict and any(nulls):
                 # The planner folds the whole call to NULL, and no rows are made.
