@@ -77,7 +77,6 @@ def pushed(twins, sql, params=None):
         "SELECT count(*) FROM lk, jsonb_each(map)",
         "SELECT id, (jsonb_each_text(map)).* FROM lk",
         "SELECT id, r.* FROM lk, jsonb_to_record(big) r(a int8, b text, c numeric)",
-        "SELECT id, a FROM lo LEFT JOIN lk USING (id) LEFT JOIN jsonb_to_record(flag) r(a bool, z int) ON true",
         "SELECT id, e->>'b' FROM lk LEFT JOIN LATERAL jsonb_array_elements(pairs) e ON true",
         "SELECT id FROM lk WHERE EXISTS (SELECT FROM jsonb_array_elements(pairs) e WHERE e->>'b' = text->>'a')",
         "SELECT id, d->>'a', (d->>'a')::int, d->'b', d ? 'b', d->>'A' FROM mixed",
@@ -109,6 +108,7 @@ def test_only_leaves_are_read(twins, sql):
         "SELECT id, x, y FROM lk, jsonb_array_elements(pairs) x, jsonb_object_keys(map) y",
         "SELECT id, e->>'b', n FROM lk, jsonb_path_query(pairs, '$ ? (@.a > 0)') WITH ORDINALITY t(e, n)",
         "SELECT id, e->>'b' FROM lk, jsonb_path_query(pairs, '$[*]') e",
+        "SELECT id, a FROM lo LEFT JOIN lk USING (id) LEFT JOIN jsonb_to_record(flag) r(a bool, z int) ON true",
         "SELECT f->>'b', count(*) FROM (SELECT jsonb_path_query_first(pairs, '$[*]') f FROM lk) s GROUP BY 1",
         "SELECT id, a, c FROM lk, jsonb_to_recordset(jsonb_path_query_array(pairs, '$ ? (exists(@.a))')) "
         "r(a numeric, b text, c bool)",

@@ -182,6 +182,7 @@ class Speller:
             whole = self._read(read.ty, arm, Aspect.JSON, read.member.path)
             return replace(whole, member=replace(read.member, path=whole.member.path))
 
+        parts: list[Expr]
         if choice.form == "COALESCE":
             arms = [(ir.Syntax(BOOLEAN, "IS NOT NULL", (arm,)), arm) for arm in choice.args[:-1]]
             parts = [part for condition, arm in arms for part in (condition, of(arm))]
