@@ -59,7 +59,7 @@ def twins(moor, tmp_path_factory):
             f"SELECT id, k <@ {r}::int4range, {r}::numrange @> n, numrange(k, top, '(]') && {r}::numrange, "
             f"int4range(k, top) <@ {r}::int4range, int4range(k, top, '[]') && {r}::int4range FROM lk "
             "WHERE k <= top OR k IS NULL OR top IS NULL"
-            for r in ("'[1,3)'", "'(2,4]'", "'(,3]'", "'empty'")
+            for r in ("'[1,3)'", "'(2,4]'", "'(,3]'", "'empty'", "'(,)'")
         ),
         "SELECT id FROM lk WHERE d <@ daterange('2024-03-02', NULL) AND tstzrange(NULL, '2024-03-20Z', '[]') @> ts",
         "SELECT lo.id, count(*) FROM lk JOIN lo ON tstzrange(since, until) @> ts GROUP BY 1",

@@ -198,6 +198,10 @@ def test_keys_may_be_parameters(twins):
         "SELECT id, e FROM lk, jsonb_array_elements(words->'a') e WHERE jsonb_typeof(words->'a') = 'array'",
         "SELECT id, (written || ',')::jsonb ->> 'a' FROM lk",
         "SELECT pair->'a', count(*) FROM lk GROUP BY 1",
+        # DuckDB must not conclude that the value is always NULL, and drop the doubt with it.
+        "SELECT count(*) FROM lk WHERE pair->>'a' IS NOT NULL",
+        "SELECT count(*) FROM lk WHERE words->>'a' <> '[]'",
+        "SELECT count(*) FROM lk WHERE jsonb_array_length(pair->'a') IS NOT NULL",
         "SELECT id, map->>(text->>'b'), map->>NULL::text, map #> '{a,NULL}', map ?& '{}', map @> text FROM lk",
         "SELECT id, pairs @? 'strict $[0].a', pairs @? '$.a ? (@ > $.b)', pairs @@ '$.a', pairs @? '$.a > 1' FROM lk",
         "SELECT id, jsonb_path_exists(pairs, '$.a', '{}', NULL), pair IS DISTINCT FROM text FROM lk",

@@ -8,7 +8,7 @@ COPIES = {"lake copies": 1, "local copies": 0.5}
 ROUNDS = [
     (1, "tiny", 50, {"full": 0.92, "full or partial": 0.98}),
     (2, "medium", 80, {"full": 0.92, "full or partial": 0.98, **COPIES}),
-    (20, "large", 13, {"full": 0.84, "full or partial": 0.92, **COPIES}),
+    (180, "large", 13, {"full": 0.84, "full or partial": 0.92, **COPIES}),
 ]
 
 

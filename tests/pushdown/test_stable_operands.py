@@ -65,6 +65,14 @@ def test_files_are_skipped(twins, condition, cap):
     assert files_read(twins.moored, sql) == 1
 
 
+def test_an_optional_filter_skips_files(twins):
+    sql = "SELECT id FROM days WHERE {0} IS NULL OR tenant = {0}"
+    twins.moored.execute("RESET pgmoor.pushdown")
+    for value, files in ("1", 1), ("NULL::int", 3):
+        assert twins.check(sql.format(value)).rows
+        assert files_read(twins.moored, sql.format(value)) == files
+
+
 def test_a_condition_in_a_view_skips_files(twins):
     sql = "SELECT id, random() < 2 FROM mine"
     twins.check(sql)

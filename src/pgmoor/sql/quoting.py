@@ -21,5 +21,10 @@ def duck_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def duck_failure(message: str) -> str:
+    """Return DuckDB's SQL that fails with the message. It fits any type, and unlike error() it is not volatile."""
+    return f'CAST(CAST({duck_literal(message)} AS BOOLEAN) AS "NULL")'
+
+
 def with_ctes(definitions: Sequence[str], query: str) -> str:
     return f"WITH RECURSIVE {', '.join(definitions)} {query}" if definitions else query

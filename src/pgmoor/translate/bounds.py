@@ -25,6 +25,11 @@ def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: E
     offset = timedelta(seconds=max(map(abs, expressions.context.environment.zone.offsets)))
     for condition in conditions:
         match condition:
+            case ir.Syntax(form="OR"):  # as in: $1 IS NULL OR day > $1
+                text_of = expressions.context.environment.text_of
+                possible = [arg for arg in condition.args if text_of(arg) not in ("f", "false")]
+                if len(possible) == 1:
+                    yield from bounds(ir.conjuncts(possible[0]), ids, expressions)
             case ir.Syntax(form="IS NULL" | "IS NOT NULL", args=(ir.Column() as column,)) if column.id in ids:
                 yield Bound(ids[column.id], condition.form.lower())
             case ir.Call(args=(left, ir.Const() | ir.Slot() as right)):

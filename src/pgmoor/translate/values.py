@@ -11,6 +11,7 @@ from pgmoor.query.algebra import Column, Const, Expr, Slot, Ty
 from pgmoor.query.blockers import Category, Declined
 from pgmoor.query.objects import Collation
 from pgmoor.sql.macros import Macro
+from pgmoor.sql.quoting import duck_failure
 from pgmoor.values.zones import UTC, Zone
 
 MAX_SCALE = 36
@@ -208,7 +209,7 @@ class Context:
     def _unless(self, condition: str, sql: str, message: str) -> str:
         # error() is volatile, so DuckDB would run the subquery for each outer row, not for each distinct one.
         if self.correlated:
-            return f"CASE WHEN CASE WHEN {condition} THEN CAST('{message}' AS BOOLEAN) END THEN NULL ELSE {sql} END"
+            return f"CASE WHEN {condition} THEN {duck_failure(message)} ELSE {sql} END"
         self.uses |= Uses.ERROR
         return f"CASE WHEN {condition} THEN error('{message}') ELSE {sql} END"
 

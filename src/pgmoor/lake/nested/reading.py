@@ -15,7 +15,7 @@ from pgmoor.lake.nested import json_text, jsonpath, matching
 from pgmoor.lake.nested.json_text import let
 from pgmoor.lake.nested.members import Aspect, Member, PathStep
 from pgmoor.lake.nested.spots import InText, Leaf, Spot
-from pgmoor.sql.quoting import duck_literal
+from pgmoor.sql.quoting import duck_failure, duck_literal
 
 Settle = Callable[[str | None, str], str]  # given the condition under which it is in doubt, if any, and the value
 
@@ -36,7 +36,7 @@ def failing(message: str) -> Settle:
     def settle(doubt: str | None, value: str) -> str:
         if doubt is None:
             return value
-        return f"CASE WHEN CASE WHEN {doubt} THEN CAST('{message}' AS BOOLEAN) END THEN NULL ELSE {value} END"
+        return f"CASE WHEN {doubt} THEN {duck_failure(message)} ELSE {value} END"
 
     return settle
 

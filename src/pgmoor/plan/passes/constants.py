@@ -38,10 +38,10 @@ def has_stable_filter(rel: ir.Rel, slots: Sequence[ir.Expr]) -> bool:
     """Say whether a condition has a slot that postgres_fdw would not send, had PostgreSQL the statement as it came."""
     filters = (node for node in rel.walk() if isinstance(node, ir.Filter))
     parts = (part for node in filters for condition in node.conditions if condition.free for part in condition.walk())
-    return any(_is_stable(node) for part in parts if isinstance(part, ir.Slot) for node in slots[part.index].walk())
+    return any(is_stable(node) for part in parts if isinstance(part, ir.Slot) for node in slots[part.index].walk())
 
 
-def _is_stable(node: Node) -> bool:
+def is_stable(node: Node) -> bool:
     if isinstance(node, ir.Syntax):
         return node.form.startswith(("CURRENT_", "LOCALTIME", "SESSION_USER", "USER"))
     return isinstance(node, ir.Call) and node.routine.volatility == "s"

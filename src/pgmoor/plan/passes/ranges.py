@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmoor import pgtypes as pg
+from pgmoor.plan.passes.constants import is_stable
 from pgmoor.query import algebra as ir
 from pgmoor.query.algebra import BOOLEAN, Expr, Rel, Ty
 from pgmoor.query.nodes import Trait
@@ -85,12 +86,24 @@ def _spelled(call: ir.Call) -> Expr | None:
         return None
     match call.routine.signature:
         case "@>(anyrange,anyelement)" | "<@(anyelement,anyrange)":
-            return _has_element(_Range.of(whole), part)
+            return _as_planned(whole, _has_element(_Range.of(whole), part))
         case "&&(anyrange,anyrange)":
             return _overlap(_Range.of(whole), _Range.of(part))
         case "@>(anyrange,anyrange)" | "<@(anyrange,anyrange)" if _is_canonical(whole) and _is_canonical(part):
             return _has_range(_Range.of(whole), _Range.of(part))
     return None
+
+
+def _as_planned(whole: Expr, has_element: Expr) -> Expr:
+    """From version 17 on, the planner decides for an empty or unbounded constant, even if the element is NULL."""
+    if whole.mentions or any(map(is_stable, whole.walk())):
+        return has_element
+    text = Ty.of(pg.TEXT)
+    setting = ir.builtin_call("current_setting", text, ir.Const(text, "server_version_num"))
+    decides = _compared(ir.Cast(ir.INT4, setting, "text"), ">=", ir.Const(ir.INT4, "170000"))
+    bounds = _Range.of(whole)
+    everything = _all(decides, bounds.lower.is_infinite, bounds.upper.is_infinite)
+    return _all(_not(_all(decides, bounds.is_empty)), *(_any(everything, term) for term in ir.conjuncts(has_element)))
 
 
 def _is_canonical(expr: Expr) -> bool:
