@@ -56,7 +56,7 @@ FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute ON attrelid {_IS} c.oid
 WHERE relname {_given("tables")} AND attname {_given("columns")}"""
 # Wider than any jump of a zone's clock.
 _MARGINS = {pg.DATE: "2", **dict.fromkeys((pg.TIMESTAMP, pg.TIMESTAMPTZ), "'2 days'::pg_catalog.interval")}
-_IS_USUAL = "v BETWEEN '0001-01-01'::pg_catalog.date AND '9999-01-01'::pg_catalog.date"  # so its cast cannot fail
+_IS_USUAL = "BETWEEN '0001-01-01'::pg_catalog.date AND '9999-01-01'::pg_catalog.date"  # so its cast cannot fail
 _WIDENED = {"<": "<", "<=": "<", ">": ">", ">=": ">", "=": "><", "in": ""}
 _WITHOUT_ZONE = frozenset({"current_date", "localtimestamp", "date", "timestamp", "at", "to_date", "make_date"})
 
@@ -178,8 +178,8 @@ def _widened(statement: Statement, comparison: Comparison, oid: int) -> list[Edi
     edits = []
     for side in _WIDENED[comparison.operator]:
         shift, unbounded = ("+", "infinity") if side == "<" else ("-", "-infinity")
-        bound = f"CAST(v AS {pg.type_sql(oid)}) OPERATOR(pg_catalog.{shift}) {_MARGINS[oid]}"
-        bound = f"CASE WHEN {_IS_USUAL} THEN {bound} ELSE '{unbounded}' END FROM (SELECT {operand}) operand (v)"
+        bound = f"CAST({operand} AS {pg.type_sql(oid)}) OPERATOR(pg_catalog.{shift}) {_MARGINS[oid]}"
+        bound = f"CASE WHEN ({operand}) {_IS_USUAL} THEN {bound} ELSE '{unbounded}' END"
         # Edits at one place are sorted by their texts, and the comment puts this one after a closing parenthesis.
         condition = f"/* wider */ AND {column} OPERATOR(pg_catalog.{side}=) (SELECT {bound})"
         edits.append(Edit(comparison.end, comparison.end, condition))
