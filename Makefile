@@ -1,5 +1,6 @@
 PYTHON ?= python3
-PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
+# More than the two cores, since many tests wait for a server.
+PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
