@@ -1,4 +1,4 @@
--- Model-written from the function chapters of PostgreSQL's manual, after the rules were written.
+-- Model-written from the function chapters of PostgreSQL's manual.
 SELECT event, count(*) FILTER (WHERE utm->>'source' IS DISTINCT FROM 'google') AS not_google, count(*) FILTER (WHERE num_nonnulls(search, utm, cart) >= 2) AS rich FROM lake.pageviews WHERE duration_ms NOT BETWEEN 100 AND 20000 GROUP BY 1 ORDER BY 1 -- comparison_distinct_and_nonnulls
 SELECT o.currency, count(*) AS payments, sum(p.amount) AS amount FROM lake.payments p JOIN orders o ON o.id = p.order_id WHERE (o.meta->>'gift')::boolean IS TRUE AND o.meta->>'coupon' IS NOT NULL AND p.amount BETWEEN 50 AND 500 GROUP BY 1 ORDER BY 1 -- comparison_gifts_with_coupons
 SELECT power(2, floor(ln(duration_ms + 0.5::float8) / ln(2)))::int AS from_ms, count(*) AS views, round(sqrt(avg(power(duration_ms, 2)))::numeric, 1) AS rms FROM lake.pageviews GROUP BY 1 ORDER BY 1 -- math_log_histogram

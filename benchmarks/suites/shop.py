@@ -2,7 +2,9 @@
 
 The data generator and the queries are model-written, in the manner of analysts, BI tools and ORMs. At scale 1 the lake
 has 4.2 million rows in Parquet, Iceberg, Delta and JSON, and the local tables 2.1 million. Each file in
-`benchmarks/shop/` has its own mean.
+`benchmarks/shop/` has its own mean. `manual.sql` draws on the function chapters of PostgreSQL's manual. Both files have
+been used in tuning, so new queries are likely to gain less. PostgreSQL has the private server's settings, with at most
+512 MB of shared buffers.
 
 The *first* and *second* runs follow each other on a new connection, from empty caches and with no pause. *PostgreSQL*
 is the second run with the lake in ordinary tables, which have no indexes, and it gives the answers. *Warm* runs may
