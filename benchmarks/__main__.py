@@ -11,7 +11,7 @@ from importlib import import_module
 
 from benchmarks import cache, nodes, page, report, suites
 from benchmarks.bench import Bench, Options
-from benchmarks.page import SUITES, USUAL, Section
+from benchmarks.page import LONG, SUITES, USUAL, Section
 from benchmarks.peer import running_peer
 
 log = logging.getLogger(__name__)
@@ -38,14 +38,14 @@ def measure(bench: Bench, name: str) -> Section:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but soak and cluster)"
+        "suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all but {', '.join(LONG)})"
     )
     parser.add_argument("--publish", action="store_true", help="write these suites' figures to docs/performance.md")
     parser.add_argument("--scale", type=float, default=1, help="scale factor of the data (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="runs of each measurement (default: 3)")
     parser.add_argument("--queries", type=numbers, default=[], metavar="3,5", help="only these queries")
     parser.add_argument("--timeout", type=int, default=30, metavar="SECONDS", help="for a statement (default: 30)")
-    parser.add_argument("--soak", type=int, default=600, metavar="SECONDS", help="the length of soak (default: 600)")
+    parser.add_argument("--soak", type=int, default=1800, metavar="SECONDS", help="soak's length (default: 1800)")
     given = parser.parse_args()
     if unknown := [name for name in given.suites if name not in SUITES]:
         parser.error(f"no suite named {unknown[0]}: choose from {', '.join(SUITES)}")

@@ -40,7 +40,7 @@ class Options(NamedTuple):
     runs: int
     queries: list[int]  # empty for all
     timeout: int  # in seconds
-    soak: int = 600  # in seconds
+    soak: int = 1800  # in seconds
 
 
 class Gateway(NamedTuple):

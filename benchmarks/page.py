@@ -13,12 +13,13 @@ DOCS = Path(__file__).parents[1] / "docs"
 _FIRST = ["tpch", "shop", "applications", "clients", "tpcds", "scale", "relay", "interfaces"]
 _ALL = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 SUITES = [name for name in _FIRST if name in _ALL] + [name for name in _ALL if name not in _FIRST]
-USUAL = [name for name in SUITES if name not in ("soak", "cluster")]  # those are long, so run only when named
+LONG = ("soak", "cluster", "footprint", "idle")  # run only when named
+USUAL = [name for name in SUITES if name not in LONG]
 
 _METHOD = f"""\
-`python -m benchmarks --publish` measures all but `soak` and `cluster`, and writes this page. With the names of suites,
-which are the headings below, it replaces only their figures; without `--publish` it only prints. It needs the `dev`
-extra, and keeps about 10 GB of generated data in the user's cache folder.
+`python -m benchmarks --publish` measures all but the long suites `soak`, `cluster`, `footprint` and `idle`, and writes
+this page. With the names of suites, which are the headings below, it replaces only their figures; without `--publish`
+it only prints. It needs the `dev` extra, and keeps about 10 GB of generated data in the user's cache folder.
 
 Each figure is measured beside its peer in the same run, through the wire protocol, with default settings unless a suite
 says otherwise. Every answer is checked, and a suite with a wrong answer or an error publishes nothing. No result is

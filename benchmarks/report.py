@@ -8,6 +8,7 @@ from importlib.metadata import version
 import psutil
 
 from benchmarks.bench import Bench, Goal
+from pgmoor.server import binaries
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
@@ -25,7 +26,7 @@ def setting(bench: Bench) -> str:
     memory = psutil.virtual_memory().total / 2**30
     return (
         f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GB of memory. "
-        f"pgmoor {version('pgmoor')}, DuckDB {version('duckdb')}, PostgreSQL {bench.postgres.binaries.major}, "
+        f"pgmoor {version('pgmoor')}, DuckDB {version('duckdb')}, PostgreSQL {binaries.find().major}, "
         f"Python {platform.python_version()}. "
         f"TPC-H scale {bench.options.scale:g}, `--runs {bench.options.runs}`."
     )

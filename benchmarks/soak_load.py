@@ -19,7 +19,7 @@ from pgmoor.sql.quoting import pg_literal
 
 RATE = 200  # pgbench's transactions per second, which leaves two cores some room for the lake
 _PAUSE_SECONDS = 2  # at most, between a reader's queries
-_ACCOUNTS = 100_000
+ACCOUNTS = 100_000
 _PAIR = 100  # each account has two rows in the lake, whose weights add up to this
 # pgbench's own TPC-B-like script, but each row of history names the client that wrote it.
 _SCRIPT = r"""
@@ -34,6 +34,7 @@ UPDATE pgbench_branches SET bbalance = bbalance + :delta WHERE bid = 1;
 INSERT INTO pgbench_history VALUES (:tid, 1, :aid, :delta, CURRENT_TIMESTAMP, :run || ' ' || :client_id);
 END;
 """
+_WRITERS = "SELECT FROM pg_stat_activity WHERE application_name = 'pgbench'"
 _BALANCES = """
 SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
   (SELECT sum(bbalance) FROM pgbench_branches), (SELECT coalesce(sum(delta), 0) FROM pgbench_history)
@@ -52,7 +53,7 @@ _QUERIES = (
 def prepare(rig: Rig) -> dict[str, list[Any]]:
     """Makes the tables. Gives each query with the rows that plain PostgreSQL finds in an ordinary table."""
     subprocess.run([rig.postgres.binaries.folder / "pgbench", "-iq", rig.direct_url], check=True, capture_output=True)
-    aids = np.arange(1, _ACCOUNTS + 1, dtype=np.int32)
+    aids = np.arange(1, ACCOUNTS + 1, dtype=np.int32)
     (folder := rig.folder / "lake").mkdir()
     for number, weights in enumerate([aids * 7 % 61, _PAIR - aids * 7 % 61]):
         rows = pa.table({"aid": aids, "weight": weights, "tag": pa.array(aids % 13).cast(pa.string())})
@@ -68,7 +69,7 @@ def prepare(rig: Rig) -> dict[str, list[Any]]:
             f" unnest(ARRAY[aid * 7 % 61, {_PAIR} - aid * 7 % 61]) weight; ANALYZE plain"
         )
         for query in _QUERIES:
-            for n in rig.rng.sample(range(_ACCOUNTS - 10), 4):
+            for n in rig.rng.sample(range(ACCOUNTS - 10), 4):
                 rows = plain.execute(query.format(n=n, pair=_PAIR, lake="plain")).fetchall()
                 answers |= {query.format(n=n, pair=_PAIR, lake=lake): rows for lake in ("on_disk", "on_s3", "aliased")}
     return answers
@@ -94,7 +95,7 @@ class Readers:
                     while not self.stop.wait(rng.random() * _PAUSE_SECONDS):
                         self._ask(connection, rng, kills)
             except psycopg.Error as error:
-                if kills == self.rig.kills:
+                if kills == self.rig.kills and "too many clients" not in str(error):  # refused, not dropped
                     self.dropped.append(str(error))
 
     def _ask(self, connection: psycopg.Connection[Any], rng: random.Random, kills: int) -> None:
@@ -132,6 +133,9 @@ class Writers:
             command = [self.rig.postgres.binaries.folder / "pgbench", *options, self.rig.url]
             self._runs.append(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors))
         self.rig.callback(self._runs[-1].kill)
+        with psycopg.connect(self.rig.direct_url, autocommit=True) as admin:  # a fault may leave no room to log in
+            while admin.execute(_WRITERS).rowcount < self.clients and self._runs[-1].poll() is None:
+                time.sleep(0.05)
 
     def note_drops(self) -> None:
         """For the end of a run, and for just before a kill."""

@@ -19,6 +19,7 @@ from benchmarks.answers import WrongAnswer
 from benchmarks.bench import Bench
 from benchmarks.report import table
 from benchmarks.soak_load import RATE, Readers, Writers, prepare
+from benchmarks.soak_nuisances import Nuisances
 from benchmarks.soak_rig import MEMORY_MB, Rig
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,9 @@ def soak(folder: Path, seconds: float, connections: int = CONNECTIONS, seed: int
 
 
 def _inject(rig: Rig, result: Soak, seconds: float) -> None:
-    began, passing = time.monotonic(), rig.passing_faults(min(4, seconds / 15))
+    lasting = min(4, seconds / 15)
+    passing = rig.passing_faults(lasting) | Nuisances(rig, lasting).by_name()
+    began = time.monotonic()
     result.writers.start(seconds)
     for at, name in schedule([*passing], seconds, rig.rng):
         time.sleep(max(0, began + at - time.monotonic()))
