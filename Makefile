@@ -16,13 +16,17 @@ MAJORS := 16 17 18 19
 POSTGRES_PACKAGE = @embedded-postgres/$(shell node --print 'process.platform + "-" + process.arch')
 MAJOR_TESTS ?= $(wildcard tests/pushdown tests/scan tests/column_cache tests/transactions)
 
-.PHONY: demo test test-majors lint tools postgres majors
+.PHONY: demo test test-slow test-majors lint tools postgres majors
 
 demo: postgres
 	$(BIN)/pgmoor demo
 
 test: $(VENV)/.dev postgres
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m 'not slow'
+
+# The few tests that install pgmoor, restore a database or run a Ray cluster, dbt or a soak.
+test-slow: $(VENV)/.dev postgres
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m slow
 
 # What depends on PostgreSQL's version, on each of the others. `make test-18` runs one of them.
 test-majors: $(MAJORS:%=test-%)

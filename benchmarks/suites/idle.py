@@ -2,6 +2,7 @@
 attached and then left alone. It runs only when named."""
 
 import io
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -33,12 +34,13 @@ class _Store:
         self.requests.append(time.monotonic())
         url, size = urlsplit(target), len(self._file)
         if "list-type" in (query := parse_qs(url.query)):
-            prefix = query["prefix"][0]
+            prefix = query.get("prefix", [""])[0]
             entry = (
                 f"<Contents><Key>{prefix}{_FILE}</Key><Size>{size}</Size><ETag>e</ETag>"
                 "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
             )
-            return 200, [], f"<ListBucketResult>{entry * (prefix.count('/') == 1)}</ListBucketResult>".encode()
+            listed = entry if re.fullmatch(r"t\d+/", prefix) else ""
+            return 200, [], f"<ListBucketResult>{listed}</ListBucketResult>".encode()
         if not url.path.endswith(_FILE):
             return 404, [], b""
         identity = [("ETag", "e"), ("Last-Modified", "Thu, 01 Jan 2026 00:00:00 GMT")]

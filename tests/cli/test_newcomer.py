@@ -62,6 +62,7 @@ def test_demo_runs_again_in_a_home(moor):
     assert pgmoor("demo", "--home", moor.home).stdout.count("(4 rows)") >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout(tmp_path, source):
     project = tmp_path / "project"

@@ -3,6 +3,7 @@
 import json
 from urllib.parse import urlsplit
 
+import pytest
 from support.drivers import connect
 from support.oracle import answer
 from support.programs import VENV, installed, output
@@ -27,6 +28,7 @@ def target(url):
     return {"type": "postgres", "user": parts.username, "password": parts.password, "threads": 2, **address}
 
 
+@pytest.mark.slow
 def test_models_are_built_and_built_again(pair, tmp_path):
     dbt = installed(VENV / "tools/bin/dbt")
     files = {  # JSON is YAML

@@ -72,6 +72,7 @@ def check(pair, moor, reader, location):
         admin.execute("DROP TABLE sale CASCADE")
 
 
+@pytest.mark.slow
 def test_into_a_new_database(pair, original, cluster, start_moor, tmp_path):
     moor, *rest = original
     url = cluster.create_database()
@@ -79,6 +80,7 @@ def test_into_a_new_database(pair, original, cluster, start_moor, tmp_path):
     check(pair, start_moor(url), *rest)
 
 
+@pytest.mark.slow
 def test_into_a_new_cluster(pair, original, cluster, start_moor, tmp_path):
     moor, *rest = original
     roles = output(cluster.bin / "pg_dumpall", "--roles-only", "-d", moor.url).splitlines(keepends=True)

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.nodes import is_isolated, isolating
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(420)
 def test_the_cluster_in_a_namespace_of_its_own(tmp_path):
     if is_isolated():
