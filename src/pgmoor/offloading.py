@@ -57,15 +57,15 @@ def _uncollected(work: Callable[[], _T]) -> _T:
 class Bulky(list[_T]):
     """A `Bulky` is a list that may get so long that its items have to be freed a few at a time."""
 
-    def filled(self) -> "Bulky[_T]":
-        """Say that it has all its items. No full collection should go through so many."""
-        if len(self) > _MANY_OBJECTS:
-            _bulky[id(self)] = self
-        return self
-
     def __del__(self) -> None:
         if len(self) > _FREED_AT_ONCE and _freeing.is_set():
             _unwanted.put(self)
+
+
+def keep_from_collection(items: list[Any]) -> None:
+    """Put off full collections for as long as this list lives, if it is a long `Bulky`."""
+    if len(items) > _MANY_OBJECTS and isinstance(items, Bulky):
+        _bulky[id(items)] = items
 
 
 def _free() -> None:

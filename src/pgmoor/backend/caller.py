@@ -7,9 +7,9 @@ so that the client's unnamed ones survive.
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from pgmoor.backend.relay import Backend
+from pgmoor.caching import remembered
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.sql.quoting import pg_literal
 from pgmoor.values import encodings
@@ -58,9 +58,11 @@ class Replies:
         return next((message.body for message in self.messages if message.kind == kind), None)
 
 
-@lru_cache(maxsize=1024)
-def _alone(statement: bytes, value: bytes) -> bytes:
+def _run_alone(statement: bytes, value: bytes) -> bytes:
     return Bind(SCRATCH, statement, (), (value,)).encode() + Execute(SCRATCH).encode() + frontend.SYNC
+
+
+_alone = remembered(_run_alone, 1024, lambda _, value: 2 * len(value) + 512)
 
 
 class Caller:
@@ -128,7 +130,7 @@ class Caller:
         pending = len(messages)
         self._unsynced |= any(message.startswith(kinds.EXECUTE) for message in messages)
         with self._capturing():
-            self.backend.write(b"".join(messages) + frontend.FLUSH)
+            self.backend.write(b"".join([*messages, frontend.FLUSH]))
             while pending:
                 reply = await self.backend.receive()
                 if isinstance(reply, Rows):

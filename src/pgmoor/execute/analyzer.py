@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from cachetools import TTLCache
 
@@ -9,6 +10,7 @@ from pgmoor.backend.caller import SCRATCH, BackendError, Caller, Retreat
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.execute.guards import Guard, Guards, is_momentary
 from pgmoor.execute.requests import Preparation, Request
+from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis, slots_sql
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.plan.settings import PARSING_SETTINGS, SYNTAX_SETTINGS, SessionSettings
@@ -57,7 +59,8 @@ class Analyzer:
             return Forward((analysis,))
         if not analysis or not analysis.attached:
             return Forward()
-        if blocker := self._unsupported_encodings(settings) or _read_otherwise(request, guard, settings):
+        blocker = self._unsupported_encodings(settings)
+        if blocker := blocker or await offload(len(request.sql), partial(_read_otherwise, request, guard, settings)):
             return Forward((blocker,), analysis.attached)
         if pushdown == "scan":
             return AnalysedQuery(analysis, settings, Environment())
@@ -77,19 +80,21 @@ class Analyzer:
         caller = self.caller
         messages = caller.call(analysis.rights_sql)
         if analysis.query.slots and analysis.constants is None:
-            messages += caller.parse(SCRATCH, slots_sql(analysis.query.slots), request.types)
+            sql = await offload(analysis.characters, partial(slots_sql, analysis.query.slots))
+            messages += caller.parse(SCRATCH, sql, request.types)
             messages += caller.execute(Bind(SCRATCH, SCRATCH, request.bind.formats, request.bind.values))
         try:
-            rows = caller.values(await caller.exchange(messages))
+            answer = await caller.exchange(messages)
         except BackendError as error:
             # PostgreSQL might never call the function, so not even a code that means "do not try again" is final.
             if error.fields.get(b"R") == b"exec_stmt_raise":
                 error.sqlstate = _RAISED
             raise
+        rows = await offload(sum(len(each.data) for each in answer.rows), partial(caller.values, answer))
         if () in rows:
             self.forget()
             raise Retreat("a privilege is missing")
-        return analysis.slot_values(tuple(row[0] for row in rows))
+        return await offload(analysis.characters, lambda: analysis.slot_values(tuple(row[0] for row in rows)))
 
     def _unsupported_encodings(self, settings: Mapping[str, str]) -> Blocker | None:
         server, client = self.caller.backend.parameters["server_encoding"], self.caller.encoding

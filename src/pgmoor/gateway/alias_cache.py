@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from cachetools import FIFOCache
-
 from pgmoor.backend.caller import Caller
+from pgmoor.caching import BoundedCache
 from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.rewrite.rewriter import Lookup
 from pgmoor.sql.edits import Edit
@@ -20,6 +19,7 @@ from pgmoor.sql.lexer import name_character
 
 _KEPT = 256  # statements in a session
 _LONGEST = 4096  # characters in each
+_ITEM_BYTES = 256  # of a piece, an edit or a look-up
 _NAME = name_character(f"{string.ascii_letters}{string.digits}_.")
 _DATA = re.compile(rf"""("[^"]*"|'[^']*'|(?<!{_NAME})[0-9]+(?!{_NAME}))""")
 _PLACEHOLDERS = {"'": "'", **dict.fromkeys(string.digits, "0")}  # by a literal's first character
@@ -34,11 +34,14 @@ class RewriteInputs:
     lookups: Sequence[Lookup]
 
 
+_Rewriting = tuple[RewriteInputs, list[tuple[int, Edit]]]
+
+
 class AliasCache:
     def __init__(self, caller: Caller, prefilter: Prefilter) -> None:
         self._caller = caller
         self._prefilter = prefilter
-        self._by_shape: FIFOCache[tuple[str, ...], tuple[RewriteInputs, list[tuple[int, Edit]]]] = FIFOCache(_KEPT)
+        self._by_shape: BoundedCache[tuple[str, ...], _Rewriting] = BoundedCache(_KEPT)
 
     async def holds(self, inputs: RewriteInputs | None) -> bool:
         if inputs is None or inputs.version != self._prefilter.version:
@@ -55,14 +58,15 @@ class AliasCache:
         starts = [0, *accumulate(map(len, pieces))]
         places = [bisect_right(starts, edit.start) - 1 for edit in edits]
         anchored = [(place, _moved(edit, -starts[place])) for place, edit in zip(places, edits, strict=True)]
-        self._by_shape[_shape(pieces)] = inputs, anchored
+        size = len(sql) + (len(pieces) + len(anchored) + len(inputs.lookups)) * _ITEM_BYTES
+        self._by_shape.put(_shape(pieces), (inputs, anchored), size)
 
     async def recall(self, sql: str) -> list[Edit] | None:
         """Return the edits for a simple Query that differs from an earlier one only in its integers and strings."""
         if not self._by_shape:
             return None
         pieces = _pieces(sql)
-        inputs, anchored = self._by_shape.get(_shape(pieces), (None, []))
+        inputs, anchored = self._by_shape.get(_shape(pieces)) or (None, [])
         if not await self.holds(inputs):
             return None
         return [_moved(edit, sum(map(len, pieces[:place]))) for place, edit in anchored]

@@ -1,13 +1,14 @@
 """A `Dispatcher` decides what the gateway does with a statement, if anything, and does it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import assert_never
+from functools import partial
+from typing import TypeVar, assert_never
 
 from pgmoor.backend.caller import SCRATCH, Caller
 from pgmoor.backend.portals import FixedRows, Portal
+from pgmoor.caching import remembered
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.commands import dispatch
 from pgmoor.commands.base import Command, CommandContext
@@ -35,7 +36,7 @@ from pgmoor.gateway.actions import (
 from pgmoor.gateway.alias_cache import AliasCache, RewriteInputs
 from pgmoor.gateway.prefilter import SEARCHED_BYTES, Prefilter
 from pgmoor.gateway.sql_execute import executed, is_prepared
-from pgmoor.offloading import offload
+from pgmoor.offloading import Bulky, keep_from_collection, offload
 from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import require_relayable
@@ -48,7 +49,7 @@ from pgmoor.rewrite.time_travel import FuseSnapshot, TimeTravel
 from pgmoor.sql import embedding
 from pgmoor.sql.reader import TokenReader, clip
 from pgmoor.sql.references import table_functions
-from pgmoor.sql.statements import Excessive, Statement, split
+from pgmoor.sql.statements import TOKEN_BYTES, Excessive, Statement, split
 from pgmoor.storage.locations import Location
 from pgmoor.wire.backend import Field, formatted
 from pgmoor.wire.frontend import Bind, spread
@@ -59,8 +60,14 @@ REWRITERS: tuple[Rewriter, ...] = (StoragePaths(), FuseSnapshot(), AuroraFunctio
 # The first words of statements that are not utility statements.
 PLANNED = ("select", "with", "table", "values", "(", "insert", "update", "delete", "merge")
 _REMEMBERED_SQL = 8 << 10
-_split_again = lru_cache(maxsize=128)(split)
+_split_again = remembered(split, 128, lambda script, *_: len(script) * TOKEN_BYTES // 2)
 _Cell = str | int | None
+_T = TypeVar("_T")
+
+
+async def _beside(statement: Statement, work: Callable[[Statement], _T]) -> _T:
+    """Do work that goes through the statement's tokens, beside the event loop if they are many."""
+    return await offload(statement.end - statement.start, partial(work, statement))
 
 
 class Dispatcher:
@@ -90,9 +97,9 @@ class Dispatcher:
     async def read(self, sql: bytes) -> list[Action]:
         """Return an action for each statement, or none if the text is only to be relayed."""
         wanted = self.transaction.is_followed or self.concern(sql)
-        return await offload(len(sql), partial(self._read, sql)) if wanted else []
+        return await offload(len(sql), partial(self._read, sql, self.transaction.is_followed)) if wanted else []
 
-    def _read(self, sql: bytes) -> list[Action]:
+    def _read(self, sql: bytes, is_followed: bool) -> list[Action]:
         if len(sql) > SEARCHED_BYTES and not self._mentions(sql):
             return []
         script = self.caller.decode(sql)
@@ -103,7 +110,9 @@ class Dispatcher:
         except Excessive as caught:
             excess = str(caught)
         else:
-            return list(map(self.classify, statements))
+            actions = Bulky(map(self.classify, statements))
+            keep_from_collection(actions)
+            return actions if is_followed or not all(action.is_plain for action in actions) else []
         require_relayable(script, standard, self.catalog.aliases, excess)
         return []
 
@@ -200,17 +209,16 @@ class Dispatcher:
             return action
         history = EditHistory(action.history.passes + history.passes)
         if isinstance(action, PushQuery) and action.explain is not None:  # which shows that text's plan
-            return replace(self._reading(statement), history=history)
+            return replace(await _beside(statement, self._reading), history=history)
         return replace(action, statement=statement, history=history)
 
     async def _rewrite(self, written: Statement, types: tuple[int, ...], bind: Bind | None) -> ReadyAction | CheckWrite:
         version = self.prefilter.version
         scope = RewriteScope(self.caller, self.catalog, self.prefilter.names, types, bind)
         statement, history = await rewrite(written, self._rewriters, scope)
-        length = statement.end - statement.start
-        action = await offload(length, partial(self._classify_rewritten, statement))
-        only_aliases = len(history.passes) < 2 and not await offload(
-            length, lambda: any(each.wants(written, scope.names) for each in REWRITERS)
+        action = await _beside(statement, self._classify_rewritten)
+        only_aliases = len(history.passes) < 2 and not await _beside(
+            written, lambda it: any(each.wants(it, scope.names) for each in REWRITERS)
         )
         if only_aliases and action.is_plain and written.keys[0] in PLANNED and version is not None:
             return ForwardAliased(statement, RewriteInputs(version, scope.lookups), history=history)
@@ -219,7 +227,7 @@ class Dispatcher:
     async def _rewritten(self, written: Statement) -> Statement:
         scope = RewriteScope(self.caller, self.catalog, self.prefilter.names)
         statement, _ = await rewrite(written, self._editors, scope)
-        await self._pin(self._classify_rewritten(statement))
+        await self._pin(await _beside(statement, self._classify_rewritten))
         return statement
 
     async def _pin(self, action: Action) -> None:
@@ -253,7 +261,9 @@ class Dispatcher:
             case _:
                 assert_never(action)
         caller = self.caller
-        if caller.state.status == ABORTED or (not bind and has_parameters(action.statement.tokens)):
+        if caller.state.status == ABORTED:
+            return None
+        if not bind and await _beside(action.statement, lambda it: has_parameters(it.tokens)):
             return None
         if around and around.consumer == "declare" and caller.state.status != IN_BLOCK:
             return None  # for PostgreSQL to refuse
@@ -282,7 +292,8 @@ class Dispatcher:
         return self._fixed(self.fields(command), bind, outcome.rows, outcome.tag) if outcome else None
 
     async def _export(self, query: str, location: Location, layout: ExportOptions) -> int:
-        action = await self.ready(self.classify(split(query, self.caller.standard_strings)[0]))
+        written = await offload(len(query), lambda: self.classify(split(query, self.caller.standard_strings)[0]))
+        action = await self.ready(written)
         pushable = isinstance(action, PushQuery) and not action.embedding and self.caller.can_retreat
         return await Exporter(self.runner, action.statement, action.history, pushable).run(location, layout)
 

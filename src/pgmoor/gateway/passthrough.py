@@ -3,9 +3,7 @@
 PostgreSQL would refuse pgmoor's own statements there and log them, keys and all, so each is swapped for its error.
 """
 
-import re
 from dataclasses import replace
-from functools import partial
 
 from pgmoor.backend.relay import Backend
 from pgmoor.commands import aurora, credentials, dispatch
@@ -18,7 +16,7 @@ from pgmoor.wire import kinds
 from pgmoor.wire.framing import Message
 from pgmoor.wire.frontend import Parse
 
-_SUSPECT = re.compile(rb"attach|connection|storage", re.IGNORECASE)
+_SUSPECTS = (b"attach", b"connection", b"storage")
 
 
 class Passthrough:
@@ -31,15 +29,20 @@ class Passthrough:
         self._refusal = f"DO {pg_literal(body)}".encode("ascii", "replace")
 
     def wants(self, message: Message) -> bool:
-        return message.kind in (kinds.QUERY, kinds.PARSE) and bool(_SUSPECT.search(message.body))
+        return message.kind in (kinds.QUERY, kinds.PARSE) and _is_suspect(message.body)
 
     async def handle(self, message: Message) -> None:
         parse = Parse.decode(message.body) if message.kind == kinds.PARSE else None
         sql = parse.sql if parse else message.body[:-1]
-        if await offload(len(sql), partial(_may_hold_keys, sql.decode("latin-1"), self._backend.standard_strings)):
+        if await offload(len(sql), lambda: _may_hold_keys(sql.decode("latin-1"), self._backend.standard_strings)):
             body = replace(parse, sql=self._refusal).encode()[5:] if parse else self._refusal + b"\0"
             message = Message(message.kind, body)
         self._backend.relay(message)
+
+
+def _is_suspect(body: bytes) -> bool:
+    lower = body.lower()  # a pattern that ignores case takes ten times as long
+    return any(word in lower for word in _SUSPECTS)
 
 
 def _may_hold_keys(script: str, standard_strings: bool) -> bool:

@@ -1,5 +1,6 @@
 """A `Prefilter` tells, without parsing, whether a statement may concern pgmoor. A miss costs speed, not the answer."""
 
+import re
 import time
 from collections.abc import Iterable
 
@@ -12,6 +13,13 @@ _WORDS = bytes(c if c >= 128 or chr(c).isalnum() or c in b"_$" else 32 for c in 
 _KEYWORDS = (*dispatch.KEYWORDS, *time_travel.KEYWORDS, *aliases.KEYWORDS)
 _RECENT_SECONDS = 600
 SEARCHED_BYTES = 256 << 10  # at once, since each word becomes an object
+
+# These read SQL as the lexer does, as far as no setting and no nesting matters. So they stop at a backslash before a
+# quote, at dollar quoting, at a backtick and at a comment inside another.
+_CODE = rb"""[^'"`$/-]++|"[^"\0]*+"|--[^\n\r\0]*+[\n\r]|/\*(?:[^*/\0]++|\*(?!/)|/(?!\*))*+\*/"""
+_STRING = rb"'(?:[^'\\\0]++|\\[^'\0])*+'"
+_UNDERSTOOD = re.compile(rb"(?:%s|%s|-(?=[^-])|/(?=[^*])|\$(?=[0-9]))*+" % (_CODE, _STRING))
+_CODE_BEFORE_STRING = re.compile(rb"((?:%s|[$/-])*+)(?:%s)?" % (_CODE, _STRING))  # in what is understood
 
 
 class Prefilter:
@@ -49,8 +57,15 @@ class Prefilter:
 
     def matches(self, sql: bytes) -> bool:
         self._update()
-        if b"`" in sql or self._catalog.aliases.deaf:
+        if self._catalog.aliases.deaf:
             return True
+        if b"`" not in sql and not self._mentions(sql):
+            return False
+        code = without_strings(sql) if b"'" in sql else None
+        # The string in CREATE FUNCTION is a body, whose tables count.
+        return code is None or self._mentions(code) or _mentions_create(code)
+
+    def _mentions(self, sql: bytes) -> bool:
         if len(sql) <= SEARCHED_BYTES:
             return self._has_word(sql)
         # The pieces overlap by more than a name's length. A word that is cut in two can only match needlessly.
@@ -80,6 +95,30 @@ class Prefilter:
             self._names = known | recent
             self._names |= self.functions.sources(self._names)
             self._words = frozenset(map(_word, (*self._names, *_KEYWORDS)))
+
+
+def without_strings(sql: bytes) -> bytes | None:
+    """Return the text with a space for each string, or None if only the lexer can tell where they are."""
+    pieces = []
+    at = 0
+    while at < len(sql):
+        understood = _UNDERSTOOD.match(sql, at, at + SEARCHED_BYTES)
+        if understood and (end := understood.end()) > at:
+            pieces.append(b" ".join(_CODE_BEFORE_STRING.findall(sql, at, end))[:-1])
+        elif sql.startswith(b"'", at) and (end := sql.find(b"'", at + 1) + 1) and _is_plain_end(sql, at, end):
+            pieces.append(b" ")
+        else:
+            return None
+        at = end
+    return b"".join(pieces)
+
+
+def _is_plain_end(sql: bytes, start: int, end: int) -> bool:
+    return not sql.endswith(b"\\'", start, end) and sql.find(b"\0", start, end) < 0
+
+
+def _mentions_create(code: bytes) -> bool:
+    return any(b"create" in code[at : at + SEARCHED_BYTES + 8].lower() for at in range(0, len(code), SEARCHED_BYTES))
 
 
 def _word(name: str) -> bytes:

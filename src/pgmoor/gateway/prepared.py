@@ -1,14 +1,18 @@
 """This module keeps the client's prepared statements true to their sources, and to what rewriters make of them."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from pgmoor.backend.caller import SCRATCH, BackendError
 from pgmoor.errors import SqlState
 from pgmoor.execute.requests import Preparation
 from pgmoor.gateway.actions import Action, ForwardAliased, PushQuery, ReadyAction, RewriteFirst, RunCommand
 from pgmoor.gateway.dispatch import Dispatcher
+from pgmoor.offloading import offload
 from pgmoor.rewrite.rewriter import locating
+from pgmoor.sql.statements import Statement
 from pgmoor.wire import kinds
 from pgmoor.wire.backend import Field, write_report
 from pgmoor.wire.framing import Framer
@@ -22,6 +26,9 @@ _RESULT_CHANGED = {
     b"M": b"cached plan must not change result type",
     b"R": b"RevalidateCachedQuery",
 }
+_FEW_TOKENS = 256
+IDLE_SECONDS = 2.0  # after which a statement that has more gives them up
+_A = TypeVar("_A", bound=Action)
 
 
 @dataclass
@@ -32,6 +39,47 @@ class Prepared:
     fields: Sequence[Field] = ()
     outlines: Mapping[int, object] = field(default_factory=dict)  # of the tables, when PostgreSQL got it
     preparation: Preparation | None = None  # for a named query
+    standard_strings: bool = True  # as its tokens were read
+    _shedding: asyncio.TimerHandle | None = None
+    _is_shed: bool = False
+
+    def rest(self) -> None:
+        """Tokens take a hundred times the memory of their text, so a long statement keeps them only while in use."""
+        if len(self.written.statement.tokens) > _FEW_TOKENS:
+            self._shedding = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._shed)
+
+    def _shed(self) -> None:
+        self._change(Statement.outline)
+        self._is_shed = True
+
+    async def wake(self) -> None:
+        if self._shedding:
+            self._shedding.cancel()
+            self._shedding = None
+        if self._is_shed:
+            characters, standard = len(self.written.statement.script), self.standard_strings
+            await offload(characters, lambda: self._change(lambda statement: statement.relexed(standard)))
+            self._is_shed = False
+
+    def _change(self, change: Callable[[Statement], Statement]) -> None:
+        changed: dict[int, Statement] = {}  # the actions mostly share one
+
+        def once(statement: Statement) -> Statement:
+            if id(statement) not in changed:
+                changed[id(statement)] = change(statement)
+            return changed[id(statement)]
+
+        self.written, self.action = _with_statements(self.written, once), _with_statements(self.action, once)
+
+
+def _with_statements(action: _A, change: Callable[[Statement], Statement]) -> _A:
+    changes: dict[str, Any] = {}
+    for name, value in vars(action).items():
+        if isinstance(value, Statement):
+            changes[name] = change(value)
+        elif isinstance(value, Action):
+            changes[name] = _with_statements(value, change)
+    return replace(action, **changes)
 
 
 class PreparedStatements:
@@ -58,7 +106,7 @@ class PreparedStatements:
             return
         if isinstance(written, RunCommand) and written.has_own_syntax:
             await caller.exchange([replace(parse, sql=b"").encode()], own=True)
-            self.by_name[parse.name] = Prepared(written, written)
+            self.by_name[parse.name] = Prepared(written, written, standard_strings=caller.standard_strings)
             return
         batch = self._batch
         action = await self.dispatcher.ready(written)
@@ -67,14 +115,28 @@ class PreparedStatements:
         with locating(action.history.origin):
             types, fields = await caller.describe(parse.name, [parse.encode()], quiet=False)
         prepared = Prepared(written, action, types, fields, self.dispatcher.catalog.outlines(action.sources))
+        prepared.standard_strings = caller.standard_strings
         if parse.name and isinstance(action, PushQuery):
             prepared.preparation = await self.dispatcher.runner.analyzer.preparation()
         self.by_name[parse.name] = prepared
         self._fresh = prepared, batch
+        self._rest(prepared)
+
+    def _rest(self, prepared: Prepared) -> None:
+        """Under another setting the text might give other tokens."""
+        if prepared.standard_strings == self.caller.standard_strings:
+            prepared.rest()
 
     async def renew(self, name: bytes, bind: Bind | None, described: bool) -> ReadyAction:
         """Ready a statement for Bind, or for Describe without `bind`. Its columns may change only if `described`."""
         prepared = self.by_name[name]
+        await prepared.wake()
+        try:
+            return await self._renewed(name, prepared, bind, described)
+        finally:
+            self._rest(prepared)
+
+    async def _renewed(self, name: bytes, prepared: Prepared, bind: Bind | None, described: bool) -> ReadyAction:
         batch = self._batch
         fresh = self._fresh is not None and self._fresh[0] is prepared and self._fresh[1] == batch
         self._fresh = None if bind else (prepared, batch)

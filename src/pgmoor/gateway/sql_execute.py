@@ -1,9 +1,11 @@
 """This module finds the query and the parameters that an EXECUTE stands for, after SQL's PREPARE."""
 
 from contextlib import suppress
+from functools import partial
 
 from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.execute.requests import Request
+from pgmoor.offloading import offload
 from pgmoor.sql.embedding import is_query, text_of
 from pgmoor.sql.statements import Statement, split
 from pgmoor.wire.frontend import Bind
@@ -22,20 +24,24 @@ async def is_prepared(caller: Caller, name: str) -> bool:
 async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | None:
     """Return the request for `execute`, which begins at the word EXECUTE, or None if it must be forwarded."""
     # A function among the arguments would be called twice if the statement were forwarded after all.
-    if bind.values or any(token.key == "(" for token in execute.tokens[3:]):
+    if bind.values or await offload(execute.end - execute.start, lambda: "(" in execute.keys[3:]):
         return None
     with suppress(Retreat):
         async with caller.attempt():
             for text, oids in await caller.fetch(_PREPARED_SQL, execute.tokens[1].value, keep=True):
-                statements = split(text or "", caller.standard_strings)
-                keys = statements[0].keys
-                first = keys.index("as") + 1 if len(statements) == 1 and keys[0] == "prepare" else len(keys)
-                if is_query(statements[0].tokens[first:]):
+                if query := await offload(len(text or ""), partial(_query_in, text or "", caller.standard_strings)):
                     types = tuple(int(oid) for oid in (oids or "{}")[1:-1].split(",") if oid)
                     values = await _arguments(caller, types, text_of(execute, 2))
                     bind = Bind(b"", b"", (), values, bind.result_formats)
-                    return Request(text_of(statements[0], first), types, bind)
+                    return Request(query, types, bind)
     return None
+
+
+def _query_in(prepare: str, standard_strings: bool) -> str | None:
+    statements = split(prepare, standard_strings)
+    keys = statements[0].keys
+    first = keys.index("as") + 1 if len(statements) == 1 and keys[0] == "prepare" else len(keys)
+    return text_of(statements[0], first) if is_query(statements[0].tokens[first:]) else None
 
 
 async def _arguments(caller: Caller, types: tuple[int, ...], arguments: str) -> tuple[bytes | None, ...]:

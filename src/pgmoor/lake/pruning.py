@@ -135,6 +135,8 @@ def _column_key(text: str, column: Column) -> Key | None:
 def _key(text: str, oid: int) -> Key | None:
     """Return None for what statistics cannot be compared with: NaN, infinity, a year BC, another type's value."""
     try:
+        if oid in pgtypes.INTEGERS and len(text) < 20 and text.isdecimal():  # the commonest, and much faster so
+            return int(text)
         if oid in pgtypes.INTEGERS or oid == pgtypes.NUMERIC:
             if not (number := Decimal(text)).is_finite():
                 return None

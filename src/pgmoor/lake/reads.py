@@ -6,8 +6,11 @@ from pgmoor.lake import equality_deletes
 from pgmoor.lake.pruning import prune
 from pgmoor.lake.scanner import LakeScan, Wanted, scan
 from pgmoor.lake.snapshot import Bound, Layout, Snapshot
+from pgmoor.offloading import offload
 from pgmoor.storage.reading import Read
 from pgmoor.storage.waiting import in_thread
+
+_CHARACTERS_PER_VALUE = 4  # of SQL that takes as long to work through
 
 
 async def plan_scan(
@@ -18,7 +21,9 @@ async def plan_scan(
     def plan() -> tuple[LakeScan, tuple[Read, ...]]:
         return scan(snapshot, wanted, bounds, alias), _reads(snapshot, wanted, bounds)
 
-    return await in_thread(plan) if snapshot.inspect or snapshot.has_deletes else plan()
+    if snapshot.inspect or snapshot.has_deletes:
+        return await in_thread(plan)
+    return await offload(sum(len(bound.values) for bound in bounds) * _CHARACTERS_PER_VALUE, plan)
 
 
 def _reads(snapshot: Snapshot, wanted: Sequence[Wanted], bounds: Sequence[Bound]) -> tuple[Read, ...]:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from pgmoor.backend.caller import Caller
+from pgmoor.caching import BoundedCache
 from pgmoor.catalog.pins import Pins
 from pgmoor.cluster.client import Cluster
 from pgmoor.column_cache.access import copyable
@@ -24,6 +25,7 @@ from pgmoor.plan.seeding import ALLOWANCE, WORTH_SEEDING, parsing_seconds, seeds
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.plan.split import Level, Plan
 from pgmoor.plan.strategy import Estimator, scans
+from pgmoor.query.blockers import Blocker
 from pgmoor.query.objects import Table
 from pgmoor.translate.values import Environment, Spread
 
@@ -32,9 +34,14 @@ _TASK_ROWS = 30_000_000  # a task may have to hold as many in memory, on their w
 _MAX_TASKS = 512  # a shuffle makes an object for each pair
 _WORTH_WEIGHING = 0.005  # seconds, about what an estimate takes
 _FRESH_SECONDS = 60
+_MAX_PLANS = 16  # of one analysis
+# PostgreSQL's parts of a plan are printed on the event loop, and parsed once for each estimate and each chunk.
+MAX_PRINTED = 1 << 20
+_LONG_CONSTANTS = Blocker("SQL syntax", f"over {MAX_PRINTED >> 20} MB of constants in what PostgreSQL would evaluate")
 
 Extents = Mapping[Table, Extent]
 _extents: WeakKeyDictionary[Analysis, tuple[float, Extents]] = WeakKeyDictionary()  # with the time of measuring
+_plans: WeakKeyDictionary[Analysis, BoundedCache[Hashable, Plan]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,11 @@ class AnalysedQuery:
     environment: Environment
     converts: bool = False  # PostgreSQL must print the rows, to convert them to the client's encoding
 
+    @property
+    def characters(self) -> int:
+        """Measure the work that planning it takes, as `offload` does."""
+        return self.analysis.characters + self.environment.characters
+
 
 @dataclass(frozen=True)
 class PlannedQuery:
@@ -75,6 +87,7 @@ class Planner:
     cache: LocalCache | None
     cluster: Cluster | None
     attempt: Attempt
+    _made: dict[Hashable, Plan] = field(default_factory=dict)  # also those that are too large to keep
 
     async def plan(self, query: AnalysedQuery) -> PlannedQuery:
         extents = await self._extents(query)
@@ -93,20 +106,35 @@ class Planner:
             return {}
         known = _extents.get(analysis)
         if not known or known[0] + _FRESH_SECONDS < time.monotonic():
-            found = [scan for rel in (analysis.query.rel, *analysis.query.ctes.values()) for scan in scans(rel)]
+            rels = analysis.query.rel, *analysis.query.ctes.values()
+            found = await offload(analysis.characters, lambda: [scan for rel in rels for scan in scans(rel)])
             # Under SERIALIZABLE, a sample's reads could conflict with others' writes.
             sample = query.settings["transaction_isolation"] != "serializable"
             known = _extents[analysis] = time.monotonic(), await measure(found, self.caller.fetch, sample)
         return known[1]
 
     async def _split(self, query: AnalysedQuery, cached: frozenset[int] = frozenset()) -> Plan:
-        """Split the query between DuckDB and PostgreSQL. The analysis remembers each result."""
+        """Split the query between DuckDB and PostgreSQL. Each result is kept with the analysis, if there is room."""
         chosen = query.settings.pgmoor
         cap = Level.SCAN if chosen.pushdown == "scan" else Level(chosen.pushdown)
         environment = replace(query.environment, careful=self.attempt.careful, lost=self.attempt.lost, cached=cached)
         environment = replace(environment, looks_up=not query.converts and not environment.spread)
         options = environment, cap, chosen.implicit_casts, self.attempt.one_read, query.converts
-        return await offload(query.analysis.characters, partial(query.analysis.plan, *options))
+        analysis = query.analysis
+        if (kept := _plans.get(analysis)) is None:
+            kept = _plans[analysis] = BoundedCache(_MAX_PLANS)
+
+        def plan() -> Plan:
+            if found := self._made.get(options) or kept.get(options):
+                return found
+            made = analysis.plan(*options)
+            if made.printed_characters(environment) > MAX_PRINTED:
+                made = Plan(Level.SCAN, (*made.blockers, _LONG_CONSTANTS))
+            kept.put(options, made, made.held_bytes(environment))
+            self._made[options] = made
+            return made
+
+        return await offload(query.characters, plan)
 
     async def _over_cache(self, query: AnalysedQuery, extents: Extents) -> PlannedQuery | None:
         """Plan to read local tables from the cache, or to seed it, unless a plain fetch is the better way."""
@@ -119,7 +147,8 @@ class Planner:
             return None
         if plan.level is not Level.FULL and (await self._split(query)).level is Level.FULL:
             return None
-        wanted = wanted_pages(reads, extents, lasting_conditions(query.analysis.query, query.environment.values))
+        lasting = partial(lasting_conditions, query.analysis.query, query.environment.values)
+        wanted = wanted_pages(reads, extents, await offload(query.characters, lasting))
         found = [cache.find(pages) for pages in wanted]
         missing = [pages for pages, use in zip(wanted, found, strict=True) if not use]
         uses = CacheUses(cache, [use for use in found if use])

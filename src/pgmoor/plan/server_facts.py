@@ -1,9 +1,11 @@
 """Tells a translation how the server computes, where that differs between versions and builds."""
 
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from pgmoor.backend.caller import Caller
+from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.planner import AnalysedQuery
 from pgmoor.translate.rules.mathematics.arithmetic import Experiment, experiments_for
@@ -19,7 +21,8 @@ class ServerFacts:
 
     async def added_to(self, query: AnalysedQuery) -> AnalysedQuery:
         if (needed := self._needed.get(query.analysis)) is None:
-            needed = self._needed[query.analysis] = experiments_for(query.analysis.query)
+            needed = await offload(query.analysis.characters, partial(experiments_for, query.analysis.query))
+            self._needed[query.analysis] = needed
         for experiment in needed - self._results.keys():
             (row,) = await self._caller.fetch(experiment.sql)
             self._results[experiment] = experiment.facts(row)

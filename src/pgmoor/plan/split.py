@@ -18,6 +18,10 @@ from pgmoor.translate.inputs import LakeRead
 from pgmoor.translate.relations import RelationTranslator, Translation
 from pgmoor.translate.values import Environment
 
+_PLAN_BYTES = 16 << 10
+_BYTES_PER_CHARACTER = 8  # of a fragment's SQL, with the objects around it
+_BYTES_PER_BOUND_VALUE = 64
+
 
 class Level(StrEnum):
     FULL = "full"
@@ -86,6 +90,23 @@ class Plan:
         while isinstance(rel, ir.Filter) or (isinstance(rel, ir.Project) and not _has_window(rel)):
             rel = rel.input
         return isinstance(rel, ir.FragmentScan) and not self.remainder.traits & ~Trait.VOLATILE
+
+    def printed_characters(self, environment: Environment) -> int:
+        """Count the characters of the constants in the statements that it gives PostgreSQL."""
+        rels = [self.remainder, *self.ctes.values()]
+        rels += [read.rel for fragment in self.fragments for read in fragment.local]
+        rels += [lookup.rel for fragment in self.fragments for lookup in fragment.lookups]
+        constants = (node for rel in rels for node in rel.walk() if isinstance(node, ir.Const | ir.Slot))
+        printed = sum(len(environment.text_of(node) or "") for node in constants)
+        return printed + (environment.characters if self.rechecks_slots else 0)
+
+    def held_bytes(self, environment: Environment) -> int:
+        """Estimate the memory that keeping it takes."""
+        size = _PLAN_BYTES + environment.characters
+        for fragment in self.fragments:
+            size += sum(map(len, (fragment.sql, *fragment.ctes))) * _BYTES_PER_CHARACTER
+            size += sum(len(macro.body) for macro in fragment.context.macros.values() if not macro.lasting)
+        return size + sum(len(bound.values) for read in self.lake for bound in read.bounds) * _BYTES_PER_BOUND_VALUE
 
 
 def plan(query: ir.Query, environment: Environment, cap: Level, one_read: bool, hidden: frozenset[int]) -> Plan:

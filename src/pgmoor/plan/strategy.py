@@ -5,15 +5,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
 from pgmoor.backend.caller import Caller
+from pgmoor.caching import BoundedCache
 from pgmoor.catalog.pins import Pins
 from pgmoor.column_cache.access import copyable
 from pgmoor.column_cache.extents import measure
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
+from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
 from pgmoor.plan.costs import AccessChooser, Estimate, Facts, probe_seconds
 from pgmoor.plan.join_keys import JoinKey, JoinKeys
@@ -38,6 +41,7 @@ _DOUBT = 1.25  # estimates of joins and groups are the least sure
 _GAMBLE_DOUBT = 2  # a lost gamble costs its fetch and its job
 _MAX_PLANS = 16
 _MAX_ESTIMATES = 512
+_ESTIMATE_BYTES = 1024  # besides its SQL
 _TINY_PAGES, _TINY_ROWS = 16, 2000  # such a table moves in less time than it takes to think about it
 _GROUPS_AFTER_HAVING = 1000  # a hopeful guess, which the first run corrects
 
@@ -64,6 +68,12 @@ class Strategy:
             environment = self.plan.fragments[0].context.environment
             self._translations[probe] = translate(probe.bounded(MAX_KEYS + 1), {}, environment)
         return self._translations[probe]
+
+    def translate_probes(self) -> None:
+        """Do ahead what `translation` would do on the event loop."""
+        for probe in self.probes:
+            with suppress(Declined):
+                self.translation(probe)
 
     def choice(self, keys: Mapping[Probe, float]) -> AccessChooser:
         if (known := frozenset(keys.items())) not in self._choices:
@@ -103,8 +113,8 @@ class _Statement:
     def __init__(self, query: ir.Query) -> None:
         self.form = _Form(query)
         self.since = time.monotonic()
-        self.estimates: dict[str, Estimate] = {}  # by SQL
-        self.strategies: LRUCache[tuple[Plan, frozenset[int]], list[Strategy]] = LRUCache(_MAX_PLANS)
+        self.estimates: BoundedCache[str, Estimate] = BoundedCache(_MAX_ESTIMATES)  # by SQL
+        self.strategies: BoundedCache[tuple[Plan, frozenset[int]], list[Strategy]] = BoundedCache(_MAX_PLANS)
         self._other_forms: LRUCache[ir.Rel, list[_Form]] = LRUCache(_MAX_PLANS)
 
     def other_forms(self, pushed: ir.Rel) -> list[_Form]:
@@ -153,25 +163,30 @@ class Estimator:
     def __init__(self, caller: Caller, pins: Pins, analysis: Analysis, environment: Environment) -> None:
         self._caller = caller
         self._pins = pins
+        self._analysis = analysis
+        self._environment = environment
+        self._characters = analysis.characters + environment.characters
         self._values = environment.values
         self._hidden = analysis.hidden
         self._hidden_keys = analysis.hidden_keys
-        known = _statements.get(analysis)
-        if not known or known.since + _FRESH_SECONDS < time.monotonic() or len(known.estimates) > _MAX_ESTIMATES:
-            known = _statements[analysis] = _Statement(analysis.query)
-        self._statement = known
+        self._statement: _Statement
 
     async def strategy(self, plan: Plan) -> Strategy:
         """Return the cheapest strategy. Its plan may be another that gives the same rows."""
-        known = self._statement.strategies
+        analysis = self._analysis
+        statement = _statements.get(analysis)
+        if not statement or statement.since + _FRESH_SECONDS < time.monotonic():
+            statement = _statements[analysis] = await offload(analysis.characters, partial(_Statement, analysis.query))
+        self._statement = statement
         key = plan, await self._shown_whole(plan)
-        if key not in known:
+        if not (strategies := statement.strategies.get(key)):
             strategies = [await self._work_out(plan, self._statement.form, key[1])]
             if strategies[0].seconds > _WORTH_REPLANNING:
-                others = _other_plans(plan, self._statement, bool(self._hidden))
+                others = await offload(self._characters, lambda: [*_other_plans(plan, statement, bool(self._hidden))])
                 strategies += [await self._work_out(*other, key[1]) for other in others]
-            known[key] = strategies
-        return min(known[key], key=lambda each: each.seconds * _doubt(each, plan))
+            size = sum(each.plan.held_bytes(self._environment) for each in strategies)
+            statement.strategies.put(key, strategies, size)
+        return min(strategies, key=lambda each: each.seconds * _doubt(each, plan))
 
     async def _shown_whole(self, plan: Plan) -> frozenset[int]:
         """Find the tables whose keys could restrict another's fetch, if only their policies hide no row right now."""
@@ -211,9 +226,11 @@ class Estimator:
                     wanted.setdefault(scan, set()).add(key.columns)
                     if key.source in homes:
                         wanted.setdefault(key.source, set()).add(key.keys)
-        whole = {read.rel: printer.statement(read.rel) for read in reads}
+        whole = await offload(self._characters, lambda: {read.rel: printer.statement(read.rel) for read in reads})
         bare = {scan: printer.statement(scan) for scan in wanted}
-        filtered = {scan: printer.statement(join_keys.filtered(scan)) for scan in wanted}
+        filtered = await offload(
+            self._characters, lambda: {scan: printer.statement(join_keys.filtered(scan)) for scan in wanted}
+        )
         lookups = {scan: {key: lookup_sql(scan, key) for key in keys} for scan, keys in wanted.items()}
         keyed = (sql for each in lookups.values() for sql in each.values())
         known = await self._explain([*whole.values(), *bare.values(), *filtered.values(), *keyed])
@@ -232,14 +249,18 @@ class Estimator:
             if probe.scan in sources and not plan.fragments[0].context.environment.spread:
                 strategy.scanned[probe], counts[probe] = await self._lake_rows(probe, strategy)
         strategy.learn(counts)
+        await offload(self._characters, strategy.translate_probes)
         return strategy
 
     async def _explain(self, statements: Iterable[str]) -> Mapping[str, Estimate]:
-        known, caller = self._statement.estimates, self._caller
-        if missing := [sql for sql in dict.fromkeys(statements) if sql not in known]:
+        kept, caller = self._statement.estimates, self._caller
+        wanted = dict.fromkeys(statements)
+        known = {sql: estimate for sql in wanted if (estimate := kept.get(sql))}
+        if missing := [sql for sql in wanted if sql not in known]:
             messages = [message for sql in missing for message in caller.call(f"EXPLAIN (FORMAT JSON) {sql}")]
             for sql, (text,) in zip(missing, caller.values(await caller.exchange(messages)), strict=True):
                 known[sql] = Estimate.of(json.loads(text or "")[0]["Plan"])
+                kept.put(sql, known[sql], len(sql) + _ESTIMATE_BYTES)
         return known
 
     async def _lake_rows(self, probe: Probe, strategy: Strategy) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from sys import intern
 from typing import Any
 
 from pgmoor.query.blockers import Declined
@@ -60,12 +61,12 @@ def parse(text: str) -> Tree:
 def _value(token: str, tokens: Iterator[str]) -> Any:
     if token == "{":
         node = Tree()
-        node.kind = next(tokens)
+        node.kind = intern(next(tokens))
         while (name := next(tokens)) != "}":
             if name == "[":
                 node["constvalue"] = bytes(int(byte) & 0xFF for byte in iter(tokens.__next__, "]"))
             elif name[0] == ":":
-                node[name[1:]] = _value(next(tokens), tokens)
+                node[intern(name[1:])] = _value(next(tokens), tokens)
             else:
                 raise ValueError(name)
         return node

@@ -22,7 +22,7 @@ _SOURCES = ("from", "join", "using")  # where a table may be given a name
 
 class StoragePaths:
     def wants(self, statement: Statement, names: Container[str]) -> bool:
-        return "`" in statement.script and any(_has_backtick(table.parts) for table in statement.tables)
+        return "`" in statement.text and any(_has_backtick(table.parts) for table in statement.tables)
 
     async def edits(self, statement: Statement, scope: RewriteScope) -> list[Edit]:
         tokens = statement.tokens

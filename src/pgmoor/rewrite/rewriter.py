@@ -12,7 +12,7 @@ from typing import Protocol
 from pgmoor.backend.caller import SCRATCH, BackendError, Caller
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.errors import SqlError
-from pgmoor.offloading import offload
+from pgmoor.offloading import Bulky, offload
 from pgmoor.sql.edits import Edit, apply, origin
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.statements import Statement
@@ -106,7 +106,7 @@ def _edited(statement: Statement, edits: Sequence[Edit], standard_strings: bool)
     """Apply edits and drop the rest of the script. Spaces stand for what came before, unless an edit removes that."""
     padding = [Edit(0, statement.start, " " * statement.start)] if statement.start <= _LONGEST_PADDING else []
     script = apply(statement.script, [*padding, *edits, Edit(statement.end, len(statement.script), "")])
-    return Statement(script, list(tokenize(script, standard_strings)))
+    return Statement(script, Bulky(tokenize(script, standard_strings)))
 
 
 def has_parameters(tokens: Iterable[Token]) -> bool:

@@ -4,6 +4,7 @@ It never names the foreign table: a query on it could wait behind DDL that waits
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import psycopg
@@ -15,6 +16,7 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import Connection, sql_errors
 from pgmoor.engine.backlog import Backlog
+from pgmoor.offloading import offload
 from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
 from pgmoor.scan.filters import column_type
@@ -53,14 +55,19 @@ class _Query:
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
 
 
+async def _with_values(terms: Sequence[str], values: Values) -> str:
+    characters = sum(map(len, filter(None, (*terms, *values))))
+    return await offload(characters, lambda: remote.with_values(" AND ".join(terms), values))
+
+
 async def matching_rows(
     catalog: Catalog, table: pa.Table, columns: Mapping[str, ColumnRef], conditions: Sequence[str], values: Values
 ) -> pa.Table:
     """Return the rows that meet every condition, in their order."""
     with sql_errors():
         async with catalog.unprivileged() as connection:
-            where = await screened(connection, remote.with_values(" AND ".join(conditions), values))
-            named = set(remote.words(where))
+            where = await screened(connection, await _with_values(conditions, values))
+            named = await offload(len(where), partial(remote.words_in, [where]))
             query = _Query(connection)
             rows = await query.relation(table, {alias: ref for alias, ref in columns.items() if alias in named})
             sql = f"SELECT string_agg(int4send(position), '') FROM {rows} AS batch WHERE {where}"
@@ -80,7 +87,7 @@ async def answer(
             for source, table in tables.items():
                 columns = {alias: ref for alias, ref in select.columns.items() if ref.source == source}
                 definitions.append(f"{remote.table_alias(source)} AS {await query.relation(table, columns)}")
-            body = await screened(connection, remote.with_values(select.sql, values))
+            body = await screened(connection, await _with_values([select.sql], values))
             statement = f"WITH {', '.join(definitions)} {body}"
             stream = query.cursor.stream(_as_data_rows(statement, len(select.targets)), query.arrays, binary=True)
             try:

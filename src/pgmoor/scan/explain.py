@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.lake.snapshot import Snapshot
+from pgmoor.offloading import offload
 from pgmoor.scan import remote
 from pgmoor.scan.pushdown import Filters, pushdown, split_filters, whole_columns
 from pgmoor.scan.remote import Select, TableScan
@@ -59,7 +61,7 @@ def _selectivity(condition: str) -> float:
 
 async def pushdown_sql(catalog: Catalog, backend_pid: int, remote_sql: str) -> str:
     """Return what DuckDB would run, without file paths. A comment gives whatever else decides the rows."""
-    select = remote.parse(remote_sql)
+    select = await offload(len(remote_sql), partial(remote.parse, remote_sql))
     pins = catalog.pins(backend_pid)
     if not isinstance(select, TableScan):
         scans = [
@@ -67,7 +69,7 @@ async def pushdown_sql(catalog: Catalog, backend_pid: int, remote_sql: str) -> s
             for source in select.sources
         ]
         return "; ".join(scan.display_sql for scan in scans) + f" /* then in PostgreSQL: {select.sql} */"
-    unknown = [condition for condition in select.conditions if remote.parameters(condition)]
+    unknown = await offload(len(remote_sql), lambda: list(filter(remote.parameters, select.conditions)))
     filters = await split_filters(catalog, select, [each for each in select.conditions if each not in unknown], ())
     limit, offset = (count.removesuffix("::bigint") for count in (select.limit, select.offset))
     sql = (await pushdown(select, await pins.snapshot(select.sources[0]), filters, limit, offset or "0")).display_sql

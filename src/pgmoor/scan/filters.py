@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import psycopg
-from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
+from pgmoor.caching import BoundedCache
 from pgmoor.catalog.pool import Connection
 from pgmoor.lake.snapshot import Bound
 from pgmoor.offloading import offload
@@ -20,12 +20,16 @@ from pgmoor.query.build import build, guard_sql
 from pgmoor.query.fields import untested_version
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.query.remote import ColumnRef
+from pgmoor.sql.macros import Macro
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.inputs import lake_value
+from pgmoor.translate.long_arrays import holds_items
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.values import Environment
 
-_analysed: LRUCache[str, tuple[ir.Query, tuple[ir.Column, ...]] | None] = LRUCache(256)  # used only on the event loop
+_Analysed = tuple[ir.Query, tuple[ir.Column, ...]] | None
+_ANALYSED_BYTES_PER_CHARACTER = 200
+_analysed: BoundedCache[str, tuple[_Analysed]] = BoundedCache(256)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class PushedFilters:
     sql: list[str]
     bounds: list[Bound]
     residual: list[int]  # the conditions that PostgreSQL must evaluate, by index
+    macros: list[Macro] = field(default_factory=list)
 
 
 async def push_filters(
@@ -45,15 +50,17 @@ async def push_filters(
     # The columns are stood in for: touching the foreign table could wait behind DDL that waits for this scan.
     stand_ins = [f"NULL::{await column_type(cursor, column)} AS {alias}" for alias, column in columns.items()]
     sql = f"SELECT {', '.join(conditions)} FROM (SELECT {', '.join(stand_ins)}) t"
-    if sql not in _analysed:
-        _analysed[sql] = await analyse_expressions(cursor, sql, values)
-    if not (analysed := _analysed[sql]):
+    if not (known := _analysed.get(sql)):
+        known = (await analyse_expressions(cursor, sql, values),)
+        _analysed.put(sql, known, len(sql) * _ANALYSED_BYTES_PER_CHARACTER)
+    if not (analysed := known[0]):
         return pushed
     query, inputs = analysed
     constants: list[tuple[str | None]] = []
     if query.slots:
+        slots = await offload(len(sql), partial(slots_sql, query.slots, len(values)))
         with suppress(psycopg.DataError):  # perhaps in a branch that no row takes
-            constants = await (await cursor.execute(slots_sql(query.slots, len(values)), values)).fetchall()
+            constants = await (await cursor.execute(slots, values)).fetchall()
         if not constants:
             return pushed
     unicode = connection.info.parameter_status("server_encoding") == "UTF8"
@@ -68,8 +75,10 @@ async def push_filters(
                 expressions.columns |= {column.id: lake_value(column).derive(name) for column, name in used}
                 expressions.context.macros.clear()
                 condition = expressions.value(binding.expr).sql
-                if not expressions.context.macros:
+                macros = list(expressions.context.macros.values())
+                if all(map(holds_items, macros)):
                     pushed.bounds.extend(bounds([binding.expr], ids, expressions))
+                    pushed.macros.extend(macros)
                     pushed.sql.append(condition)
                     pushed.residual.remove(index)
 
@@ -87,7 +96,7 @@ async def column_type(cursor: psycopg.AsyncRawCursor[tuple[str | None]], column:
 
 async def analyse_expressions(
     cursor: psycopg.AsyncRawCursor[tuple[str | None]], sql: str, values: Sequence[str | None]
-) -> tuple[ir.Query, tuple[ir.Column, ...]] | None:
+) -> _Analysed:
     connection, guard = cursor.connection, guard_sql(sql)
     reports: list[tuple[str | None, str | None]] = []
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
@@ -10,10 +11,12 @@ from pgmoor.engine.jobs import Job, OutputColumn
 from pgmoor.lake.reads import plan_scan
 from pgmoor.lake.scanner import Wanted
 from pgmoor.lake.snapshot import Bound, Snapshot
+from pgmoor.offloading import offload
 from pgmoor.scan import remote
 from pgmoor.scan.filters import push_filters
 from pgmoor.scan.remote import TableScan, Values
 from pgmoor.scan.screen import screened
+from pgmoor.sql.macros import Macro
 from pgmoor.sql.quoting import identifier
 from pgmoor.storage.reading import Traffic
 
@@ -23,6 +26,7 @@ class Filters:
     pushed: Sequence[str]  # in DuckDB's SQL
     bounds: Sequence[Bound]
     residual: Sequence[str]  # in PostgreSQL's
+    macros: Sequence[Macro] = ()
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,20 @@ class PushedScan:
 async def split_filters(catalog: Catalog, select: TableScan, conditions: Sequence[str], values: Values) -> Filters:
     if not conditions:
         return Filters((), (), ())
-    # PostgreSQL rejects a gap in the numbers, which a parameter of LIMIT could leave.
-    used = sorted({number for condition in conditions for number in remote.parameters(condition)})
-    renumbered = [remote.replace_parameters(each, lambda n: f"${used.index(n) + 1}") for each in conditions]
+    renumbered, used = await offload(sum(map(len, conditions)), partial(remote.parameterized, conditions, values))
     with sql_errors():
         async with catalog.unprivileged() as connection:
             renumbered = [await screened(connection, each) for each in renumbered]
-            split = await push_filters(connection, select.columns, renumbered, tuple(values[n - 1] for n in used))
-    return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual])
+            split = await push_filters(connection, select.columns, renumbered, used)
+    return Filters(split.sql, split.bounds, [conditions[index] for index in split.residual], split.macros)
 
 
 async def pushdown(
     select: TableScan, snapshot: Snapshot, filters: Filters, limit: str | None, offset: str
 ) -> PushedScan:
     """LIMIT and OFFSET count rows that passed every condition, so they are left out if any is residual."""
-    needed = {word for condition in filters.residual for word in remote.words(condition)} - set(select.targets)
+    needed = await offload(sum(map(len, filters.residual)), partial(remote.words_in, filters.residual))
+    needed -= set(select.targets)
     names = (*select.targets, *(alias for alias in select.columns if alias in needed))
     targets = ", ".join(name if name in select.columns else "NULL::VARCHAR" for name in names)
     alias = remote.table_alias(select.sources[0])
@@ -68,7 +71,8 @@ async def pushdown(
         most_rows = int(limit) if limit and limit.isdecimal() and offset == "0" else None
     sql, display_sql = (f"SELECT {targets} FROM ({inner}{tail}" for inner in (source.sql, source.display_sql))
     outputs = (OutputColumn(select.columns[name].oid if name in select.columns else pgtypes.TEXT) for name in names)
-    job = Job(sql, tuple(outputs), most_rows=most_rows, reads=reads, side_tables=source.masks)
+    macros = tuple(filters.macros)
+    job = Job(sql, tuple(outputs), most_rows=most_rows, reads=reads, side_tables=source.masks, macros=macros)
     return PushedScan(job, display_sql, names, Traffic(source.files_read, source.files_pruned))
 
 

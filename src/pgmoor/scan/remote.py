@@ -7,8 +7,10 @@ Expressions are never parsed here. They are passed on as text, with plain aliase
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.offloading import INLINE_CHARACTERS
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.brackets import split_before
 from pgmoor.sql.edits import Edit, apply
@@ -109,6 +111,10 @@ def words(sql: str) -> list[str]:
     return [token.key for token in tokenize(sql)]
 
 
+def words_in(texts: Sequence[str]) -> set[str]:
+    return {token.key for sql in texts for token in tokenize(sql)}
+
+
 def parameters(sql: str) -> list[int]:
     return [int(token.value[1:]) for token in tokenize(sql) if token.kind is Kind.PARAMETER]
 
@@ -116,6 +122,30 @@ def parameters(sql: str) -> list[int]:
 def replace_parameters(sql: str, replacement: Callable[[int], str]) -> str:
     found = (token for token in tokenize(sql) if token.kind is Kind.PARAMETER)
     return apply(sql, [Edit(token.start, token.end, replacement(int(token.value[1:]))) for token in found])
+
+
+def parameterized(conditions: Sequence[str], values: Values) -> tuple[list[str], Values]:
+    """Return the conditions with parameters of their own, and those parameters' values.
+
+    PostgreSQL rejects a gap in the numbers, which a parameter of LIMIT could leave. A long literal becomes a parameter
+    too, since a tree spells out each of its bytes.
+    """
+    used: list[str | None] = []
+    numbers: dict[str, int] = {}
+    edited = []
+    for sql in conditions:
+        edits = []
+        for token, after in pairwise(tokenize(f"{sql} ;")):
+            if token.kind is Kind.PARAMETER:
+                if token.value not in numbers:
+                    used.append(values[int(token.value[1:]) - 1])
+                    numbers[token.value] = len(used)
+                edits.append(Edit(token.start, token.end, f"${numbers[token.value]}"))
+            elif token.kind is Kind.STRING and after.key == "::" and len(token.value) > INLINE_CHARACTERS:
+                used.append(token.value)
+                edits.append(Edit(token.start, token.end, f"${len(used)}"))
+        edited.append(apply(sql, edits))
+    return edited, used
 
 
 def with_values(sql: str, values: Values) -> str:

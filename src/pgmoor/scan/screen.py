@@ -6,10 +6,12 @@ password, which is in every dump, could send anything.
 """
 
 import re
+from functools import partial
 from itertools import pairwise
 
 from pgmoor.catalog.pool import Connection, rows
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.offloading import offload
 from pgmoor.scan import remote
 from pgmoor.sql.brackets import BRACKETS, closing, split_before
 from pgmoor.sql.edits import Edit, apply
@@ -33,17 +35,26 @@ async def screened(connection: Connection, sql: str) -> str:
     version = connection.info.server_version
     if version not in _unsafe:
         _unsafe[version] = frozenset(name for (name,) in await rows(connection, _UNSAFE_SQL))
+    prefixed, suspects = await offload(len(sql), partial(_survey, sql, _unsafe[version]))
+    for function, arguments in suspects:
+        if not await _is_harmless(connection, function, arguments):
+            message = f"function {function} cannot be applied in a scan of an attached table"
+            hint = "Apply it outside a subquery that ends with OFFSET 0."
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
+    return prefixed
+
+
+def _survey(sql: str, unsafe: frozenset[str]) -> tuple[str, list[tuple[str, list[list[Token]]]]]:
+    """Return the text with its aliases prefixed, and each unsafe name in it with its arguments."""
     tokens = list(tokenize(sql))
+    suspects = []
     for index, (before, token) in enumerate(pairwise([Token(Kind.SYMBOL, "", 0, 0), *tokens])):
         if _hides_something(before, token):
             raise remote.unsupported()
-        if token.is_name and token.value in _unsafe[version] and before.key != "::":
-            if await _is_harmless(connection, token.value, _arguments(tokens[index + 1 :])):
-                continue
-            message = f"function {token.value} cannot be applied in a scan of an attached table"
-            hint = "Apply it outside a subquery that ends with OFFSET 0."
-            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint)
-    return apply(sql, [Edit(token.start, token.start, "pg_") for token in tokens if _ALIAS.fullmatch(token.key)])
+        if token.is_name and token.value in unsafe and before.key != "::":
+            suspects.append((token.value, _arguments(tokens[index + 1 :])))
+    edits = [Edit(token.start, token.start, "pg_") for token in tokens if _ALIAS.fullmatch(token.key)]
+    return apply(sql, edits), suspects
 
 
 async def _is_harmless(connection: Connection, function: str, arguments: list[list[Token]]) -> bool:

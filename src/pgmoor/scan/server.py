@@ -7,10 +7,12 @@ import re
 import secrets
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.offloading import offload
 from pgmoor.scan import remote
 from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
@@ -159,23 +161,33 @@ class _Session:
     async def _handle(self, message: Message) -> None:
         match message.kind:
             case kinds.QUERY:
-                for statement in split(_decode(Body(message.body).string())):
-                    await self._statements.run(statement.text)
+                for text in await offload(len(message.body), partial(_statements_in, message.body)):
+                    await self._statements.run(text)
             case kinds.PARSE:
-                self._sql = _decode(frontend.Parse.decode(message.body).sql)
+                self._sql = await offload(len(message.body), lambda: _decode(frontend.Parse.decode(message.body).sql))
                 await self._peer.queue(backend.PARSE_COMPLETE)
             case kinds.BIND:
-                bind = frontend.Bind.decode(message.body)
-                if any(bind.formats + bind.result_formats):
-                    raise remote.unsupported()
-                self._values = [None if value is None else _decode(value) for value in bind.values]
+                self._values = await offload(len(message.body), partial(_values_in, message.body))
                 await self._peer.queue(backend.BIND_COMPLETE)
             case kinds.DESCRIBE:
                 await self._peer.queue(backend.NO_DATA)
             case kinds.EXECUTE if self._sql.startswith("DECLARE "):
-                await self._statements.run(self._sql, self._values)
+                sql, values = self._sql, self._values
+                self._sql, self._values = "", []  # an idle connection should not hold them
+                await self._statements.run(sql, values)
             case _:
                 raise remote.unsupported()
+
+
+def _statements_in(query: bytes) -> list[str]:
+    return [statement.text for statement in split(_decode(Body(query).string()))]
+
+
+def _values_in(body: bytes) -> list[str | None]:
+    bind = frontend.Bind.decode(body)
+    if any(bind.formats + bind.result_formats):
+        raise remote.unsupported()
+    return [None if value is None else _decode(value) for value in bind.values]
 
 
 def _decode(data: bytes) -> str:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pins import MAX_RETRIES, moved_on
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
+from pgmoor.offloading import offload
 from pgmoor.scan import remote
 from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
@@ -42,12 +44,8 @@ class Statements:
 
     async def run(self, sql: str, values: Values = ()) -> None:
         self._values = values
-        sql = remote.unquoted(sql)
-        for pattern, handler in _HANDLERS:
-            if match := pattern.fullmatch(sql):
-                await self.send(backend.command_complete(await handler(self, *match.groups())))
-                return
-        raise remote.unsupported()
+        handler, arguments = await offload(len(sql), partial(_handler, sql))
+        await self.send(backend.command_complete(await handler(self, *arguments)))
 
     def close(self) -> None:
         """postgres_fdw may reconnect in the middle of a transaction, so the pins of a gateway's client are left."""
@@ -94,9 +92,9 @@ class Statements:
         return "ROLLBACK" if rollback else "RELEASE"
 
     async def _declare(self, name: str, sql: str) -> str:
-        if max(remote.parameters(sql), default=0) > len(self._values):
+        if max(await offload(len(sql), partial(remote.parameters, sql)), default=0) > len(self._values):
             raise SqlError(SqlState.PROTOCOL_VIOLATION, "the statement has more parameters than values")
-        select = remote.parse(sql)
+        select = await offload(len(sql), partial(remote.parse, sql))
         pins = self.catalog.pins(self.pid)
         snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
@@ -174,8 +172,9 @@ class Statements:
         return "CLOSE CURSOR"
 
     async def _explain(self, sql: str) -> str:
-        select = remote.parse(sql)
-        await self._row(estimate(select, {source: await self._snapshot(source) for source in select.sources}))
+        select = await offload(len(sql), partial(remote.parse, sql))
+        snapshots = {source: await self._snapshot(source) for source in select.sources}
+        await self._row(await offload(len(sql), partial(estimate, select, snapshots)))
         return "EXPLAIN"
 
     async def _explain_fragment(self, condition: str) -> str:
@@ -200,6 +199,14 @@ class Statements:
     async def _row(self, *cells: str) -> str:
         await self.send(_description(len(cells)) + backend.data_row([cell.encode() for cell in cells]))
         return "SELECT 1"
+
+
+def _handler(sql: str) -> tuple[Callable[..., Awaitable[str]], tuple[str, ...]]:
+    sql = remote.unquoted(sql)
+    for pattern, handler in _HANDLERS:
+        if match := pattern.fullmatch(sql):
+            return handler, match.groups()
+    raise remote.unsupported()
 
 
 def _description(width: int) -> bytes:

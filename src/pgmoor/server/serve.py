@@ -15,6 +15,7 @@ import uvloop
 from psycopg.conninfo import conninfo_to_dict
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.offloading import favour_the_loop
 from pgmoor.server import logs
 from pgmoor.server.home import Home, Published
 from pgmoor.server.postgres import Postgres, free_port, private_postgres
@@ -72,6 +73,7 @@ async def _run(
     login, database = _login(url)
     from pgmoor.server.app import running  # slow to import, so a mistake above is reported first
 
+    favour_the_loop()
     async with running(settings, url) as gateway:
         received: asyncio.Queue[int] = asyncio.Queue()
         for number in signals:

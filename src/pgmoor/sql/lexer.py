@@ -7,7 +7,10 @@ import re
 import string
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
+
+from pgmoor.offloading import SLICE
 
 
 class Kind(Enum):
@@ -40,28 +43,37 @@ def name_character(allowed: str) -> str:
     return f"[^{re.escape(''.join(c for c in map(chr, range(128)) if c not in allowed))}]"
 
 
-def _pattern(escape_prefix: str) -> re.Pattern[str]:
+@cache
+def _pattern(standard_strings: bool, sliced: bool) -> re.Pattern[str]:
+    """A `sliced` one matches only the start of a string or a gap that is long, and leaves the rest to `_parts`."""
+    prefix = "[eE]" if standard_strings else "[eE]?"
+    run, runs, never = (_RUN, _RUNS, "") if sliced else ("++", "*+", "(?!)")
     first, in_tag, in_word = (
         name_character(f"{string.ascii_letters}_{more}") for more in ("", string.digits, f"{string.digits}$")
     )
     return re.compile(
-        rf"""(?:[ \t\n\r\f\v]++|--[^\n\r]*+)*+(?:
-          (?P<escaped>{escape_prefix}'(?:[^'\\]++|\\.|'')*+')
+        rf"""(?:[ \t\n\r\f\v]{run}|--(?:[^\n\r]{run})?+(?![^\n\r])){runs}(?:
+          (?P<escaped>{prefix}'(?:[^'\\]{run}|\\.|''){runs}'(?!'))
+        | (?P<long_escaped>{never}{prefix}')
         | (?P<word>{first}{in_word}*+)
-        | (?P<string>'(?:[^']++|'')*+')
+        | (?P<string>'(?:[^']{run}|''){runs}'(?!'))
         | (?P<quoted>"(?:[^"]++|"")*+")
         | (?P<backtick>`(?:[^`]++|``)*+`)
         | (?P<number>(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
         | (?P<parameter>\$[0-9]++)
         | (?P<dollar>\$(?:{first}{in_tag}*+)?\$)
         | (?P<comment>/\*)
+        | (?P<long>{never}(?:'|--|[ \t\n\r\f\v]))
         | (?P<open>['"].*+)
         | (?P<symbol>::|=>|.))""",
         re.VERBOSE | re.DOTALL,
     )
 
 
-_PATTERNS = {True: _pattern("[eE]"), False: _pattern("[eE]?")}
+_RUN, _RUNS = "{1,4096}+", "{0,64}+"  # together they go through at most a slice
+_PART_OF_STRING = re.compile(rf"(?:[^']{_RUN}|''){_RUNS}")
+_PART_OF_ESCAPED = re.compile(rf"(?:[^'\\]{_RUN}|\\.[0-9a-fA-F]{{0,8}}+|''){_RUNS}", re.DOTALL)
+_PART_OF_LINE = re.compile(rf"(?:[^\n\r]{_RUN}){_RUNS}")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPE = re.compile(r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
@@ -75,10 +87,11 @@ def fold(name: str) -> str:
     return name.lower() if name.isascii() else name.translate(_FOLD)
 
 
-def tokenize(text: str, standard_strings: bool = True) -> Iterator[Token]:
-    match_at = _PATTERNS[standard_strings].match
+def tokenize(text: str, standard_strings: bool = True, first: int = 0) -> Iterator[Token]:
+    """Yield the tokens from the offset `first` on."""
+    match_at = _pattern(standard_strings, len(text) > SLICE).match
     word, symbol = Kind.WORD, Kind.SYMBOL
-    end = 0
+    end = first
     while match := match_at(text, end):
         group = match.lastgroup or ""
         start, end = match.span(group)
@@ -99,16 +112,42 @@ def tokenize(text: str, standard_strings: bool = True) -> Iterator[Token]:
             if group == "dollar":
                 yield Token(Kind.STRING, text[end:close], start, close + len(raw))
             end = close + len(raw)
-        else:
+        elif group in _PLAIN:
             yield Token(_PLAIN[group], raw, start, end)
+        elif raw.endswith("'"):
+            yield (token := _long_string(text, start, end, escaped=group == "long_escaped"))
+            end = token.end
+        elif raw == "--":
+            end += sum(map(len, _parts(_PART_OF_LINE, text, end)))
+
+
+def _parts(pattern: re.Pattern[str], text: str, position: int) -> Iterator[str]:
+    while (match := pattern.match(text, position)) and match.end() > position:
+        yield match[0]
+        position = match.end()
+
+
+def _long_string(text: str, start: int, inside: int, escaped: bool) -> Token:
+    values = []
+    close = inside
+    for part in _parts(_PART_OF_ESCAPED if escaped else _PART_OF_STRING, text, inside):
+        values.append(_ESCAPE.sub(_unescape, part) if escaped else part.replace("''", "'"))
+        close += len(part)
+    if not text.startswith("'", close):
+        return Token(Kind.SYMBOL, rest := text[start:], start, len(text), rest)
+    return Token(Kind.STRING, "".join(values), start, close + 1)
 
 
 def _comment_end(text: str, position: int) -> int:
     depth = 1
-    for edge in _COMMENT_EDGE.finditer(text, position):
+    while position < len(text):
+        if not (edge := _COMMENT_EDGE.search(text, position, position + SLICE + 1)):
+            position += SLICE
+            continue
         depth += 1 if edge[0] == "/*" else -1
         if depth == 0:
             return edge.start()
+        position = edge.end()
     return -1
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
+from pgmoor.offloading import SLICE, Bulky, keep_from_collection
 from pgmoor.sql.brackets import BRACKETS, PARENTHESES
 from pgmoor.sql.lexer import Token, tokenize
 from pgmoor.sql.references import Reference, table_references
 
-MAX_TOKENS = 1_000_000  # in a script; each takes some 200 bytes
+MAX_TOKENS = 1_000_000  # in a script; each takes about TOKEN_BYTES
+TOKEN_BYTES = 250
 MAX_DEPTH = 1000  # of parentheses and brackets
 
 
@@ -23,6 +25,9 @@ class Statement:
 
     script: str
     tokens: list[Token]  # never empty; without the semicolon
+
+    def __post_init__(self) -> None:
+        keep_from_collection(self.tokens)
 
     @property
     def start(self) -> int:
@@ -52,11 +57,22 @@ class Statement:
     def begins(self, *keywords: str) -> bool:
         return self.keys[: len(keywords)] == keywords
 
+    def outline(self) -> "Statement":
+        """Return it with only its first and last token, which are enough to find its text."""
+        return Statement(self.script, [self.tokens[0], self.tokens[-1]])
+
+    def relexed(self, standard_strings: bool) -> "Statement":
+        """Undo `outline`."""
+        end = self.end
+        tokens = takewhile(lambda token: token.end <= end, tokenize(self.script, standard_strings, self.start))
+        return Statement(self.script, Bulky(tokens))
+
 
 def split(script: str, standard_strings: bool = True, limited: bool = False) -> list[Statement]:
     """A semicolon ends a statement, unless inside parentheses (CREATE RULE) or a BEGIN ATOMIC body."""
-    statements: list[Statement] = []
-    tokens: list[Token] = []
+    listing = Bulky if len(script) > SLICE else list
+    statements: list[Statement] = listing()
+    tokens: list[Token] = listing()
     parentheses = blocks = 0
     stream = tokenize(script, standard_strings)
     if limited and len(script) > MAX_DEPTH:
@@ -66,7 +82,7 @@ def split(script: str, standard_strings: bool = True, limited: bool = False) -> 
         if key == ";" and parentheses <= 0 and not blocks:
             if tokens:
                 statements.append(Statement(script, tokens))
-            tokens, parentheses = [], 0
+            tokens, parentheses = listing(), 0
             continue
         if key in PARENTHESES:
             parentheses += PARENTHESES[key]
@@ -75,7 +91,9 @@ def split(script: str, standard_strings: bool = True, limited: bool = False) -> 
         elif blocks and key in ("case", "end") and tokens[-1].key not in ("as", "."):
             blocks += 1 if key == "case" else -1
         tokens.append(token)
-    return [*statements, Statement(script, tokens)] if tokens else statements
+    if tokens:
+        statements.append(Statement(script, tokens))
+    return statements
 
 
 def _within_limits(tokens: Iterator[Token]) -> Iterator[Token]:

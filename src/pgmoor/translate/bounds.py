@@ -8,9 +8,11 @@ from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Order
 from pgmoor.translate.expressions import ExpressionTranslator
+from pgmoor.translate.long_arrays import listed_or_ends
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Value
 
+_MOST_LISTED = 20_000  # of more values, only the least and the greatest are compared with the files
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _INCLUSIVE = {"<": "<=", "<=": "<=", ">": ">=", ">=": ">="}
 _MOMENTS: dict[int, Callable[[datetime], str]] = {
@@ -38,15 +40,40 @@ def bounds(conditions: Sequence[ir.Expr], ids: Mapping[int, str], expressions: E
                 operator = _MIRRORED.get(condition.routine.name, "")
                 yield from _bound(condition, operator, right, [expressions.value(left)], ids, offset)
             case ir.Compare(form="any", tests=(test,)) if test.routine.name == "=":
-                if (items := expressions.items(test.args[1])) and all(item.constant for item in items):
+                if long := expressions.long_array(test.args[1]):
+                    yield from _long_bounds(test, *long, ids, offset)
+                elif (items := expressions.items(test.args[1])) and all(item.constant for item in items):
                     yield from _bound(test, "=", test.args[0], items, ids, offset)
             case ir.Compare(form="row", tests=(ir.Call(args=(left, ir.Const() | ir.Slot() as right)) as test, *_)):
                 operator = _INCLUSIVE.get(test.routine.name, "")
                 yield from _bound(test, operator, left, [expressions.value(right)], ids, offset)
 
 
+def _long_bounds(test: ir.Call, array: str, ty: ir.Ty, ids: Mapping[int, str], offset: timedelta) -> Iterator[Bound]:
+    texts, is_all = listed_or_ends(array, ty.oid, _MOST_LISTED)
+    for bound in _bound_by_texts(test, "=", test.args[0], {ty.oid}, texts, ids, offset):
+        if is_all or bound.operator != "=":
+            yield bound
+        else:
+            yield Bound(bound.id, ">=", texts[:1])
+            yield Bound(bound.id, "<=", texts[1:])
+
+
 def _bound(
     test: ir.Call, operator: str, side: ir.Expr, values: list[Value], ids: Mapping[int, str], offset: timedelta
+) -> Iterator[Bound]:
+    texts = tuple(value.text for value in values if value.text is not None)
+    return _bound_by_texts(test, operator, side, {value.oid for value in values}, texts, ids, offset)
+
+
+def _bound_by_texts(
+    test: ir.Call,
+    operator: str,
+    side: ir.Expr,
+    types: set[int],
+    texts: tuple[str, ...],
+    ids: Mapping[int, str],
+    offset: timedelta,
 ) -> Iterator[Bound]:
     while isinstance(side, ir.Cast) and side.method == "relabel":
         side = side.arg
@@ -55,9 +82,8 @@ def _bound(
         return
     collation = test.collation
     bytewise = not collation or collation.order is Order.BYTES or (collation.deterministic and operator == "=")
-    oids = {side.ty.oid, *(value.oid for value in values)}
+    oids = {side.ty.oid, *types}
     alike = len(oids) == 1 or oids <= pg.INTEGERS or oids <= {pg.TEXT, pg.VARCHAR}
-    texts = tuple(value.text for value in values if value.text is not None)
     if side.id in ids and bytewise and alike and texts and pg.BPCHAR not in oids:
         yield Bound(ids[side.id], operator, texts)
     elif side.id in ids and texts and oids <= _MOMENTS.keys():

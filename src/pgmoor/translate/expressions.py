@@ -13,7 +13,8 @@ from pgmoor.query.ranges.samples import Draw
 from pgmoor.translate.documents.values import document_value
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
-from pgmoor.translate.literals import array_items, literal
+from pgmoor.translate.literals import MAX_EXPRESSION_BYTES, array_items, literal
+from pgmoor.translate.long_arrays import is_packable, packed_items
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.aggregates.frames import frame
@@ -29,7 +30,6 @@ from pgmoor.translate.rules.times.parsing import cast_time_through_text
 from pgmoor.translate.steps.function_scans import comprehension
 from pgmoor.translate.values import Context, Uses, Value, either, once, stored, unify
 
-MAX_EXPRESSION_BYTES = 2 << 20
 _MAX_ALTERNATIVES = 100  # of an ANY or ALL that is spelled out as OR or AND
 
 
@@ -299,10 +299,16 @@ class ExpressionTranslator:
 
     def _quantified(self, form: str, test: ir.Call) -> str:
         self._rule(test)  # an operator that has no rule is blamed before its operands
-        left = self.value(test.args[0])
-        items = self.items(test.args[1])
+        left, raises = self.watched(test.args[0])
         membership = (form, test.routine.name) in (("any", "="), ("all", "<>"))
         negation = "NOT " if form == "all" else ""
+        if membership and (long := self.long_array(test.args[1])):
+            item, rows = packed_items(self.context, *long)
+            needle, sought = self._keys(test, [left, item])
+            if raises:  # it becomes the key of a join, as for any subquery
+                needle = self._guarded(self._reached, left.derive(needle)).sql
+            return f"({needle} {negation}IN (SELECT {sought} {rows}))"
+        items = self.items(test.args[1])
         if items is None:
             array = self.context.native(self.value(test.args[1]))
             if not membership or pg.ELEMENTS.get(array.oid) != left.oid or left.oid not in PLAIN_ELEMENTS:
@@ -320,6 +326,14 @@ class ExpressionTranslator:
         if len(items) > _MAX_ALTERNATIVES:
             raise Declined("SQL syntax", "ANY or ALL over a long array")
         return f"({(' OR ' if form == 'any' else ' AND ').join(self._apply(test, [left, item]).sql for item in items)})"
+
+    def long_array(self, array: Expr) -> tuple[str, Ty] | None:
+        """Return the text of a constant array and its items' type, if it is best sent as one string."""
+        environment, element = self.context.environment, array.ty.type.element
+        text = environment.text_of(array)
+        if not text or not element or not is_packable(text, element.base, environment.careful):
+            return None
+        return text, Ty(element, -1, array.ty.collation)
 
     def items(self, array: Expr) -> list[Value] | None:
         """Return the elements of an array that is a constant or is written out."""

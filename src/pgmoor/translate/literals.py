@@ -1,7 +1,9 @@
 """This module writes constants as DuckDB SQL, from PostgreSQL's canonical text."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from pgmoor import pgtypes as pg
 from pgmoor.query.algebra import Ty
@@ -9,20 +11,46 @@ from pgmoor.query.blockers import Declined
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.values import MAX_SCALE, Form, Value
 
-_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.DOTALL)
+MAX_EXPRESSION_BYTES = 2 << 20
+_BATCH_CHARACTERS, _BATCH_ITEMS = 64 << 10, 8192
+_ITEM = re.compile(r'"((?:[^"\\]++|\\.)*+)"|([^,]+)', re.DOTALL)
+_ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 _INTERVAL = re.compile(
     r"(?:([-+]?\d+) years? ?)?(?:([-+]?\d+) mons? ?)?(?:([-+]?\d+) days? ?)?(?:([-+]?)(\d+):(\d+):(\d+)(?:\.(\d+))?)?"
 )
-_INSTANT = re.compile(r"-?infinity|\d{4}-\d\d-\d\d[-+ :.\d]*")
+is_plain_instant = re.compile(r"-?infinity|\d{4}-\d\d-\d\d[-+ :.\d]*").fullmatch
 _STEADY = ("inet", "cidr", "macaddr", "money", "bit", "varbit", "timetz", "oid", "char")
 _DECIMAL = re.compile(r"-?0*(\d*)(?:\.(\d+))?")
 
 
 def array_items(text: str) -> list[str | None]:
+    if len(text) > MAX_EXPRESSION_BYTES:
+        raise Declined("SQL syntax", "a very long expression")
+    return [item for batch in item_batches(text) for item in batch]
+
+
+def item_batches(text: str) -> Iterator[list[str | None]]:
+    """Yield an array's items some at a time, so that other threads can run in between."""
     if not text.startswith("{") or text.startswith("{{"):
         raise Declined("Type", "an array of several dimensions, or that does not start at 1")
-    items = _ITEM.findall(text[1:-1])
-    return [None if bare == "NULL" else bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in items]
+    start, last = 1, len(text) - 1
+    if '"' in text:
+        matches = _ITEM.finditer(text, start, last)
+        while batch := list(map(_item, islice(matches, _BATCH_ITEMS))):
+            yield batch
+        return
+    while start < last:
+        comma = text.find(",", start + _BATCH_CHARACTERS)
+        end = last if comma < 0 else comma
+        yield [None if item == "NULL" else item for item in text[start:end].split(",")]
+        start = end + 1
+
+
+def _item(match: re.Match[str]) -> str | None:
+    quoted, bare = match.groups()
+    if bare:
+        return None if bare == "NULL" else bare
+    return _ESCAPED.sub(lambda escape: escape[1], quoted) if "\\" in quoted else quoted
 
 
 def interval_parts(text: str) -> tuple[int, int, int]:
@@ -76,6 +104,6 @@ def _scalar(text: str, oid: int, engine: str) -> str:
         return f"CASE WHEN random() < 2 THEN CAST('-0' AS {engine}) END"
     if oid == pg.INTERVAL:
         return "(to_months({}) + to_days({}) + to_microseconds({}))".format(*interval_parts(text))
-    if oid in (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ) and not _INSTANT.fullmatch(text):
+    if oid in (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ) and not is_plain_instant(text):
         raise Declined("Type", "a date outside the years 1 to 9999")
     return f"CAST({duck_literal(text)} AS {engine})"

@@ -135,6 +135,11 @@ class Environment:
     version: int = 0  # PostgreSQL's major one, if it is known
     arithmetic: frozenset[str] = frozenset()  # what the experiments of arithmetic.py have shown of the server
 
+    @property
+    def characters(self) -> int:
+        """Return the length of the slots' values."""
+        return sum(map(len, filter(None, self.values)))
+
     def text_of(self, expr: Expr) -> str | None:
         """Return the text of a constant, and None for any other expression."""
         if isinstance(expr, Slot):

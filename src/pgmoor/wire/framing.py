@@ -14,6 +14,8 @@ MAX_HELD_BYTES = 256 << 20  # of a message that the gateway has to read, and so 
 PIECE_BYTES = 1 << 20  # a longer one that is only relayed goes on as it arrives
 
 length_at = struct.Struct("!I").unpack_from
+_size_at = struct.Struct("!i").unpack_from
+_CODES = {2: "H", 4: "I"}  # of unsigned numbers, by size
 
 
 class Message(NamedTuple):
@@ -113,7 +115,7 @@ class Body:
 
     def take(self, count: int) -> bytes:
         if not 0 <= count <= len(self.data) - self.offset:
-            raise SqlError(SqlState.PROTOCOL_VIOLATION, "invalid message format", "Update the client's driver.")
+            raise _malformed()
         self.offset += count
         return self.data[self.offset - count : self.offset]
 
@@ -121,7 +123,8 @@ class Body:
         return int.from_bytes(self.take(size), signed=signed)
 
     def numbers(self, size: int) -> tuple[int, ...]:
-        return tuple(self.number(size) for _ in range(self.number(2)))
+        count = self.number(2)
+        return struct.unpack(f"!{count}{_CODES[size]}", self.take(count * size))
 
     def string(self) -> bytes:
         value = self.take(self.data.find(b"\0", self.offset) - self.offset)  # a negative count if it has no end
@@ -129,12 +132,32 @@ class Body:
         return value
 
     def values(self) -> tuple[bytes | None, ...]:
-        sizes = (self.number(4, signed=True) for _ in range(self.number(2)))
-        return tuple(None if size == -1 else self.take(size) for size in sizes)
+        """A Bind may have 65,535, and is read on the event loop, so this calls no method for each."""
+        count = self.number(2)
+        data, offset = self.data, self.offset
+        values: list[bytes | None] = []
+        try:
+            for _ in range(count):
+                (size,) = _size_at(data, offset)
+                offset += 4
+                if size == -1:
+                    values.append(None)
+                elif 0 <= size <= len(data) - offset:
+                    values.append(data[offset : (offset := offset + size)])
+                else:
+                    raise _malformed()
+        except struct.error:
+            raise _malformed() from None
+        self.offset = offset
+        return tuple(values)
+
+
+def _malformed() -> SqlError:
+    return SqlError(SqlState.PROTOCOL_VIOLATION, "invalid message format", "Update the client's driver.")
 
 
 def pack_numbers(numbers: tuple[int, ...], size: int) -> bytes:
-    return len(numbers).to_bytes(2) + b"".join(number.to_bytes(size) for number in numbers)
+    return struct.pack(f"!H{len(numbers)}{_CODES[size]}", len(numbers), *numbers)
 
 
 def pack_values(values: Sequence[bytes | None]) -> list[bytes]:

@@ -58,7 +58,7 @@ class Parse:
         return cls(body.string(), body.string(), body.numbers(4))
 
     def encode(self) -> bytes:
-        return Message(kinds.PARSE, self.name + b"\0" + self.sql + b"\0" + pack_numbers(self.types, 4)).encode()
+        return assemble(kinds.PARSE, [self.name, b"\0", self.sql, b"\0", pack_numbers(self.types, 4)])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ import duckdb
 from cachetools import LRUCache
 
 from pgmoor.engine.jobs import Job
-from pgmoor.sql.macros import Macro
 
 FEW_ROWS = 8192  # a prepared plan's result is held whole, so a larger one is streamed instead
 MAX_PLANS = 128
@@ -31,7 +30,7 @@ _HELD_SQL = """
 SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()
 WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS', 'METADATA', 'EXTERNAL_FILE_CACHE', 'OBJECT_CACHE')"""
 
-Key = tuple[bytes, tuple[Macro, ...], frozenset[tuple[str, str]]]  # the SQL, its macros and its cached tables
+Key = tuple[bytes, bytes, frozenset[tuple[str, str]]]  # digests of the SQL and of its macros, and its cached tables
 
 
 def prepare(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
@@ -45,9 +44,14 @@ def execute(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
 
 def key_of(job: Job) -> Key | None:
     """Return None for a job that reads anything that can change."""
-    if not job.cached or job.reads_files or job.inputs or job.side_tables or job.setup or len(job.sql) > _MAX_SQL:
+    if not job.cached or job.reads_files or job.inputs or job.side_tables or job.setup or _characters(job) > _MAX_SQL:
         return None
-    return _digest(job.sql), job.macros, frozenset(job.cached.items())
+    macros = hashlib.sha256("\0".join(macro.definition for macro in job.macros).encode()).digest()
+    return _digest(job.sql), macros, frozenset(job.cached.items())
+
+
+def _characters(job: Job) -> int:
+    return len(job.sql) + sum(len(macro.body) for macro in job.macros if not macro.lasting)
 
 
 @lru_cache(maxsize=MAX_PLANS)
@@ -72,7 +76,7 @@ class PreparedPlan:
 
     @classmethod
     def of(cls, key: Key, job: Job, connection: duckdb.DuckDBPyConnection) -> "PreparedPlan":
-        return cls(key, connection, frozenset(job.cached.values()), len(job.sql) * _BYTES_PER_CHARACTER)
+        return cls(key, connection, frozenset(job.cached.values()), _characters(job) * _BYTES_PER_CHARACTER)
 
 
 class PreparedPlans:

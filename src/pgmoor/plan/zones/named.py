@@ -1,11 +1,13 @@
 """Reads the time zones that a query names from PostgreSQL, whose tz database may differ from DuckDB's."""
 
 from collections.abc import Mapping
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from cachetools import TTLCache
 
 from pgmoor.backend.caller import Caller
+from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
 from pgmoor.query import algebra as ir
 from pgmoor.translate.values import Environment
@@ -30,19 +32,19 @@ async def named_zones(
     caller: Caller, analysis: Analysis, values: tuple[str | None, ...], settings: Mapping[str, str]
 ) -> tuple[tuple[str, zones.Zone], ...]:
     """Return each zone that a constant names, if a table of offsets says all about it."""
+    if (arguments := _arguments.get(analysis)) is None:
+        arguments = _arguments[analysis] = await offload(analysis.characters, partial(_zone_arguments, analysis))
     found = []
-    for name in sorted({Environment(values).text_of(argument) or "" for argument in _zone_arguments(analysis)}):
+    for name in sorted({Environment(values).text_of(argument) or "" for argument in arguments}):
         if name.upper() not in ("", "UTC") and (zone := await _zone(caller, name, settings)):
             found.append((name, zone))
     return tuple(found)
 
 
 def _zone_arguments(analysis: Analysis) -> frozenset[ir.Expr]:
-    if analysis not in _arguments:
-        calls = (node for node in analysis.query.walk() if isinstance(node, ir.Call))
-        places = ((call, _ZONE_ARGUMENT.get(call.routine.signature)) for call in calls)
-        _arguments[analysis] = frozenset(call.args[place] for call, place in places if place is not None)
-    return _arguments[analysis]
+    calls = (node for node in analysis.query.walk() if isinstance(node, ir.Call))
+    places = ((call, _ZONE_ARGUMENT.get(call.routine.signature)) for call in calls)
+    return frozenset(call.args[place] for call, place in places if place is not None)
 
 
 async def _zone(caller: Caller, name: str, settings: Mapping[str, str]) -> zones.Zone | None:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
+from pgmoor.caching import remembered
 from pgmoor.sql.quoting import duck_literal
 from pgmoor.translate.rules.base import Emit, Rule, Site, quoted
 from pgmoor.translate.rules.text.characters import EVERYTHING, Chars, Ctype, has_dotless_i, is_ascii
@@ -23,6 +24,7 @@ from pgmoor.translate.rules.text.regex_syntax import (
 )
 from pgmoor.translate.values import once, padded
 
+_NODE_BYTES = 512
 _START = Constraint(r"\A")
 _END = Constraint(r"\z")
 _REST = Repeat(EVERYTHING, 0, None, "longer")
@@ -30,8 +32,7 @@ _REFERENCE = re.compile(r"\\([1-9&\\])|\\")
 _PATTERNS = quoted("^a.c", "b+|^$", "[0-9]{2}", "(?:y.)", "\\d%", "[^a-z]$", "", "(\\w)(b)?", "([^,]*),")
 
 
-@lru_cache(maxsize=256)
-def _parsed(text: str, ctype: Ctype, ignores_case: bool) -> Pattern | None:
+def _parse(text: str, ctype: Ctype, ignores_case: bool) -> Pattern | None:
     try:
         pattern = parse(text, ctype, ignores_case)
         check_size(pattern.root)
@@ -40,13 +41,16 @@ def _parsed(text: str, ctype: Ctype, ignores_case: bool) -> Pattern | None:
     return pattern
 
 
-@lru_cache(maxsize=256)
-def _agrees(root: Group, wanted: tuple[int, ...]) -> bool:
+def _check(root: Group, wanted: tuple[int, ...]) -> bool:
     try:
         check_agreement(root, wanted)
     except Unsupported:
         return False
     return True
+
+
+_parsed = remembered(_parse, 256, lambda text, *_: len(text) * _NODE_BYTES)
+_agrees = remembered(_check, 256, lambda root, _: sum(_NODE_BYTES for _ in walk(root)))
 
 
 @dataclass(frozen=True)
