@@ -56,7 +56,7 @@ class CacheBudget:
                 cache.discard(oldest.key)
 
 
-SHARED = CacheBudget(64 << 20)
+SHARED = CacheBudget(128 << 20)
 
 
 class BoundedCache(Generic[_K, _V]):

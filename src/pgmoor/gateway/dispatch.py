@@ -36,7 +36,8 @@ from pgmoor.gateway.actions import (
 from pgmoor.gateway.alias_cache import AliasCache, RewriteInputs
 from pgmoor.gateway.prefilter import SEARCHED_BYTES, Prefilter
 from pgmoor.gateway.sql_execute import executed, is_prepared
-from pgmoor.offloading import Bulky, keep_from_collection, offload
+from pgmoor.heap import Bulky
+from pgmoor.offloading import offload
 from pgmoor.rewrite.aliases import Aliases
 from pgmoor.rewrite.aurora import AuroraFunctions
 from pgmoor.rewrite.long_statements import require_relayable
@@ -111,7 +112,6 @@ class Dispatcher:
             excess = str(caught)
         else:
             actions = Bulky(map(self.classify, statements))
-            keep_from_collection(actions)
             return actions if is_followed or not all(action.is_plain for action in actions) else []
         require_relayable(script, standard, self.catalog.aliases, excess)
         return []

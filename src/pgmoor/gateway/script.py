@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from pgmoor.backend.caller import SCRATCH, BackendError, Retreat
+from pgmoor.backend.forwarding import prepare_scans
 from pgmoor.backend.portals import Send
 from pgmoor.backend.transaction import ENDS, control_needing_block
 from pgmoor.errors import SqlError
@@ -58,6 +59,7 @@ class Script:
         else:
             portal = await self.dispatcher.open(action, None)
         if portal is None:
+            await prepare_scans(self.caller, self.dispatcher.catalog, action.sources)
             return False
         with closing(portal.source):
             await self.write(b"" if portal.fields is None else portal.description())

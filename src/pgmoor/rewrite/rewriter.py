@@ -12,7 +12,8 @@ from typing import Protocol
 from pgmoor.backend.caller import SCRATCH, BackendError, Caller
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.errors import SqlError
-from pgmoor.offloading import Bulky, offload
+from pgmoor.heap import Bulky
+from pgmoor.offloading import offload
 from pgmoor.sql.edits import Edit, apply, origin
 from pgmoor.sql.lexer import Kind, Token, tokenize
 from pgmoor.sql.statements import Statement

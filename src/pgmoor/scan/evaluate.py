@@ -3,6 +3,7 @@
 It never names the foreign table: a query on it could wait behind DDL that waits for the scan, unseen as a deadlock.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -22,6 +23,7 @@ from pgmoor.scan import remote
 from pgmoor.scan.filters import column_type
 from pgmoor.scan.remote import Select, Values
 from pgmoor.scan.screen import screened
+from pgmoor.sql.unfolding import unfolded
 from pgmoor.values.chunks import Rows
 from pgmoor.values.rows import array_parameter
 
@@ -32,8 +34,8 @@ class _ColumnDumper(Dumper):
     format = Format.BINARY
     oid = pgtypes.BUILTINS[pgtypes.TEXT].array
 
-    def dump(self, obj: pa.ChunkedArray) -> bytes:
-        return array_parameter(obj)
+    def dump(self, obj: bytes) -> bytes:
+        return obj
 
 
 class _Query:
@@ -41,15 +43,15 @@ class _Query:
 
     def __init__(self, connection: Connection) -> None:
         self.cursor = psycopg.AsyncRawCursor(connection)
-        self.cursor.adapters.register_dumper(pa.ChunkedArray, _ColumnDumper)
-        self.arrays: list[pa.ChunkedArray] = []
+        self.cursor.adapters.register_dumper(bytes, _ColumnDumper)
+        self.arrays: list[bytes] = []
 
     async def relation(self, table: pa.Table, columns: Mapping[str, ColumnRef]) -> str:
         """Return a subquery of these columns of the table, with their types, and each row's `position` from 0."""
         texts = [f"generate_series(0, {table.num_rows - 1}) AS position"]
         typed = ["position", "NULL::tid AS ctid"]
         for alias, column in columns.items():
-            self.arrays.append(table.column(table.column_names.index(alias)))
+            self.arrays.append(await asyncio.to_thread(array_parameter, table.column(table.column_names.index(alias))))
             texts.append(f"unnest(${len(self.arrays)}) AS {alias}")
             typed.append(f"{alias}::{await column_type(self.cursor, column)} AS {alias}")
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
@@ -57,7 +59,7 @@ class _Query:
 
 async def _with_values(terms: Sequence[str], values: Values) -> str:
     characters = sum(map(len, filter(None, (*terms, *values))))
-    return await offload(characters, lambda: remote.with_values(" AND ".join(terms), values))
+    return await offload(characters, lambda: remote.with_values(unfolded(" AND ".join(terms)), values))
 
 
 async def matching_rows(

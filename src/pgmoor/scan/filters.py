@@ -23,7 +23,7 @@ from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.macros import Macro
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.inputs import lake_value
-from pgmoor.translate.long_arrays import holds_items
+from pgmoor.translate.long_constants import holds_constant
 from pgmoor.translate.relations import RelationTranslator
 from pgmoor.translate.values import Environment
 
@@ -76,7 +76,7 @@ async def push_filters(
                 expressions.context.macros.clear()
                 condition = expressions.value(binding.expr).sql
                 macros = list(expressions.context.macros.values())
-                if all(map(holds_items, macros)):
+                if all(map(holds_constant, macros)):
                     pushed.bounds.extend(bounds([binding.expr], ids, expressions))
                     pushed.macros.extend(macros)
                     pushed.sql.append(condition)

@@ -7,7 +7,6 @@ Expressions are never parsed here. They are passed on as text, with plain aliase
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.offloading import INLINE_CHARACTERS
@@ -21,6 +20,8 @@ Values = Sequence[str | None]  # of $1, $2, ...
 
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit", "offset")
 _OWN_NAMES = ("pgmoor", "answers", "answer", "fragments", "separator", "chunk")
+_NOTHING = Token(Kind.SYMBOL, "", 0, 0)
+_TYPING = frozenset(("::", *"=<>~*"))  # postgres_fdw leaves the cast off a string that is compared with a column
 _SAMPLE = ["pg_catalog", ".", "random", "(", ")", "<"]  # how ANALYZE samples, from PostgreSQL 16
 _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under EXPLAIN
     r"|(?:NULL|\(?(?P<constant>-?[0-9]+)\)?|\$(?P<parameter>[0-9]+))::bigint|\(\(SELECT null::bigint\)::bigint\)"
@@ -135,13 +136,16 @@ def parameterized(conditions: Sequence[str], values: Values) -> tuple[list[str],
     edited = []
     for sql in conditions:
         edits = []
-        for token, after in pairwise(tokenize(f"{sql} ;")):
+        tokens = [_NOTHING, *tokenize(sql), _NOTHING]
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
             if token.kind is Kind.PARAMETER:
                 if token.value not in numbers:
                     used.append(values[int(token.value[1:]) - 1])
                     numbers[token.value] = len(used)
                 edits.append(Edit(token.start, token.end, f"${numbers[token.value]}"))
-            elif token.kind is Kind.STRING and after.key == "::" and len(token.value) > INLINE_CHARACTERS:
+            elif (
+                token.kind is Kind.STRING and len(token.value) > INLINE_CHARACTERS and {before.key, after.key} & _TYPING
+            ):
                 used.append(token.value)
                 edits.append(Edit(token.start, token.end, f"${len(used)}"))
         edited.append(apply(sql, edits))

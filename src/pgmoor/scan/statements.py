@@ -10,6 +10,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
 from pgmoor.offloading import offload
+from pgmoor.pgtypes import ELEMENTS
 from pgmoor.scan import remote
 from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
@@ -17,6 +18,7 @@ from pgmoor.scan.explain import estimate
 from pgmoor.scan.fragments import FragmentReader, estimate_fragment
 from pgmoor.scan.query import ScanQuery
 from pgmoor.scan.remote import Values
+from pgmoor.values.null_elements import refusing
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"
@@ -66,6 +68,7 @@ class Statements:
 
     async def _begin(self) -> str:
         self.status = b"T"
+        self.catalog.pins(self.pid).began_scanning = True
         return "START TRANSACTION"
 
     async def _end(self, verb: str) -> str:
@@ -95,7 +98,7 @@ class Statements:
         if max(await offload(len(sql), partial(remote.parameters, sql)), default=0) > len(self._values):
             raise SqlError(SqlState.PROTOCOL_VIOLATION, "the statement has more parameters than values")
         select = await offload(len(sql), partial(remote.parse, sql))
-        pins = self.catalog.pins(self.pid)
+        pins = self.catalog.pins(self.pid).of_scan(name, select.sources)
         snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
@@ -109,6 +112,7 @@ class Statements:
         return "DECLARE CURSOR"
 
     async def _declare_fragment(self, name: str, condition: str) -> str:
+        self.catalog.pins(self.pid).note_scan(name)
         self._fragments.declare(name, condition, self._values)
         return "DECLARE CURSOR"
 
@@ -142,10 +146,14 @@ class Statements:
         """A source moves to a newer snapshot only while PostgreSQL has had nothing of the old one, by any cursor."""
         sources = cursor.query.select.sources
         pins = cursor.query.pins
+        send = self.send
+        if not pins.array_nulls:
+            columns = map(cursor.query.select.columns.get, cursor.query.select.targets)
+            send = refusing(send, [n for n, column in enumerate(columns) if column and column.oid in ELEMENTS])
         retries = 0
         while True:
             try:
-                sent = await cursor.fetch(count, self.send)
+                sent = await cursor.fetch(count, send)
             except SqlError as error:
                 retries += 1
                 if cursor.sent or retries > MAX_RETRIES or not await moved_on(error, pins, sources):

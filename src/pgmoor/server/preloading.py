@@ -4,6 +4,7 @@ A server that has no attached table never pays for it.
 """
 
 import asyncio
+import gc
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ def preloading(catalog: Catalog, engine: Engine) -> Iterator[None]:
             await asyncio.sleep(_IDLE_SECONDS)
         for name in _MODULES:
             await asyncio.to_thread(importlib.import_module, name)
+        gc.freeze()  # as after the first imports, so that no full collection goes through the modules
 
     task = asyncio.create_task(preload())
     try:

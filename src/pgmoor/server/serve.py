@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -15,7 +16,8 @@ import uvloop
 from psycopg.conninfo import conninfo_to_dict
 
 from pgmoor.errors import SqlError, SqlState
-from pgmoor.offloading import favour_the_loop
+from pgmoor.heap import keep_pauses_short
+from pgmoor.offloading import SWITCH_SECONDS
 from pgmoor.server import logs
 from pgmoor.server.home import Home, Published
 from pgmoor.server.postgres import Postgres, free_port, private_postgres
@@ -73,7 +75,8 @@ async def _run(
     login, database = _login(url)
     from pgmoor.server.app import running  # slow to import, so a mistake above is reported first
 
-    favour_the_loop()
+    keep_pauses_short()
+    sys.setswitchinterval(SWITCH_SECONDS)
     async with running(settings, url) as gateway:
         received: asyncio.Queue[int] = asyncio.Queue()
         for number in signals:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
 
-from pgmoor.offloading import SLICE, Bulky, keep_from_collection
+from pgmoor.heap import Bulky
+from pgmoor.offloading import SLICE
 from pgmoor.sql.brackets import BRACKETS, PARENTHESES
 from pgmoor.sql.lexer import Token, tokenize
 from pgmoor.sql.references import Reference, table_references
@@ -25,9 +26,6 @@ class Statement:
 
     script: str
     tokens: list[Token]  # never empty; without the semicolon
-
-    def __post_init__(self) -> None:
-        keep_from_collection(self.tokens)
 
     @property
     def start(self) -> int:

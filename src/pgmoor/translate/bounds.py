@@ -8,7 +8,7 @@ from pgmoor.lake.snapshot import Bound
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Order
 from pgmoor.translate.expressions import ExpressionTranslator
-from pgmoor.translate.long_arrays import listed_or_ends
+from pgmoor.translate.long_constants import listed_or_ends
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.values import Value
 

@@ -14,7 +14,7 @@ from pgmoor.translate.documents.values import document_value
 from pgmoor.translate.keys import comparable, key
 from pgmoor.translate.laziness import Branch, Term, has_one_row_at_most, only_if, quals, short_circuit, undecided
 from pgmoor.translate.literals import MAX_EXPRESSION_BYTES, array_items, literal
-from pgmoor.translate.long_arrays import is_packable, packed_items
+from pgmoor.translate.long_constants import is_packable, long_text, packed_items
 from pgmoor.translate.rows import FromClause
 from pgmoor.translate.rules import RULES
 from pgmoor.translate.rules.aggregates.frames import frame
@@ -107,10 +107,9 @@ class ExpressionTranslator:
         match expr:
             case ir.Column():
                 return self._column(expr)
-            case ir.Const():
-                return literal(expr.text, expr.ty)
-            case ir.Slot():
-                return literal(self.context.environment.values[expr.index], expr.ty)
+            case ir.Const() | ir.Slot():
+                text = self.context.environment.text_of(expr)
+                return long_text(self.context, text, expr.ty) or literal(text, expr.ty)
             case Draw():
                 return Value("random()", expr.ty)
             case ir.Call():

@@ -1,8 +1,9 @@
 """This module cuts a byte stream into messages, and a message into its fields."""
 
 import struct
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
 
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.wire import kinds
@@ -35,6 +36,17 @@ class MessagePart(Message):
         return self.header + self.body
 
 
+class SpooledMessage(Message):
+    """A long message that must be read whole waits in a file. Its `body` is only the beginning."""
+
+    file: IO[bytes]
+    size = 0  # of the whole body
+
+    def whole(self) -> Message:
+        self.file.seek(0)
+        return Message(self.kind, self.file.read(self.size))
+
+
 class Framer:
     """A `Framer` takes bytes split anywhere and gives whole messages, or pieces of a long one that is only relayed."""
 
@@ -42,15 +54,24 @@ class Framer:
         self.buffer = bytearray()
         self.limit = limit
         self.needs_whole: Callable[[Message], bool] | None = None  # asked about a long message's first PIECE_BYTES
+        self.new_spool: Callable[[], IO[bytes]] | None = None  # without it, such a message is gathered in memory
         self.received = 0  # bytes so far
         self._held = False
-        self._remaining = 0  # of a message that is going in pieces
+        self._remaining = 0  # of a message that is going in pieces, or into a file
+        self._spooled: SpooledMessage | None = None
+
+    def close(self) -> None:
+        if self._spooled:
+            with suppress(OSError):  # it tries again to write what the disk had no room for
+                self._spooled.file.close()
 
     def feed(self, data: bytes) -> None:
         self.buffer += data
         self.received += len(data)
 
     def next(self) -> Message | None:
+        if self._spooled:
+            return self._spool(self._spooled, b"")
         if self._remaining:
             return self._piece(kinds.COPY_DATA)
         if (message := self._cut(1, self.limit)) is not None:
@@ -66,15 +87,32 @@ class Framer:
             message = Message(kind, bytes(self.buffer[HEADER.size :]))
             self.buffer[:] = HEADER.pack(kind, length - len(message.body))
             return message
-        if not needs_whole(Message(kind, bytes(self.buffer[HEADER.size : HEADER.size + PIECE_BYTES]))):
+        beginning = bytes(self.buffer[HEADER.size : HEADER.size + PIECE_BYTES])
+        if not needs_whole(Message(kind, beginning)):
             self._remaining = 1 + length
             return self._piece(kind, HEADER.pack(kind, length))
         if length > MAX_HELD_BYTES:
             problem = f"the message has {length:,} bytes, and the gateway reads at most {MAX_HELD_BYTES >> 20} MB"
             hint = "Send large values by COPY, or as parameters of a statement that names no attached table or alias."
             raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, problem, hint)
-        self._held = True
-        return None
+        if not self.new_spool:
+            self._held = True
+            return None
+        spooled = SpooledMessage(kind, beginning)
+        with _spooling():
+            spooled.file, spooled.size = self.new_spool(), length - 4
+        self._spooled, self._remaining = spooled, 1 + length
+        return self._spool(spooled, HEADER.pack(kind, length))
+
+    def _spool(self, message: SpooledMessage, header: bytes) -> SpooledMessage | None:
+        if piece := self._piece(message.kind, header):
+            with _spooling():
+                message.file.write(piece.body)
+                message.file.flush()
+        if self._remaining:
+            return None
+        self._spooled = None
+        return message
 
     def _piece(self, kind: bytes, header: bytes = b"") -> MessagePart | None:
         """Cut the next piece. A byte is kept until the message ends, so an empty buffer always means a boundary."""
@@ -104,6 +142,15 @@ class Framer:
             message = Message(bytes(view[:skip]), bytes(view[skip + 4 : skip + length]))
         del buffer[: skip + length]
         return message
+
+
+@contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = f"the gateway could not put a long message in a temporary file: {error.strerror}"
+        raise SqlError(SqlState.DISK_FULL, problem, "Free some space in pgmoor's home folder.") from error
 
 
 class Body:

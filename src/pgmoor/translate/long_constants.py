@@ -1,17 +1,18 @@
 """A long constant array goes to DuckDB as one string, which DuckDB splits. An expression for each item costs far more.
 
-The string is in a macro, so that the query's own SQL stays short.
+That string, like any very long one, is in a macro, so that the query's own SQL stays short.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pgmoor import pgtypes as pg
+from pgmoor.offloading import SLICE
 from pgmoor.query.algebra import Ty
 from pgmoor.query.blockers import Declined
 from pgmoor.sql.macros import Macro
-from pgmoor.translate.literals import is_plain_instant, item_batches
+from pgmoor.translate.literals import MAX_EXPRESSION_BYTES, is_plain_instant, item_batches
 from pgmoor.translate.values import Context, Value
 
 _LONG = 16 << 10  # characters
@@ -22,7 +23,7 @@ _ORDERS: dict[int, Callable[[str], Any]] = {
     **dict.fromkeys(pg.INTEGERS, int),
     **dict.fromkeys((pg.TEXT, pg.VARCHAR, pg.UUID, *_INSTANTS), str),
 }
-_PREFIX = "items_"
+_PREFIX = "constant_"
 _SEPARATORS = [chr(code) for code in range(31, 0, -1)]
 
 
@@ -31,7 +32,7 @@ def is_packable(text: str, element: int, careful: bool) -> bool:
     return element in _ORDERS and len(text) > (_TOO_LONG_TO_SPELL if careful else _LONG)
 
 
-def holds_items(macro: Macro) -> bool:
+def holds_constant(macro: Macro) -> bool:
     return macro.name.startswith(_PREFIX)
 
 
@@ -41,7 +42,6 @@ def packed_items(context: Context, text: str, ty: Ty) -> tuple[Value, str]:
     if separator is None:
         raise Declined("Type", "a long array that has every control character")
     pieces = []
-    digest = hashlib.sha256(separator.encode())
     has_null = False
     for batch in item_batches(text):
         items = [item for item in batch if item is not None]
@@ -49,18 +49,32 @@ def packed_items(context: Context, text: str, ty: Ty) -> tuple[Value, str]:
         if ty.oid in _INSTANTS and not all(map(is_plain_instant, items)):
             raise Declined("Type", "a date outside the years 1 to 9999")
         if items:
-            pieces += [separator.join(items).replace("'", "''"), separator]
-            digest.update((pieces[-2] + separator).encode(errors="surrogateescape"))
+            pieces += [separator.join(items), separator]
     selects = ["SELECT CAST(NULL AS VARCHAR) AS item"] if has_null else []
     if pieces:
-        name = f"{_PREFIX}{digest.hexdigest()[:32]}"
-        context.macros[name] = Macro(name, "".join(["() AS '", *pieces[:-1], "'"]))
         # Split where it is a column, or DuckDB's planner would make an object of each item.
-        selects.append(
-            f"SELECT unnest(string_split(items, chr({ord(separator)}))) AS item FROM (SELECT {name}() items)"
-        )
+        split = f"unnest(string_split(items, chr({ord(separator)})))"
+        selects.append(f"SELECT {split} AS item FROM (SELECT {_string(context, pieces[:-1])} AS items)")
     context.gambles |= len(text) <= _TOO_LONG_TO_SPELL
     return Value(f"CAST(item AS {pg.engine_type(ty.oid)})", ty), f"FROM ({' UNION ALL '.join(selects)})"
+
+
+def long_text(context: Context, text: str | None, ty: Ty) -> Value | None:
+    """Return a string that is too long for an expression. It counts as no constant, so that no rule reads it."""
+    if text is None or len(text) <= MAX_EXPRESSION_BYTES // 2 or ty.oid not in (pg.TEXT, pg.VARCHAR):
+        return None
+    return Value(_string(context, (text[at : at + SLICE] for at in range(0, len(text), SLICE))), ty)
+
+
+def _string(context: Context, pieces: Iterable[str]) -> str:
+    """Define a macro for the string that these pieces make up, and return its call."""
+    quoted = [piece.replace("'", "''") for piece in pieces]
+    digest = hashlib.sha256()
+    for piece in quoted:
+        digest.update(piece.encode(errors="surrogateescape"))
+    name = _PREFIX + digest.hexdigest()[:32]
+    context.macros[name] = Macro(name, "".join(["() AS '", *quoted, "'"]))
+    return f"{name}()"
 
 
 def listed_or_ends(text: str, element: int, most: int) -> tuple[tuple[str, ...], bool]:
