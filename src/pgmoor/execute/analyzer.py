@@ -17,12 +17,18 @@ from pgmoor.plan.settings import PARSING_SETTINGS, SYNTAX_SETTINGS, SessionSetti
 from pgmoor.plan.zones.named import named_zones
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.fields import untested_version
+from pgmoor.query.nodetree import MAX_TREE_BYTES
+from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.translate.values import Environment
 from pgmoor.values import zones
 from pgmoor.values.encodings import SINGLE_BYTE, UNCONVERTED
 from pgmoor.wire.frontend import Bind
 
 _ZONE_SQL = f"SELECT pg_catalog.current_setting('TimeZone'), * FROM ({zones.TRANSITIONS_SQL}) z"
+_WORTH_WEIGHING = 256 << 10  # characters of a query
+_TREE_BYTES_PER_CONSTANT = 128
+_TREE_BYTES_PER_BYTE = 2  # of a string, which a tree gives as a list of numbers
+_TOO_LONG = Blocker("SQL syntax", f"a query tree of more than {MAX_TREE_BYTES >> 20} MB")
 _RAISED = "P0001"
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT")
 # Any offset can be a zone's name. PostgreSQL's tz database can be upgraded while it runs, and nothing says when.
@@ -53,6 +59,10 @@ class Analyzer:
         pushdown = settings.pgmoor.pushdown
         if blocker := untested_version(int(settings["server_version_num"])) or self._unreported_change(settings):
             return Forward((blocker,))
+        if len(request.sql) > _WORTH_WEIGHING:
+            estimate = partial(_least_tree_bytes, request.sql, self.caller.standard_strings)
+            if await offload(len(request.sql), estimate) > MAX_TREE_BYTES:
+                return Forward((_TOO_LONG,))
         guard = await self._guards.run(request, settings)
         analysis = guard.analysis
         if isinstance(analysis, Blocker):
@@ -118,6 +128,12 @@ class Analyzer:
             ((actual, *row),) = await self.caller.fetch(_ZONE_SQL)
             zone = _zones[actual or ""] = zones.parse(row)
         return zone
+
+
+def _least_tree_bytes(sql: str, standard_strings: bool) -> int:
+    """PostgreSQL would take a hundred times a long query's size to print a tree that is then declined."""
+    constants = (token for token in tokenize(sql, standard_strings) if token.kind in (Kind.STRING, Kind.NUMBER))
+    return sum(_TREE_BYTES_PER_CONSTANT + len(token.value) * _TREE_BYTES_PER_BYTE for token in constants)
 
 
 def _read_otherwise(request: Request, guard: Guard, settings: Mapping[str, str]) -> Blocker | None:

@@ -21,7 +21,7 @@ Values = Sequence[str | None]  # of $1, $2, ...
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit", "offset")
 _OWN_NAMES = ("pgmoor", "answers", "answer", "fragments", "separator", "chunk")
 _NOTHING = Token(Kind.SYMBOL, "", 0, 0)
-_TYPING = frozenset(("::", *"=<>~*"))  # postgres_fdw leaves the cast off a string that is compared with a column
+_COMPARING = frozenset("=<>~*")  # postgres_fdw leaves the cast off a string that is compared with a column
 _SAMPLE = ["pg_catalog", ".", "random", "(", ")", "<"]  # how ANALYZE samples, from PostgreSQL 16
 _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under EXPLAIN
     r"|(?:NULL|\(?(?P<constant>-?[0-9]+)\)?|\$(?P<parameter>[0-9]+))::bigint|\(\(SELECT null::bigint\)::bigint\)"
@@ -143,13 +143,15 @@ def parameterized(conditions: Sequence[str], values: Values) -> tuple[list[str],
                     used.append(values[int(token.value[1:]) - 1])
                     numbers[token.value] = len(used)
                 edits.append(Edit(token.start, token.end, f"${numbers[token.value]}"))
-            elif (
-                token.kind is Kind.STRING and len(token.value) > INLINE_CHARACTERS and {before.key, after.key} & _TYPING
-            ):
+            elif len(token.value) > INLINE_CHARACTERS and _is_typed_string(before, token, after):
                 used.append(token.value)
                 edits.append(Edit(token.start, token.end, f"${len(used)}"))
         edited.append(apply(sql, edits))
     return edited, used
+
+
+def _is_typed_string(before: Token, token: Token, after: Token) -> bool:
+    return token.kind is Kind.STRING and (before.key in _COMPARING or after.key in ("::", *_COMPARING))
 
 
 def with_values(sql: str, values: Values) -> str:
