@@ -69,6 +69,12 @@ def keep_pauses_short() -> None:
         threading.Thread(target=_tend, args=(collector,), name="heap", daemon=True).start()
 
 
+def collect_cycles() -> None:
+    """Collections are due by the count of objects, and a few objects in a cycle may hold very long strings."""
+    if _kept.is_set():
+        gc.collect()
+
+
 def _tend(collector: Collector) -> None:
     while True:
         with suppress(Empty):

@@ -10,8 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from pgmoor.heap import collect_cycles
+
 INLINE_CHARACTERS = 16 << 10
 SLICE = 256 << 10  # characters that one call into C may go through
+_WORTH_COLLECTING = 4 << 20
 SWITCH_SECONDS = 0.0002  # beside a busy thread, the loop waits so long at each of its system calls
 # A statement waits only behind those of about its own length, and few are worked on at once.
 _LANES = {longest: ThreadPoolExecutor(1, "long statements") for longest in (256 << 10, 4 << 20, sys.maxsize)}
@@ -23,4 +26,8 @@ async def offload(characters: int, work: Callable[[], _T]) -> _T:
     if characters <= INLINE_CHARACTERS:
         return work()
     lane = next(lane for longest, lane in _LANES.items() if characters <= longest)
-    return await asyncio.get_running_loop().run_in_executor(lane, work)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(lane, work)
+    finally:
+        if characters > _WORTH_COLLECTING:
+            lane.submit(collect_cycles)
