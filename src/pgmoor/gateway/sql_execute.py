@@ -24,7 +24,8 @@ async def is_prepared(caller: Caller, name: str) -> bool:
 async def executed(caller: Caller, execute: Statement, bind: Bind) -> Request | None:
     """Return the request for `execute`, which begins at the word EXECUTE, or None if it must be forwarded."""
     # A function among the arguments would be called twice if the statement were forwarded after all.
-    if bind.values or await offload(execute.end - execute.start, lambda: "(" in execute.keys[3:]):
+    has_call = await offload(execute.end - execute.start, lambda: "(" in execute.keys[3:])
+    if bind.values or has_call:
         return None
     with suppress(Retreat):
         async with caller.attempt():
