@@ -3,7 +3,9 @@
 It never names the foreign table: a query on it could wait behind DDL that waits for the scan, unseen as a deadlock.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import psycopg
@@ -15,11 +17,13 @@ from pgmoor import pgtypes
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import Connection, sql_errors
 from pgmoor.engine.backlog import Backlog
+from pgmoor.offloading import offload
 from pgmoor.query.remote import ColumnRef
 from pgmoor.scan import remote
 from pgmoor.scan.filters import column_type
 from pgmoor.scan.remote import Select, Values
 from pgmoor.scan.screen import screened
+from pgmoor.sql.unfolding import unfolded
 from pgmoor.values.chunks import Rows
 from pgmoor.values.rows import array_parameter
 
@@ -30,8 +34,8 @@ class _ColumnDumper(Dumper):
     format = Format.BINARY
     oid = pgtypes.BUILTINS[pgtypes.TEXT].array
 
-    def dump(self, obj: pa.ChunkedArray) -> bytes:
-        return array_parameter(obj)
+    def dump(self, obj: bytes) -> bytes:
+        return obj
 
 
 class _Query:
@@ -39,18 +43,23 @@ class _Query:
 
     def __init__(self, connection: Connection) -> None:
         self.cursor = psycopg.AsyncRawCursor(connection)
-        self.cursor.adapters.register_dumper(pa.ChunkedArray, _ColumnDumper)
-        self.arrays: list[pa.ChunkedArray] = []
+        self.cursor.adapters.register_dumper(bytes, _ColumnDumper)
+        self.arrays: list[bytes] = []
 
     async def relation(self, table: pa.Table, columns: Mapping[str, ColumnRef]) -> str:
         """Return a subquery of these columns of the table, with their types, and each row's `position` from 0."""
         texts = [f"generate_series(0, {table.num_rows - 1}) AS position"]
         typed = ["position", "NULL::tid AS ctid"]
         for alias, column in columns.items():
-            self.arrays.append(table.column(table.column_names.index(alias)))
+            self.arrays.append(await asyncio.to_thread(array_parameter, table.column(table.column_names.index(alias))))
             texts.append(f"unnest(${len(self.arrays)}) AS {alias}")
             typed.append(f"{alias}::{await column_type(self.cursor, column)} AS {alias}")
         return f"(SELECT {', '.join(typed)} FROM (SELECT {', '.join(texts)}) AS texts)"
+
+
+async def _with_values(terms: Sequence[str], values: Values) -> str:
+    characters = sum(map(len, filter(None, (*terms, *values))))
+    return await offload(characters, lambda: remote.with_values(unfolded(" AND ".join(terms)), values))
 
 
 async def matching_rows(
@@ -59,8 +68,8 @@ async def matching_rows(
     """Return the rows that meet every condition, in their order."""
     with sql_errors():
         async with catalog.unprivileged() as connection:
-            where = await screened(connection, remote.with_values(" AND ".join(conditions), values))
-            named = set(remote.words(where))
+            where = await screened(connection, await _with_values(conditions, values))
+            named = await offload(len(where), partial(remote.words_in, [where]))
             query = _Query(connection)
             rows = await query.relation(table, {alias: ref for alias, ref in columns.items() if alias in named})
             sql = f"SELECT string_agg(int4send(position), '') FROM {rows} AS batch WHERE {where}"
@@ -80,7 +89,7 @@ async def answer(
             for source, table in tables.items():
                 columns = {alias: ref for alias, ref in select.columns.items() if ref.source == source}
                 definitions.append(f"{remote.table_alias(source)} AS {await query.relation(table, columns)}")
-            body = await screened(connection, remote.with_values(select.sql, values))
+            body = await screened(connection, await _with_values([select.sql], values))
             statement = f"WITH {', '.join(definitions)} {body}"
             stream = query.cursor.stream(_as_data_rows(statement, len(select.targets)), query.arrays, binary=True)
             try:
