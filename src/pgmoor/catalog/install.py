@@ -108,7 +108,7 @@ async def _install(connection: Connection) -> Installation:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
         scripts = "schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql", "operations.sql"
-        await _run(connection, *scripts)
+        await _run(connection, *scripts, "silence.sql")
         await connection.execute("INSERT INTO pgmoor.installation VALUES (%s)", [_newest()])
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
@@ -122,7 +122,7 @@ async def _install(connection: Connection) -> Installation:
         for step in range(version + 1, _newest() + 1):
             for script in sorted((MIGRATIONS / str(step)).glob("*.sql")):
                 await connection.execute(script.read_bytes())
-        await _run(connection, "operations.sql")
+        await _run(connection, "operations.sql", "silence.sql")
         await connection.execute("UPDATE pgmoor.installation SET version = %s", [_newest()])
     await _run(connection, "privileges.sql")
     return Installation(*installation)

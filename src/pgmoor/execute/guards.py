@@ -1,12 +1,13 @@
 """A guard is a prepared statement that has PostgreSQL analyse a query without running it.
 
-Running a guard takes the query's locks and checks its privileges, and prints a new tree if the old one is stale.
+Running a guard takes the query's locks, checks its privileges, and tells whether its tree has gone stale. Where the
+server's log takes trees, the guard has only the query's shape (`query/masks/`), and serves all queries of that shape.
 """
 
-from collections import OrderedDict
+import hashlib
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -15,12 +16,15 @@ from weakref import WeakSet
 import psycopg
 
 from pgmoor import pgtypes as pg
-from pgmoor.backend.caller import SCRATCH, Caller, Retreat
+from pgmoor.backend.caller import SCRATCH, BackendError, Caller, Replies, Retreat
+from pgmoor.caching import BoundedCache
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pool import sql_errors
 from pgmoor.execute.requests import Preparation, Request
-from pgmoor.offloading import offload
-from pgmoor.plan.analysis import MOMENTARY, PRINT_TREES, TREE_BYTES_PER_CHARACTER, Analysis, find_tree
+from pgmoor.execute.shapes.kept import KeptShapes, Shape
+from pgmoor.execute.shapes.printing import TELL_ANALYSED, printing, was_analysed
+from pgmoor.offloading import SLICE, offload
+from pgmoor.plan.analysis import MOMENTARY, TREE_BYTES_PER_CHARACTER, Analysis, printed_tree
 from pgmoor.plan.settings import PARSING_SETTINGS, SessionSettings
 from pgmoor.query import freshness
 from pgmoor.query.blockers import Blocker, Declined
@@ -30,21 +34,28 @@ from pgmoor.query.inlining.bodies import FunctionBody, wanted_bodies, with_bodie
 from pgmoor.query.inlining.calls import Use, uses_in
 from pgmoor.query.inlining.definitions import DEFINITIONS_SQL, Definition, read_definitions
 from pgmoor.query.inlining.substitution import inline
+from pgmoor.query.masks.mask import Mask
+from pgmoor.query.masks.values import Filling
 from pgmoor.query.nodetree import Tree
 from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.sql.lexer import Kind, tokenize
 from pgmoor.sql.quoting import integer_array
 from pgmoor.values.encodings import UNCONVERTED
+from pgmoor.wire import kinds
 from pgmoor.wire.backend import read_report
-from pgmoor.wire.framing import Message
+from pgmoor.wire.framing import Body
 from pgmoor.wire.frontend import Bind
 
-_MAX_GUARDS = 64
+_MAX_ANALYSES = 64
+_BYTES_PER_NODE = 500  # of a tree, that its analysis holds
+_LONGEST_MOMENT = len("yesterday") + 1
+_NO_SUCH_STATEMENT = "26000"
 # The text of these means the same under every setting.
 _UNSTYLED = frozenset(
     {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.UUID, pg.JSON, pg.JSONB, pg.UNKNOWN}
 )
 _SHADOWED = Blocker("SQL syntax", "a name that has a new meaning since the statement was prepared", "Prepare it again.")
+_OUTDATED = Blocker("SQL syntax", "an object that was altered after the transaction took its snapshot")
 # It always gives one row, so no row of a statement before it can pass for its answer.
 _PREPARED_AT_SQL = (
     "SELECT (SELECT pg_catalog.timestamptz_send(prepare_time) FROM pg_catalog.pg_prepared_statement() "
@@ -52,31 +63,21 @@ _PREPARED_AT_SQL = (
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Guard:
-    name: bytes
-    names: str = "{}"  # those in its text, as an array
-    bodies: tuple[FunctionBody, ...] = ()  # of the SQL functions that the query calls, which it analyses too
-    analysis: Analysis | Blocker | None = None  # None until a tree has come
-    styled_constants: bool = False  # what some literal means depends on the settings that it was parsed under
-    # The rest is what shows whether the analysis still holds.
-    types: str = "{}"
-    collations: str = "{}"
-    meanings: list[str | None] = field(default_factory=list)
-    type_versions: list[str | None] = field(default_factory=list)
-    serves: WeakSet[Preparation] = field(default_factory=WeakSet)
-    prepared_at: list[Row] | None = None  # for a query of views, whose old definitions must not be kept
+    """This is what a run of a query's guard has shown."""
 
-    @property
-    def watched(self) -> tuple[str, str, str]:
-        """Return the parameters of its fingerprint."""
-        return self.names, self.types, self.collations
+    analysis: Analysis | Blocker | None  # None if no tree has come
+    styled_constants: bool = False  # what some literal means depends on the settings that it was parsed under
+    shape: bytes = b""  # the digest of the query's shape
+    name: bytes = b""  # of the statement whose tree the analysis is of
 
 
 class _Printed(NamedTuple):
     tree: Tree
     objects: Objects
     size: int  # a measure of the work that going through the tree takes
+    mask: Mask | None
 
 
 class _Outdated(Exception):
@@ -85,162 +86,249 @@ class _Outdated(Exception):
 
 def is_momentary(sql: str) -> bool:
     strings = (token.value for token in tokenize(sql) if token.kind is Kind.STRING)
-    return bool(MOMENTARY.search(sql)) and any(map(MOMENTARY.search, strings))
+    return _names_a_moment(sql) and any(map(_names_a_moment, strings))
+
+
+def _names_a_moment(text: str) -> bool:
+    return any(MOMENTARY.search(text, at, at + SLICE + _LONGEST_MOMENT) for at in range(0, len(text), SLICE))
 
 
 class Guards:
     def __init__(self, caller: Caller, catalog: Catalog) -> None:
         self._caller = caller
         self._catalog = catalog
-        self._guards: OrderedDict[Hashable, Guard] = OrderedDict()
+        self._shapes = KeptShapes(caller)
+        self._analyses: BoundedCache[Hashable, Guard] = BoundedCache(_MAX_ANALYSES)
+        self._shadowed: WeakSet[Preparation] = WeakSet()  # they keep meanings that no guard has any longer
         self._numbers = count()
 
     def forget(self) -> None:
-        while self._guards:
-            self._caller.discard(self._guards.popitem()[1].name)
+        self._shapes.clear()
 
     async def run(self, request: Request, settings: SessionSettings) -> Guard:
-        """Run the query's guard, and return it with an analysis that holds for this run."""
+        """Run the query's guard, and return an analysis that holds for this run."""
+        if request.prepared in self._shadowed:
+            return Guard(_SHADOWED)
         parsing = tuple(settings[name] for name in (*PARSING_SETTINGS, "role", "session_authorization"))
-        key = request.sql, request.types, settings.keeps_snapshot, parsing
+        context = request.types, settings.keeps_snapshot, settings.masks_literals, parsing
+        known = self._analyses.get((request.sql, context))
         try:
-            guard = await self._kept(key, request, settings) or await self._new(key, request, settings)
-        except _Outdated:
-            self._caller.discard(self._guards.pop(key).name)
-            blocker = Blocker("SQL syntax", "an object that was altered after the transaction took its snapshot")
-            return Guard(b"", analysis=blocker)
-        except BaseException:
-            self.forget()
+            mask = None if known else await self._mask(request, (), settings)
+        except Declined as declined:
+            return Guard(declined.blocker)
+        digest = known.shape if known else await offload(len(request.sql), partial(_digest, request.sql, mask))
+        key, printed = (digest, context), None
+        try:
+            if (shape := self._shapes.get(key)) and (meanings := await self._holds(shape, request, settings)):
+                if shape.bodies and meanings != shape.meanings:  # a body has its own time of renewal
+                    return Guard(_SHADOWED)
+            else:
+                shape, printed = await self._new(key, request, settings, mask)
+        except BaseException as failure:
+            self._shapes.drop(key)  # it may have been renewed unnoticed
+            if isinstance(failure, _Outdated):
+                return Guard(_OUTDATED)
+            if isinstance(failure, BackendError) and failure.sqlstate == _NO_SUCH_STATEMENT:
+                self.forget()
             raise
         if request.prepared:
-            guard.serves.add(request.prepared)
-        if len(self._guards) > _MAX_GUARDS:
-            self._caller.discard(self._guards.popitem(last=False)[1].name)
-        return guard
-
-    async def _kept(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard | None:
-        """Run the guard that this query already has, unless a new one would mean something else."""
-        if not (guard := self._guards.get(key)):
-            return None
-        self._guards.move_to_end(key)
-        if not is_momentary(request.sql):
-            caller = self._caller
-            messages = self._execution(guard, request, settings, [])
-            messages += caller.call(freshness.FINGERPRINT_SQL, *guard.watched, keep=True)
-            # A session can replace any statement that is prepared in it, with one that never goes stale.
-            if guard.prepared_at is not None:
-                messages += caller.call(_PREPARED_AT_SQL, guard.name.decode())
-            answer = await caller.exchange(messages, quiet=True)
-            fingerprint, *prepared_at = caller.values(answer)
-            meanings, type_versions = await self._fingerprint(guard, settings, [fingerprint])
-            # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
-            same_names = meanings == guard.meanings or request.prepared in guard.serves
-            if same_names and type_versions == guard.type_versions and prepared_at == (guard.prepared_at or []):
-                printed = await self._read(guard, answer.messages, settings)
-                is_doubtful = bool(guard.bodies) and meanings != guard.meanings  # a body has its own time of renewal
-                await self._analyse(guard, printed, request, settings)
-                return Guard(b"", analysis=_SHADOWED) if is_doubtful else guard
-        self._caller.discard(self._guards.pop(key).name)
-        return None
-
-    async def _new(self, key: Hashable, request: Request, settings: SessionSettings) -> Guard:
-        guard = self._guards[key] = Guard(b"pgmoor guard %d" % next(self._numbers))
-        replies = await self._prepare(guard, request, settings)
-        await self._analyse(guard, await self._read(guard, replies, settings), request, settings)
-        return guard
-
-    async def _prepare(self, guard: Guard, request: Request, settings: SessionSettings) -> list[Message]:
-        """Parse and execute the guard, and return the replies."""
-        caller = self._caller
-        text = "\n".join([request.sql, *(body.sql for body in guard.bodies)])
-        guard.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
-        guard.meanings, guard.type_versions = await self._fingerprint(guard, settings)  # first, to miss no change
-        guard.prepared_at = None
-        parse = caller.parse(guard.name, with_bodies(guard_sql(request.sql), guard.bodies), request.types)
-        return (await caller.exchange(self._execution(guard, request, settings, parse), quiet=True)).messages
-
-    def _execution(self, guard: Guard, request: Request, settings: SessionSettings, first: list[bytes]) -> list[bytes]:
-        """Return the messages that execute the guard. They give no rows, and a tree may be among their notices."""
-        caller = self._caller
-        messages = [*caller.setting(PRINT_TREES), *first]
-        messages += caller.execute(Bind(SCRATCH, guard.name, request.bind.formats, request.bind.values))
-        return messages + caller.setting({name: settings[name] for name in PRINT_TREES})
-
-    async def _read(self, guard: Guard, replies: list[Message], settings: SessionSettings) -> _Printed | None:
-        """Find the tree among the notices, if there is one, and look up the objects that it names."""
-        caller = self._caller
-        notices = [message for message in replies if message.kind == b"N"]
-        size = sum(len(notice.body) for notice in notices) // TREE_BYTES_PER_CHARACTER
-        reports = (read_report(notice.body) for notice in notices)
-        reports = (report for report in reports if b"W" not in report)  # those come from inside the caller's functions
-        printed = ((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+            shape.serves.add(request.prepared)
+        if known and known.name == shape.name:
+            return known
+        if shape.blocker or not shape.packed_tree:
+            return Guard(shape.blocker)
         try:
-            tree = await offload(size, partial(find_tree, printed))
+            printed = printed or await self._recall(shape, request, settings, mask)
+            guard, size = await self._analyse(shape, printed, request, digest)
         except Declined as declined:
-            guard.analysis = declined.blocker
-            return None
-        if not tree:
-            return None
-        wanted = await offload(size, partial(lookup_parameters, tree, self._catalog.server_oid))
-        if settings.keeps_snapshot:
-            await self._require_newest(wanted[:5])
-        if (guard.types, guard.collations) != (wanted[0], wanted[3]):
-            guard.types, guard.collations = wanted[0], wanted[3]
-            _, guard.type_versions = await self._fingerprint(guard, settings)
-        ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
-        return _Printed(tree, Objects(objects or ""), size)
+            return Guard(declined.blocker)
+        if not await offload(len(request.sql), partial(is_momentary, request.sql)):
+            self._analyses.put((request.sql, context), guard, size)
+        return guard
 
-    async def _analyse(
-        self, guard: Guard, printed: _Printed | None, request: Request, settings: SessionSettings
-    ) -> None:
-        """With no new tree, the guard's old analysis stands."""
-        if not printed or not (printed := await self._with_bodies(guard, printed, request, settings)):
-            return
-        source = with_bodies(guard_sql(request.sql), guard.bodies).encode(errors="surrogateescape")
-        guard.analysis = await offload(printed.size, partial(_analysis, printed, guard.bodies, source))
-        guard.styled_constants, has_views = await offload(printed.size, partial(_survey, printed.tree))
-        if has_views and guard.prepared_at is None:
-            guard.prepared_at = await self._caller.fetch(_PREPARED_AT_SQL, guard.name.decode())
+    async def _mask(
+        self, request: Request, bodies: Sequence[FunctionBody], settings: SessionSettings, plain: Mask | None = None
+    ) -> Mask | None:
+        """Mask the guard's text, if the session needs that. `plain` is its mask without bodies, if that is at hand."""
+        if not settings.masks_literals or (plain and not bodies):
+            return plain
+        query = guard_sql(request.sql)
+        text = with_bodies(query, bodies)
+        return await offload(len(text), partial(Mask, text, self._caller.standard_strings, len(text) - len(query)))
+
+    async def _holds(self, shape: Shape, request: Request, settings: SessionSettings) -> list[str | None] | None:
+        """Run a kept guard. Return what its names mean now, unless a new one would have another tree."""
+        if not settings.masks_literals and shape.is_momentary:
+            return None
+        caller = self._caller
+        messages = self._execution(shape, request, settings)
+        messages += caller.call(freshness.FINGERPRINT_SQL, *shape.watched, keep=True)
+        # A session can replace any statement that is prepared in it, with one that never goes stale.
+        if shape.prepared_at is not None:
+            messages += caller.call(_PREPARED_AT_SQL, shape.name.decode())
+        answer = await caller.exchange(messages, quiet=True)
+        if was_analysed(answer.messages):
+            return None
+        fingerprint, *prepared_at = caller.values(answer)
+        meanings, type_versions = await self._fingerprint(shape, settings, [fingerprint])
+        # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
+        if meanings != shape.meanings and request.prepared not in shape.serves:
+            self._shadowed |= shape.serves
+            return None
+        return meanings if type_versions == shape.type_versions and prepared_at == (shape.prepared_at or []) else None
+
+    def _execution(self, shape: Shape, request: Request, settings: SessionSettings) -> list[bytes]:
+        """Return the messages that execute the guard. They give no rows."""
+        caller, bind = self._caller, request.bind
+        messages = caller.execute(Bind(SCRATCH, shape.name, bind.formats, bind.values))
+        if settings.masks_literals and settings.logs_every_statement:  # nothing else would record the query itself
+            messages += caller.parse(SCRATCH, guard_sql(request.sql), request.types)
+            messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
+        return messages
+
+    async def _new(
+        self, key: Hashable, request: Request, settings: SessionSettings, mask: Mask | None
+    ) -> tuple[Shape, _Printed | None]:
+        shape, printed = Shape(b"pgmoor guard %d" % next(self._numbers)), None
+        try:
+            shape.is_momentary = await offload(len(request.sql), partial(is_momentary, request.sql))
+            try:
+                printed = await self._with_bodies(shape, request, settings, mask)
+            except Declined as declined:
+                shape.blocker = declined.blocker
+            if printed and await offload(printed.size, partial(_has_views, printed.tree)):
+                shape.prepared_at = await self._caller.fetch(_PREPARED_AT_SQL, shape.name.decode())
+        except BaseException:
+            self._caller.discard(shape.name)
+            raise
+        self._shapes.put(key, shape)
+        return shape, printed
 
     async def _with_bodies(
-        self, guard: Guard, printed: _Printed, request: Request, settings: SessionSettings
+        self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None
     ) -> _Printed | None:
-        """Prepare the guard anew until it has the body of each function that may be inlined.
+        """Prepare the guard, and anew until it has the body of each function that may be inlined.
 
         The definitions are read once more after the last Parse, so a later change to one makes the guard stale.
         """
         refused: set[Use] = set()
-        latest: _Printed | None = printed
-        while latest:
-            try:
-                bodies = await self._wanted_bodies(guard, latest, refused, settings)
-            except Declined as declined:
-                guard.analysis = declined.blocker
-                return None
-            if bodies == guard.bodies:
-                break
-            old, guard.bodies = guard.bodies, bodies
+        printed = await self._prepare(shape, request, settings, plain)
+        while printed and (bodies := await self._wanted_bodies(shape, printed, refused, settings)) != shape.bodies:
+            old, shape.bodies = shape.bodies, bodies
             try:
                 async with self._caller.attempt():
-                    replies = await self._prepare(guard, request, settings)
-            except Retreat:  # PostgreSQL will say what is wrong with a body if it comes to call the function
+                    printed = await self._prepare(shape, request, settings, None)
+            except (Retreat, Declined):  # PostgreSQL will say what is wrong with a body if it comes to call it
                 refused |= {body.use for body in bodies if body not in old}
-                guard.bodies = ()
-                replies = await self._prepare(guard, request, settings)
-            guard.analysis = None
-            latest = await self._read(guard, replies, settings)
-        return latest
+                shape.bodies = ()
+                printed = await self._prepare(shape, request, settings, None)
+        return printed
+
+    async def _prepare(
+        self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None
+    ) -> _Printed | None:
+        """Parse and execute the guard, get its tree, and look up the objects that it names."""
+        caller = self._caller
+        mask = await self._mask(request, shape.bodies, settings, plain)
+        text = with_bodies(guard_sql(request.sql), shape.bodies)
+        text = await offload(len(text), mask.text) if mask else text
+        shape.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
+        shape.meanings, shape.type_versions = await self._fingerprint(shape, settings)  # first, to miss no change
+        first = caller.parse(shape.name, text + TELL_ANALYSED, request.types)
+        first += self._execution(shape, request, settings)
+        if not (tree := await self._tree(shape, settings, text, request.types, first)):
+            return None
+        size = shape.tree_bytes // TREE_BYTES_PER_CHARACTER
+        if mask:
+            tree = await self._refined(shape, mask, tree, request, settings)
+        wanted = await offload(size, partial(lookup_parameters, tree, self._catalog.server_oid))
+        if settings.keeps_snapshot:
+            await self._require_newest(wanted[:5])
+        if (shape.types, shape.collations) != (wanted[0], wanted[3]):
+            shape.types, shape.collations = wanted[0], wanted[3]
+            _, shape.type_versions = await self._fingerprint(shape, settings)
+        ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
+        shape.objects = objects or ""
+        return _Printed(tree, Objects(shape.objects), size, mask)
+
+    async def _tree(
+        self, shape: Shape, settings: SessionSettings, text: str, types: tuple[int, ...], first: Sequence[bytes] = ()
+    ) -> Tree | None:
+        """Have PostgreSQL print the tree of this text, and keep it in the shape."""
+        caller = self._caller
+        messages = await printing(caller, settings, self._catalog.scan_password, text, types)
+        answer = await caller.exchange([*first, *messages], quiet=True)
+        notices = [message.body for message in answer.messages if message.kind == kinds.NOTICE]
+        shape.tree_bytes, shape.packed_tree = sum(map(len, notices)), b""
+
+        def read() -> Tree | None:
+            # A tree with a context comes from inside the caller's functions.
+            reports = (report for report in map(read_report, reversed(notices)) if b"W" not in report)
+            details = ((caller.decode(r.get(b"R", b"")), caller.decode(r.get(b"D", b""))) for r in reports)
+            if not (printed := printed_tree(details)):
+                return None
+            shape.keep_tree(printed[0])
+            return printed[1]
+
+        return await offload(shape.tree_bytes // TREE_BYTES_PER_CHARACTER, read)
+
+    async def _refined(self, shape: Shape, mask: Mask, tree: Tree, request: Request, settings: SessionSettings) -> Tree:
+        """Return a tree in which no two strings of different texts have been merged."""
+        size, parameters = shape.tree_bytes // TREE_BYTES_PER_CHARACTER, len(request.bind.values)
+        shape.refinement = await offload(size, partial(mask.refine, tree, parameters))
+        if not shape.refinement:
+            return tree
+        types = (*request.types, *(0,) * (parameters - len(request.types)), *shape.refinement.parameter_types)
+        try:
+            async with self._caller.attempt():
+                refined = await self._tree(shape, settings, await offload(size, mask.text), types)
+        except Retreat:
+            refined = None
+        return await offload(size, partial(mask.checked, refined))
+
+    async def _recall(self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None) -> _Printed:
+        """Return what a kept shape has for another query, or for one whose analysis was not kept."""
+        if mask := await self._mask(request, shape.bodies, settings, plain):
+            mask.refinement = shape.refinement
+        size = shape.tree_bytes // TREE_BYTES_PER_CHARACTER
+        return _Printed(await offload(size, shape.tree), Objects(shape.objects), size, mask)
+
+    async def _analyse(self, shape: Shape, printed: _Printed, request: Request, digest: bytes) -> tuple[Guard, int]:
+        """Return the query's analysis, and about how many bytes that holds."""
+        if printed.mask:
+            printed = printed._replace(size=printed.size + printed.mask.tree_bytes // TREE_BYTES_PER_CHARACTER)
+            await self._unmask(printed, printed.mask)
+        source = with_bodies(guard_sql(request.sql), shape.bodies).encode(errors="surrogateescape")
+        analysis = await offload(printed.size, partial(_analysis, printed, shape.bodies, source))
+        styled, nodes = await offload(printed.size, partial(_survey, printed.tree))
+        size = nodes * _BYTES_PER_NODE + 4 * (len(source) + len(shape.objects)) + analysis.most_constant_bytes
+        return Guard(analysis, styled, digest, shape.name), size
+
+    async def _unmask(self, printed: _Printed, mask: Mask) -> None:
+        """Give the tree the query's own literals."""
+        caller = self._caller
+        filling = await offload(printed.size, lambda: Filling(mask.blanks(printed.tree), printed.objects, mask.source))
+        messages = []
+        for sql in filling.queries:
+            messages += [*caller.parse(SCRATCH, sql), *caller.execute(Bind(SCRATCH, SCRATCH, (), (), (1,)))]
+        if messages:
+            answer = await caller.exchange(messages, quiet=True)
+
+            def to_utf8(text: bytes) -> bytes:
+                return caller.decode(text).encode(errors="surrogateescape")
+
+            await offload(printed.size, lambda: filling.take(_first_values(answer), to_utf8))
 
     async def _wanted_bodies(
-        self, guard: Guard, printed: _Printed, refused: set[Use], settings: SessionSettings
+        self, shape: Shape, printed: _Printed, refused: set[Use], settings: SessionSettings
     ) -> tuple[FunctionBody, ...]:
-        tree, objects, size = printed
+        tree, objects, size, _ = printed
         routines = (*objects.functions.values(), *objects.operators.values())
         if all(routine.builtin for routine in routines) or self._caller.encoding not in UNCONVERTED:
             return ()
         functions = await offload(size, lambda: {use.function for use in uses_in(tree, objects)})
         definitions = await self._definitions(functions, settings) if functions else {}
-        bodies = await offload(size, partial(wanted_bodies, tree, guard.bodies, objects, definitions, refused))
+        bodies = await offload(size, partial(wanted_bodies, tree, shape.bodies, objects, definitions, refused))
         return tuple(body for body in bodies if not is_momentary(body.sql))
 
     async def _definitions(self, functions: set[int], settings: SessionSettings) -> dict[int, Definition]:
@@ -255,12 +343,12 @@ class Guards:
         return {oid: definition for oid, definition in definitions.items() if not definition.has_printed_constants}
 
     async def _fingerprint(
-        self, guard: Guard, settings: SessionSettings, fetched: list[Row] | None = None
+        self, shape: Shape, settings: SessionSettings, fetched: list[Row] | None = None
     ) -> tuple[list[str | None], list[str | None]]:
         """Fingerprint the names' meanings and the types. An old snapshot misses changes, so a new one is asked too."""
-        rows = fetched or await self._caller.fetch(freshness.FINGERPRINT_SQL, *guard.watched, keep=True)
+        rows = fetched or await self._caller.fetch(freshness.FINGERPRINT_SQL, *shape.watched, keep=True)
         if settings.keeps_snapshot:
-            rows += await self._newest(freshness.FINGERPRINT_SQL, guard.watched)
+            rows += await self._newest(freshness.FINGERPRINT_SQL, shape.watched)
         return [row[0] for row in rows], [row[1] for row in rows]
 
     async def _require_newest(self, objects: Sequence[str]) -> None:
@@ -277,9 +365,23 @@ class Guards:
         return [tuple(None if value is None else str(value) for value in row) for row in rows]
 
 
+def _digest(sql: str, mask: Mask | None) -> bytes:
+    return hashlib.sha256((mask.shape if mask else sql).encode(errors="surrogateescape")).digest()
+
+
+def _first_values(answer: Replies) -> list[bytes]:
+    values = []
+    for rows in answer.rows:
+        body = Body(rows.data)
+        for _ in range(rows.count):
+            body.take(5)
+            values.append(body.values()[0] or b"")
+    return values
+
+
 def _analysis(printed: _Printed, bodies: Sequence[FunctionBody], source: bytes) -> Analysis:
     """Inlining never lowers a query's level: if a body is declined, the calls stay."""
-    tree, objects, size = printed
+    tree, objects, size, _ = printed
     if bodies:
         with suppress(Declined, RecursionError):
             analysis = Analysis(inline(tree, bodies, objects), objects, source, size)
@@ -288,10 +390,14 @@ def _analysis(printed: _Printed, bodies: Sequence[FunctionBody], source: bytes) 
     return Analysis(tree, objects, source, size)
 
 
-def _survey(tree: Tree) -> tuple[bool, bool]:
-    """Say whether the tree has a constant that is read by the session's settings, and whether it has a view."""
-    styled = views = False
+def _has_views(tree: Tree) -> bool:
+    return any(node.get("relkind") == "v" for node in tree.walk())
+
+
+def _survey(tree: Tree) -> tuple[bool, int]:
+    """Say whether the tree has a constant that is read by the session's settings, and count its nodes."""
+    styled, nodes = False, 0
     for node in tree.walk():
         styled = styled or (node.kind == "CONST" and node.number("consttype") not in _UNSTYLED)
-        views = views or node.get("relkind") == "v"
-    return styled, views
+        nodes += 1
+    return styled, nodes

@@ -1,11 +1,9 @@
-"""An analysis holds a statement's normalized algebra, and its plans for each set of constants."""
+"""An analysis holds a statement's normalized algebra, and makes its plan for each set of constants."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-
-from cachetools import LRUCache
 
 from pgmoor import pgtypes as pg
 from pgmoor.plan import aurora, split
@@ -36,14 +34,19 @@ MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 _PLAIN = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.DATE, pg.TIMESTAMP, pg.INTERVAL}
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
-_MAX_PLANS = 16
 TREE_BYTES_PER_CHARACTER = 16  # a printed tree is about so much longer than SQL that takes as long to work through
 
 
 def find_tree(notices: Iterable[tuple[str | None, str | None]]) -> Tree | None:
     """Find the guard's tree among notices, each given as the function that raised it and its detail."""
-    details = [detail for function, detail in notices if function == "elog_node_display" and detail]
-    return next((tree for tree in map(nodetree.parse, details) if tree.get("rtable")), None)
+    printed = printed_tree(notices)
+    return printed[1] if printed else None
+
+
+def printed_tree(notices: Iterable[tuple[str | None, str | None]]) -> tuple[str, Tree] | None:
+    """Act as `find_tree`, and return the tree's text too."""
+    details = (detail for function, detail in notices if function == "elog_node_display" and detail)
+    return next(((detail, tree) for detail in details if (tree := nodetree.parse(detail)).get("rtable")), None)
 
 
 def slots_sql(slots: Sequence[ir.Expr], parameters: int = 0) -> str:
@@ -75,6 +78,7 @@ class Analysis:
         self.zoned = any(pg.TIMESTAMPTZ in (t.base, t.element and t.element.base) for t in objects.types.values())
         self.local_pages = max((table.pages for table in objects.tables.values()), default=0)  # of the largest
         self.constants: tuple[str | None, ...] | None = None  # the slots' values, if every run has the same
+        self.most_constant_bytes = 4096 + 2 * len(source)  # longer ones, as repeat() makes, are not kept
         self.blocker: Blocker | None = None
         self.original = self.query = ir.Query(ir.Values((), ()), {})
         self.hidden: frozenset[int] = frozenset()
@@ -82,7 +86,6 @@ class Analysis:
         self.lends = False  # a view reads a table that the caller could not
         self.needs_copies = False  # and that is a local one, which no fetch can read
         self.conceals = False  # and that is behind a security barrier
-        self._plans: LRUCache[tuple[Environment, Level, bool, bool], Plan] = LRUCache(_MAX_PLANS)
         try:
             if self.attached:
                 self.original = build(tree, objects, source)
@@ -105,7 +108,8 @@ class Analysis:
 
     def slot_values(self, fetched: tuple[str | None, ...]) -> tuple[str | None, ...]:
         """Return this run's values of the slots. `fetched` is empty once `constants` is known."""
-        if self.constants is None and self._slots_are_fixed:
+        is_short = sum(len(value or "") for value in fetched) <= self.most_constant_bytes
+        if self.constants is None and is_short and self._slots_are_fixed:
             self.constants = fetched
         return fetched if self.constants is None else self.constants
 
@@ -120,10 +124,7 @@ class Analysis:
             return Plan(Level.SCAN, (self.blocker,) if self.blocker else ())
         if not implicit_casts and (blockers := aurora.blockers(self.original)):
             return Plan(Level.SCAN, tuple(blockers))
-        key = (environment, cap, one_read, converts)
-        if key not in self._plans:
-            self._plans[key] = self._split(*key)
-        return self._plans[key]
+        return self._split(environment, cap, one_read, converts)
 
     def _split(self, environment: Environment, cap: Level, one_read: bool, converts: bool) -> Plan:
         try:

@@ -23,10 +23,17 @@ _LOG_SETTINGS = (  # those that can put a statement's parameters in the server's
     ),
     *("auto_explain.log_min_duration", "pgaudit.log_parameter"),
 )
-_NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *_LOG_SETTINGS, *PRINT_TREES, *SETTINGS)
+_TREE_SETTINGS = ("log_min_messages", "is_superuser", "pgaudit.log", *PRINT_TREES)
+_NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *_LOG_SETTINGS, *_TREE_SETTINGS, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
 _SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
+def takes_trees(log_min_messages: str) -> bool:
+    """Say whether a client's messages of level LOG reach the log. From 19, each kind of process can have a level."""
+    levels = dict(item.strip().rpartition(":")[::2] for item in log_min_messages.lower().split(","))
+    return levels.get("backend", levels.get("")) not in ("fatal", "panic")
 
 
 class SessionSettings(dict[str, str]):
@@ -44,6 +51,22 @@ class SessionSettings(dict[str, str]):
     def keeps_snapshot(self) -> bool:
         """Say whether the transaction has one snapshot throughout."""
         return not self["transaction_isolation"].startswith("read")
+
+    @cached_property
+    def logs_trees(self) -> bool:
+        return takes_trees(self["log_min_messages"])
+
+    @property
+    def masks_literals(self) -> bool:
+        """Say whether queries are analysed without their literals. A superuser's session silences the log itself."""
+        return self.logs_trees and self["is_superuser"] != "on"
+
+    @property
+    def logs_every_statement(self) -> bool:
+        """Say whether the administrator has asked for a record of statements, however quick."""
+        durations = self["log_min_duration_statement"], self["log_min_duration_sample"]
+        is_sampled = "0" in durations or self["log_transaction_sample_rate"] != "0"
+        return self["log_statement"] == "all" or is_sampled or self["pgaudit.log"] not in ("", "none")
 
     @property
     def timeout(self) -> float | None:
