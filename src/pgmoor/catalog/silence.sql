@@ -1,4 +1,4 @@
--- What keeps query trees out of the server's log. Like operations.sql, this runs after each installation and migration.
+-- What keeps trees and keys out of the server's log. Like operations.sql, it runs after each installation and migration.
 
 -- Sets log_min_messages for the caller's transaction, given a gateway's proof for that level and that transaction.
 -- It writes nothing, so it works on a standby. Without the right to that setting, it leaves the log as it is.
@@ -40,4 +40,10 @@ DO $$ BEGIN
     END IF;
 END $$;
 
-GRANT EXECUTE ON FUNCTION pgmoor.set_log_level, pgmoor.tell_analysed TO PUBLIC;
+-- The array that a setting holds. The second argument only gives the type. It is called immutable so that the planner
+-- makes a constant of it, which suits only a statement that is planned for each run.
+CREATE OR REPLACE FUNCTION pgmoor.planned_array(setting text, anyarray) RETURNS anyarray
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE
+AS $$ BEGIN RETURN pg_catalog.current_setting($1); END $$;
+
+GRANT EXECUTE ON FUNCTION pgmoor.set_log_level, pgmoor.tell_analysed, pgmoor.planned_array TO PUBLIC;

@@ -15,6 +15,7 @@ from pgmoor.catalog.pool import Connection, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
+from pgmoor.plan.settings import takes_trees
 from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.route import Callers, Route, SocketEnds
@@ -46,6 +47,13 @@ _LACKING_TEMPORARY = """
 SELECT quote_ident(current_database()), string_agg(quote_ident(role), ', ')
 FROM unnest(ARRAY[current_user, 'pgmoor_nobody']::name[]) role
 WHERE NOT has_database_privilege(role, current_database(), 'TEMPORARY') AND NOT current_setting('is_superuser')::bool
+"""
+# pgmoor.set_log_level has its owner's rights. Before the installation, this role is the owner to be.
+_LOG = """
+SELECT current_setting('log_min_messages'), owner::regrole::text,
+       has_parameter_privilege(owner, 'log_min_messages', 'SET') AND has_parameter_privilege('log_min_messages', 'SET')
+FROM coalesce((SELECT proowner FROM pg_proc WHERE oid = to_regprocedure('pgmoor.set_log_level(text, text)')),
+              (SELECT oid FROM pg_roles WHERE rolname = current_user)) owner
 """
 _OPTIONS = "SELECT srvoptions FROM pg_foreign_server WHERE srvname = 'pgmoor'"
 
@@ -104,6 +112,7 @@ async def _examine(settings: Settings, report: _Report) -> None:
             await connection.execute(f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'")
             await connection.execute(f"SET LOCAL statement_timeout = '{_PATIENCE_SECONDS * 6}s'")
             installed = await is_installed(connection)
+            await _check_log(connection, report)
             if await _check_privileges(connection, installed, report):
                 await install_on(connection)
                 report.line("ok", "pgmoor is installed" if installed else "pgmoor can install itself")
@@ -161,6 +170,18 @@ async def _check_privileges(connection: Connection, installed: bool, report: _Re
     if not installed and not standby:
         await _check_wrapper(connection, role, report)
     return report.problems == before
+
+
+async def _check_log(connection: Connection, report: _Report) -> None:
+    [(level, role, may_silence)] = await rows(connection, _LOG)
+    if may_silence:
+        report.line("ok", "pgmoor keeps its analysis of queries out of PostgreSQL's log")
+    elif not takes_trees(level):
+        report.line("ok", f"with log_min_messages = {level}, PostgreSQL does not log pgmoor's analysis of queries")
+    else:
+        text = "PostgreSQL logs the shape of each query, without its literals, once for each connection"
+        advice = f"To keep that out, have a superuser run: GRANT SET ON PARAMETER log_min_messages TO {role}"
+        report.line("note", text, advice)
 
 
 async def _check_wrapper(connection: Connection, role: str, report: _Report) -> None:

@@ -61,6 +61,7 @@ class JobBuilder:
             if fetch:
                 probed = {probe: await self._probe(strategy, probe, files) for probe in list(strategy.probes)}
             semijoins = SemiJoins(strategy, probed, self._pins)
+            await semijoins.send_keys(caller)
             unfetched = [(self._with_inputs(each, semijoins, fetch), each.cached) for each in fragments]
             if self._planned.plan.rechecks_slots and not self._query.settings.keeps_snapshot:
                 check = recheck(self._query.analysis.query.slots, self._query.environment.values)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pgmoor import pgtypes
+from pgmoor.backend.caller import Caller
 from pgmoor.catalog.pins import Pins
 from pgmoor.column_cache.extents import Extent
 from pgmoor.engine.jobs import Job, LocalInput, Spool
@@ -18,14 +19,14 @@ from pgmoor.lake.scanner import LakeScan
 from pgmoor.lake.snapshot import Bound
 from pgmoor.plan.costs import Access
 from pgmoor.plan.join_keys import JoinKey
-from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, Expected, column_name, local_input, restriction
+from pgmoor.plan.local import CHUNK_BYTES, FEW_ROWS, MAX_CHUNKS, Expected, column_name, local_input
 from pgmoor.plan.probes import MAX_KEYS, Probe
 from pgmoor.plan.strategy import Strategy, scans
 from pgmoor.query import algebra as ir
 from pgmoor.query.nodes import Trait
 from pgmoor.query.objects import Table
 from pgmoor.query.printer import Printer
-from pgmoor.sql.quoting import duck_literal
+from pgmoor.sql.quoting import duck_literal, identifier
 from pgmoor.storage.reading import Traffic
 from pgmoor.translate.inputs import LakeRead, LocalRead
 from pgmoor.translate.relations import Translation
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _PRUNING_KEYS = 5000  # more would hit nearly every file, and take long to compare with their bounds
 _SELECTIVE = 0.2  # a filter that keeps more of a lake's rows costs more than it saves
 _WORTH_FILTERING = 10_000  # rows of the lake
+_SET_SQL = "SELECT WHERE pg_catalog.set_config($1, $2, true) IS NULL"
 
 
 @dataclass
@@ -70,7 +72,8 @@ class SemiJoins:
         self._pins = pins
         self._probed: dict[ir.Scan, tuple[Probe, Probed]] = {}
         self._traffic: dict[ir.Scan, Traffic] = {}
-        self._keys: dict[JoinKey, Sequence[str]] = {}
+        self._keys: dict[JoinKey, Sequence[str]] = {}  # the SQL of an array for each column
+        self._settings: dict[str, str] = {}  # those that hold the arrays
         self._counts: dict[JoinKey, int] = {}
         self._to_lake: dict[int, list[JoinKey]] = {}  # by the id of the translation
         counts = dict(strategy.probes) if probed is None else {}
@@ -85,10 +88,23 @@ class SemiJoins:
         self._accesses = strategy.choice({probe: n for probe, n in counts.items() if n <= MAX_KEYS}).accesses
         for key in {key for access in self._accesses.values() for key in access.join_keys()}:
             if key.source in self._probed:
-                self._counts[key], self._keys[key] = self._probed[key.source][1].rows.keys(key.keys)
+                self._counts[key], texts = self._probed[key.source][1].rows.keys(key.keys)
+                self._keys[key] = list(map(self._array, texts, key.keys))
             elif key.source.table.attached:
                 self._counts[key] = round(next(n for probe, n in counts.items() if probe.scan is key.source))
-                self._keys[key] = ["{}"] * len(key.keys)
+                self._keys[key] = [f"'{{}}'::{pgtypes.type_sql(column.ty.oid)}[]" for column in key.keys]
+
+    def _array(self, text: str, column: ir.Column) -> str:
+        """Keep the keys out of the fetch's text, which the server logs if the fetch is slow or fails."""
+        name = f"pgmoor.keys_{len(self._settings)}"
+        self._settings[name] = text
+        return f"pgmoor.planned_array('{name}', NULL::{pgtypes.type_sql(column.ty.oid)}[])"
+
+    async def send_keys(self, caller: Caller) -> None:
+        """Give PostgreSQL the probes' keys, before it plans the fetch."""
+        messages = [message for pair in self._settings.items() for message in caller.call(_SET_SQL, *pair, keep=True)]
+        if messages:
+            await caller.exchange(messages)
 
     def _restricted(self, read: LocalRead) -> list[Access]:
         return [access for scan in scans(read.rel) if (access := self._accesses.get(scan)) and access.steps]
@@ -102,9 +118,26 @@ class SemiJoins:
     def input(self, read: LocalRead, extents: Mapping[Table, Extent]) -> LocalInput:
         join_keys = self._strategy.join_keys
         values = self._strategy.plan.fragments[0].context.environment.values
-        restrictions = {a.scan: restriction(a, join_keys, values, self._keys) for a in self._restricted(read)}
+        restrictions = {a.scan: self._restriction(a, values) for a in self._restricted(read)}
         expected = Expected(self.rows(read), extents)
         return local_input(read, Printer(join_keys.query.ctes, values), self._chunks(read), restrictions, expected)
+
+    def _restriction(self, access: Access, values: Sequence[str | None]) -> str:
+        """Write the access as a condition on its table's columns."""
+        terms = []
+        for join_key, source in access.steps:
+            if source:
+                printer = Printer({}, values)
+                printer.restrictions = {source.scan: self._restriction(source, values)} if source.steps else {}
+                pairs = zip(join_key.keys, join_key.columns, strict=True)
+                outputs = [printer.under(key, own.ty.collation) for key, own in pairs]
+                rows = printer.statement(self._strategy.join_keys.filtered(source.scan), outputs)
+            else:
+                arrays = self._keys[join_key]
+                rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if arrays[1:] else arrays[0]
+            names = ", ".join(identifier(column_name(access.scan, column)) for column in join_key.columns)
+            terms.append(f"({names}) OPERATOR(pg_catalog.=) ANY ({rows})")
+        return " AND ".join(terms)
 
     def _chunks(self, read: LocalRead) -> int:
         """Page ranges bound PostgreSQL's memory and let it pack in parallel, but keep it from using an index."""

@@ -23,7 +23,7 @@ _LOG_SETTINGS = (  # those that can put a statement's parameters in the server's
     ),
     *("auto_explain.log_min_duration", "pgaudit.log_parameter"),
 )
-_TREE_SETTINGS = ("log_min_messages", "is_superuser", "pgaudit.log", *PRINT_TREES)
+_TREE_SETTINGS = ("log_min_messages", "is_superuser", "pgaudit.log", "log_lock_waits", *PRINT_TREES)
 _NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *_LOG_SETTINGS, *_TREE_SETTINGS, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
@@ -60,6 +60,11 @@ class SessionSettings(dict[str, str]):
     def masks_literals(self) -> bool:
         """Say whether queries are analysed without their literals. A superuser's session silences the log itself."""
         return self.logs_trees and self["is_superuser"] != "on"
+
+    @property
+    def logs_waits(self) -> bool:
+        """Say whether the log gets the text of a statement that waits long for a lock, as it does by default from 19."""
+        return self.logs_trees and self["log_lock_waits"] == "on"
 
     @property
     def logs_every_statement(self) -> bool:
