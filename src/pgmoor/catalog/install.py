@@ -40,7 +40,8 @@ END $$
 """
 _FACTS = """
 SELECT i.version, current_database(), m.srvid, current_setting('is_superuser')::boolean,
-       (SELECT option_value FROM pg_options_to_table(m.umoptions) WHERE option_name = 'password')
+       (SELECT option_value FROM pg_options_to_table(m.umoptions) WHERE option_name = 'password'),
+       has_parameter_privilege('log_min_messages', 'SET')
 FROM pgmoor.installation i, pg_user_mappings m
 WHERE m.srvname = 'pgmoor' AND m.umuser = 0
 """
@@ -56,6 +57,7 @@ class Installation:
     server_oid: int
     superuser: bool
     scan_password: str = field(repr=False)
+    silences_log: bool  # at the start. A later grant has effect all the same
 
 
 @asynccontextmanager

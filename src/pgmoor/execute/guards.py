@@ -23,6 +23,7 @@ from pgmoor.catalog.pool import sql_errors
 from pgmoor.execute.requests import Preparation, Request
 from pgmoor.execute.shapes.kept import KeptShapes, Shape
 from pgmoor.execute.shapes.printing import TELL_ANALYSED, printing, was_analysed
+from pgmoor.execute.shapes.renewal import SURROUNDINGS_SQL, Grounds, has_plain_grounds
 from pgmoor.offloading import SLICE, offload
 from pgmoor.plan.analysis import MOMENTARY, TREE_BYTES_PER_CHARACTER, Analysis, printed_tree
 from pgmoor.plan.settings import PARSING_SETTINGS, SessionSettings
@@ -193,7 +194,7 @@ class Guards:
         try:
             shape.is_momentary = await offload(len(request.sql), partial(is_momentary, request.sql))
             try:
-                printed = await self._with_bodies(shape, request, settings, mask)
+                printed = await self._with_bodies(shape, request, settings, mask, self._shapes.get(key))
             except Declined as declined:
                 shape.blocker = declined.blocker
             if printed and await offload(printed.size, partial(_has_views, printed.tree)):
@@ -205,42 +206,64 @@ class Guards:
         return shape, printed
 
     async def _with_bodies(
-        self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None
+        self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None, last: Shape | None
     ) -> _Printed | None:
         """Prepare the guard, and anew until it has the body of each function that may be inlined.
 
         The definitions are read once more after the last Parse, so a later change to one makes the guard stale.
         """
         refused: set[Use] = set()
-        printed = await self._prepare(shape, request, settings, plain)
+        printed = await self._prepare(shape, request, settings, plain, last)
         while printed and (bodies := await self._wanted_bodies(shape, printed, refused, settings)) != shape.bodies:
             old, shape.bodies = shape.bodies, bodies
             try:
                 async with self._caller.attempt():
-                    printed = await self._prepare(shape, request, settings, None)
+                    printed = await self._prepare(shape, request, settings)
             except (Retreat, Declined):  # PostgreSQL will say what is wrong with a body if it comes to call it
                 refused |= {body.use for body in bodies if body not in old}
                 shape.bodies = ()
-                printed = await self._prepare(shape, request, settings, None)
+                printed = await self._prepare(shape, request, settings)
         return printed
 
     async def _prepare(
-        self, shape: Shape, request: Request, settings: SessionSettings, plain: Mask | None
+        self,
+        shape: Shape,
+        request: Request,
+        settings: SessionSettings,
+        plain: Mask | None = None,
+        last: Shape | None = None,
     ) -> _Printed | None:
-        """Parse and execute the guard, get its tree, and look up the objects that it names."""
+        """Parse and execute the guard, get its tree, and look up the objects that it names.
+
+        `last` is the shape that this one replaces.
+        """
         caller = self._caller
         mask = await self._mask(request, shape.bodies, settings, plain)
         text = with_bodies(guard_sql(request.sql), shape.bodies)
         text = await offload(len(text), mask.text) if mask else text
         shape.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
         shape.meanings, shape.type_versions = await self._fingerprint(shape, settings)  # first, to miss no change
+        is_logged = mask and not shape.bodies and not self._catalog.installation.silences_log
+        surroundings = await self._seen_and_newest(settings, SURROUNDINGS_SQL) if is_logged else None
         first = caller.parse(shape.name, text + TELL_ANALYSED, request.types)
         first += self._execution(shape, request, settings)
-        if not (tree := await self._tree(shape, settings, text, request.types, first)):
-            return None
+        tree = None
+        if (
+            mask
+            and last
+            and last.grounds
+            and (last.grounds.surroundings, last.meanings) == (surroundings, shape.meanings)
+        ):
+            await caller.exchange(first, quiet=True)
+            first, tree = [], await self._same_tree(shape, last, last.grounds, settings)
+            if tree and shape.refinement:
+                mask.refinement = shape.refinement
+                await offload(shape.tree_bytes // TREE_BYTES_PER_CHARACTER, partial(mask.checked, tree))
+        if not tree:
+            if not (tree := await self._tree(shape, settings, text, request.types, first)):
+                return None
+            tree = await self._refined(shape, mask, tree, request, settings) if mask else tree
         size = shape.tree_bytes // TREE_BYTES_PER_CHARACTER
-        if mask:
-            tree = await self._refined(shape, mask, tree, request, settings)
         wanted = await offload(size, partial(lookup_parameters, tree, self._catalog.server_oid))
         if settings.keeps_snapshot:
             await self._require_newest(wanted[:5])
@@ -248,8 +271,19 @@ class Guards:
             shape.types, shape.collations = wanted[0], wanted[3]
             _, shape.type_versions = await self._fingerprint(shape, settings)
         ((objects,),) = await caller.fetch(LOOKUP_SQL, *wanted)
-        shape.objects = objects or ""
+        shape.objects, shape.grounds = objects or "", None
+        if surroundings:
+            versions = frozenset(await self._seen_and_newest(settings, freshness.VERSIONS_SQL, *wanted[:5]))
+            if await offload(size, partial(has_plain_grounds, tree, versions)):
+                shape.grounds = Grounds(surroundings, wanted[:5], versions)
         return _Printed(tree, Objects(shape.objects), size, mask)
+
+    async def _same_tree(self, shape: Shape, last: Shape, grounds: Grounds, settings: SessionSettings) -> Tree | None:
+        """Give the shape the last one's tree, if none of the objects in that has changed. The guard holds the locks."""
+        if set(await self._seen_and_newest(settings, freshness.VERSIONS_SQL, *grounds.objects)) != grounds.versions:
+            return None
+        shape.packed_tree, shape.tree_bytes, shape.refinement = last.packed_tree, last.tree_bytes, last.refinement
+        return await offload(shape.tree_bytes // TREE_BYTES_PER_CHARACTER, shape.tree)
 
     async def _tree(
         self, shape: Shape, settings: SessionSettings, text: str, types: tuple[int, ...], first: Sequence[bytes] = ()
@@ -350,6 +384,10 @@ class Guards:
         if settings.keeps_snapshot:
             rows += await self._newest(freshness.FINGERPRINT_SQL, shape.watched)
         return [row[0] for row in rows], [row[1] for row in rows]
+
+    async def _seen_and_newest(self, settings: SessionSettings, sql: str, *parameters: str) -> list[Row]:
+        rows = await self._caller.fetch(sql, *parameters)
+        return rows + await self._newest(sql, parameters) if settings.keeps_snapshot else rows
 
     async def _require_newest(self, objects: Sequence[str]) -> None:
         seen = await self._caller.fetch(freshness.VERSIONS_SQL, *objects)

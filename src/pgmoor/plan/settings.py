@@ -63,7 +63,7 @@ class SessionSettings(dict[str, str]):
 
     @property
     def logs_waits(self) -> bool:
-        """Say whether the log gets the text of a statement that waits long for a lock, as it does by default from 19."""
+        """Say whether the log gets the text of a statement that waits for a lock, as it does by default from 19."""
         return self.logs_trees and self["log_lock_waits"] == "on"
 
     @property

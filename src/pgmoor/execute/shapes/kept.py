@@ -9,6 +9,7 @@ from weakref import WeakSet
 from pgmoor.backend.caller import Caller
 from pgmoor.caching import BoundedCache, CacheBudget
 from pgmoor.execute.requests import Preparation
+from pgmoor.execute.shapes.renewal import Grounds
 from pgmoor.query import nodetree
 from pgmoor.query.blockers import Blocker
 from pgmoor.query.freshness import Row
@@ -21,6 +22,7 @@ MAX_TREE_BYTES = 8 << 20  # of a session's guards, as printed. PostgreSQL holds 
 # A budget of their own, so that analyses, which can be made again from a shape, never push one out.
 _BUDGET = CacheBudget(64 << 20)
 _OVERHEAD = 2048
+_ENTRY_BYTES = 200
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Shape:
     tree_bytes: int = 0
     objects: str = ""  # the answer to LOOKUP_SQL
     refinement: Refinement | None = None
+    grounds: Grounds | None = None  # only where the tree gets into the log
     # The rest is what shows whether the tree still holds.
     types: str = "{}"
     collations: str = "{}"
@@ -58,7 +61,8 @@ class Shape:
     @property
     def size(self) -> int:
         texts = (self.packed_tree, self.names, self.objects, *(body.sql for body in self.bodies))
-        return _OVERHEAD + sum(map(len, texts)) + (100 * len(self.refinement.numbers) if self.refinement else 0)
+        entries = (self.refinement.numbers if self.refinement else (), self.grounds.versions if self.grounds else ())
+        return _OVERHEAD + sum(map(len, texts)) + _ENTRY_BYTES * sum(map(len, entries))
 
 
 class KeptShapes:

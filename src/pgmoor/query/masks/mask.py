@@ -18,6 +18,8 @@ from pgmoor.query.nodetree import Tree
 _MAX_PARAMETERS = 30_000
 _INTERVAL_SCALE = "1200"  # interval(interval, int4), which applies a type modifier
 _CASTS = ("1", "2")
+# Each of these decides the types of the strings in it.
+_CALLS = ("FUNCEXPR", "OPEXPR", "SCALARARRAYOPEXPR", "DISTINCTEXPR", "NULLIFEXPR", "CASEEXPR", "COALESCEEXPR", "AGGREF")
 
 
 @dataclass(frozen=True)
@@ -103,25 +105,39 @@ class Mask:
         return self.refinement
 
     def checked(self, tree: Tree | None) -> Tree:
-        """Return the refined tree, unless a string in it has its type only from another of the same text."""
+        """Return the refined tree, unless a string in it has its type only from another of the same text.
+
+        That type is right if the call that has the string is like one whose strings were all in the first tree.
+        """
         if not tree or not self.refinement:
             raise _merged()
-        places, seen = self._places(), self.refinement.seen
-        known: dict[str, set[object]] = defaultdict(set)
-        unknown: dict[str, dict[str, object]] = defaultdict(dict)
-        for node, parent, _ in _nodes(tree):
-            if self._parameter(node):
-                is_call = parent.kind == "OPEXPR" or (parent.kind == "FUNCEXPR" and parent["funcformat"] != "2")
-                use = _essence(parent) if is_call else object()
-                if places.get(node["location"]) in seen:
-                    known[node["paramid"]].add(use)
-                else:
-                    unknown[node["paramid"]][node["location"]] = use
-        for number, uses in unknown.items():
-            distinct = set(uses.values())
-            is_settled = distinct <= known[number] if self._declared(int(number)) else len(distinct) == 1
-            if not is_settled:
+        places = self._places()
+        nodes = _nodes(tree)
+        parents = {id(node): parent for node, parent, _ in nodes}
+        uses: list[tuple[Tree, int, Tree]] = []
+        for node, call, _ in nodes:
+            if number := self._parameter(node):
+                while call is not tree and (call.kind not in _CALLS or call.get("funcformat") in _CASTS):
+                    call = parents[id(call)]
+                uses.append((node, number, call))
+        unseen = [use for use in uses if places.get(use[0]["location"]) not in self.refinement.seen]
+        doubtful = {id(call) for _, _, call in unseen}
+        first = self.refinement.first
+        forms = {id(call): _essence(call, first) if call is not tree else object() for _, _, call in uses if unseen}
+        proven = {form for call, form in forms.items() if call not in doubtful}
+        deduced: dict[int, tuple[str, object]] = {}  # PostgreSQL gives an undeclared parameter the type of one use
+        for node, number, call in unseen:
+            form = forms[id(call)]
+            if self._declared(number):
+                is_right = form in proven
+            else:
+                location, first_form = deduced.setdefault(number, (node["location"], form))
+                is_right = form == first_form and (call is not tree or location == node["location"])
+            if not is_right:
                 raise _merged()
+        for node, number, _ in uses:
+            if self._declared(number) == pg.UNKNOWN:  # so that this type is looked up
+                node["paramtype"] = str(pg.UNKNOWN)
         return tree
 
     def _declared(self, number: int) -> int:
@@ -219,12 +235,16 @@ def _negated(literal: Literal) -> Literal:
     return Literal([Item(f"-{item.sql}", item.value and f"-{item.value}", item.start)], literal.identity, literal.type)
 
 
-def _essence(value: Any) -> object:
-    """Return what is equal for expressions that are."""
-    if isinstance(value, Tree):
-        fields = (part for name, part in value.items() if not name.endswith(("location", "_start", "_end", "syn")))
-        return value.kind, *map(_essence, fields)
-    return tuple(map(_essence, value)) if isinstance(value, list) else value
+def _essence(value: Any, first_string: int = 0) -> object:
+    """Return what is equal for expressions that are. Parameters from that number on differ only by their types."""
+    if isinstance(value, list):
+        return tuple(_essence(part, first_string) for part in value)
+    if not isinstance(value, Tree):
+        return value
+    if value.kind == "PARAM" and 0 < first_string <= value.number("paramid"):
+        return value["paramtype"]
+    fields = (part for name, part in value.items() if not name.endswith(("location", "_start", "_end", "syn")))
+    return value.kind, *(_essence(part, first_string) for part in fields)
 
 
 def _merged() -> Declined:

@@ -66,7 +66,7 @@ def _locate(blanks: Iterable[Blank], source: str) -> None:
 
 
 def _query(oid: int, typmod: int, blanks: Sequence[Blank]) -> str:
-    before, after = "CAST(", f" AS {pg.type_sql(oid)})"
+    before, after = "CAST(", f" AS {'pg_catalog.name' if oid == pg.NAME else pg.type_sql(oid)})"
     if oid == pg.INTERVAL:  # the only type whose modifier takes part in reading a literal
         before, after = "pg_catalog.interval_in(", f", 0::pg_catalog.oid, {typmod})"
     return "VALUES " + ", ".join(f"({before}{blank.item.sql}{after})" for blank in blanks)
