@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pgmoor.errors import SqlError, SqlState
+from pgmoor.offloading import INLINE_CHARACTERS
 from pgmoor.query.remote import ColumnRef
 from pgmoor.sql.brackets import split_before
 from pgmoor.sql.edits import Edit, apply
@@ -19,6 +20,8 @@ Values = Sequence[str | None]  # of $1, $2, ...
 
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit", "offset")
 _OWN_NAMES = ("pgmoor", "answers", "answer", "fragments", "separator", "chunk")
+_NOTHING = Token(Kind.SYMBOL, "", 0, 0)
+_TYPING = frozenset(("::", *"=<>~*"))  # postgres_fdw leaves the cast off a string that is compared with a column
 _SAMPLE = ["pg_catalog", ".", "random", "(", ")", "<"]  # how ANALYZE samples, from PostgreSQL 16
 _COUNT = re.compile(  # of LIMIT or OFFSET; the last form is a parameter under EXPLAIN
     r"|(?:NULL|\(?(?P<constant>-?[0-9]+)\)?|\$(?P<parameter>[0-9]+))::bigint|\(\(SELECT null::bigint\)::bigint\)"
@@ -109,6 +112,10 @@ def words(sql: str) -> list[str]:
     return [token.key for token in tokenize(sql)]
 
 
+def words_in(texts: Sequence[str]) -> set[str]:
+    return {token.key for sql in texts for token in tokenize(sql)}
+
+
 def parameters(sql: str) -> list[int]:
     return [int(token.value[1:]) for token in tokenize(sql) if token.kind is Kind.PARAMETER]
 
@@ -116,6 +123,33 @@ def parameters(sql: str) -> list[int]:
 def replace_parameters(sql: str, replacement: Callable[[int], str]) -> str:
     found = (token for token in tokenize(sql) if token.kind is Kind.PARAMETER)
     return apply(sql, [Edit(token.start, token.end, replacement(int(token.value[1:]))) for token in found])
+
+
+def parameterized(conditions: Sequence[str], values: Values) -> tuple[list[str], Values]:
+    """Return the conditions with parameters of their own, and those parameters' values.
+
+    PostgreSQL rejects a gap in the numbers, which a parameter of LIMIT could leave. A long literal becomes a parameter
+    too, since a tree spells out each of its bytes.
+    """
+    used: list[str | None] = []
+    numbers: dict[str, int] = {}
+    edited = []
+    for sql in conditions:
+        edits = []
+        tokens = [_NOTHING, *tokenize(sql), _NOTHING]
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            if token.kind is Kind.PARAMETER:
+                if token.value not in numbers:
+                    used.append(values[int(token.value[1:]) - 1])
+                    numbers[token.value] = len(used)
+                edits.append(Edit(token.start, token.end, f"${numbers[token.value]}"))
+            elif (
+                token.kind is Kind.STRING and len(token.value) > INLINE_CHARACTERS and {before.key, after.key} & _TYPING
+            ):
+                used.append(token.value)
+                edits.append(Edit(token.start, token.end, f"${len(used)}"))
+        edited.append(apply(sql, edits))
+    return edited, used
 
 
 def with_values(sql: str, values: Values) -> str:
