@@ -46,7 +46,7 @@ class Site:
             )
             for (role,) in self.root.execute("SELECT rolname FROM pg_roles WHERE starts_with(rolname, 'pgmoor_')"):
                 self.root.execute(f"GRANT {role} TO {self.installer} WITH ADMIN OPTION")  # as if it had made them
-        self.moor = Moor(folder, self.installer_url)
+        self.moor = Moor(folder, self.installer_url, *(["--local-copies", "off"] if managed else []))
         sale = write(folder / "sale.parquet", {"id": [73450, 73451, 73452], "email": ["hush1", "hush2", "hush3"]})
         with self.connect(superuser=True) as admin:
             admin.execute(f"ATTACH TABLE sale '{sale}'")

@@ -120,10 +120,7 @@ class Guards:
         digest = known.shape if known else await offload(len(request.sql), partial(_digest, request.sql, mask))
         key, printed = (digest, context), None
         try:
-            if (shape := self._shapes.get(key)) and (meanings := await self._holds(shape, request, settings)):
-                if shape.bodies and meanings != shape.meanings:  # a body has its own time of renewal
-                    return Guard(_SHADOWED)
-            else:
+            if not (shape := self._shapes.get(key)) or not await self._holds(shape, request, settings):
                 shape, printed = await self._new(key, request, settings, mask)
         except BaseException as failure:
             self._shapes.drop(key)  # it may have been renewed unnoticed
@@ -132,6 +129,8 @@ class Guards:
             if isinstance(failure, BackendError) and failure.sqlstate == _NO_SUCH_STATEMENT:
                 self.forget()
             raise
+        if request.prepared in self._shadowed:
+            return Guard(_SHADOWED)
         if request.prepared:
             shape.serves.add(request.prepared)
         if known and known.name == shape.name:
@@ -157,10 +156,10 @@ class Guards:
         text = with_bodies(query, bodies)
         return await offload(len(text), partial(Mask, text, self._caller.standard_strings, len(text) - len(query)))
 
-    async def _holds(self, shape: Shape, request: Request, settings: SessionSettings) -> list[str | None] | None:
-        """Run a kept guard. Return what its names mean now, unless a new one would have another tree."""
+    async def _holds(self, shape: Shape, request: Request, settings: SessionSettings) -> bool:
+        """Run a kept guard, and say whether its tree is still the query's."""
         if not settings.masks_literals and shape.is_momentary:
-            return None
+            return False
         caller = self._caller
         messages = self._execution(shape, request, settings)
         messages += caller.call(freshness.FINGERPRINT_SQL, *shape.watched, keep=True)
@@ -168,15 +167,15 @@ class Guards:
         if shape.prepared_at is not None:
             messages += caller.call(_PREPARED_AT_SQL, shape.name.decode())
         answer = await caller.exchange(messages, quiet=True)
-        if was_analysed(answer.messages):
-            return None
         fingerprint, *prepared_at = caller.values(answer)
         meanings, type_versions = await self._fingerprint(shape, settings, [fingerprint])
-        # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it.
-        if meanings != shape.meanings and request.prepared not in shape.serves:
+        is_renewed = was_analysed(answer.messages)
+        # A statement that the client has prepared keeps its names' old meanings until PostgreSQL renews it. It does so
+        # when it renews the guard, unless that is for a body.
+        if meanings != shape.meanings and (shape.bodies or not (is_renewed or request.prepared in shape.serves)):
             self._shadowed |= shape.serves
-            return None
-        return meanings if type_versions == shape.type_versions and prepared_at == (shape.prepared_at or []) else None
+            return False
+        return not is_renewed and type_versions == shape.type_versions and prepared_at == (shape.prepared_at or [])
 
     def _execution(self, shape: Shape, request: Request, settings: SessionSettings) -> list[bytes]:
         """Return the messages that execute the guard. They give no rows."""
@@ -197,7 +196,8 @@ class Guards:
                 printed = await self._with_bodies(shape, request, settings, mask, self._shapes.get(key))
             except Declined as declined:
                 shape.blocker = declined.blocker
-            if printed and await offload(printed.size, partial(_has_views, printed.tree)):
+            has_views = await offload(printed.size, partial(_has_views, printed.tree)) if printed else False
+            if has_views:
                 shape.prepared_at = await self._caller.fetch(_PREPARED_AT_SQL, shape.name.decode())
         except BaseException:
             self._caller.discard(shape.name)
@@ -329,9 +329,9 @@ class Guards:
 
     async def _analyse(self, shape: Shape, printed: _Printed, request: Request, digest: bytes) -> tuple[Guard, int]:
         """Return the query's analysis, and about how many bytes that holds."""
-        if printed.mask:
-            printed = printed._replace(size=printed.size + printed.mask.tree_bytes // TREE_BYTES_PER_CHARACTER)
-            await self._unmask(printed, printed.mask)
+        if mask := printed.mask:
+            printed = printed._replace(size=printed.size + mask.tree_bytes // TREE_BYTES_PER_CHARACTER)
+            await self._unmask(printed, mask)
         source = with_bodies(guard_sql(request.sql), shape.bodies).encode(errors="surrogateescape")
         analysis = await offload(printed.size, partial(_analysis, printed, shape.bodies, source))
         styled, nodes = await offload(printed.size, partial(_survey, printed.tree))

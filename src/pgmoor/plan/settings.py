@@ -6,6 +6,7 @@ from functools import cached_property
 from pgmoor.backend.caller import Caller
 from pgmoor.commands.settings import SETTINGS, Chosen, read_settings
 from pgmoor.plan.analysis import PRINT_TREES
+from pgmoor.sql.redaction import redacted
 
 # PostgreSQL renews a prepared statement when the catalog or the search_path changes, but not when one of these does.
 SYNTAX_SETTINGS = ("client_encoding", "standard_conforming_strings", "transform_null_equals")
@@ -27,6 +28,7 @@ _TREE_SETTINGS = ("log_min_messages", "is_superuser", "pgaudit.log", "log_lock_w
 _NAMES = (*PARSING_SETTINGS, *_RUNNING_SETTINGS, *_LOG_SETTINGS, *_TREE_SETTINGS, *SETTINGS)
 _SETTINGS_SQL = "SELECT " + ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in _NAMES)
 _SETTINGS_SQL += ", pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
+_SHOWN_CHARACTERS = 900
 _SECONDS = {"": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -61,10 +63,11 @@ class SessionSettings(dict[str, str]):
         """Say whether queries are analysed without their literals. A superuser's session silences the log itself."""
         return self.logs_trees and self["is_superuser"] != "on"
 
-    @property
-    def logs_waits(self) -> bool:
-        """Say whether the log gets the text of a statement that waits for a lock, as it does by default from 19."""
-        return self.logs_trees and self["log_lock_waits"] == "on"
+    def shown_in_waits(self, sql: str) -> str:
+        """Return the query as a parked backend names it. With log_lock_waits, the default from 19, it is logged."""
+        if self.logs_trees and self["log_lock_waits"] == "on":
+            return redacted(sql, self["standard_conforming_strings"] == "on", _SHOWN_CHARACTERS)
+        return sql
 
     @property
     def logs_every_statement(self) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pgmoor import pgtypes as pg
-from pgmoor.offloading import Bulky
+from pgmoor.heap import Bulky
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodetree import MAX_TREE_BYTES
 from pgmoor.sql.lexer import Kind, Token, tokenize
@@ -83,7 +83,7 @@ class Literals:
         self._sql = sql
         self._boundary = boundary
         self._identities: dict[tuple[object, ...], int] = {}
-        self._tokens = Bulky(tokenize(sql, standard_strings)).filled()
+        self._tokens = Bulky(tokenize(sql, standard_strings))
         self._first_pieces: dict[int, int] = {}  # of the tokens that are written as they came
         self._ordering = [False]  # for each open bracket, whether an integer may be a position in the select list
         at = 0
