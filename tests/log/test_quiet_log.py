@@ -218,6 +218,13 @@ def test_a_logged_proof_serves_no_other_transaction_and_statements_are_logged_as
         own.root.execute(f"ALTER ROLE {own.role} RESET log_statement")
 
 
+def test_a_session_that_prints_trees_and_plans_itself_is_analysed_all_the_same(own):
+    with own.connect() as connection:
+        connection.execute("SET client_min_messages = log; SET debug_print_plan = on; SET debug_print_parse = on")
+        assert level(connection, QUERIES[0]) == "full"
+        assert connection.execute("SHOW debug_print_rewritten").fetchone() == ("off",)
+
+
 def test_an_error_while_the_log_is_silent_does_not_leave_it_so(own):
     """Two strings that are merged in the shape, and have no type as parameters."""
     sql = "SELECT count(*) FROM sale GROUP BY concat(email, 'a'), concat(email, 'b')"

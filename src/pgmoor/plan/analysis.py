@@ -33,6 +33,7 @@ PRINT_TREES = {
 MOMENTARY = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 _PLAIN = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.BOOL, pg.NUMERIC, pg.DATE, pg.TIMESTAMP, pg.INTERVAL}
+_QUERY = re.compile(r"\(\s*\{QUERY\b")
 _TOO_DEEP = Blocker("SQL syntax", "a very deeply nested statement")
 TREE_BYTES_PER_CHARACTER = 16  # a printed tree is about so much longer than SQL that takes as long to work through
 
@@ -46,6 +47,7 @@ def find_tree(notices: Iterable[tuple[str | None, str | None]]) -> Tree | None:
 def printed_tree(notices: Iterable[tuple[str | None, str | None]]) -> tuple[str, Tree] | None:
     """Act as `find_tree`, and return the tree's text too."""
     details = (detail for function, detail in notices if function == "elog_node_display" and detail)
+    details = (detail for detail in details if _QUERY.match(detail))  # the session may have plans printed too
     return next(((detail, tree) for detail in details if (tree := nodetree.parse(detail)).get("rtable")), None)
 
 

@@ -113,7 +113,7 @@ class Literals:
     def _copy(self, start: int, end: int) -> int:
         for at in range(start, end):
             self._first_pieces[at] = len(self.pieces)
-            self.pieces.append(("" if self._touches(at) else " ") + self._text(self._tokens[at]))
+            self.pieces.append(("" if self._touches(at) or not at else " ") + self._text(self._tokens[at]))
         return end
 
     def _read(self, at: int) -> int:
@@ -235,7 +235,7 @@ class Literals:
 
     def _string(self, at: int) -> int:
         token = self._tokens[at]
-        is_field = self._keys(at - 2, at + 2) == ("extract", "(", "", "from")
+        is_field = self._keys(at - 2, at + 2) == ("extract", "(", "", "from") and self._text(token)[1:-1].isalpha()
         is_relation = self._keys(at + 1, at + 4) == ("::", "pg_catalog", ".") and token.start < self._boundary
         if is_field or (is_relation and token.value.isdigit() and self._tokens[at + 4].key == "regclass"):
             return self._copy(at, at + 1)
