@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _PRUNING_KEYS = 5000  # more would hit nearly every file, and take long to compare with their bounds
 _SELECTIVE = 0.2  # a filter that keeps more of a lake's rows costs more than it saves
 _WORTH_FILTERING = 10_000  # rows of the lake
+_LISTED_KEYS = 100_000  # PostgreSQL takes about 700 bytes for each key of a list, and joins to more within work_mem
 _SET_SQL = "SELECT WHERE pg_catalog.set_config($1, $2, true) IS NULL"
 
 
@@ -134,7 +135,9 @@ class SemiJoins:
                 rows = printer.statement(self._strategy.join_keys.filtered(source.scan), outputs)
             else:
                 arrays = self._keys[join_key]
-                rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if arrays[1:] else arrays[0]
+                rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays)
+                if len(arrays) == 1 and self._counts[join_key] <= _LISTED_KEYS:
+                    rows = arrays[0]
             names = ", ".join(identifier(column_name(access.scan, column)) for column in join_key.columns)
             terms.append(f"({names}) OPERATOR(pg_catalog.=) ANY ({rows})")
         return " AND ".join(terms)

@@ -12,14 +12,14 @@ from pgmoor.caching import BoundedCache
 from pgmoor.catalog.pool import Connection
 from pgmoor.lake.snapshot import Bound
 from pgmoor.offloading import offload
-from pgmoor.plan.analysis import PRINT_TREES, TREE_BYTES_PER_CHARACTER, find_tree, slots_sql
+from pgmoor.plan.analysis import slots_sql
 from pgmoor.plan.passes.constants import extract_constants
 from pgmoor.query import algebra as ir
 from pgmoor.query.blockers import Declined
 from pgmoor.query.build import build, guard_sql
 from pgmoor.query.fields import untested_version
-from pgmoor.query.objects import LOOKUP_SQL, Objects, lookup_parameters
 from pgmoor.query.remote import ColumnRef
+from pgmoor.scan.trees.printing import tree_of
 from pgmoor.sql.macros import Macro
 from pgmoor.translate.bounds import bounds
 from pgmoor.translate.inputs import lake_value
@@ -97,25 +97,10 @@ async def column_type(cursor: psycopg.AsyncRawCursor[tuple[str | None]], column:
 async def analyse_expressions(
     cursor: psycopg.AsyncRawCursor[tuple[str | None]], sql: str, values: Sequence[str | None]
 ) -> _Analysed:
-    connection, guard = cursor.connection, guard_sql(sql)
-    reports: list[tuple[str | None, str | None]] = []
-
-    def collect(notice: psycopg.errors.Diagnostic) -> None:
-        reports.append((notice.source_function, notice.message_detail))
-
-    connection.add_notice_handler(collect)
-    try:
-        async with connection.transaction():
-            await cursor.execute("; ".join(f"SET LOCAL {name} = {value}" for name, value in PRINT_TREES.items()))
-            await cursor.execute(guard, values, prepare=False)
-    finally:
-        connection.remove_notice_handler(collect)
+    guard = guard_sql(sql)
     with suppress(Declined, RecursionError):
-        size = sum(len(detail or "") for _, detail in reports) // TREE_BYTES_PER_CHARACTER
-        if tree := await offload(size, partial(find_tree, reports)):
-            wanted = await offload(size, partial(lookup_parameters, tree, 0))
-            answer = await (await cursor.execute(LOOKUP_SQL, wanted)).fetchall()
-            query = await offload(size, partial(build, tree, Objects(answer[0][0] or ""), guard.encode()))
-            if isinstance(query.rel, ir.Project):
-                return await offload(size, partial(extract_constants, query)), query.rel.input.columns
+        tree, objects, size = await tree_of(cursor, guard, values)
+        query = await offload(size, partial(build, tree, objects, guard.encode()))
+        if isinstance(query.rel, ir.Project):
+            return await offload(size, partial(extract_constants, query)), query.rel.input.columns
     return None
