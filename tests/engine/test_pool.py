@@ -128,7 +128,7 @@ def test_idle_streams_pause_and_then_give_way(run, engine):
     async def scenario():
         idle = [await engine.run(numbers(3_000_000, ArrowChunks())) for _ in range(2)]
         await asyncio.sleep(0.3)
-        assert all(len(stream._backlog) * 32_768 * 8 < 1.2 * MEMORY_BYTES for stream in idle)
+        assert all(len(stream.backlog) * 32_768 * 8 < 1.2 * MEMORY_BYTES for stream in idle)
         assert (await (await engine.run(ONE)).read()).count == 1
         for stream in idle:
             chunks = []

@@ -133,7 +133,7 @@ def test_postgres_takes_over_where_duckdb_fails(site, lake, monkeypatch, pushed,
         if job.output != DataRows():
             return await run(job)
         stream = await run(replace(job, query=job.query + " LIMIT 70000"), hold_back=True)
-        stream._outcome = EngineError("22000", "no")
+        stream.outcome = EngineError("22000", "no")
         return stream
 
     monkeypatch.setattr(pushdown, "push_filters", push_filters)

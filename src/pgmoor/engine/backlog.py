@@ -1,63 +1,149 @@
 """A backlog holds the chunks that a worker has made and their reader has not yet taken."""
 
+import asyncio
 import os
-import pickle
-import shutil
 import tempfile
+import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from pgmoor.engine.errors import disk_full
-from pgmoor.storage.cache import RESERVED_DISK_BYTES
+from pgmoor.engine.spooling import SpoolSpace
+from pgmoor.errors import SqlError
 from pgmoor.values.chunks import Rows
 
 MEMORY_BYTES = 4 << 20
+SHELVE_SECONDS = 0.5
+_SHELVED_BYTES = 256 << 10  # less is not worth a file
+_STEP_SECONDS = 0.01  # between two chunks that are shelved, so that the event loop serves others
+_SEGMENT_BYTES = 1 << 30  # a file's space comes back once all its chunks have been read
+
+
+class _Segment:
+    """A segment is a file that has no name."""
+
+    def __init__(self, temp_dir: Path) -> None:
+        self.file = tempfile.TemporaryFile(dir=temp_dir, buffering=0)  # noqa: SIM115
+        self.size = 0
+        self.unread = 0  # chunks
+
+
+@dataclass(frozen=True)
+class _Stored:
+    segment: _Segment
+    offset: int
+    count: int
+    data_bytes: int
+    ends_bytes: int
+
+    def load(self) -> Rows:
+        descriptor = self.segment.file.fileno()
+        data = os.pread(descriptor, self.data_bytes, self.offset)
+        return Rows(data, self.count, os.pread(descriptor, self.ends_bytes, self.offset + self.data_bytes))
 
 
 class Backlog:
-    """Chunks leave in the order in which they came. What does not fit in memory goes to a file that has no name."""
+    """Chunks leave in the order in which they came. What does not fit in memory goes to disk."""
 
-    def __init__(self, temp_dir: Path) -> None:
+    def __init__(self, temp_dir: Path, memory_bytes: int = MEMORY_BYTES) -> None:
+        self.size = 0  # in bytes
         self._temp_dir = temp_dir
-        self._entries: deque[Rows | int] = deque()  # a chunk, or its offset in the file
-        self._held = 0
-        self._file: IO[bytes] | None = None
+        self._memory_bytes = memory_bytes
+        self._entries: deque[Rows | _Stored] = deque()
+        self._held = 0  # the bytes that are in memory
+        self._segments: list[_Segment] = []
+        self._space = SpoolSpace(temp_dir)
 
     def __len__(self) -> int:
         return len(self._entries)
 
+    def __iter__(self) -> Iterator[Rows]:
+        """Give the chunks that are there now, and keep them."""
+        return (entry.load() if isinstance(entry, _Stored) else entry for entry in list(self._entries))
+
     @property
     def full(self) -> bool:
         """Say whether the worker should pause, if it may."""
-        return self._held >= MEMORY_BYTES or (bool(self._entries) and isinstance(self._entries[0], int))
+        return self.size >= self._memory_bytes
 
     def push(self, rows: Rows) -> None:
-        if self._held < MEMORY_BYTES:
+        if self._held < self._memory_bytes:
             self._entries.append(rows)
             self._held += len(rows.data)
-            return
-        if shutil.disk_usage(self._temp_dir).free < RESERVED_DISK_BYTES + len(rows.data):
-            raise disk_full(f"Less than {RESERVED_DISK_BYTES >> 20} MB would be left.")
-        self._file = self._file or tempfile.TemporaryFile(dir=self._temp_dir)  # noqa: SIM115
-        offset = self._file.seek(0, os.SEEK_END)
-        pickle.dump(rows, self._file, pickle.HIGHEST_PROTOCOL)
-        self._file.flush()
-        self._entries.append(offset)
+        else:
+            self._entries.append(self._store(rows))
+        self.size += len(rows.data)
 
     def pop(self) -> Rows:
         entry = self._entries.popleft()
-        if not isinstance(entry, int):
-            self._held -= len(entry.data)
-            return entry
-        assert self._file is not None
-        self._file.seek(entry)
-        rows: Rows = pickle.load(self._file)
+        if isinstance(entry, _Stored):
+            rows = entry.load()
+            entry.segment.unread -= 1
+            if not entry.segment.unread:
+                self._drop(entry.segment)
+        else:
+            rows = entry
+            self._held -= len(rows.data)
+        self.size -= len(rows.data)
         return rows
 
     def clear(self) -> None:
         self._entries.clear()
-        self._held = 0
-        if self._file:
-            self._file.raw.close()  # type: ignore[attr-defined]  # without a flush, which fails on a full disk
-            self._file = None
+        self.size = self._held = 0
+        while self._segments:
+            self._drop(self._segments[-1])
+
+    def _store(self, rows: Rows) -> _Stored:
+        if not self._segments or self._segments[-1].size >= _SEGMENT_BYTES:
+            self._segments.append(_Segment(self._temp_dir))
+        segment = self._segments[-1]
+        size = len(rows.data) + len(rows.ends)
+        self._space.take(size)
+        stored = _Stored(segment, segment.size, rows.count, len(rows.data), len(rows.ends))
+        segment.size += size
+        if os.pwritev(segment.file.fileno(), [rows.data, rows.ends], stored.offset) < size:
+            raise disk_full("A batch of rows could not be written whole.")
+        segment.unread += 1
+        return stored
+
+    def _drop(self, segment: _Segment) -> None:
+        self._segments.remove(segment)
+        self._space.give_back(segment.size)
+        segment.file.close()
+
+
+class ShelvingBacklog(Backlog):
+    """This backlog moves its chunks to disk once nobody uses it, since idle readers may be many."""
+
+    _used = 0.0
+    _timer: asyncio.TimerHandle | None = None
+
+    def push(self, rows: Rows) -> None:
+        super().push(rows)
+        self._used = time.monotonic()
+        if not self._timer and self._held > _SHELVED_BYTES:
+            self._timer = asyncio.get_running_loop().call_later(SHELVE_SECONDS, self._shelve)
+
+    def pop(self) -> Rows:
+        self._used = time.monotonic()
+        return super().pop()
+
+    def clear(self) -> None:
+        super().clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _shelve(self) -> None:
+        self._timer = None
+        delay = self._used + SHELVE_SECONDS - time.monotonic()
+        with suppress(SqlError, OSError):  # with no room on disk, they stay in memory
+            if delay <= 0 and self._held:
+                index, rows = next((n, each) for n, each in enumerate(self._entries) if isinstance(each, Rows))
+                self._entries[index] = self._store(rows)
+                self._held -= len(rows.data)
+            if self._held:
+                self._timer = asyncio.get_running_loop().call_later(max(delay, _STEP_SECONDS), self._shelve)

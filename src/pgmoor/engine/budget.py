@@ -42,6 +42,7 @@ class Claim:
     long: bool = False
     whole: bool = False  # it failed in a share, so it gets all that it asked for, and others give way
     delivered: bool = False
+    paced: bool = False  # it has had to wait for its reader, so it takes no place and no share
     behind: set["Claim"] = field(default_factory=set)  # it waits for these to end
 
     @property
@@ -65,28 +66,42 @@ class Budget:
     def ready(self) -> list[Claim]:
         """List who may start now: first come first served, but sessions with the fewest jobs running go first.
 
-        More short jobs than cores would only slow each other. Long ones, and those that a reader paces, do not count.
+        More short jobs than cores would only slow each other. Long ones, and those that give rows, do not count.
         """
         lanes = max(2, self.cores) - sum(not (claim.long or claim.delivered) for claim in self.running)
-        room = min(lanes, self.workers - len(self.running))
+        room = min(lanes, self.workers - len(self._at_work))
         if room <= 0:
             return []
         busy = Counter(claim.session for claim in self.running)
         return sorted(filter(self._may_start, self.waiting), key=lambda c: (busy[c.session], c.arrived))[:room]
 
+    @property
+    def _at_work(self) -> list[Claim]:
+        return [claim for claim in self.running if not claim.paced]
+
     def _may_start(self, claim: Claim) -> bool:
-        if claim.long and sum(other.long for other in self.running) >= max(1, self.workers - 1):
+        at_work = self._at_work
+        if claim.long and sum(other.long for other in at_work) >= max(1, self.workers - 1):
             return False
-        if claim.whole and any(other.whole for other in self.running):
+        if claim.whole and any(other.whole for other in at_work):
             return False
-        return claim.behind.isdisjoint(self.running)
+        return claim.behind.isdisjoint(at_work)
+
+    def requeue(self, claim: Claim) -> None:
+        """Let a job that was stopped for its reader start again."""
+        claim.arrived = time.monotonic()
+        claim.paced = claim.long = False
+        self.waiting.append(claim)
 
     def start(self, claim: Claim) -> None:
-        jobs = len(self.running) + len(self.waiting)
+        at_work = self._at_work
+        jobs = len(at_work) + len(self.waiting)
         share = min(self._counted // min(jobs, self.workers), claim.lowered or claim.asked)
+        if claim.delivered:  # it could not start over with more, so it keeps what has been enough
+            share = max(share, claim.memory)
         claim.memory = claim.asked if claim.whole else min(claim.asked, share)
         # Twice the even share, so that the cores stay in use when a neighbour ends.
-        claim.threads = max(1, min(self.cores, 2 * self.cores // (jobs - sum(c.delivered for c in self.running))))
+        claim.threads = max(1, min(self.cores, 2 * self.cores // (jobs - sum(c.delivered for c in at_work))))
         claim.started = time.monotonic()
         self.waiting.remove(claim)
         self.running.append(claim)
@@ -97,9 +112,9 @@ class Budget:
 
     def blocking(self) -> Claim | None:
         """When long jobs hold every worker and another job waits, return the one with the least work to lose."""
-        if self.workers < 2 or sum(claim.long for claim in self.running) < self.workers:
+        if self.workers < 2 or sum(claim.long for claim in self._at_work) < self.workers:
             return None
-        overdue = time.monotonic() - LONG_SECONDS  # by then a paused stream has mostly drained and freed its worker
+        overdue = time.monotonic() - LONG_SECONDS
         if not any(not claim.long and claim.arrived < overdue and self._may_start(claim) for claim in self.waiting):
             return None
         return max((claim for claim in self.running if claim.movable), key=lambda c: c.started, default=None)

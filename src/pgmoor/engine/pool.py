@@ -1,121 +1,49 @@
-"""Runs jobs in a pool of worker processes under one memory budget. It imports neither DuckDB nor PyArrow."""
+"""Runs jobs in a pool of worker processes under one memory budget. It imports neither DuckDB nor PyArrow.
+
+A job that has had to wait for its reader is *paced*. Its worker is no longer counted, and another is kept ready for the
+next job. The pool gets that one in the cheapest way: it starts one of its usual number, stops a job that can run again
+(`rerun.py`), or starts one more while there is memory. Failing that, paced jobs drain to disk.
+"""
 
 import asyncio
 import os
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Self
 
 from pgmoor.engine import scratch
-from pgmoor.engine.backlog import Backlog
 from pgmoor.engine.budget import WORKER_BYTES, Budget, Claim, default_memory_limit
-from pgmoor.engine.channel import End
 from pgmoor.engine.errors import convert
-from pgmoor.engine.jobs import DecodeRequest, Job, Summary
+from pgmoor.engine.jobs import DecodeRequest, Job
 from pgmoor.engine.process import WATCH_SECONDS, WorkerProcess
+from pgmoor.engine.rerun import Rerun, can_rerun
+from pgmoor.engine.stream import ResultStream
 from pgmoor.engine.workers import Workers
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.reading import Traffic
-from pgmoor.values.chunks import Rows
+
+__all__ = ["Engine", "LongResult", "ResultStream"]
 
 _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shorter than this
+_IDLE_SECONDS = 0.05  # a reader that takes longer over a chunk is not worth a worker that others need
+_ABANDONED_SECONDS = 1  # after this, an idle reader's rows may drain before anyone needs its worker
+_QUIET_SECONDS = 0.2  # ... as long as no other job has run for so long
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
-Work = TypeVar("Work", contravariant=True)
+
+class LongResult(Exception):
+    """A result has more rows than its caller would have held back."""
 
 
-class Worker(Protocol[Work]):
-    async def start(self, job: Work) -> None: ...
-
-    async def receive(self) -> Rows | End: ...
-
-    def interrupt(self, reason: SqlError) -> None: ...
-
-
-class ResultStream:
-    """A stream holds one job's result. Read it to the end or close it."""
-
-    def __init__(self, temp_dir: Path, must_drain: Callable[[], bool], backend_pid: int) -> None:
-        self.backend_pid = backend_pid
-        self._backlog = Backlog(temp_dir)
-        self._must_drain = must_drain
-        self._outcome: Summary | SqlError | None = None
-        self._worker: Worker[Any] | None = None
-        self._changed = asyncio.Event()
-
-    @property
-    def summary(self) -> Summary:
-        assert isinstance(self._outcome, Summary), "the job has not finished"
-        return self._outcome
-
-    @property
-    def traffic(self) -> Traffic:
-        """Say what the job has read, which is unknown if it was cut short."""
-        return self._outcome.traffic if isinstance(self._outcome, Summary) else Traffic()
-
-    async def read(self) -> Rows | None:
-        """Return the next chunk, or None at the end. A failure is raised after the chunks that came before it."""
-        await self._wait(lambda: bool(self._backlog))
-        if self._backlog:
-            self._changed.set()
-            return self._backlog.pop()
-        if isinstance(self._outcome, SqlError):
-            raise self._outcome
-        return None
-
-    async def started(self) -> None:
-        """Wait for the first chunk or the end, and raise what has failed by then."""
-        await self._wait(lambda: bool(self._backlog))
-        if isinstance(self._outcome, SqlError):
-            raise self._outcome
-
-    def close(self) -> None:
-        self._abort(SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request"))
-
-    def _abort(self, reason: SqlError) -> None:
-        if self._outcome is None and self._worker:
-            self._worker.interrupt(reason)
-        if self._outcome is None or self._backlog:  # lost rows must not pass for the end
-            self._outcome = reason
-        self._backlog.clear()
-        self._changed.set()
-
-    async def _wait(self, ready: Callable[[], bool]) -> None:
-        try:
-            while self._outcome is None and not ready():
-                self._changed.clear()
-                await self._changed.wait()
-        except asyncio.CancelledError:
-            self.close()
-            raise
-
-    async def pump(self, worker: Worker[Work], job: Work) -> bool:
-        """Run the job to its End, even once nobody wants its rows. Say whether the worker can be used again."""
-        await worker.start(job)
-        self._worker = worker
-        if isinstance(self._outcome, SqlError):
-            worker.interrupt(self._outcome)
-        while not isinstance(message := await worker.receive(), End):
-            await self._wait(lambda: not self._backlog.full or self._must_drain())
-            if self._outcome is None:
-                try:
-                    self._backlog.push(message)
-                except (SqlError, OSError) as error:
-                    self._abort(convert(error))
-                self._changed.set()
-        self._outcome = self._outcome or message.outcome
-        self._changed.set()
-        return message.reusable
-
-
-@dataclass
 class _Run:
-    job: Job | DecodeRequest
-    stream: ResultStream
-    task: asyncio.Task[None] | None = None
+    def __init__(self, job: Job | DecodeRequest, temp_dir: Path, backend_pid: int, drains: bool) -> None:
+        self.job = job
+        self.drains = drains
+        self.stream = ResultStream(temp_dir, lambda: self.drains, backend_pid)
+        self.task: asyncio.Task[None] | None = None
 
 
 class Engine:
@@ -129,6 +57,8 @@ class Engine:
         self._scratch = ExitStack()
         self._runs: dict[Claim, _Run] = {}
         self._busy: dict[Claim, WorkerProcess] = {}
+        self._max_workers = max_workers
+        self._held = 0  # the workers' resident bytes, when they were last measured
         self._last_end = 0.0
         self._watchdog: asyncio.TimerHandle | None = None
         self._closed: SqlError | None = None
@@ -143,23 +73,35 @@ class Engine:
         self._closed = SqlError(SqlState.ADMIN_SHUTDOWN, "pgmoor is shutting down", "Connect again later.")
         self._budget.waiting.clear()
         for run in self._runs.values():
-            run.stream._abort(self._closed)
+            run.stream.abort(self._closed)
         for worker in self._busy.values():
             worker.kill(self._closed)
         with self._scratch:
             await self._spare.close(self._closed)
 
-    async def run(self, job: Job | DecodeRequest, hold_back: bool = False, backend_pid: int = 0) -> ResultStream:
-        """Return at the first chunk or the end; with `hold_back`, at the end. Raise what has failed by then."""
+    async def run(
+        self,
+        job: Job | DecodeRequest,
+        hold_back: bool = False,
+        backend_pid: int = 0,
+        repeatable: bool = False,
+        most_held: int | None = None,
+    ) -> ResultStream:
+        """Return at the first chunk or the end; with `hold_back`, at the end. Raise what has failed by then.
+
+        A `repeatable` job gives the same rows at each run, in any order. Past `most_held` bytes, raise LongResult.
+        """
         claim = self._budget.claim(backend_pid, job.memory_limit)
         while not self._closed:
-            stream = ResultStream(self.temp_dir, lambda: hold_back or self._short_of_workers, backend_pid)
-            run = _Run(job, stream)
-            await self._try(claim, run, hold_back)
-            error = stream._outcome
+            run = _Run(job, self.temp_dir, backend_pid, drains=hold_back)
+            stream = run.stream
+            await self._try(claim, run, most_held if hold_back else -1)
+            error = stream.outcome
+            if error is None and hold_back:
+                stream.close()
+                raise LongResult
             if not isinstance(error, SqlError):
-                claim.delivered = True
-                self._dispatch()
+                self._deliver(claim, run, repeatable)
                 return stream
             stream.close()
             enlarged = error.sqlstate == SqlState.OUT_OF_MEMORY and self._budget.enlarge(claim)
@@ -185,21 +127,45 @@ class Engine:
         """Add up the resident bytes of the workers that are running this backend's jobs."""
         return sum(worker.resident() for claim, worker in self._busy.items() if claim.session == backend_pid)
 
-    @property
-    def _short_of_workers(self) -> bool:
-        return len(self._budget.waiting) > len(self._spare.starting)
-
-    async def _try(self, claim: Claim, run: _Run, hold_back: bool) -> None:
+    async def _try(self, claim: Claim, run: _Run, most_held: int | None) -> None:
+        backlog = run.stream.backlog
         self._runs[claim] = run
         self._budget.waiting.append(claim)
         try:
             self._dispatch()
-            await run.stream._wait(lambda: not hold_back and bool(run.stream._backlog))
+            await run.stream.wait(lambda: most_held is not None and bool(backlog) and backlog.size > most_held)
         finally:
             if claim in self._budget.waiting:
                 self._budget.waiting.remove(claim)
             if not run.task:
-                del self._runs[claim]
+                self._runs.pop(claim, None)
+
+    def _deliver(self, claim: Claim, run: _Run, repeatable: bool) -> None:
+        stream = run.stream
+        claim.delivered = True
+        if stream.outcome is None:
+            stream.last_read = time.monotonic()
+            stream.on_pause = partial(self._paused, claim)
+            claim.paced = stream.backlog.full
+            if repeatable and isinstance(run.job, Job) and can_rerun(run.job):
+                stream.allow_rerun(Rerun(run.job, self.temp_dir))
+        self._dispatch()
+
+    def _paused(self, claim: Claim) -> None:
+        if not claim.paced:
+            claim.paced = True
+            self._dispatch()
+
+    def _resume(self, claim: Claim, run: _Run) -> None:
+        """Queue a stopped job again."""
+        if self._closed:
+            run.stream.abort(self._closed)
+            return
+        assert run.stream.rerun
+        run.job, run.drains = run.stream.rerun.job, False
+        self._runs[claim] = run
+        self._budget.requeue(claim)
+        self._dispatch()
 
     def _dispatch(self) -> None:
         if self._closed:
@@ -209,16 +175,63 @@ class Engine:
             self._budget.start(claim)
             self._busy[claim] = worker
             self._runs[claim].task = self._spare.launch(self._serve(claim, worker))
-        self._keep_spare(len(ready))
-        if self._short_of_workers:  # paused streams now drain to disk, which frees their workers
-            for claim in self._busy:
-                self._runs[claim].stream._changed.set()
+        if paced := [self._runs[claim] for claim in self._busy if claim.paced]:
+            self._make_room(paced, len(ready))
+        else:
+            self._keep_spare(len(ready))
         if self._runs and not self._watchdog:
             self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
 
-    def _keep_spare(self, count: int) -> None:
+    def _make_room(self, paced: list[_Run], ready: int) -> None:
+        """Find workers for the jobs that are ready, or else for the next one, although paced jobs hold some."""
+        budget, now = self._budget, time.monotonic()
+        wanted = max(ready, 1)
+        self._keep_spare(wanted)
+        going_on = [run for run in paced if not (run.stream.stopped or run.stream.outcome)]
+        going_on.sort(key=lambda run: run.stream.last_read)
+        ending = len(paced) - len(going_on)
+        # A worker that is still starting is slower to come than one whose job is stopped.
+        lacking = wanted - len(self._spare.idle if ready else self._spare) - ending
+        if self._held > budget.tight:
+            lacking = max(lacking, 1 - ending)
+        for run in going_on:
+            if lacking > 0 and run.stream.can_stop and now - run.stream.last_read > _IDLE_SECONDS:
+                run.stream.stop()
+                lacking -= 1
+        lasting = [run for run in going_on if not run.stream.rerun]
+        extra = min(len(lasting), len(self._busy) + len(self._spare) - budget.workers + self._room)
+        self._keep_spare(wanted, max(extra, 0))
+        if (ready > len(self._spare) + ending) or (self._held > budget.limit and not ending):
+            self._drain(lasting, lasting, budget.cores)
+        elif self._room < 1 and len(self._spare) < 2 and self._is_quiet:
+            self._drain(lasting, [run for run in lasting if now - run.stream.last_read > _ABANDONED_SECONDS], 1)
+        else:
+            self._drain(lasting, [], 0)
+
+    @staticmethod
+    def _drain(runs: list[_Run], candidates: list[_Run], count: int) -> None:
+        """Have only a few of the runs drain, and keep to those, since a worker comes free only at its job's end."""
+        chosen = sorted(candidates, key=lambda run: -run.stream.backlog.size)[:count]
+        for run in runs:
+            if run.drains != (run in chosen):
+                run.drains = run in chosen
+                run.stream.reconsider()
+
+    @property
+    def _room(self) -> int:
+        """Count the workers that may still be started."""
+        if self._max_workers:
+            return self._max_workers - len(self._busy) - len(self._spare)
+        return (self._budget.tight - self._held) // WORKER_BYTES - len(self._spare.starting)
+
+    @property
+    def _is_quiet(self) -> bool:
+        at_work = self._budget.waiting or not all(claim.paced for claim in self._busy)
+        return not at_work and time.monotonic() - self._last_end > _QUIET_SECONDS
+
+    def _keep_spare(self, count: int, extra: int = 0) -> None:
         try:
-            while len(self._spare) < min(count, self._budget.workers - len(self._busy)):
+            while len(self._spare) < min(count, self._budget.workers + extra - len(self._busy)):
                 self._spare.spawn()
         except SqlError as error:
             self._started(error)
@@ -227,22 +240,25 @@ class Engine:
         """A worker that cannot start fails one job, or the pool would try for ever."""
         if error and (ready := self._budget.ready()):
             self._budget.waiting.remove(ready[0])
-            self._runs[ready[0]].stream._abort(error)
+            self._runs.pop(ready[0]).stream.abort(error)
         asyncio.get_running_loop().call_soon(self._dispatch)
 
     async def _serve(self, claim: Claim, worker: WorkerProcess) -> None:
-        job, stream = self._runs[claim].job, self._runs[claim].stream
+        run = self._runs[claim]
+        job, stream = run.job, run.stream
         reusable = False
         try:
             threads = min(job.threads or claim.threads, claim.threads)
             reusable = await stream.pump(worker, replace(job, memory_limit=claim.memory, threads=threads))
         except Exception as error:
-            stream._abort(convert(error))
+            stream.abort(convert(error))
         finally:
             del self._runs[claim], self._busy[claim]
             self._budget.running.remove(claim)
             self._last_end = time.monotonic()
             self._spare.give_back(worker, reusable)
+            if stream.outcome is None:
+                stream.rest(partial(self._resume, claim, run))
             self._dispatch()
 
     def _watch(self) -> None:
@@ -255,13 +271,14 @@ class Engine:
         resident = {claim: worker.resident() for claim, worker in self._busy.items()}
         held = sum(resident.values())
         held += self._spare.fit(budget.tight - held)
-        if any(self._runs[claim].stream._outcome for claim in self._busy):
+        self._held = held
+        if any(self._runs[claim].stream.outcome or self._runs[claim].stream.stopped for claim in self._busy):
             pass  # a job is ending, which may be enough
         elif held > budget.limit and (claim := budget.outgrown(resident)):
-            self._runs[claim].stream._abort(_GIVE_WAY)
+            self._runs[claim].stream.abort(_GIVE_WAY)
             self._busy[claim].kill(_GIVE_WAY)  # a live process would be slow to give its memory back
         elif claim := budget.blocking():
-            self._runs[claim].stream._abort(_GIVE_WAY)
+            self._runs[claim].stream.abort(_GIVE_WAY)
         elif all(claim.started < settled for claim in resident) and held + WORKER_BYTES < budget.tight:
             self._keep_spare(1)  # for the next job, which would otherwise wait for a process to start
         self._dispatch()

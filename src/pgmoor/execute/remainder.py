@@ -80,7 +80,7 @@ async def open_remainder(
         on_failure.callback(remainder.close)
         if plan.streams and not delivery.frame:
             async with handover.preparing():
-                remainder.batches = await executor.rows(fragments[0], _AS_TEXT), scans[0]
+                remainder.batches = await executor.rows(fragments[0], _AS_TEXT, plan.pushed[0].repeatable), scans[0]
             await remainder.bind_next_batch()
         else:
             queries = {}

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
-from pgmoor.backend.caller import Caller
+from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.backend.cancellation import Interrupts
 from pgmoor.backend.portals import RowSource
 from pgmoor.catalog.statistics import Execution, StatementStatistics
 from pgmoor.cluster.client import Cluster
 from pgmoor.engine.jobs import ClusterJob, Job, Output, OutputColumn
 from pgmoor.engine.pool import Engine, ResultStream
+from pgmoor.engine.spooling import SpoolTooLarge
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.storage.reading import Traffic
 from pgmoor.translate.relations import Translation
@@ -109,7 +110,9 @@ class Executor:
     execution: Execution | None
     has_read_cache: bool = False
 
-    async def start(self, job: Job | ClusterJob, hold_back: bool) -> ResultStream:
+    async def start(
+        self, job: Job | ClusterJob, hold_back: bool, repeatable: bool = False, most_held: int | None = None
+    ) -> ResultStream:
         with ExitStack() as on_failure:
             async with self.interrupts.watching():
                 if isinstance(job, ClusterJob):
@@ -117,14 +120,20 @@ class Executor:
                     stream = await self.cluster.run(job, self.caller.pid)
                 else:
                     self.has_read_cache |= bool(job.cached)
-                    stream = await self.engine.run(job, hold_back, self.caller.pid)
+                    stream = await self.engine.run(job, hold_back, self.caller.pid, repeatable, most_held)
                 on_failure.callback(stream.close)
             on_failure.pop_all()
         if self.execution:
             self.execution.streams.append(stream)
         return stream
 
-    async def rows(self, fragment: FragmentJob, delivery: FromEngine) -> EngineRows:
+    async def rows(
+        self, fragment: FragmentJob, delivery: FromEngine, repeatable: bool = False, most_held: int | None = None
+    ) -> EngineRows:
         """Run the fragment. If it may fail where PostgreSQL would not, its rows are held back until it has ended."""
-        stream = await self.start(fragment.giving(delivery), hold_back=fragment.translation.context.risks)
+        risks = fragment.translation.context.risks
+        try:
+            stream = await self.start(fragment.giving(delivery), risks, repeatable, most_held)
+        except SpoolTooLarge:
+            raise Retreat("the rows that are held back would take too much of the disk") from None
         return EngineRows(stream, self.interrupts)

@@ -77,7 +77,7 @@ class QueryRunner:
                     match delivery:
                         case FromEngine():
                             await require_snapshot(self.caller, snapshot)
-                            return await attempts.executor.rows(jobs[0], delivery)
+                            return await attempts.executor.rows(jobs[0], delivery, planned.plan.pushed[0].repeatable)
                         case FromPostgres():
                             return await open_remainder(attempts.executor, planned, jobs, delivery, snapshot)
                         case _:

@@ -4,13 +4,47 @@ import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from pathlib import Path
 
+from pgmoor.engine.backlog import ShelvingBacklog
 from pgmoor.engine.errors import EngineError
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan.query import ScanQuery
 from pgmoor.values.chunks import NO_ROWS, Rows
 
-_READ_AHEAD_CHUNKS = 3  # about one FETCH, made ready while PostgreSQL consumes the last
+_READ_AHEAD_CHUNKS = 4  # about one FETCH, made ready while PostgreSQL consumes the last
+_READ_AHEAD_BYTES = 32 << 20  # in memory
+
+
+class _ReadAhead:
+    def __init__(self, rows: AsyncGenerator[Rows], temp_dir: Path) -> None:
+        self._chunks = ShelvingBacklog(temp_dir, _READ_AHEAD_BYTES)
+        self._room = asyncio.Semaphore(_READ_AHEAD_CHUNKS)
+        self._arrivals: asyncio.Queue[Exception | bool] = asyncio.Queue()  # True for each chunk, and False at the end
+        self._task = asyncio.create_task(self._fill(rows))
+
+    async def _fill(self, rows: AsyncGenerator[Rows]) -> None:
+        try:
+            async with aclosing(rows):
+                while await self._room.acquire() and (chunk := await anext(rows, None)):
+                    self._chunks.push(chunk)
+                    self._arrivals.put_nowait(True)
+        except Exception as error:
+            self._arrivals.put_nowait(error)
+        else:
+            self._arrivals.put_nowait(False)
+
+    async def get(self) -> Rows | Exception | None:
+        """Return the next chunk, or the failure that ended the run, or None at its end."""
+        arrival = await self._arrivals.get()
+        if arrival is not True:
+            return arrival or None
+        self._room.release()
+        return self._chunks.pop()
+
+    def close(self) -> None:
+        self._task.cancel()
+        self._chunks.clear()
 
 
 class Cursor:
@@ -24,7 +58,7 @@ class Cursor:
         self._checksum = 0  # of the rows sent
         self._rest = NO_ROWS
         self._ended = False
-        self._run: tuple[asyncio.Task[None], asyncio.Queue[Rows | Exception | None]] | None = None
+        self._run: _ReadAhead | None = None
 
     async def fetch(self, count: int, send: Callable[[bytes], Awaitable[None]]) -> int:
         before = self.sent
@@ -44,17 +78,16 @@ class Cursor:
 
     def stop(self) -> None:
         if self._run:
-            self._run[0].cancel()
+            self._run.close()
         self._run = None
         self._rest = NO_ROWS
 
     async def _refill(self) -> bool:
         while not self._rest.count and not self._ended:
             if self._run is None:
-                queue: asyncio.Queue[Rows | Exception | None] = asyncio.Queue(_READ_AHEAD_CHUNKS)
                 rows = _after(self.query.rows(self._push), self.sent, self._checksum)
-                self._run = asyncio.create_task(_read_ahead(rows, queue)), queue
-            item = await self._run[1].get()
+                self._run = _ReadAhead(rows, self.query.engine.temp_dir)
+            item = await self._run.get()
             if isinstance(item, Exception):
                 self.stop()
                 if not (isinstance(item, EngineError) and self._push and self.query.select.conditions):
@@ -64,17 +97,6 @@ class Cursor:
                 self._rest = item or NO_ROWS
                 self._ended = item is None
         return not self._ended
-
-
-async def _read_ahead(rows: AsyncGenerator[Rows], queue: asyncio.Queue[Rows | Exception | None]) -> None:
-    try:
-        async with aclosing(rows):
-            async for chunk in rows:
-                await queue.put(chunk)
-    except Exception as error:
-        await queue.put(error)
-    else:
-        await queue.put(None)
 
 
 async def _after(rows: AsyncGenerator[Rows], count: int, expected: int) -> AsyncGenerator[Rows]:

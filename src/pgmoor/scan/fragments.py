@@ -8,19 +8,17 @@ choose the application_name that carries it.
 """
 
 import asyncio
-import errno
 import os
 import re
 import secrets
-import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from pgmoor.engine.spooling import SpoolSpace
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
 from pgmoor.scan.packing import Packed
-from pgmoor.storage.cache import RESERVED_DISK_BYTES
 
 TOKEN = re.compile(r"fragment-[0-9a-f]{32}")
 LABEL = re.compile(r"fragment-[0-9a-f]{16}")
@@ -50,6 +48,7 @@ class FragmentSpool:
         self.rows = 0
         self._chunks: list[Packed | _Stored] = []
         self._path = temp_dir / self.label
+        self._space = SpoolSpace(temp_dir)
         self._opening = threading.Lock()  # so that a cancelled statement's last write brings no file back
         _spools[self.token] = self
 
@@ -60,11 +59,10 @@ class FragmentSpool:
 
     def append(self, packed: Packed, rows: int) -> None:
         """Write a chunk. This blocks."""
-        if shutil.disk_usage(self._path.parent).free < RESERVED_DISK_BYTES + len(packed.chunk):
-            raise OSError(errno.ENOSPC, f"less than {RESERVED_DISK_BYTES >> 20} MB would be left")
         with self._opening:
             if self.closed:
                 raise _unknown()
+            self._space.take(len(packed.chunk))
             self._path.touch(mode=0o600)
         with self._path.open("r+b") as file:
             offset = file.seek(0, os.SEEK_END)
@@ -93,6 +91,7 @@ class FragmentSpool:
         if _spools.pop(self.token, None):
             self._chunks.clear()
             self._path.unlink(missing_ok=True)
+            self._space.give_back(self._space.held)
 
 
 @dataclass

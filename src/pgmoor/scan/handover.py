@@ -15,6 +15,7 @@ from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.backend.cancellation import Interrupts
 from pgmoor.backend.portals import RowSource
 from pgmoor.engine.pool import Engine
+from pgmoor.errors import SqlError
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.query.algebra import FragmentScan
 from pgmoor.scan.fragments import LABEL, FragmentSpool
@@ -94,12 +95,9 @@ class Handover:
         chunks: list[Rows] = []
         is_small = await _gather(source, chunks, SMALL_BYTES - self._held)
         if (not is_small or self._wants_spool(chunks)) and (spool := await self._spool()):
-            try:
-                async with self._interrupts.watching():
-                    while chunk := chunks.pop(0) if chunks else await source.read():
-                        await self._write(spool, chunk, scan)
-            except OSError as error:
-                raise Retreat(f"a fragment's rows do not fit on the disk: {error.strerror}") from None
+            async with self._interrupts.watching():
+                while chunk := chunks.pop(0) if chunks else await source.read():
+                    await self._write(spool, chunk, scan)
             sql = self._from_endpoint(spool, scan)
             return f"WITH fragment AS MATERIALIZED ({sql}) SELECT * FROM fragment" if rescanned else sql
         if not is_small and not await _gather(source, chunks, MAX_PARAMETER_BYTES - self._held):
@@ -168,8 +166,11 @@ class Handover:
         self.size += len(chunk.data)
         if not spool.rows and len(chunk.data) < _TINY_BYTES:
             spool.hold(pack([chunk], _oids(scan)), chunk.count)
-        else:
-            await asyncio.to_thread(lambda: spool.append(pack([chunk], _oids(scan)), chunk.count))
+            return
+        try:
+            await asyncio.to_thread(_append, spool, chunk, scan)
+        except OSError as error:
+            raise Retreat(f"a fragment's rows do not fit on the disk: {error.strerror}") from None
 
     def _from_endpoint(self, spool: FragmentSpool, scan: FragmentScan) -> str:
         chunks = _CHUNKS_SQL.format(spool.label, self._parameter(spool.token.encode(), pg.TEXT), spool.rows)
@@ -199,6 +200,14 @@ class Handover:
 
 def _oids(scan: FragmentScan) -> list[int]:
     return [column.ty.oid for column in scan.columns]
+
+
+def _append(spool: FragmentSpool, chunk: Rows, scan: FragmentScan) -> None:
+    packed = pack([chunk], _oids(scan))
+    try:
+        spool.append(packed, chunk.count)
+    except SqlError as error:
+        raise Retreat(f"a fragment's rows do not fit on the disk: {error.detail or error.message}") from None
 
 
 async def _gather(source: RowSource, chunks: list[Rows], budget: int) -> bool:

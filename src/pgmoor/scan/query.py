@@ -39,13 +39,13 @@ class ScanQuery:
     async def repinned(self) -> "ScanQuery":
         return replace(self, snapshots={source: await self.pins.snapshot(source) for source in self.snapshots})
 
-    async def _run(self, plan: PushedScan, output: Output) -> AsyncGenerator[Rows]:
+    async def _run(self, plan: PushedScan, output: Output, repeatable: bool = False) -> AsyncGenerator[Rows]:
         pid = self.pins.backend_pid
         tally = self.engine.tallies.get(pid) or Traffic()
         tally.add(plan.files)
         job = replace(plan.job, output=output)
         async with barriers.discreet(self.catalog.service, self.snapshots):
-            with closing(await self.engine.run(job, backend_pid=pid)) as stream:
+            with closing(await self.engine.run(job, backend_pid=pid, repeatable=repeatable)) as stream:
                 while rows := await stream.read():
                     yield rows
                 tally.add(stream.summary.traffic)
@@ -64,7 +64,7 @@ class ScanQuery:
         plan = await self._plan(select, filters, None if limit is None else str(limit), str(offset))
         residual = filters.residual
         output = ArrowChunks(ArrowForm.TEXT) if residual else DataRows()
-        async with aclosing(self._run(plan, output)) as chunks:
+        async with aclosing(self._run(plan, output, repeatable=limit is None and not offset)) as chunks:
             while limit != 0 and (rows := await anext(chunks, None)):
                 if residual:
                     table = _table(rows, plan.names)
