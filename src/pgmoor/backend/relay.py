@@ -41,6 +41,9 @@ class Backend(asyncio.Protocol):
         self.key = b""
         self.pid = 0
         self.capturing = False
+        self.completions = 0  # CommandComplete messages that were relayed, but for those of routine replies
+        self._timed_out = False  # the gateway has cancelled a statement, whose error has yet to come
+        self._deferred: list[bytes] | None = None
         self._on_event = on_event
         self._reports_idle = False
         self._hiding = b""  # kinds of message that are not relayed
@@ -71,7 +74,7 @@ class Backend(asyncio.Protocol):
             self.client.close()
 
     async def drain(self) -> None:
-        await self._until(lambda: not self._congested)
+        await self._until(lambda: not self._congested and not self.is_timing_out)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -111,8 +114,35 @@ class Backend(asyncio.Protocol):
         self.pid = pid
 
     def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
+        if self._deferred is not None:
+            self._deferred.append(data)
+        elif not self.transport.is_closing():
             self.transport.write(data)
+
+    @property
+    def is_timing_out(self) -> bool:
+        return self._deferred is not None
+
+    def begin_timeout(self) -> None:
+        """The gateway is about to cancel the statement. Nothing more is sent meanwhile, which that could hit."""
+        self._timed_out = True
+        self._deferred = []
+
+    def end_timeout(self) -> None:
+        deferred, self._deferred = self._deferred or [], None
+        self.write(b"".join(deferred))
+        self._changed.set()
+
+    def expect_own_cancel(self) -> None:
+        """The client has asked for a cancel, so the next one is not a timeout."""
+        self._timed_out = False
+
+    def _worded(self, body: bytes) -> bytes | None:
+        """Return an error in the words of a timeout, if it comes from the gateway's cancel."""
+        timed_out, self._timed_out = self._timed_out, False
+        if not timed_out or (fields := read_report(body)).get(b"C") != SqlState.QUERY_CANCELED.encode():
+            return None
+        return write_report(kinds.ERROR, fields | {b"M": b"canceling statement due to statement timeout"})
 
     def to_client(self, data: bytes) -> None:
         if not self.client.is_closing():
@@ -219,6 +249,8 @@ class Backend(asyncio.Protocol):
         message = Message(data[start : start + 1], data[start + 5 : end])
         if message.kind in _OBSERVED_IN_CAPTURE:
             self._observe(*message)
+        if message.kind == kinds.ERROR and (worded := self._worded(message.body)):
+            message = Message(kinds.ERROR, worded[5:])
         # Until the key comes, the login relays these in their turn.
         if message.kind in (kinds.PARAMETER_STATUS, kinds.NOTIFICATION) and self.key:
             self.to_client(data[start:end])
@@ -234,6 +266,7 @@ class Backend(asyncio.Protocol):
             if self._reports_idle and body == IDLE and not self.capturing:
                 self._on_event("idle")
         elif kind == kinds.COMMAND_COMPLETE:
+            self.completions += 1
             was_in_gateway_block = state.in_gateway_block
             state.received(kind, body)
             if was_in_gateway_block and state.just_ended:
@@ -249,6 +282,8 @@ class Backend(asyncio.Protocol):
             state.received(kind, body)
             if state.in_gateway_block and kind == kinds.NOTICE and read_report(body).get(b"C") == _IN_TRANSACTION:
                 return b""  # the client's own BEGIN takes the block over
+            if kind == kinds.ERROR and not self.capturing and (worded := self._worded(body)):
+                return worded
             if self._relocate and b"P" in (fields := read_report(body)):
                 return write_report(kind, fields | {b"P": b"%d" % self._relocate(int(fields[b"P"]))})
         elif kind == kinds.PARAMETER_STATUS:

@@ -43,6 +43,7 @@ class Claim:
     whole: bool = False  # it failed in a share, so it gets all that it asked for, and others give way
     delivered: bool = False
     paced: bool = False  # it has had to wait for its reader, so it takes no place and no share
+    large: bool = False  # it would keep its worker from others for as long as its reader pauses
     behind: set["Claim"] = field(default_factory=set)  # it waits for these to end
 
     @property
@@ -58,6 +59,7 @@ class Budget:
         self.tight = int(self.limit * _TIGHT)  # past this, idle workers go
         self.waiting: list[Claim] = []
         self.running: list[Claim] = []
+        self.crowded = False  # the last worker is kept for jobs that are not large
         self._counted = int(memory * _COUNTED)
 
     def claim(self, session: int, memory_limit: int | None) -> Claim:
@@ -81,6 +83,8 @@ class Budget:
 
     def _may_start(self, claim: Claim) -> bool:
         at_work = self._at_work
+        if claim.large and self.crowded:
+            return False
         if claim.long and sum(other.long for other in at_work) >= max(1, self.workers - 1):
             return False
         if claim.whole and any(other.whole for other in at_work):

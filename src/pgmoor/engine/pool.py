@@ -2,7 +2,8 @@
 
 A job that has had to wait for its reader is *paced*. Its worker is no longer counted, and another is kept ready for the
 next job. The pool gets that one in the cheapest way: it starts one of its usual number, stops a job that can run again
-(`rerun.py`), or starts one more while there is memory. Failing that, paced jobs drain to disk.
+(`rerun.py`), or starts one more while there is memory. Failing that, paced jobs drain to disk. A job that
+could not be stopped is not left with the last worker.
 """
 
 import asyncio
@@ -25,17 +26,14 @@ from pgmoor.engine.workers import Workers
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.reading import Traffic
 
-__all__ = ["Engine", "LongResult", "ResultStream"]
+__all__ = ["Engine", "ResultStream"]
 
 _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shorter than this
 _IDLE_SECONDS = 0.05  # a reader that takes longer over a chunk is not worth a worker that others need
 _ABANDONED_SECONDS = 1  # after this, an idle reader's rows may drain before anyone needs its worker
 _QUIET_SECONDS = 0.2  # ... as long as no other job has run for so long
+_CROWD = 2  # so many paced jobs that cannot be stopped may take even the last worker
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
-
-
-class LongResult(Exception):
-    """A result has more rows than its caller would have held back."""
 
 
 class _Run:
@@ -85,21 +83,22 @@ class Engine:
         hold_back: bool = False,
         backend_pid: int = 0,
         repeatable: bool = False,
-        most_held: int | None = None,
+        if_short: bool = False,
     ) -> ResultStream:
         """Return at the first chunk or the end; with `hold_back`, at the end. Raise what has failed by then.
 
-        A `repeatable` job gives the same rows at each run, in any order. Past `most_held` bytes, raise LongResult.
+        A `repeatable` job gives the same rows at each run, in any order. With `if_short`, holding back ends as soon
+        as the rows would go to disk.
         """
         claim = self._budget.claim(backend_pid, job.memory_limit)
+        repeatable = repeatable and isinstance(job, Job) and can_rerun(job)
         while not self._closed:
-            run = _Run(job, self.temp_dir, backend_pid, drains=hold_back)
+            run = _Run(job, self.temp_dir, backend_pid, drains=hold_back and not if_short)
             stream = run.stream
-            await self._try(claim, run, most_held if hold_back else -1)
+            await self._try(claim, run, hold_back)
+            if not hold_back and not repeatable and not claim.large and self._is_crowded(least_idle=1):
+                await self._give_way_if_large(claim, stream)
             error = stream.outcome
-            if error is None and hold_back:
-                stream.close()
-                raise LongResult
             if not isinstance(error, SqlError):
                 self._deliver(claim, run, repeatable)
                 return stream
@@ -127,18 +126,28 @@ class Engine:
         """Add up the resident bytes of the workers that are running this backend's jobs."""
         return sum(worker.resident() for claim, worker in self._busy.items() if claim.session == backend_pid)
 
-    async def _try(self, claim: Claim, run: _Run, most_held: int | None) -> None:
+    async def _try(self, claim: Claim, run: _Run, hold_back: bool) -> None:
         backlog = run.stream.backlog
         self._runs[claim] = run
         self._budget.waiting.append(claim)
         try:
             self._dispatch()
-            await run.stream.wait(lambda: most_held is not None and bool(backlog) and backlog.size > most_held)
+            await run.stream.wait(lambda: not run.drains and (backlog.full if hold_back else bool(backlog)))
         finally:
             if claim in self._budget.waiting:
                 self._budget.waiting.remove(claim)
             if not run.task:
                 self._runs.pop(claim, None)
+
+    def _is_crowded(self, least_idle: int) -> bool:
+        lasting = sum(claim.paced and not self._runs[claim].stream.rerun for claim in self._busy)
+        return lasting >= _CROWD and len(self._spare.idle) < least_idle
+
+    async def _give_way_if_large(self, claim: Claim, stream: ResultStream) -> None:
+        await stream.wait(lambda: stream.backlog.full or claim.long)
+        if stream.outcome is None and not claim.long:
+            claim.large = True
+            stream.abort(_GIVE_WAY)
 
     def _deliver(self, claim: Claim, run: _Run, repeatable: bool) -> None:
         stream = run.stream
@@ -147,7 +156,7 @@ class Engine:
             stream.last_read = time.monotonic()
             stream.on_pause = partial(self._paused, claim)
             claim.paced = stream.backlog.full
-            if repeatable and isinstance(run.job, Job) and can_rerun(run.job):
+            if repeatable and isinstance(run.job, Job):
                 stream.allow_rerun(Rerun(run.job, self.temp_dir))
         self._dispatch()
 
@@ -170,17 +179,22 @@ class Engine:
     def _dispatch(self) -> None:
         if self._closed:
             return
-        while (ready := self._budget.ready()) and (worker := self._spare.take()):
+        while (ready := self._ready()) and (worker := self._spare.take()):
             claim = ready[0]
             self._budget.start(claim)
             self._busy[claim] = worker
             self._runs[claim].task = self._spare.launch(self._serve(claim, worker))
         if paced := [self._runs[claim] for claim in self._busy if claim.paced]:
-            self._make_room(paced, len(ready))
+            kept_out = self._budget.crowded and any(claim.large for claim in self._budget.waiting)
+            self._make_room(paced, len(ready) + (2 if kept_out else 0))  # its own, and the last
         else:
             self._keep_spare(len(ready))
         if self._runs and not self._watchdog:
             self._watchdog = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
+
+    def _ready(self) -> list[Claim]:
+        self._budget.crowded = self._is_crowded(least_idle=2)
+        return self._budget.ready()
 
     def _make_room(self, paced: list[_Run], ready: int) -> None:
         """Find workers for the jobs that are ready, or else for the next one, although paced jobs hold some."""
@@ -199,7 +213,7 @@ class Engine:
                 run.stream.stop()
                 lacking -= 1
         lasting = [run for run in going_on if not run.stream.rerun]
-        extra = min(len(lasting), len(self._busy) + len(self._spare) - budget.workers + self._room)
+        extra = min(len(lasting), len(self._busy) + len(self._spare) - budget.workers + max(self._room, 0))
         self._keep_spare(wanted, max(extra, 0))
         if (ready > len(self._spare) + ending) or (self._held > budget.limit and not ending):
             self._drain(lasting, lasting, budget.cores)

@@ -53,5 +53,7 @@ class SpoolSpace:
 def _too_large(size: int) -> SpoolTooLarge:
     message = "too many rows of this result are waiting to be read"
     hint = "Run the statement again and read its rows without long pauses, or narrow it. Close unused cursors."
-    detail = f"It has {size >> 20} MB on disk, and may not take more than it leaves of the {CAP_BYTES >> 20} MB for all."
+    detail = (
+        f"It has {size >> 20} MB on disk, and may not take more than it leaves of the {CAP_BYTES >> 20} MB for all."
+    )
     return SpoolTooLarge(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint, detail)

@@ -9,8 +9,9 @@ from typing import Any, Protocol, TypeVar
 from pgmoor.engine.backlog import ShelvingBacklog
 from pgmoor.engine.channel import End
 from pgmoor.engine.errors import convert
+from pgmoor.engine.given import rows_changed
 from pgmoor.engine.jobs import Summary
-from pgmoor.engine.rerun import Rerun, rows_changed
+from pgmoor.engine.rerun import Rerun
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.storage.reading import Traffic
 from pgmoor.values.chunks import Rows
@@ -43,6 +44,7 @@ class ResultStream:
         self.on_pause: Callable[[], None] = lambda: None
         self.rerun: Rerun | None = None  # as long as the job could be stopped, and run again
         self.stopped = False
+        self._finishing = False
         self._resume: Callable[[], None] | None = None
         self._must_drain = must_drain
         self._worker: Worker[Any] | None = None
@@ -60,7 +62,7 @@ class ResultStream:
 
     @property
     def catching_up(self) -> bool:
-        return bool(self.rerun and self.rerun.catching_up)
+        return bool(self.rerun and self.rerun.given.catching_up)
 
     @property
     def has_rows(self) -> bool:
@@ -70,8 +72,7 @@ class ResultStream:
         """Return the next chunk, or None at the end. A failure is raised after the chunks that came before it."""
         await self.wait(lambda: self.has_rows or self._resume is not None)
         if self._resume and not self.backlog:
-            resume, self._resume = self._resume, None
-            resume()
+            self._start_again()
             await self.wait(lambda: self.has_rows)
         self.last_read = time.monotonic()
         if self.backlog:
@@ -86,6 +87,21 @@ class ResultStream:
         await self.wait(lambda: self.has_rows)
         if isinstance(self.outcome, SqlError):
             raise self.outcome
+
+    async def finish(self) -> None:
+        """Hold the remaining rows back until the job has ended, and raise what has failed."""
+        self._finishing = True
+        self._changed.set()
+        await self.wait(lambda: self._resume is not None)
+        self._start_again()
+        await self.wait(lambda: False)
+        if isinstance(self.outcome, SqlError):
+            raise self.outcome
+
+    def _start_again(self) -> None:
+        resume, self._resume = self._resume, None
+        if resume:
+            resume()
 
     def close(self) -> None:
         self.abort(SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request"))
@@ -105,7 +121,7 @@ class ResultStream:
         try:
             rerun.hold_files()
             for rows in self.backlog:
-                rerun.keep(rows)
+                rerun.given.keep(rows)
         except (SqlError, OSError):
             rerun.close()
         else:
@@ -113,7 +129,7 @@ class ResultStream:
 
     @property
     def can_stop(self) -> bool:
-        return bool(self.rerun and self._worker) and self.has_rows and not self.stopped
+        return bool(self.rerun and self._worker) and self.has_rows and not (self.stopped or self._finishing)
 
     def stop(self) -> None:
         """End this run of a job that can run again. The backlog stays."""
@@ -152,7 +168,7 @@ class ResultStream:
         self._worker = worker
         self.stopped = False
         if self.rerun:
-            self.rerun.begin()
+            self.rerun.given.begin()
         if isinstance(self.outcome, SqlError):
             worker.interrupt(self.outcome)
         while not isinstance(message := await worker.receive(), End):
@@ -175,14 +191,16 @@ class ResultStream:
         return message.reusable
 
     def _may_go_on(self) -> bool:
-        return not self.backlog.full or self.stopped or self.catching_up or self._must_drain()
+        return not self.backlog.full or self.stopped or self.catching_up or self._finishing or self._must_drain()
 
-    async def _accept(self, chunk: Rows) -> None:
-        rows = await self.rerun.strike(chunk) if self.rerun and self.catching_up else chunk
-        if rows is None or self.outcome is not None:
+    async def _accept(self, rows: Rows) -> None:
+        if self.rerun and self.catching_up:
+            rows = await self.rerun.given.strike(rows)
+        if self.outcome is not None:
             return
-        self.backlog.push(rows)
-        if self.rerun:
-            self.rerun.keep(rows)
-            if self.rerun.outgrown and not self.catching_up:
-                self.forgo_rerun()
+        if rows.count or not self.rerun:
+            self.backlog.push(rows)
+        if self.rerun and rows.count and not self.rerun.given.full:
+            self.rerun.given.keep(rows)
+        if self.rerun and self.rerun.given.full and not self.catching_up:
+            self.forgo_rerun()

@@ -108,6 +108,10 @@ class Attempts:
         if planned.plan.level is Level.SCAN:
             self.forward = Forward(planned.plan.blockers, self._attached)
 
+    def lost_late(self) -> None:
+        """Have the statement's next runs gamble on nothing, since one that was lost in mid-result is not named."""
+        _losses[self._statement] = replace(self.current, careful=True)
+
     @asynccontextmanager
     async def next(self) -> AsyncIterator[None]:
         """Make one attempt. If it fails, undo it and swallow the failure, unless that is final."""

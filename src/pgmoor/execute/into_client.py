@@ -2,18 +2,19 @@
 
 import json
 from array import array
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgmoor import pgtypes
 from pgmoor.backend.caller import Caller, Retreat
-from pgmoor.backend.portals import Portal, RowSource
+from pgmoor.backend.portals import Portal, RowSource, Send
 from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, OutputColumn
 from pgmoor.execute.remainder import FromPostgres
 from pgmoor.execute.requests import Request
-from pgmoor.execute.results import FromEngine, watching
+from pgmoor.execute.results import FromEngine, InsuredRows, TakenOver, watching
 from pgmoor.execute.runner import Delivery, QueryRunner
 from pgmoor.plan.planner import PlannedQuery
+from pgmoor.query import algebra as ir
 from pgmoor.values.chunks import Rows
 from pgmoor.values.formats import has_binary
 from pgmoor.wire.backend import Field, data_row, formatted
@@ -28,7 +29,7 @@ async def open_portal(runner: QueryRunner, request: Request, fields: Sequence[Fi
     formats = spread(request.bind.result_formats, len(fields))
     if len(formats) != len(fields) or not set(formats) <= {0, 1}:
         return None
-    client = _Client(runner.caller, formatted(fields, formats), extended)
+    client = _Client(runner.caller, request, formatted(fields, formats), extended)
     rows = await runner.run_counted(request.sql, request, client)
     if not rows:
         return None
@@ -41,6 +42,7 @@ async def open_portal(runner: QueryRunner, request: Request, fields: Sequence[Fi
 @dataclass
 class _Client:
     caller: Caller
+    request: Request
     fields: Sequence[Field]
     extended: bool
     one_read: bool = False
@@ -58,7 +60,7 @@ class _Client:
         columns = tuple(OutputColumn(field.oid, bool(field.format)) for field in fields)
         form = _ARROW_FORMS.get(settings.pgmoor.result_format)
         if not form or not self.extended or not fields or any(formats):
-            return FromEngine(DataRows(), columns)
+            return FromEngine(DataRows(), columns, self.request if _can_fall_back(planned) else None)
         self.gets_arrow = True
         zone = planned.query.environment.zone
         metadata = {
@@ -66,6 +68,15 @@ class _Client:
             "pgmoor.zone": json.dumps([zone.transitions, zone.offsets]),
         }
         return FromEngine(ArrowChunks(form, metadata), columns)
+
+
+def _can_fall_back(planned: PlannedQuery) -> bool:
+    """Say whether PostgreSQL could go on in mid-result: in the same snapshot, and with no aggregate to compute."""
+    plan = planned.plan
+    if plan.reads_local and not planned.query.settings.keeps_snapshot:
+        return False
+    query = planned.query.analysis.query
+    return not any(isinstance(node, ir.Aggregate) for node in query.walk())
 
 
 @dataclass
@@ -88,6 +99,13 @@ class _AsBytea:
 class _WatchedPortal(Portal):
     watched: RowSource
 
-    async def execute(self, max_rows: int, write: Callable[[bytes], Awaitable[None]]) -> None:
-        async with watching(self.watched):
-            await super().execute(max_rows, write)
+    async def advance(self, most: int, write: Send | None) -> int:
+        start = self.position
+        try:
+            async with watching(self.watched):
+                await super().advance(most, write)
+        except TakenOver:
+            await super().advance(most - (self.position - start), write)
+        if self.at_end and isinstance(self.watched, InsuredRows):
+            await self.watched.release()
+        return self.position - start

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from pgmoor import pgtypes as pg
 from pgmoor.backend.caller import SCRATCH, BackendError, Caller, Retreat
+from pgmoor.backend.cancellation import Interrupts
 from pgmoor.backend.portals import Portal
 from pgmoor.engine.jobs import CopyFormat, OutputColumn
 from pgmoor.execute.remainder import Frame, FromPostgres, Remainder
@@ -56,7 +57,8 @@ class _Relayed(Portal):
         remainder = self.source.source
         assert isinstance(remainder, Remainder)
         execute = Message(b"E", Execute(remainder.name, max_rows).encode()[5:])
-        failed = await remainder.caller.backend.relay_and_settle(execute, b"", None)
+        with remainder.timing():
+            failed = await remainder.caller.backend.relay_and_settle(execute, b"", None)
         if self.declares and not failed:
             remainder.handover.detach()
         self.source.finish()
@@ -93,6 +95,7 @@ def _prefixed(signature: bytes, messages: bytes) -> bytes:
 @dataclass(kw_only=True)
 class _CopyIn(Portal):
     caller: Caller
+    interrupts: Interrupts
     sql: str
     binary: bool
 
@@ -115,7 +118,8 @@ class _CopyIn(Portal):
             copying.cancel()
             raise
         backend.write((_BINARY_TRAILER if self.binary else b"") + _COPY_DONE + FLUSH)
-        tag = (await copying).body(b"C") or b""  # its count leaves out the rows that a trigger skipped
+        with self.interrupts.timing():
+            tag = (await copying).body(b"C") or b""  # its count leaves out the rows that a trigger skipped
         caller.discard(SCRATCH)
         await write(Message(b"C", tag.replace(b"COPY", b"INSERT 0")).encode())
 
@@ -146,7 +150,8 @@ class Consumer:
             return _Relayed(fields, source=rows, declares=self._embedding.consumer == "declare")
         binary = self._format.name == "binary"
         if self._embedding.target:
-            return _CopyIn(None, rows, caller=self._caller, sql=self._copy_in_sql, binary=binary)
+            interrupts = self._runner.interrupts
+            return _CopyIn(None, rows, caller=self._caller, interrupts=interrupts, sql=self._copy_in_sql, binary=binary)
         opening = Message(b"H", bytes([binary]) + pack_numbers((int(binary),) * len(self._fields), 2)).encode()
         if (self._embedding.options or {}).get("header") in ("true", "on"):
             with ExitStack() as on_failure:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -104,6 +104,7 @@ class Remainder:
         self.batches: tuple[RowSource, FragmentScan] | None = None
         own = len(frame.request.types) if frame.takes_parameters else None
         self.handover = Handover(self.caller, executor.engine, executor.interrupts, planned.query.settings, own)
+        self._interrupts, self._clock = executor.interrupts, executor.clock
         self._formats = formats
         self._frame = frame
         self._printer = Printer(planned.plan.ctes, planned.query.environment.values)
@@ -138,11 +139,18 @@ class Remainder:
         await self.bind({scan.index: await self.handover.take_chunk(chunk, scan)})
         return True
 
+    def timing(self) -> AbstractContextManager[None]:
+        """Enclose a run of the portal, which gets what the query has left of statement_timeout."""
+        self._interrupts.resume(self._clock)
+        self._interrupts.check()
+        return self._interrupts.timing()
+
     async def read(self) -> Rows | None:
         while not self._rows:
-            if not self._open and not await self.bind_next_batch():
-                return None
-            answer = await self.caller.exchange([Execute(self.name, _BATCH_ROWS).encode()])
+            with self.timing():
+                if not self._open and not await self.bind_next_batch():
+                    return None
+                answer = await self.caller.exchange([Execute(self.name, _BATCH_ROWS).encode()])
             self._rows.extend(answer.rows)
             self._open = answer.body(b"s") is not None
         return self._rows.popleft()

@@ -1,21 +1,27 @@
 """Starts a query's jobs, and hands on their rows. The client may cancel either."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from pgmoor.backend.caller import Caller, Retreat
-from pgmoor.backend.cancellation import Interrupts
+from pgmoor.backend.cancellation import Clock, Interrupts
+from pgmoor.backend.fallback import Fallback
 from pgmoor.backend.portals import RowSource
 from pgmoor.catalog.statistics import Execution, StatementStatistics
 from pgmoor.cluster.client import Cluster
-from pgmoor.engine.jobs import ClusterJob, Job, Output, OutputColumn
+from pgmoor.engine.errors import EngineError
+from pgmoor.engine.jobs import ClusterJob, Job, Output, OutputColumn, Summary
 from pgmoor.engine.pool import Engine, ResultStream
 from pgmoor.engine.spooling import SpoolTooLarge
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.execute.requests import Request
 from pgmoor.lake.scanner import LakeScan
 from pgmoor.storage.reading import Traffic
 from pgmoor.translate.relations import Translation
 from pgmoor.values.chunks import Rows
+
+_MENDABLE = SqlState.OUT_OF_MEMORY, SqlState.DISK_FULL, SqlState.PROGRAM_LIMIT_EXCEEDED  # PostgreSQL may not meet these
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class FromEngine:
 
     output: Output
     columns: tuple[OutputColumn, ...] | None = None  # None for the fragment's own, in text format
+    request: Request | None = None  # with which PostgreSQL itself would give the same messages
 
 
 @dataclass(frozen=True)
@@ -45,18 +52,20 @@ class FragmentJob:
 
 
 class EngineRows:
-    def __init__(self, stream: ResultStream, interrupts: Interrupts) -> None:
+    def __init__(self, stream: ResultStream, interrupts: Interrupts, clock: Clock) -> None:
         self._stream = stream
         self._interrupts = interrupts
-        self._timeout = interrupts.timeout  # for each later Execute too
+        self._clock = clock
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Heed cancels and timeouts. Around many reads it also covers a quick stream, none of whose waits is long."""
-        self._interrupts.timeout = self._timeout
+        self._interrupts.resume(self._clock)
         try:
             async with self._interrupts.watching():
                 yield
+        except TakenOver:
+            raise
         except BaseException:
             self.close()
             raise
@@ -69,8 +78,66 @@ class EngineRows:
         self._stream.close()
 
 
+class TakenOver(Exception):
+    """PostgreSQL gives the remaining rows. Read on, but no longer inside `watching`."""
+
+
+class InsuredRows(EngineRows):
+    """Streams the rows of a job that gambles: see backend/fallback.py. `on_loss` hears of a gamble that was lost."""
+
+    def __init__(self, stream: ResultStream, interrupts: Interrupts, clock: Clock, fallback: Fallback) -> None:
+        super().__init__(stream, interrupts, clock)
+        self.taken_over = False
+        self.on_loss: Callable[[], None] = lambda: None
+        self._fallback = fallback
+        self._lost = False
+
+    async def read(self) -> Rows | None:
+        if self.taken_over:
+            return await self._read_fallback()
+        async with self.watching():
+            try:
+                return await self._read_stream()
+            except SqlError as error:
+                self._lost = isinstance(error, EngineError)
+                if not self._lost and error.sqlstate not in _MENDABLE:
+                    raise
+                self._stream.close()
+                self._fallback.given.begin()
+                self.taken_over = True
+                raise TakenOver from None
+
+    async def _read_stream(self) -> Rows | None:
+        given = self._fallback.given
+        if given.full or self._stream.outcome is not None:
+            await self._stream.finish()
+            return await self._stream.read()
+        if rows := await self._stream.read():
+            given.keep(rows)
+        return rows
+
+    async def _read_fallback(self) -> Rows | None:
+        self._interrupts.resume(self._clock)
+        self._interrupts.check()
+        with self._interrupts.timing():
+            rows = await self._fallback.read()
+        if rows is None and self._lost:  # so the failure was not the statement's own
+            self.on_loss()
+        return rows
+
+    async def release(self) -> None:
+        """Call this after the last row, outside `watching`."""
+        await self._fallback.release()
+
+    def close(self) -> None:
+        super().close()
+        self._fallback.close()
+
+
 def watching(source: RowSource) -> AbstractAsyncContextManager[None]:
     """Heed cancels around many reads of the engine's rows. PostgreSQL heeds them itself for its own."""
+    if isinstance(source, InsuredRows) and source.taken_over:
+        return nullcontext()
     return source.watching() if isinstance(source, EngineRows) else nullcontext()
 
 
@@ -109,9 +176,10 @@ class Executor:
     interrupts: Interrupts
     execution: Execution | None
     has_read_cache: bool = False
+    clock: Clock = field(default_factory=Clock)
 
     async def start(
-        self, job: Job | ClusterJob, hold_back: bool, repeatable: bool = False, most_held: int | None = None
+        self, job: Job | ClusterJob, hold_back: bool, repeatable: bool = False, if_short: bool = False
     ) -> ResultStream:
         with ExitStack() as on_failure:
             async with self.interrupts.watching():
@@ -120,20 +188,40 @@ class Executor:
                     stream = await self.cluster.run(job, self.caller.pid)
                 else:
                     self.has_read_cache |= bool(job.cached)
-                    stream = await self.engine.run(job, hold_back, self.caller.pid, repeatable, most_held)
+                    stream = await self.engine.run(job, hold_back, self.caller.pid, repeatable, if_short)
                 on_failure.callback(stream.close)
             on_failure.pop_all()
         if self.execution:
             self.execution.streams.append(stream)
         return stream
 
-    async def rows(
-        self, fragment: FragmentJob, delivery: FromEngine, repeatable: bool = False, most_held: int | None = None
-    ) -> EngineRows:
-        """Run the fragment. If it may fail where PostgreSQL would not, its rows are held back until it has ended."""
-        risks = fragment.translation.context.risks
+    async def rows(self, fragment: FragmentJob, delivery: FromEngine, repeatable: bool = False) -> EngineRows:
+        """Run the fragment. If it may fail where PostgreSQL would not, its rows are held back until it has ended.
+
+        A long result streams all the same if the delivery has a request, with which PostgreSQL can take over.
+        """
+        job, risks = fragment.giving(delivery), fragment.translation.context.risks
+        request = delivery.request if risks and repeatable and isinstance(job, Job) else None
         try:
-            stream = await self.start(fragment.giving(delivery), risks, repeatable, most_held)
+            stream = await self.start(job, risks, repeatable, if_short=request is not None)
+            if request and not isinstance(stream.outcome, Summary):
+                return await self._insured(stream, request)
         except SpoolTooLarge:
             raise Retreat("the rows that are held back would take too much of the disk") from None
-        return EngineRows(stream, self.interrupts)
+        return EngineRows(stream, self.interrupts, self.clock)
+
+    async def _insured(self, stream: ResultStream, request: Request) -> EngineRows:
+        fallback = Fallback(self.caller, self.engine.temp_dir)
+        rows: EngineRows = InsuredRows(stream, self.interrupts, self.clock, fallback)
+        with ExitStack() as on_failure:
+            on_failure.callback(rows.close)
+            try:
+                async with self.caller.attempt():
+                    await fallback.bind(request.sql, request.types, request.bind)
+            except Retreat:  # as when PostgreSQL cannot reach the scan endpoint
+                fallback.close()
+                rows = EngineRows(stream, self.interrupts, self.clock)
+                async with self.interrupts.watching():
+                    await stream.finish()
+            on_failure.pop_all()
+        return rows

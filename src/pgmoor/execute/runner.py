@@ -1,6 +1,6 @@
 """Runs a query at the highest level that works. `QueryRunner.run` is a query's whole path."""
 
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from typing import Protocol, assert_never
 
 from pgmoor.backend.caller import Caller
@@ -17,7 +17,7 @@ from pgmoor.execute.attempts import Attempts
 from pgmoor.execute.jobs import JobBuilder
 from pgmoor.execute.remainder import FromPostgres, Remainder, open_remainder, require_snapshot, snapshot_to_keep
 from pgmoor.execute.requests import Request
-from pgmoor.execute.results import CountedRows, EngineRows, Executor, FragmentJob, FromEngine
+from pgmoor.execute.results import CountedRows, EngineRows, Executor, FragmentJob, FromEngine, InsuredRows
 from pgmoor.plan.planner import Attempt, PlannedQuery, Planner
 from pgmoor.plan.server_facts import ServerFacts
 from pgmoor.plan.settings import SessionSettings
@@ -63,6 +63,22 @@ class QueryRunner:
     ) -> EngineRows | Remainder | Forward:
         """Start the query, and return the source of its rows, or Forward if PostgreSQL must run it."""
         attempts = self.attempts(destination.one_read, execution)
+        with ExitStack() as on_failure, self.interrupts.timing():
+            result = await self._run(request, destination, attempts)
+            if not isinstance(result, Forward):
+                on_failure.callback(result.close)
+            self.interrupts.check()
+            on_failure.pop_all()
+        self.interrupts.note(attempts.executor.clock)
+        if isinstance(result, Forward):
+            self.interrupts.time_forwarded()
+        elif isinstance(result, InsuredRows):
+            result.on_loss = attempts.lost_late
+        return result
+
+    async def _run(
+        self, request: Request, destination: Destination, attempts: Attempts
+    ) -> EngineRows | Remainder | Forward:
         while not attempts.forward:
             async with attempts.next():
                 # Analyse and plan.
@@ -92,8 +108,9 @@ class QueryRunner:
     async def plan(self, request: Request, attempts: Attempts) -> PlannedQuery | None:
         """Analyse and plan the query for the current attempt. None means that `attempts` has a Forward."""
         settings = await SessionSettings.read(self.caller)
+        self.interrupts.start(attempts.executor.clock, settings.timeout)
         query = await self.analyzer.analyse(request, settings)
-        self.interrupts.timeout, self.interrupts.shown = settings.timeout, request.sql
+        self.interrupts.shown = request.sql
         if execution := attempts.executor.execution:
             execution.role = int(settings["role_oid"])
         if isinstance(query, Forward):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgmoor.values.chunks import Pieces, Rows
+from pgmoor.values.chunks import NO_ROWS, Pieces, Rows
 from pgmoor.values.rows import data_rows
 
 
@@ -15,7 +15,7 @@ class Subtraction:
 
     def __init__(self, unwanted: Sequence[Rows], arrow: bool) -> None:
         self._arrow = arrow
-        self._unwanted = pa.concat_arrays([self._keys(rows) for rows in unwanted])
+        self._unwanted = pa.concat_arrays([self._keys(rows) for rows in unwanted if rows.count])
 
     def apply(self, rows: Rows) -> Rows:
         """Return the chunk less the unwanted rows. Each of those strikes one row: the first that equals it."""
@@ -35,7 +35,8 @@ class Subtraction:
         if self._arrow:
             table = pa.ipc.open_stream(rows.data).read_all()
             rows = data_rows([column.combine_chunks() for column in table.columns], rows.count)
-        offsets = np.concatenate([[0], np.frombuffer(rows.ends, np.int32)], dtype=np.int64)
+        ends = np.frombuffer(rows.ends, np.int32)
+        offsets = np.concatenate([[0], ends - (ends[-1] - len(rows.data))], dtype=np.int64)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.data)]
         return pa.Array.from_buffers(pa.large_binary(), rows.count, buffers)
 
@@ -51,7 +52,7 @@ def _in_excess(codes: NDArray[np.int32], others: NDArray[np.int32], distinct: in
 
 def _messages(keys: pa.Array) -> Rows:
     if not len(keys):
-        return Rows(b"", 0, b"")
+        return NO_ROWS
     _, offsets, data = keys.buffers()
     ends = np.frombuffer(offsets, np.int64, len(keys) + 1)[1:]
     return Rows(data[: ends[-1]].to_pybytes(), len(keys), ends.astype(np.int32).tobytes())
