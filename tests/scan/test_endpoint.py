@@ -126,7 +126,7 @@ def test_other_shapes_have_a_limit(lake, monkeypatch):
 @pytest.mark.parametrize(("pushed", "expected"), [("true", [(120001, 120001)]), ("v1 <> 5", "40001")])
 def test_postgres_takes_over_where_duckdb_fails(site, lake, monkeypatch, pushed, expected):
     async def push_filters(*_):
-        return SimpleNamespace(sql=[pushed], bounds=[], residual=[])
+        return SimpleNamespace(sql=[pushed], bounds=[], residual=[], macros=[])
 
     async def fail_late(job, *_, run=site.engine.run, **__):
         """A real failure would overtake its rows, since DuckDB runs ahead of the reader."""

@@ -1,18 +1,17 @@
 """A backlog holds the chunks that a worker has made and their reader has not yet taken."""
 
 import asyncio
-import os
-import tempfile
+import secrets
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgmoor.engine.errors import disk_full
 from pgmoor.engine.spooling import SpoolSpace
-from pgmoor.errors import SqlError
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.values.chunks import Rows
 
 MEMORY_BYTES = 4 << 20
@@ -23,10 +22,12 @@ _SEGMENT_BYTES = 1 << 30  # a file's space comes back once all its chunks have b
 
 
 class _Segment:
-    """A segment is a file that has no name."""
+    """A segment is a file of chunks. It is open only during a read or a write, as cursors may be many."""
 
     def __init__(self, temp_dir: Path) -> None:
-        self.file = tempfile.TemporaryFile(dir=temp_dir, buffering=0)  # noqa: SIM115
+        self.path = temp_dir / f"backlog-{secrets.token_hex(8)}"
+        self.path.touch(mode=0o600, exist_ok=False)
+        self.remove = weakref.finalize(self, self.path.unlink, missing_ok=True)
         self.size = 0
         self.unread = 0  # chunks
 
@@ -39,10 +40,26 @@ class _Stored:
     data_bytes: int
     ends_bytes: int
 
+    def save(self, rows: Rows) -> None:
+        with self.segment.path.open("r+b") as file:
+            file.seek(self.offset)
+            file.writelines([rows.data, rows.ends])
+
     def load(self) -> Rows:
-        descriptor = self.segment.file.fileno()
-        data = os.pread(descriptor, self.data_bytes, self.offset)
-        return Rows(data, self.count, os.pread(descriptor, self.ends_bytes, self.offset + self.data_bytes))
+        try:
+            with self.segment.path.open("rb") as file:
+                file.seek(self.offset)
+                rows = Rows(file.read(self.data_bytes), self.count, file.read(self.ends_bytes))
+        except OSError as error:
+            raise _lost(error.strerror) from None
+        if (len(rows.data), len(rows.ends)) != (self.data_bytes, self.ends_bytes):
+            raise _lost("the file was cut short")
+        return rows
+
+
+def _lost(reason: str | None) -> SqlError:
+    message = f"could not read a result's rows from their temporary file: {reason}"
+    return SqlError(SqlState.IO_ERROR, message, "Run the statement again, and leave pgmoor's temporary files alone.")
 
 
 class Backlog:
@@ -78,15 +95,16 @@ class Backlog:
         self.size += len(rows.data)
 
     def pop(self) -> Rows:
-        entry = self._entries.popleft()
+        entry = self._entries[0]
         if isinstance(entry, _Stored):
-            rows = entry.load()
+            rows = entry.load()  # a chunk that cannot be read stays, so that it is never passed over
             entry.segment.unread -= 1
             if not entry.segment.unread:
                 self._drop(entry.segment)
         else:
             rows = entry
             self._held -= len(rows.data)
+        self._entries.popleft()
         self.size -= len(rows.data)
         return rows
 
@@ -104,15 +122,14 @@ class Backlog:
         self._space.take(size)
         stored = _Stored(segment, segment.size, rows.count, len(rows.data), len(rows.ends))
         segment.size += size
-        if os.pwritev(segment.file.fileno(), [rows.data, rows.ends], stored.offset) < size:
-            raise disk_full("A batch of rows could not be written whole.")
+        stored.save(rows)
         segment.unread += 1
         return stored
 
     def _drop(self, segment: _Segment) -> None:
         self._segments.remove(segment)
         self._space.give_back(segment.size)
-        segment.file.close()
+        segment.remove()
 
 
 class ShelvingBacklog(Backlog):

@@ -39,6 +39,12 @@ class Explain:
 
     async def lines(self) -> list[str] | None:
         """Explain the query, or return None if it reads no attached table after all."""
+        with self.runner.interrupts.timing():
+            lines = await self._lines()
+            self.runner.interrupts.check()
+        return lines
+
+    async def _lines(self) -> list[str] | None:
         attempts = self.runner.attempts(one_read=bool(self.embedding))
         while not attempts.forward:
             async with attempts.next():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pgmoor import pgtypes
 from pgmoor.backend.caller import Caller, Retreat
 from pgmoor.backend.portals import Portal, RowSource, Send
+from pgmoor.engine.backlog import ShelvingBacklog
 from pgmoor.engine.jobs import ArrowChunks, ArrowForm, DataRows, OutputColumn
 from pgmoor.execute.remainder import FromPostgres
 from pgmoor.execute.requests import Request
@@ -15,7 +16,7 @@ from pgmoor.execute.results import FromEngine, InsuredRows, TakenOver, watching
 from pgmoor.execute.runner import Delivery, QueryRunner
 from pgmoor.plan.planner import PlannedQuery
 from pgmoor.query import algebra as ir
-from pgmoor.values.chunks import Rows
+from pgmoor.values.chunks import NO_ROWS, Rows
 from pgmoor.values.formats import has_binary
 from pgmoor.wire.backend import Field, data_row, formatted
 from pgmoor.wire.frontend import spread
@@ -36,7 +37,8 @@ async def open_portal(runner: QueryRunner, request: Request, fields: Sequence[Fi
     watched = rows.source
     if client.gets_arrow:
         rows.source = _AsBytea(watched)  # beneath the count, which is of the bytes that the client gets
-    return _WatchedPortal([_ARROW_FIELD] if client.gets_arrow else client.fields, rows, watched=watched)
+    source = _WithShelf(rows, ShelvingBacklog(runner.engine.temp_dir))
+    return _WatchedPortal([_ARROW_FIELD] if client.gets_arrow else client.fields, source=source, watched=watched)
 
 
 @dataclass
@@ -95,8 +97,24 @@ class _AsBytea:
         self.chunks.close()
 
 
+@dataclass
+class _WithShelf:
+    """The rest of a chunk waits on the shelf between two fetches, so that an idle portal holds no rows in memory."""
+
+    chunks: RowSource
+    shelf: ShelvingBacklog
+
+    async def read(self) -> Rows | None:
+        return self.shelf.pop() if self.shelf else await self.chunks.read()
+
+    def close(self) -> None:
+        self.shelf.clear()
+        self.chunks.close()
+
+
 @dataclass(kw_only=True)
 class _WatchedPortal(Portal):
+    source: _WithShelf
     watched: RowSource
 
     async def advance(self, most: int, write: Send | None) -> int:
@@ -106,6 +124,9 @@ class _WatchedPortal(Portal):
                 await super().advance(most, write)
         except TakenOver:
             await super().advance(most - (self.position - start), write)
+        if self._rest.count:
+            self.source.shelf.push(self._rest)
+            self._rest = NO_ROWS
         if self.at_end and isinstance(self.watched, InsuredRows):
             await self.watched.release()
         return self.position - start
