@@ -187,8 +187,10 @@ def test_an_unread_backlog_leaves_memory(run, tmp_path, monkeypatch):
         for rows in pushed:
             waiting.push(rows)
         async with asyncio.timeout(10):
-            while SpoolSpace.total < 3 * MB:
+            while waiting._held:
                 await asyncio.sleep(0.01)
+        assert SpoolSpace.total > 3 * MB
         assert [waiting.pop() for _ in pushed] == pushed
+        assert not list(tmp_path.iterdir())
 
     run(scenario())

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,8 @@ from pgmoor.values.chunks import Rows
 MEMORY_BYTES = 4 << 20
 SHELVE_SECONDS = 0.5
 _SHELVED_BYTES = 256 << 10  # less is not worth a file
-_STEP_SECONDS = 0.01  # between two chunks that are shelved, so that the event loop serves others
 _SEGMENT_BYTES = 1 << 30  # a file's space comes back once all its chunks have been read
+_WRITER = ThreadPoolExecutor(1, "pgmoor-shelf")  # one, so that shelving takes little from the queries that run
 
 
 class _Segment:
@@ -91,16 +92,16 @@ class Backlog:
             self._entries.append(rows)
             self._held += len(rows.data)
         else:
-            self._entries.append(self._store(rows))
+            stored = self._reserve(rows)
+            stored.save(rows)
+            self._entries.append(stored)
         self.size += len(rows.data)
 
     def pop(self) -> Rows:
         entry = self._entries[0]
         if isinstance(entry, _Stored):
             rows = entry.load()  # a chunk that cannot be read stays, so that it is never passed over
-            entry.segment.unread -= 1
-            if not entry.segment.unread:
-                self._drop(entry.segment)
+            self._release(entry)
         else:
             rows = entry
             self._held -= len(rows.data)
@@ -114,7 +115,7 @@ class Backlog:
         while self._segments:
             self._drop(self._segments[-1])
 
-    def _store(self, rows: Rows) -> _Stored:
+    def _reserve(self, rows: Rows) -> _Stored:
         if not self._segments or self._segments[-1].size >= _SEGMENT_BYTES:
             self._segments.append(_Segment(self._temp_dir))
         segment = self._segments[-1]
@@ -122,9 +123,13 @@ class Backlog:
         self._space.take(size)
         stored = _Stored(segment, segment.size, rows.count, len(rows.data), len(rows.ends))
         segment.size += size
-        stored.save(rows)
         segment.unread += 1
         return stored
+
+    def _release(self, stored: _Stored) -> None:
+        stored.segment.unread -= 1
+        if not stored.segment.unread:
+            self._drop(stored.segment)
 
     def _drop(self, segment: _Segment) -> None:
         self._segments.remove(segment)
@@ -136,13 +141,13 @@ class ShelvingBacklog(Backlog):
     """This backlog moves its chunks to disk once nobody uses it, since idle readers may be many."""
 
     _used = 0.0
-    _timer: asyncio.TimerHandle | None = None
+    _shelving: asyncio.Task[None] | None = None
 
     def push(self, rows: Rows) -> None:
         super().push(rows)
         self._used = time.monotonic()
-        if not self._timer and self._held > _SHELVED_BYTES:
-            self._timer = asyncio.get_running_loop().call_later(SHELVE_SECONDS, self._shelve)
+        if self._held > _SHELVED_BYTES and (not self._shelving or self._shelving.done()):
+            self._shelving = asyncio.create_task(self._shelve())
 
     def pop(self) -> Rows:
         self._used = time.monotonic()
@@ -150,17 +155,28 @@ class ShelvingBacklog(Backlog):
 
     def clear(self) -> None:
         super().clear()
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        if self._shelving:
+            self._shelving.cancel()
+            self._shelving = None
 
-    def _shelve(self) -> None:
-        self._timer = None
-        delay = self._used + SHELVE_SECONDS - time.monotonic()
+    async def _shelve(self) -> None:
         with suppress(SqlError, OSError):  # with no room on disk, they stay in memory
-            if delay <= 0 and self._held:
-                index, rows = next((n, each) for n, each in enumerate(self._entries) if isinstance(each, Rows))
-                self._entries[index] = self._store(rows)
-                self._held -= len(rows.data)
-            if self._held:
-                self._timer = asyncio.get_running_loop().call_later(max(delay, _STEP_SECONDS), self._shelve)
+            while self._held:
+                if (delay := self._used + SHELVE_SECONDS - time.monotonic()) > 0:
+                    await asyncio.sleep(delay)
+                else:
+                    await self._shelve_one(next(entry for entry in self._entries if isinstance(entry, Rows)))
+
+    async def _shelve_one(self, rows: Rows) -> None:
+        stored = self._reserve(rows)
+        try:
+            await asyncio.get_running_loop().run_in_executor(_WRITER, stored.save, rows)
+        except OSError:
+            self._release(stored)
+            raise
+        index = next((n for n, entry in enumerate(self._entries) if entry is rows), None)
+        if index is None:  # it was read meanwhile
+            self._release(stored)
+        else:
+            self._entries[index] = stored
+            self._held -= len(rows.data)

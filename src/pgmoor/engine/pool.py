@@ -30,6 +30,8 @@ __all__ = ["Engine", "ResultStream"]
 
 _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shorter than this
 _IDLE_SECONDS = 0.05  # a reader that takes longer over a chunk is not worth a worker that others need
+_BRIEF_SECONDS = 0.1
+_COSTLY_SECONDS = 2  # a job that takes longer to give its first rows runs twice at most
 _ABANDONED_SECONDS = 1  # after this, an idle reader's rows may drain before anyone needs its worker
 _QUIET_SECONDS = 0.2  # ... as long as no other job has run for so long
 _CROWD = 2  # so many paced jobs that cannot be stopped may take even the last worker
@@ -42,6 +44,7 @@ class _Run:
         self.drains = drains
         self.stream = ResultStream(temp_dir, lambda: self.drains, backend_pid)
         self.task: asyncio.Task[None] | None = None
+        self.cost = 0.0  # the seconds that it took until it first waited for its reader
 
 
 class Engine:
@@ -154,16 +157,21 @@ class Engine:
         claim.delivered = True
         if stream.outcome is None:
             stream.last_read = time.monotonic()
-            stream.on_pause = partial(self._paused, claim)
-            claim.paced = stream.backlog.full
+            stream.on_pause = partial(self._paused, claim, run)
             if repeatable and isinstance(run.job, Job):
                 stream.allow_rerun(Rerun(run.job, self.temp_dir))
+            if stream.backlog.full:
+                self._paused(claim, run)
         self._dispatch()
 
-    def _paused(self, claim: Claim) -> None:
-        if not claim.paced:
-            claim.paced = True
-            self._dispatch()
+    def _paused(self, claim: Claim, run: _Run) -> None:
+        if claim.paced:
+            return
+        if run.cost > _COSTLY_SECONDS:
+            run.stream.forgo_rerun()
+        claim.paced = True
+        run.cost = time.monotonic() - claim.started
+        self._dispatch()
 
     def _resume(self, claim: Claim, run: _Run) -> None:
         """Queue a stopped job again."""
@@ -199,22 +207,26 @@ class Engine:
     def _make_room(self, paced: list[_Run], ready: int) -> None:
         """Find workers for the jobs that are ready, or else for the next one, although paced jobs hold some."""
         budget, now = self._budget, time.monotonic()
-        wanted = max(ready, 1)
-        self._keep_spare(wanted)
+        # A job that has only just started will most likely give its worker back in a moment.
+        is_lent = any(not claim.paced and now - claim.started < _BRIEF_SECONDS for claim in self._busy)
+        wanted = ready or (0 if is_lent else 1)
+        spawned = wanted if ready or self._held + WORKER_BYTES < budget.tight else 0
+        self._keep_spare(spawned)
         going_on = [run for run in paced if not (run.stream.stopped or run.stream.outcome)]
-        going_on.sort(key=lambda run: run.stream.last_read)
+        going_on.sort(key=lambda run: (run.cost > _COSTLY_SECONDS, run.stream.last_read))
         ending = len(paced) - len(going_on)
         # A worker that is still starting is slower to come than one whose job is stopped.
         lacking = wanted - len(self._spare.idle if ready else self._spare) - ending
         if self._held > budget.tight:
             lacking = max(lacking, 1 - ending)
         for run in going_on:
-            if lacking > 0 and run.stream.can_stop and now - run.stream.last_read > _IDLE_SECONDS:
+            patience = _IDLE_SECONDS if ready or self._held > budget.limit else max(run.cost, _IDLE_SECONDS)
+            if lacking > 0 and run.stream.can_stop and now - run.stream.last_read > patience:
                 run.stream.stop()
                 lacking -= 1
         lasting = [run for run in going_on if not run.stream.rerun]
         extra = min(len(lasting), len(self._busy) + len(self._spare) - budget.workers + max(self._room, 0))
-        self._keep_spare(wanted, max(extra, 0))
+        self._keep_spare(spawned, max(extra, 0))
         if (ready > len(self._spare) + ending) or (self._held > budget.limit and not ending):
             self._drain(lasting, lasting, budget.cores)
         elif self._room < 1 and len(self._spare) < 2 and self._is_quiet:
@@ -252,7 +264,9 @@ class Engine:
 
     def _started(self, error: SqlError | None) -> None:
         """A worker that cannot start fails one job, or the pool would try for ever."""
-        if error and (ready := self._budget.ready()):
+        if error:
+            if not (ready := self._budget.ready()):
+                return
             self._budget.waiting.remove(ready[0])
             self._runs.pop(ready[0]).stream.abort(error)
         asyncio.get_running_loop().call_soon(self._dispatch)
@@ -270,7 +284,7 @@ class Engine:
             del self._runs[claim], self._busy[claim]
             self._budget.running.remove(claim)
             self._last_end = time.monotonic()
-            self._spare.give_back(worker, reusable)
+            self._spare.give_back(worker, reusable, last_choice=stream.stopped)
             if stream.outcome is None:
                 stream.rest(partial(self._resume, claim, run))
             self._dispatch()

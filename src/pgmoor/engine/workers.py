@@ -47,9 +47,7 @@ class Workers:
         deadline.cancel()
         self.starting.remove(worker)
         error = end.outcome if isinstance(end.outcome, SqlError) else None
-        self.give_back(worker, reusable=not error)
-        if worker in self.idle:  # it knows nothing yet, so any other is the better choice
-            self.idle = {worker: self.idle[worker]} | self.idle
+        self.give_back(worker, reusable=not error, last_choice=True)
         self._on_start(error)
 
     def take(self) -> WorkerProcess | None:
@@ -62,9 +60,12 @@ class Workers:
             self.launch(worker.close())
         return None
 
-    def give_back(self, worker: WorkerProcess, reusable: bool) -> None:
+    def give_back(self, worker: WorkerProcess, reusable: bool, last_choice: bool = False) -> None:
+        """A worker is the `last_choice` if any other is likelier to know the next job's tables."""
         if reusable and not self._closed:
             self.idle[worker] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, worker)
+            if last_choice:
+                self.idle = {worker: self.idle[worker]} | self.idle
         else:
             self.launch(worker.close())
 

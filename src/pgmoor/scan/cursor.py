@@ -10,7 +10,7 @@ from pgmoor.engine.backlog import ShelvingBacklog
 from pgmoor.engine.errors import EngineError
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan.query import ScanQuery
-from pgmoor.values.chunks import NO_ROWS, Rows
+from pgmoor.values.chunks import Rows
 
 _READ_AHEAD_CHUNKS = 4  # about one FETCH, made ready while PostgreSQL consumes the last
 _READ_AHEAD_BYTES = 32 << 20  # in memory
@@ -56,14 +56,16 @@ class Cursor:
         self._push = True
         self.sent = 0
         self._checksum = 0  # of the rows sent
-        self._rest = NO_ROWS
+        self._rest = ShelvingBacklog(query.engine.temp_dir)  # of the chunk at which the last FETCH ended
         self._ended = False
         self._run: _ReadAhead | None = None
 
     async def fetch(self, count: int, send: Callable[[bytes], Awaitable[None]]) -> int:
         before = self.sent
-        while self.sent < before + count and await self._refill():
-            rows, self._rest = self._rest.split(before + count - self.sent)
+        while self.sent < before + count and (chunk := await self._next()):
+            rows, rest = chunk.split(before + count - self.sent)
+            if rest.count:
+                self._rest.push(rest)
             self.sent += rows.count
             self._checksum = zlib.crc32(rows.data, self._checksum)
             await send(rows.data)
@@ -80,10 +82,12 @@ class Cursor:
         if self._run:
             self._run.close()
         self._run = None
-        self._rest = NO_ROWS
+        self._rest.clear()
 
-    async def _refill(self) -> bool:
-        while not self._rest.count and not self._ended:
+    async def _next(self) -> Rows | None:
+        if self._rest:
+            return self._rest.pop()
+        while not self._ended:
             if self._run is None:
                 rows = _after(self.query.rows(self._push), self.sent, self._checksum)
                 self._run = _ReadAhead(rows, self.query.engine.temp_dir)
@@ -93,10 +97,11 @@ class Cursor:
                 if not (isinstance(item, EngineError) and self._push and self.query.select.conditions):
                     raise item
                 self._push = False  # PostgreSQL may get past that row, or else has its own error for it
-            else:
-                self._rest = item or NO_ROWS
-                self._ended = item is None
-        return not self._ended
+            elif item is None:
+                self._ended = True
+            elif item.count:
+                return item
+        return None
 
 
 async def _after(rows: AsyncGenerator[Rows], count: int, expected: int) -> AsyncGenerator[Rows]:
