@@ -32,8 +32,7 @@ _SPARE_SECONDS = 2  # starting a worker would noticeably slow a job that is shor
 _IDLE_SECONDS = 0.05  # a reader that takes longer over a chunk is not worth a worker that others need
 _BRIEF_SECONDS = 0.1
 _COSTLY_SECONDS = 2  # a job that takes longer to give its first rows runs twice at most
-_ABANDONED_SECONDS = 1  # after this, an idle reader's rows may drain before anyone needs its worker
-_QUIET_SECONDS = 0.2  # ... as long as no other job has run for so long
+_QUIET_SECONDS = 1  # with no job at work and no read for so long, rows drain before anyone needs their worker
 _CROWD = 2  # so many paced jobs that cannot be stopped may take even the last worker
 _GIVE_WAY = SqlError(SqlState.QUERY_CANCELED, "the job gave way to others")  # never raised: the job starts again
 
@@ -60,7 +59,7 @@ class Engine:
         self._busy: dict[Claim, WorkerProcess] = {}
         self._max_workers = max_workers
         self._held = 0  # the workers' resident bytes, when they were last measured
-        self._last_end = 0.0
+        self._last_end = self._last_pause = 0.0
         self._watchdog: asyncio.TimerHandle | None = None
         self._closed: SqlError | None = None
 
@@ -170,7 +169,8 @@ class Engine:
         if run.cost > _COSTLY_SECONDS:
             run.stream.forgo_rerun()
         claim.paced = True
-        run.cost = time.monotonic() - claim.started
+        self._last_pause = time.monotonic()
+        run.cost = self._last_pause - claim.started
         self._dispatch()
 
     def _resume(self, claim: Claim, run: _Run) -> None:
@@ -230,7 +230,7 @@ class Engine:
         if (ready > len(self._spare) + ending) or (self._held > budget.limit and not ending):
             self._drain(lasting, lasting, budget.cores)
         elif self._room < 1 and len(self._spare) < 2 and self._is_quiet:
-            self._drain(lasting, [run for run in lasting if now - run.stream.last_read > _ABANDONED_SECONDS], 1)
+            self._drain(lasting, [run for run in lasting if now - run.stream.last_read > _QUIET_SECONDS], 1)
         else:
             self._drain(lasting, [], 0)
 
@@ -253,7 +253,7 @@ class Engine:
     @property
     def _is_quiet(self) -> bool:
         at_work = self._budget.waiting or not all(claim.paced for claim in self._busy)
-        return not at_work and time.monotonic() - self._last_end > _QUIET_SECONDS
+        return not at_work and time.monotonic() - max(self._last_end, self._last_pause) > _QUIET_SECONDS
 
     def _keep_spare(self, count: int, extra: int = 0) -> None:
         try:
