@@ -22,6 +22,7 @@ from pgmoor.wire.state import IDLE, TRANSITIONS, ProtocolState
 BackendEvent = Literal["idle", "forgot"]
 
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
+_BYTES_IN_A_TURN = 128 << 10  # after a full read, the loop would read megabytes more before it looked at another socket
 _IN_TRANSACTION = b"25001"
 _FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
 _DATA_ROW = ord(kinds.DATA_ROW)  # the loops over rows compare numbers, which is faster
@@ -63,6 +64,10 @@ class Backend(asyncio.Protocol):
     @property
     def standard_strings(self) -> bool:
         return self.parameters.get("standard_conforming_strings") != "off"
+
+    @property
+    def is_congested(self) -> bool:
+        return self._congested
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -200,6 +205,9 @@ class Backend(asyncio.Protocol):
             self.to_client(data)
             self._changed.set()
             return
+        if len(data) >= _BYTES_IN_A_TURN and not self.transport.is_closing():
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(lambda: self.throttle(self._client_paused))
         if self._pieces:
             self._pieces.append(data)
             self._missing -= len(data)
