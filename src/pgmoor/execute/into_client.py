@@ -74,11 +74,12 @@ class _Client:
 
 def _can_fall_back(planned: PlannedQuery) -> bool:
     """Say whether PostgreSQL could go on in mid-result: in the same snapshot, and with no aggregate to compute."""
-    plan = planned.plan
+    plan, analysis = planned.plan, planned.query.analysis
+    if analysis.lends or analysis.conceals:  # an error in mid-result could quote what a view hides
+        return False
     if plan.reads_local and not planned.query.settings.keeps_snapshot:
         return False
-    query = planned.query.analysis.query
-    return not any(isinstance(node, ir.Aggregate) for node in query.walk())
+    return not any(isinstance(node, ir.Aggregate) for node in analysis.query.walk())
 
 
 @dataclass
