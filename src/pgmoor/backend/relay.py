@@ -22,6 +22,7 @@ from pgmoor.wire.state import IDLE, TRANSITIONS, ProtocolState
 BackendEvent = Literal["idle", "forgot"]
 
 _BARRIER = frontend.close(frontend.PORTAL, b"pgmoor barrier") + frontend.FLUSH
+_BYTES_IN_A_TURN = 128 << 10  # after a full read, the loop would read megabytes more before it looked at another socket
 _IN_TRANSACTION = b"25001"
 _FORGETS = (b"DISCARD ALL\0", b"DEALLOCATE ALL\0")
 _DATA_ROW = ord(kinds.DATA_ROW)  # the loops over rows compare numbers, which is faster
@@ -41,6 +42,9 @@ class Backend(asyncio.Protocol):
         self.key = b""
         self.pid = 0
         self.capturing = False
+        self.completions = 0  # CommandComplete messages that were relayed, but for those of routine replies
+        self._timed_out = False  # the gateway has cancelled a statement, whose error has yet to come
+        self._deferred: list[bytes] | None = None
         self._on_event = on_event
         self._reports_idle = False
         self._hiding = b""  # kinds of message that are not relayed
@@ -61,6 +65,10 @@ class Backend(asyncio.Protocol):
     def standard_strings(self) -> bool:
         return self.parameters.get("standard_conforming_strings") != "off"
 
+    @property
+    def is_congested(self) -> bool:
+        return self._congested
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
@@ -71,7 +79,7 @@ class Backend(asyncio.Protocol):
             self.client.close()
 
     async def drain(self) -> None:
-        await self._until(lambda: not self._congested)
+        await self._until(lambda: not self._congested and not self.is_timing_out)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -111,8 +119,35 @@ class Backend(asyncio.Protocol):
         self.pid = pid
 
     def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
+        if self._deferred is not None:
+            self._deferred.append(data)
+        elif not self.transport.is_closing():
             self.transport.write(data)
+
+    @property
+    def is_timing_out(self) -> bool:
+        return self._deferred is not None
+
+    def begin_timeout(self) -> None:
+        """The gateway is about to cancel the statement. Nothing more is sent meanwhile, which that could hit."""
+        self._timed_out = True
+        self._deferred = []
+
+    def end_timeout(self) -> None:
+        deferred, self._deferred = self._deferred or [], None
+        self.write(b"".join(deferred))
+        self._changed.set()
+
+    def expect_own_cancel(self) -> None:
+        """The client has asked for a cancel, so the next one is not a timeout."""
+        self._timed_out = False
+
+    def _worded(self, body: bytes) -> bytes | None:
+        """Return an error in the words of a timeout, if it comes from the gateway's cancel."""
+        timed_out, self._timed_out = self._timed_out, False
+        if not timed_out or (fields := read_report(body)).get(b"C") != SqlState.QUERY_CANCELED.encode():
+            return None
+        return write_report(kinds.ERROR, fields | {b"M": b"canceling statement due to statement timeout"})
 
     def to_client(self, data: bytes) -> None:
         if not self.client.is_closing():
@@ -170,6 +205,9 @@ class Backend(asyncio.Protocol):
             self.to_client(data)
             self._changed.set()
             return
+        if len(data) >= _BYTES_IN_A_TURN and not self.transport.is_closing():
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(lambda: self.throttle(self._client_paused))
         if self._pieces:
             self._pieces.append(data)
             self._missing -= len(data)
@@ -219,6 +257,8 @@ class Backend(asyncio.Protocol):
         message = Message(data[start : start + 1], data[start + 5 : end])
         if message.kind in _OBSERVED_IN_CAPTURE:
             self._observe(*message)
+        if message.kind == kinds.ERROR and (worded := self._worded(message.body)):
+            message = Message(kinds.ERROR, worded[5:])
         # Until the key comes, the login relays these in their turn.
         if message.kind in (kinds.PARAMETER_STATUS, kinds.NOTIFICATION) and self.key:
             self.to_client(data[start:end])
@@ -234,6 +274,7 @@ class Backend(asyncio.Protocol):
             if self._reports_idle and body == IDLE and not self.capturing:
                 self._on_event("idle")
         elif kind == kinds.COMMAND_COMPLETE:
+            self.completions += 1
             was_in_gateway_block = state.in_gateway_block
             state.received(kind, body)
             if was_in_gateway_block and state.just_ended:
@@ -249,6 +290,8 @@ class Backend(asyncio.Protocol):
             state.received(kind, body)
             if state.in_gateway_block and kind == kinds.NOTICE and read_report(body).get(b"C") == _IN_TRANSACTION:
                 return b""  # the client's own BEGIN takes the block over
+            if kind == kinds.ERROR and not self.capturing and (worded := self._worded(body)):
+                return worded
             if self._relocate and b"P" in (fields := read_report(body)):
                 return write_report(kind, fields | {b"P": b"%d" % self._relocate(int(fields[b"P"]))})
         elif kind == kinds.PARAMETER_STATUS:
