@@ -84,23 +84,24 @@ def run(sql, *values, binary=False):
 
 def exchanges(*steps):
     """A scenario in raw messages. A step is the bytes to send and the kinds of the replies to wait for, in order."""
+    return lambda url: converse(url, steps)
 
-    def scenario(url):
-        replies, framer = [], Framer()
-        with connect(url, sslmode="disable") as login, socket.socket(fileno=os.dup(login.fileno())) as wire:
-            wire.settimeout(20)
-            for data, awaited in steps:
-                wire.sendall(data)
-                while awaited:
-                    while (message := framer.next()) is None:
-                        framer.feed(received := wire.recv(1 << 16))
-                        assert received, f"the connection closed after {replies}"
-                    replies.append(_comparable(message))
-                    awaited = awaited.removeprefix(message.kind)
-            login.close()
-        return replies
 
-    return scenario
+def converse(url, steps):
+    """The replies to such steps, each of which is taken only when the last has been answered."""
+    replies, framer = [], Framer()
+    with connect(url, sslmode="disable") as login, socket.socket(fileno=os.dup(login.fileno())) as wire:
+        wire.settimeout(20)
+        for data, awaited in steps:
+            wire.sendall(data)
+            while awaited:
+                while (message := framer.next()) is None:
+                    framer.feed(received := wire.recv(1 << 16))
+                    assert received, f"the connection closed after {replies}"
+                replies.append(_comparable(message))
+                awaited = awaited.removeprefix(message.kind)
+        login.close()
+    return replies
 
 
 def _comparable(message):

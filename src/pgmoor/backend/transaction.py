@@ -21,7 +21,13 @@ _IDENTITY_SQL = (
     "SELECT pg_catalog.timestamptz_send(pg_catalog.transaction_timestamp()),"
     " pg_catalog.current_setting('transaction_isolation')"
 )
-_CURSORS_SQL = "SELECT name, is_holdable FROM pg_catalog.pg_cursor() ORDER BY creation_time"
+# A cursor that an earlier transaction has left holds its rows already.
+_CURSORS_SQL = (
+    "SELECT name, is_holdable FROM pg_catalog.pg_cursor()"
+    " WHERE NOT is_holdable OR creation_time OPERATOR(pg_catalog.>=) pg_catalog.transaction_timestamp()"
+    " ORDER BY creation_time"
+)
+_EMPTY_SCAN_SQL = "SELECT pgmoor.claim_fragment('')"  # which finds nothing, and never fails
 # These read no table. Asking PostgreSQL anything takes a snapshot, and some of them must come before that.
 _READ_NOTHING = ("set", "reset", "show", "lock", "begin", "start", "savepoint", "release", "rollback", "abort")
 _COMMITS = ("commit", "end")
@@ -60,6 +66,7 @@ class Transaction:
         self._identity: str | None = None
         self._repeatable = False
         self._endings = -1  # the backend's count when those two were read
+        self._is_scanning = False  # postgres_fdw has joined this transaction
 
     @property
     def pins(self) -> Pins:
@@ -80,7 +87,12 @@ class Transaction:
         """Say whether `begin_statement` has nothing to do for a query or a write, going by the replies so far."""
         if self._endings != self._state.endings or self._state.status != IN_BLOCK:
             return not self.holds_pins
-        return self._repeatable or not self._catalog.has_pins(self._caller.pid)
+        return self._repeatable or not (self._catalog.has_pins(self._caller.pid) and self.pins.used)
+
+    @property
+    def needs_block(self) -> bool:
+        """Say whether `allow_retreat` would begin a block."""
+        return self._state.status == IDLE and self._state.started
 
     def has_pins_for(self, portal: bytes) -> bool:
         return portal in self._portal_pins
@@ -109,10 +121,32 @@ class Transaction:
             await self._retire_pins()
         if statement and verb in _ON_CURSORS:
             self._on_cursor(verb, statement)
-        elif verb in _COMMITS and self._portal_pins and not self._repeatable:
-            for name, is_holdable in await self._cursors():
-                if is_holdable:  # so COMMIT runs it to its end
-                    self.resume(name)
+        if self._portal_pins and not self._repeatable:
+            await (self._finish_held_cursors() if verb in _COMMITS else self._tell_scans_apart())
+
+    async def _finish_held_cursors(self) -> None:
+        """COMMIT runs each cursor WITH HOLD to its end."""
+        names = [name for name, is_holdable in await self._cursors() if is_holdable and name in self._portal_pins]
+        held = {self._portal_pins[name] for name in names}
+        if len(held) > 1:
+            await self._tell_scans_apart()
+            self.pins.finishing = tuple(held)
+        elif held:
+            self.resume(names[0])
+
+    async def _tell_scans_apart(self) -> None:
+        """Let the scans of open cursors keep to their own pins under the coming statement."""
+        cursors = {pins for name, pins in self._portal_pins.items() if name and name not in self.portals}
+        current = self.pins if self._catalog.has_pins(self._caller.pid) else None
+        if unmarked := [pins for pins in cursors if pins.last_scan is None and pins is not current]:
+            last_scan = 0
+            if self._is_scanning:
+                await self._caller.fetch(_EMPTY_SCAN_SQL, keep=True)
+                last_scan = self.pins.newest_scan
+            for pins in unmarked:
+                pins.last_scan = last_scan
+        if earlier := [pins for pins in cursors if pins.last_scan]:
+            self.pins.earlier = earlier
 
     async def _retire_pins(self) -> None:
         """The last statement's pins stay only with the cursors that have none, such as one that a function opened."""
@@ -120,7 +154,12 @@ class Transaction:
         if pins.used and pins is not self._resumed:
             for name, _ in await self._cursors():
                 self._portal_pins.setdefault(name, pins)
-        self._catalog.use_pins(self._caller.pid, None)
+        pins.earlier = ()
+        self._use(None)
+
+    def _use(self, pins: Pins | None) -> None:
+        self._is_scanning |= self.pins.began_scanning
+        self._catalog.use_pins(self._caller.pid, pins)
 
     async def _cursors(self) -> list[tuple[bytes, bool]]:
         """List the client's cursors and named portals, the oldest first, and whether each is WITH HOLD."""
@@ -136,7 +175,9 @@ class Transaction:
         if self._state.is_outside_transaction:
             return
         if self._endings != self._state.endings:
-            ((self._identity, isolation),) = await self._caller.fetch(_IDENTITY_SQL, keep=True)
+            ((identity, isolation),) = await self._caller.fetch(_IDENTITY_SQL, keep=True)
+            self._is_scanning &= identity == self._identity
+            self._identity = identity
             self._repeatable = not (isolation or "").startswith("read")
             self._endings = self._state.endings
         own = (None, self._identity)
@@ -145,6 +186,10 @@ class Transaction:
             self.pins.transaction = self._identity
         else:
             self._catalog.release(self._caller.pid)
+
+    def may_end_unseen(self) -> None:
+        """A procedure is about to run, whose COMMIT or ROLLBACK shows in no reply."""
+        self._endings = -1
 
     def _on_cursor(self, verb: str, statement: Statement) -> None:
         last = statement.tokens[-1]
@@ -167,7 +212,7 @@ class Transaction:
 
     def resume(self, portal: bytes) -> None:
         if pins := self._portal_pins.get(portal):
-            self._catalog.use_pins(self._caller.pid, pins)
+            self._use(pins)
             if portal:
                 self._resumed = pins
 
@@ -191,7 +236,7 @@ class Transaction:
         An implicit transaction has no savepoints, so it is made a block, which `end_block` ends at the next Sync.
         """
         await self._resolve_status()
-        if self._state.status == IDLE and self._state.started:
+        if self.needs_block:
             await self._caller.exchange(self._caller.call("BEGIN", keep=True))
             self._state.gateway_began_block()
         return self._caller.can_retreat

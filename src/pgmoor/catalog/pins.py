@@ -1,7 +1,7 @@
 """`Pins` holds the lake snapshots that a statement reads, or a transaction that keeps one snapshot throughout."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from pgmoor.catalog.sources import Sources
 from pgmoor.errors import SqlError, SqlState
@@ -15,6 +15,9 @@ class Pins:
     """The gateway and the scan endpoint share these, and so read the same files.
 
     A pin moves to a newer snapshot only if its files are gone, and never once rows have been read from it.
+
+    A cursor's scan may first reach the endpoint under a later statement. But postgres_fdw numbers a transaction's scans
+    as their statements start, and names its own cursors c1, c2, ... after that, so the number tells whose scan it is.
     """
 
     def __init__(self, sources: Sources, read: Callable[[int], Awaitable[Snapshot]], backend_pid: int) -> None:
@@ -22,11 +25,33 @@ class Pins:
         self.transaction: str | None = None  # the identity of the one that they serve, once a gateway knows it
         self.used = False  # some snapshot has been asked for
         self.seen: frozenset[int] = frozenset()  # the sources whose rows have been read
+        self.array_nulls = True  # the session's setting, as far as is known
+        self.began_scanning = False  # postgres_fdw began its transaction at the endpoint while these were current
+        self.newest_scan = 0  # the number of the last scan of pgmoor.fragments under them
+        self.last_scan: int | None = None  # no scan that their statement started has a higher number
+        self.earlier: Sequence[Pins] = ()  # those of open cursors, each with its `last_scan`
+        self.finishing: Sequence[Pins] = ()  # those of the cursors that COMMIT is running to their ends
         self._sources = sources
         self._read = read
         self._snapshots: dict[int, Snapshot] = {}
         self._checked: dict[int, float] = {}  # when each was read or found readable, until a scan relies on that
         self._overwritten: set[int] = set()
+
+    def note_scan(self, cursor: str) -> None:
+        self.newest_scan = _number(cursor)
+
+    def of_scan(self, cursor: str, sources: Sequence[int]) -> "Pins":
+        """Return the pins of the statement that started the scan for which postgres_fdw declares this cursor."""
+        if later := [pins for pins in self.earlier if 0 < _number(cursor) <= (pins.last_scan or 0)]:
+            return min(later, key=lambda pins: pins.last_scan or 0)
+        # A function has started it, and nothing shows which cursor has called that.
+        callers = [pins for pins in self.finishing if not pins._snapshots.keys().isdisjoint(sources)]
+        for source in sources:
+            if len({pins._snapshots[source].version for pins in callers if source in pins._snapshots}) > 1:
+                message = "a function reads an attached table for cursors WITH HOLD that began on different snapshots"
+                hint = "Declare each in a transaction of its own, or use REPEATABLE READ."
+                raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint)
+        return callers[0] if callers else self
 
     async def snapshot(self, source_id: int) -> Snapshot:
         self.used = True
@@ -63,6 +88,10 @@ class Pins:
         snapshot = await (self.snapshot if just_checked else self.readable_snapshot)(source_id)
         self._checked.pop(source_id, None)
         return snapshot
+
+
+def _number(cursor: str) -> int:
+    return int(cursor[1:]) if cursor[1:].isdecimal() else 0
 
 
 async def moved_on(error: BaseException, pins: Pins, sources: Iterable[int]) -> bool:

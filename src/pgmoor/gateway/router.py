@@ -7,11 +7,12 @@ Bind, which is when a query takes its snapshot.
 from contextlib import ExitStack
 
 from pgmoor.backend.caller import SCRATCH, BackendError
-from pgmoor.backend.portals import Send
+from pgmoor.backend.forwarding import prepare_scans
+from pgmoor.backend.portals import Portal, Send
 from pgmoor.commands.base import Command
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway import fetch_move
-from pgmoor.gateway.actions import RunCommand
+from pgmoor.gateway.actions import ReadyAction, RunCommand
 from pgmoor.gateway.batches import MAY_END_TRANSACTION, Batches
 from pgmoor.gateway.dispatch import PLANNED, Dispatcher
 from pgmoor.gateway.prepared import PreparedStatements
@@ -223,6 +224,7 @@ class Router:
         self._close(bind.portal)
         if bind.statement not in self.prepared.by_name:
             await self.transaction.begin_statement(None)
+            self._before_forwarding(bind)
             return False
         described = self.upcoming.buffer.startswith(describe(PORTAL, bind.portal))
         action = await self.prepared.renew(bind.statement, bind, described)
@@ -232,8 +234,9 @@ class Router:
             await self.caller.exchange([bind.encode()], own=True)
             self.commands[bind.portal] = action.command, bind
         else:
-            preparation = self.prepared.by_name[bind.statement].preparation
-            if (portal := await self.dispatcher.open(action, bind, preparation)) is None:
+            if (portal := await self._open(action, bind)) is None:
+                self._before_forwarding(bind)
+                await prepare_scans(self.caller, self.dispatcher.catalog, action.sources)
                 # A utility statement is analysed only when it runs. COPY may wait for the client, so is not awaited.
                 if action.is_rewritten and action.statement.keys[0] not in ("copy", *PLANNED):
                     self.histories[bind.portal] = action.history
@@ -247,6 +250,17 @@ class Router:
         self.state.gateway_bound()
         await self.write(replies.BIND_COMPLETE)
         return True
+
+    async def _open(self, action: ReadyAction, bind: Bind) -> Portal | None:
+        """A procedure cannot commit in a block. Up to version 17 it can in a pipeline, which then must get none."""
+        at_stake = action.sources and self.transaction.needs_block and self.backend.major < 18
+        if at_stake and await self.batches.has_procedure_ahead(self.upcoming):
+            return None
+        return await self.dispatcher.open(action, bind, self.prepared.by_name[bind.statement].preparation)
+
+    def _before_forwarding(self, bind: Bind) -> None:
+        if self.batches.is_procedure(bind.statement):
+            self.transaction.may_end_unseen()
 
     async def _execute(self, body: bytes) -> bool:
         execute = Execute.decode(body)
