@@ -17,7 +17,10 @@ EQUAL_BY_TEXT = ("inet", "cidr", "macaddr", "money", "timetz", "oid", "char")
 ORDERED_BY_TEXT = ("bit", "varbit", "name")
 _INSTANTS = (pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ)
 # PostgreSQL compares a date that is too late for a timestamp as later than every finite one.
-_WITHIN_TIMESTAMPS = "CASE WHEN {0} > DATE '294247-01-09' AND isfinite({0}) THEN DATE '294247-01-09' ELSE {0} END"
+_WITHIN_TIMESTAMPS = (
+    "CASE WHEN {0} > DATE '294247-01-10' AND isfinite({0}) THEN TIMESTAMP '294247-01-10 04:00:54.775806'"
+    " ELSE CAST({0} AS TIMESTAMP) END"
+)
 _USE_C = 'Add COLLATE "C" to the text, if byte order will do.'
 
 
@@ -103,7 +106,7 @@ def _instants(context: Context, values: Sequence[Value]) -> list[Value]:
     for value in values:
         if value.oid != pg.TIMESTAMPTZ:
             clamped = value.oid == pg.DATE and not value.constant and not direct
-            local = f"CAST({once(_WITHIN_TIMESTAMPS.format, value.sql) if clamped else value.sql} AS TIMESTAMP)"
+            local = once(_WITHIN_TIMESTAMPS.format, value.sql) if clamped else f"CAST({value.sql} AS TIMESTAMP)"
             value = replace(value, sql=to_instant(context, local) if zoned else local)
         instants.append(value)
     return instants

@@ -81,6 +81,7 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
     rows = relations.computed(inner)
     limit = relations.count(top.limit) if top else None  # said again, since the engine holds few rows more cheaply
     values = [relations.expressions.value(column) for column in rel.columns]
+    relations.context.risks |= _gives_computed_intervals(rel, ctes)
     outputs = ", ".join(f"{for_output(value)} AS o{n}" for n, value in enumerate(values)) or "true"
     sql = f"SELECT {outputs} {rows}{relations.expressions.order(keys)}{_limit(limit)}"
     if environment.spread and relations.lake:
@@ -99,6 +100,14 @@ def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Tran
         limit,
         tuple(relations.stages),
     )
+
+
+def _gives_computed_intervals(rel: Rel, ctes: dict[int, Rel]) -> bool:
+    """The engine cannot hand on an interval with over 36,000 years in its hours, which PostgreSQL can."""
+    if not any(pg.element(column.ty.oid) == pg.INTERVAL for column in rel.columns):
+        return False
+    exprs = (node for each in (rel, *ctes.values()) for node in each.walk() if isinstance(node, ir.Expr))
+    return any(pg.element(expr.ty.oid) == pg.INTERVAL and not isinstance(expr, Column) for expr in exprs)
 
 
 def _own_names(rels: Sequence[Rel]) -> dict[str, str]:

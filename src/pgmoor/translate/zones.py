@@ -36,9 +36,14 @@ def to_instant(context: Context, local: str, zone: Zone | None = None) -> str:
     return from_utc(_shifted(context, local, zone, local=True))
 
 
+def as_timestamp(context: Context, day: str) -> str:
+    context.risks = True  # DuckDB's timestamps end in the year 294247, and PostgreSQL's in 294276
+    return f"CAST({day} AS TIMESTAMP)"
+
+
 def midnight(context: Context, day: str, ty: Ty) -> Value:
     """Return the instant at which a date starts. What needs only its date again can skip both conversions."""
-    instant = to_instant(context, f"CAST({day} AS TIMESTAMP)")
+    instant = to_instant(context, as_timestamp(context, day))
     zone = context.environment.zone
     first, end = ("1900-01-01", "2100-01-01") if zone.transitions else ("0001-01-01", "10000-01-01")
 
@@ -65,7 +70,12 @@ def _shifted(context: Context, timestamp: str, zone: Zone | None, local: bool) -
     zone = zone or context.environment.zone
     sign = "-" if local else "+"
     if not zone.transitions:
-        return f"({timestamp} {sign} to_seconds({zone.offsets[0]}))" if zone.offsets[0] else timestamp
+
+        def move(t: str) -> str:  # DuckDB's timestamps end before PostgreSQL's, and begin before them too
+            usual = f"{t} >= TIMESTAMP '0001-01-01' AND {t} < TIMESTAMP '10000-01-01' OR isinf({t})"
+            return context.assuming(usual, f"({t} {sign} to_seconds({zone.offsets[0]}))", "a far-off time")
+
+        return let(move, timestamp) if zone.offsets[0] else timestamp
     macro = _macro(zone, local)
     context.macros[macro.name] = macro
 

@@ -63,7 +63,8 @@ def _shift_time(site: Site) -> str:
 def _difference(site: Site) -> str:
     def difference(a: str, b: str) -> str:
         sql = f"make_timestamp(epoch_us({a})) - make_timestamp(epoch_us({b}))"
-        return site.context.assuming(f"isfinite({a}) AND isfinite({b})", sql, "infinite values")
+        fits = f"isfinite({a}) AND isfinite({b}) AND abs(epoch_us({a})) < {2**62} AND abs(epoch_us({b})) < {2**62}"
+        return site.context.assuming(fits, sql, "infinite or far-off values")
 
     return let(difference, *site.sql)
 

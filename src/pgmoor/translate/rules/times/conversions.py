@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from pgmoor import pgtypes as pg
 from pgmoor.translate.rules.base import Rule, Site, quoted
-from pgmoor.translate.rules.times.limits import checked, ordinary, unless_infinite
+from pgmoor.translate.rules.times.limits import ordinary, unless_infinite
 from pgmoor.translate.rules.times.parts import DAY, HOUR, MINUTE, SECOND, floor_mod, rint, time_of_day, with_parts
 from pgmoor.translate.values import Context, Value, let
-from pgmoor.translate.zones import from_utc, midnight, to_instant, to_local, to_utc
+from pgmoor.translate.zones import as_timestamp, from_utc, midnight, to_instant, to_local, to_utc
 from pgmoor.values.zones import UTC, Zone
 
 _EPOCH = 946_684_800  # PostgreSQL counts from 2000, which shows in how it rounds
@@ -29,9 +29,7 @@ def named_zone(site: Site, index: int) -> Zone:
 
 def _in_zone(site: Site) -> str:
     convert = to_instant if site.call.ty.oid == pg.TIMESTAMPTZ else to_local
-    zone = named_zone(site, 0)
-    converted = convert(site.context, site.sql[1], zone)
-    return converted if zone.transitions or zone == UTC else checked(site.context, converted)
+    return convert(site.context, site.sql[1], named_zone(site, 0))
 
 
 def _at_offset(site: Site) -> str:
@@ -115,7 +113,7 @@ def _made_timestamp(site: Site) -> str:
 
 
 def _cast_rules() -> Iterator[Rule]:
-    yield Rule("timestamp(date)", "CAST({0} AS TIMESTAMP)", raises=True)
+    yield Rule("timestamp(date)", lambda site: as_timestamp(site.context, site.sql[0]), raises=True)
     yield Rule("date(timestamp)", "CAST({0} AS DATE)")
     yield Rule("time(timestamp)", _TIME)
     yield Rule("time(timestamptz)", lambda site: let(_TIME.format, local(site.context, site.args[0])))
