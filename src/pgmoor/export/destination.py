@@ -63,6 +63,11 @@ class Destination:
         self.uncommitted.append(path)
         self.place(file, path, replace=True)
 
+    def mark(self, path: str, data: bytes) -> None:
+        """Act as `add`, for a marker."""
+        self.uncommitted.append(path)
+        self.put(path, data, replace=True)
+
     def keep(self) -> list[str]:
         """From here on a commit may name the added files, even one that seems to fail. Return their paths."""
         kept, self.uncommitted = self.uncommitted, []

@@ -15,6 +15,7 @@ from pgmoor.export.destination import Destination, is_unanswered
 from pgmoor.export.files import csv_header
 from pgmoor.export.job import ExportJob, Partition, conflict, outcome_unknown
 from pgmoor.export.target import ExportTarget, Key, WrittenFile
+from pgmoor.lake.plain import commits
 from pgmoor.storage.store import Object
 
 _NULL: Final = "__HIVE_DEFAULT_PARTITION__"
@@ -97,7 +98,10 @@ class OneFile(ExportTarget):
 
 
 class PlainFolder(ExportTarget):
-    """Files wait in a folder that readers skip. The commit moves them out, and only then removes what they replace."""
+    """Files wait in a folder that readers skip. The commit moves them out, and only then removes what they replace.
+
+    Other readers see each step. For pgmoor's, `lake.plain.commits` makes them one.
+    """
 
     def __init__(self, job: ExportJob) -> None:
         super().__init__(job)
@@ -154,7 +158,7 @@ class PlainFolder(ExportTarget):
             folders.append(f"{quote(name, safe='')}={_NULL if text is None else quote(text, safe='')}")
             if len(folders[-1]) > _LONGEST_NAME or name.startswith("."):
                 raise self.refuse_key(name, "a value that makes a folder's name too long, or hidden")
-        return "/".join([*folders, f"part-{self.id}-{number:05}.{self.job.options.format}"])
+        return "/".join([*folders, f"{commits.file_prefix(self.id)}{number:05}.{self.job.options.format}"])
 
     def store(self, file: Path, path: str) -> None:
         self.destination.add(file, self._staged(path))
@@ -166,22 +170,33 @@ class PlainFolder(ExportTarget):
     def commit(self, schema: pa.Schema, files: Sequence[WrittenFile]) -> None:
         replaced = self._replaced(schema, files)
         self._require_unchanged([])
+        started, committed = commits.started(self.id), commits.committed(self.id)
+        has_steps = len(files) + len(replaced) > 1
         try:
+            if has_steps:
+                self.destination.mark(started, b"{}")
             for file in files:
                 self.destination.rename(self._staged(file.path), file.path)
             self._require_unchanged(files)  # of two writers that got this far, at least one sees the other's files
+            if has_steps:
+                self.destination.mark(committed, commits.record({path: self._seen[path] for path in replaced}))
         except (SqlError, OSError) as error:
             if self.destination.discard_uncommitted() and not is_unanswered(error):
                 raise
             raise outcome_unknown(self.url, _cause(error), f"files named part-{self.id}-*") from None
         self.destination.keep()
         try:
-            for path in replaced:
+            for path in [started, *replaced] if has_steps else replaced:
                 self.destination.delete(path)
         except (SqlError, OSError) as error:
+            if not replaced:
+                return
             message = f'the new files are in "{self.url}", but so are some of those that they replace'
             hint = f"Delete the replaced files: the new ones are named part-{self.id}-*."
             raise SqlError(SqlState.STATEMENT_COMPLETION_UNKNOWN, message, hint, f"{_cause(error)}.") from None
+        if has_steps:
+            with suppress(SqlError, OSError):  # it hides nothing any more
+                self.destination.delete(committed)
 
     def _require_unchanged(self, published: Sequence[WrittenFile]) -> None:
         if self.job.options.mode == "append":

@@ -6,19 +6,22 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.ownership import Owner, owner_above, owner_among
-from pgmoor.lake.plain import databricks
+from pgmoor.lake.plain import commits, databricks
 from pgmoor.storage.local import describe, file_errors
 from pgmoor.storage.locations import Location
 from pgmoor.storage.opening import store_for
 from pgmoor.storage.remote import resolve
 
 _RECHECK_SECONDS = 60
+_MOST_LISTINGS = 10
 
 
 class ListedFile(NamedTuple):
@@ -47,9 +50,16 @@ class Listing:
 
     def entries(self) -> list[ListedFile]:
         """List the files in path order."""
-        if self.location.is_local:
-            with file_errors():
-                return self._local_entries()
+        for _ in range(_MOST_LISTINGS):
+            with suppress(commits.MovedOn):
+                if not self.location.is_local:
+                    return self._remote_entries()
+                with file_errors():
+                    return self._local_entries()
+        message = f'"{self.location.url}" was being written to each time that it was listed'
+        raise SqlError(SqlState.SERIALIZATION_FAILURE, message, "Run the transaction again.")
+
+    def _remote_entries(self) -> list[ListedFile]:
         store = self._store
         single = None if self._is_folder else store.head("")
         if single:
@@ -58,7 +68,7 @@ class Listing:
             objects = store.list()
             paths = [each.path for each in objects]
             chosen = self._unless_known(paths, lambda: self._choose(paths))
-            found = [each for each in objects if each.path in chosen]
+            found = [*commits.visible([each for each in objects if each.path in chosen], paths, store.get)]
         return [ListedFile(store.engine_path(each.path, each.size, each.identity), *each[1:3]) for each in found]
 
     def relative(self, entry: ListedFile) -> str:
@@ -117,7 +127,17 @@ class Listing:
         walked = {match: sorted(_walk(location, match)) for match in matches if os.path.isdir(match)}
         in_folders = self._unless_known(walked, lambda: self._choose_local(walked))
         paths = in_folders.union(match for match in matches if match not in walked)
-        return [ListedFile(*found[:3]) for path in sorted(paths) if (found := describe(path, path))]
+        files = [found for path in sorted(paths) if (found := describe(path, path))]
+        below = (path for each in walked.values() for path in each)
+        return [ListedFile(*found[:3]) for found in commits.visible(files, below, self._read_marker)]
+
+    def _read_marker(self, path: str) -> bytes | None:
+        try:
+            return store_for(replace(self.location, url="/")).get(path[1:])
+        except SqlError as error:
+            if error.sqlstate != SqlState.UNDEFINED_FILE:
+                raise
+            return None
 
     def _choose_local(self, walked: Mapping[str, list[str]]) -> set[str]:
         location = self.location
