@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ ENGINE_PATH = re.compile(rf"{SCHEME}://([0-9a-f]{{32}})/(\d+)/@([\w.~%-]*)/@([\w
 MAX_LISTED = 2_000_000
 PIECE_BYTES = 8 << 20  # the most that one request asks for
 _CHECKED = ("etag:", "time:")
+_SETTLED_SECONDS = 1.2  # after its Last-Modified, with a little for the clocks
 
 Span = tuple[int, int]
 
@@ -74,6 +76,15 @@ class RemoteStore(Store):
         return [found[path] for path in paths]
 
     def head(self, path: str) -> Object | None:
+        """Last-Modified counts whole seconds, so without an ETag it names one version only when its second is over."""
+        found = self._head(path)
+        if found and found.identity.startswith("time:") and 0 <= (age := time.time() - found.mtime) < _SETTLED_SECONDS:
+            time.sleep(_SETTLED_SECONDS - age)
+            if (again := self._head(path)) != found:
+                return again and again._replace(identity=uuid.uuid4().hex)
+        return found
+
+    def _head(self, path: str) -> Object | None:
         try:
             with self._request(path) as (client, key):
                 return _object(path, client.head(key)) if key else None
