@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
+from pgmoor.errors import SqlError, SqlState
+from pgmoor.lake import limits
 from pgmoor.storage.remote import SCHEME
 from pgmoor.storage.store import Store
 
@@ -48,11 +50,19 @@ def answer(request: bytes, granted_bytes: int | None) -> bytes:
     _open_stores, call = pickle.loads(request)
     function, arguments = pickle.loads(call)
     try:
-        return pickle.dumps((function(*arguments), None), pickle.HIGHEST_PROTOCOL)
+        return _bounded(pickle.dumps((function(*arguments), None), pickle.HIGHEST_PROTOCOL))
     except MemoryError:
         raise  # the pool may grant more
     except Exception as failure:
         return pickle.dumps((None, failure), pickle.HIGHEST_PROTOCOL)
+
+
+def _bounded(reply: bytes) -> bytes:
+    """A small file can repeat one long value many times, and the server's process has no memory limit."""
+    if len(reply) > limits.MAX_ANSWER_BYTES:
+        message = f"a file of an attached table decodes to more than {limits.MAX_ANSWER_BYTES >> 20} MB of metadata"
+        raise SqlError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, "Write its checkpoints or manifests in smaller parts.")
+    return reply
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 from pgmoor.errors import SqlError, SqlState
 
 MAX_DECODED_BYTES = 256 << 20  # of one file, after decompression
+MAX_ANSWER_BYTES = 1 << 30  # of what one decoding in a worker hands to the server's process
 MAX_VALUES = 10_000_000  # in one file: a value may take one byte there, and sixty in Python
 
 

@@ -11,12 +11,13 @@ from urllib.parse import unquote
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake import limits
 from pgmoor.lake.isolation import isolated
-from pgmoor.storage.store import Object, Store, batched, in_parallel
+from pgmoor.storage.store import Object, Store, in_parallel
 
 FOLDER = "_delta_log"
 MAX_FILES = 1_000_000
 _MAX_BYTES = 1 << 30
 _FILES_AT_ONCE = 64
+_BYTES_AT_ONCE = 64 << 20
 _NAME = re.compile(
     r"(\d{20})\.(?:(json)|checkpoint(?:\.(\d{10})\.(\d{10})\.parquet|\.parquet|\.[0-9a-fA-F-]{36}\.(?:json|parquet)))"
 )
@@ -90,7 +91,7 @@ class LogState:
     adds: dict[str, Action] = field(default_factory=dict)  # by decoded path
 
     def apply(self, store: Store, objects: Sequence[Object], is_checkpoint: bool) -> None:
-        for batch in batched(objects, _FILES_AT_ONCE):
+        for batch in _batches(objects):
             for each, data in zip(batch, read(store, batch), strict=True):
                 with parsing(url := store.url(each.path)):
                     is_parquet = each.path.endswith(".parquet")
@@ -117,6 +118,18 @@ class LogState:
             self.protocol = action.get("protocol") or self.protocol
             self.metadata = action.get("metaData") or self.metadata
         return sidecars
+
+
+def _batches(objects: Sequence[Object]) -> Iterator[list[Object]]:
+    """Yield the files that are held in memory together."""
+    batch: list[Object] = []
+    for each in objects:
+        if batch and (len(batch) == _FILES_AT_ONCE or sum(file.size for file in batch) + each.size > _BYTES_AT_ONCE):
+            yield batch
+            batch = []
+        batch.append(each)
+    if batch:
+        yield batch
 
 
 def relative(store: Store, uri: str) -> str:
