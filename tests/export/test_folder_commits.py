@@ -22,14 +22,16 @@ def rows(location):
 
 
 def after_each_step(monkeypatch, action):
-    for name in ("put", "delete"):  # a file's move ends with a delete
-
-        def step(*arguments, real=getattr(Destination, name), **options):
+    def followed(real):
+        def step(*arguments, **options):
             result = real(*arguments, **options)
             action()
             return result
 
-        monkeypatch.setattr(Destination, name, step)
+        return step
+
+    for name in ("put", "delete"):  # a file's move ends with a delete
+        monkeypatch.setattr(Destination, name, followed(getattr(Destination, name)))
 
 
 def numbered(query):
