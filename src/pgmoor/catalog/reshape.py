@@ -1,6 +1,10 @@
-"""This module brings a foreign table in line with its source's columns, on a service connection."""
+"""This module brings a foreign table in line with its source's columns, on a service connection.
+
+Whoever queues behind our DDL waits as long as we do. So it asks for a table's lock only when that is about to be free.
+"""
 
 from contextlib import suppress
+from enum import Enum, auto
 
 import psycopg
 
@@ -11,9 +15,10 @@ from pgmoor.catalog.pool import Connection, rows
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
-_TABLE = """
-SELECT relation, schema, name, EXISTS (SELECT FROM pg_locks k WHERE k.relation = l.relation AND k.pid = %s)
-FROM pgmoor.links l WHERE source = %s AND NOT retired
+_TABLE = "SELECT relation, schema, name FROM pgmoor.links WHERE source = %s AND NOT retired"
+_IS_HELD = """
+SELECT 1 FROM pg_locks
+WHERE relation = to_regclass(%s) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 _COLUMNS = """
 SELECT attname, option_value, atttypid FROM pg_attribute, pg_options_to_table(attfdwoptions)
@@ -42,20 +47,36 @@ FROM pgmoor.links JOIN pg_attribute ON attrelid = relation, pg_options_to_table(
 WHERE source = coalesce(%s, source) AND NOT attisdropped AND option_name = 'column_name'
   AND substring(option_value, ':([0-9]+)$') NOT IN ('0', '100', attcollation::text)
 """
-# Whoever queues behind our DDL waits as long as we do.
-IMPATIENT = "SET LOCAL lock_timeout = '500ms'"
+MOMENT_SECONDS = 0.02  # for a reader that came just after the table was seen to be free
+_TURN_SECONDS = 0.5  # for another gateway that makes the same change
 
 
-async def reshape(connection: Connection, source: int, outline: Outline, backend_pid: int) -> bool:
-    """Return whether the table is now in line. It is left alone if uncommitted, or in use by the waiting backend."""
+class Reshaped(Enum):
+    DONE = auto()
+    UNCOMMITTED = auto()
+    NEEDS_LOCK = auto()
+
+
+async def _limit(connection: Connection, lock_seconds: float) -> None:
+    """The second limit frees the table if this process freezes."""
+    await connection.execute(
+        f"SET LOCAL lock_timeout = {lock_seconds * 1000:.0f}; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+    )
+
+
+async def reshape(connection: Connection, source: int, outline: Outline, lock_seconds: float | None) -> Reshaped:
+    """Wait so long for the table's lock. With None, make only the changes that shut no reader out."""
     async with connection.transaction():
-        await connection.execute(IMPATIENT)
+        await _limit(connection, _TURN_SECONDS)
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
-        if not (found := await rows(connection, _TABLE, backend_pid, source)):
-            return False
-        relation, schema, name, in_use = found[0]
-        if not in_use:
-            await _renumber_collations(connection, source)
+        if not (found := await rows(connection, _TABLE, source)):
+            return Reshaped.UNCOMMITTED
+        relation, schema, name = found[0]
+        await _limit(connection, lock_seconds or MOMENT_SECONDS)
+        if steps := await _renumbering(connection, source):
+            if lock_seconds is None:
+                return Reshaped.NEEDS_LOCK
+            await operations.apply(connection, steps)
         old = foreign_tables.present_shape(await rows(connection, _COLUMNS, relation))
         # A column that cannot be read for now has no type to go by.
         unreadable = {column.id for column in outline.columns if column.problem}
@@ -66,25 +87,28 @@ async def reshape(connection: Connection, source: int, outline: Outline, backend
         steps = foreign_tables.alter(table, old, new)
         ordered = foreign_tables.keeps_order(old, new)
         if steps or not ordered:
-            if in_use:
-                return False
+            if lock_seconds is None:
+                return Reshaped.NEEDS_LOCK
             if not (ordered and await _alter(connection, steps)):
                 await _replace(connection, relation, table, source, old, new)
         comments = await _comments(connection, table)
         await operations.apply(connection, foreign_tables.comment(table, comments, outline.comments))
-        return True
+        return Reshaped.DONE
 
 
-async def _renumber_collations(connection: Connection, source: int | None) -> None:
-    for schema, name, column, option in await rows(connection, _RENUMBERED, source):
-        step = foreign_tables.change(TableName(schema, name), "set column option", name=column, option=option)
-        await apply_impatiently(connection, step)
+async def _renumbering(connection: Connection, source: int | None) -> list[Operation]:
+    return [
+        foreign_tables.change(TableName(schema, name), "set column option", name=column, option=option)
+        for schema, name, column, option in await rows(connection, _RENUMBERED, source)
+    ]
 
 
 async def apply_impatiently(connection: Connection, step: Operation) -> None:
-    async with connection.transaction():
-        await connection.execute(IMPATIENT)
-        await operations.apply(connection, [step])
+    """Apply a step that can be left for another time, unless its table is in use."""
+    if not await rows(connection, _IS_HELD, identifier(str(step["schema"]), str(step["table"]))):
+        async with connection.transaction():
+            await _limit(connection, MOMENT_SECONDS)
+            await operations.apply(connection, [step])
 
 
 async def _alter(connection: Connection, steps: list[Operation]) -> bool:
@@ -130,8 +154,9 @@ async def _replace(
 
 async def drop_unused(connection: Connection) -> None:
     """Drop the retired tables whose last view has gone, and mend those tables that follow no source."""
-    with suppress(psycopg.errors.LockNotAvailable):
-        await _renumber_collations(connection, None)
+    for step in await _renumbering(connection, None):
+        with suppress(psycopg.errors.LockNotAvailable):
+            await apply_impatiently(connection, step)
     for schema, name in await rows(connection, _UNUSED):
         with suppress(psycopg.errors.DependentObjectsStillExist, psycopg.errors.LockNotAvailable):
             await apply_impatiently(connection, foreign_tables.change(TableName(schema, name), "drop"))

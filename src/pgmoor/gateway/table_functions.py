@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from pgmoor.catalog.pool import Pool
+from pgmoor.catalog.pool import Pool, enter_background
 from pgmoor.errors import SqlError
 from pgmoor.sql.lexer import fold
 from pgmoor.sql.reader import clip
@@ -84,6 +84,7 @@ class TableFunctions:
             await asyncio.wait([polling])
 
     async def _poll(self, service: Pool) -> None:
+        enter_background()
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             await self._refresh(service)
