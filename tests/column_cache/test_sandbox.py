@@ -10,6 +10,7 @@ from support.servers import fresh_name, with_login
 from pgmoor.catalog.install import install
 from pgmoor.catalog.pool import SERVICE, Pool
 from pgmoor.column_cache import sandbox
+from pgmoor.errors import SqlError
 
 # It tries each way to another role, tells who it is, and sets traps for whatever the connection does next.
 PROBE = """
@@ -39,6 +40,11 @@ DEFINITIONS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def one_slice(monkeypatch):
+    monkeypatch.setattr(sandbox, "SLICE_SECONDS", sandbox.LIMIT_SECONDS)
+
+
 @pytest.fixture(scope="module")
 def site(cluster):
     url, owner, managed = cluster.create_database(), fresh_name("owner"), fresh_name("managed")
@@ -66,7 +72,7 @@ def new_table(site):
 async def read(url, table, meanwhile):
     """The rows of two scans, and the roles as which the owner's function ran."""
     roles = set()
-    async with Pool(url, SERVICE, 1) as pool, pool.connection() as service, sandbox.sandbox(service, table) as box:
+    async with Pool(url, SERVICE, 1) as service, sandbox.sandbox(service, table) as box:
         box.connection.add_notice_handler(lambda notice: roles.add(notice.message_primary))
         await box.lend(["id"])
         meanwhile()
@@ -90,10 +96,10 @@ def test_a_function_that_the_planner_calls_has_no_rights(site, installer, defini
 
 @pytest.mark.parametrize("installer", ["superuser", "managed"])
 def test_a_function_that_never_ends_is_ended(site, installer, monkeypatch):
-    monkeypatch.setattr(sandbox, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(sandbox, "LIMIT_SECONDS", 0.3)
     table = new_table(site)
     site.user.execute(DEFINITIONS[0].format(table.name))
     define(site, "BEGIN LOOP BEGIN PERFORM pg_sleep(1); EXCEPTION WHEN query_canceled THEN END; END LOOP; END")
-    with pytest.raises(psycopg.OperationalError):
+    with pytest.raises(SqlError, match="seconds to read"):
         asyncio.run(read(site.urls[installer], table, lambda: None))
     site.user.execute(f"SET lock_timeout = '10s'; DROP TABLE {table.name}")

@@ -48,7 +48,7 @@ class Alignment:
         self._needs_lock: Outline | None = None
         self._compared = self._looked = self._rest_until = -math.inf
         self._holders: Mapping[str, _Holder] = {}  # by virtual transaction
-        self._unseen_patience = IDLE_SECONDS  # for a holder whose state is hidden
+        self._in_vain: set[str] = set()  # the holders that were last waited for in vain
 
     async def reach(self, outline: Outline, backend_pid: int = 0) -> None:
         """Give the table this outline, unless it is uncommitted or stays in use, as by the waiting backend itself."""
@@ -65,9 +65,11 @@ class Alignment:
                     return
                 if any(holder.pid == backend_pid for holder in self._holders.values()):
                     return
-                if any(holder.lasts_at <= now for holder in self._holders.values()):
-                    if awaited:
-                        self._rest(now - began)
+                if lasting := {key for key, holder in self._holders.items() if holder.lasts_at <= now}:
+                    if awaited and not lasting & self._in_vain:
+                        if self._in_vain:  # long transactions may follow each other for ever
+                            self._rest(now - began)
+                        self._in_vain = lasting
                     return
                 awaited = set(self._holders) if awaited is None else awaited & self._holders.keys()
                 if not awaited:
@@ -96,19 +98,18 @@ class Alignment:
         self._needs_lock = outline if outcome is Reshaped.NEEDS_LOCK else None
         if outcome is Reshaped.DONE:
             self.table = outline
-            self._rest_until, self._unseen_patience = -math.inf, IDLE_SECONDS
+            self._rest_until, self._in_vain = -math.inf, set()
 
     def _rest(self, waited: float) -> None:
-        """Long transactions may follow each other for ever, and each would be waited for anew."""
         self._rest_until = time.monotonic() + min(waited, PATIENCE_SECONDS) * _REST
-        self._unseen_patience = PATIENCE_SECONDS
 
     async def _look(self) -> None:
         began = time.monotonic()
         found = await self._service.fetch(_HOLDERS, PATIENCE_SECONDS, IDLE_SECONDS, self._source_id)
         holders = {}
         for transaction, pid, is_seen, lasts in found:
-            lasts_at = began + (PATIENCE_SECONDS if is_seen else self._unseen_patience)
+            # A hidden session is first taken for idle, and on a further try for running.
+            lasts_at = began + (PATIENCE_SECONDS if is_seen or self._in_vain else IDLE_SECONDS)
             if known := self._holders.get(transaction):
                 lasts_at = known.lasts_at
             holders[transaction] = _Holder(pid, began if lasts else lasts_at)

@@ -3,33 +3,31 @@
 import asyncio
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from psycopg import AsyncRawCursor
+from psycopg.rows import TupleRow
 
-from pgmoor.catalog.pool import Connection, Pool, rows, sql_errors
-from pgmoor.column_cache.extents import Extent
+from pgmoor.catalog.pool import Pool
+from pgmoor.column_cache.extents import CHUNK_PAGES, Extent
 from pgmoor.column_cache.pages import Pages, pages_in, pages_of_rows, suspects_text, with_counts
-from pgmoor.column_cache.sandbox import VIEW, Sandbox, sandbox
-from pgmoor.column_cache.snapshots import SNAPSHOT_SQL, CacheValidity, TableSnapshot
+from pgmoor.column_cache.sandbox import VIEW
+from pgmoor.column_cache.slices import Slices
+from pgmoor.column_cache.snapshots import CacheValidity, TableSnapshot
 from pgmoor.column_cache.tables import CachedTable, Columns, Store
 from pgmoor.column_cache.visibility import Maps, VisibilityMaps
 from pgmoor.engine.inputs import fetch_sql
-from pgmoor.engine.jobs import Job, LocalInput, Spool
-from pgmoor.errors import SqlError, SqlState
+from pgmoor.engine.jobs import Job, Spool
 from pgmoor.query.objects import Table
 from pgmoor.wire.backend import data_row
 
 ROW_SECONDS = 7e-7  # to fetch a row, or to write it to the cache
 _QUIET_SECONDS = 0.2
-_SHAPE_SQL = """
-SELECT concat_ws(' ', attnum, attname, atttypid, atttypmod) FROM pg_attribute
-WHERE attrelid = %s::regclass AND attrelid = %s AND NOT attisdropped"""
+SUSPECT_PAGES = CHUNK_PAGES  # that one select checks, in all partitions together
 
 
 @dataclass(frozen=True)
@@ -58,9 +56,8 @@ class LocalOrigin:
             return old
         pages = Pages(self.table, self.extent, columns, view=VIEW)
         with tempfile.NamedTemporaryFile(dir=self.spool_folder, buffering=0) as spool:
-            made = await self._read(pages, old, spool) or await self._read(pages, None, spool)
-            assert made
-            job, validity = made
+            updated = await self._update(pages, old, spool) if old else None
+            job, validity = updated or await self._whole(pages, spool)
             if job:
                 job = replace(job, local_rows=Spool(spool.name, {job.inputs[0].name: 0}))
                 return await store(job, pages.names, validity)
@@ -75,77 +72,75 @@ class LocalOrigin:
         await asyncio.sleep(_QUIET_SECONDS)
         return before == await self.service.fetch("SELECT pg_current_snapshot()::text")
 
-    async def _snapshot(self, connection: Connection, pages: Pages) -> TableSnapshot:
-        """Take the snapshot, and check that the table is as the query saw it."""
-        table = self.table
-        snapshots = await (await AsyncRawCursor(connection).execute(SNAPSHOT_SQL, [[table.oid]])).fetchall()
-        shape = await rows(connection, _SHAPE_SQL, table.sql, table.oid)
-        expected = {
-            (f"{p.number} {table.attributes[p.number].name} {p.column.ty.type.oid} {p.column.ty.typmod}",)
-            for p in pages.parts.values()
-        }
-        if not snapshots or not shape or not expected <= set(shape):
-            raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been altered")
-        return TableSnapshot.of(snapshots[0])
+    async def _maps(self, heaps: Iterable[int]) -> Maps:
+        async with self.service.borrow() as connection:
+            return await self.maps.read(connection, list(heaps))
 
-    async def _read(
-        self, pages: Pages, old: CachedTable | None, spool: IO[bytes]
-    ) -> tuple[Job | None, CacheValidity] | None:
-        """Read the table. The result has no job if nothing has changed since `old`, and is None if too much has."""
-        with sql_errors():
-            async with self.service.connection() as service:
-                before = await self.maps.read(service, list(self.extent.heaps))
-                async with sandbox(service, self.table) as box:
-                    snapshot = await self._snapshot(box.connection, pages)
-                    if old and snapshot.follows(old.validity.snapshot):
-                        after = await self.maps.read(service, list(snapshot.sizes))
-                        made = await self._update(box, pages, old, snapshot, after, spool)
-                    else:
-                        made = await self._whole(box, pages, snapshot, spool)
-        if not made:
-            return None
-        job, counts = made
-        return job, CacheValidity(snapshot, before, counts, self.aborted)
+    async def _whole(self, pages: Pages, spool: IO[bytes]) -> tuple[Job, CacheValidity]:
+        counts = np.zeros(0, np.int64)
 
-    async def _whole(
-        self, box: Sandbox, pages: Pages, snapshot: TableSnapshot, spool: IO[bytes]
-    ) -> tuple[Job, NDArray[np.int64]]:
-        source = pages.whole(snapshot.pages)
-        counts = np.zeros(snapshot.pages, np.int64)
-        async for found, *_ in self._spooled(box, pages, snapshot, source, spool):
-            counts = with_counts(counts, pages_of_rows(found))
-        return Job(f"FROM {source.name}", (), inputs=(source,)), counts
+        async def plan(snapshot: TableSnapshot) -> list[str]:
+            source = pages.whole(snapshot.pages)
+            return [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
+
+        async def take(row: TupleRow) -> bool:
+            nonlocal counts
+            tids, *_ = await _spooled(row, spool)
+            counts = with_counts(counts, pages_of_rows(tids))
+            return True
+
+        before = await self._maps(self.extent.heaps)
+        span = await Slices(self.service, pages, self.aborted).read(plan, take)
+        source = replace(pages.whole(0), selects=())
+        job = Job(f"FROM {source.name}", (), inputs=(source,))
+        return job, CacheValidity(span, before, _padded(counts, span), self.aborted)
 
     async def _update(
-        self, box: Sandbox, pages: Pages, old: CachedTable, snapshot: TableSnapshot, maps: Maps, spool: IO[bytes]
-    ) -> tuple[Job | None, NDArray[np.int64]] | None:
+        self, pages: Pages, old: CachedTable, spool: IO[bytes]
+    ) -> tuple[Job | None, CacheValidity] | None:
+        """The result has no job if nothing has changed since `old`, and is None if too much has."""
         validity: CacheValidity = old.validity
-        counts = validity.rows_on(np.arange(max(snapshot.pages, len(validity.counts))))
-        if not len(suspects := validity.suspects(snapshot, maps)):
-            return None, counts
-        await rows(box.connection, "SELECT set_config(%s, %s, true)", pages.setting, suspects_text(validity, suspects))
-        source = pages.changed(validity)
-        ((packed, presence, *_),) = [each async for each in self._spooled(box, pages, snapshot, source, spool)]
-        found = pages_in(packed)
-        if len(found) > pages.max_changed(validity):
+        source, most = pages.changed(validity), pages.max_changed(validity)
+        changed, present = bytearray(), bytearray()
+        is_useful = True
+
+        async def plan(snapshot: TableSnapshot) -> list[str]:
+            nonlocal is_useful
+            if not (is_useful := snapshot.follows(validity.snapshot)):
+                return []
+            suspects = validity.suspects(snapshot, await self._maps(snapshot.sizes))
+            step = max(SUSPECT_PAGES // max(len(snapshot.sizes), 1), 1)
+            batches = (suspects_text(validity, suspects[at : at + step]) for at in range(0, len(suspects), step))
+            select = fetch_sql([source])
+            return [f"SET LOCAL {pages.setting} = '{batch}'; {select}" for batch in batches]
+
+        async def take(row: TupleRow) -> bool:
+            nonlocal is_useful
+            found, presence, *_ = await _spooled(row, spool)
+            changed.extend(found)
+            present.extend(presence[: len(pages_in(found))])
+            is_useful = len(present) <= most
+            return is_useful
+
+        before = await self._maps(self.extent.heaps)
+        span = await Slices(self.service, pages, self.aborted).read(plan, take)
+        if not is_useful:
             spool.seek(0)
             spool.truncate()
             return None
-        if not len(found):
-            return None, counts
+        counts, found = _padded(validity.counts, span), pages_in(bytes(changed))
         counts[found] = 0
-        counts += np.bincount(found[np.frombuffer(presence, np.uint8, len(found)) == ord("1")], minlength=len(counts))
-        sql = pages.patched(old.relation, np.unique(found), "page")
-        return Job(sql, (), inputs=(source,), cached=old.file), counts
+        counts = with_counts(counts, found[np.frombuffer(present, np.uint8) == ord("1")])
+        job = Job(pages.patched(old.relation, np.unique(found), "page"), (), inputs=(source,), cached=old.file)
+        return job if len(found) else None, CacheValidity(span, before, counts, self.aborted)
 
-    async def _spooled(
-        self, box: Sandbox, pages: Pages, snapshot: TableSnapshot, source: LocalInput, spool: IO[bytes]
-    ) -> AsyncIterator[list[bytes]]:
-        """Write each chunk to the spool, and yield its packed columns."""
-        columns = [self.table.attributes[part.number].name for part in pages.parts.values()]
-        xid = await box.lend(columns, list(snapshot.sizes) if self.extent.partitioned else None)
-        self.aborted.append((snapshot.life, xid))
-        chunks = [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
-        async for position, count, *packed in box.run(chunks):
-            await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
-            yield packed
+
+def _padded(counts: NDArray[np.int64], snapshot: TableSnapshot) -> NDArray[np.int64]:
+    return np.pad(counts, (0, max(snapshot.pages - len(counts), 0)))
+
+
+async def _spooled(row: TupleRow, spool: IO[bytes]) -> list[bytes]:
+    """Write a chunk to the spool, and return its packed columns."""
+    position, count, *packed = row
+    await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
+    return packed

@@ -8,24 +8,30 @@ deferred triggers behind, so the scan is the last statement of a connection that
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from typing import cast
 
-import psycopg
 from psycopg.rows import TupleRow
 
-from pgmoor.catalog.pool import SERVICE, Connection, configure, rows
+from pgmoor.catalog.pool import SERVICE, Connection, Pool, rows
+from pgmoor.column_cache.watch import watched
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.objects import Table
 from pgmoor.sql.quoting import identifier, integer_array
 
 VIEW = "pg_temp.lent"
-PATIENCE_SECONDS = 120  # for one select's row
+SLICE_SECONDS = 1.0  # after which a sandbox begins no further select
+LIMIT_SECONDS = 10.0  # after which PostgreSQL ends it
+_SILENCE_SECONDS = 60.0  # after which PostgreSQL has gone
 _SETTINGS = SERVICE | {
     "default_transaction_isolation": "repeatable read",
     "row_security": "off",
     "enable_tidscan": "on",
     "lock_timeout": "100",
+    # In case somebody ends the watch.
+    "statement_timeout": f"{2 * LIMIT_SECONDS}s",
+    "idle_in_transaction_session_timeout": f"{2 * LIMIT_SECONDS}s",
 }
 _FUNCTION = """
 CREATE FUNCTION pg_temp.run(query text) RETURNS record LANGUAGE plpgsql SECURITY DEFINER
@@ -37,21 +43,26 @@ _IS_VIEW_OF = f"""
 SELECT 1 FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
 WHERE r.ev_class = '{VIEW}'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = %s"""
 # One call site: it keeps the role that it first ran as, whatever becomes of the function.
-_RUN = "SELECT pg_temp.run(query) FROM unnest(%s::text[]) query"
+_RUN = """
+SELECT position, pg_temp.run(query) FROM unnest(%s::text[]) WITH ORDINALITY AS selects (query, position)
+WHERE position = 1 OR clock_timestamp() < now() + make_interval(secs => %s)"""
 
 
 class Sandbox:
-    def __init__(self, connection: Connection, table: Table, service: Connection) -> None:
+    def __init__(self, connection: Connection, table: Table) -> None:
         self.connection = connection  # for reading the catalog, until `run`
         self._table = table
-        self._service = service
 
-    async def lend(self, columns: Iterable[str], partitions: Sequence[int] | None = None) -> int:
-        """Make VIEW, with ctid, xmin and these columns. Return the id that the transaction has taken for that."""
+    async def lend(
+        self, columns: Iterable[str], partitions: Sequence[int] | None = None, end: int | None = None
+    ) -> int:
+        """Make VIEW, with ctid, xmin and these columns, up to page `end`. Return the id that the transaction took."""
         names = ", ".join(["ctid", "xmin", *map(identifier, columns)])
-        source = f"ONLY {self._table.sql}"
+        source = f"ONLY {self._table.sql} WHERE true"
         if partitions is not None:  # our lock does not keep another from being attached
             source = f"{self._table.sql} WHERE tableoid = ANY ('{integer_array(partitions)}')"
+        if end is not None:
+            source += f" AND ctid < '({end},0)'"
         await self.connection.execute(
             f"CREATE VIEW {VIEW} AS SELECT {names} FROM {source};GRANT SELECT ON {VIEW} TO pgmoor_nobody; {_FUNCTION}"
         )
@@ -60,35 +71,36 @@ class Sandbox:
         [(xid,)] = await rows(self.connection, "SELECT pg_current_xact_id()::text")
         return int(xid)
 
-    async def run(self, selects: Sequence[str]) -> AsyncIterator[TupleRow]:
-        """Yield the one row of each select. Nothing can be done in the sandbox after this."""
+    async def run(self, selects: Sequence[str]) -> AsyncGenerator[TupleRow, None]:
+        """Yield the one row of each select for which there is time, and so of the first. Nothing can follow this."""
         connection = self.connection
         is_superuser = connection.info.parameter_status("is_superuser") == "on"
         identity = "SESSION AUTHORIZATION" if is_superuser else "ROLE"
         await connection.execute(f"SET TRANSACTION READ ONLY; SET {identity} pgmoor_nobody")
-        stream = connection.cursor().stream(_RUN, [list(selects)], binary=True)
-        pid = connection.info.backend_pid
-        for _ in selects:
-            reading = asyncio.ensure_future(anext(stream))
-            try:
-                await asyncio.wait([reading], timeout=PATIENCE_SECONDS)
-            finally:
-                if not reading.done():  # a function can catch a cancel
-                    await self._service.execute("SELECT pg_terminate_backend(%s)", [pid])
-                    await asyncio.gather(reading, return_exceptions=True)
-            yield reading.result()[0]
-        await anext(stream, None)
+        stream = connection.cursor().stream(_RUN, [list(selects), SLICE_SECONDS], binary=True)
+        async with aclosing(cast(AsyncGenerator[TupleRow, None], stream)) as found:
+            expected = 1
+            async for position, row in found:
+                if position != expected:  # the clock was set back
+                    return
+                expected += 1
+                yield row
+
+
+async def reserve(service: Pool) -> tuple[Pool, Pool]:
+    """Open the connection of the next sandbox and that of its watch, unless that has been done."""
+    return await service.annex(_SETTINGS), await service.annex(SERVICE)
 
 
 @asynccontextmanager
-async def sandbox(service: Connection, table: Table) -> AsyncIterator[Sandbox]:
-    """Log in as `service` did. Its transaction has the table's lock, and has yet to take its one snapshot."""
-    connection = await psycopg.AsyncConnection.connect(
-        service.info.dsn, password=service.info.password, autocommit=True, prepare_threshold=None
-    )
-    try:
-        await configure(connection, _SETTINGS)
-        await connection.execute(f"BEGIN; LOCK {table.sql} IN ACCESS SHARE MODE")
-        yield Sandbox(connection, table, service)
-    finally:
-        await connection.close()
+async def sandbox(service: Pool, table: Table) -> AsyncIterator[Sandbox]:
+    """Its transaction has the table's lock, and has yet to take its one snapshot."""
+    readers, watchers = await reserve(service)
+    async with (
+        asyncio.timeout(_SILENCE_SECONDS),
+        watchers.connection() as watcher,
+        readers.connection() as reader,
+        watched(reader, watcher, LIMIT_SECONDS),
+    ):
+        await reader.execute(f"LOCK {table.sql} IN ACCESS SHARE MODE")
+        yield Sandbox(reader, table)

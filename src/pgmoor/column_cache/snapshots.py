@@ -53,6 +53,7 @@ class TableSnapshot:
     definitions: str | None  # the versions of its columns' expressions and labels, and of its partitions
     filenodes: Mapping[int, int]  # of the table or its partitions, by OID
     sizes: Mapping[int, int]  # in pages
+    is_blurred: bool = False  # it stands for several snapshots, which may have seen different rows
 
     @classmethod
     def of(cls, row: tuple[str | None, ...]) -> Self:
@@ -76,6 +77,15 @@ class TableSnapshot:
         unseen = {xid for xid in self.running if xid < earlier.xmax}
         return self.is_of(earlier) and self.xmax >= earlier.xmax and unseen <= earlier.running
 
+    def until(self, later: "TableSnapshot", aborted: Aborted) -> "TableSnapshot":
+        """Stand for pages of which each was read at this snapshot, at `later`, or at one between them.
+
+        Whoever follows the result follows them all. A row that it sees, from before the first xmin, was seen by all
+        of them, which is what the check of a page relies on. Any page that one of them may have read is counted.
+        """
+        sizes = {heap: max(size, self.sizes[heap]) for heap, size in later.sizes.items()}
+        return replace(later, xmin=self.xmin, sizes=sizes, is_blurred=not later.equals(self, aborted))
+
     def is_of(self, earlier: "TableSnapshot") -> bool:
         same = (self.life, self.definitions, self.filenodes) == (earlier.life, earlier.definitions, earlier.filenodes)
         return same and self.xmax - earlier.xmin < _MAX_XID_AGE
@@ -83,6 +93,8 @@ class TableSnapshot:
     def equals(self, other: "TableSnapshot", aborted: Aborted) -> bool:
         """Say whether both see the same rows. If `aborted` counted, caching a table would cast doubt on all others."""
         first, last = sorted((self.xmax, other.xmax))
+        if self.is_blurred or other.is_blurred:
+            return False
         if self.has_written or last - first > len(aborted) + len(self.running | other.running):
             return False
         unseen_here = self.running.union(range(self.xmax, last))
@@ -92,7 +104,7 @@ class TableSnapshot:
 
 @dataclass(eq=False)
 class CacheValidity:
-    snapshot: TableSnapshot  # at which the cache held exactly the table's rows
+    snapshot: TableSnapshot  # at which the cache held exactly the table's rows, unless it is blurred
     visibility: Mapping[int, VisibilityMap]  # read before that snapshot was taken
     counts: NDArray[np.int64]  # of the cached rows, by page
     aborted: Aborted  # shared by all cached tables

@@ -17,7 +17,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
+from psycopg.errors import LockNotAvailable
 
+from pgmoor.catalog.follower import DORMANT_SECONDS
+from pgmoor.catalog.pool import enter_background
 from pgmoor.engine.jobs import CacheFile, Job, LocalInput
 from pgmoor.engine.pool import Engine, ResultStream
 from pgmoor.errors import SqlError, SqlState
@@ -30,6 +33,13 @@ _TICK_SECONDS = 0.2
 _PATIENCE_SECONDS = 10  # how long caching waits for the engine to fall idle
 _HEAD_START_SECONDS = 0.5
 _RETRY_SECONDS = 600
+_SOON_SECONDS = 5  # until the retry after a failure that will pass
+_PASSING = (
+    LockNotAvailable.sqlstate,
+    SqlState.OBJECT_IN_USE,
+    SqlState.TOO_MANY_CONNECTIONS,
+    SqlState.SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION,
+)
 _UNUSED_SECONDS = 3600
 _LINGER_SECONDS = 5  # of a replaced file, for the queries that are about to open it
 _REST = 4  # times as long as a renewal took, before the next of the same table
@@ -89,8 +99,12 @@ class _Entry:
     misses: int = 0
     used: float = 0
     not_before: float = 0
+    backoff: float = 0  # it doubles with each failure in a row
     making: bool = False
     interrupted: bool = False  # a query was cancelled while it made the copy, perhaps by a timeout that it would meet
+
+    def is_due(self, now: float) -> bool:
+        return self.misses >= USES_UNTIL_HOT and self.not_before <= now < self.used + DORMANT_SECONDS
 
 
 def _retire(cached: CachedTable) -> None:
@@ -98,7 +112,9 @@ def _retire(cached: CachedTable) -> None:
 
 
 def _give_up(entry: _Entry, error: Exception) -> None:
-    entry.not_before = time.monotonic() + _RETRY_SECONDS
+    will_pass = isinstance(error, SqlError) and error.sqlstate in _PASSING
+    entry.backoff = min(max(2 * entry.backoff, _SOON_SECONDS if will_pass else _RETRY_SECONDS), _UNUSED_SECONDS)
+    entry.not_before = time.monotonic() + entry.backoff
     if entry.cached and entry.cached.packed:  # queries would fail on it too
         _retire(entry.cached)
         entry.cached = None
@@ -207,6 +223,7 @@ class CachedTables:
             _retire(entry.cached)
 
     async def _keep_up(self) -> None:
+        enter_background()
         waited = 0.0
         while True:
             await asyncio.sleep(_TICK_SECONDS)
@@ -217,11 +234,11 @@ class CachedTables:
             now = time.monotonic()
             for key in [key for key, entry in self._entries.items() if entry.used + _UNUSED_SECONDS < now]:
                 self.forget(key)
-            due = [e for e in self._entries.values() if e.misses >= USES_UNTIL_HOT and e.not_before <= now]
+            due = [entry for entry in self._entries.values() if entry.is_due(now)]
             waited = waited + _TICK_SECONDS if due else 0
             if waited < _PATIENCE_SECONDS and self._engine.idle_seconds < _TICK_SECONDS:
                 continue
-            for entry in due:
+            for entry in (entry for entry in due if entry.is_due(time.monotonic())):
                 try:
                     await self._refresh(entry, partial(self._engine.run, hold_back=True))
                     await self._trim()
@@ -248,6 +265,7 @@ class CachedTables:
             entry.cached = new = await origin.refresh(columns, old if fits else None, store)
         finally:
             entry.making = False
+        entry.backoff = 0
         if fits and new is not old:
             entry.not_before = time.monotonic() + (time.monotonic() - began) * _REST
         if old and old.path != new.path:
