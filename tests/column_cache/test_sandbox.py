@@ -76,8 +76,9 @@ async def read(url, table, meanwhile):
         box.connection.add_notice_handler(lambda notice: roles.add(notice.message_primary))
         await box.lend(["id"])
         meanwhile()
-        selects = [f"SELECT {call}(id) FROM {sandbox.VIEW} WHERE id > 0" for call in ("sum", "count")]
-        return [row async for row in box.run(selects)], roles
+        selects = [f"SELECT ARRAY[int8send({call}(id))] FROM {sandbox.VIEW} WHERE id > 0" for call in ("sum", "count")]
+        found = box.run(list(map(sandbox.SandboxQuery, selects)))
+        return [tuple(map(int.from_bytes, row)) async for row in found if row], roles
 
 
 @pytest.mark.parametrize("installer", ["superuser", "managed"])

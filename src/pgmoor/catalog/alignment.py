@@ -45,8 +45,9 @@ class Alignment:
         self._service = service
         self._source_id = source_id
         self._turn = asyncio.Lock()  # so that any number of statements take one connection between them
-        self._needs_lock: Outline | None = None
-        self._compared = self._looked = self._rest_until = -math.inf
+        self._tried: Outline | None = None
+        self._outcome: Reshaped | None = None
+        self._tried_at = self._looked = self._rest_until = -math.inf
         self._holders: Mapping[str, _Holder] = {}  # by virtual transaction
         self._in_vain: set[str] = set()  # the holders that were last waited for in vain
 
@@ -56,7 +57,7 @@ class Alignment:
         awaited: set[str] | None = None
         while self.table != outline:
             async with self._turn:
-                if self.table == outline or not await self._must_lock(outline):
+                if self.table == outline or not await self._must_lock(outline, began):
                     return
                 if self._looked < asked:
                     await self._look()
@@ -80,11 +81,12 @@ class Alignment:
             await asyncio.sleep(_LOOK_SECONDS)
             asked = time.monotonic() - _LOOK_SECONDS
 
-    async def _must_lock(self, outline: Outline) -> bool:
+    async def _must_lock(self, outline: Outline, asked: float) -> bool:
         """If the change needs no lock, make it."""
-        if self._needs_lock != outline or self._compared + _RECHECK_SECONDS < time.monotonic():
+        since = asked - _RECHECK_SECONDS if self._outcome is Reshaped.NEEDS_LOCK else asked
+        if self._tried != outline or self._tried_at < since:
             await self._alter(outline, None)
-        return self._needs_lock == outline
+        return self._outcome is Reshaped.NEEDS_LOCK
 
     async def _alter(self, outline: Outline, lock_seconds: float | None) -> None:
         began = time.monotonic()
@@ -94,8 +96,7 @@ class Alignment:
             except psycopg.errors.LockNotAvailable:
                 self._rest(time.monotonic() - began)
                 outcome = Reshaped.NEEDS_LOCK
-        self._compared = time.monotonic()
-        self._needs_lock = outline if outcome is Reshaped.NEEDS_LOCK else None
+        self._tried, self._tried_at, self._outcome = outline, began, outcome
         if outcome is Reshaped.DONE:
             self.table = outline
             self._rest_until, self._in_vain = -math.inf, set()

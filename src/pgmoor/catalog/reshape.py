@@ -15,7 +15,7 @@ from pgmoor.catalog.pool import Connection, rows
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
-_TABLE = "SELECT relation, schema, name FROM pgmoor.links WHERE source = %s AND NOT retired"
+_TABLE = "SELECT relation, schema, name, pg_is_in_recovery() FROM pgmoor.links WHERE source = %s AND NOT retired"
 _IS_HELD = """
 SELECT 1 FROM pg_locks
 WHERE relation = to_regclass(%s) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -55,6 +55,7 @@ class Reshaped(Enum):
     DONE = auto()
     UNCOMMITTED = auto()
     NEEDS_LOCK = auto()
+    NEEDS_PRIMARY = auto()
 
 
 async def _limit(connection: Connection, lock_seconds: float) -> None:
@@ -71,9 +72,11 @@ async def reshape(connection: Connection, source: int, outline: Outline, lock_se
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
         if not (found := await rows(connection, _TABLE, source)):
             return Reshaped.UNCOMMITTED
-        relation, schema, name = found[0]
+        relation, schema, name, on_standby = found[0]
         await _limit(connection, lock_seconds or MOMENT_SECONDS)
         if steps := await _renumbering(connection, source):
+            if on_standby:
+                return Reshaped.NEEDS_PRIMARY
             if lock_seconds is None:
                 return Reshaped.NEEDS_LOCK
             await operations.apply(connection, steps)
@@ -87,12 +90,15 @@ async def reshape(connection: Connection, source: int, outline: Outline, lock_se
         steps = foreign_tables.alter(table, old, new)
         ordered = foreign_tables.keeps_order(old, new)
         if steps or not ordered:
+            if on_standby:
+                return Reshaped.NEEDS_PRIMARY
             if lock_seconds is None:
                 return Reshaped.NEEDS_LOCK
             if not (ordered and await _alter(connection, steps)):
                 await _replace(connection, relation, table, source, old, new)
-        comments = await _comments(connection, table)
-        await operations.apply(connection, foreign_tables.comment(table, comments, outline.comments))
+        if not on_standby:
+            comments = await _comments(connection, table)
+            await operations.apply(connection, foreign_tables.comment(table, comments, outline.comments))
         return Reshaped.DONE
 
 

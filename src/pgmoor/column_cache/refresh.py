@@ -10,20 +10,17 @@ from typing import IO, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from psycopg.rows import TupleRow
 
 from pgmoor.catalog.pool import Pool
 from pgmoor.column_cache.extents import CHUNK_PAGES, Extent
 from pgmoor.column_cache.pages import Pages, pages_in, pages_of_rows, suspects_text, with_counts
-from pgmoor.column_cache.sandbox import VIEW
-from pgmoor.column_cache.slices import Slices
+from pgmoor.column_cache.sandbox import VIEW, SandboxQuery
+from pgmoor.column_cache.slices import Slices, chunks_of
 from pgmoor.column_cache.snapshots import CacheValidity, TableSnapshot
 from pgmoor.column_cache.tables import CachedTable, Columns, Store
 from pgmoor.column_cache.visibility import Maps, VisibilityMaps
-from pgmoor.engine.inputs import fetch_sql
 from pgmoor.engine.jobs import Job, Spool
 from pgmoor.query.objects import Table
-from pgmoor.wire.backend import data_row
 
 ROW_SECONDS = 7e-7  # to fetch a row, or to write it to the cache
 _QUIET_SECONDS = 0.2
@@ -77,21 +74,19 @@ class LocalOrigin:
             return await self.maps.read(connection, list(heaps))
 
     async def _whole(self, pages: Pages, spool: IO[bytes]) -> tuple[Job, CacheValidity]:
+        source = pages.whole(0)
         counts = np.zeros(0, np.int64)
 
-        async def plan(snapshot: TableSnapshot) -> list[str]:
-            source = pages.whole(snapshot.pages)
-            return [fetch_sql([replace(source, selects=(select,))]) for select in source.selects]
+        async def plan(snapshot: TableSnapshot) -> Iterable[SandboxQuery]:
+            return (chunks_of(replace(source, selects=(select,))) for select in pages.whole(snapshot.pages).selects)
 
-        async def take(row: TupleRow) -> bool:
+        def tally(tids: bytes, _: bytes) -> bool:
             nonlocal counts
-            tids, *_ = await _spooled(row, spool)
             counts = with_counts(counts, pages_of_rows(tids))
             return True
 
         before = await self._maps(self.extent.heaps)
-        span = await Slices(self.service, pages, self.aborted).read(plan, take)
-        source = replace(pages.whole(0), selects=())
+        span = await Slices(self.service, pages, self.aborted, spool).read(plan, tally)
         job = Job(f"FROM {source.name}", (), inputs=(source,))
         return job, CacheValidity(span, before, _padded(counts, span), self.aborted)
 
@@ -102,31 +97,23 @@ class LocalOrigin:
         validity: CacheValidity = old.validity
         source, most = pages.changed(validity), pages.max_changed(validity)
         changed, present = bytearray(), bytearray()
-        is_useful = True
 
-        async def plan(snapshot: TableSnapshot) -> list[str]:
-            nonlocal is_useful
-            if not (is_useful := snapshot.follows(validity.snapshot)):
-                return []
+        async def plan(snapshot: TableSnapshot) -> Iterable[SandboxQuery]:
+            if not snapshot.follows(validity.snapshot):
+                return ()
             suspects = validity.suspects(snapshot, await self._maps(snapshot.sizes))
             step = max(SUSPECT_PAGES // max(len(snapshot.sizes), 1), 1)
             batches = (suspects_text(validity, suspects[at : at + step]) for at in range(0, len(suspects), step))
-            select = fetch_sql([source])
-            return [f"SET LOCAL {pages.setting} = '{batch}'; {select}" for batch in batches]
+            return (chunks_of(source, f"SET LOCAL {pages.setting} = '{batch}'") for batch in batches)
 
-        async def take(row: TupleRow) -> bool:
-            nonlocal is_useful
-            found, presence, *_ = await _spooled(row, spool)
+        def tally(found: bytes, presence: bytes) -> bool:
             changed.extend(found)
-            present.extend(presence[: len(pages_in(found))])
-            is_useful = len(present) <= most
-            return is_useful
+            present.extend(presence)
+            return len(present) <= most
 
         before = await self._maps(self.extent.heaps)
-        span = await Slices(self.service, pages, self.aborted).read(plan, take)
-        if not is_useful:
-            spool.seek(0)
-            spool.truncate()
+        span = await Slices(self.service, pages, self.aborted, spool).read(plan, tally)
+        if len(present) > most or not span.follows(validity.snapshot):
             return None
         counts, found = _padded(validity.counts, span), pages_in(bytes(changed))
         counts[found] = 0
@@ -137,10 +124,3 @@ class LocalOrigin:
 
 def _padded(counts: NDArray[np.int64], snapshot: TableSnapshot) -> NDArray[np.int64]:
     return np.pad(counts, (0, max(snapshot.pages - len(counts), 0)))
-
-
-async def _spooled(row: TupleRow, spool: IO[bytes]) -> list[bytes]:
-    """Write a chunk to the spool, and return its packed columns."""
-    position, count, *packed = row
-    await asyncio.to_thread(spool.writelines, [data_row([position.to_bytes(4), count.to_bytes(8), *packed])])
-    return packed

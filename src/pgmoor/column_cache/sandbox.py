@@ -10,7 +10,7 @@ deferred triggers behind, so the scan is the last statement of a connection that
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from typing import cast
+from typing import NamedTuple, cast
 
 from psycopg.rows import TupleRow
 
@@ -21,7 +21,7 @@ from pgmoor.query.objects import Table
 from pgmoor.sql.quoting import identifier, integer_array
 
 VIEW = "pg_temp.lent"
-SLICE_SECONDS = 1.0  # after which a sandbox begins no further select
+SLICE_SECONDS = 1.0  # after which a sandbox begins no further query
 LIMIT_SECONDS = 10.0  # after which PostgreSQL ends it
 _SILENCE_SECONDS = 60.0  # after which PostgreSQL has gone
 _SETTINGS = SERVICE | {
@@ -29,13 +29,15 @@ _SETTINGS = SERVICE | {
     "row_security": "off",
     "enable_tidscan": "on",
     "lock_timeout": "100",
+    "max_parallel_workers_per_gather": "0",
+    "work_mem": "16MB",  # enough that a query's chunks need no temporary file
     # In case somebody ends the watch.
     "statement_timeout": f"{2 * LIMIT_SECONDS}s",
     "idle_in_transaction_session_timeout": f"{2 * LIMIT_SECONDS}s",
 }
 _FUNCTION = """
-CREATE FUNCTION pg_temp.run(query text) RETURNS record LANGUAGE plpgsql SECURITY DEFINER
-AS $$ DECLARE result record; BEGIN EXECUTE query INTO STRICT result; RETURN result; END $$;
+CREATE FUNCTION pg_temp.run(query text, setup text) RETURNS SETOF bytea[] LANGUAGE plpgsql SECURITY DEFINER
+AS $$ BEGIN EXECUTE setup; RETURN QUERY EXECUTE query; RETURN NEXT NULL; END $$;
 GRANT EXECUTE ON FUNCTION pg_temp.run TO pgmoor_nobody;
 ALTER FUNCTION pg_temp.run OWNER TO pgmoor_nobody"""
 # No lock keeps a schema's name from passing to another schema.
@@ -44,8 +46,14 @@ SELECT 1 FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclas
 WHERE r.ev_class = '{VIEW}'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = %s"""
 # One call site: it keeps the role that it first ran as, whatever becomes of the function.
 _RUN = """
-SELECT position, pg_temp.run(query) FROM unnest(%s::text[]) WITH ORDINALITY AS selects (query, position)
+SELECT position, pg_temp.run(query, setup)
+FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS queries (query, setup, position)
 WHERE position = 1 OR clock_timestamp() < now() + make_interval(secs => %s)"""
+
+
+class SandboxQuery(NamedTuple):
+    sql: str  # each of its rows is one bytea[]
+    setup: str = ""
 
 
 class Sandbox:
@@ -71,19 +79,20 @@ class Sandbox:
         [(xid,)] = await rows(self.connection, "SELECT pg_current_xact_id()::text")
         return int(xid)
 
-    async def run(self, selects: Sequence[str]) -> AsyncGenerator[TupleRow, None]:
-        """Yield the one row of each select for which there is time, and so of the first. Nothing can follow this."""
+    async def run(self, queries: Sequence[SandboxQuery]) -> AsyncGenerator[list[bytes] | None, None]:
+        """Yield each query's rows and then None, for the first and as many as there is time for. Nothing can follow."""
         connection = self.connection
         is_superuser = connection.info.parameter_status("is_superuser") == "on"
         identity = "SESSION AUTHORIZATION" if is_superuser else "ROLE"
         await connection.execute(f"SET TRANSACTION READ ONLY; SET {identity} pgmoor_nobody")
-        stream = connection.cursor().stream(_RUN, [list(selects), SLICE_SECONDS], binary=True)
+        parameters = [query.sql for query in queries], [query.setup for query in queries], SLICE_SECONDS
+        stream = connection.cursor().stream(_RUN, parameters, binary=True)
         async with aclosing(cast(AsyncGenerator[TupleRow, None], stream)) as found:
             expected = 1
             async for position, row in found:
                 if position != expected:  # the clock was set back
                     return
-                expected += 1
+                expected += row is None
                 yield row
 
 
