@@ -37,6 +37,7 @@ _SOON_SECONDS = 5  # until the retry after a failure that will pass
 _PASSING = (
     LockNotAvailable.sqlstate,
     SqlState.OBJECT_IN_USE,
+    SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,  # it was altered meanwhile
     SqlState.TOO_MANY_CONNECTIONS,
     SqlState.SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION,
 )
