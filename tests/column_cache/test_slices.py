@@ -50,6 +50,7 @@ def new_table(db):
         f"CREATE TABLE {name} WITH (fillfactor = 10, autovacuum_enabled = off)"
         f" AS SELECT id, 0 AS n FROM generate_series(1, {ROWS}) id"
     )
+    db.execute(f"VACUUM {name}")  # from PostgreSQL 16, a new table has empty pages at its end
     [(oid,)] = db.execute("SELECT %s::regclass::oid", [name])
     attributes = {1: Attribute("id", "integer", False, None), 2: Attribute("n", "integer", False, None)}
     return Table(oid, name, f"public.{name}", False, attributes)
