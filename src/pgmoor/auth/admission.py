@@ -51,7 +51,11 @@ class Admission:
         self._strangers.pop(session, None)
         self._members.discard(session)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._members) >= self.max_connections
+
     def _require_room(self) -> None:
-        if len(self._members) >= self.max_connections:
+        if self.is_full:
             hint = f"pgmoor serves {self.max_connections} at once. Close some, or raise its --max-connections."
             raise SqlError(SqlState.TOO_MANY_CONNECTIONS, "sorry, too many clients already", hint)

@@ -1,4 +1,7 @@
-"""This module tidies aliases, and keeps a superset of their names, which every gateway learns before one is stored."""
+"""This module tidies aliases, and keeps a superset of their names, which every gateway learns before one is stored.
+
+A standby takes no LISTEN, so a gateway there polls, and learns a name a moment after the standby has.
+"""
 
 import asyncio
 import logging
@@ -6,15 +9,18 @@ import logging
 import psycopg
 
 from pgmoor.catalog.pool import SERVICE, Connection, Pool, configure, rows
+from pgmoor.catalog.standby import is_standby
 from pgmoor.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 10
+_POLL_SECONDS = 0.25
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'aliases')})"
 _ANNOUNCE = """
 INSERT INTO pgmoor.alias_names (name) VALUES (%s) ON CONFLICT (name) DO UPDATE SET announced = DEFAULT RETURNING id
 """
+_COUNT = "SELECT count(*) FROM pgmoor.alias_names WHERE id <= %s"
 # A listener's application_name tells the last name that it knows.
 _LABEL = "pgmoor aliases "
 _BEHIND = f"""
@@ -93,6 +99,7 @@ class AliasNames:
             try:
                 async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as connection:
                     await configure(connection, SERVICE | {"application_name": f"{_LABEL}0"})
+                    await self._poll_while_standby(connection)
                     await connection.execute("LISTEN pgmoor_aliases")
                     afresh = True
                     while True:
@@ -103,6 +110,13 @@ class AliasNames:
                 self.deaf = True
                 log.warning("could not listen for new aliases: %s", error)
                 await asyncio.sleep(1)
+
+    async def _poll_while_standby(self, connection: Connection) -> None:
+        afresh = True
+        while await is_standby(connection):
+            await self._learn(connection, afresh)
+            await asyncio.sleep(_POLL_SECONDS)
+            afresh = await rows(connection, _COUNT, self._last) != [(len(self.in_order),)]
 
     async def _learn(self, connection: Connection, afresh: bool) -> None:
         query = "SELECT id, name FROM pgmoor.alias_names WHERE id > %s ORDER BY id"

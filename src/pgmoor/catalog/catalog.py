@@ -16,6 +16,7 @@ from pgmoor.catalog.pins import Pins
 from pgmoor.catalog.pool import Connection, Pool
 from pgmoor.catalog.reshape import drop_unused
 from pgmoor.catalog.sources import Source, Sources
+from pgmoor.catalog.standby import is_standby
 from pgmoor.catalog.statistics import StatementStatistics
 from pgmoor.errors import SqlError
 from pgmoor.lake.snapshot import Snapshot
@@ -46,6 +47,9 @@ class Catalog:
         self.session_pids: set[int] = set()  # the backends of this gateway's clients
         self.proxied = False  # something between pgmoor and PostgreSQL makes up the pid in BackendKeyData
         self.fdw_schema = ""  # that of postgres_fdw's functions, quoted
+        self.on_standby = False  # as of the last refresh
+        self.scans_elsewhere = False  # the standby calls another gateway's scan endpoint, which has other pins
+        self._features: Sequence[tuple[str, str, str | None]] = ()  # yet to be published
         self._unprivileged = unprivileged
         self._names = AttachedNames(service)
         self._pins: dict[int, Pins] = {}
@@ -65,6 +69,7 @@ class Catalog:
             async with service.borrow() as connection:
                 [(pid, catalog.fdw_schema)] = await pool.rows(connection, _PROXY)
                 catalog.proxied = pid != connection.info.backend_pid
+            await catalog._follow_role()
             await catalog.refresh_names()
             await catalog.aliases.tidy()
             upkeep = asyncio.create_task(catalog._keep_fresh())
@@ -157,6 +162,9 @@ class Catalog:
 
     async def publish_features(self, rows: Sequence[tuple[str, str, str | None]]) -> None:
         """Set what pgmoor.available_features() lists: (function, operator or type; its name; any restriction)."""
+        if self.on_standby:
+            self._features = rows
+            return
         given = [[row[index] for row in rows] for index in range(3)]
         features = await self.service.fetch(_FEATURES, *given)
         if set(features) == set(await self.service.fetch("TABLE pgmoor.features")):
@@ -171,11 +179,23 @@ class Catalog:
 
     async def collect(self) -> None:
         """Remove what dropped tables, connections and abandoned attachments have left, here and in the database."""
+        self.sources.keep_only(self._live)
+        if self.on_standby:
+            return
         await secrets.collect(self.service)  # first: a storage's hidden tables go once its secret has
         await hidden.collect(self.service, self._follower.idle_seconds)
-        await self.sources.collect(self._live)
+        await self.sources.collect()
         async with self.service.borrow() as connection:
             await drop_unused(connection)
+
+    async def _follow_role(self) -> None:
+        async with self.service.borrow() as connection:
+            self.on_standby = await is_standby(connection)
+        if not self.on_standby:
+            self.scans_elsewhere = False
+            if self._features:
+                await self.publish_features(self._features)
+                self._features = ()
 
     async def _reconnected(self) -> None:
         """The database may have been restored, and then the same numbers stand for other things."""
@@ -192,6 +212,7 @@ class Catalog:
             while True:
                 await asyncio.sleep(REFRESH_SECONDS)
                 try:
+                    await self._follow_role()
                     await self.refresh_names()
                     if losses != self.service.losses:
                         await self._reconnected()

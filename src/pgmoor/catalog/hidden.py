@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psycopg
 
-from pgmoor.catalog import foreign_tables, operations
+from pgmoor.catalog import foreign_tables, operations, standby
 from pgmoor.catalog.foreign_tables import Shape, TableName
 from pgmoor.catalog.pool import Pool, rows, sql_errors
 from pgmoor.catalog.reshape import apply_impatiently
@@ -54,6 +54,9 @@ async def create(service: Pool, name: str, guard: str, register: Callable[[int],
     table = TableName(SCHEMA, name + _SUFFIX)
     view = identifier(SCHEMA, name)
     async with service.borrow() as connection, connection.transaction():
+        if await standby.is_standby(connection):
+            hint = "Attach it on the primary. Or read it there once, and the standby can read it too for an hour."
+            raise standby.refusal("read a new path or past version", hint)
         await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [table.sql])
         if made := await rows(connection, _FIND, table.sql):  # by another gateway
             return int(made[0][0])

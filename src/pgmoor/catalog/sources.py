@@ -30,7 +30,7 @@ SELECT format, location, options, ambient, fence, declared, column_ids, attacher
 FROM pgmoor.sources WHERE id = %s
 """
 # A lineage is kept in PostgreSQL, as a table may be created again while no gateway runs.
-_LINEAGE = "SELECT lineage, column_ids FROM pgmoor.sources WHERE id = %s"
+_LINEAGE = "SELECT lineage, column_ids, pg_is_in_recovery() FROM pgmoor.sources WHERE id = %s"
 _ADVANCE = "UPDATE pgmoor.sources SET lineage = %s WHERE id = %s AND lineage IS NOT DISTINCT FROM %s RETURNING id"
 _COLUMNS = """
 SELECT retired, attname, option_value
@@ -69,6 +69,7 @@ class _Seen:
     lineage: Lineage
     snapshot: Snapshot
     renumbered: Snapshot
+    is_stored: bool  # on a standby the lineage may be ahead of the primary's, which has the last word
 
 
 class Sources:
@@ -164,7 +165,7 @@ class Sources:
         snapshot = await self._ask(table, table.snapshot, source.version)
         if not isinstance(table, Renaming):
             return snapshot
-        if (seen := self._seen.get(source_id)) and seen.snapshot is snapshot:
+        if (seen := self._seen.get(source_id)) and seen.is_stored and seen.snapshot is snapshot:
             return seen.renumbered
 
         async def follow(old: Lineage) -> Lineage:
@@ -173,14 +174,17 @@ class Sources:
                 raise SqlError(SqlState.UNDEFINED_FILE, message, "Choose one that pgmoor.snapshots lists.")
             return await self._ask(table, old.follow, snapshot, table.was_named)
 
-        if seen and seen.lineage.describes(snapshot):
-            lineage = seen.lineage
+        if seen and seen.is_stored and seen.lineage.describes(snapshot):
+            lineage, is_stored = seen.lineage, True
         else:
-            lineage = await _advance_lineage(self._service, source_id, follow)
-        renumbered = await self._ask(table, lineage.renumber, snapshot)
+            lineage, is_stored = await _advance_lineage(self._service, source_id, follow)
+        if seen and seen.snapshot is snapshot and seen.lineage == lineage:
+            renumbered = seen.renumbered
+        else:
+            renumbered = await self._ask(table, lineage.renumber, snapshot)
         if renumbered is not snapshot:
             self._originals[renumbered] = snapshot
-        self._seen[source_id] = _Seen(lineage, snapshot, renumbered)
+        self._seen[source_id] = _Seen(lineage, snapshot, renumbered, is_stored)
         return renumbered
 
     async def past(self, source_id: int, version: str) -> tuple[Source, Snapshot]:
@@ -206,23 +210,32 @@ class Sources:
     async def _ask(self, table: LakeTable, method: Callable[..., T], *arguments: object) -> T:
         return await (self._lanes.get(table) or self._lanes.setdefault(table, Lanes())).run(method, *arguments)
 
-    async def collect(self, live: frozenset[int]) -> None:
-        """Delete the rows that nothing can refer to any more, and forget all but the live ones."""
+    def keep_only(self, live: frozenset[int]) -> None:
         self._known = {source_id: known for source_id, known in self._known.items() if source_id in live}
         self._seen = {source_id: seen for source_id, seen in self._seen.items() if source_id in live}
         self._retyped = {source_id: each for source_id, each in self._retyped.items() if source_id in live}
+
+    async def collect(self) -> None:
+        """Delete the rows that nothing can refer to any more."""
         await self._service.fetch(_COLLECT)
 
 
-async def _advance_lineage(service: Pool, source_id: int, step: Callable[[Lineage], Awaitable[Lineage]]) -> Lineage:
-    """Take one step from the stored lineage, and store the result. Another gateway may have got there first."""
+async def _advance_lineage(
+    service: Pool, source_id: int, step: Callable[[Lineage], Awaitable[Lineage]]
+) -> tuple[Lineage, bool]:
+    """Take one step from the stored lineage, and store the result. Another gateway may have got there first.
+
+    Also return whether it is stored, which a standby cannot bring about.
+    """
     while True:
         rows = await service.fetch(_LINEAGE, source_id)
-        stored, listed = rows[0] if rows else (None, None)
+        stored, listed, on_standby = rows[0] if rows else (None, None, False)
         old = Lineage.unpack(stored) if stored else await _from_foreign_tables(service, source_id, listed or ())
         new = await step(old)
-        if not rows or new.pack() == stored or await service.fetch(_ADVANCE, new.pack(), source_id, stored):
-            return new
+        if not rows or new.pack() == stored:
+            return new, True
+        if on_standby or await service.fetch(_ADVANCE, new.pack(), source_id, stored):
+            return new, not on_standby
 
 
 async def _from_foreign_tables(service: Pool, source_id: int, listed: Sequence[str]) -> Lineage:

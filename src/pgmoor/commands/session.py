@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pgmoor.catalog import operations
+from pgmoor.catalog import operations, standby
 from pgmoor.catalog.foreign_tables import TableName
 from pgmoor.catalog.operations import Operation
 from pgmoor.commands.base import CommandCaller, CommandContext
@@ -67,9 +67,15 @@ def skip_or_raise(context: CommandContext, error: SqlError, skip: bool) -> None:
     context.caller.notice(f"{error.message}, skipping")
 
 
+async def _require_primary(caller: CommandCaller, what: str = "change pgmoor's objects") -> None:
+    if await is_true(caller, "pg_catalog.pg_is_in_recovery()"):
+        raise standby.refusal(what)
+
+
 async def require_attacher(caller: CommandCaller, verb: str) -> Attacher:
     role, oid, is_admin, may_attach, read_only = await fetch_row(caller, _ATTACHER)
     if read_only == "on":
+        await _require_primary(caller, f"execute {verb}")
         raise SqlError(SqlState.READ_ONLY_SQL_TRANSACTION, f"cannot execute {verb} in a read-only transaction")
     if may_attach != "t":
         hint = f"An administrator can run GRANT pgmoor_attacher TO {identifier(role)}."
@@ -78,6 +84,7 @@ async def require_attacher(caller: CommandCaller, verb: str) -> Attacher:
 
 
 async def current_xid(caller: CommandCaller) -> int:
+    await _require_primary(caller)
     return int(await fetch_value(caller, "SELECT pg_catalog.pg_current_xact_id()"))
 
 
@@ -92,6 +99,7 @@ async def find_foreign_table(caller: CommandCaller, name: Name) -> ForeignTable 
 
 async def perform(context: CommandContext, *steps: Operation) -> None:
     """Apply the steps in the caller's transaction with pgmoor's rights. The command must have checked the caller's."""
+    await _require_primary(context.caller)
     request = operations.encode(steps)
     transaction = await fetch_value(context.caller, "SELECT pgmoor.transaction_stamp()")
     async with operations.approved(context.catalog.service, transaction, request):

@@ -7,7 +7,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
+from typing import Protocol, cast
 
 from pgmoor.auth.admission import Admission
 from pgmoor.auth.login import Login
@@ -40,15 +40,31 @@ _READ_AHEAD = 1 << 20
 _DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH + kinds.SYNC
 
 
+@dataclass(frozen=True)
+class Served:
+    """These parts belong to one PostgreSQL server."""
+
+    catalog: Catalog
+    column_cache: ColumnCache
+    upstream: Upstream
+    prefilter: Prefilter
+    conninfo: str = field(repr=False)  # of pgmoor's own connections
+
+
+class Servers(Protocol):
+    async def current(self) -> Served:
+        """Return the server that a new client goes to, or raise why there is none."""
+
+    def doubt(self) -> None:
+        """Report that it could not be reached."""
+
+
 @dataclass
 class Shared:
     """All sessions of a gateway use these parts."""
 
-    catalog: Catalog
+    servers: Servers
     engine: Engine
-    column_cache: ColumnCache
-    upstream: Upstream
-    prefilter: Prefilter
     admission: Admission
     cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
@@ -59,6 +75,7 @@ class Session(asyncio.Protocol):
         self.shared = shared
         self.framer = Framer(_LOGIN_BYTES)
         self.interrupts = Interrupts()
+        self.served: Served | None = None  # from the start of the login
         self.backend: Backend | None = None  # only once the client has logged in
         self._certificate: bytes | None = None  # that the client was shown
         self.router: Router | None = None
@@ -80,12 +97,12 @@ class Session(asyncio.Protocol):
         if self.task:
             self.task.cancel()
         if self.backend:
-            if self.router:
+            if self.router and self.served:
                 if self.router.transaction.pins.used:
-                    abandon(self.backend.key, self.shared.upstream.connect)
+                    abandon(self.backend.key, self.served.upstream.connect)
                 self.router.end_transaction()
                 self.router.transaction.release_pins()
-                self.shared.catalog.session_pids.discard(self.backend.pid)
+                self.served.catalog.session_pids.discard(self.backend.pid)
             self.backend.transport.close()
 
     @property
@@ -93,10 +110,10 @@ class Session(asyncio.Protocol):
         """Say whether the client is logged in, outside any transaction, and has no request under way."""
         return bool(self.backend and self.backend.state.is_idle and not self.task and not self.framer.buffer)
 
-    def dismiss(self) -> None:
+    def dismiss(self, reason: str) -> None:
         """A session that is in mid-reply gets no error, which would pass for part of that."""
         message = "terminating connection due to administrator command"
-        error = SqlError(SqlState.ADMIN_SHUTDOWN, message, "pgmoor is stopping. Connect again.")
+        error = SqlError(SqlState.ADMIN_SHUTDOWN, message, f"{reason}. Connect again.")
         self._close(error if self.is_idle else None)
 
     def pause_writing(self) -> None:
@@ -234,23 +251,23 @@ class Session(asyncio.Protocol):
         self.transport = await tls.accept(self.transport, identity.context, begun)
 
     async def _cancel(self, request: Message) -> None:
+        served = None
         for session in self.shared.sessions:
             if session.backend and hmac.compare_digest(session.backend.key, request.body[4:]):
                 session.interrupts.cancel()
+                served = session.served
         # Also if the key is unknown: behind a load balancer, it may be that of another gateway's client.
+        served = served or await self.shared.servers.current()
         backend = Backend(self.transport, lambda event: None)  # closes this client once PostgreSQL has acted
-        await self.shared.upstream.connect(backend)
+        await served.upstream.connect(backend)
         backend.write(request.encode())
 
     async def _connect(self, startup: Message) -> None:
         shared = self.shared
-        catalog = shared.catalog
         backend = Backend(self.transport, self._on_event)
         parameters = frontend.startup_parameters(startup.body)
-        if not (peer := self.transport.get_extra_info("peername")):
-            raise ConnectionResetError
-        await shared.admission.check(address(peer[0]), self._certificate is not None, parameters)
-        await shared.upstream.connect(backend)
+        served = await self._dial(backend, parameters)
+        catalog = served.catalog
         try:
             login = Login(backend, self._receive, self._certificate, shared.admission)
             if not await login.run(startup, lambda: shared.admission.admit(self)):
@@ -268,22 +285,41 @@ class Session(asyncio.Protocol):
             return
         caller = Caller(backend, self._send)
         if catalog.proxied:
-            await self._find_backend(caller)
+            await self._find_backend(caller, catalog)
         catalog.session_pids.add(backend.pid)
-        runner = QueryRunner(caller, catalog, shared.engine, shared.column_cache, self.interrupts, shared.cluster)
-        self.router = Router(Dispatcher(caller, catalog, shared.prefilter, runner), self._write, self.framer)
+        runner = QueryRunner(caller, catalog, shared.engine, served.column_cache, self.interrupts, shared.cluster)
+        self.router = Router(Dispatcher(caller, catalog, served.prefilter, runner), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
 
-    async def _find_backend(self, caller: Caller) -> None:
+    async def _dial(self, backend: Backend, parameters: dict[str, str]) -> Served:
+        """Open a connection to the current server. If that has just gone, go on to the one that replaces it."""
+        servers = self.shared.servers
+        if not (peer := self.transport.get_extra_info("peername")):
+            raise ConnectionResetError
+        served = await servers.current()
+        while True:
+            self.served = served
+            await self.shared.admission.check(address(peer[0]), self._certificate is not None, parameters)
+            try:
+                await served.upstream.connect(backend)
+                return served
+            except SqlError:
+                self.served = None
+                servers.doubt()
+                failed, served = served, await servers.current()
+                if served is failed:
+                    raise
+
+    async def _find_backend(self, caller: Caller, catalog: Catalog) -> None:
         """The scan endpoint knows a backend by its real pid. One from a pool may still be connected to another's."""
         with suppress(BackendError):
             ((pid,),) = await caller.fetch("SELECT pg_catalog.pg_backend_pid()", keep=True)
             caller.backend.found_real_pid(int(pid or 0))
-            await caller.fetch(f"SELECT {self.shared.catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
+            await caller.fetch(f"SELECT {catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
         await caller.sync()
 
     def _on_event(self, event: BackendEvent) -> None:
-        if not self.router:
+        if not self.router or not self.served:
             return
         backend = self.router.backend
         if event == "forgot":
@@ -295,4 +331,4 @@ class Session(asyncio.Protocol):
             if backend.state.is_idle:  # otherwise the pins may be those of a later request, which is running already
                 self.router.transaction.release_pins()
                 # A forwarded statement's figures are settled by a later end.
-                backend.report_idle(bool(self.task or self.shared.catalog.statistics.forwarded(backend.pid)))
+                backend.report_idle(bool(self.task or self.served.catalog.statistics.forwarded(backend.pid)))

@@ -55,9 +55,7 @@ class ScanLogin:
             self._strangers -= 1
 
     async def _greet(self, peer: Peer) -> bytes:
-        if self._callers and not await self._callers.include(peer.address):
-            message = f"pgmoor's scan endpoint serves only its PostgreSQL, and not {peer.address}"
-            raise SqlError(SqlState.INVALID_AUTHORIZATION_SPECIFICATION, message, "Add it with --scan-allow.")
+        is_admitted = not self._callers or await self._callers.include(peer.address)
         on_tls = False
 
         async def accept_tls() -> None:
@@ -66,6 +64,11 @@ class ScanLogin:
             on_tls = True
 
         packet = await frontend.negotiate(peer.startup, peer.send, accept_tls)
+        if not is_admitted:
+            # A primary and its standbys share one list of endpoints. libpq goes on to the next only if its start-up
+            # packet is answered with this code.
+            message = f"pgmoor's scan endpoint serves only its PostgreSQL, and not {peer.address}"
+            raise SqlError(SqlState.CANNOT_CONNECT_NOW, message, "Add it with --scan-allow.")
         if packet.startswith(frontend.CANCEL_REQUEST):  # before 17, PostgreSQL sends it in the clear
             return packet
         if self._needs_tls and not on_tls:

@@ -51,12 +51,16 @@ def _remote_rules(settings: Settings, service: Pool, upstream: Upstream) -> Remo
     return RemoteRules(service, upstream, allows_unchecked_addresses=unchecked, allows_self_signed_passwords=passwords)
 
 
-def admission(settings: Settings, identity: Identity | None, service: Pool, upstream: Upstream) -> Admission:
+def rules_for(settings: Settings, service: Pool, upstream: Upstream) -> RemoteRules | None:
+    return _remote_rules(settings, service, upstream) if has_remote_rules(settings) else None
+
+
+def admission(settings: Settings, identity: Identity | None) -> Admission:
+    """Its rules are set for each server that the gateway comes to serve."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = settings.max_connections * _FILES_PER_CLIENT + _OTHER_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
-    rules = _remote_rules(settings, service, upstream) if has_remote_rules(settings) else None
-    return Admission(settings.max_connections, identity, rules)
+    return Admission(settings.max_connections, identity, None)
 
 
 @asynccontextmanager

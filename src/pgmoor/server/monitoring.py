@@ -8,13 +8,16 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
+import psycopg
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pgmoor.errors import SqlError
+from pgmoor.catalog.pool import rows, sql_errors
+from pgmoor.errors import SqlError, SqlState
 from pgmoor.gateway.session import Shared
 from pgmoor.plan.split import Level
+from pgmoor.server.failover import Failover
 
 _PATIENCE_SECONDS = 3
 _TEXT = "text/plain; charset=utf-8"
@@ -25,21 +28,30 @@ _COUNTERS = {  # with the field of Totals, and its unit
     "remote_bytes": ("remote_bytes", 1, "Bytes read from object stores"),
     "cached_bytes": ("cached_bytes", 1, "Bytes read from the cache instead"),
 }
+# pgmoor's role may be a superuser, which gets in when others do not. The count has the asking connection in it.
+_IS_FULL_SQL = """
+SELECT 1 FROM pg_catalog.pg_stat_activity WHERE backend_type OPERATOR(pg_catalog.=) 'client backend'
+HAVING pg_catalog.count(*) OPERATOR(pg_catalog.+) pg_catalog.current_setting('superuser_reserved_connections')::int
+  OPERATOR(pg_catalog.+) COALESCE(pg_catalog.current_setting('reserved_connections', true)::int, 0)
+  OPERATOR(pg_catalog.>) pg_catalog.current_setting('max_connections')::int"""
+_FULL = "PostgreSQL has no connection left"
 
 Reply = tuple[HTTPStatus, str, bytes]
 
 
 class Monitor(Collector):
-    def __init__(self, shared: Shared, draining: Callable[[], bool]) -> None:
+    def __init__(self, shared: Shared, failover: Failover, draining: Callable[[], bool]) -> None:
         self._shared = shared
+        self._failover = failover
         self._draining = draining
+        self._logging_in = asyncio.Lock()  # so that any number of checks take one connection
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     def collect(self) -> Iterator[Metric]:
         shared = self._shared
-        overall = shared.catalog.statistics.overall()
+        overall = self._failover.latest.catalog.statistics.overall()
         for name, (field, unit, description) in _COUNTERS.items():
             counter = CounterMetricFamily(f"pgmoor_{name}", description, labels=["level"])
             for level in Level:
@@ -63,11 +75,26 @@ class Monitor(Collector):
     async def _health(self) -> Reply:
         if self._draining():
             return _unhealthy("draining")
+        if self._shared.admission.is_full:
+            return _unhealthy("pgmoor has no connection left")
         try:
-            await self._shared.catalog.service.fetch("SELECT")
-        except SqlError:
+            async with self._logging_in:
+                is_full = await self._log_in()
+        except SqlError as error:
+            if error.sqlstate == SqlState.TOO_MANY_CONNECTIONS:
+                return _unhealthy(_FULL)
+            self._failover.doubt()
             return _unhealthy("PostgreSQL cannot be reached")
-        return HTTPStatus.OK, _TEXT, b"ok\n"
+        return _unhealthy(_FULL) if is_full else (HTTPStatus.OK, _TEXT, b"ok\n")
+
+    async def _log_in(self) -> bool:
+        """Log in where a new client would, since open connections outlast a refusal. Return whether it is full."""
+        served = await self._failover.current()
+        with sql_errors():
+            async with await psycopg.AsyncConnection.connect(served.conninfo, autocommit=True) as connection:
+                is_full = bool(await rows(connection, _IS_FULL_SQL))
+        await served.catalog.service.fetch("SELECT")
+        return is_full
 
     @contextmanager
     def serving(self, host: str, port: int) -> Iterator[int]:

@@ -1,0 +1,81 @@
+"""PostgreSQL servers that replicate, and that a test may stop, promote and start again on the same port."""
+
+import re
+import subprocess
+import urllib.error
+import urllib.request
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import psycopg
+
+from pgmoor.server.postgres import free_port, private_postgres
+from support.servers import wait_until
+
+_OPTIONS = {
+    "fsync": "off",
+    "shared_buffers": "16MB",
+    "max_connections": "60",
+    "autovacuum": "off",
+    "wal_retrieve_retry_interval": "50",
+    "log_min_messages": "error",
+    "log_min_error_statement": "error",
+}
+
+
+class Node:
+    def __init__(self, folder, source=None):
+        """With a `source`, it is a standby of that."""
+        self.folder, self.port = folder, free_port()
+        self._running = ExitStack()
+        if source:
+            folder.mkdir(mode=0o700, parents=True)
+            (folder / "password").write_text((source.folder / "password").read_text())
+            flags = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--wal-method=fetch"]
+            program = source.postgres.binaries.folder / "pg_basebackup"
+            subprocess.run([program, "-d", source.url, "-D", folder / "data", *flags], check=True)
+        self.start()
+
+    def start(self):
+        self.postgres = self._running.enter_context(private_postgres(self.folder, _OPTIONS | {"port": str(self.port)}))
+        self.url = self.postgres.url
+
+    def stop(self):
+        self._running.close()
+
+    def sql(self, statement, *params):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement, params or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def set(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        wait_until(lambda: self.sql("SELECT current_setting(%s)", name) == [(value,)])
+
+    def catch_up(self, primary):
+        [(position,)] = primary.sql("SELECT pg_current_wal_flush_lsn()::text")
+        wait_until(lambda: self.sql("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", position) == [(True,)])
+
+    def promote(self):
+        self.sql("SELECT pg_promote(false)")
+        wait_until(lambda: self.sql("SELECT pg_is_in_recovery()") == [(False,)])
+
+
+def several(*nodes, attributes="any"):
+    """A URL that lists all these."""
+    parts = urlsplit(nodes[0].url)
+    hosts = ",".join(f"127.0.0.1:{node.port}" for node in nodes)
+    login = parts.netloc.rpartition("@")[0]
+    return parts._replace(netloc=f"{login}@{hosts}", query=f"target_session_attrs={attributes}").geturl()
+
+
+def health(moor):
+    """The status and the text of /health, for a server with --metrics-port."""
+    port = re.search(r"health on port (\d+)", moor.log.read_text())[1]
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/health")
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode().strip()
