@@ -42,8 +42,8 @@ def primary(tmp_path_factory):
 def replicate(tmp_path):
     with ExitStack() as stack:
 
-        def start(source):
-            node = Node(tmp_path / fresh_name("node"), source)
+        def start(source, **address):
+            node = Node(tmp_path / fresh_name("node"), source, **address)
             stack.callback(node.stop)
             return node
 

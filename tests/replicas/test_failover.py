@@ -1,6 +1,9 @@
 """With several hosts in the URL, the gateway goes where libpq would, and takes nothing along."""
 
 import asyncio
+import os
+import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -15,6 +18,7 @@ from support.servers import wait_until
 
 from pgmoor.backend import hosts
 from pgmoor.errors import SqlError
+from pgmoor.server.postgres import free_port
 
 JOIN = "SELECT city, sum(stock) FROM {} s JOIN shop ON shop.id = s.id GROUP BY 1 ORDER BY 1"
 OWN = "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'pgmoor %'"
@@ -29,7 +33,8 @@ def test_clients_follow_a_failover_that_loses_commits(primary, replicate, start_
     old.promote()
     new = replicate(old)
     new.set("primary_conninfo", "")  # all that follows is lost
-    moor = start_moor(several(new, old, attributes="read-write"), "--metrics-port", 0, "--scan-port", 0)
+    flags = "--scan-port", free_port(), "--drain-seconds", 30
+    moor = start_moor(several(new, old, attributes="read-write"), "--metrics-port", 0, *flags)
     db = connect(moor)
     assert (port_of(db), health(moor)) == (old.port, (200, "ok"))
     db.execute(f"ATTACH TABLE t '{write(tmp_path / 'lost.parquet', {'n': [1]})}'")
@@ -60,21 +65,19 @@ def test_clients_follow_a_failover_that_loses_commits(primary, replicate, start_
     # Switching back, with both up: a statement that is still running on the old host can be cancelled there.
     old.start()
     assert (port_of(connect(moor)), old.sql(OWN)) == (new.port, [(0,)])
-    moor.stop()
-    moor = start_moor(several(new, old, attributes="read-write"), "--drain-seconds", 30)
     busy, idle = connect(moor), connect(moor)
     with ThreadPoolExecutor(1) as pool:
         sleeping = pool.submit(busy.execute, "SELECT pg_sleep(60)")
         wait_until(lambda: new.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
         new.set("default_transaction_read_only", "on")
-        wait_until(lambda: answer_or_end(idle))
+        wait_until(lambda: has_ended(idle))
         busy.cancel_safe()
         assert isinstance(sleeping.exception(), errors.QueryCanceled)
     assert port_of(connect(moor)) == old.port
     wait_until(lambda: new.sql(OWN) == [(0,)])
 
 
-def answer_or_end(db):
+def has_ended(db):
     try:
         db.execute("SELECT")
     except psycopg.OperationalError:
@@ -125,3 +128,33 @@ def test_hosts_are_chosen_as_by_libpq(primary, replicate, monkeypatch):
 
     asyncio.run(agree())
     asyncio.run(go_back())
+
+
+def test_a_name_is_followed_to_a_primary_and_a_silent_server_is_left(primary, replicate, monkeypatch):
+    monkeypatch.setattr(hosts, "_BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(hosts, "_LOOK_SECONDS", 0.01)
+    other = replicate(primary, host="127.0.0.2", port=primary.port)
+    addresses, look_up = [other.host], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: look_up(addresses[0], *rest, **more))
+
+    async def follow():
+        among = hosts.Hosts(primary.url.replace("127.0.0.1", "db.invalid"))
+        assert conninfo_to_dict(await among.choose())["hostaddr"] == other.host
+        addresses[0] = primary.host
+        await asyncio.wait_for(among.hold(), 30)
+        assert conninfo_to_dict(await among.choose())["hostaddr"] == primary.host
+        await among.close()
+
+    async def notice_silence():
+        among = hosts.Hosts(several(primary, primary) + "&application_name=watcher")
+        among._patience = 0.1
+        await among.choose()
+        [(pid,)] = primary.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'watcher'")
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            await asyncio.wait_for(among.hold(), 30)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    asyncio.run(follow())
+    asyncio.run(notice_silence())

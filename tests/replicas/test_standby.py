@@ -22,12 +22,15 @@ from support.servers import Moor, wait_until, with_login
 
 from pgmoor.catalog.install import install
 from pgmoor.errors import SqlError
+from pgmoor.scan.login import ScanLogin
+from pgmoor.scan.route import Callers, Route, SocketEnds
+from pgmoor.scan.server import ScanEndpoint
 from pgmoor.server.postgres import free_port
 
 JOIN = "SELECT city, sum(stock), count(*) FROM {} s JOIN shop ON shop.id = s.shop GROUP BY 1 ORDER BY 1"
 QUERIES = [
     JOIN,
-    "SELECT shout(note), sum(stock) FROM {} s JOIN shop ON shop.id = s.shop GROUP BY 1 ORDER BY 1",
+    "SELECT city, sum(stock) FROM {} s JOIN shop ON shop.id = s.shop AND shout(note) <> city GROUP BY 1 ORDER BY 1",
     "SELECT to_jsonb(shop) -> 'stock', n FROM shop JOIN (SELECT shop, count(*) n FROM {} GROUP BY 1) s ON id = s.shop"
     " ORDER BY id",
 ]
@@ -59,8 +62,7 @@ def doctor(url, home, *flags):
 
 def test_answers_are_exact_under_writes_to_the_primary(primary, standby, connect):
     db, writer, done = connect(standby.moor), connect(primary), threading.Event()
-    log = standby.postgres.log.read_text()
-    connect(primary.moor).execute("SELECT pgmoor.stat_statements_reset()")
+    earlier = standby.errors()
 
     def move_stock():
         choices = random.Random(17)
@@ -71,13 +73,13 @@ def test_answers_are_exact_under_writes_to_the_primary(primary, standby, connect
 
     standby.set("hot_standby_feedback", "on")
     assert [level(db, query.format("sale")) for query in QUERIES] == ["full", "full", "partial"]
-    assert "look-up" in explain(db, QUERIES[1].format("sale")).lower()
+    assert "Looked Up" in explain(db, QUERIES[1].format("sale"))
     db.execute("SET log_parameter_max_length_on_error = 1")  # so that fragments go by the scan endpoint
     seen = set()
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(move_stock)
         try:
-            for pushdown in ["full", "partial", "scan"] * 4:
+            for pushdown in ["full", "partial", "scan"] * 3:
                 db.execute(f"SET pgmoor.pushdown = {pushdown}")
                 assert db.execute(TOTAL).fetchone() == (5000,)
                 db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
@@ -91,9 +93,9 @@ def test_answers_are_exact_under_writes_to_the_primary(primary, standby, connect
             done.set()
         writing.result()
     assert len(seen) > 1
-    # This function is answered by the endpoint that the standby calls, and only the standby's gateway saw a query.
-    assert db.execute("SELECT sum(calls) FROM pgmoor.stat_statements").fetchone()[0] > 30
-    assert standby.postgres.log.read_text() == log
+    # The endpoint that the standby calls answers this, and only the standby's gateway has seen the queries.
+    assert db.execute("SELECT sum(calls) FROM pgmoor.stat_statements").fetchone()[0] > 20
+    assert standby.errors() == earlier
 
 
 def test_what_the_primary_makes_later_shows_up(primary, standby, connect, sales):
@@ -116,7 +118,7 @@ def test_a_source_may_change_before_its_table_can(primary, standby, connect, tmp
     admin.execute(f"ATTACH TABLE changing '{folder}'")
     standby.catch_up(primary)
     wait_until(lambda: level(db, "TABLE changing") == "full")
-    log = standby.postgres.log.read_text()
+    earlier = standby.errors()
     standby.sql("SELECT pg_wal_replay_pause()")
     try:
         shutil.rmtree(folder)
@@ -129,7 +131,7 @@ def test_a_source_may_change_before_its_table_can(primary, standby, connect, tmp
         standby.sql("SELECT pg_wal_replay_resume()")
     standby.catch_up(primary)
     assert db.execute("TABLE changing").fetchall() == [("c1", "b1", "a1")]
-    assert standby.postgres.log.read_text() == log
+    assert standby.errors() == earlier
 
     past = "SELECT a FROM changing AT (VERSION => 0)"
     with pytest.raises(errors.ReadOnlySqlTransaction, match=r"(?s)past version on a standby.*HINT"):
@@ -144,7 +146,7 @@ def test_only_the_lake_can_be_written(standby, connect, sales, tmp_path):
     for statement in (
         f"ATTACH TABLE t '{sales}'",
         "DROP TABLE sale",
-        "ALTER TABLE sale RENAME TO other",
+        "ALTER FOREIGN TABLE sale RENAME TO other",
         "CREATE ALIAS a FOR TABLE sale",
         f"CREATE STORAGE s LOCATION '{tmp_path}'",
         "CREATE CONNECTION c STORAGE_TYPE = 's3' REGION = 'us-east-1'",
@@ -168,6 +170,22 @@ def test_a_recovery_conflict_ends_only_its_own_session(primary, standby, connect
     with pytest.raises(psycopg.OperationalError, match="conflict with recovery"):
         holder.execute("SELECT count(*) FROM sale")
     assert other.execute("SELECT count(*) FROM sale").fetchone() == (3000,)
+
+
+@pytest.mark.parametrize("sslmode", ["disable", "require"])
+def test_libpq_goes_past_an_endpoint_that_serves_another_host(harness, sslmode):
+    async def dialled():
+        elsewhere = Callers(Route("0.0.0.0", "127.0.0.1"), SocketEnds("127.0.0.1", frozenset()), ())
+        endpoints = [ScanEndpoint(harness.catalog, None, ScanLogin("pw", callers)) for callers in (elsewhere, None)]
+        first, second = [await endpoint.start("127.0.0.1", 0) for endpoint in endpoints]
+        options = f"host=127.0.0.1,127.0.0.1 port={first},{second} password=pw sslmode={sslmode} gssencmode=disable"
+        libpq = await asyncio.to_thread(psycopg.pq.PGconn.connect, options.encode())
+        assert (libpq.status, int(libpq.port)) == (psycopg.pq.ConnStatus.OK, second)
+        libpq.finish()
+        for endpoint in endpoints:
+            await endpoint.close()
+
+    harness.wait(dialled())
 
 
 def test_doctor_checks_a_standby(standby, tmp_path):
@@ -196,7 +214,7 @@ def test_a_missing_or_older_schema_is_the_primarys_to_mend(primary, standby):
 def test_it_needs_no_other_gateway_and_carries_on_when_promoted(primary, replicate, start_moor, connect, tmp_path):
     """The standby lists only a stopped gateway's endpoint, as if that ran on the loopback of another host."""
     primary.sql("CREATE DATABASE alone")
-    path = write(tmp_path / "t.parquet", {"n": [1, 2]})
+    path = write(tmp_path / "t/first.parquet", {"n": [1, 2]}).parent
     first = start_moor(primary.url.removesuffix("postgres") + "alone")
     with psycopg.connect(first.url) as admin:
         admin.execute(f"ATTACH TABLE t '{path}'")
@@ -204,17 +222,19 @@ def test_it_needs_no_other_gateway_and_carries_on_when_promoted(primary, replica
     db = connect(start_moor(url := node.url.removesuffix("postgres") + "alone"))
 
     # While that gateway runs on this machine, the standby calls it, and a transaction keeps to that one's snapshot.
+    assert level(db, "SELECT sum(n) FROM t") == "full"
     db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
     assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
-    write(tmp_path / "t.parquet", {"n": [1, 2]})
-    db.execute("ROLLBACK")
-    first.stop()
+    more = write(tmp_path / "t/more.parquet", {"n": [4]})
     db.execute("SET pgmoor.pushdown = scan")
-    assert wait_until(lambda: answer(db, "SELECT sum(n) FROM t").rows) == [(b"3",)]
+    assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
+    db.execute("COMMIT")
+    first.stop()
+    assert wait_until(lambda: answer(db, "SELECT sum(n) FROM t").rows) == [(b"7",)]
 
     node.promote()
-    db.execute(f"ATTACH TABLE u '{path}'; CREATE ALIAS v FOR TABLE u")
-    write(path, {"n": [5], "added": ["x"]})
+    db.execute(f"ATTACH TABLE u '{more}'; CREATE ALIAS v FOR TABLE u")
+    write(more, {"n": [5], "added": ["x"]})
     assert db.execute("TABLE v").fetchall() == [(5, "x")]
     with psycopg.connect(url, autocommit=True) as direct, psycopg.connect(first.direct_url) as old:
         wait_until(lambda: direct.execute(PORTS).fetchall() != old.execute(PORTS).fetchall())

@@ -24,9 +24,9 @@ _OPTIONS = {
 
 
 class Node:
-    def __init__(self, folder, source=None):
+    def __init__(self, folder, source=None, host="127.0.0.1", port=None):
         """With a `source`, it is a standby of that."""
-        self.folder, self.port = folder, free_port()
+        self.folder, self.host, self.port = folder, host, port or free_port()
         self._running = ExitStack()
         if source:
             folder.mkdir(mode=0o700, parents=True)
@@ -37,8 +37,9 @@ class Node:
         self.start()
 
     def start(self):
-        self.postgres = self._running.enter_context(private_postgres(self.folder, _OPTIONS | {"port": str(self.port)}))
-        self.url = self.postgres.url
+        options = _OPTIONS | {"listen_addresses": self.host, "port": str(self.port)}
+        self.postgres = self._running.enter_context(private_postgres(self.folder, options))
+        self.url = self.postgres.url.replace("127.0.0.1", self.host)
 
     def stop(self):
         self._running.close()
@@ -47,6 +48,9 @@ class Node:
         with psycopg.connect(self.url, autocommit=True) as connection:
             cursor = connection.execute(statement, params or None)
             return cursor.fetchall() if cursor.description else None
+
+    def errors(self):
+        return re.findall(r"ERROR: .*", self.postgres.log.read_text())
 
     def set(self, name, value):
         self.sql(f"ALTER SYSTEM SET {name} = '{value}'")

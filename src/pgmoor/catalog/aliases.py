@@ -9,7 +9,6 @@ import logging
 import psycopg
 
 from pgmoor.catalog.pool import SERVICE, Connection, Pool, configure, rows
-from pgmoor.catalog.standby import is_standby
 from pgmoor.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'aliases')})"
 _ANNOUNCE = """
 INSERT INTO pgmoor.alias_names (name) VALUES (%s) ON CONFLICT (name) DO UPDATE SET announced = DEFAULT RETURNING id
 """
-_COUNT = "SELECT count(*) FROM pgmoor.alias_names WHERE id <= %s"
+_EXTENT = "SELECT count(*), max(id) FROM pgmoor.alias_names HAVING pg_is_in_recovery()"
 # A listener's application_name tells the last name that it knows.
 _LABEL = "pgmoor aliases "
 _BEHIND = f"""
@@ -112,11 +111,12 @@ class AliasNames:
                 await asyncio.sleep(1)
 
     async def _poll_while_standby(self, connection: Connection) -> None:
-        afresh = True
-        while await is_standby(connection):
-            await self._learn(connection, afresh)
+        known = None
+        while extent := await rows(connection, _EXTENT):
+            if extent != known:
+                await self._learn(connection, afresh=True)
+                known = extent
             await asyncio.sleep(_POLL_SECONDS)
-            afresh = await rows(connection, _COUNT, self._last) != [(len(self.in_order),)]
 
     async def _learn(self, connection: Connection, afresh: bool) -> None:
         query = "SELECT id, name FROM pgmoor.alias_names WHERE id > %s ORDER BY id"

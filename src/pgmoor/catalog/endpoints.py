@@ -31,7 +31,9 @@ _STATE_SQL = """
 SELECT srvoptions, ARRAY(SELECT application_name FROM pg_stat_activity
                          WHERE datname = current_database() AND usename = session_user)
 FROM pg_foreign_server WHERE srvname = 'pgmoor'"""
-_OPTIONS_SQL = "SELECT unnest(srvoptions) FROM pg_foreign_server WHERE srvname = 'pgmoor'"
+_LISTED_SQL = """
+SELECT srvoptions, ARRAY(SELECT port::text FROM pgmoor.standby_endpoints)
+FROM pg_foreign_server WHERE srvname = 'pgmoor'"""
 _STANDBYS_SQL = "SELECT host, port::text FROM pgmoor.standby_endpoints ORDER BY 1, 2"
 
 
@@ -62,10 +64,10 @@ async def _of_standbys(connection: Connection) -> list[Endpoint]:
 
 
 async def listed_for_standby(connection: Connection) -> list[Endpoint]:
-    """Return the listed endpoints, and first those that are meant for standbys."""
-    found = listed([option for (option,) in await rows(connection, _OPTIONS_SQL)])
-    meant = await _of_standbys(connection)
-    return sorted(found, key=lambda each: each not in meant)
+    """Return the listed endpoints, and first those whose ports are meant for standbys."""
+    found = await rows(connection, _LISTED_SQL)
+    held, meant = found[0] if found else ([], [])
+    return sorted(listed(held), key=lambda each: each.port not in meant)
 
 
 async def update(connection: Connection, own: Endpoint, first: bool = False, leaving: bool = False) -> None:
