@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from support.lake import write
 from support.oracle import level
-from support.servers import fresh_name, with_login
+from support.servers import fresh_name, wait_until, with_login
 
 from pgmoor.catalog import pool
 from pgmoor.catalog.install import ROLES
@@ -135,6 +135,7 @@ def test_sessions_go_on_at_every_level_when_pgmoor_can_open_no_connection(cluste
                 admin.execute(f"CREATE ROLE {role}")
             admin.execute(f"GRANT {role} TO {guest.name}")
         with psycopg.connect(start_moor(guest.url).url, autocommit=True) as db:
+            wait_until(lambda: len(guest.pids()) == pool.RESERVED + 1)
             guest.alter("CONNECTION LIMIT 0")
             db.execute(f"ATTACH TABLE sale '{write(tmp_path / 'sale.parquet', {'id': [1, 2, 30]})}'")
             whole, residual = "SELECT count(*) FROM sale", "SELECT count(*) FROM sale WHERE md5(id::text) ~ '^c(?=4)'"

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from support.lake import write
 from support.oracle import answer, explain
 from support.replicas import health, several
-from support.servers import wait_until
+from support.servers import wait_until, with_login
 
 from pgmoor.backend import hosts
 from pgmoor.errors import SqlError
@@ -43,7 +43,8 @@ def test_clients_follow_a_failover_that_loses_commits(primary, replicate, start_
 
     def reads_a_copy():
         db.execute(JOIN.format("sale"))
-        return "shop (fetched earlier)" in (plan := explain(db, JOIN.format("sale"))) or "cached" in plan.lower()
+        plan = explain(db, JOIN.format("sale"))
+        return "shop (fetched earlier)" in plan or "cached columns" in plan
 
     wait_until(reads_a_copy)
 
@@ -126,8 +127,20 @@ def test_hosts_are_chosen_as_by_libpq(primary, replicate, monkeypatch):
             assert await chosen(among) == node.port
         await among.close()
 
+    async def stay():
+        primary.sql("CREATE ROLE shut_out LOGIN PASSWORD 'pw'")
+        standby.catch_up(primary)
+        among = hosts.Hosts(with_login(several(primary, standby), "shut_out", "pw"))
+        assert await chosen(among) == primary.port
+        standby.sql("SELECT pg_wal_replay_pause()")
+        primary.sql("ALTER ROLE shut_out PASSWORD 'other'")
+        among.doubt()
+        await asyncio.wait_for(among.hold(), 30)
+        assert await chosen(among) == primary.port
+
     asyncio.run(agree())
     asyncio.run(go_back())
+    asyncio.run(stay())
 
 
 def test_a_name_is_followed_to_a_primary_and_a_silent_server_is_left(primary, replicate, monkeypatch):

@@ -31,7 +31,7 @@ JOIN = "SELECT city, sum(stock), count(*) FROM {} s JOIN shop ON shop.id = s.sho
 QUERIES = [
     JOIN,
     "SELECT city, sum(stock) FROM {} s JOIN shop ON shop.id = s.shop AND shout(note) <> city GROUP BY 1 ORDER BY 1",
-    "SELECT to_jsonb(shop) -> 'stock', n FROM shop JOIN (SELECT shop, count(*) n FROM {} GROUP BY 1) s ON id = s.shop"
+    "SELECT to_jsonb(t) -> 'stock', n FROM shop t JOIN (SELECT shop, count(*) n FROM {} GROUP BY 1) s ON id = s.shop"
     " ORDER BY id",
 ]
 # Stock only moves between shops, so a statement that saw two snapshots would get another total.
@@ -148,7 +148,7 @@ def test_only_the_lake_can_be_written(standby, connect, sales, tmp_path):
         "DROP TABLE sale",
         "ALTER FOREIGN TABLE sale RENAME TO other",
         "CREATE ALIAS a FOR TABLE sale",
-        f"CREATE STORAGE s LOCATION '{tmp_path}'",
+        f"CREATE STORAGE s '{tmp_path}'",
         "CREATE CONNECTION c STORAGE_TYPE = 's3' REGION = 'us-east-1'",
         "GRANT USAGE ON STORAGE dfs TO moor",
     ):
@@ -179,7 +179,9 @@ def test_libpq_goes_past_an_endpoint_that_serves_another_host(harness, sslmode):
         endpoints = [ScanEndpoint(harness.catalog, None, ScanLogin("pw", callers)) for callers in (elsewhere, None)]
         first, second = [await endpoint.start("127.0.0.1", 0) for endpoint in endpoints]
         options = f"host=127.0.0.1,127.0.0.1 port={first},{second} password=pw sslmode={sslmode} gssencmode=disable"
-        libpq = await asyncio.to_thread(psycopg.pq.PGconn.connect, options.encode())
+        libpq = psycopg.pq.PGconn.connect_start(options.encode())  # psycopg would try each host by itself
+        while libpq.connect_poll() not in (psycopg.pq.PollingStatus.OK, psycopg.pq.PollingStatus.FAILED):
+            await asyncio.sleep(0.005)
         assert (libpq.status, int(libpq.port)) == (psycopg.pq.ConnStatus.OK, second)
         libpq.finish()
         for endpoint in endpoints:

@@ -19,6 +19,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgmoor.catalog import pool
 from pgmoor.catalog.pool import Connection, rows, sql_errors
+from pgmoor.errors import SqlError, SqlState
 
 _BEAT_SECONDS = 1.0
 _LOOK_SECONDS = 2.0  # between looks for a better server
@@ -83,6 +84,17 @@ def _is_name(host: str) -> bool:
     return False
 
 
+def _is_up(refusal: psycopg.OperationalError) -> bool:
+    """A server that is starting or stopping says so before it asks for a password."""
+    if refusal.pgconn and refusal.pgconn.used_password:
+        return True
+    try:
+        with sql_errors():
+            raise refusal
+    except SqlError as error:
+        return error.sqlstate == SqlState.TOO_MANY_CONNECTIONS
+
+
 class Hosts:
     def __init__(self, url: str) -> None:
         self._conninfo = pool.conninfo(url)
@@ -143,18 +155,10 @@ class Hosts:
         """As in libpq, a server that is up is not passed over for refusing a login. It then goes unwatched a while."""
         if not self._chosen:
             return None
-        url = self._chosen.url
         try:
-            again = await self._connect(url)
-        except psycopg.errors.ConnectionTimeout:
-            return None
-        except psycopg.OperationalError:
-            if await asyncio.to_thread(pq.PGconn.ping, url.encode()) != pq.Ping.OK:
-                return None
-            try:
-                again = await self._connect(url)  # it may have come up just now
-            except psycopg.OperationalError:
-                return self._chosen
+            again = await self._connect(self._chosen.url)
+        except psycopg.OperationalError as error:
+            return self._chosen if _is_up(error) else None
         with suppress(psycopg.Error):
             if (await again.state()).has(self._attributes):
                 return again

@@ -63,7 +63,7 @@ class Catalog:
         installation = await install(conninfo)
         async with (
             Pool(conninfo, pool.SERVICE, size=4) as service,
-            Pool(conninfo, pool.UNPRIVILEGED, size=8) as unprivileged,
+            Pool(conninfo, pool.UNPRIVILEGED, size=2, most=8) as unprivileged,
         ):
             catalog = cls(installation, service, unprivileged)
             async with service.borrow() as connection:
@@ -205,6 +205,7 @@ class Catalog:
 
     async def _keep_fresh(self) -> None:
         """Follow the sources and what other gateways and direct connections do, and tidy up."""
+        pool.enter_background()
         collected = None
         next_sweep = 0.0
         losses = self.service.losses

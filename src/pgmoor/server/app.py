@@ -12,6 +12,7 @@ from pgmoor.backend.connect import Upstream
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.endpoints import Endpoint, announced
 from pgmoor.cluster.client import Cluster
+from pgmoor.column_cache import sandbox
 from pgmoor.column_cache.cache import ColumnCache
 from pgmoor.engine.calls import isolating
 from pgmoor.engine.pool import Engine
@@ -94,6 +95,8 @@ async def _serving(settings: Settings, engine: Engine, admission: Admission, url
     async with AsyncExitStack() as stack:
         catalog = await stack.enter_async_context(Catalog.open(url))
         column_cache = ColumnCache(engine, catalog, caches_local=settings.local_copies == "on")
+        if column_cache.local:
+            await sandbox.reserve(catalog.service)
         await stack.enter_async_context(column_cache.tables.running())
         prefilter = Prefilter(catalog)
         await stack.enter_async_context(prefilter.functions.following(catalog.service))
