@@ -44,7 +44,7 @@ def test_clients_follow_a_failover_that_loses_commits(primary, replicate, start_
     def reads_a_copy():
         db.execute(JOIN.format("sale"))
         plan = explain(db, JOIN.format("sale"))
-        return "shop (fetched earlier)" in plan or "cached columns" in plan
+        return "shop (fetched earlier)" in plan or plan.count("cached columns") == 2
 
     wait_until(reads_a_copy)
 

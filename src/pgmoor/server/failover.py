@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
 
 from pgmoor.backend.hosts import Hosts
 from pgmoor.errors import SqlError, SqlState
@@ -111,7 +112,8 @@ class Failover:
                 await asyncio.Event().wait()
 
         self._holder = holder = asyncio.create_task(hold())
-        await asyncio.wait([ready, holder], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [ready, holder]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if holder.done():
             holder.result()
         self.latest = ready.result()
