@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from pgmoor.catalog.catalog import Catalog
 from pgmoor.catalog.pins import MAX_RETRIES, moved_on
 from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.snapshot import Snapshot
+from pgmoor.offloading import offload
+from pgmoor.pgtypes import ELEMENTS
 from pgmoor.scan import remote
 from pgmoor.scan.answers import answer
 from pgmoor.scan.cursor import Cursor
@@ -15,6 +18,7 @@ from pgmoor.scan.explain import estimate
 from pgmoor.scan.fragments import FragmentReader, estimate_fragment
 from pgmoor.scan.query import ScanQuery
 from pgmoor.scan.remote import Values
+from pgmoor.values.null_elements import refusing
 from pgmoor.wire import backend
 
 _NAME = r"(\w+)"
@@ -42,12 +46,8 @@ class Statements:
 
     async def run(self, sql: str, values: Values = ()) -> None:
         self._values = values
-        sql = remote.unquoted(sql)
-        for pattern, handler in _HANDLERS:
-            if match := pattern.fullmatch(sql):
-                await self.send(backend.command_complete(await handler(self, *match.groups())))
-                return
-        raise remote.unsupported()
+        handler, arguments = await offload(len(sql), partial(_handler, sql))
+        await self.send(backend.command_complete(await handler(self, *arguments)))
 
     def close(self) -> None:
         """postgres_fdw may reconnect in the middle of a transaction, so the pins of a gateway's client are left."""
@@ -68,6 +68,7 @@ class Statements:
 
     async def _begin(self) -> str:
         self.status = b"T"
+        self.catalog.pins(self.pid).began_scanning = True
         return "START TRANSACTION"
 
     async def _end(self, verb: str) -> str:
@@ -94,10 +95,10 @@ class Statements:
         return "ROLLBACK" if rollback else "RELEASE"
 
     async def _declare(self, name: str, sql: str) -> str:
-        if max(remote.parameters(sql), default=0) > len(self._values):
+        if max(await offload(len(sql), partial(remote.parameters, sql)), default=0) > len(self._values):
             raise SqlError(SqlState.PROTOCOL_VIOLATION, "the statement has more parameters than values")
-        select = remote.parse(sql)
-        pins = self.catalog.pins(self.pid)
+        select = await offload(len(sql), partial(remote.parse, sql))
+        pins = self.catalog.pins(self.pid).of_scan(name, select.sources)
         snapshots = {source: await pins.scan_snapshot(source) for source in select.sources}
         if replaced := self._cursors.get(name):
             replaced.stop()
@@ -111,6 +112,7 @@ class Statements:
         return "DECLARE CURSOR"
 
     async def _declare_fragment(self, name: str, condition: str) -> str:
+        self.catalog.pins(self.pid).note_scan(name)
         self._fragments.declare(name, condition, self._values)
         return "DECLARE CURSOR"
 
@@ -144,10 +146,14 @@ class Statements:
         """A source moves to a newer snapshot only while PostgreSQL has had nothing of the old one, by any cursor."""
         sources = cursor.query.select.sources
         pins = cursor.query.pins
+        send = self.send
+        if not pins.array_nulls:
+            columns = map(cursor.query.select.columns.get, cursor.query.select.targets)
+            send = refusing(send, [n for n, column in enumerate(columns) if column and column.oid in ELEMENTS])
         retries = 0
         while True:
             try:
-                sent = await cursor.fetch(count, self.send)
+                sent = await cursor.fetch(count, send)
             except SqlError as error:
                 retries += 1
                 if cursor.sent or retries > MAX_RETRIES or not await moved_on(error, pins, sources):
@@ -174,8 +180,9 @@ class Statements:
         return "CLOSE CURSOR"
 
     async def _explain(self, sql: str) -> str:
-        select = remote.parse(sql)
-        await self._row(estimate(select, {source: await self._snapshot(source) for source in select.sources}))
+        select = await offload(len(sql), partial(remote.parse, sql))
+        snapshots = {source: await self._snapshot(source) for source in select.sources}
+        await self._row(await offload(len(sql), partial(estimate, select, snapshots)))
         return "EXPLAIN"
 
     async def _explain_fragment(self, condition: str) -> str:
@@ -200,6 +207,14 @@ class Statements:
     async def _row(self, *cells: str) -> str:
         await self.send(_description(len(cells)) + backend.data_row([cell.encode() for cell in cells]))
         return "SELECT 1"
+
+
+def _handler(sql: str) -> tuple[Callable[..., Awaitable[str]], tuple[str, ...]]:
+    sql = remote.unquoted(sql)
+    for pattern, handler in _HANDLERS:
+        if match := pattern.fullmatch(sql):
+            return handler, match.groups()
+    raise remote.unsupported()
 
 
 def _description(width: int) -> bytes:
