@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psycopg
 
+from pgmoor.catalog import standby
 from pgmoor.catalog.pool import APPLICATION, SERVICE, Connection, configure, rows, sql_errors
 from pgmoor.errors import SqlError, SqlState
 
@@ -101,16 +102,20 @@ def check_version(server_version: int) -> None:
 
 
 async def _install(connection: Connection) -> Installation:
-    await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-    await connection.execute(_ROLES)
+    on_standby = await standby.is_standby(connection)
+    if not on_standby:
+        await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        await connection.execute(_ROLES)
     if not await is_installed(connection):
+        if on_standby:
+            raise standby.not_installed("install")
         try:
             await connection.execute("CREATE SCHEMA pgmoor")
         except psycopg.errors.DuplicateSchema as error:
             message = 'the database has a schema "pgmoor" that is not a whole pgmoor installation'
             raise SqlError(SqlState.DUPLICATE_OBJECT, message, "Rename or drop that schema.") from error
         scripts = "schema.sql", "reports.sql", "storages.sql", "aliases.sql", "aurora.sql", "operations.sql"
-        await _run(connection, *scripts, "silence.sql")
+        await _run(connection, *scripts, "silence.sql", "endpoints.sql")
         await connection.execute("INSERT INTO pgmoor.installation VALUES (%s)", [_newest()])
     facts = await (await connection.execute(_FACTS)).fetchone()
     if facts is None or facts[4] is None:
@@ -119,6 +124,10 @@ async def _install(connection: Connection) -> Installation:
     if version > _newest():
         message = f"the schema pgmoor has version {version}, and this pgmoor knows versions up to {_newest()}"
         raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, "Upgrade pgmoor.")
+    if on_standby:
+        if version < _newest():
+            raise standby.not_installed("upgrade")
+        return Installation(*installation)
     if version < _newest():
         await _run(connection, "privileges.sql")  # a migration must fire no user's trigger either
         for step in range(version + 1, _newest() + 1):

@@ -9,9 +9,10 @@ import psycopg
 
 from pgmoor.auth.remote_clients import Risk
 from pgmoor.catalog import pool
-from pgmoor.catalog.endpoints import listed
+from pgmoor.catalog.endpoints import listed, listed_for_standby
 from pgmoor.catalog.install import ROLES, administering, install_on, is_installed, is_running
 from pgmoor.catalog.pool import Connection, rows, sql_errors
+from pgmoor.catalog.standby import is_standby
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.network.addresses import is_loopback
 from pgmoor.network.tls import Identity
@@ -19,6 +20,7 @@ from pgmoor.plan.settings import takes_trees
 from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.peer import Peer
 from pgmoor.scan.route import Callers, Route, SocketEnds
+from pgmoor.scan.standby import listing_advice, usable_ports
 from pgmoor.server import access
 from pgmoor.server.settings import Settings
 from pgmoor.sql.quoting import pg_literal
@@ -116,6 +118,9 @@ async def _examine(settings: Settings, report: _Report) -> None:
             if await _check_privileges(connection, installed, report):
                 await install_on(connection)
                 report.line("ok", "pgmoor is installed" if installed else "pgmoor can install itself")
+                if await is_standby(connection):
+                    await _check_standby(connection, settings, ends, report)
+                    return
                 if settings.local_copies == "on":
                     await _check_temporary(connection, report)
                 if not (installed and await _is_served(connection, report)):
@@ -149,7 +154,7 @@ async def _check_privileges(connection: Connection, installed: bool, report: _Re
     [facts] = await rows(connection, _FACTS)
     role, database, superuser, makes_roles, inherits, creates, reads, standby, encoding = facts
     if standby:
-        report.problem("this PostgreSQL is a standby", "Give pgmoor the primary's URL.")
+        report.line("note", "this PostgreSQL is a standby", "Attach tables through a pgmoor on the primary.")
     if encoding not in ("UTF8", "SQL_ASCII"):
         report.problem(f"the database's encoding is {encoding}", "Use a database with ENCODING 'UTF8'.")
     if not superuser:
@@ -226,6 +231,17 @@ async def _is_served(connection: Connection, report: _Report) -> bool:
         return False
     report.line("ok", f"PostgreSQL reads from the running pgmoor at {address}")
     return True
+
+
+async def _check_standby(connection: Connection, settings: Settings, ends: SocketEnds, report: _Report) -> None:
+    """A standby can call only the endpoints that its primary lists."""
+    address = Route.choose(ends, settings.scan_host, settings.scan_address).address
+    if ports := usable_ports(await listed_for_standby(connection), address, settings.scan_port):
+        report.line("ok", f"the primary lists a scan endpoint for this host, {address}:{ports[0]}")
+    else:
+        text = f"the primary lists no scan endpoint for this gateway at {address}"
+        report.problem(text, listing_advice(address, settings.scan_port))
+    await _is_served(connection, report)
 
 
 async def _check_path(connection: Connection, settings: Settings, ends: SocketEnds, report: _Report) -> None:

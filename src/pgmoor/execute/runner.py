@@ -22,8 +22,16 @@ from pgmoor.plan.planner import Attempt, PlannedQuery, Planner
 from pgmoor.plan.server_facts import ServerFacts
 from pgmoor.plan.settings import SessionSettings
 from pgmoor.plan.split import Level
+from pgmoor.query.blockers import Blocker
 
 Delivery = FromEngine | FromPostgres
+
+# A transaction's table scans would otherwise see another snapshot of the lake than its other statements.
+_OTHER_PINS = Blocker(
+    "Setting",
+    "a transaction that keeps its snapshot, on a standby that calls another gateway",
+    "List this gateway in pgmoor.standby_endpoints on the primary. `pgmoor doctor` gives the statement.",
+)
 
 
 class Destination(Protocol):
@@ -115,6 +123,9 @@ class QueryRunner:
             execution.role = int(settings["role_oid"])
         if isinstance(query, Forward):
             attempts.forward = query
+            return None
+        if settings.keeps_snapshot and self.catalog.scans_elsewhere:
+            attempts.forward = Forward((_OTHER_PINS,), query.analysis.attached)
             return None
         attempts.analysed(request.sql, query)
         planner = Planner(self.caller, attempts.pins, self._cache.local, self._cluster, attempts.current)

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import tempfile
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.execute.runner import QueryRunner
 from pgmoor.gateway.dispatch import Dispatcher
+from pgmoor.gateway.intake import Intake
 from pgmoor.gateway.passthrough import Passthrough
 from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.gateway.router import Router
@@ -29,7 +31,7 @@ from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend, kinds
-from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart
+from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart, SpooledMessage
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ LOGIN_SECONDS = 60
 _LOGIN_BYTES = 65_535
 _READ_AHEAD_OF_LOGIN = 2 * _LOGIN_BYTES
 _READ_AHEAD = 1 << 20
+_MESSAGES_IN_A_TURN = 256  # the loop would read megabytes of a pipeline before it looked at another socket
 _DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH + kinds.SYNC
 
 
@@ -68,6 +71,7 @@ class Shared:
     admission: Admission
     cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
+    intake: Intake = field(default_factory=Intake)
 
 
 class Session(asyncio.Protocol):
@@ -93,6 +97,7 @@ class Session(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.shared.sessions.discard(self)
+        self.framer.close()
         self.shared.admission.leave(self)
         if self.task:
             self.task.cancel()
@@ -147,15 +152,18 @@ class Session(asyncio.Protocol):
             while backend and (not self.task or (backend.state.copying_in and framer.buffer[:1] in _DURING_COPY)):
                 if (message := framer.next()) is None:
                     break
-                if self.router and self.router.wants(message):
+                if self.router and (self.router.wants(message) or isinstance(message, SpooledMessage)):
                     backend.report_idle(True)
                     self.interrupts.begin()
-                    self._begin(self.router.handle(message))
+                    self._begin(self.shared.intake.handle(message, self.router.handle))
                 elif self._passthrough and not isinstance(message, MessagePart) and self._passthrough.wants(message):
-                    self._begin(self._passthrough.handle(message))
+                    self._begin(self.shared.intake.handle(message, self._passthrough.handle))
                 else:
                     backend.state.sent(message.kind)
                     relayed.append(message.encode())
+                    if len(relayed) == _MESSAGES_IN_A_TURN:
+                        self._give_way()
+                        break
         except SqlError as error:
             self._close(error)
         if backend and relayed:
@@ -163,6 +171,19 @@ class Session(asyncio.Protocol):
         is_ahead = self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.state.copying_in)
         if is_ahead and not self.transport.is_closing():
             self.transport.pause_reading()
+
+    def _give_way(self) -> None:
+        """Go on with the client's messages after the other connections have had their turn."""
+
+        def go_on() -> None:
+            if self.backend and not self.transport.is_closing():
+                if not self.backend.is_congested:
+                    self.transport.resume_reading()
+                self._pump()
+
+        if not self.transport.is_closing():
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(go_on)
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:
         self.task = asyncio.create_task(work)
@@ -278,6 +299,7 @@ class Session(asyncio.Protocol):
             if not self.backend:
                 backend.transport.close()
         self.framer.limit = MAX_MESSAGE_BYTES
+        self.framer.new_spool = lambda: tempfile.TemporaryFile(dir=shared.engine.temp_dir)  # noqa: SIM115
         database = parameters.get("database") or parameters.get("user")
         if database != catalog.database or frontend.is_replication(parameters):
             self._passthrough = Passthrough(backend, catalog.database)
