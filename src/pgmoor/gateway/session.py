@@ -3,11 +3,12 @@
 import asyncio
 import hmac
 import logging
+import tempfile
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
+from typing import Protocol, cast
 
 from pgmoor.auth.admission import Admission
 from pgmoor.auth.login import Login
@@ -22,6 +23,7 @@ from pgmoor.engine.pool import Engine
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.execute.runner import QueryRunner
 from pgmoor.gateway.dispatch import Dispatcher
+from pgmoor.gateway.intake import Intake
 from pgmoor.gateway.passthrough import Passthrough
 from pgmoor.gateway.prefilter import Prefilter
 from pgmoor.gateway.router import Router
@@ -29,7 +31,7 @@ from pgmoor.network import tls
 from pgmoor.network.addresses import address
 from pgmoor.wire import backend as replies
 from pgmoor.wire import frontend, kinds
-from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart
+from pgmoor.wire.framing import MAX_MESSAGE_BYTES, Framer, Message, MessagePart, SpooledMessage
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +39,39 @@ LOGIN_SECONDS = 60
 _LOGIN_BYTES = 65_535
 _READ_AHEAD_OF_LOGIN = 2 * _LOGIN_BYTES
 _READ_AHEAD = 1 << 20
+_MESSAGES_IN_A_TURN = 256  # the loop would read megabytes of a pipeline before it looked at another socket
 _DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH + kinds.SYNC
+
+
+@dataclass(frozen=True)
+class Served:
+    """These parts belong to one PostgreSQL server."""
+
+    catalog: Catalog
+    column_cache: ColumnCache
+    upstream: Upstream
+    prefilter: Prefilter
+    conninfo: str = field(repr=False)  # of pgmoor's own connections
+
+
+class Servers(Protocol):
+    async def current(self) -> Served:
+        """Return the server that a new client goes to, or raise why there is none."""
+
+    def doubt(self) -> None:
+        """Report that it could not be reached."""
 
 
 @dataclass
 class Shared:
     """All sessions of a gateway use these parts."""
 
-    catalog: Catalog
+    servers: Servers
     engine: Engine
-    column_cache: ColumnCache
-    upstream: Upstream
-    prefilter: Prefilter
     admission: Admission
     cluster: Cluster | None
     sessions: set["Session"] = field(default_factory=set)
+    intake: Intake = field(default_factory=Intake)
 
 
 class Session(asyncio.Protocol):
@@ -59,6 +79,7 @@ class Session(asyncio.Protocol):
         self.shared = shared
         self.framer = Framer(_LOGIN_BYTES)
         self.interrupts = Interrupts()
+        self.served: Served | None = None  # from the start of the login
         self.backend: Backend | None = None  # only once the client has logged in
         self._certificate: bytes | None = None  # that the client was shown
         self.router: Router | None = None
@@ -76,16 +97,17 @@ class Session(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.shared.sessions.discard(self)
+        self.framer.close()
         self.shared.admission.leave(self)
         if self.task:
             self.task.cancel()
         if self.backend:
-            if self.router:
+            if self.router and self.served:
                 if self.router.transaction.pins.used:
-                    abandon(self.backend.key, self.shared.upstream.connect)
+                    abandon(self.backend.key, self.served.upstream.connect)
                 self.router.end_transaction()
                 self.router.transaction.release_pins()
-                self.shared.catalog.session_pids.discard(self.backend.pid)
+                self.served.catalog.session_pids.discard(self.backend.pid)
             self.backend.transport.close()
 
     @property
@@ -93,10 +115,10 @@ class Session(asyncio.Protocol):
         """Say whether the client is logged in, outside any transaction, and has no request under way."""
         return bool(self.backend and self.backend.state.is_idle and not self.task and not self.framer.buffer)
 
-    def dismiss(self) -> None:
+    def dismiss(self, reason: str) -> None:
         """A session that is in mid-reply gets no error, which would pass for part of that."""
         message = "terminating connection due to administrator command"
-        error = SqlError(SqlState.ADMIN_SHUTDOWN, message, "pgmoor is stopping. Connect again.")
+        error = SqlError(SqlState.ADMIN_SHUTDOWN, message, f"{reason}. Connect again.")
         self._close(error if self.is_idle else None)
 
     def pause_writing(self) -> None:
@@ -130,15 +152,18 @@ class Session(asyncio.Protocol):
             while backend and (not self.task or (backend.state.copying_in and framer.buffer[:1] in _DURING_COPY)):
                 if (message := framer.next()) is None:
                     break
-                if self.router and self.router.wants(message):
+                if self.router and (self.router.wants(message) or isinstance(message, SpooledMessage)):
                     backend.report_idle(True)
                     self.interrupts.begin()
-                    self._begin(self.router.handle(message))
+                    self._begin(self.shared.intake.handle(message, self.router.handle))
                 elif self._passthrough and not isinstance(message, MessagePart) and self._passthrough.wants(message):
-                    self._begin(self._passthrough.handle(message))
+                    self._begin(self.shared.intake.handle(message, self._passthrough.handle))
                 else:
                     backend.state.sent(message.kind)
                     relayed.append(message.encode())
+                    if len(relayed) == _MESSAGES_IN_A_TURN:
+                        self._give_way()
+                        break
         except SqlError as error:
             self._close(error)
         if backend and relayed:
@@ -146,6 +171,19 @@ class Session(asyncio.Protocol):
         is_ahead = self.task and len(framer.buffer) > _READ_AHEAD and not (backend and backend.state.copying_in)
         if is_ahead and not self.transport.is_closing():
             self.transport.pause_reading()
+
+    def _give_way(self) -> None:
+        """Go on with the client's messages after the other connections have had their turn."""
+
+        def go_on() -> None:
+            if self.backend and not self.transport.is_closing():
+                if not self.backend.is_congested:
+                    self.transport.resume_reading()
+                self._pump()
+
+        if not self.transport.is_closing():
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(go_on)
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:
         self.task = asyncio.create_task(work)
@@ -234,23 +272,23 @@ class Session(asyncio.Protocol):
         self.transport = await tls.accept(self.transport, identity.context, begun)
 
     async def _cancel(self, request: Message) -> None:
+        served = None
         for session in self.shared.sessions:
             if session.backend and hmac.compare_digest(session.backend.key, request.body[4:]):
                 session.interrupts.cancel()
+                served = session.served
         # Also if the key is unknown: behind a load balancer, it may be that of another gateway's client.
+        served = served or await self.shared.servers.current()
         backend = Backend(self.transport, lambda event: None)  # closes this client once PostgreSQL has acted
-        await self.shared.upstream.connect(backend)
+        await served.upstream.connect(backend)
         backend.write(request.encode())
 
     async def _connect(self, startup: Message) -> None:
         shared = self.shared
-        catalog = shared.catalog
         backend = Backend(self.transport, self._on_event)
         parameters = frontend.startup_parameters(startup.body)
-        if not (peer := self.transport.get_extra_info("peername")):
-            raise ConnectionResetError
-        await shared.admission.check(address(peer[0]), self._certificate is not None, parameters)
-        await shared.upstream.connect(backend)
+        served = await self._dial(backend, parameters)
+        catalog = served.catalog
         try:
             login = Login(backend, self._receive, self._certificate, shared.admission)
             if not await login.run(startup, lambda: shared.admission.admit(self)):
@@ -261,6 +299,7 @@ class Session(asyncio.Protocol):
             if not self.backend:
                 backend.transport.close()
         self.framer.limit = MAX_MESSAGE_BYTES
+        self.framer.new_spool = lambda: tempfile.TemporaryFile(dir=shared.engine.temp_dir)  # noqa: SIM115
         database = parameters.get("database") or parameters.get("user")
         if database != catalog.database or frontend.is_replication(parameters):
             self._passthrough = Passthrough(backend, catalog.database)
@@ -268,22 +307,41 @@ class Session(asyncio.Protocol):
             return
         caller = Caller(backend, self._send)
         if catalog.proxied:
-            await self._find_backend(caller)
+            await self._find_backend(caller, catalog)
         catalog.session_pids.add(backend.pid)
-        runner = QueryRunner(caller, catalog, shared.engine, shared.column_cache, self.interrupts, shared.cluster)
-        self.router = Router(Dispatcher(caller, catalog, shared.prefilter, runner), self._write, self.framer)
+        runner = QueryRunner(caller, catalog, shared.engine, served.column_cache, self.interrupts, shared.cluster)
+        self.router = Router(Dispatcher(caller, catalog, served.prefilter, runner), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
 
-    async def _find_backend(self, caller: Caller) -> None:
+    async def _dial(self, backend: Backend, parameters: dict[str, str]) -> Served:
+        """Open a connection to the current server. If that has just gone, go on to the one that replaces it."""
+        servers = self.shared.servers
+        if not (peer := self.transport.get_extra_info("peername")):
+            raise ConnectionResetError
+        served = await servers.current()
+        while True:
+            self.served = served
+            await self.shared.admission.check(address(peer[0]), self._certificate is not None, parameters)
+            try:
+                await served.upstream.connect(backend)
+                return served
+            except SqlError:
+                self.served = None
+                servers.doubt()
+                failed, served = served, await servers.current()
+                if served is failed:
+                    raise
+
+    async def _find_backend(self, caller: Caller, catalog: Catalog) -> None:
         """The scan endpoint knows a backend by its real pid. One from a pool may still be connected to another's."""
         with suppress(BackendError):
             ((pid,),) = await caller.fetch("SELECT pg_catalog.pg_backend_pid()", keep=True)
             caller.backend.found_real_pid(int(pid or 0))
-            await caller.fetch(f"SELECT {self.shared.catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
+            await caller.fetch(f"SELECT {catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
         await caller.sync()
 
     def _on_event(self, event: BackendEvent) -> None:
-        if not self.router:
+        if not self.router or not self.served:
             return
         backend = self.router.backend
         if event == "forgot":
@@ -295,4 +353,4 @@ class Session(asyncio.Protocol):
             if backend.state.is_idle:  # otherwise the pins may be those of a later request, which is running already
                 self.router.transaction.release_pins()
                 # A forwarded statement's figures are settled by a later end.
-                backend.report_idle(bool(self.task or self.shared.catalog.statistics.forwarded(backend.pid)))
+                backend.report_idle(bool(self.task or self.served.catalog.statistics.forwarded(backend.pid)))
