@@ -150,6 +150,34 @@ CREATE FUNCTION pgmoor.canonical_array(text, anyarray) RETURNS anyarray LANGUAGE
 SET array_nulls = on
 AS $$ BEGIN RETURN $1; END $$;
 
+-- Packs one chunk of a fetch, in the calling statement's snapshot, and frees the memory: see engine/inputs.py. Both ways
+-- of packing are formats for `source`. It has no SET clause, which would apply to the caller's policies and functions.
+CREATE FUNCTION pgmoor.pack(source text, quick text, grouped text, low tid, high tid) RETURNS SETOF record
+LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1000000 ROWS 1
+AS $$
+DECLARE
+    chunk pg_catalog.record;
+BEGIN
+    EXECUTE pg_catalog.format(quick, source) INTO chunk USING low, high;
+    IF chunk.usable THEN
+        RETURN NEXT chunk;
+    END IF;
+    IF NOT chunk.complete THEN
+        RETURN QUERY EXECUTE pg_catalog.format(grouped, source) USING low, high, chunk.usable;
+    END IF;
+END $$;
+
+-- Locks all of a table's partitions for reading, unless that means waiting. A caught error is not logged.
+CREATE FUNCTION pgmoor.lock_partitions(parent oid) RETURNS boolean LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET lock_timeout = 5
+AS $$
+BEGIN
+    PERFORM count(*) FROM pg_partition_tree(parent);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
 -- DuckDB's rows for a partial plan or a look-up, in chunks. Only the backend that has claimed a token gets its chunks.
 -- With two to a fetch, postgres_fdw has a small fragment after one, and scans it again from memory.
 CREATE FOREIGN TABLE pgmoor.fragments (token text, estimate bigint, separator text, chunk text)
@@ -191,5 +219,6 @@ GRANT SELECT ON pgmoor.features TO PUBLIC;
 -- Default privileges may have withheld this.
 GRANT EXECUTE ON FUNCTION
     pgmoor.is_admin, pgmoor.link, pgmoor.is_attacher, pgmoor.transaction_stamp, pgmoor.fail,
+    pgmoor.pack, pgmoor.lock_partitions,
     pgmoor.may_attach, pgmoor.is_well_formed, pgmoor.canonical_text, pgmoor.canonical_array, pgmoor.available_features
 TO PUBLIC;

@@ -7,7 +7,7 @@ now, whatever the transaction's snapshot shows of the catalog.
 import json
 from collections.abc import Mapping
 
-from pgmoor.column_cache.extents import Extent, Fetch
+from pgmoor.column_cache.extents import Extent, Fetch, busy_tables
 from pgmoor.pgtypes import FIRST_USER_OID
 from pgmoor.query.objects import Table
 
@@ -38,4 +38,6 @@ def may_be_copied(table: Table, extent: Extent) -> bool:
 async def copyable(extents: Mapping[Table, Extent], fetch: Fetch) -> frozenset[int]:
     """Return the OIDs of the tables whose copies the caller, who holds their locks, may read."""
     heaps = {table: len(extent.heaps) for table, extent in extents.items() if may_be_copied(table, extent)}
+    busy = await busy_tables(heaps, fetch)
+    heaps = {table: count for table, count in heaps.items() if table.oid not in busy}
     return frozenset([table.oid for table, count in heaps.items() if await shows_every_row(table, count, fetch)])

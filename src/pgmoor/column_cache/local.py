@@ -114,7 +114,7 @@ class LocalCache:
     def keep(self, seed: Seed, snapshot: str, spool: Path) -> CacheUse:
         """Take over the rows that a query has fetched at this snapshot. Return that query's use of them."""
         pages = seed.pages
-        made = CachedTable(seed.input.name, spool, pages.names, packed=replace(seed.input, selects=()))
+        made = CachedTable(seed.input.name, spool, pages.names, packed=replace(seed.input, selects=(), ranges=()))
         if seed.after:
             for old in self._seeds(pages.table)[_MAX_SEEDS - 1 :]:
                 self.tables.forget(old.key)

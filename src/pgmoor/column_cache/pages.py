@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from pgmoor import pgtypes
 from pgmoor.column_cache.conditions import Conditions
-from pgmoor.column_cache.extents import CHUNK_PAGES, ON_PAGE, Extent, page_ranges
+from pgmoor.column_cache.extents import CHUNK_PAGES, ON_PAGE, Extent, most_characters, page_ranges
 from pgmoor.column_cache.snapshots import CacheValidity
-from pgmoor.engine.inputs import CHUNK_BYTES, MAX_SELECT_BYTES, TID
+from pgmoor.engine.inputs import CHUNK_BYTES, IN_RANGE, TID
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.query import algebra as ir
 from pgmoor.query.objects import Table
@@ -26,6 +26,7 @@ from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import Transfer
 
 _MAX_ROWS_ON_PAGE = 2**20  # in all partitions
+_CHANGED_BYTES = 8 << 20  # with more, a copy is not worth patching
 _TID_BYTES = 6
 _TID = InputColumn("page", TID, nullable=False)
 _PAGE = InputColumn("page", pgtypes.INT4, nullable=False)
@@ -57,20 +58,23 @@ class Pages:
 
     @cached_property
     def _columns(self) -> tuple[InputColumn, ...]:
-        attributes = self.table.attributes
-        return tuple(
-            InputColumn(name, part.transfer.oid, part.transfer.typmod, not attributes[part.number].not_null)
-            for name, part in zip(self.names.values(), self.parts.values(), strict=True)
-        )
+        def column(name: str, part: Part) -> InputColumn:
+            sent, nullable = part.transfer, not self.table.attributes[part.number].not_null
+            return InputColumn(name, sent.oid, sent.typmod, nullable, most_characters(part.column.ty))
+
+        return tuple(map(column, self.names.values(), self.parts.values()))
 
     @property
     def width(self) -> float:
         return _TID_BYTES + sum(part.width for part in self.parts.values())
 
     @property
-    def _chunk_pages(self) -> int:
-        page_bytes = self.width * max(self.extent.rows / max(self.extent.pages, 1), 1)
-        return min(math.ceil(2 * CHUNK_BYTES / page_bytes), CHUNK_PAGES)
+    def _rows_on_page(self) -> float:
+        return max(self.extent.rows / max(self.extent.pages, 1), 1)
+
+    def _pages_for(self, size: int) -> int:
+        """Count the pages whose rows pack into so many bytes."""
+        return min(math.ceil(size / (self.width * self._rows_on_page)), CHUNK_PAGES)
 
     def _from(self, pages: str) -> str:
         """The table gets an alias, since its own name could hide `p`."""
@@ -85,17 +89,19 @@ class Pages:
 
     def whole(self, count: int) -> LocalInput:
         """Each select is for a statement of its own."""
-        selects = map(self.select, page_ranges(range(0, max(count, 1), self._chunk_pages)))
-        return LocalInput(f"whole_{self.table.oid}", (_TID, *self._columns), tuple(selects))
+        step = self._pages_for(CHUNK_BYTES)
+        selects = tuple(map(self.select, page_ranges(range(0, max(count, 1), step))))
+        rows = min(step, count) * self._rows_on_page
+        columns = (_TID, *self._columns)
+        return LocalInput(f"whole_{self.table.oid}", columns, selects, (), rows, self.width, scans=True)
 
     def fetched(self, rows: float) -> LocalInput:
         """Select the rows in one statement. So many are expected."""
-        size = most_bytes(rows, self.extent, self.width)
-        ranges = self.extent.ranges(max(math.ceil(size / CHUNK_BYTES), self.extent.least_ranges))
-        each = math.ceil(size / len(ranges))
-        selects = tuple(map(self.select, ranges))
-        name = f"seed_{uuid.uuid4().hex[:12]}"
-        return LocalInput(name, (_TID, *self._columns), selects, each, each > MAX_SELECT_BYTES)
+        rows = most_rows(rows, self.extent)
+        ranges = self.extent.ranges(max(math.ceil(rows * self.width / CHUNK_BYTES), self.extent.least_ranges))
+        name, columns, selects = f"seed_{uuid.uuid4().hex[:12]}", (_TID, *self._columns), (self.select(IN_RANGE),)
+        each = rows / len(ranges)
+        return LocalInput(name, columns, selects, ranges, each, self.width, self.extent.most_lanes, scans=True)
 
     @property
     def setting(self) -> str:
@@ -123,7 +129,7 @@ class Pages:
         return LocalInput(f"changed_{self.table.oid}", (_PAGE, _PRESENT, *columns), (select,))
 
     def max_changed(self, validity: CacheValidity) -> int:
-        return self._chunk_pages * max(int(validity.counts.sum()) // max(len(validity.counts), 1), 8)
+        return self._pages_for(_CHANGED_BYTES) * max(int(validity.counts.sum()) // max(len(validity.counts), 1), 8)
 
     def patched(self, cached: str, pages: NDArray[np.int64], *first: str) -> str:
         """Write DuckDB's query of the cached table, with these pages replaced by those of `changed`."""
@@ -137,9 +143,9 @@ class Pages:
         )
 
 
-def most_bytes(rows: float, extent: Extent, width: float) -> float:
-    """Say how much a filtered scan may give, if the planner expects so many rows. It may be far off."""
-    return max(min(8 * rows, extent.rows), rows, 1) * width
+def most_rows(rows: float, extent: Extent) -> float:
+    """Say how many rows a filtered scan may give, if the planner expects so many. It may be far off."""
+    return max(min(8 * rows, extent.rows), rows, 1)
 
 
 def suspects_text(validity: CacheValidity, pages: NDArray[np.int64]) -> str:
@@ -156,7 +162,9 @@ def pages_of_rows(tids: bytes) -> NDArray[np.int64]:
 
 
 def with_counts(counts: NDArray[np.int64], pages: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Add a row on each of these pages to the counts."""
-    more = np.bincount(pages, minlength=len(counts))
-    more[: len(counts)] += counts
-    return more
+    """Add a row on each of these pages to the counts, in place if they are long enough."""
+    if len(pages):
+        first, end = int(pages.min()), int(pages.max()) + 1
+        counts = counts if end <= len(counts) else np.pad(counts, (0, end - len(counts)))
+        counts[first:end] += np.bincount(pages - first)
+    return counts

@@ -65,10 +65,11 @@ class Seed:
     before: TableSnapshot  # taken before the fetch
     maps: dict[int, VisibilityMap] = field(default_factory=dict)  # read before the fetch's snapshot was taken
     after: TableSnapshot | None = None  # taken after that snapshot, if the rows can be kept
-    counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    counts: NDArray[np.int64] = field(init=False)  # of the rows on each page
 
     def __post_init__(self) -> None:
         self.input = self.pages.fetched(self.rows)
+        self.counts = np.zeros(self.before.pages, np.int64)
 
     def count(self, tids: bytes) -> None:
         self.counts = with_counts(self.counts, pages_of_rows(tids))

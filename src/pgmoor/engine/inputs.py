@@ -1,6 +1,6 @@
 """Writes the statement that packs local rows inside PostgreSQL. worker/unpack.py reads what it gives.
 
-Each select becomes one row: the input's position (int4), the row count (int8), then a bytea per column. A row per
+Each chunk becomes one row: the input's position (int4), the row count (int8), then a bytea per column. A row per
 value would cost a protocol message each. A column's bytea has these sections, back to back:
 
     mask      one byte a row, "0" for NULL; left out if the column is not nullable
@@ -9,37 +9,54 @@ value would cost a protocol message each. A column's bytea has these sections, b
 
 No setting changes any of it.
 
-PostgreSQL keeps what an aggregate has built, four or five times the packed bytes, until the statement ends. So a large
-fetch runs in waves, each of which gives its memory back.
+An aggregate takes about five times the bytes that it packs, and keeps them until its statement ends. There are two ways
+to pack, and the memory of neither depends on an estimate being right:
+
+    grouped   cuts the rows into groups by their running size. Groups that do not fit in work_mem wait on disk.
+    quick     is one plain aggregate, of up to so many rows of up to such a length. It says whether it has left any out.
+
+The function pgmoor.pack tries the quick way, and packs what is left the grouped way. It runs each as a statement of its
+own under the fetch's snapshot, so neither plans nor chunks add up, in whichever process they run.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 from pgmoor import pgtypes
-from pgmoor.engine.jobs import LocalInput
+from pgmoor.engine.jobs import InputColumn, LocalInput
+from pgmoor.sql.quoting import pg_literal
 
-CHUNK_BYTES = 4 << 20
-WAVE_BYTES = 4 * CHUNK_BYTES
-MAX_SELECT_BYTES = 24 << 20  # a select that may give more must be `unbounded`
+CHUNK_BYTES = 2 << 20  # to aim for
+_MOST_SHARED_BYTES = 8 << 20  # in a chunk that may be packed beside others
+_MOST_BYTES = 20 << 20  # in one that is packed alone
+_HEADROOM = 1.5  # a chunk that is expected to come closer to its limit would pass it too often
 _GROUP_BYTES = 1 << 20
+_FEW_ROWS = 2000  # are grouped in less time than it takes to plan them twice
+_LANES = 6  # for parallel workers to share out
+_LANES_CHARACTERS = 1 << 20  # each lane repeats the select
+
+IN_RANGE = "ctid OPERATOR(pg_catalog.>=) $1 AND ctid OPERATOR(pg_catalog.<) $2"
+# It has no quotes, since it also replaces IN_RANGE within any of the user's literals.
+_NO_RANGE = "ctid OPERATOR(pg_catalog.=) ROW(0, 0)::pg_catalog.text::pg_catalog.tid"
 TID = 27  # a column of this type is loaded as the number of each row's page
 SEPARATOR = 0x06  # a control character that, unlike 0x01 and 0x1f, no common format uses as a delimiter
 IRREGULAR = -1  # the size given for an array that is not a plain list
 
-_SENDERS = {
-    pgtypes.BOOL: "boolsend",
-    pgtypes.INT2: "int2send",
-    pgtypes.INT4: "int4send",
-    pgtypes.INT8: "int8send",
-    pgtypes.FLOAT4: "float4send",
-    pgtypes.FLOAT8: "float8send",
-    pgtypes.DATE: "date_send",
-    pgtypes.TIME: "time_send",
-    pgtypes.TIMESTAMP: "timestamp_send",
-    pgtypes.TIMESTAMPTZ: "timestamptz_send",
-    pgtypes.INTERVAL: "interval_send",
-    pgtypes.UUID: "uuid_send",
-    TID: "tidsend",
+_SENDERS = {  # each with the bytes that it gives
+    pgtypes.BOOL: ("boolsend", 1),
+    pgtypes.INT2: ("int2send", 2),
+    pgtypes.INT4: ("int4send", 4),
+    pgtypes.INT8: ("int8send", 8),
+    pgtypes.FLOAT4: ("float4send", 4),
+    pgtypes.FLOAT8: ("float8send", 8),
+    pgtypes.DATE: ("date_send", 4),
+    pgtypes.TIME: ("time_send", 8),
+    pgtypes.TIMESTAMP: ("timestamp_send", 8),
+    pgtypes.TIMESTAMPTZ: ("timestamptz_send", 8),
+    pgtypes.INTERVAL: ("interval_send", 16),
+    pgtypes.UUID: ("uuid_send", 16),
+    TID: ("tidsend", 6),
 }
 _EMPTY = "''::pg_catalog.bytea"
 
@@ -51,56 +68,145 @@ def fetch_sql(inputs: Sequence[LocalInput]) -> str:
     """Write one statement, for one snapshot. Run it with binary results and no row limit, to allow Parallel Append."""
     width = max(len(local.columns) for local in inputs)
     apart: list[str] = []
-    waves: list[list[str]] = []
-    room = -1
+    shared: list[str] = []
     for position, local in enumerate(inputs):
-        for branch in _branches(local, position, width):
-            if not local.select_bytes:
-                apart.append(branch)
-                continue
-            if local.select_bytes > room:
-                waves.append([])
-                room = WAVE_BYTES
-            waves[-1].append(branch)
-            room -= local.select_bytes
-    if len(waves) == 1 and not apart:
-        return _union(waves[0])
-    return _union([*apart, *map(_wave, waves)]) or "SELECT WHERE false"
+        packing = _Packing(local, position, width)
+        for select in local.selects:
+            if not runs_apart(local):
+                apart.append(packing.grouped(select))
+            elif _most_bytes(local) == _MOST_SHARED_BYTES:
+                shared += packing.lanes(select)
+            else:
+                apart += [_fenced([lane]) for lane in packing.lanes(select)]
+    return _union([*apart, _fenced(shared)] if shared else apart) or "SELECT WHERE false"
+
+
+def runs_apart(local: LocalInput) -> bool:
+    """Say whether pgmoor.pack runs its selects, which are then planned anew and cannot have parameters."""
+    fits = local.chunk_rows * local.width * _HEADROOM <= _MOST_BYTES
+    return bool(local.ranges) or (bool(local.columns) and local.chunk_rows > _FEW_ROWS and fits)
+
+
+def stand_in(select: str) -> str:
+    """Write a query that locks and checks what the select does, and has the same right to run in parallel."""
+    return select.replace(IN_RANGE, _NO_RANGE)
+
+
+def _most_bytes(local: LocalInput) -> int:
+    is_small = local.chunk_rows * local.width * _HEADROOM <= _MOST_SHARED_BYTES
+    return _MOST_SHARED_BYTES if is_small or local.ranges else _MOST_BYTES
 
 
 def _union(branches: Iterable[str]) -> str:
     return "\nUNION ALL ".join(branches)
 
 
-def _wave(branches: Sequence[str]) -> str:
-    """Make the branches give back their memory once they have run.
-
-    LIMIT gives them parallel workers of their own, which exit. Without workers it is the second turn of the loop that
-    frees the memory: it starts the branches over, and reads nothing.
-    """
-    rows = f"SELECT * FROM ({_union(branches)} LIMIT {2**62}) w WHERE turn.reads OFFSET 0"
-    return f"SELECT w.* FROM (VALUES (true), (false)) turn(reads), LATERAL ({rows}) w"
+def _fenced(branches: Sequence[str]) -> str:
+    """LIMIT keeps the branches from running beside any others, and lets them have parallel workers of their own."""
+    return f"({_union(branches)} LIMIT {2**62})"
 
 
-def _branches(local: LocalInput, position: int, width: int) -> list[str]:
-    names = [f"c{index}" for index in range(len(local.columns))]
-    named = [(f"s.{name}", column) for name, column in zip(names, local.columns, strict=True)]
-    packed = [_pack(name, column.oid, column.nullable, _gather_rows) for name, column in named]
-    fields = ", ".join([str(position), "pg_catalog.count(*)", *packed, *[_EMPTY] * (width - len(packed))])
-    alias = f"s({', '.join(names)})" if names else "s"
-    sources = [f"({select}\n) AS {alias}" for select in local.selects]
-    if local.unbounded and names:
-        # Groups are slower to pack, but those that do not fit in work_mem wait on disk.
-        size = " OPERATOR(pg_catalog.+) ".join(_size(name, column.oid) for name, column in named)
-        chunk = f"pg_catalog.int8div(pg_catalog.sum({size}) OVER (ROWS UNBOUNDED PRECEDING), {_GROUP_BYTES})"
-        sources = [f"(SELECT s.*, {chunk} AS chunk FROM {source}) s GROUP BY s.chunk" for source in sources]
-    return [f"SELECT {fields} FROM {source}" for source in sources]
+class _Packing:
+    """Writes the ways to pack one input, in a statement whose rows have `width` packed columns."""
+
+    def __init__(self, local: LocalInput, position: int, width: int) -> None:
+        self._local = local
+        self._position = position
+        self._width = width
+        names = [f"c{index}" for index in range(len(local.columns))]
+        self._alias = f"s({', '.join(names)})" if names else "s"
+        self._values = [(f"s.{name}", column) for name, column in zip(names, local.columns, strict=True)]
+        self._fixed = max(sum(map(_fixed_size, local.columns)), 1)
+        sizes = [size for value, column in self._values if (size := _varying_size(value, column))]
+        self._varying = " OPERATOR(pg_catalog.+) ".join(sizes)
+
+    def _fields(self, only: str = "") -> str:
+        def gather(expression: str, delimiter: str) -> str:
+            return _gather_rows(expression, delimiter) + only
+
+        packed = [_pack(value, column.oid, column.nullable, gather) for value, column in self._values]
+        padding = [_EMPTY] * (self._width - len(packed))
+        return ", ".join([str(self._position), f"pg_catalog.count(*){only}", *packed, *padding])
+
+    def grouped(self, select: str, more: str = "", where: str = "") -> str:
+        if not self._values:
+            return f"SELECT {self._fields()}{more} FROM ({select}\n) AS s"
+        size = f"{self._varying} OPERATOR(pg_catalog.+) {self._fixed}" if self._varying else self._fixed
+        # OFFSET has each value computed once, and only for the select's own rows.
+        rows = f"(SELECT * FROM ({select}\n) s OFFSET 0) AS {self._alias}{where}"
+        total = f"pg_catalog.sum({size}) OVER (ROWS UNBOUNDED PRECEDING)"
+        chunks = f"SELECT s.*, {total} AS total, pg_catalog.int8div({total}, {_GROUP_BYTES}) AS chunk FROM {rows}"
+        within, among = (" ORDER BY chunk, total", " ORDER BY s.chunk") if self._local.ordered else ("", "")
+        return f"(SELECT {self._fields()}{more} FROM ({chunks}{within}) s GROUP BY s.chunk{among})"
+
+    def _limits(self) -> tuple[int, int]:
+        """Share a chunk's spare room between more rows and longer ones. Return the most rows, and their most bytes."""
+        room, longest = _most_bytes(self._local), self._fixed
+        if self._varying:
+            width = max(self._local.width, self._fixed + 1)
+            spare = room / (max(self._local.chunk_rows, 1) * width)
+            longest = min(math.ceil(width * math.sqrt(max(spare, 1))), room)
+        return room // longest, longest
+
+    def _formats(self) -> tuple[str, str]:
+        """Write both ways for pgmoor.pack, where $3 says that the quick way has packed the short rows."""
+        rows, longest = self._limits()
+        short = f"{self._varying} OPERATOR(pg_catalog.<=) {longest - self._fixed}" if self._varying else "true"
+        complete = usable = f"pg_catalog.count(*) OPERATOR(pg_catalog.<=) {rows}"
+        only, source = "", f"(SELECT * FROM (%s\n) s LIMIT {rows + 1}) AS {self._alias}"
+        if self._varying:
+            source = f"(SELECT s.*, {short} AS short FROM {source} OFFSET 0) s"
+            only = " FILTER (WHERE s.short)"
+            complete += f" AND pg_catalog.count(*) OPERATOR(pg_catalog.=) pg_catalog.count(*){only}"
+        usable = usable if self._local.scans else complete
+        quick = f"SELECT {self._fields(only)}, {usable} AS usable, {complete} AS complete FROM {source}"
+        return quick, self.grouped("%s", ", true, true", f" WHERE NOT ($3 AND {short})")
+
+    def lanes(self, select: str) -> list[str]:
+        """Write branches that each call pgmoor.pack for a run of the ranges."""
+        ranges = self._local.ranges or ((0, 0),)
+        count = max(min(len(ranges), _LANES, self._local.most_lanes, _LANES_CHARACTERS // len(select)), 1)
+        texts = ", ".join(map(pg_literal, [select, *self._formats()]))
+        fields = {"position": "int4", "count": "int8"} | {f"b{index}": "bytea" for index in range(self._width)}
+        types = ", ".join(f"{name} pg_catalog.{kind}" for name, kind in fields.items())
+        # The planner cannot see into the function. This never runs.
+        unread = f"SELECT pg_catalog.count(s.*) FROM ({stand_in(select)}\n) s WHERE pg_catalog.now() IS NULL"
+        lanes = []
+        for start, end in pairwise(len(ranges) * lane // count for lane in range(count + 1)):
+            bounds = ", ".join(f"pg_catalog.unnest({_tids(pages)})" for pages in zip(*ranges[start:end], strict=True))
+            lanes.append(
+                f"SELECT {', '.join(f'p.{name}' for name in fields)}"
+                f" FROM ({unread} HAVING pg_catalog.count(s.*) IS NOT NULL) unread, ROWS FROM ({bounds}) r(low, high),"
+                f" pgmoor.pack({texts}, r.low, r.high) p({types}, usable pg_catalog.bool, complete pg_catalog.bool)"
+            )
+        return lanes
 
 
-def _size(value: str, oid: int) -> str:
-    if oid in pgtypes.STRINGS or oid == pgtypes.BYTEA:
-        return f"COALESCE(pg_catalog.octet_length({value}), 1)"
-    return "8" if oid in _SENDERS else f"COALESCE(pg_catalog.pg_column_size({value}), 1)"
+def _tids(pages: Iterable[int]) -> str:
+    return "'{" + ",".join(f'"({page},0)"' for page in pages) + "}'::pg_catalog.tid[]"
+
+
+def _fixed_size(column: InputColumn) -> int:
+    """Count the most bytes that a value packs into, apart from its `_varying_size`. A character counts as one."""
+    if column.oid in _SENDERS:
+        return column.nullable + _SENDERS[column.oid][1]
+    if column.oid == pgtypes.NUMERIC and (declared := pgtypes.numeric_size(column.typmod)):
+        return column.nullable + max(declared) + 4
+    if column.characters:
+        return column.nullable + column.characters + 1
+    return column.nullable + (4 if column.oid == pgtypes.BYTEA or column.oid in pgtypes.ELEMENTS else 1)
+
+
+def _varying_size(value: str, column: InputColumn) -> str | None:
+    """Write the value's full size. It may take far less where it is stored."""
+    oid = column.oid
+    if oid in _SENDERS or column.characters or (oid == pgtypes.NUMERIC and pgtypes.numeric_size(column.typmod)):
+        return None
+    if oid in pgtypes.ELEMENTS:  # array_cat unpacks the array, in which a NULL takes only a bit
+        stored = f"pg_catalog.pg_column_size(pg_catalog.array_cat({value}, '{{}}'))"
+        return f"COALESCE({stored} OPERATOR(pg_catalog.+) pg_catalog.cardinality({value}), 0)"
+    text = value if oid in pgtypes.STRINGS or oid == pgtypes.BYTEA else f"{value}::pg_catalog.text"
+    return f"COALESCE(pg_catalog.octet_length({text}), 0)"
 
 
 def _gather_rows(expression: str, delimiter: str) -> str:
@@ -109,7 +215,7 @@ def _gather_rows(expression: str, delimiter: str) -> str:
 
 def _pack(value: str, oid: int, nullable: bool, gather: _Gather) -> str:
     def binary(expression: str) -> str:
-        return f"COALESCE({gather(expression, _EMPTY)}, {_EMPTY})"
+        return f"COALESCE({gather(expression, 'NULL::pg_catalog.bytea')}, {_EMPTY})"
 
     def gather_elements(expression: str, delimiter: str) -> str:
         one_array = f"(SELECT {_gather_rows(expression, delimiter)} FROM pg_catalog.unnest({value}) AS u(e))"
@@ -128,7 +234,7 @@ def _pack(value: str, oid: int, nullable: bool, gather: _Gather) -> str:
     elif oid == pgtypes.BYTEA:
         sections += [binary(f"pg_catalog.int4send(pg_catalog.octet_length({value}))"), binary(value)]
     elif oid in _SENDERS:
-        sections.append(binary(f"pg_catalog.{_SENDERS[oid]}({value})"))
+        sections.append(binary(f"pg_catalog.{_SENDERS[oid][0]}({value})"))
     else:
         # A cast to text would drop the padding of char(n).
         padded = oid == pgtypes.BPCHAR

@@ -18,6 +18,7 @@ class InputColumn:
     oid: int
     typmod: int = -1
     nullable: bool = True
+    characters: int = 0  # the most in its text, if its type allows only a few
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,13 @@ class LocalInput:
 
     name: str
     columns: tuple[InputColumn, ...]
-    selects: tuple[str, ...]  # PostgreSQL queries that together give the rows, one bounded chunk each
-    select_bytes: int = 0  # that each may pack, if that is known
-    unbounded: bool = False  # a select may give too much for one chunk, so PostgreSQL cuts it up as it goes
+    selects: tuple[str, ...]  # PostgreSQL queries that together give the rows
+    ranges: tuple[tuple[int, int], ...] = ()  # of pages; a select with `inputs.IN_RANGE` runs once for each
+    chunk_rows: float = 0  # expected of each run of a select, if that is known
+    width: float = 0  # expected of a packed row, in bytes
+    most_lanes: int = 1  # copies of a select that the statement's plan has room for
+    scans: bool = False  # each select takes a table's rows one by one, so that two runs can share them out
+    ordered: bool = False  # the rows must keep their order
 
 
 @dataclass(frozen=True)

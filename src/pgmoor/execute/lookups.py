@@ -22,7 +22,6 @@ from pgmoor.wire.frontend import Bind
 _ROWS_PER_KEY = 4
 ALWAYS_FEW = 20_000
 MAX_KEYS = 1_000_000
-_PACKED_BYTES = 16 << 20  # of keys, which PostgreSQL packs in memory with their results
 _EXPECTED_KEYS = 1000
 
 
@@ -62,7 +61,7 @@ async def looked_up(
             if (rows := stream.summary.rows) > most:
                 raise GambleLost(lookup.gamble)
             local = _input(lookup, query, await keys.take(stream, lookup.keys))
-            await _evaluate(executor.caller, _packing_sql(local, rows, keys.size), keys, query, spool)
+            await _evaluate(executor.caller, fetch_sql([local]), keys, query, spool)
         count += rows
         job = replace(job, side_tables=(*job.side_tables, FetchedTable(local, spool.name)))
     fragment = _described(fragment, job)
@@ -89,15 +88,6 @@ def _listing(job: Job, fragment: FragmentJob, lookup: LookupRead, most: int) -> 
         most_rows=most + 1,
         inputs=tuple(local for local in job.inputs if local.name not in unread - fragment.key_sources),
     )
-
-
-def _packing_sql(local: LocalInput, rows: int, size: int) -> str:
-    """Many keys are packed a part at a time. It is still one statement, for one snapshot and one order of ranks."""
-    if size <= _PACKED_BYTES:
-        return fetch_sql([local])
-    (select,) = local.selects
-    part = f"pg_catalog.row_number() OVER () OPERATOR(pg_catalog./) {rows * _PACKED_BYTES // size + 1}"
-    return fetch_sql([replace(local, selects=(f"SELECT *, {part} AS part FROM ({select}) t",))]) + " GROUP BY part"
 
 
 async def _evaluate(caller: Caller, sql: str, keys: Handover, query: AnalysedQuery, spool: IO[bytes]) -> None:

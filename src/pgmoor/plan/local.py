@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgmoor import pgtypes as pg
-from pgmoor.column_cache.extents import Extent, may_be_long, usual_width
-from pgmoor.column_cache.pages import most_bytes
+from pgmoor.column_cache.extents import MAX_RANGES, Extent, may_be_long, most_characters, usual_width
+from pgmoor.column_cache.pages import most_rows
 from pgmoor.engine import inputs
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.plan.costs import Access
@@ -22,7 +22,8 @@ from pgmoor.translate.printed import lasting_transfer
 
 FEW_ROWS = 50_000
 CHUNK_BYTES = 2 * inputs.CHUNK_BYTES  # of packed rows, where each further chunk has a cost of its own
-MAX_CHUNKS = 1024
+MAX_CHUNKS = MAX_RANGES
+_MAX_COSTLY_CHUNKS = 64
 _EQUALS = "OPERATOR(pg_catalog.=)"
 
 
@@ -54,36 +55,36 @@ def local_input(
 ) -> LocalInput:
     """Write the read in at most so many chunks, unless its size calls for more."""
     present = _never_null(read.rel)
-    columns = tuple(InputColumn(c.name, c.oid, c.typmod, c.name not in present) for c in read.columns)
-    outputs = [lasting_transfer(*pair).sql for pair in zip(read.rel.columns, read.columns, strict=True)]
+    pairs = list(zip(read.rel.columns, read.columns, strict=True))
+    columns = tuple(
+        InputColumn(c.name, c.oid, c.typmod, c.name not in present, most_characters(own.ty)) for own, c in pairs
+    )
+    outputs = [lasting_transfer(*pair).sql for pair in pairs]
     scan = row_source(read.rel)
-    width = expected.width(read.rel)
-    size = expected.rows * width
-    ranges = [""]
+    local = LocalInput(read.name, columns, (), (), expected.rows, expected.width(read.rel))
+    printer.restrictions = {**restrictions}
     if isinstance(scan, ir.Scan) and (extent := expected.extents.get(scan.table)) and extent.selectable:
-        if expected.rows < min(FEW_ROWS, extent.rows / 2):  # a policy is a filter too, for which there may be an index
-            chunks = 1
-        if chunks > 1 and not restrictions:
-            size = most_bytes(expected.rows, extent, width)
-        wanted = min(max(math.ceil(size / inputs.CHUNK_BYTES), extent.least_ranges), chunks)
-        if (count := max(wanted, math.ceil(size / CHUNK_BYTES))) > 1:
-            ranges = extent.ranges(count)
-    selects = []
-    for pages in ranges:
-        printer.restrictions = {**restrictions}
-        if pages and isinstance(scan, ir.Scan):
-            printer.restrictions[scan] = " AND ".join(filter(None, [pages, printer.restrictions.get(scan)]))
-        selects.append(printer.statement(read.rel, outputs))
+        local = _in_ranges(local, extent, chunks, bool(restrictions))
+        if local.ranges:
+            printer.restrictions[scan] = " AND ".join(filter(None, [inputs.IN_RANGE, restrictions.get(scan)]))
+    select = printer.statement(read.rel, outputs)
     printer.restrictions = {}
-    each = math.ceil(size / len(ranges))
-    unbounded = each > inputs.MAX_SELECT_BYTES or (len(ranges) == 1 and _may_be_underrated(read.rel, expected, width))
-    return LocalInput(read.name, columns, tuple(selects), each, unbounded and not is_ordered(read.rel))
+    return replace(local, selects=(select,), ordered=is_ordered(read.rel))
 
 
-def _may_be_underrated(rel: ir.Rel, expected: Expected, width: float) -> bool:
-    """Say whether few rows are expected of tables that could give too many. Few cost little to cut up."""
-    rows = max((expected.extents.get(scan.table, Extent()).rows for scan in _scans(rel)), default=0)
-    return expected.rows < FEW_ROWS and rows * width > inputs.MAX_SELECT_BYTES
+def _in_ranges(local: LocalInput, extent: Extent, chunks: int, restricted: bool) -> LocalInput:
+    rows = local.chunk_rows
+    if rows < min(FEW_ROWS, extent.rows / 2):  # a policy is a filter too, for which there may be an index
+        chunks = 1
+    if chunks > 1 and not restricted:
+        rows = most_rows(rows, extent)
+    size = rows * local.width
+    wanted = min(max(math.ceil(size / inputs.CHUNK_BYTES), extent.least_ranges), chunks)
+    count = max(wanted, math.ceil(size / CHUNK_BYTES))
+    ranges = extent.ranges(min(count, _MAX_COSTLY_CHUNKS) if restricted else count)
+    if len(ranges) == 1:
+        return local
+    return replace(local, ranges=ranges, chunk_rows=rows / len(ranges), most_lanes=extent.most_lanes, scans=True)
 
 
 def column_name(scan: ir.Scan, column: ir.Column) -> str:

@@ -96,13 +96,14 @@ class Table:
     attached: bool
     attributes: dict[int, Attribute]
     readable: bool = True  # by the caller, whole, with no row security
-    pages: int = 0  # of its largest heap; 0 if it cannot be read by page range
+    pages: int = 0  # of its largest heap, roughly; 0 if it cannot be read by page range
     rows: float = 0
     plain: bool = False  # one permanent heap, whose rows are the same for every reader
     inherited: bool = False  # it has children, which its keys do not cover
     # It is a past version or a storage's file. Its view has a condition on the reader, in place of grants.
     hidden: bool = False
     lent: bool = False  # a view reads it with its owner's rights, and the caller could not read the same
+    partitioned: bool = False
     fetched_only: bool = False  # its scan takes a sample, a whole row or a system column, which no copy can give
 
 
@@ -130,6 +131,7 @@ def _qualified(sql: str) -> str:
 # version, hence to_jsonb. Another server's foreign table may give each role other rows, so it is never `readable`.
 # Citus and TimescaleDB answer for some tables whose heaps lack the rows. Citus makes those depend on its extension, and
 # TimescaleDB keeps them in its own schema.
+# A file's size takes a lock, which must not be asked of a partition that the query may prune.
 # A whole row needs its columns' types. Only built-in ones are added, since no fingerprint would cover the others.
 LOOKUP_SQL = _qualified("""
 WITH wanted(types, collations) AS (
@@ -215,12 +217,14 @@ SELECT pg_catalog.json_build_object(
     c.relnamespace::regnamespace::text <> 'pgmoor_hidden' AND EXISTS (
       SELECT FROM ROWS FROM (pg_catalog.unnest($7::oid[]), pg_catalog.unnest($8::oid[]), pg_catalog.unnest($9::text[]))
         loan(relation, lender, numbers)
-      WHERE relation = c.oid AND (leaves.remote OR NOT READS_ALIKE))))
+      WHERE relation = c.oid AND (leaves.remote OR NOT READS_ALIKE)),
+    c.relkind = 'p'))
   FROM pg_catalog.pg_class c, LATERAL (
     WITH RECURSIVE family(oid) AS (SELECT c.oid UNION
         SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
     SELECT CASE WHEN pg_catalog.bool_and(relkind = ANY ('{p,r,m}') AND relam = ANY ('{0,2}'))
-                THEN COALESCE(pg_catalog.max(pg_catalog.pg_relation_size(l.oid)), 0) / 8192 ELSE 0 END,
+                THEN COALESCE(pg_catalog.max(CASE WHEN c.relkind <> 'p' THEN pg_catalog.pg_relation_size(l.oid) / 8192
+                                                  WHEN relkind <> 'p' THEN GREATEST(relpages, 1) END), 0) ELSE 0 END,
            COALESCE(pg_catalog.sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p'), 0),
            COALESCE(pg_catalog.bool_or(f.ftserver <> $6::oid), false),
            pg_catalog.bool_or(l.relnamespace::regnamespace::text = '_timescaledb_internal' OR EXISTS (

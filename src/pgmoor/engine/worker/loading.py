@@ -82,12 +82,13 @@ def _fill(
     unordered: Callable[[], AbstractContextManager[None]],
 ) -> None:
     pending: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+    ordered = {local.name for local in inputs if local.ordered}
 
     def insert() -> None:
         while pending:
             name, batches = pending.popitem()
             # Chunks come in no order, and keeping theirs more than doubles the time.
-            with unordered() if len(batches) > 1 else nullcontext():
+            with unordered() if len(batches) > 1 and name not in ordered else nullcontext():
                 connection.register("pgmoor chunks", pa.Table.from_batches(batches).__arrow_c_stream__())
                 connection.execute(f'INSERT INTO {identifier(name)} FROM "pgmoor chunks"')
 
