@@ -19,7 +19,7 @@ from pgmoor.catalog.pool import Pool
 from pgmoor.column_cache.access import shows_every_row
 from pgmoor.column_cache.conditions import Conditions
 from pgmoor.column_cache.extents import Extent, Fetch
-from pgmoor.column_cache.pages import Pages, Part
+from pgmoor.column_cache.pages import MAX_SUSPECTS, Pages, Part
 from pgmoor.column_cache.refresh import ROW_SECONDS, LocalOrigin
 from pgmoor.column_cache.seeds import Seed, SeedOrigin, seed_origin
 from pgmoor.column_cache.snapshots import SNAPSHOT_SQL, CacheValidity, TableSnapshot
@@ -161,7 +161,7 @@ class CacheUses:
         maps = await self.owner.maps(moved) if moved else {}
         for use, snapshot in pairs:
             use.suspects = use.cached.validity.suspects(snapshot, maps)
-            if len(use.suspects) and not use.can_check:
+            if len(use.suspects) > (MAX_SUSPECTS if use.can_check else 0):
                 self._lost(use, 0)
                 raise Outdated
 

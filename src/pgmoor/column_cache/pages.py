@@ -26,6 +26,8 @@ from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import Transfer
 
 _MAX_ROWS_ON_PAGE = 2**20  # in all partitions
+MAX_SUSPECTS = 2**21  # that one statement checks; their list takes PostgreSQL's memory
+_PIECE = 16384  # numbers, after which another thread may have a turn
 _CHANGED_BYTES = 8 << 20  # with more, a copy is not worth patching
 _TID_BYTES = 6
 _TID = InputColumn("page", TID, nullable=False)
@@ -110,8 +112,10 @@ class Pages:
 
     def changed(self, validity: CacheValidity) -> LocalInput:
         """Select the rows of each suspect page that differs, or one that is not `present`, up to `max_changed`."""
+        step = f"pg_catalog.int8div(s, {_MAX_ROWS_ON_PAGE})::pg_catalog.int4 OPERATOR(pg_catalog.+) 1"
         suspects = (
-            f"SELECT pg_catalog.int8div(s, {_MAX_ROWS_ON_PAGE})::pg_catalog.int4 AS page, "
+            f"SELECT (pg_catalog.sum({step}) OVER (ROWS UNBOUNDED PRECEDING) OPERATOR(pg_catalog.-) 1)"
+            "::pg_catalog.int4 AS page, "
             f"pg_catalog.int8mod(s, {_MAX_ROWS_ON_PAGE}) AS count "
             f"FROM pg_catalog.unnest((SELECT pg_catalog.current_setting('{self.setting}')::pg_catalog.int8[])) s"
         )
@@ -149,7 +153,10 @@ def most_rows(rows: float, extent: Extent) -> float:
 
 
 def suspects_text(validity: CacheValidity, pages: NDArray[np.int64]) -> str:
-    return "{" + str((pages * _MAX_ROWS_ON_PAGE + validity.rows_on(pages)).tolist())[1:-1] + "}"
+    """Give each page as the gap before it and its cached rows. That is short when most pages are suspect."""
+    numbers = (np.diff(pages, prepend=-1) - 1) * _MAX_ROWS_ON_PAGE + validity.rows_on(pages)
+    pieces = (numbers[start : start + _PIECE].tolist() for start in range(0, len(numbers), _PIECE))
+    return "{" + ",".join(str(piece)[1:-1].replace(" ", "") for piece in pieces) + "}"
 
 
 def pages_in(packed: bytes | None) -> NDArray[np.int64]:

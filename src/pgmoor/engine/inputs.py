@@ -27,12 +27,13 @@ from pgmoor import pgtypes
 from pgmoor.engine.jobs import InputColumn, LocalInput
 from pgmoor.sql.quoting import pg_literal
 
-CHUNK_BYTES = 2 << 20  # to aim for
-_MOST_SHARED_BYTES = 8 << 20  # in a chunk that may be packed beside others
-_MOST_BYTES = 20 << 20  # in one that is packed alone
+CHUNK_BYTES = 1536 << 10  # to aim for
+_MOST_SHARED_BYTES = 6 << 20  # in a chunk that may be packed beside others
+_MOST_BYTES = 16 << 20  # in one that is packed alone
 _HEADROOM = 1.5  # a chunk that is expected to come closer to its limit would pass it too often
 _GROUP_BYTES = 1 << 20
 _FEW_ROWS = 2000  # are grouped in less time than it takes to plan them twice
+_WORTH_WORKERS = 1 << 20  # bytes; fewer are packed before a worker has started
 _LANES = 6  # for parallel workers to share out
 _LANES_CHARACTERS = 1 << 20  # each lane repeats the select
 
@@ -67,6 +68,7 @@ _Gather = Callable[[str, str], str]
 def fetch_sql(inputs: Sequence[LocalInput]) -> str:
     """Write one statement, for one snapshot. Run it with binary results and no row limit, to allow Parallel Append."""
     width = max(len(local.columns) for local in inputs)
+    is_large = any(local.ranges for local in inputs) or sum(map(_chunk_bytes, inputs)) > _WORTH_WORKERS
     apart: list[str] = []
     shared: list[str] = []
     for position, local in enumerate(inputs):
@@ -74,7 +76,7 @@ def fetch_sql(inputs: Sequence[LocalInput]) -> str:
         for select in local.selects:
             if not runs_apart(local):
                 apart.append(packing.grouped(select))
-            elif _most_bytes(local) == _MOST_SHARED_BYTES:
+            elif is_large and _most_bytes(local) == _MOST_SHARED_BYTES:
                 shared += packing.lanes(select)
             else:
                 apart += [_fenced([lane]) for lane in packing.lanes(select)]
@@ -83,7 +85,7 @@ def fetch_sql(inputs: Sequence[LocalInput]) -> str:
 
 def runs_apart(local: LocalInput) -> bool:
     """Say whether pgmoor.pack runs its selects, which are then planned anew and cannot have parameters."""
-    fits = local.chunk_rows * local.width * _HEADROOM <= _MOST_BYTES
+    fits = _chunk_bytes(local) * _HEADROOM <= _MOST_BYTES
     return bool(local.ranges) or (bool(local.columns) and local.chunk_rows > _FEW_ROWS and fits)
 
 
@@ -92,8 +94,12 @@ def stand_in(select: str) -> str:
     return select.replace(IN_RANGE, _NO_RANGE)
 
 
+def _chunk_bytes(local: LocalInput) -> float:
+    return local.chunk_rows * local.width
+
+
 def _most_bytes(local: LocalInput) -> int:
-    is_small = local.chunk_rows * local.width * _HEADROOM <= _MOST_SHARED_BYTES
+    is_small = _chunk_bytes(local) * _HEADROOM <= _MOST_SHARED_BYTES
     return _MOST_SHARED_BYTES if is_small or local.ranges else _MOST_BYTES
 
 
@@ -169,14 +175,15 @@ class _Packing:
         texts = ", ".join(map(pg_literal, [select, *self._formats()]))
         fields = {"position": "int4", "count": "int8"} | {f"b{index}": "bytea" for index in range(self._width)}
         types = ", ".join(f"{name} pg_catalog.{kind}" for name, kind in fields.items())
-        # The planner cannot see into the function. This never runs.
+        # The planner cannot see into the function, so it is shown the select in a query that never reads a row.
         unread = f"SELECT pg_catalog.count(s.*) FROM ({stand_in(select)}\n) s WHERE pg_catalog.now() IS NULL"
+        unread += " HAVING pg_catalog.count(s.*) IS NOT NULL"  # or the planner would drop its columns
         lanes = []
         for start, end in pairwise(len(ranges) * lane // count for lane in range(count + 1)):
             bounds = ", ".join(f"pg_catalog.unnest({_tids(pages)})" for pages in zip(*ranges[start:end], strict=True))
             lanes.append(
                 f"SELECT {', '.join(f'p.{name}' for name in fields)}"
-                f" FROM ({unread} HAVING pg_catalog.count(s.*) IS NOT NULL) unread, ROWS FROM ({bounds}) r(low, high),"
+                f" FROM ({unread}) unread, ROWS FROM ({bounds}) r(low, high),"
                 f" pgmoor.pack({texts}, r.low, r.high) p({types}, usable pg_catalog.bool, complete pg_catalog.bool)"
             )
         return lanes
