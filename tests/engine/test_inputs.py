@@ -1,5 +1,7 @@
 """Local rows go through the engine and must come back as PostgreSQL would have sent them."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from psycopg import sql
 
 from pgmoor import pgtypes
 from pgmoor.engine.errors import EngineError
-from pgmoor.engine.inputs import fetch_sql
+from pgmoor.engine.inputs import IN_RANGE, fetch_sql
 from pgmoor.engine.jobs import InputColumn, Job, LocalInput, OutputColumn, Spool
 from pgmoor.wire.backend import data_row
 
@@ -134,11 +136,9 @@ def test_tables_do_not_outlive_their_job(pg, through, finish):
         finish(Job("FROM t", ()))
 
 
-def test_chunks_can_be_packed_in_parallel(pg):
-    with pg.transaction(force_rollback=True):
-        pg.execute("CREATE TABLE big AS SELECT i, i::text t FROM generate_series(1, 400000) i; ANALYZE big")
-        chunks = [
-            f"SELECT i, t FROM big WHERE ctid >= '({n},0)' AND ctid < '({n + 600},0)'" for n in range(0, 2400, 600)
-        ]
-        plan = pg.execute("EXPLAIN " + fetch_sql([local(pg, "t", *chunks)])).fetchall()
-    assert "Parallel Append" in str(plan)
+def test_chunks_can_be_packed_in_parallel(direct):
+    direct.execute("CREATE TABLE big AS SELECT i, i::text t FROM generate_series(1, 4000) i; ANALYZE big")
+    source = local(direct, "t", "SELECT i, t FROM big")
+    ranges = ((0, 9), (9, 99))
+    source = replace(source, selects=(f"SELECT i, t FROM big WHERE {IN_RANGE}",), ranges=ranges, most_lanes=2)
+    assert "Parallel Append" in str(direct.execute("EXPLAIN " + fetch_sql([source])).fetchall())

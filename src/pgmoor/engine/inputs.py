@@ -32,10 +32,10 @@ _MOST_SHARED_BYTES = 6 << 20  # in a chunk that may be packed beside others
 _MOST_BYTES = 16 << 20  # in one that is packed alone
 _HEADROOM = 1.5  # a chunk that is expected to come closer to its limit would pass it too often
 _GROUP_BYTES = 1 << 20
-_FEW_ROWS = 2000  # are grouped in less time than it takes to plan them twice
+_FEW_ROWS = 1000  # are grouped in less time than it takes to plan them twice
 _WORTH_WORKERS = 1 << 20  # bytes; fewer are packed before a worker has started
 _LANES = 6  # for parallel workers to share out
-_LANES_CHARACTERS = 1 << 20  # each lane repeats the select
+_LANES_CHARACTERS = 8 << 20  # each lane repeats the select
 
 IN_RANGE = "ctid OPERATOR(pg_catalog.>=) $1 AND ctid OPERATOR(pg_catalog.<) $2"
 # It has no quotes, since it also replaces IN_RANGE within any of the user's literals.
