@@ -20,6 +20,7 @@ own under the fetch's snapshot, so neither plans nor chunks add up, in whichever
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
@@ -35,11 +36,13 @@ _GROUP_BYTES = 1 << 20
 _FEW_ROWS = 1000  # are grouped in less time than it takes to plan them twice
 _WORTH_WORKERS = 1 << 20  # bytes; fewer are packed before a worker has started
 _LANES = 6  # for parallel workers to share out
-_LANES_CHARACTERS = 8 << 20  # each lane repeats the select
+_SHARED_CHARACTERS = 64 << 10  # of a select, whose constants every worker gets many times over
 
 IN_RANGE = "ctid OPERATOR(pg_catalog.>=) $1 AND ctid OPERATOR(pg_catalog.<) $2"
 # It has no quotes, since it also replaces IN_RANGE within any of the user's literals.
 _NO_RANGE = "ctid OPERATOR(pg_catalog.=) ROW(0, 0)::pg_catalog.text::pg_catalog.tid"
+# The lake's keys, which the planner would put into every lane.
+_KEYS = re.compile(r"pgmoor\.planned_array\('[\w.]+', (NULL::[\w.\" ]+\[\])\)")
 TID = 27  # a column of this type is loaded as the number of each row's page
 SEPARATOR = 0x06  # a control character that, unlike 0x01 and 0x1f, no common format uses as a delimiter
 IRREGULAR = -1  # the size given for an array that is not a plain list
@@ -76,10 +79,10 @@ def fetch_sql(inputs: Sequence[LocalInput]) -> str:
         for select in local.selects:
             if not runs_apart(local):
                 apart.append(packing.grouped(select))
-            elif is_large and _most_bytes(local) == _MOST_SHARED_BYTES:
-                shared += packing.lanes(select)
+            elif is_large and _most_bytes(local) == _MOST_SHARED_BYTES and len(select) <= _SHARED_CHARACTERS:
+                shared += packing.lanes(select, min(local.most_lanes, _LANES))
             else:
-                apart += [_fenced([lane]) for lane in packing.lanes(select)]
+                apart.append(_fenced(packing.lanes(select, 1)))
     return _union([*apart, _fenced(shared)] if shared else apart) or "SELECT WHERE false"
 
 
@@ -91,7 +94,7 @@ def runs_apart(local: LocalInput) -> bool:
 
 def stand_in(select: str) -> str:
     """Write a query that locks and checks what the select does, and has the same right to run in parallel."""
-    return select.replace(IN_RANGE, _NO_RANGE)
+    return _KEYS.sub(r"\1", select).replace(IN_RANGE, _NO_RANGE)
 
 
 def _chunk_bytes(local: LocalInput) -> float:
@@ -148,6 +151,8 @@ class _Packing:
     def _limits(self) -> tuple[int, int]:
         """Share a chunk's spare room between more rows and longer ones. Return the most rows, and their most bytes."""
         room, longest = _most_bytes(self._local), self._fixed
+        if _chunk_bytes(self._local) > room:
+            return -1, longest  # so that the quick way gives up at once
         if self._varying:
             width = max(self._local.width, self._fixed + 1)
             spare = room / (max(self._local.chunk_rows, 1) * width)
@@ -168,10 +173,10 @@ class _Packing:
         quick = f"SELECT {self._fields(only)}, {usable} AS usable, {complete} AS complete FROM {source}"
         return quick, self.grouped("%s", ", true, true", f" WHERE NOT ($3 AND {short})")
 
-    def lanes(self, select: str) -> list[str]:
+    def lanes(self, select: str, most: int) -> list[str]:
         """Write branches that each call pgmoor.pack for a run of the ranges."""
         ranges = self._local.ranges or ((0, 0),)
-        count = max(min(len(ranges), _LANES, self._local.most_lanes, _LANES_CHARACTERS // len(select)), 1)
+        count = max(min(len(ranges), most), 1)
         texts = ", ".join(map(pg_literal, [select, *self._formats()]))
         fields = {"position": "int4", "count": "int8"} | {f"b{index}": "bytea" for index in range(self._width)}
         types = ", ".join(f"{name} pg_catalog.{kind}" for name, kind in fields.items())

@@ -21,7 +21,7 @@ from pgmoor.translate.inputs import LocalRead
 from pgmoor.translate.printed import lasting_transfer
 
 FEW_ROWS = 50_000
-CHUNK_BYTES = 2 * inputs.CHUNK_BYTES  # of packed rows, where each further chunk has a cost of its own
+CHUNK_BYTES = 8 << 20  # of packed rows, where each further chunk has a cost of its own
 MAX_CHUNKS = MAX_RANGES
 _MAX_COSTLY_CHUNKS = 64
 _EQUALS = "OPERATOR(pg_catalog.=)"
