@@ -95,3 +95,9 @@ def test_the_statement_hardly_grows_with_the_table():
 def test_ranges_share_out_the_pages_of_uneven_partitions():
     assert [start for start, _ in Extent(heaps={1: 100, 2: 100, 3: 0, 4: 400}).ranges(3)] == [0, 66, 200]
     assert Extent().ranges(3) == Extent(heaps={1: 0}).ranges(3) == ((0, 2**32 - 1),)
+
+
+def test_the_lakes_keys_stay_out_of_the_plan_that_workers_get():
+    empty = f"NULL::{pgtypes.type_sql(pgtypes.INT8)}[]"
+    select = f"SELECT FROM t WHERE id = ANY (pgmoor.planned_array('pgmoor.keys_0', {empty}))"
+    assert inputs.stand_in(select) == f"SELECT FROM t WHERE id = ANY ({empty})"
