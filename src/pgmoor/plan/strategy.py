@@ -14,7 +14,7 @@ from pgmoor.backend.caller import Caller
 from pgmoor.caching import BoundedCache
 from pgmoor.catalog.pins import Pins
 from pgmoor.column_cache.access import copyable
-from pgmoor.column_cache.extents import measure
+from pgmoor.column_cache.extents import busy_tables, measure
 from pgmoor.lake.pruning import UNKNOWN_SHARE, expected_share, prune
 from pgmoor.offloading import offload
 from pgmoor.plan.analysis import Analysis
@@ -219,8 +219,11 @@ class Estimator:
         sources |= {scan for scan in homes if scan.table.readable and scan.table.pages}
         sources |= {scan for scan in homes if scan.table.oid in shown_whole and not scan.table.fetched_only}
         wanted: dict[ir.Scan, set[tuple[ir.Column, ...]]] = {}
+        busy = await busy_tables((scan.table for scan in homes), self._caller.fetch)
         for scan, home in homes.items():
             for key in join_keys.into.get(scan, ()):
+                if busy & {scan.table.oid, key.source.table.oid}:  # their estimates are made without the filters
+                    continue
                 if key.source in sources and homes.get(key.source) is not home:
                     strategy.usable.setdefault(scan, []).append(key)
                     wanted.setdefault(scan, set()).add(key.columns)
