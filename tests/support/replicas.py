@@ -1,10 +1,10 @@
 """PostgreSQL servers that replicate, and that a test may stop, promote and start again on the same port."""
 
 import re
-import subprocess
+import shutil
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import psycopg
@@ -21,6 +21,7 @@ _OPTIONS = {
     "log_min_messages": "error",
     "log_min_error_statement": "error",
 }
+_STOP_BACKUP = r"SELECT labelfile, substring(labelfile FROM '\(file (\w+)\)') FROM pg_backup_stop(false)"
 
 
 class Node:
@@ -29,12 +30,30 @@ class Node:
         self.folder, self.host, self.port = folder, host, port or free_port()
         self._running = ExitStack()
         if source:
-            folder.mkdir(mode=0o700, parents=True)
-            (folder / "password").write_text((source.folder / "password").read_text())
-            flags = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--wal-method=fetch"]
-            program = source.postgres.binaries.folder / "pg_basebackup"
-            subprocess.run([program, "-d", source.url, "-D", folder / "data", *flags], check=True)
+            source.back_up(folder)
         self.start()
+
+    def back_up(self, folder):
+        """Not every build of PostgreSQL has pg_basebackup."""
+
+        def copy(old, new):
+            with suppress(FileNotFoundError):
+                shutil.copy(old, new)
+
+        data, left_out = folder / "data", shutil.ignore_patterns("postmaster.*", "pg_wal")
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute("SELECT pg_backup_start('standby', true)")
+            shutil.copytree(self.folder / "data", data, ignore=left_out, copy_function=copy)
+            label, first = connection.execute(_STOP_BACKUP).fetchone()
+        for part in "archive_status", "summaries":
+            (data / "pg_wal" / part).mkdir(parents=True)
+        for file in (self.folder / "data/pg_wal").glob("0*"):
+            if file.name >= first or file.suffix == ".history":
+                copy(file, data / "pg_wal")
+        copy(self.folder / "password", folder)
+        (data / "backup_label").write_text(label)
+        (data / "standby.signal").touch()
+        (data / "postgresql.auto.conf").write_text(f"primary_conninfo = '{self.url}'\n")
 
     def start(self):
         options = _OPTIONS | {"listen_addresses": self.host, "port": str(self.port)}
