@@ -9,14 +9,12 @@ from pgmoor.column_cache.extents import MAX_RANGES, Extent, may_be_long, most_ch
 from pgmoor.column_cache.pages import most_rows
 from pgmoor.engine import inputs
 from pgmoor.engine.jobs import InputColumn, LocalInput
-from pgmoor.plan.costs import Access
-from pgmoor.plan.join_keys import JoinKey, JoinKeys
 from pgmoor.query import algebra as ir
 from pgmoor.query.equalities import row_source
 from pgmoor.query.objects import Table
 from pgmoor.query.ordering import is_ordered
 from pgmoor.query.printer import Printer
-from pgmoor.sql.quoting import identifier, pg_literal
+from pgmoor.sql.quoting import identifier
 from pgmoor.translate.inputs import LocalRead
 from pgmoor.translate.printed import lasting_transfer
 
@@ -98,27 +96,6 @@ def lookup_sql(scan: ir.Scan, columns: Sequence[ir.Column]) -> str:
         f"{identifier(column_name(scan, c))} {_EQUALS} (SELECT NULL::{pg.type_sql(c.ty.oid)})" for c in columns
     )
     return printer.statement(scan)
-
-
-def restriction(
-    access: Access, join_keys: JoinKeys, values: Sequence[str | None], keys: Mapping[JoinKey, Sequence[str]]
-) -> str:
-    """Write the access as a condition on its table's columns. `keys` has the lake's, an array for each column."""
-    terms = []
-    for join_key, source in access.steps:
-        if source:
-            printer = Printer({}, values)
-            printer.restrictions = {source.scan: restriction(source, join_keys, values, keys)} if source.steps else {}
-            pairs = zip(join_key.keys, join_key.columns, strict=True)
-            outputs = [printer.under(key, own.ty.collation) for key, own in pairs]
-            rows = printer.statement(join_keys.filtered(source.scan), outputs)
-        else:
-            texts = zip(keys[join_key], join_key.keys, strict=True)
-            arrays = [f"{pg_literal(text)}::{pg.type_sql(key.ty.oid)}[]" for text, key in texts]
-            rows = "SELECT " + ", ".join(f"pg_catalog.unnest({a})" for a in arrays) if len(arrays) > 1 else arrays[0]
-        names = ", ".join(identifier(column_name(access.scan, column)) for column in join_key.columns)
-        terms.append(f"({names}) {_EQUALS} ANY ({rows})")
-    return " AND ".join(terms)
 
 
 def _never_null(rel: ir.Rel) -> set[str]:
