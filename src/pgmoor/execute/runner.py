@@ -118,7 +118,7 @@ class QueryRunner:
         settings = await SessionSettings.read(self.caller)
         self.interrupts.start(attempts.executor.clock, settings.timeout)
         query = await self.analyzer.analyse(request, settings)
-        self.interrupts.shown = request.sql
+        self.interrupts.shown = settings.shown_in_waits(request.sql)
         if execution := attempts.executor.execution:
             execution.role = int(settings["role_oid"])
         if isinstance(query, Forward):
