@@ -123,6 +123,8 @@ class _Builder:
         exprs = list(grouped.values())
         if tree["groupingSets"] and (len(set(exprs)) < len(exprs) or not all(expr.free for expr in exprs)):
             raise Declined("SQL syntax", "a constant or repeated key in grouping sets")
+        if tree["groupingSets"] and _has_twins(exprs, rel):
+            raise Declined("SQL syntax", "one column under two names in grouping sets")
         if any(Trait.VOLATILE in expr.traits and exprs.count(expr) > 1 for expr in exprs):
             raise Declined("SQL syntax", "a repeated volatile key in GROUP BY")
         own = rel.columns
@@ -426,6 +428,18 @@ def _comes_first(target: Expr, scope: Scope) -> bool:
         return bool(tree["distinctClause"]) and (ir.returns_set(target) or Trait.VOLATILE in target.traits)
     keys = (scope.targets[entry.number("resno")] for entry in tree["targetList"] if entry["ressortgroupref"] != "0")
     return ir.returns_set(target) and any(map(ir.returns_set, keys))
+
+
+def _has_twins(keys: list[Expr], rel: Rel) -> bool:
+    """Say whether the keys use one column by two names. Before version 18, PostgreSQL may take them for one key."""
+    bindings = (node for node in rel.walk() if isinstance(node, Binding) and not node.passes)
+    renamed = {each.column.id: each.expr.id for each in bindings if isinstance(each.expr, Column)}
+
+    def origin(column: int) -> int:
+        return origin(renamed[column]) if column in renamed else column
+
+    used = frozenset().union(*(key.free for key in keys))
+    return len(set(map(origin, used))) < len(used)
 
 
 def _has_children(node: Node) -> bool:

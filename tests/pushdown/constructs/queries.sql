@@ -115,6 +115,8 @@ SELECT nullif(i2, 3), CASE i2 WHEN 3 THEN 1 END, count(*) FROM lk GROUP BY ROLLU
 SELECT b AND id > 2, count(*) FROM lk GROUP BY ROLLUP (b, id > 2) -- a conjunction of keys
 SELECT t COLLATE "C", count(*) FROM lk GROUP BY t ORDER BY 1 -- a key under another collation
 SELECT x, count(*) FROM (SELECT id % 2 AS x, id % 2 AS y FROM lk) s GROUP BY ROLLUP (x, y) -- equal columns in grouping sets
+SELECT x, y, count(*) FROM (SELECT a.b AS x, a.b AS y FROM lk a JOIN lk c USING (id)) s GROUP BY CUBE (x, y) HAVING x -- one column under two names in grouping sets
+SELECT x + 1, y + 1, count(*) FROM (SELECT z AS x, y FROM (SELECT id AS z, id AS y FROM lk) r) s GROUP BY ROLLUP (x + 1, y + 1) -- equal expressions of two names in grouping sets
 SELECT x FROM lk JOIN doc USING (id) GROUP BY x HAVING x::text = '1.000' -- a filter that tells equal keys apart
 SELECT count(*) FROM (SELECT x, count(*) n FROM lk JOIN doc USING (id) GROUP BY x) g WHERE scale(x) >= 0 AND n = 2 -- a filter on a key's scale
 SELECT id, sum(id) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING EXCLUDE CURRENT ROW), sum(id) OVER (ORDER BY i2 GROUPS 1 PRECEDING EXCLUDE TIES) FROM lk -- frames
