@@ -55,8 +55,8 @@ def test_idle_portals_hold_up_nobody_and_keep_their_snapshots(db, direct, sessio
     sessions(scenario)
 
 
-def test_an_endless_result_with_a_division_streams(db, sessions):
-    sql = "SELECT a.n, b.n, a.n / (b.n + 3.0) FROM numbers a, numbers b"
+def test_an_endless_result_with_a_gamble_streams(db, sessions):
+    sql = "SELECT a.n, b.n, abs(a.n / (b.n + 3.0)) FROM numbers a, numbers b"
     assert level(db, sql) == "full"
 
     async def scenario(open_portal):
@@ -72,7 +72,7 @@ def test_postgresql_takes_over_when_a_gamble_is_lost_in_mid_result(db, direct, t
     divisors = pa.array([7] * (count - 1) + [Decimal(last_divisor)], pa.decimal128(18, 0))
     path = write(tmp_path / "rates.parquet", {"n": range(count), "divisor": divisors})
     db.execute(f"ATTACH TABLE rates '{path}'")
-    sql = f"SELECT n, n / divisor, '{PADDING * 3}' || n FROM rates"
+    sql = f"SELECT n, abs(n / divisor), '{PADDING * 3}' || n FROM rates"
     assert level(db, sql) == "full"
     divisor = f"CASE n WHEN {count - 1} THEN {last_divisor} ELSE 7::numeric END"
     twin = f"(SELECT n, {divisor} divisor FROM generate_series(0, {count - 1}) n) t"

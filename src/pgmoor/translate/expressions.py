@@ -23,6 +23,7 @@ from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
 from pgmoor.translate.rules.mathematics.long_integers import from_hexadecimal, hexadecimal_text
+from pgmoor.translate.rules.mathematics.quotients import as_quotient, certain_quotient
 from pgmoor.translate.rules.mathematics.roots import root, variance_of
 from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
@@ -44,10 +45,11 @@ class ExpressionTranslator:
         self.early: list[str] = []  # select items that the current relation must compute in a step before its own
         self._early_names: dict[str, str] = {}
 
-    def value(self, expr: Expr) -> Value:
+    def value(self, expr: Expr, is_result: bool = False) -> Value:
+        """With `is_result`, nothing computes with the value: it is only handed on."""
         outer = self.context.uses
         self.context.uses = Uses.NOTHING
-        value = self._value(expr)
+        value = self._result(expr) if is_result else self._value(expr)
         if value.uses is not self.context.uses:
             value = replace(value, uses=self.context.uses)
         self.context.uses |= outer
@@ -55,10 +57,10 @@ class ExpressionTranslator:
             raise Declined("SQL syntax", "a very long expression")
         return value
 
-    def watched(self, expr: Expr) -> tuple[Value, bool]:
+    def watched(self, expr: Expr, is_result: bool = False) -> tuple[Value, bool]:
         """Return the expression's value, and whether it may raise an error."""
         before = self.context.raises
-        value = self.value(expr)
+        value = self.value(expr, is_result)
         return value, self.context.raises > before
 
     def conditions(self, exprs: Sequence[Expr], inputs: Sequence[Rel]) -> tuple[list[str], bool]:
@@ -100,6 +102,16 @@ class ExpressionTranslator:
         if not sort.direction:
             raise Declined("Operator", sort.operator.display)
         return self.value(sort.expr)
+
+    def _result(self, expr: Expr) -> Value:
+        if not isinstance(expr, ir.Call) or not (quotient := as_quotient(expr, self.context.environment)):
+            return self._value(expr)
+        division, places = quotient
+        left, right = (self.context.native(self.value(arg)) for arg in division.args)
+        value = certain_quotient(self.context, left, right, places) or self._apply(division, [left, right])
+        if expr is division:
+            return replace(value, ty=expr.ty)
+        return self._apply(expr, [value, *map(self.value, expr.args[1:])])
 
     def _value(self, expr: Expr) -> Value:
         if value := document_value(expr, self.context, self.value):

@@ -27,6 +27,7 @@ from pgmoor.translate.keys import key
 from pgmoor.translate.laziness import is_blocking, only_if
 from pgmoor.translate.printed import prints_alike
 from pgmoor.translate.rows import FromClause
+from pgmoor.translate.rules.mathematics.quotients import unread_results
 from pgmoor.translate.stages import into_stages
 from pgmoor.translate.statistics import is_miscounted
 from pgmoor.translate.steps.barriers import fenced
@@ -75,6 +76,7 @@ def _translate_anywhere(rel: Rel, ctes: dict[int, Rel], environment: Environment
 
 def _translate(rel: Rel, ctes: dict[int, Rel], environment: Environment) -> Translation:
     relations = RelationTranslator(ctes, environment)
+    relations.results = unread_results(rel)
     top = _top_rows(rel)
     inner, keys = (rel, ()) if top else lift_order(rel)
     relations.context.streaming = not keys
@@ -147,6 +149,7 @@ class RelationTranslator:
         self.local: list[LocalRead] = []
         self.cached: list[CachedRead] = []
         self.lookups: list[LookupRead] = []
+        self.results: set[int] = set()  # columns that are only handed on
         self._on_cache: set[Rel] = set()
         self.stages: list[StageSql] = []
         self.reads: list[str] = []  # by the current stage
@@ -259,7 +262,7 @@ class RelationTranslator:
         values = []
         failing = []
         for binding in rel.bindings:
-            value, raises = self.expressions.watched(binding.expr)
+            value, raises = self.expressions.watched(binding.expr, binding.column.id in self.results)
             values.append((binding.column, value))
             if raises and Trait.SUBQUERY not in binding.traits:
                 failing.append(binding.column.id)

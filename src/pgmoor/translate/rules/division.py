@@ -63,7 +63,8 @@ def divide(site: Site, widest: str) -> Value:
     def quotient(a: str, b: str, least: str, *scales: str) -> str:
         sides = left.derive(a), right.derive(b)
         sql = _of_any(context, *sides, least, scales, scale)
-        return _of_small(*sides, least, sql) if max(left.scale, right.scale) <= _SMALL_SCALE else sql
+        small = small_quotient(*sides, least)
+        return f"CASE WHEN {small[0]} THEN {small[1].sql} ELSE {sql} END" if small else sql
 
     is_long = right.scale > _SHORT_DIVISOR_SCALE or right.width - right.scale > _SHORT_DIVISOR_WIDTH
     scales = [f"least({side.shown}, {side.scale})" for side in site.args if is_long]
@@ -86,9 +87,19 @@ def _of_any(context: Context, left: Value, right: Value, least: str, scales: Seq
     return with_point(f"invoke(lambda a, b, p: {exact}, {digits(left)}, {digits(right)}, {places})", 38, scale)
 
 
-def _of_small(left: Value, right: Value, least: str, otherwise: str) -> str:
-    """Return the quotient in 64-bit steps, where those are enough. It then has from 12 to 23 places."""
+def from_digits(left: Value, right: Value, body: str) -> str:
+    """Apply SQL to the quotient's digits `q` and its number of places `p`. Each operand prints all its own places."""
+    places = _places(_group_by_text(left), _group_by_text(right), str(max(left.scale, right.scale)))
+    rounded = f"long_quotient(a, p + {right.scale - left.scale}, b)"
+    return f"invoke(lambda a, b, p: invoke(lambda q: {body}, {rounded}), {digits(left)}, {digits(right)}, {places})"
+
+
+def small_quotient(left: Value, right: Value, least: str | None = None) -> tuple[str, Value] | None:
+    """Return the condition under which 64-bit steps are enough, and their quotient. It has from 12 to 23 places."""
     scale = max(left.scale, right.scale)
+    if scale > _SMALL_SCALE:
+        return None
+    least = least or str(scale)
     a, b = _size(left), _size(right)
     fits = f"{a} < 1e{_SMALL_DIGITS - scale} AND {b} < 9e{10 - scale} AND {least} < {_QUOTIENT_SCALE}"
     moderate = f"{a} < {b} * 1e7 AND ({a} > {b} * 1e-3 OR {a} = 0)"
@@ -97,7 +108,17 @@ def _of_small(left: Value, right: Value, least: str, otherwise: str) -> str:
     operands = f"CAST({a} * 1e{scale} AS BIGINT), CAST({b} * 1e{scale} AS BIGINT), {unit}"
     sign = f"CAST(sign({left.sql}) * sign({right.sql}) AS DECIMAL(1,0))"
     signed = f"invoke(lambda n, d, unit: small_quotient(n, d, unit), {operands}) * {sign}"
-    return f"CASE WHEN {fits} AND {moderate} THEN CAST({signed} AS DECIMAL(38,{_QUOTIENT_SCALE})) ELSE {otherwise} END"
+    sql = f"CAST({signed} AS DECIMAL(38,{_QUOTIENT_SCALE}))"
+    return f"{fits} AND {moderate}", Value(sql, left.ty, width=38, scale=_QUOTIENT_SCALE, shown=places)
+
+
+def surely_unrounded(left: Value, right: Value) -> Value | None:
+    """Return the product with a constant's reciprocal, if it fits whatever the dividend is."""
+    if not right.text or not (product := _by_reciprocal(left, right)):
+        return None
+    if 10 ** (left.width - left.scale) > abs(Fraction(right.text)) * 10 ** (product.width - product.scale):
+        return None
+    return replace(product, shown=_places(leading_group(left), leading_group(right), str(max(left.scale, right.scale))))
 
 
 def _by_reciprocal(left: Value, right: Value) -> Value | None:
