@@ -224,10 +224,12 @@ class Caller:
         """End the implicit transaction before relaying, if only the gateway's own statements are in it.
 
         PostgreSQL would take the client's statement for part of a pipeline, where VACUUM is refused and, from version
-        18, a simple Query does not commit.
+        18, a simple Query does not commit. In a block, a discarded portal would keep its tables from being altered.
         """
         if self._unsynced and self.state.is_outside_transaction:
             await self.sync()
+        elif self._closing and self.state.status == IN_BLOCK and not self.state.failed:
+            await self.exchange([])
 
     async def forward(self, sql: str, hiding: bytes, relocate: Callable[[int], int] | None) -> bool:
         """Relay this text as the client's own Query, and wait for the answer. Return whether it failed."""
