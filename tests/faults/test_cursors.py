@@ -1,6 +1,9 @@
 """Idle cursors, results that stream in spite of a gamble, and a timeout for the whole statement."""
 
 import asyncio
+import os
+import select
+import socket
 from collections import Counter
 from contextlib import AsyncExitStack
 from decimal import Decimal
@@ -11,6 +14,8 @@ import pyarrow as pa
 import pytest
 from support.lake import write
 from support.oracle import level
+
+from pgmoor.wire.frontend import PORTAL, SYNC, Bind, Execute, Parse, close
 
 pytestmark = pytest.mark.usefixtures("numbers")
 
@@ -114,3 +119,47 @@ def test_the_timeout_bounds_the_whole_statement(db, statement, extended):
     with pytest.raises(psycopg.errors.QueryCanceled, match="statement timeout"):
         db.execute(statement, binary=extended)
     assert db.execute("RESET statement_timeout; SELECT count(*) FROM target").set_result(-1).fetchone() == (0,)
+
+
+def test_a_declared_cursor_gives_rows_before_its_job_has_ended(db):
+    db.execute("CREATE TABLE labels AS SELECT k::int8, 'n' || k label FROM generate_series(0, 9) k")
+    db.execute("SET statement_timeout = '20s'")
+    with db.transaction():
+        db.execute("DECLARE c CURSOR FOR SELECT a.n, b.n, label FROM numbers b, numbers a JOIN labels ON k = a.n % 10")
+        assert all(label == f"n{n % 10}" for n, _, label in db.execute("FETCH 100 c"))
+        assert db.execute("MOVE 500000 c").rowcount == 500_000
+
+
+@pytest.mark.parametrize("kind", ["CURSOR", "SCROLL CURSOR WITH HOLD"])
+def test_a_declared_cursor_goes_on_exactly_after_its_job_was_stopped(db, sessions, kind):
+    db.execute(f"CREATE TABLE labels AS SELECT k::int8, '{PADDING}' || k label FROM generate_series(0, 9) k")
+
+    async def crowd(open_portal):
+        for _ in range(5):
+            await (await open_portal(ENDLESS)).fetch(100)
+
+    with db.transaction():
+        db.execute(f"DECLARE c {kind} FOR SELECT n, label FROM numbers JOIN labels ON k = n % 10")
+        rows = db.execute("FETCH 100 c").fetchall()
+        db.execute("DELETE FROM labels")
+        sessions(crowd)
+        if "HOLD" not in kind:
+            rows += db.execute("FETCH ALL c").fetchall()
+    if "HOLD" in kind:
+        rows += db.execute("FETCH ALL c").fetchall()
+    assert sorted(rows) == [(n, f"{PADDING}{n % 10}") for n in range(200_000)]
+
+
+def test_a_closed_portal_lets_go_of_its_local_tables(db):
+    db.execute("CREATE TABLE labels AS SELECT k::int8 FROM generate_series(0, 9) k")
+    sql = f"SELECT abs(n / 7.0), '{PADDING}' || n FROM numbers JOIN labels ON k = n % 10"
+    with db.transaction():
+        db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        with socket.socket(fileno=os.dup(db.fileno())) as wire:
+            opening = Parse(b"", sql.encode(), ()).encode() + Bind(b"c", b"").encode() + Execute(b"c", 1).encode()
+            wire.sendall(opening + close(PORTAL, b"c") + SYNC)
+            replies = b""
+            while not replies.endswith(b"Z\0\0\0\5T"):
+                assert select.select([wire], [], [], 20)[0]
+                replies += wire.recv(1 << 16)
+        db.execute("TRUNCATE labels")

@@ -168,7 +168,8 @@ class Consumer:
             if format:
                 self._format = format
                 return FromEngine(format, tuple(OutputColumn(f.oid, format.name == "binary") for f in self._fields))
-        return FromPostgres(self._request.bind.result_formats, await self.frame(planned, self._fields))
+        frame = await self.frame(planned, self._fields)
+        return FromPostgres(self._request.bind.result_formats, frame, declares=self._embedding.consumer == "declare")
 
     async def _describe(self) -> Sequence[Field]:
         caller = self._caller

@@ -43,6 +43,7 @@ class FromPostgres:
     formats: tuple[int, ...]
     frame: Frame | None = None
     rows: bool = True  # False to run it over no rows, for its plan
+    declares: bool = False  # a cursor, which may never ask for all rows
 
 
 class SnapshotMoved(Retreat):
@@ -84,11 +85,16 @@ async def open_remainder(
             await remainder.bind_next_batch()
         else:
             queries = {}
+            rescanned = any(rel.free for rel in rels)
+            is_lazy = delivery.declares and plan.streams and len(scans) == 1 and not rescanned
+            repeatable = is_lazy and plan.pushed[0].repeatable
             for index, scan in sorted(scans.items()):
                 with ExitStack() as running:
                     async with handover.preparing():
-                        source = running.enter_context(closing(await executor.rows(fragments[index], _AS_TEXT)))
-                    queries[index] = await handover.take(source, scan, rescanned=any(rel.free for rel in rels))
+                        source = running.enter_context(
+                            closing(await executor.rows(fragments[index], _AS_TEXT, repeatable))
+                        )
+                    queries[index] = await handover.take(source, scan, rescanned, source.hand_over if is_lazy else None)
             await remainder.bind(queries)
         await require_snapshot(executor.caller, snapshot)
         on_failure.pop_all()

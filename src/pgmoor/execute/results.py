@@ -56,6 +56,7 @@ class EngineRows:
         self._stream = stream
         self._interrupts = interrupts
         self._clock = clock
+        self._is_handed_over = False
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -74,8 +75,14 @@ class EngineRows:
         async with self.watching():
             return await self._stream.read()
 
+    def hand_over(self) -> ResultStream:
+        """Give the stream to a reader outside this statement, who heeds cancels and closes it."""
+        self._is_handed_over = True
+        return self._stream
+
     def close(self) -> None:
-        self._stream.close()
+        if not self._is_handed_over:
+            self._stream.close()
 
 
 class TakenOver(Exception):

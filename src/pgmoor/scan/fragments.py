@@ -12,13 +12,17 @@ import os
 import re
 import secrets
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pgmoor.backend.portals import RowSource
+from pgmoor.engine.errors import convert
 from pgmoor.engine.spooling import SpoolSpace
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.scan import remote
 from pgmoor.scan.packing import Packed
+from pgmoor.values.chunks import Rows
 
 TOKEN = re.compile(r"fragment-[0-9a-f]{32}")
 LABEL = re.compile(r"fragment-[0-9a-f]{16}")
@@ -47,6 +51,7 @@ class FragmentSpool:
         self.reader: FragmentReader | None = None
         self.rows = 0
         self._chunks: list[Packed | _Stored] = []
+        self._feed: tuple[RowSource, Callable[[Rows], Packed]] | None = None
         self._path = temp_dir / self.label
         self._space = SpoolSpace(temp_dir)
         self._opening = threading.Lock()  # so that a cancelled statement's last write brings no file back
@@ -70,8 +75,26 @@ class FragmentSpool:
         self._chunks.append(_Stored(packed.separator, offset, len(packed.chunk)))
         self.rows += rows
 
+    def feed(self, source: RowSource, packed: Callable[[Rows], Packed]) -> None:
+        """Take the remaining chunks from the source only as they are asked for, and close it with the spool."""
+        self._feed = source, packed
+
+    async def _take_more(self, source: RowSource, packed: Callable[[Rows], Packed]) -> None:
+        try:
+            if rows := await source.read():
+                await asyncio.to_thread(lambda: self.append(packed(rows), rows.count))
+            else:
+                self._feed = None
+        except BaseException as error:
+            self.close()  # a lost chunk must not be passed over
+            if isinstance(error, OSError):
+                raise convert(error) from None
+            raise
+
     async def read(self, index: int) -> Packed | None:
         """Return a chunk, or None after the last."""
+        if self._feed and index >= len(self._chunks):
+            await self._take_more(*self._feed)
         if self.closed:
             raise _unknown()
         chunk = self._chunks[index] if index < len(self._chunks) else None
@@ -88,6 +111,9 @@ class FragmentSpool:
     def close(self) -> None:
         with self._opening:
             self.closed = True
+        if self._feed:
+            self._feed[0].close()
+            self._feed = None
         if _spools.pop(self.token, None):
             self._chunks.clear()
             self._path.unlink(missing_ok=True)

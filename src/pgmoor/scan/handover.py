@@ -5,8 +5,9 @@ quicker and need no way back to the gateway, so they serve for few rows, on a se
 """
 
 import asyncio
+import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from weakref import WeakKeyDictionary
 
@@ -87,14 +88,26 @@ class Handover:
         finally:
             await claiming
 
-    async def take(self, source: RowSource, scan: FragmentScan, rescanned: bool = False) -> str:
+    async def take(
+        self,
+        source: RowSource,
+        scan: FragmentScan,
+        rescanned: bool = False,
+        rest: Callable[[], RowSource] | None = None,
+    ) -> str:
         """Read a fragment to its end, so that any error of DuckDB's comes before PostgreSQL's first row.
 
         The source gives at least one Arrow chunk of texts. Return a query of its rows, with columns a0, a1 and so on.
+        With `rest`, a long fragment is read only as PostgreSQL asks for it, from the source that this hands over.
         """
         chunks: list[Rows] = []
         is_small = await _gather(source, chunks, SMALL_BYTES - self._held)
         if (not is_small or self._wants_spool(chunks)) and (spool := await self._spool()):
+            if rest and not is_small:
+                for first in chunks:
+                    await self._write(spool, first, scan)
+                spool.feed(rest(), lambda rows: pack([rows], _oids(scan)))
+                return self._from_endpoint(spool, scan, sys.maxsize)
             async with self._interrupts.watching():
                 while chunk := chunks.pop(0) if chunks else await source.read():
                     await self._write(spool, chunk, scan)
@@ -172,10 +185,10 @@ class Handover:
         except OSError as error:
             raise Retreat(f"a fragment's rows do not fit on the disk: {error.strerror}") from None
 
-    def _from_endpoint(self, spool: FragmentSpool, scan: FragmentScan) -> str:
+    def _from_endpoint(self, spool: FragmentSpool, scan: FragmentScan, most: int = 0) -> str:
         chunks = _CHUNKS_SQL.format(spool.label, self._parameter(spool.token.encode(), pg.TEXT), spool.rows)
         # The limit cuts nothing. It makes the planner's estimate exact.
-        return f"{unpacking_sql(chunks, _oids(scan))} LIMIT {spool.rows}"
+        return f"{unpacking_sql(chunks, _oids(scan))} LIMIT {most or spool.rows}"
 
     async def _as_parameters(self, chunks: Sequence[Rows], scan: FragmentScan) -> str:
         size = sum(len(chunk.data) for chunk in chunks)
