@@ -125,7 +125,7 @@ def schema(moor):
     with psycopg.connect(moor.direct_url, autocommit=True) as admin:
         admin.execute(f"CREATE SCHEMA {name}")
     yield name
-    # The server polls every attached table, so those of finished tests would slow the later ones.
+    # The server polls the tables that were read lately, so those of finished tests would slow the later ones.
     with psycopg.connect(moor.direct_url, autocommit=True) as admin, suppress(psycopg.errors.LockNotAvailable):
         admin.execute(f"SET lock_timeout = 500; DROP SCHEMA IF EXISTS {name} CASCADE")
 

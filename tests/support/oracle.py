@@ -114,7 +114,7 @@ class Twins:
             connection.close()
 
     def drop(self):
-        """The server polls every attached table, so those of finished tests would slow the later ones."""
+        """The server polls the tables that were read lately, so those of finished tests would slow the later ones."""
         self.__exit__()
         with psycopg.connect(self.moor.direct_url, autocommit=True) as admin:
             admin.execute(f"DROP SCHEMA {', '.join(self._all_schemas)} CASCADE")
