@@ -7,8 +7,10 @@ import pytest
 from support import ROOT
 from support.oracle import Twins, answer, level, unordered
 from support.servers import fresh_name, with_login
+from support.trees import analyse
 
 from pgmoor.plan.settings import takes_trees
+from pgmoor.query.masks.literals import LONG_LIST, has_long_list
 from pgmoor.query.masks.mask import Mask
 from pgmoor.sql.redaction import redacted
 
@@ -30,6 +32,9 @@ QUERIES = [
     "SELECT date_trunc('year', ts), id FROM lk ORDER BY date_trunc('day', ts), id",
     "SELECT date_trunc('day', ts), id FROM lk ORDER BY date_trunc('day', ts), id",
     "SELECT CASE WHEN b THEN 'x' ELSE 'y' END, count(*) FROM lk GROUP BY CASE WHEN b THEN 'x' ELSE 'y' END",
+    "SELECT CASE WHEN t = 'abc' THEN 'x' END, count(*) FROM lk GROUP BY CASE WHEN t = 'abc' THEN 'x' END",
+    "SELECT to_char(d, 'YY'), count(*) FROM lk WHERE t = 'abc' OR 'x' IS NULL GROUP BY to_char(d, 'YY')",
+    "SELECT id FROM lk ORDER BY t = 'abc' DESC, t IS DISTINCT FROM 'b', t = 'b' DESC, id",
     "SELECT concat(t, '-'), count(*) FROM lk GROUP BY concat(t, '-')",
     "SELECT t IN ('a', 'abc', ''), t IN ('ABC', 'b', 'c', 'd') FROM lk GROUP BY 1, 2",
     "SELECT d + interval '1' day FROM lk WHERE id < 4 ORDER BY d + interval '2' day",
@@ -89,6 +94,52 @@ def check(twins, sql, params=None):
 @pytest.mark.parametrize("sql", QUERIES, ids=lambda sql: sql[7:50])
 def test_a_masked_query_has_the_same_answer_and_level(twins, sql):
     check(twins, sql)
+
+
+def long_list(form, *more):
+    return ", ".join([*(form.format(n) for n in range(3, 3 + LONG_LIST)), *more])
+
+
+@pytest.mark.parametrize(
+    ("condition", "items"),
+    [
+        ("id IN ({})", long_list("{}", "-1", "01")),
+        ("i2 NOT IN ({})", long_list("-{}", "100000")),
+        ("i8 IN ({})", long_list("9007199254740{:03}", "9007199254740993")),
+        ("i8 IN ({})", long_list("{}", "9007199254740993", "NULL")),
+        ("f4 IN ({})", long_list("{}.5", "0.1")),
+        ("n IN ({})", long_list("{}")),
+        ("id IN ({})", long_list("{}.0", "1.5")),
+        ("id IN ({})", long_list("'{}'")),
+        ("t IN ({})", long_list("'n{}'", "'NULL'", "''", "'abc '", "'éclair'", r"E'x\\y\n🙂'", "'\"it''s,{}'")),
+        ("t::char(4) IN ({})", long_list("'n{}'", "'abc  '")),
+        ("t::varchar NOT IN ({})", long_list("'n{}'", "'b'")),
+        ("tz IN ({})", long_list("'2{:03}-01-01'", "'2024-03-09 22:00'", "'infinity'")),
+        ("bin IN ({})", long_list("'n{}'", "'ab'")),
+        ("arr IN ({})", long_list("'{{{}}}'", "'{1}'")),
+        ("id = ANY (ARRAY[{}]::int2[])", long_list("{}.5")),
+        ("(ARRAY[{}])[id] % 2 = 0", long_list("{}")),
+    ],
+    ids=lambda text: text[:16],
+)
+def test_a_long_list(twins, condition, items):
+    condition = condition.format(items)
+    check(twins, f"SELECT {condition}, sum(id) FROM lk GROUP BY {condition}")
+    assert level(twins.moored, f"SELECT id FROM lk WHERE {condition}") == "full"
+
+
+def test_a_long_list_that_cannot_be_decoded_is_not_read_from_its_first_item(twins):
+    items = long_list("'2{:03}-02-28'", "'2000-02-29'", "'0044-03-15 BC'")
+    check(twins, f"SELECT id FROM lk WHERE d IN ({items})")
+
+
+def test_a_long_list_is_one_constant(twins):
+    sql = f"SELECT id FROM lk WHERE i8 IN ({long_list('{}')})"
+    mask = Mask(sql, standard_strings=True)
+    tree, _, _ = analyse(twins.plain, mask.text())
+    assert has_long_list(sql) and not has_long_list("SELECT id FROM lk WHERE id IN (1, 2, 3)")
+    assert "ARRAYEXPR" in {node.kind for node in tree.walk()}
+    assert len(mask.blanks(tree)) == 1
 
 
 def test_parameters_go_with_refined_strings(twins):

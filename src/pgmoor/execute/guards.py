@@ -2,6 +2,7 @@
 
 Running a guard takes the query's locks, checks its privileges, and tells whether its tree has gone stale. Where the
 server's log takes trees, the guard has only the query's shape (`query/masks/`), and serves all queries of that shape.
+So it has for a query with a long list, whose tree would cost much.
 """
 
 import hashlib
@@ -111,7 +112,8 @@ class Guards:
         if request.prepared in self._shadowed:
             return Guard(_SHADOWED)
         parsing = tuple(settings[name] for name in (*PARSING_SETTINGS, "role", "session_authorization"))
-        context = request.types, settings.keeps_snapshot, settings.masks_literals, parsing
+        is_masked = await offload(len(request.sql), partial(_is_masked, request, settings))
+        context = request.types, settings.keeps_snapshot, is_masked, parsing
         known = self._analyses.get((request.sql, context))
         try:
             mask = None if known else await self._mask(request, (), settings)
@@ -149,8 +151,8 @@ class Guards:
     async def _mask(
         self, request: Request, bodies: Sequence[FunctionBody], settings: SessionSettings, plain: Mask | None = None
     ) -> Mask | None:
-        """Mask the guard's text, if the session needs that. `plain` is its mask without bodies, if that is at hand."""
-        if not settings.masks_literals or (plain and not bodies):
+        """Mask the guard's text, if it needs that. `plain` is its mask without bodies, if that is at hand."""
+        if not _is_masked(request, settings) or (plain and not bodies):
             return plain
         query = guard_sql(request.sql)
         text = with_bodies(query, bodies)
@@ -158,7 +160,7 @@ class Guards:
 
     async def _holds(self, shape: Shape, request: Request, settings: SessionSettings) -> bool:
         """Run a kept guard, and say whether its tree is still the query's."""
-        if not settings.masks_literals and shape.is_momentary:
+        if shape.is_momentary and not _is_masked(request, settings):
             return False
         caller = self._caller
         messages = self._execution(shape, request, settings)
@@ -181,7 +183,7 @@ class Guards:
         """Return the messages that execute the guard. They give no rows."""
         caller, bind = self._caller, request.bind
         messages = caller.execute(Bind(SCRATCH, shape.name, bind.formats, bind.values))
-        if settings.masks_literals and settings.logs_every_statement:  # nothing else would record the query itself
+        if _is_masked(request, settings) and settings.logs_every_statement:  # nothing else would record the query
             messages += caller.parse(SCRATCH, guard_sql(request.sql), request.types)
             messages += caller.execute(Bind(SCRATCH, SCRATCH, bind.formats, bind.values))
         return messages
@@ -243,7 +245,7 @@ class Guards:
         text = await offload(len(text), mask.text) if mask else text
         shape.names = await offload(len(text), partial(freshness.names_in, text, caller.standard_strings))
         shape.meanings, shape.type_versions = await self._fingerprint(shape, settings)  # first, to miss no change
-        is_logged = mask and not shape.bodies and not self._catalog.installation.silences_log
+        is_logged = settings.masks_literals and not shape.bodies and not self._catalog.installation.silences_log
         surroundings = await self._seen_and_newest(settings, SURROUNDINGS_SQL) if is_logged else None
         first = caller.parse(shape.name, text + TELL_ANALYSED, request.types)
         first += self._execution(shape, request, settings)
@@ -401,6 +403,10 @@ class Guards:
             async with self._catalog.service.connection() as connection:
                 rows = await (await psycopg.AsyncRawCursor(connection).execute(sql, texts)).fetchall()
         return [tuple(None if value is None else str(value) for value in row) for row in rows]
+
+
+def _is_masked(request: Request, settings: SessionSettings) -> bool:
+    return settings.masks_literals or request.has_long_list
 
 
 def _digest(sql: str, mask: Mask | None) -> bytes:

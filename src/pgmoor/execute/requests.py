@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from pgmoor.query.masks.literals import has_long_list
 from pgmoor.wire.frontend import Bind
 
 
@@ -19,3 +21,7 @@ class Request:
     types: tuple[int, ...] = ()  # of its parameters, whose values are in `bind`
     bind: Bind = field(default_factory=lambda: Bind(b"", b""))
     prepared: Preparation | None = None
+
+    @cached_property
+    def has_long_list(self) -> bool:
+        return has_long_list(self.sql)

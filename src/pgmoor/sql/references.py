@@ -87,7 +87,8 @@ class _Walk:
         clause = ""  # set while a table comes next
         while index < len(self.keys):
             key = self.keys[index]
-            if (not clause and key not in _TURNS) or (clause and self._is_filler(index, clause)):
+            is_idle = key not in _TURNS or (key == "," and not self.levels[-1].listing)
+            if self._is_filler(index, clause) if clause else is_idle:
                 pass
             elif clause and self.is_name(index) and not self._opens_subquery(index):
                 reference = self._reference(index, clause)

@@ -15,17 +15,21 @@ from typing import NamedTuple
 
 from pgmoor import pgtypes as pg
 from pgmoor.heap import Bulky
+from pgmoor.offloading import SLICE
 from pgmoor.query.blockers import Declined
 from pgmoor.query.nodetree import MAX_TREE_BYTES
 from pgmoor.sql.lexer import Kind, Token, tokenize
 
 # The least stand-in of each type. None is a valid position in a select list, or a valid type modifier.
 STAND_INS = {pg.INT4: 10**9, pg.INT8: 10**10, pg.NUMERIC: 10**20}
+LONG_LIST = 100  # items, from which on a list becomes one constant
+STILL_UNKNOWN = "::pg_catalog.unknown"  # the piece after a NULL that the parser must not take for the keyword
 _TREE_BYTES_PER_LITERAL = 140
 _TREE_BYTES_PER_CHARACTER = 3
 
 _NUMBER = re.compile(r"0[xob][0-9a-f_]+|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:e[-+]?\d[\d_]*)?", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"0x[0-9a-f_]{1,40}|0[ob][0-7_]{1,130}|[\d_]{1,40}", re.IGNORECASE | re.ASCII)
+_LONG_LIST = re.compile(rf"[(\[](?:\s*+(?:-?[\d.]++|(?:'[^']*+')++)\s*+,){{{LONG_LIST - 1}}}")
 _TYPED_BY_SIGN = (2**31, 2**63)  # these have a narrower type after a minus, so they stay
 
 
@@ -68,6 +72,11 @@ class Literal:
     identity: int  # which literals of the same text share
     type: int = pg.UNKNOWN
     is_rest: bool = False
+
+
+def has_long_list(sql: str) -> bool:
+    """Guess whether a mask would save PostgreSQL and the gateway a node for each item of a long list."""
+    return any(_LONG_LIST.search(sql, at, at + SLICE) for at in range(0, len(sql), SLICE // 2))
 
 
 class Literals:
@@ -175,7 +184,9 @@ class Literals:
 
     def _scan_number(self, at: int, sign: str = "") -> tuple[Item, int | None, int]:
         """Return the number, its type unless it must stay, and the next token. The lexer cuts up 0x1F and 1_000."""
-        start = self._tokens[at].start
+        _, digits, start, end, _ = self._tokens[at]
+        if len(digits) < 10 and digits.isdigit() and self._sql.startswith(",", end) and digits[0] != "0":
+            return Item(sign + digits, sign + digits, start), pg.INT4, at + 1  # as most items of long lists are
         text = match[0] if (match := _NUMBER.match(self._sql, start)) else self._tokens[at].value
         while at < len(self._tokens) and self._tokens[at].start < start + len(text):
             at += 1
@@ -255,7 +266,7 @@ class Literals:
         is_compared = before == ("distinct", "from") or before[1] == "=" or after in ("=", "is")
         literal = self._literal([item], pg.UNKNOWN)
         if cast or is_compared:
-            self.pieces += [" (", literal, f"::{cast or 'pg_catalog.unknown'}) "]
+            self.pieces += [" (", literal, f"::{cast}" if cast else STILL_UNKNOWN, ") "]
         else:
             self._write(literal)
         return end

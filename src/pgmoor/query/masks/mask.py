@@ -5,14 +5,14 @@ shows that it may have merged some, the mask is refined: its strings become para
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pgmoor import pgtypes as pg
 from pgmoor.query import datums
 from pgmoor.query.blockers import Declined
-from pgmoor.query.masks.literals import STAND_INS, Item, Literal, Literals
+from pgmoor.query.masks.literals import LONG_LIST, STAND_INS, STILL_UNKNOWN, Item, Literal, Literals
 from pgmoor.query.nodetree import Tree
 
 _MAX_PARAMETERS = 30_000
@@ -20,6 +20,7 @@ _INTERVAL_SCALE = "1200"  # interval(interval, int4), which applies a type modif
 _CASTS = ("1", "2")
 # Each of these decides the types of the strings in it.
 _CALLS = ("FUNCEXPR", "OPEXPR", "SCALARARRAYOPEXPR", "DISTINCTEXPR", "NULLIFEXPR", "CASEEXPR", "COALESCEEXPR", "AGGREF")
+_PACKED = {*pg.INTEGERS, *pg.FLOATS, *pg.STRINGS, pg.NUMERIC, pg.UUID, pg.DATE, pg.TIMESTAMP, pg.TIMESTAMPTZ}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,14 @@ class Blank:
     item: Item
 
 
+class _Holder(NamedTuple):
+    """A node's `_Holder` is the nearest list around it that a list of literals can have become."""
+
+    owner: Tree
+    parts: list[Any]
+    part: Tree  # the one that has the node
+
+
 class Mask:
     def __init__(self, sql: str, standard_strings: bool, boundary: int = 0) -> None:
         self.source = sql
@@ -63,7 +72,10 @@ class Mask:
     def _pieces(self, refinement: Refinement | None) -> Iterator[str]:
         numbers = iter(refinement.numbers if refinement else ())
         for piece in self._literals.pieces:
-            yield piece if isinstance(piece, str) else f"${next(numbers)}" if refinement else "NULL"
+            if isinstance(piece, Literal):
+                yield f"${next(numbers)}" if refinement else "NULL"
+            else:
+                yield "" if refinement and piece == STILL_UNKNOWN else piece
 
     def _places(self) -> dict[str, int]:
         """Return the order of the string at each location that the tree of `text` can give."""
@@ -155,7 +167,6 @@ class Mask:
         places = {} if self.refinement else self._places()
         orders = {number: order for order, number in enumerate(self.refinement.numbers)} if self.refinement else {}
         found: list[tuple[Tree, Literal, _Holder | None]] = []
-        blanks = []
         for node, parent, holder in _nodes(tree):
             if number := self._parameter(node):
                 _make_constant(node, parent, self._declared(number) == pg.UNKNOWN)
@@ -169,14 +180,50 @@ class Mask:
                 text = datums.decode(oid, node["constvalue"]) or ""
                 if literal := self._literals.numbers.get(abs(int(text.partition(".")[0]))):
                     found.append((node, _negated(literal) if text.startswith("-") else literal, holder))
-        for node, literal, holder in found:
+        return _blanks(found)
+
+
+def _blanks(found: Sequence[tuple[Tree, Literal, _Holder | None]]) -> list[Blank]:
+    """Make one constant of each long list that allows it. Any other gets a copy of its stand-in for each item."""
+    literals = {id(node): literal for node, literal, _ in found}
+    packed: set[int] = set()
+    blanks = []
+    for _, literal, holder in found:
+        if holder and len(literal.items) + 1 >= LONG_LIST and (pair := _plain_elements(holder.owner)):
+            head, rest = (literals.get(id(node)) for node in pair)
+            if head and rest is literal:
+                blanks.append(_packed(holder.owner, [*head.items, *rest.items]))
+                packed.update(map(id, pair))
+    for node, literal, holder in found:
+        if id(node) not in packed:
             blanks.append(Blank(node, literal.items[0]))
             for item in literal.items[1:]:
                 assert holder
                 copy = _copied(node)
-                holder[0].append(_replaced(holder[1], node, copy))
+                holder.parts.append(_replaced(holder.part, node, copy))
                 blanks.append(Blank(copy, item))
-        return blanks
+    return blanks
+
+
+def _plain_elements(array: Tree) -> list[Tree] | None:
+    """Return the two constants of an ARRAY, if a cast to its type is all that it does to them."""
+    if array.kind != "ARRAYEXPR" or len(array["elements"]) != 2:
+        return None
+    element = pg.ELEMENTS.get(array.number("array_typeid"))
+    constants = []
+    for node in array["elements"]:
+        is_cast = node.kind == "FUNCEXPR" and node["funcformat"] in _CASTS and len(node["args"]) == 1
+        constant = node["args"][0] if is_cast else node
+        if constant.kind != "CONST" or node.number("funcresulttype" if is_cast else "consttype") != element:
+            return None
+        constants.append(constant)
+    return constants if element in _PACKED else None
+
+
+def _packed(array: Tree, items: Sequence[Item]) -> Blank:
+    _become_constant(array, array["array_typeid"], "-1", array["array_collid"])
+    # It starts before its first item, so that this is not read as the text of the whole.
+    return Blank(array, Item(f"ARRAY[{','.join([item.sql for item in items])}]", None, items[0].start - 1))
 
 
 def _make_constant(node: Tree, parent: Tree, is_unknown: bool) -> None:
@@ -184,12 +231,13 @@ def _make_constant(node: Tree, parent: Tree, is_unknown: bool) -> None:
     typmod = "-1"
     if parent.get("funcid") == _INTERVAL_SCALE and parent["funcformat"] in _CASTS:  # '1' may mean a day
         typmod = datums.decode(pg.INT4, parent["args"][1]["constvalue"]) or typmod
+    _become_constant(node, oid, typmod, collation)
+
+
+def _become_constant(node: Tree, oid: str, typmod: str, collation: str) -> None:
     node.clear()
     node.kind = "CONST"
     node.update(consttype=oid, consttypmod=typmod, constcollid=collation, constisnull=True, location="-1")
-
-
-_Holder = tuple[list[Any], Tree]  # the nearest list that a list of literals can have become, and the element of it
 
 
 def _nodes(tree: Tree) -> list[tuple[Tree, Tree, _Holder | None]]:
@@ -203,7 +251,7 @@ def _nodes(tree: Tree) -> list[tuple[Tree, Tree, _Holder | None]]:
             stack += [(part, value, holder) for part in value.values() if isinstance(part, Tree | list)]
         elif isinstance(value, list):
             holds = parent.kind in ("ARRAYEXPR", "BOOLEXPR")
-            stack += [(part, parent, (value, part) if holds else holder) for part in value]
+            stack += [(part, parent, _Holder(parent, value, part) if holds else holder) for part in value]
     return found
 
 
