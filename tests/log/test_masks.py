@@ -107,6 +107,9 @@ def long_list(form, *more):
         ("i2 NOT IN ({})", long_list("-{}", "100000")),
         ("i8 IN ({})", long_list("9007199254740{:03}", "9007199254740993")),
         ("i8 IN ({})", long_list("{}", "9007199254740993", "NULL")),
+        ("i8 IN ({})", long_list("{}", "9007199254740993", "25")),
+        ("i2 IN ({})", "3000000000, " + long_list("{}")),
+        ("n IN ({})", long_list("{}", "2.5", "-9999999999.99", "3000000000")),
         ("f4 IN ({})", long_list("{}.5", "0.1")),
         ("n IN ({})", long_list("{}")),
         ("id IN ({})", long_list("{}.0", "1.5")),
@@ -126,6 +129,11 @@ def test_a_long_list(twins, condition, items):
     condition = condition.format(items)
     check(twins, f"SELECT {condition}, sum(id) FROM lk GROUP BY {condition}")
     assert level(twins.moored, f"SELECT id FROM lk WHERE {condition}") == "full"
+
+
+def test_a_long_mixed_list_that_is_no_plain_array(twins):
+    sql = f"SELECT id FROM lk WHERE id::oid IN ({long_list('{}', '-1', '3000000000')}) ORDER BY id"
+    assert answer(twins.masked, sql) == answer(twins.plain, sql)
 
 
 def test_a_long_list_that_cannot_be_decoded_is_not_read_from_its_first_item(twins):

@@ -10,7 +10,7 @@ this module takes one of those for a literal, or a keyword for a type's name, Po
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pgmoor import pgtypes as pg
@@ -72,6 +72,7 @@ class Literal:
     identity: int  # which literals of the same text share
     type: int = pg.UNKNOWN
     is_rest: bool = False
+    is_mixed: bool = False  # its items are numbers of several types, of which `type` is the widest
 
 
 def has_long_list(sql: str) -> bool:
@@ -222,7 +223,7 @@ class Literals:
 
     def _list(self, first: int) -> int:
         """Write a list of literals of one type as two items. Any other list is left to be read token by token."""
-        items, types, at = [], set(), first
+        items, types, at = [], [], first
         while at < len(self._tokens):
             sign = "-" if self._key(at) == "-" and at + 1 < len(self._tokens) else ""
             oid: int | None = pg.UNKNOWN
@@ -232,17 +233,25 @@ class Literals:
                 item, at = self._scan_string(at, at)
             else:
                 break
-            items.append(item)
-            types.add(oid)
-            if self._key(at) in (")", "]") and len(items) > 1 and len(types) == 1 and oid:
-                self._write(self._literal(items[:1], oid))
-                self.pieces.append(",")
-                self._write(self._literal(items[1:], oid, is_rest=True))
-                return at
-            if self._key(at) != ",":
+            if oid is None:
                 break
+            items.append(item)
+            types.append(oid)
+            if (key := self._key(at)) != ",":
+                return at if key in (")", "]") and self._write_list(items, types, is_in=key == ")") else first
             at += 1
         return first
+
+    def _write_list(self, items: list[Item], types: list[int], is_in: bool) -> bool:
+        """A long IN list may mix the types of numbers, since only the widest counts for the type of the whole."""
+        is_mixed = len(set(types)) > 1
+        if len(items) < 2 or (is_mixed and (pg.UNKNOWN in types or len(items) < LONG_LIST or not is_in)):
+            return False
+        widest = max(set(types), key=lambda oid: STAND_INS.get(oid, 0))
+        self._write(self._literal(items[:1], types[0]))
+        self.pieces.append(",")
+        self._write(replace(self._literal(items[1:], widest, is_rest=True), is_mixed=is_mixed))
+        return True
 
     def _string(self, at: int) -> int:
         token = self._tokens[at]

@@ -195,13 +195,16 @@ def _blanks(found: Sequence[tuple[Tree, Literal, _Holder | None]]) -> list[Blank
                 blanks.append(_packed(holder.owner, [*head.items, *rest.items]))
                 packed.update(map(id, pair))
     for node, literal, holder in found:
-        if id(node) not in packed:
-            blanks.append(Blank(node, literal.items[0]))
-            for item in literal.items[1:]:
-                assert holder
-                copy = _copied(node)
-                holder.parts.append(_replaced(holder.part, node, copy))
-                blanks.append(Blank(copy, item))
+        if id(node) in packed:
+            continue
+        if literal.is_mixed:
+            raise Declined("SQL syntax", "a long list of numbers of several types, compared with another type")
+        blanks.append(Blank(node, literal.items[0]))
+        for item in literal.items[1:]:
+            assert holder
+            copy = _copied(node)
+            holder.parts.append(_replaced(holder.part, node, copy))
+            blanks.append(Blank(copy, item))
     return blanks
 
 
