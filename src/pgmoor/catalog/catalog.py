@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 
 from pgmoor.catalog import hidden, pool, secrets
 from pgmoor.catalog.aliases import AliasNames
-from pgmoor.catalog.follower import Follower
+from pgmoor.catalog.follower import DORMANT_SECONDS, Follower
 from pgmoor.catalog.foreign_tables import Outline, Shape, shape_of
 from pgmoor.catalog.install import Installation, install
 from pgmoor.catalog.names import AttachedNames
@@ -180,6 +180,7 @@ class Catalog:
     async def collect(self) -> None:
         """Remove what dropped tables, connections and abandoned attachments have left, here and in the database."""
         self.sources.keep_only(self._live)
+        self.sources.shed(DORMANT_SECONDS)
         if self.on_standby:
             return
         await secrets.collect(self.service)  # first: a storage's hidden tables go once its secret has

@@ -1,5 +1,6 @@
 """This module keeps what attached tables point at."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -11,6 +12,7 @@ from pgmoor.catalog.pool import Pool
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.declared.given import retyped
 from pgmoor.lake.formats import open_table
+from pgmoor.lake.keeping import held_bytes
 from pgmoor.lake.lineage import Lineage
 from pgmoor.lake.snapshot import Column, LakeTable, Renaming, Snapshot
 from pgmoor.query.remote import ColumnRef
@@ -18,6 +20,7 @@ from pgmoor.storage.locations import Location
 from pgmoor.storage.waiting import Lanes
 
 T = TypeVar("T")
+_IDLE_BYTES = 256 << 20  # of what has been read of all sources that are not in use
 
 # One statement, so one snapshot: if it sees the attaching transaction as over, it sees any table that it committed.
 _COLLECT = """
@@ -81,6 +84,7 @@ class Sources:
         self._seen: dict[int, _Seen] = {}
         self._originals: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()  # of renumbered snapshots
         self._retyped: dict[int, tuple[Source, Snapshot, Snapshot]] = {}  # the latest, before and after
+        self._last_reads: dict[int, tuple[float, int]] = {}  # when, and the size of what was read
         self._losses = service.losses
         self._tables: WeakValueDictionary[tuple[str, Location], LakeTable] = WeakValueDictionary()
         self._lanes: WeakKeyDictionary[LakeTable, Lanes] = WeakKeyDictionary()
@@ -150,6 +154,7 @@ class Sources:
         """Read the current snapshot, with the types that the source's columns were declared to have."""
         source, _ = await self.get(source_id)
         snapshot = await self._read(source_id)
+        self._last_reads[source_id] = time.monotonic(), held_bytes(snapshot)
         if not source.declared:
             return snapshot
         read_for, before, after = self._retyped.get(source_id, (None, None, snapshot))
@@ -214,6 +219,19 @@ class Sources:
         self._known = {source_id: known for source_id, known in self._known.items() if source_id in live}
         self._seen = {source_id: seen for source_id, seen in self._seen.items() if source_id in live}
         self._retyped = {source_id: each for source_id, each in self._retyped.items() if source_id in live}
+        self._last_reads = {source_id: each for source_id, each in self._last_reads.items() if source_id in live}
+
+    def shed(self, idle_seconds: float, most_bytes: int = _IDLE_BYTES) -> None:
+        """Of the sources that have not been read for so long, keep the latest that fit. The rest are opened anew."""
+        before = time.monotonic() - idle_seconds
+        for source_id, (moment, size) in sorted(self._last_reads.items(), key=lambda item: item[1], reverse=True):
+            if moment > before:
+                continue
+            if size <= most_bytes:
+                most_bytes -= size
+            else:
+                for kept in (self._known, self._seen, self._retyped, self._last_reads):
+                    kept.pop(source_id, None)
 
     async def collect(self) -> None:
         """Delete the rows that nothing can refer to any more."""

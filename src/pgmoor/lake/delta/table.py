@@ -5,21 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from cachetools import LRUCache
-
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.delta import log, schema
 from pgmoor.lake.delta.files import AddedFiles
 from pgmoor.lake.delta.history import Commits
 from pgmoor.lake.delta.log import LogListing, LogState
+from pgmoor.lake.keeping import PastSnapshots
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.opening import store_for
 from pgmoor.storage.store import Object
 
-_PAST_SNAPSHOTS = 4  # kept, beside the current one
 _COMMITS_AT_ONCE = 64
 _MIRRORS = "delta.universalFormat.enabledFormats"
+
+_witnesses: WeakKeyDictionary[Snapshot, Object] = WeakKeyDictionary()  # a snapshot may outlast its table's object
 
 
 class _Loaded(NamedTuple):
@@ -35,9 +35,7 @@ class DeltaTable:
         self._store = store_for(location)
         self._lock = threading.Lock()
         self._current: _Loaded | None = None
-        self._past: LRUCache[int, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
-        self._past_lock = threading.Lock()  # of its own, so that a hit does not wait for another version to load
-        self._witnesses: WeakKeyDictionary[Snapshot, Object] = WeakKeyDictionary()
+        self._past = PastSnapshots()
         self._commits = Commits(self._store)
 
     def snapshot(self, version: str | None = None) -> Snapshot:
@@ -71,7 +69,7 @@ class DeltaTable:
         return bool(dict(self._current.state.metadata.get("configuration") or ()).get(_MIRRORS))
 
     def outlives(self, old: Snapshot) -> bool:
-        witness = self._witnesses[old]
+        witness = _witnesses[old]
         return _same(witness, self._store.head(witness.path))
 
     def _is_latest(self, loaded: _Loaded) -> bool:
@@ -82,19 +80,14 @@ class DeltaTable:
 
     def _past_snapshot(self, version: str) -> Snapshot:
         number = int(version) if version.isascii() and version.isdecimal() and len(version) <= 20 else -1
-        with self._past_lock:
-            loaded = self._past.get(number)
-        if loaded and self.outlives(loaded.snapshot):
-            return loaded.snapshot
+        if (known := self._past.get(str(number))) and self.outlives(known):
+            return known
         with self._lock:
             listing = LogListing(self._store)
             if number not in listing.readable():
                 message = f'the Delta table "{self.location.url}" has no version {version!r}'
                 raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, "pgmoor.snapshots lists those that remain.")
-            loaded = self._load(listing, number)
-            with self._past_lock:
-                self._past[number] = loaded
-            return loaded.snapshot
+            return self._past.keep(str(number), self._load(listing, number).snapshot)
 
     def _load(self, listing: LogListing, version: int) -> _Loaded:
         url = self._store.url(log.FOLDER)
@@ -121,7 +114,7 @@ class DeltaTable:
         snapshot = Snapshot(
             columns, found, label, self.location, comment, files.inspect, table_id=table_id, definition=definition
         )
-        self._witnesses[snapshot] = witness
+        _witnesses[snapshot] = witness
         return _Loaded(witness, state, files, snapshot)
 
     def _replay(self, listing: LogListing, version: int, earlier: LogState) -> LogState:

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.fuse import files
 from pgmoor.lake.fuse.blocks import Blocks
 from pgmoor.lake.fuse.files import HINT, OLD_HINT, Hint
 from pgmoor.lake.fuse.snapshots import SnapshotFile, parse_snapshot
 from pgmoor.lake.isolation import isolated
+from pgmoor.lake.keeping import PastSnapshots
 from pgmoor.lake.snapshot import Snapshot, Version, digest
 from pgmoor.storage.locations import Location
 from pgmoor.storage.opening import store_for
@@ -22,7 +21,6 @@ from pgmoor.storage.store import Store, in_parallel
 
 MAX_HISTORY = 100_000
 _MAX_HINT_BYTES = 16 << 20
-_PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
 _ANCESTORS_AT_ONCE = 256
 _IDS = re.compile(r"(?:^|/)(\d+/\d+)$")
 
@@ -58,7 +56,7 @@ class FuseTable:
         self._lock = threading.Lock()
         self._old_hint = False
         self._current: _Loaded | None = None
-        self._past: LRUCache[str, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
+        self._past = PastSnapshots()
         self._chain: dict[str, _Ancestor] = {}
 
     def snapshot(self, version: str | None = None) -> Snapshot:
@@ -135,9 +133,8 @@ class FuseTable:
         if not re.fullmatch("[0-9a-f]{32}", version):
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{version!r} is not a snapshot id", "See FUSE_SNAPSHOT.")
         with self._lock:
-            if version not in self._past:
-                self._past[version] = self._load(Hint(files.snapshot_path(version)))
-            return self._past[version].snapshot
+            known = self._past.get(version)
+            return known or self._past.keep(version, self._load(Hint(files.snapshot_path(version))).snapshot)
 
     def _load(self, hint: Hint) -> _Loaded:
         (data,) = self._store.get_immutable([hint.snapshot])

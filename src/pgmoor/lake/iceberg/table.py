@@ -7,8 +7,6 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from cachetools import LRUCache
-
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.lake.iceberg.bounds import Buckets, FileStatistics
 from pgmoor.lake.iceberg.deletes import Deletes
@@ -17,11 +15,12 @@ from pgmoor.lake.iceberg.folder import Current, TableFolder
 from pgmoor.lake.iceberg.manifests import DATA, Listed, ManifestEntry, read_manifests
 from pgmoor.lake.iceberg.metadata import Commit, Metadata
 from pgmoor.lake.iceberg.projection import Projection
+from pgmoor.lake.keeping import PastSnapshots
 from pgmoor.lake.snapshot import DataFile, Snapshot, Version, current_at, digest, find_in_history
 from pgmoor.storage.locations import Location
 from pgmoor.storage.store import Store
 
-_PAST_SNAPSHOTS = 4  # kept parsed, beside the current one
+_anchors: WeakKeyDictionary[Snapshot, tuple[Store, str]] = WeakKeyDictionary()  # it may outlast its table's object
 
 
 class _Loaded(NamedTuple):
@@ -47,8 +46,8 @@ class IcebergTable:
             self._current = TableFolder(location).current
         self._lock = threading.Lock()
         self._latest: _Loaded | None = None
-        self._past: LRUCache[str, _Loaded] = LRUCache(_PAST_SNAPSHOTS)
-        self._anchors: WeakKeyDictionary[Snapshot, tuple[Store, str]] = WeakKeyDictionary()
+        self._past = PastSnapshots()
+        self._grounds: WeakKeyDictionary[Snapshot, object] = WeakKeyDictionary()  # of past snapshots
 
     def snapshot(self, version: str | None = None) -> Snapshot:
         current = self._current()
@@ -86,7 +85,7 @@ class IcebergTable:
         return self._current().metadata.was_named(column_id, name)
 
     def outlives(self, old: Snapshot) -> bool:
-        anchor = self._anchors.get(old)
+        anchor = _anchors.get(old)
         return anchor is None or anchor[0].head(anchor[1]) is not None
 
     def _past_snapshot(self, current: Current, version: str) -> Snapshot:
@@ -95,11 +94,12 @@ class IcebergTable:
         if commit is None or (schema and not (schema.isdecimal() and int(schema) in current.metadata.schemas)):
             raise _unknown(current.metadata, "snapshot", version)
         with self._lock:
-            loaded = self._past.pop(version, None)
-            if not loaded or (_reading(loaded.current), loaded.commit) != (_reading(current), commit):
-                loaded = self._load(current, commit, int(schema or commit.schema))
-            self._past[version] = loaded
-            return loaded.snapshot
+            grounds = _reading(current), commit
+            if (known := self._past.get(version)) and self._grounds[known] == grounds:
+                return known
+            snapshot = self._load(current, commit, int(schema or commit.schema)).snapshot
+            self._grounds[snapshot] = grounds
+            return self._past.keep(version, snapshot)
 
     def _load(self, current: Current, commit: Commit | None, schema_id: int) -> _Loaded:
         metadata, paths = current
@@ -147,7 +147,7 @@ class IcebergTable:
             definition=digest(definition),
         )
         if commit and commit.manifest_list:  # expiring a snapshot deletes this file
-            self._anchors[snapshot] = store, paths.resolve(commit.manifest_list)
+            _anchors[snapshot] = store, paths.resolve(commit.manifest_list)
         return _Loaded(current, commit, kinds, manifests, projection, deletes, snapshot)
 
 

@@ -1,16 +1,15 @@
 """This module reads a file, folder or glob of CSV, TSV or JSON as a table."""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cachetools import LRUCache
-
+from pgmoor.caching import BoundedCache
 from pgmoor.errors import SqlError
 from pgmoor.lake import foreign
 from pgmoor.lake.isolation import isolated
+from pgmoor.lake.keeping import BUDGET
 from pgmoor.lake.plain import parquet
 from pgmoor.lake.plain.folder import Contents, FolderTable, check_name
 from pgmoor.lake.plain.listing import ListedFile
@@ -30,8 +29,9 @@ _BATCH_BYTES = 64 << 20  # so that a cancelled statement loses little
 _PACKINGS = ("zip", "7z", "rar", "tar", "lz4", "snappy", "br", "deflate")
 _NOT_ROWS = foreign.SUFFIXES | {"md", "md5", "sha256", "bak", "tmp", "png", "jpg", "py", "sql", "yaml", "yml"}
 # Shared, because a storage's tables come and go. Faults are kept too, or each poll would read the file again.
-_surveys: LRUCache[tuple[ListedFile, str, ReadOptions], Outcome] = LRUCache(20_000)
-_surveys_lock = threading.Lock()
+_surveys: BoundedCache[tuple[ListedFile, str, ReadOptions], tuple[Outcome]] = BoundedCache(20_000, BUDGET)
+_SURVEY_BYTES = 2000
+_SEEN_BYTES = 500
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,12 @@ class TextTable(FolderTable[Survey]):
         options = replace(self.options, path_columns=None, typed_columns="", decimal_separator=None)
         options = options if options.is_all_text else replace(options, text_columns="")
         keys = {entry: (entry, self._format, options) for entry in entries}
-        with _surveys_lock:
-            outcomes = {entry: _surveys[key] for entry, key in keys.items() if key in _surveys}
+        outcomes = {entry: known[0] for entry, key in keys.items() if (known := _surveys.get(key))}
         for batch in _batches([entry for entry in entries if entry not in outcomes]):
             found = isolated(survey_files, [*map(self._file, batch)], self._format, options)
             outcomes.update(zip(batch, found, strict=True))
-            with _surveys_lock:
-                _surveys.update((keys[entry], outcomes[entry]) for entry in batch)
+            for entry in batch:
+                _surveys.put(keys[entry], (outcomes[entry],), _held_bytes(outcomes[entry]))
         return {entry: outcomes[entry] for entry in entries}
 
     def _name(self, path: str) -> str:
@@ -164,6 +163,12 @@ def _used_columns(survey: Survey) -> list[tuple[int, str, list[Seen]]]:
 
 def _names(survey: Survey) -> set[str]:
     return {name.lower() for name, _ in survey.columns if name}
+
+
+def _held_bytes(outcome: Outcome) -> int:
+    columns = outcome.columns if isinstance(outcome, Survey) else ()
+    examples = sum(_SEEN_BYTES + len(seen.example or "") for _, kinds in columns for seen in kinds)
+    return _SURVEY_BYTES + examples + sum(_SEEN_BYTES + len(name) for name, _ in columns)
 
 
 def _batches(entries: list[ListedFile]) -> Iterator[list[ListedFile]]:
