@@ -29,7 +29,7 @@ _TREE_BYTES_PER_CHARACTER = 3
 
 _NUMBER = re.compile(r"0[xob][0-9a-f_]+|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:e[-+]?\d[\d_]*)?", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"0x[0-9a-f_]{1,40}|0[ob][0-7_]{1,130}|[\d_]{1,40}", re.IGNORECASE | re.ASCII)
-_LONG_LIST = re.compile(rf"[(\[](?:\s*+(?:-?[\d.]++|(?:'[^']*+')++)\s*+,){{{LONG_LIST - 1}}}")
+_LONG_LIST = re.compile(rf"[(\[](?:\s*+(?:-?[\d.]++|(?:'[^']*+'){{1,8}}+)\s*+,){{{LONG_LIST - 1}}}")
 _TYPED_BY_SIGN = (2**31, 2**63)  # these have a narrower type after a minus, so they stay
 
 
