@@ -108,7 +108,7 @@ class Copier:
         monkeypatch.setattr(slices, "PAUSES", (0, 0))
         monkeypatch.setattr(refresh, "SUSPECT_PAGES", 4)
         monkeypatch.setattr(refresh, "_QUIET_SECONDS", 0)
-        monkeypatch.setattr(Pages, "_chunk_pages", 3)
+        monkeypatch.setattr("pgmoor.column_cache.pages.CHUNK_PAGES", 3)
         monkeypatch.setattr(Pages, "max_changed", lambda *_: 10 * ROWS)
 
     def _sandbox(self, *arguments):
