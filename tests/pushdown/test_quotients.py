@@ -9,7 +9,9 @@ import pytest
 from support.lake import write
 from support.oracle import level
 
-RESULTS = "a / b, round(a / b), round(a / b, 2), round(a / b, 9), (a / b)::numeric(38,1), a / 7, a / -0.04, a / 100"
+RESULTS = """a / b, round(a / b), round(a / b, 2), round(a / b, 9), (a / b)::numeric(38,1), a / 7, a / -0.04, a / 100,
+    coalesce(b / nullif(a, 0), 0.50), CASE WHEN a > 0 THEN a / b WHEN a < 0 THEN b END,
+    CASE WHEN a = 0 THEN 0 ELSE round(1.5 / a, 2) END, coalesce(a / b, 'NaN')"""
 
 
 class _EnoughError(Exception):
@@ -49,7 +51,8 @@ def test_quotients_are_exact_without_a_gamble(db, direct, tmp_path, left, right)
 def test_an_endless_join_with_a_local_table_streams_its_quotients(db, numbers, statement):
     db.execute("CREATE TABLE rates AS SELECT k::int8, (k + 0.5)::numeric(12,2) rate FROM generate_series(0, 9) k")
     db.execute("SET statement_timeout = '20s'")
-    query = "SELECT a.n, b.n / rate, round(rate / (b.n + 1), 2) FROM numbers b, numbers a JOIN rates ON k = a.n % 10"
+    results = "b.n / rate, round(rate / (b.n + 1), 2), coalesce(rate / nullif(a.n, 0), 0), rate / 100"
+    query = f"SELECT {results} FROM numbers b, numbers a JOIN rates ON k = a.n % 10"
     sql = statement.format(query)
     with pytest.raises(_EnoughError), db.cursor() as cursor:
         if sql.startswith("COPY"):

@@ -23,7 +23,7 @@ from pgmoor.translate.rules.base import Clauses, Rule, Site
 from pgmoor.translate.rules.buckets import bucket, bucket_operands
 from pgmoor.translate.rules.comparisons import EQUALITIES
 from pgmoor.translate.rules.mathematics.long_integers import from_hexadecimal, hexadecimal_text
-from pgmoor.translate.rules.mathematics.quotients import as_quotient, certain_quotient
+from pgmoor.translate.rules.mathematics.quotients import as_printed, as_quotient, certain_quotient
 from pgmoor.translate.rules.mathematics.roots import root, variance_of
 from pgmoor.translate.rules.ranges import emptiness
 from pgmoor.translate.rules.strings import cast_through_text
@@ -104,7 +104,13 @@ class ExpressionTranslator:
         return self.value(sort.expr)
 
     def _result(self, expr: Expr) -> Value:
-        if not isinstance(expr, ir.Call) or not (quotient := as_quotient(expr, self.context.environment)):
+        environment = self.context.environment
+        if isinstance(expr, ir.Syntax) and any(as_quotient(arg, environment) for arg in expr.args):
+            if expr.form == "CASE":
+                return self._case(expr, is_result=True)
+            if expr.form == "COALESCE":
+                return self._coalesce(expr, is_result=True)
+        if not isinstance(expr, ir.Call) or not (quotient := as_quotient(expr, environment)):
             return self._value(expr)
         division, places = quotient
         left, right = (self.context.native(self.value(arg)) for arg in division.args)
@@ -246,7 +252,7 @@ class ExpressionTranslator:
                 reached.append(terms[-1].value.derive(undecided(expr.form, terms[-1].value.sql)))
         return Value(short_circuit(expr.form, terms), expr.ty)
 
-    def _case(self, expr: ir.Syntax) -> Value:
+    def _case(self, expr: ir.Syntax, is_result: bool = False) -> Value:
         conditions = []
         results = []
         with self._under(self._reached) as reached:
@@ -254,19 +260,19 @@ class ExpressionTranslator:
                 test = self.value(condition)
                 conditions.append(test.sql)
                 reached.append(test)
-                results.append(self.value(result))
+                results.append(self.value(result, is_result))
                 reached[-1] = test.derive(f"{test.sql} IS NOT TRUE")
-            results.append(self.value(expr.args[-1]))
-        return self._choice(conditions, results, expr.ty)
+            results.append(self.value(expr.args[-1], is_result))
+        return self._choice(conditions, as_printed(results) if is_result else results, expr.ty)
 
-    def _coalesce(self, expr: ir.Syntax) -> Value:
-        args = [self.value(expr.args[0])]
+    def _coalesce(self, expr: ir.Syntax, is_result: bool = False) -> Value:
+        args = [self.value(expr.args[0], is_result)]
         before = self.context.raises
         with self._under(self._reached) as reached:
             for arg in expr.args[1:]:
                 reached.append(Value(f"{args[-1].sql} IS NULL", ir.BOOLEAN, uses=args[-1].uses))
-                args.append(self.value(arg))
-        args = unify(self.context, args)
+                args.append(self.value(arg, is_result))
+        args = unify(self.context, as_printed(args) if is_result else args)
         chosen = self._choice([f"{arg.sql} IS NOT NULL" for arg in args[:-1]], args, expr.ty)
         if self.context.raises > before:  # DuckDB would compute what two coalesces share before either
             return chosen

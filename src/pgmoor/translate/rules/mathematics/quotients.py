@@ -28,7 +28,7 @@ def unread_results(rel: ir.Rel) -> set[int]:
             computed = [binding for binding in rel.bindings if not binding.passes]
             found |= unread & {binding.column.id for binding in computed}
             unread.difference_update(*(binding.expr.free for binding in computed))
-        elif isinstance(rel, ir.Sort) and not (rel.keys and rel.drops_rows):
+        elif isinstance(rel, ir.Sort) and not (rel.distinct_on or (rel.keys and rel.drops_rows)):
             unread.difference_update(*(key.expr.free for key in rel.keys))
         else:
             return found
@@ -68,6 +68,15 @@ def certain_quotient(context: Context, left: Value, right: Value, places: int | 
     if not (right.text or "").strip("-0."):
         context.raises += 1
     return _printed(left, right) if places is None else _rounded(context, left, right, places, whole)
+
+
+def as_printed(options: list[Value]) -> list[Value]:
+    """Make texts of all the numerics that a result is chosen from, if some are texts already."""
+    if {value.form for value in options} != {Form.NATIVE, Form.PRINTED}:
+        return options
+    texts = (numeric_text(value) if value.form is Form.NATIVE else value.sql for value in options)
+    pairs = zip(options, texts, strict=True)
+    return [value if value.is_null else Value(text, value.ty, Form.PRINTED) for value, text in pairs]
 
 
 def _printed(left: Value, right: Value) -> Value:
