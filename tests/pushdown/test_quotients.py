@@ -11,7 +11,7 @@ from support.oracle import level
 
 RESULTS = """a / b, round(a / b), round(a / b, 2), round(a / b, 9), (a / b)::numeric(38,1), a / 7, a / -0.04, a / 100,
     coalesce(b / nullif(a, 0), 0.50), CASE WHEN a > 0 THEN a / b WHEN a < 0 THEN b END,
-    CASE WHEN a = 0 THEN 0 ELSE round(1.5 / a, 2) END, coalesce(a / b, 'NaN')"""
+    CASE WHEN a = 0 THEN 0 ELSE round(1.5 / a, 2) END, coalesce(a / b, 'NaN'), round(a / 8, 2)"""
 
 
 class _EnoughError(Exception):

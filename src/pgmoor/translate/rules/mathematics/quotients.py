@@ -58,13 +58,18 @@ def as_quotient(expr: ir.Expr, environment: Environment) -> tuple[ir.Call, int |
 
 
 def certain_quotient(context: Context, left: Value, right: Value, places: int | None) -> Value | None:
-    """Return a quotient that fails only on a zero divisor, or None if the operands' sizes allow none."""
+    """Return a quotient that fails only on a zero divisor, or None if the operands' sizes allow none.
+
+    With `places`, it may be rounded to those already.
+    """
     if left.shown != left.scale or right.shown != right.scale or right.width > _MAX_DIVISOR_WIDTH:
         return None
     whole = left.width - left.scale + right.scale
     if whole + max(left.scale, right.scale, places or 0) > _MAX_DIGITS:
         return None
     context.macros |= division.MACROS
+    if unrounded := division.surely_unrounded(left, right):
+        return unrounded
     if not (right.text or "").strip("-0."):
         context.raises += 1
     return _printed(left, right) if places is None else _rounded(context, left, right, places, whole)
@@ -80,9 +85,6 @@ def as_printed(options: list[Value]) -> list[Value]:
 
 
 def _printed(left: Value, right: Value) -> Value:
-    if unrounded := division.surely_unrounded(left, right):
-        return unrounded
-
     def text(a: str, b: str) -> str:
         sides = left.derive(a), right.derive(b)
         padded = "repeat('0', greatest(p + 1 - strlen(CAST(abs(q) AS VARCHAR)), 0)) || CAST(abs(q) AS VARCHAR)"
