@@ -241,3 +241,24 @@ def test_it_needs_no_other_gateway_and_carries_on_when_promoted(primary, replica
     with psycopg.connect(url, autocommit=True) as direct, psycopg.connect(first.direct_url) as old:
         wait_until(lambda: direct.execute(PORTS).fetchall() != old.execute(PORTS).fetchall())
         assert direct.execute("SELECT n FROM u").fetchall() == [(5,)]
+
+
+def test_the_primarys_gateway_gets_its_scan_port_back(primary, standby, start_moor, tmp_path):
+    primary.sql("CREATE DATABASE lending")
+    urls = [node.url.removesuffix("postgres") + "lending" for node in (primary, standby)]
+    flags = "--scan-port", free_port()
+    first = start_moor(urls[0], *flags)
+    with psycopg.connect(first.url) as admin:
+        admin.execute(f"ATTACH TABLE t '{write(tmp_path / 't.parquet', {'n': [1, 2]})}'")
+    first.stop()
+    standby.catch_up(primary)
+    with psycopg.connect(start_moor(urls[1]).url, autocommit=True) as db:
+        db.execute("SET pgmoor.pushdown = scan")
+        db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
+        with psycopg.connect(start_moor(urls[0], *flags).url) as admin:
+            admin.execute("SET pgmoor.pushdown = scan")
+            assert admin.execute("SELECT sum(n) FROM t").fetchone() == (3,)
+        assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
+    with pytest.raises(AssertionError, match="could not listen"):  # a port that is a gateway's own is not given up
+        start_moor(urls[0], *flags)

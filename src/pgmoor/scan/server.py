@@ -5,7 +5,7 @@ import itertools
 import logging
 import re
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 
@@ -31,11 +31,13 @@ _PARAMETERS = {
     "standard_conforming_strings": "on",
     "integer_datetimes": "on",
 }
+RECLAIM = "reclaim"  # the database that a gateway logs in to, to get its port back
 _BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
 
 
 class ScanEndpoint:
     def __init__(self, catalog: Catalog, engine: Engine, login: ScanLogin | None = None) -> None:
+        self.on_reclaim: Callable[[], None] | None = None  # with this, it gives its port up when asked
         self._catalog = catalog
         self._engine = engine
         self._login = login or ScanLogin(catalog.scan_password)
@@ -80,6 +82,9 @@ class ScanEndpoint:
         if (encoding := parameters.get("client_encoding", "UTF8")) not in ("UTF8", "SQL_ASCII"):
             message = f"attached tables cannot be read in a database whose encoding is {encoding}"
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, "Use a database with ENCODING 'UTF8'.")
+        if parameters.get("database") == RECLAIM and self.on_reclaim and self._server:
+            self._server.close()  # the connections that it has go on
+            self.on_reclaim()
         named = _BACKEND.fullmatch(parameters.get("application_name", ""))
         pid = int(named[1]) if named else next(self._strangers)
         statements = Statements(self._catalog, self._engine, pid, peer.queue)

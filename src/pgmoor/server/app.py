@@ -22,7 +22,7 @@ from pgmoor.gateway.session import Served, Session, Shared
 from pgmoor.scan.login import ScanLogin
 from pgmoor.scan.route import Callers, Route, SocketEnds
 from pgmoor.scan.server import ScanEndpoint
-from pgmoor.scan.standby import ListedPorts
+from pgmoor.scan.standby import ListedPorts, start_on_own_port
 from pgmoor.server import access
 from pgmoor.server.failover import Failover
 from pgmoor.server.preloading import preloading
@@ -120,7 +120,8 @@ async def _answering_scans(
     login = ScanLogin(catalog.scan_password, callers, route.needs_tls)
     async with AsyncExitStack() as stack:
         endpoint = ScanEndpoint(catalog, engine, login)
-        own = Endpoint(route.address, str(await endpoint.start(route.host, settings.scan_port)), route.needs_tls)
+        port = await start_on_own_port(endpoint, catalog, route, settings.scan_port)
+        own = Endpoint(route.address, str(port), route.needs_tls)
         stack.push_async_callback(endpoint.close)
         ports = ListedPorts(catalog, partial(ScanEndpoint, catalog, engine, login), route.host, own, settings.scan_port)
         stack.push_async_callback(ports.close)
