@@ -104,3 +104,22 @@ def test_a_function_that_never_ends_is_ended(site, installer, monkeypatch):
     with pytest.raises(SqlError, match="seconds to read"):
         asyncio.run(read(site.urls[installer], table, lambda: None))
     site.user.execute(f"SET lock_timeout = '10s'; DROP TABLE {table.name}")
+
+
+@pytest.mark.parametrize("obstacle", ["no grant", "row security", "lock", "dropped"])
+def test_a_table_that_cannot_be_copied_leaves_nothing_in_the_log(cluster, site, obstacle):
+    table, role = new_table(site), fresh_name("unprivileged")
+    logged = len(cluster.log.read_text())
+    statement, reason = {
+        "no grant": ("REVOKE ALL ON {0} FROM PUBLIC", "may not read"),
+        "row security": ("ALTER TABLE {0} ENABLE ROW LEVEL SECURITY", "may not read"),
+        "lock": ("BEGIN; LOCK {0}", "lock"),
+        "dropped": ("DROP TABLE {0}", "dropped"),
+    }[obstacle]
+    with psycopg.connect(site.urls["superuser"], autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw' IN ROLE pgmoor_nobody")
+        admin.execute(f"GRANT SELECT ON {table.sql} TO PUBLIC")
+        admin.execute(statement.format(table.sql))
+        with pytest.raises(SqlError, match=reason):
+            asyncio.run(read(with_login(site.urls["superuser"], role, "pw"), table, lambda: None))
+    assert table.name not in cluster.log.read_text()[logged:]

@@ -61,6 +61,10 @@ _IS_OVER_SQL = """
 SELECT 1 FROM pg_catalog.pg_stat_activity WHERE backend_type OPERATOR(pg_catalog.=) 'client backend'
 HAVING pg_catalog.count(*) OPERATOR(pg_catalog.+) pg_catalog.current_setting('superuser_reserved_connections')::int
   OPERATOR(pg_catalog.>) pg_catalog.current_setting('max_connections')::int"""
+_QUIET_SQL = """
+SELECT set_config('log_min_messages', 'log', %s)
+WHERE has_parameter_privilege('log_min_messages', 'SET')
+  AND current_setting('log_min_messages') IN ('warning', 'error')"""
 
 _in_background = ContextVar("in_background", default=False)
 
@@ -125,6 +129,11 @@ async def configure(connection: Connection, settings: Mapping[str, str]) -> None
         " AS setting (name, value)",
         [list(settings), list(settings.values())],
     )
+
+
+async def quieten(connection: Connection, for_transaction: bool) -> None:
+    """Keep errors such as lock timeouts out of the server's log if the role may. Statements still go there."""
+    await connection.execute(_QUIET_SQL, [for_transaction])
 
 
 class _Idle(NamedTuple):

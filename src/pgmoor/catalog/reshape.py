@@ -11,7 +11,7 @@ import psycopg
 from pgmoor.catalog import foreign_tables, operations
 from pgmoor.catalog.foreign_tables import Outline, Shape, TableName
 from pgmoor.catalog.operations import Operation
-from pgmoor.catalog.pool import Connection, rows
+from pgmoor.catalog.pool import Connection, quieten, rows
 from pgmoor.sql.quoting import identifier
 
 _LOCK_CLASS = int.from_bytes(b"moor")
@@ -68,6 +68,7 @@ async def _limit(connection: Connection, lock_seconds: float) -> None:
 async def reshape(connection: Connection, source: int, outline: Outline, lock_seconds: float | None) -> Reshaped:
     """Wait so long for the table's lock. With None, make only the changes that shut no reader out."""
     async with connection.transaction():
+        await quieten(connection, for_transaction=True)
         await _limit(connection, _TURN_SECONDS)
         await connection.execute("SELECT pg_advisory_xact_lock(%s, %s::int)", [_LOCK_CLASS, source % 2**31])
         if not (found := await rows(connection, _TABLE, source)):
@@ -113,6 +114,7 @@ async def apply_impatiently(connection: Connection, step: Operation) -> None:
     """Apply a step that can be left for another time, unless its table is in use."""
     if not await rows(connection, _IS_HELD, identifier(str(step["schema"]), str(step["table"]))):
         async with connection.transaction():
+            await quieten(connection, for_transaction=True)
             await _limit(connection, MOMENT_SECONDS)
             await operations.apply(connection, [step])
 

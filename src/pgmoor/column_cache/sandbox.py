@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 from psycopg.rows import TupleRow
 
-from pgmoor.catalog.pool import SERVICE, Connection, Pool, rows
+from pgmoor.catalog.pool import SERVICE, Connection, Pool, quieten, rows
 from pgmoor.column_cache.watch import watched
 from pgmoor.errors import SqlError, SqlState
 from pgmoor.query.objects import Table
@@ -40,6 +40,14 @@ CREATE FUNCTION pg_temp.run(query text, setup text) RETURNS SETOF bytea[] LANGUA
 AS $$ BEGIN EXECUTE setup; RETURN QUERY EXECUTE query; RETURN NEXT NULL; END $$;
 GRANT EXECUTE ON FUNCTION pg_temp.run TO pgmoor_nobody;
 ALTER FUNCTION pg_temp.run OWNER TO pgmoor_nobody"""
+# It takes no lock. A partition's is needed as much as the table's.
+_OBSTACLES = """
+WITH RECURSIVE family(heap) AS (SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = heap)
+SELECT has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
+         AND NOT row_security_active(c.oid) AND has_database_privilege(d.oid, 'TEMP'),
+       EXISTS (SELECT FROM pg_locks JOIN family ON heap = relation
+               WHERE database = d.oid AND mode = 'AccessExclusiveLock')
+FROM pg_class c, pg_database d WHERE c.oid = %s AND datname = current_database()"""
 # No lock keeps a schema's name from passing to another schema.
 _IS_VIEW_OF = f"""
 SELECT 1 FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
@@ -101,6 +109,18 @@ async def reserve(service: Pool) -> tuple[Pool, Pool]:
     return await service.annex(_SETTINGS), await service.annex(SERVICE)
 
 
+async def _require_readable(connection: Connection, table: Table) -> None:
+    """Ask rather than try, since PostgreSQL would log the failure."""
+    if not (found := await rows(connection, _OBSTACLES, table.oid, table.oid)):
+        raise SqlError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has been dropped")
+    [(is_allowed, is_locked)] = found
+    if not is_allowed:
+        message = "pgmoor's role may not read all of the table, or make a temporary view of it"
+        raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+    if is_locked:
+        raise SqlError(SqlState.OBJECT_IN_USE, "another session has the table's lock, or waits for it")
+
+
 @asynccontextmanager
 async def sandbox(service: Pool, table: Table) -> AsyncIterator[Sandbox]:
     """Its transaction has the table's lock, and has yet to take its one snapshot."""
@@ -109,7 +129,9 @@ async def sandbox(service: Pool, table: Table) -> AsyncIterator[Sandbox]:
         asyncio.timeout(_SILENCE_SECONDS),
         watchers.connection() as watcher,
         readers.connection() as reader,
-        watched(reader, watcher, LIMIT_SECONDS),
     ):
-        await reader.execute(f"LOCK {table.sql} IN ACCESS SHARE MODE")
-        yield Sandbox(reader, table)
+        await _require_readable(reader, table)
+        await quieten(reader, for_transaction=False)
+        async with watched(reader, watcher, LIMIT_SECONDS):
+            await reader.execute(f"LOCK {table.sql} IN ACCESS SHARE MODE")
+            yield Sandbox(reader, table)

@@ -32,7 +32,8 @@ CREATE FUNCTION pg_temp.maps(tables oid[]) RETURNS TABLE (heap oid, filenode oid
     SELECT t, pg_relation_filenode(t), ARRAY(
       SELECT pg_temp.raw_page(t::regclass::text, 'vm', n)
       FROM generate_series(0, pg_relation_size(t, 'vm') / current_setting('block_size')::int8 - 1) n)
-    FROM unnest(tables) t; END $$"""
+    FROM unnest(tables) t;
+  EXCEPTION WHEN lock_not_available THEN END $$"""
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class VisibilityMaps:
             return maps
         try:
             cursor = await connection.execute("SELECT * FROM pg_temp.maps(%s::oid[])", [list(tables)], binary=True)
-        except psycopg.DatabaseError as error:  # locked, dropped or truncated just now
+        except psycopg.DatabaseError as error:  # dropped or truncated just now
             log.debug("read no visibility map: %s", error)
             return maps
         return maps | {oid: VisibilityMap(filenode, pages) for oid, filenode, pages in await cursor.fetchall()}
