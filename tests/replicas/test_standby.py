@@ -262,3 +262,18 @@ def test_the_primarys_gateway_gets_its_scan_port_back(primary, standby, start_mo
         assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
     with pytest.raises(AssertionError, match="could not listen"):  # a port that is a gateway's own is not given up
         start_moor(urls[0], *flags)
+
+
+def test_a_standbys_backend_with_a_clients_pid_has_its_own_snapshots(start_moor, tmp_path):
+    moor = start_moor(None, "--scan-allow", "192.0.2.1")
+    folder = write(tmp_path / "t/first.parquet", {"n": [1, 2]}).parent
+    with psycopg.connect(moor.url, autocommit=True) as db, psycopg.connect(moor.direct_url, autocommit=True) as twin:
+        db.execute(f"ATTACH TABLE t '{folder}'")
+        db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)
+        write(folder / "more.parquet", {"n": [4]})
+        pid = db.info.backend_pid
+        twin.execute(f"SET postgres_fdw.application_name = 'pgmoor {pid} 60000000.{pid:x}'")
+        assert twin.execute("SELECT sum(n) FROM t").fetchone() == (7,)
+        db.execute("SET pgmoor.pushdown = scan")
+        assert db.execute("SELECT sum(n) FROM t").fetchone() == (3,)

@@ -44,7 +44,9 @@ class Catalog:
         self.sources = Sources(service)
         self.aliases = AliasNames(service)
         self.statistics = StatementStatistics()
-        self.session_pids: set[int] = set()  # the backends of this gateway's clients
+        # The backends of this gateway's clients, each with the second in which it started if that was asked.
+        self.session_pids: dict[int, int | None] = {}
+        self.admits_standbys = False  # backends of other servers, whose pids may be the same, call the scan endpoint
         self.proxied = False  # something between pgmoor and PostgreSQL makes up the pid in BackendKeyData
         self.fdw_schema = ""  # that of postgres_fdw's functions, quoted
         self.on_standby = False  # as of the last refresh

@@ -14,7 +14,7 @@ GRANT CREATE ON SCHEMA pgmoor_hidden TO pgmoor_owner;
 -- Port 0 connects nowhere; a running pgmoor sets its own.
 CREATE SERVER pgmoor FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
     host '127.0.0.1', port '0', dbname 'pgmoor', sslmode 'disable', gssencmode 'disable', connect_timeout '10',
-    application_name 'pgmoor %p', use_remote_estimate 'true', fetch_size '50000', fdw_tuple_cost '0.01',
+    application_name 'pgmoor %p %c', use_remote_estimate 'true', fetch_size '50000', fdw_tuple_cost '0.01',
     updatable 'false', truncatable 'false'
 );
 GRANT USAGE ON FOREIGN SERVER pgmoor TO pgmoor_owner;

@@ -38,6 +38,9 @@ log = logging.getLogger(__name__)
 LOGIN_SECONDS = 60
 _LOGIN_BYTES = 65_535
 _READ_AHEAD_OF_LOGIN = 2 * _LOGIN_BYTES
+_BACKEND_SQL = """
+SELECT pid, pg_catalog.floor(EXTRACT(epoch FROM backend_start))
+FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"""
 _READ_AHEAD = 1 << 20
 _MESSAGES_IN_A_TURN = 256  # the loop would read megabytes of a pipeline before it looked at another socket
 _DURING_COPY = kinds.COPY_DATA + kinds.COPY_DONE + kinds.COPY_FAIL + kinds.FLUSH + kinds.SYNC
@@ -107,7 +110,7 @@ class Session(asyncio.Protocol):
                     abandon(self.backend.key, self.served.upstream.connect)
                 self.router.end_transaction()
                 self.router.transaction.release_pins()
-                self.served.catalog.session_pids.discard(self.backend.pid)
+                self.served.catalog.session_pids.pop(self.backend.pid, None)
             self.backend.transport.close()
 
     @property
@@ -306,9 +309,8 @@ class Session(asyncio.Protocol):
             self.framer.needs_whole = self._passthrough.wants
             return
         caller = Caller(backend, self._send)
-        if catalog.proxied:
-            await self._find_backend(caller, catalog)
-        catalog.session_pids.add(backend.pid)
+        started = await self._find_backend(caller, catalog) if catalog.proxied or catalog.admits_standbys else None
+        catalog.session_pids[backend.pid] = started
         runner = QueryRunner(caller, catalog, shared.engine, served.column_cache, self.interrupts, shared.cluster)
         self.router = Router(Dispatcher(caller, catalog, served.prefilter, runner), self._write, self.framer)
         self.framer.needs_whole = self.router.needs
@@ -332,13 +334,18 @@ class Session(asyncio.Protocol):
                 if served is failed:
                     raise
 
-    async def _find_backend(self, caller: Caller, catalog: Catalog) -> None:
-        """The scan endpoint knows a backend by its real pid. One from a pool may still be connected to another's."""
+    async def _find_backend(self, caller: Caller, catalog: Catalog) -> int | None:
+        """The scan endpoint knows a backend by its real pid, and by the second of its start, which this returns.
+
+        One from a pool may still be connected to another gateway's.
+        """
+        started = None
         with suppress(BackendError):
-            ((pid,),) = await caller.fetch("SELECT pg_catalog.pg_backend_pid()", keep=True)
+            ((pid, started),) = await caller.fetch(_BACKEND_SQL, keep=True)
             caller.backend.found_real_pid(int(pid or 0))
             await caller.fetch(f"SELECT {catalog.fdw_schema}.postgres_fdw_disconnect('pgmoor')")
         await caller.sync()
+        return int(started) if started else None
 
     def _on_event(self, event: BackendEvent) -> None:
         if not self.router or not self.served:

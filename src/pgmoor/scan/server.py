@@ -32,7 +32,8 @@ _PARAMETERS = {
     "integer_datetimes": "on",
 }
 RECLAIM = "reclaim"  # the database that a gateway logs in to, to get its port back
-_BACKEND = re.compile(r"pgmoor ([0-9]{1,10})")
+_BACKEND = re.compile(r"pgmoor ([0-9]{1,10})(?: ([0-9a-f]+)\.[0-9a-f]+)?")  # the pid, and the second of its start
+_strangers = itertools.count(-1, -1)  # stand-in pids, for backends that are not known by their own
 
 
 class ScanEndpoint:
@@ -44,7 +45,6 @@ class ScanEndpoint:
         self._server: asyncio.Server | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._sessions: dict[bytes, _Session] = {}  # by cancel key
-        self._strangers = itertools.count(-1, -1)  # stand-in pids, for when application_name has been overridden
 
     async def start(self, host: str, port: int) -> int:
         try:
@@ -85,8 +85,7 @@ class ScanEndpoint:
         if parameters.get("database") == RECLAIM and self.on_reclaim and self._server:
             self._server.close()  # the connections that it has go on
             self.on_reclaim()
-        named = _BACKEND.fullmatch(parameters.get("application_name", ""))
-        pid = int(named[1]) if named else next(self._strangers)
+        pid = self._known_pid(parameters.get("application_name", "")) or next(_strangers)
         statements = Statements(self._catalog, self._engine, pid, peer.queue)
         # This is how libpq finds the gateway of its own session: see catalog.endpoints.
         reported = _PARAMETERS | {"in_hot_standby": "on" if pid in self._catalog.session_pids else "off"}
@@ -99,6 +98,15 @@ class ScanEndpoint:
         finally:
             del self._sessions[key]
             statements.close()
+
+    def _known_pid(self, application_name: str) -> int | None:
+        """Return the backend's pid, unless its name has been overridden or a backend of another server may share it."""
+        if not (named := _BACKEND.fullmatch(application_name)):
+            return None
+        pid, clients = int(named[1]), self._catalog.session_pids
+        if not self._catalog.admits_standbys:
+            return pid
+        return pid if pid in clients and clients[pid] in (None, named[2] and int(named[2], 16)) else None
 
 
 class _Session:

@@ -117,6 +117,7 @@ async def _answering_scans(
     """Run the scan endpoint, and see that PostgreSQL calls it."""
     route = Route.choose(ends, settings.scan_host, settings.scan_address)
     callers = Callers(route, ends, settings.scan_allow, catalog.service)
+    catalog.admits_standbys = bool(settings.scan_allow)
     login = ScanLogin(catalog.scan_password, callers, route.needs_tls)
     async with AsyncExitStack() as stack:
         endpoint = ScanEndpoint(catalog, engine, login)

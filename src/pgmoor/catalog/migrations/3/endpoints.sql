@@ -5,3 +5,6 @@ CREATE TABLE pgmoor.standby_endpoints (
     PRIMARY KEY (host, port)
 );
 ALTER TABLE pgmoor.standby_endpoints ENABLE ROW LEVEL SECURITY;
+
+-- A pid alone does not tell a standby's backend from the primary's.
+ALTER SERVER pgmoor OPTIONS (SET application_name 'pgmoor %p %c');
