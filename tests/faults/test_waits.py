@@ -43,3 +43,21 @@ def test_a_client_vanishes_while_postgresql_works(db, stopper, pushdown, sql):
     assert stopper.activity()[0] == "active"
     db.close()
     wait_until(lambda: not stopper.activity(), 1.5)
+
+
+def test_a_wait_parks_only_after_the_endpoint_has_been_claimed(db, direct, stopper, background):
+    """Both use the client's connection while a fragment's job starts, and would take each other's replies."""
+    db.execute("SET pgmoor.pushdown = partial; SET log_min_duration_statement = '1h'")  # so the rows go by the endpoint
+    sql = "SELECT sum(a.n # b.n), random() FROM numbers a, numbers b"
+    with direct.transaction(force_rollback=True):
+        direct.execute("ALTER FOREIGN TABLE pgmoor.fragments ALTER token DROP DEFAULT")  # for its lock
+        running = background(db.execute, sql)
+        wait_until(
+            lambda: direct.execute("SELECT FROM pg_locks WHERE pid = %s AND NOT granted", [stopper.pid]).rowcount
+        )
+        time.sleep(0.2)  # past the moment at which it would park
+    try:
+        wait_until(lambda: stopper.activity()[:2] == ("active", "advisory"), 10)
+    finally:
+        db.cancel_safe()
+    assert running.exception(10).sqlstate == "57014"

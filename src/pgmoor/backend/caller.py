@@ -4,6 +4,7 @@ They use the extended protocol without Sync, so that an implicit transaction goe
 so that the client's unnamed ones survive.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class Caller:
         self.backend = backend
         self.state = backend.state
         self.send = send
+        self.aside = asyncio.Lock()  # for tasks that use the connection while the session's own task waits
         self._prepared: dict[str, bytes] = {}
         self._closing: list[bytes] = []
         self._unsynced = False  # it may have executed something since the last Sync

@@ -106,19 +106,24 @@ class ParkedWait:
         self._parked: asyncio.Task[None] | None = None
 
     def _begin(self) -> None:
-        backend = self._parking.caller.backend
-        state = backend.state
-        if not (backend.capturing or state.copying_in or state.failed or state.status == ABORTED):
-            detach(self._hold())
+        detach(self._hold())
 
     async def _hold(self) -> None:
         service = self._parking.service
         with suppress(SqlError):  # with no connection to spare, the statement runs on unparked
             async with _locks.setdefault(service, _Locks()).held(service) as key:
                 if not self._over.is_set():
-                    self._parked = asyncio.create_task(self._parking.wait_for(key, self._shown))
+                    self._parked = asyncio.create_task(self._park(key))
                     self._parked.add_done_callback(self._woken)
                     await self._over.wait()
+
+    async def _park(self, key: int) -> None:
+        caller = self._parking.caller
+        async with caller.aside:
+            state = caller.state
+            is_busy = caller.backend.capturing or state.copying_in or state.failed or state.status == ABORTED
+            if not is_busy and not self._over.is_set():
+                await self._parking.wait_for(key, self._shown)
 
     def _woken(self, parked: asyncio.Task[None]) -> None:
         if not parked.cancelled() and parked.exception() and not self._over.is_set():

@@ -79,7 +79,12 @@ class Handover:
         if not self._prefers_endpoint:
             yield
             return
-        claiming = asyncio.create_task(self._claim())
+
+        async def claim() -> None:
+            async with self._caller.aside:  # a long wait parks the backend
+                await self._claim()
+
+        claiming = asyncio.create_task(claim())
         try:
             yield
         except asyncio.CancelledError:
