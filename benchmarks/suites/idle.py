@@ -1,11 +1,10 @@
 """Requests to the store for tables that nobody reads. Each is a folder on an S3 mock on loopback, and has been
-attached and then left alone. It runs only when named."""
+attached and then left alone. It runs only when named, and `--scale 10` takes ten times the tables."""
 
 import io
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from email.message import Message
 from urllib.parse import parse_qs, urlsplit
 
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import answers
 from benchmarks.bench import Bench
-from benchmarks.guest_rig import SIZES, connect, guest
+from benchmarks.guest_rig import connect, guest
 from benchmarks.report import table
 
 TABLES = 1000
@@ -54,23 +53,17 @@ class _Store:
 def run(bench: Bench) -> Iterator[str]:
     from support.s3 import Server
 
-    lakes = []
-    with ExitStack() as stack:
-        for factor in reversed(SIZES.values()):  # both wait at the same time
-            store, count = _Store(), round(TABLES * factor * bench.options.scale)
-            endpoint = stack.enter_context(Server(store.answer)).endpoint
-            moored = stack.enter_context(connect(stack.enter_context(guest(bench)).moor.url))
-            keys = f"ENDPOINT_URL = '{endpoint}' REGION = 'us-east-1' ACCESS_KEY_ID = 'id' SECRET_ACCESS_KEY = 'key'"
-            for number in range(count):
-                moored.execute(f"ATTACH TABLE t{number} 's3://lake/t{number}/' CONNECTION = ({keys}) FORMAT = parquet")
-            answers.require("a table's rows", moored.execute("SELECT id FROM t0").fetchall(), [(1,)])
-            lakes.append((count, store, moored, time.monotonic()))
+    store, count = _Store(), round(TABLES * bench.options.scale)
+    with Server(store.answer) as server, guest(bench) as rig, connect(rig.moor.url) as moored:
+        keys = f"ENDPOINT_URL = '{server.endpoint}' REGION = 'us-east-1' ACCESS_KEY_ID = 'id' SECRET_ACCESS_KEY = 'key'"
+        for number in range(count):
+            moored.execute(f"ATTACH TABLE t{number} 's3://lake/t{number}/' CONNECTION = ({keys}) FORMAT = parquet")
+        answers.require("a table's rows", moored.execute("SELECT id FROM t0").fetchall(), [(1,)])
+        left = time.monotonic()
         time.sleep(IDLE_SECONDS + WATCHED_SECONDS)
-        lines = []
-        for count, store, moored, left in reversed(lakes):
-            ages = [at - left for at in store.requests if at > left]
-            late = sum(age > IDLE_SECONDS for age in ages)
-            answers.require("an idle table's rows", moored.execute(f"SELECT id FROM t{count - 1}").fetchall(), [(1,)])
-            bench.goal(f"Requests for {count:,} tables that nobody has read for ten minutes", late, 0, "requests", True)
-            lines.append([f"{count:,}", f"{len(ages) - late:,}", f"{max(ages, default=0):.0f}", f"{late:,}"])
-    yield table(["Tables", "Requests in the first ten minutes", "The last, after s", "Requests after that"], lines)
+        ages = [at - left for at in store.requests if at > left]
+        answers.require("an idle table's rows", moored.execute(f"SELECT id FROM t{count - 1}").fetchall(), [(1,)])
+    late = sum(age > IDLE_SECONDS for age in ages)
+    bench.goal(f"Requests for {count:,} tables that nobody has read for ten minutes", late, 0, "requests", at_most=True)
+    line = [f"{count:,}", f"{len(ages) - late:,}", f"{max(ages, default=0):.0f}", f"{late:,}"]
+    yield table(["Tables", "Requests in the first ten minutes", "The last, after s", "In the next minute"], [line])
