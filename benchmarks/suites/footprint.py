@@ -31,13 +31,13 @@ def run(bench: Bench) -> Iterator[str]:
     for factor in SIZES.values():
         with guest(bench) as rig:
             lines += _large_table(bench, rig, round(ROWS * factor * bench.options.scale))
-    yield table(["Local table", "While", "PostgreSQL, MB over idle", "The gateway, MB over idle", "Seconds"], lines, 2)
+    yield table(["Local table", "While", "PostgreSQL, MB over idle", "The gateway, MB over idle"], lines, 2)
     lines = []
     for factor in SIZES.values():
         with guest(bench) as rig:
             lines.append(_idle_connections(bench, rig, round(VALUES * factor * bench.options.scale)))
     yield f"{CONNECTIONS} connections each run {STATEMENTS} statements with different IN lists, and then stay idle."
-    yield table(["Values in a list", "The gateway before, MB", "After, MB", "PostgreSQL, MB more", "Seconds"], lines)
+    yield table(["Values in a list", "The gateway before, MB", "After, MB", "PostgreSQL, MB more"], lines)
 
 
 def _private(pids: list[int]) -> int:
@@ -53,9 +53,9 @@ def _memory(rig: Guest) -> tuple[int, int]:
     return _private(backends), psutil.Process(rig.moor.process.pid).memory_info().rss
 
 
-def _watch(rig: Guest, idle: tuple[int, int], work: Callable[[], object]) -> tuple[float, float, float]:
-    """The peak MB over `idle` of PostgreSQL and of the gateway, and the seconds that the work took."""
-    began, samples = time.monotonic(), [idle]
+def _watch(rig: Guest, idle: tuple[int, int], work: Callable[[], object]) -> tuple[float, float]:
+    """The peak MB over `idle` of PostgreSQL and of the gateway, while the work runs."""
+    samples = [idle]
     with ThreadPoolExecutor(1) as thread:
         working = thread.submit(work)
         while not working.done():
@@ -63,7 +63,7 @@ def _watch(rig: Guest, idle: tuple[int, int], work: Callable[[], object]) -> tup
             time.sleep(0.02)
         working.result()
     postgres, gateway = ((max(sizes) - sizes[0]) / _MB for sizes in zip(*samples, strict=True))
-    return postgres, gateway, time.monotonic() - began
+    return postgres, gateway
 
 
 def _large_table(bench: Bench, rig: Guest, rows: int) -> list[list[str]]:
@@ -97,8 +97,8 @@ def _large_table(bench: Bench, rig: Guest, rows: int) -> list[list[str]]:
     idle, lines = _memory(rig), []
     phases = {"plain PostgreSQL joins it": ask_plain, "pgmoor joins it": join, "pgmoor joins and copies it": copy}
     for phase, work in phases.items():
-        postgres, gateway, seconds = _watch(rig, idle, work)
-        lines.append([size, phase, f"{postgres:,.0f}", f"{gateway:,.0f}", f"{seconds:,.1f}"])
+        postgres, gateway = _watch(rig, idle, work)
+        lines.append([size, phase, f"{postgres:,.0f}", f"{gateway:,.0f}"])
         if work is not ask_plain:
             bench.goal(f"PostgreSQL's memory with a table of {size}, while {phase}", postgres, 150, "MB more", True)
     return lines
@@ -113,12 +113,11 @@ def _idle_connections(bench: Bench, rig: Guest, values: int) -> list[str]:
 
     with ExitStack() as stack:
         connections = [stack.enter_context(connect(rig.moor.url)) for _ in range(CONNECTIONS)]
-        before, began = _memory(rig), time.monotonic()
+        before = _memory(rig)
         with ThreadPoolExecutor(2) as threads:
             list(threads.map(use, range(CONNECTIONS)))
-        seconds = time.monotonic() - began
         after = _memory(rig)
     work = f"The gateway's memory with {CONNECTIONS} idle connections, after IN lists of {values:,} values"
     bench.goal(work, after[1] / _MB, 500, "MB", at_most=True)
     sizes = before[1], after[1], after[0] - before[0]
-    return [f"{values:,}", *(f"{size / _MB:,.0f}" for size in sizes), f"{seconds:,.0f}"]
+    return [f"{values:,}", *(f"{size / _MB:,.0f}" for size in sizes)]
