@@ -61,6 +61,14 @@ class Goal(NamedTuple):
         return self.measured <= self.target if self.at_most else self.measured >= self.target
 
 
+@contextmanager
+def password_hidden(url: str) -> Iterator[str]:
+    """Gives the URL without its password, which programs get from the environment: others can read a command line."""
+    password = urlsplit(url).password or ""
+    with patch.dict(os.environ, PGPASSWORD=password):  # an outer one gets its own back
+        yield url.replace(f":{password}@", "@")
+
+
 class Bench(ExitStack):
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -111,10 +119,8 @@ class Bench(ExitStack):
 
     @cached_property
     def url(self) -> str:
-        """PostgreSQL's. Other users can read a command line, so programs get the password from the environment."""
-        password = urlsplit(self.login_url).password or ""
-        self.enter_context(patch.dict(os.environ, PGPASSWORD=password))  # an outer Bench gets its own back
-        return self.login_url.replace(f":{password}@", "@")
+        """PostgreSQL's."""
+        return self.enter_context(password_hidden(self.login_url))
 
     @cached_property
     def plain_url(self) -> str:

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
-from urllib.parse import urlsplit
 
 import numpy as np
 import psycopg
@@ -16,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.answers import Connection
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, password_hidden
 from pgmoor.server.postgres import Postgres, private_postgres
 from pgmoor.sql.quoting import pg_literal
 
@@ -60,9 +58,7 @@ def guest(bench: Bench) -> Iterator[Guest]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch)))
         postgres = stack.enter_context(private_postgres(folder / "postgres", _STOCK))
-        password = urlsplit(postgres.url).password or ""
-        stack.enter_context(patch.dict(os.environ, PGPASSWORD=password))  # other users can read a command line
-        moor = Moor(folder, postgres.url.replace(f":{password}@", "@"), "--memory-limit", "4GB")
+        moor = Moor(folder, stack.enter_context(password_hidden(postgres.url)), "--memory-limit", "4GB")
         stack.callback(moor.stop)
         rig = Guest(folder, postgres, moor)
         rig.attach("sale", sales())

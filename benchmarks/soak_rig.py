@@ -1,6 +1,5 @@
 """The servers of a soak run, and the faults that are done to them."""
 
-import os
 import random
 import sys
 import threading
@@ -9,11 +8,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
-from urllib.parse import urlsplit
 
 import psycopg
 
+from benchmarks.bench import password_hidden
 from pgmoor.server.postgres import free_port, private_postgres
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -43,9 +41,7 @@ class Rig(ExitStack):
         self.s3 = self.enter_context(running_s3(self.folder))
         self.store = self.enter_context(faults.FaultyStore(self.s3))
         self._start_postgres()
-        password = urlsplit(self.postgres.url).password or ""
-        self.enter_context(patch.dict(os.environ, PGPASSWORD=password))  # other users can read a command line
-        self.direct_url = self.postgres.url.replace(f":{password}@", "@")
+        self.direct_url = self.enter_context(password_hidden(self.postgres.url))
         self._start_pgmoor(0)
         self.callback(lambda: self.moor.stop())
         self.url = self.moor.url
